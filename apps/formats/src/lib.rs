@@ -1,0 +1,1 @@
+//! Readers and writers for Matrix Market, NumPy and text arrays

@@ -1,0 +1,1 @@
+//! Distributed sparse matrix-vector products on Wakeline

@@ -1,0 +1,1 @@
+//! Wakeline's CUDA backend

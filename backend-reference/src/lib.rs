@@ -1,0 +1,1 @@
+//! Wakeline's eager CPU backend

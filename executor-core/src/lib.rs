@@ -1,0 +1,1 @@
+//! Wakeline's runtime: devices, queues, buffers, kernels and messages

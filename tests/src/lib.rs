@@ -1,0 +1,1 @@
+//! Cross-backend tests and benchmarks of Wakeline
