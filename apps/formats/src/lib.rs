@@ -1,1 +1,49 @@
-//! Readers and writers for Matrix Market, NumPy and text arrays
+//! Readers and writers for Matrix Market, NumPy and text arrays.
+//!
+//! | To | Use |
+//! |---|---|
+//! | read a sparse matrix, whole or a share for each rank | [`MatrixMarket`] |
+//! | read a dense array in any format | [`read_dense`] |
+//! | write a `.npy` file | [`write_npy`], or [`NpyWriter`] to stream it |
+//!
+//! ```
+//! use wakeline_formats::{MatrixMarket, read_dense, write_npy};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let (a, sums) = (folder.path().join("a.mtx"), folder.path().join("sums.npy"));
+//! std::fs::write(&a, "%%MatrixMarket matrix coordinate real symmetric\n2 2 2\n1 1 4\n2 1 -1\n")?;
+//!
+//! let mut row_sums = [0.0; 2];
+//! for entry in MatrixMarket::open(&a)?.read()? {
+//!     row_sums[entry.row as usize] += entry.value;
+//! }
+//! write_npy(&sums, &[2], &row_sums)?;
+//!
+//! assert_eq!(read_dense(&sums)?.values(), [3.0, -1.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Design
+//!
+//! - Content decides a file's format and compression; its name plays no part.
+//! - Input that is damaged or ambiguous gives an [`Error`] that names the file and the line.
+//! - Memory grows with the data that has been read, whatever size a header claims.
+//! - A file is written whole or not at all.
+
+#![forbid(unsafe_code)]
+
+mod dense;
+mod error;
+mod input;
+mod lines;
+mod matrix_market;
+mod npy;
+mod number;
+mod staged_file;
+mod table;
+mod utf16;
+
+pub use dense::{Dense, read_dense};
+pub use error::{Error, Result};
+pub use matrix_market::{Entry, MatrixMarket};
+pub use npy::{NpyElement, NpyWriter, write_npy};

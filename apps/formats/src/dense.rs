@@ -1,0 +1,89 @@
+//! Dense arrays, from whichever format a file is in.
+
+use std::path::Path;
+
+use crate::error::{Error, OUT_OF_MEMORY, Result};
+use crate::input::Input;
+use crate::lines::Lines;
+use crate::{Entry, MatrixMarket, npy, table};
+
+/// A coordinate file may always fill this many cells (1 GiB), however few entries it has.
+const FREE_CELLS: u64 = 1 << 27;
+
+/// Beyond that, it may fill this many cells for each entry.
+const CELLS_PER_ENTRY: u64 = 16;
+
+/// An array of any number of dimensions, converted to `f64`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dense {
+    pub(crate) shape: Vec<u64>,
+    pub(crate) values: Vec<f64>,
+}
+
+impl Dense {
+    /// The length of each axis. Text and Matrix Market files always have two, so a column is `[n, 1]`.
+    pub fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    /// The values in C order: the last axis varies fastest.
+    pub fn values(&self) -> &[f64] {
+        &self.values
+    }
+
+    /// Takes the values, in C order.
+    pub fn into_values(self) -> Vec<f64> {
+        self.values
+    }
+}
+
+/// Reads a `.npy`, Matrix Market, CSV or text file, plain or gzipped. The content decides which it is.
+///
+/// A coordinate Matrix Market file is filled with zeros, and its duplicates are summed. Text has a row on
+/// each line, and may have a header.
+///
+/// # Errors
+/// If the file cannot be read, is invalid or ambiguous, holds anything but real numbers, or does not fit in
+/// memory. A coordinate file of more than 2²⁷ cells is refused unless it has an entry for every 16.
+pub fn read_dense(path: impl AsRef<Path>) -> Result<Dense> {
+    read(Input::open(path.as_ref())?)
+}
+
+pub(crate) fn read(input: Input) -> Result<Dense> {
+    if input.has_magic(npy::MAGIC) {
+        return npy::read(input);
+    }
+    let path = input.path().to_owned();
+    let mut lines = Lines::new(input, table::LINE_LIMIT);
+    loop {
+        match lines.peek_line()?.map(<[u8]>::trim_ascii_start) {
+            Some([]) => lines.next_line()?,
+            // Even without a valid banner: as a table, the size line would pass for data.
+            Some([b'%', ..]) => return fill(&path, MatrixMarket::from_lines(lines)?),
+            _ => return table::read(lines),
+        };
+    }
+}
+
+fn fill(path: &Path, matrix: MatrixMarket) -> Result<Dense> {
+    let (rows, cols, is_array, size_line) =
+        (matrix.rows(), matrix.cols(), matrix.is_array(), matrix.size_line());
+    let entries = matrix.read()?;
+    let allowed = FREE_CELLS.max(CELLS_PER_ENTRY * entries.len() as u64);
+    let cells = rows.checked_mul(cols).filter(|&cells| cells <= allowed);
+    let Some(cells) = cells.and_then(|cells| usize::try_from(cells).ok()) else {
+        let cause = format!("a sparse matrix of {rows} x {cols} is too large to read as a dense array");
+        return Err(Error::at_line(path, size_line, cause));
+    };
+    let mut values = zeros(path, cells)?;
+    for Entry { row, col, value } in entries {
+        let cell = &mut values[(row * cols + col) as usize];
+        // Adding would turn an array's -0 into 0.
+        *cell = if is_array { value } else { *cell + value };
+    }
+    Ok(Dense { shape: vec![rows, cols], values })
+}
+
+pub(crate) fn zeros(path: &Path, count: usize) -> Result<Vec<f64>> {
+    bytemuck::allocation::try_zeroed_vec(count).map_err(|()| Error::new(path, OUT_OF_MEMORY))
+}

@@ -1,0 +1,111 @@
+//! An open file, decompressed and decoded as its first bytes require.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use flate2::read::MultiGzDecoder;
+
+use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result};
+use crate::utf16::Utf16Reader;
+
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
+
+/// Containers that are recognised only to refuse them by name.
+const UNSUPPORTED: [(&[u8], &str); 5] = [
+    (b"PK\x03\x04", "a zip archive (such as .npz or .xlsx)"),
+    (b"BZh9", "compressed with bzip2"),
+    (b"\xfd7zXZ\0", "compressed with xz"),
+    (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
+    (GZIP_MAGIC, "compressed twice"),
+];
+
+/// A stream of a file's content. It never seeks, so a pipe serves as well as a file.
+pub(crate) struct Input {
+    path: PathBuf,
+    reader: Box<dyn Read + Send + Sync>,
+    head: Vec<u8>,
+    regular: bool,
+    length: Option<u64>,
+}
+
+impl Input {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let fail = |error| Error::new(path, format_args!("cannot open the file: {error}"));
+        let file = File::open(path).map_err(fail)?;
+        let metadata = file.metadata().map_err(fail)?;
+        if metadata.is_dir() {
+            return Err(Error::new(path, "this is a directory, not a file"));
+        }
+        Self::decode(path, file, metadata.is_file().then_some(metadata.len()))
+    }
+
+    /// Wraps `raw`, which has `length` bytes if it is a regular file.
+    pub(crate) fn decode(
+        path: &Path,
+        raw: impl Read + Send + Sync + 'static,
+        mut length: Option<u64>,
+    ) -> Result<Self> {
+        let regular = length.is_some();
+        let peek = |reader| peek(reader).map_err(|error| Error::at_line(path, 1, describe(&error)));
+        let (mut head, mut reader) = peek(Box::new(raw))?;
+        if head.starts_with(GZIP_MAGIC) {
+            (head, reader) = peek(Box::new(MultiGzDecoder::new(reader)))?;
+            length = None;
+        }
+        if let Some((_, what)) = UNSUPPORTED.iter().find(|(magic, _)| head.starts_with(magic)) {
+            return Err(Error::at_line(path, 1, format_args!("the file is {what}: unpack it first")));
+        }
+        if let Some(unit) = Utf16Reader::detect(&head) {
+            (head, reader) = peek(Box::new(Utf16Reader::new(reader, unit)))?;
+            length = None;
+        }
+        let mut input = Self { path: path.to_owned(), reader, head, regular, length };
+        if input.head.starts_with(UTF8_BOM) {
+            input.append(&mut Vec::new(), UTF8_BOM.len()).map_err(|cause| Error::at_line(path, 1, cause))?;
+        }
+        Ok(input)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn has_magic(&self, magic: &[u8]) -> bool {
+        self.head.starts_with(magic)
+    }
+
+    /// Whether everyone who opens the path sees the same bytes, which is not so for a pipe.
+    pub(crate) fn is_regular(&self) -> bool {
+        self.regular
+    }
+
+    /// The length of the content, where it is known without reading it.
+    pub(crate) fn length(&self) -> Option<u64> {
+        self.length
+    }
+
+    /// Appends `count` bytes, or fewer at the end of the content, and returns how many.
+    ///
+    /// On an error, `buffer` keeps what came before it.
+    pub(crate) fn append(&mut self, buffer: &mut Vec<u8>, count: usize) -> Parsed<usize> {
+        buffer.try_reserve(count).map_err(|_| OUT_OF_MEMORY)?;
+        self.reader.by_ref().take(count as u64).read_to_end(buffer).map_err(|error| describe(&error))
+    }
+}
+
+/// The first bytes of `reader`, and a reader that still yields them.
+fn peek(mut reader: Box<dyn Read + Send + Sync>) -> io::Result<(Vec<u8>, Box<dyn Read + Send + Sync>)> {
+    let mut head = Vec::new();
+    reader.by_ref().take(8).read_to_end(&mut head)?;
+    Ok((head.clone(), Box::new(Cursor::new(head).chain(reader))))
+}
+
+fn describe(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => "the gzip data is cut off".to_owned(),
+        io::ErrorKind::InvalidInput => format!("the gzip data is damaged: {error}"),
+        _ => format!("cannot read the file: {error}"),
+    }
+}

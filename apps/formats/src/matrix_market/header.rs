@@ -1,0 +1,164 @@
+//! The banner and the size line.
+
+use super::position::is_data;
+use crate::error::{Error, Parsed, Result, quote};
+use crate::lines::Lines;
+use crate::number::parse_count;
+
+const EXAMPLE: &str = "`%%MatrixMarket matrix coordinate real general`";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Layout {
+    Coordinate,
+    Array,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Field {
+    Real,
+    Integer,
+    Pattern,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Symmetry {
+    General,
+    Symmetric,
+    Skew,
+}
+
+#[derive(Debug)]
+pub(super) struct Header {
+    pub(super) layout: Layout,
+    pub(super) field: Field,
+    pub(super) symmetry: Symmetry,
+    pub(super) rows: u64,
+    pub(super) cols: u64,
+    /// How many data lines must follow.
+    pub(super) entries: u64,
+}
+
+impl Header {
+    /// Reads up to and including the size line.
+    pub(super) fn read(lines: &mut Lines) -> Result<Self> {
+        let path = &lines.path().to_owned();
+        let mut banner = None;
+        // The line to blame if no banner comes.
+        let mut first_text = None;
+        while let Some((number, line)) = lines.next_line()? {
+            let fail = |cause| Error::at_line(path, number, cause);
+            match banner {
+                Some(banner) if is_data(line) => return parse_size(banner, line).map_err(fail),
+                Some(_) => {}
+                None if is_banner(line) => banner = Some(parse_banner(line).map_err(fail)?),
+                None if line.trim_ascii().is_empty() => {}
+                None => {
+                    first_text.get_or_insert_with(|| (number, quote(line.trim_ascii())));
+                    if is_data(line) {
+                        break;
+                    }
+                }
+            }
+        }
+        if banner.is_some() {
+            return Err(Error::at_line(path, lines.count() + 1, "the file ends before its size line"));
+        }
+        let (line, found) = first_text.unwrap_or_else(|| (1, "an empty file".to_owned()));
+        Err(Error::at_line(path, line, format_args!("expected a banner such as {EXAMPLE}, found {found}")))
+    }
+
+    /// The first row that an array file stores of a column.
+    pub(super) fn first_row(&self, col: u64) -> u64 {
+        match self.symmetry {
+            Symmetry::General => 0,
+            Symmetry::Symmetric => col,
+            Symmetry::Skew => col + 1,
+        }
+    }
+
+    /// How many cells an array file stores before column `col`.
+    fn cells_before(&self, col: u64) -> u128 {
+        let (rows, col) = (u128::from(self.rows), u128::from(col));
+        match self.symmetry {
+            Symmetry::General => rows * col,
+            Symmetry::Symmetric => rows * col - col * col.saturating_sub(1) / 2,
+            Symmetry::Skew => rows * col - col * (col + 1) / 2,
+        }
+    }
+
+    /// The row and column of an array file's data line `entry`, which is less than `self.entries`.
+    pub(super) fn cell(&self, entry: u64) -> (u64, u64) {
+        let (mut col, mut beyond) = (0, self.cols);
+        while beyond - col > 1 {
+            let middle = col + (beyond - col) / 2;
+            if self.cells_before(middle) <= entry.into() {
+                col = middle;
+            } else {
+                beyond = middle;
+            }
+        }
+        (self.first_row(col) + (entry - self.cells_before(col) as u64), col)
+    }
+}
+
+/// The words of a line.
+pub(super) fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+}
+
+fn is_banner(line: &[u8]) -> bool {
+    let is_tag = |word: &[u8]| word.eq_ignore_ascii_case(b"%MatrixMarket");
+    words(line).next().is_some_and(|word| is_tag(word) || word.strip_prefix(b"%").is_some_and(is_tag))
+}
+
+fn parse_banner(line: &[u8]) -> Parsed<(Layout, Field, Symmetry)> {
+    let line = line.to_ascii_lowercase();
+    let [_, object, layout, field, symmetry] = words(&line).take(6).collect::<Vec<_>>()[..] else {
+        return Err(format!("the banner must have five words, as in {EXAMPLE}"));
+    };
+    let unknown = |what, word, known| Err(format!("the {what} {} is not {known}", quote(word)));
+    if object != b"matrix" {
+        return unknown("object", object, "`matrix`");
+    }
+    let layout = match layout {
+        b"coordinate" => Layout::Coordinate,
+        b"array" => Layout::Array,
+        _ => return unknown("format", layout, "`coordinate` or `array`"),
+    };
+    let field = match field {
+        b"real" | b"double" => Field::Real,
+        b"integer" | b"unsigned-integer" => Field::Integer,
+        b"pattern" if layout == Layout::Array => return Err("an array cannot have a pattern field".into()),
+        b"pattern" => Field::Pattern,
+        b"complex" => return Err("complex matrices are not supported, only real, integer and pattern".into()),
+        _ => return unknown("field", field, "`real`, `double`, `integer` or `pattern`"),
+    };
+    let symmetry = match symmetry {
+        b"general" => Symmetry::General,
+        b"symmetric" | b"hermitian" => Symmetry::Symmetric,
+        b"skew-symmetric" => Symmetry::Skew,
+        _ => return unknown("symmetry", symmetry, "`general`, `symmetric`, `skew-symmetric` or `hermitian`"),
+    };
+    Ok((layout, field, symmetry))
+}
+
+fn parse_size((layout, field, symmetry): (Layout, Field, Symmetry), line: &[u8]) -> Parsed<Header> {
+    let expected = |form| Err(format!("expected the size line `{form}`, found {}", quote(line.trim_ascii())));
+    let (rows, cols, entries) = match (layout, &words(line).take(4).collect::<Vec<_>>()[..]) {
+        (Layout::Coordinate, &[rows, cols, entries]) => (rows, cols, Some(entries)),
+        (Layout::Coordinate, _) => return expected("ROWS COLUMNS ENTRIES"),
+        (Layout::Array, &[rows, cols]) => (rows, cols, None),
+        (Layout::Array, _) => return expected("ROWS COLUMNS"),
+    };
+    let (rows, cols) = (parse_count(rows, "row count")?, parse_count(cols, "column count")?);
+    if symmetry != Symmetry::General && rows != cols {
+        return Err(format!("a symmetric or skew-symmetric matrix must be square, not {rows} x {cols}"));
+    }
+    let mut header = Header { layout, field, symmetry, rows, cols, entries: 0 };
+    header.entries = match entries {
+        Some(entries) => parse_count(entries, "entry count")?,
+        None => u64::try_from(header.cells_before(cols))
+            .map_err(|_| format!("an array of {rows} x {cols} is too large"))?,
+    };
+    Ok(header)
+}
