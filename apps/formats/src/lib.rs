@@ -30,10 +30,9 @@
 //! - Memory grows with the data that has been read, whatever size a header claims.
 //! - A file is written whole or not at all.
 
-#![forbid(unsafe_code)]
-
 mod dense;
 mod error;
+mod huge_pages;
 mod input;
 mod lines;
 mod matrix_market;

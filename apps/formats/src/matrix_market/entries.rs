@@ -13,12 +13,17 @@ use super::position::{Position, is_data};
 use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result, quote};
 use crate::number::{parse_count, parse_real};
 
-/// Parses whole lines that begin at `start`, and expands symmetry.
-pub(super) fn parse(path: &Path, header: &Header, mut text: &[u8], start: Position) -> Result<Vec<Entry>> {
+/// Parses whole lines that begin at `start`, and expands symmetry. `entries` is an empty buffer to fill.
+pub(super) fn parse(
+    path: &Path,
+    header: &Header,
+    mut text: &[u8],
+    start: Position,
+    mut entries: Vec<Entry>,
+) -> Result<Vec<Entry>> {
     let is_array = header.layout == Layout::Array;
     let mut remaining = header.entries.saturating_sub(start.entry);
     let mut cell = if is_array && remaining > 0 { header.cell(start.entry) } else { (0, 0) };
-    let mut entries = Vec::new();
     for line in start.line.. {
         if text.is_empty() {
             break;
@@ -78,7 +83,7 @@ fn quick_line<'a>(header: &Header, text: &'a [u8], cell: (u64, u64)) -> Option<(
     if header.field != Field::Pattern {
         let length;
         (value, length) = fast_float2::parse_partial::<f64, _>(text).ok()?;
-        if !value.is_finite() || (header.field == Field::Integer && !is_whole(value)) {
+        if !value.is_finite() || (header.field == Field::Integer && value != value as i64 as f64) {
             return None;
         }
         text = skip_spaces(&text[length..]);
@@ -87,20 +92,30 @@ fn quick_line<'a>(header: &Header, text: &'a [u8], cell: (u64, u64)) -> Option<(
 }
 
 /// Reads an index from 1 to `bound` and the spaces after it, and makes it count from 0.
-#[inline]
+#[inline(always)]
 fn quick_index(text: &[u8], bound: u64) -> Option<(u64, &[u8])> {
-    let mut index = 0u64;
-    // Nineteen digits cannot overflow.
-    for (at, &byte) in text.iter().enumerate().take(19) {
-        match byte {
-            b'0'..=b'9' => index = index * 10 + u64::from(byte - b'0'),
-            b' ' | b'\t' | b'\n' if (1..=bound).contains(&index) => {
-                return Some((index - 1, skip_spaces(&text[at..])));
-            }
-            _ => break,
-        }
+    let (mut index, mut length) = leading_digits(*text.first_chunk()?)?;
+    while let Some(digit @ b'0'..=b'9') = text.get(length) {
+        index = index.checked_mul(10)?.checked_add(u64::from(digit - b'0'))?;
+        length += 1;
     }
-    None
+    let ends = matches!(text.get(length)?, b' ' | b'\t' | b'\n');
+    (ends && (1..=bound).contains(&index)).then(|| (index - 1, skip_spaces(&text[length..])))
+}
+
+/// The value and count of the digits that `bytes` start with, without a branch for each.
+#[inline(always)]
+fn leading_digits(bytes: [u8; 8]) -> Option<(u64, usize)> {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let digits = u64::from_le_bytes(bytes) ^ (EACH * b'0' as u64);
+    // Adding 118 sets the top bit of a byte above 9. A carry spoils only bytes after the first such one.
+    let others = (digits.wrapping_add(EACH * 118) | digits) & (EACH * 0x80);
+    let count = others.trailing_zeros() / 8;
+    // The shift drops what follows the digits. Then neighbours merge into pairs, fours and eights.
+    let digits = digits.checked_shl(64 - 8 * count)?;
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32, count as usize))
 }
 
 #[inline]
@@ -109,10 +124,6 @@ fn skip_spaces(mut text: &[u8]) -> &[u8] {
         text = rest;
     }
     text
-}
-
-fn is_whole(value: f64) -> bool {
-    value.fract() == 0.0
 }
 
 #[cold]
@@ -135,7 +146,7 @@ fn careful_line(header: &Header, line: &[u8], (mut row, mut col): (u64, u64)) ->
     if header.field != Field::Pattern {
         let word = word()?;
         value = parse_real(word)?;
-        if header.field == Field::Integer && !is_whole(value) {
+        if header.field == Field::Integer && value.fract() != 0.0 {
             return Err(format!("{} is not a whole number, but the banner says `integer`", quote(word)));
         }
     }

@@ -13,6 +13,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use crate::error::{Error, OUT_OF_MEMORY, Result};
+use crate::huge_pages;
 use crate::input::Input;
 use crate::lines::{Lines, line_boundary};
 use header::{Header, Layout};
@@ -122,23 +123,24 @@ impl MatrixMarket {
 
         let mut position = Position { line: lines.count() + 1, entry: 0 };
         let (mut block, mut next_block) = (Vec::new(), Vec::new());
-        let (mut entries, mut parsed) = (Vec::new(), Vec::new());
+        let (mut entries, mut parsed, mut spare) = (Vec::new(), Vec::new(), Vec::new());
         let mut fetched = lines.next_block(&mut block, block_size);
         while fetched.is_ok() && !block.is_empty() {
             let tasks = share_out(&block, part, parts, block_size.div_ceil(TASKS_PER_BLOCK), &mut position);
+            let buffers: Vec<_> = tasks.iter().map(|_| spare.pop().unwrap_or_default()).collect();
             // While the pool parses this block, this thread stores the last one and reads the next.
             let previous = mem::take(&mut parsed);
             rayon::in_place_scope(|scope| {
                 scope.spawn(|_| {
-                    let parse = |&(text, start)| entries::parse(path, &header, text, start);
-                    parsed = tasks.par_iter().map(parse).collect();
+                    let parse = |((text, start), buffer)| entries::parse(path, &header, text, start, buffer);
+                    parsed = tasks.into_par_iter().zip(buffers).map(parse).collect();
                 });
                 fetched = lines.next_block(&mut next_block, block_size);
-                store(path, previous, &mut entries)
+                store(path, previous, &mut entries, &mut spare)
             })?;
             mem::swap(&mut block, &mut next_block);
         }
-        store(path, parsed, &mut entries)?;
+        store(path, parsed, &mut entries, &mut spare)?;
 
         fetched.map_err(|cause| Error::at_line(path, position.line, cause))?;
         if position.entry < header.entries {
@@ -183,12 +185,21 @@ fn share_out<'a>(
     tasks
 }
 
-/// Appends the tasks' entries in order, up to the first error.
-fn store(path: &Path, parsed: Vec<Result<Vec<Entry>>>, entries: &mut Vec<Entry>) -> Result<()> {
+/// Appends the tasks' entries in order, up to the first error, and keeps their buffers in `spare`.
+fn store(
+    path: &Path,
+    parsed: Vec<Result<Vec<Entry>>>,
+    entries: &mut Vec<Entry>,
+    spare: &mut Vec<Vec<Entry>>,
+) -> Result<()> {
     for task in parsed {
-        let task = task?;
-        entries.try_reserve(task.len()).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
-        entries.extend_from_slice(&task);
+        let mut task = task?;
+        if entries.capacity() - entries.len() < task.len() {
+            entries.try_reserve(task.len()).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
+            huge_pages::advise(entries);
+        }
+        entries.append(&mut task);
+        spare.push(task);
     }
     Ok(())
 }

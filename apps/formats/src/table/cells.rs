@@ -33,7 +33,9 @@ impl Separator {
     pub(super) fn detect(line: &[u8]) -> Self {
         let line = line.trim_ascii();
         let has = |separator| unquoted(line).any(|(_, byte)| byte == separator);
-        let tab_is_padding = || line.windows(2).any(|pair| pair == b",\t");
+        let has_pair = |pair: &[u8]| line.windows(2).any(|bytes| bytes == pair);
+        let tab_is_padding =
+            || if has(b',') { has_pair(b",\t") } else { has_pair(b" \t") || has_pair(b"\t ") };
         if has(b';') {
             Self::Semicolon
         } else if has(b'\t') && !tab_is_padding() {

@@ -35,7 +35,7 @@ impl DecimalMark {
         match *self.seen.get_or_insert((cell[at], line)) {
             (mark, _) if mark == cell[at] => Ok(value),
             (mark, first) => Err(format!(
-                "{} is ambiguous, because line {first} has `{}` as its decimal mark: remove thousands separators",
+                "{} is ambiguous, as line {first} has the decimal mark `{}`: remove thousands separators",
                 quote(cell),
                 char::from(mark),
             )),

@@ -21,6 +21,7 @@ pub(crate) const LINE_LIMIT: usize = 256 << 20;
 const NOT_NAMES: [&str; 7] = ["na", "n/a", "null", "none", "missing", "true", "false"];
 
 const SEMICOLON_HINT: &str = "for decimal commas, make `sep=;` the first line";
+const TITLE_HINT: &str = "start a title with `#`";
 
 pub(crate) fn read(mut lines: Lines) -> Result<Dense> {
     let path = &lines.path().to_owned();
@@ -102,7 +103,7 @@ impl Table {
         }
         if has_name && self.header.replace(line.to_vec()).is_some() {
             let found = quote(line.trim_ascii());
-            return Err(format!("expected numbers after the header, found {found}: start a title with `#`"));
+            return Err(format!("expected numbers after the header, found {found}: {TITLE_HINT}"));
         }
         Ok(has_name)
     }
@@ -120,6 +121,7 @@ impl Table {
             1 if separator == Separator::Comma && width == 2 => {
                 Err(format!("the row has two values under one name: {SEMICOLON_HINT}"))
             }
+            1 => Err(format!("the row's length is {width}, but the header has one name: {TITLE_HINT}")),
             names => Err(format!("the row's length is {width}, but that of the header is {names}")),
         }
     }
