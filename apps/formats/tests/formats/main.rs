@@ -1,0 +1,45 @@
+//! The readers and writers, through the public API.
+
+mod matrix_market;
+mod npy_reader;
+mod npy_writer;
+mod samples;
+mod table;
+
+use std::io::Write;
+
+use flate2::{Compression, write::GzEncoder};
+use proptest::test_runner::{Config, RngSeed};
+use tempfile::NamedTempFile;
+use wakeline_formats::{Dense, Result, read_dense};
+
+fn file(content: impl AsRef<[u8]>) -> NamedTempFile {
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(content.as_ref()).unwrap();
+    file
+}
+
+fn dense(content: impl AsRef<[u8]>) -> Result<Dense> {
+    read_dense(file(content))
+}
+
+fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(content.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// Asserts an error at `line` whose message is one line that has the file, the line and `cause`.
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(result: Result<T>, line: Option<u64>, cause: &str) {
+    let error = result.expect_err(cause);
+    let message = error.to_string();
+    let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
+    assert_eq!(error.line(), line, "{message}");
+    assert!(message.starts_with(&format!("{}: {place}", error.path().display())), "{message}");
+    assert!(message.contains(cause) && !message.contains(['\n', '\r']), "{message}");
+}
+
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,98 @@
+//! Published files, against values from SciPy. They lie outside the repository, in `../shared/data`.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use serde_json::Value;
+use wakeline_formats::{Entry, MatrixMarket, Result, read_dense};
+
+use crate::assert_refused;
+
+const INVALID: [(&str, u64, &str); 13] = [
+    ("coordinate_hermitian_row", 1, "complex"),
+    ("eye3_complex", 1, "complex"),
+    ("invalid_bad_banner", 1, "banner"),
+    ("invalid_bad_field", 1, "field"),
+    ("invalid_dimensions_out_of_range_1", 3, "negative"),
+    ("invalid_indices_out_of_range_1", 5, "5000"),
+    ("invalid_indices_out_of_range_3", 5, "start at 1"),
+    ("invalid_matrix_coord_too_long", 7, "more entries"),
+    ("invalid_symmetric_rectangular", 2, "square"),
+    ("invalid_too_few_entries", 7, "ends after 2 of its 3"),
+    ("invalid_truncated_header_1", 3, "size line"),
+    ("invalid_truncated_line_1", 5, "ROW COLUMN VALUE"),
+    ("invalid_words_for_numbers", 5, "`zero`"),
+];
+
+/// Each sample of a section of `expected.json` with its expected values; none if the folder is absent.
+fn samples(section: &str) -> Vec<(PathBuf, Value)> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
+    if !folder.is_dir() {
+        let required = env::var("WAKELINE_REQUIRE").unwrap_or_default();
+        assert!(!required.split(',').any(|what| what.trim() == "data"), "{} is absent", folder.display());
+        // Unlike `eprintln!`, this is not captured.
+        let _ = writeln!(io::stderr(), "skipped the sample {section}: {} is absent", folder.display());
+        return Vec::new();
+    }
+    let expected: Value = serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    expected[section]
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(name, facts)| (folder.join(name), facts.clone()))
+        .collect()
+}
+
+fn read_in_parts(path: &Path, parts: usize) -> Result<Vec<Entry>> {
+    let mut shares: Vec<_> =
+        (0..parts).map(|part| MatrixMarket::open(path)?.read_part(part, parts)).collect();
+    shares.sort_by_key(|share| share.as_ref().err().map(|error| error.line()));
+    Ok(shares.into_iter().collect::<Result<Vec<_>>>()?.concat())
+}
+
+fn check_matrix(path: &Path, entries: &[Entry], facts: &Value) {
+    let matrix = MatrixMarket::open(path).unwrap();
+    assert_eq!([&facts["rows"], &facts["cols"]], [matrix.rows(), matrix.cols()], "{path:?}");
+    let positions: HashSet<_> = entries.iter().map(|entry| (entry.row, entry.col)).collect();
+    assert_eq!(facts["nnz"], positions.len(), "{path:?}");
+
+    let mut y = vec![0.0; matrix.rows() as usize];
+    for entry in entries {
+        y[entry.row as usize] += entry.value * (1.0 + (entry.col % 7) as f64 / 7.0);
+    }
+    let fact = |key: &str| facts[key].as_f64().unwrap();
+    let norm = y.iter().map(|y| y * y).sum::<f64>().sqrt();
+    assert!((norm - fact("y_norm2")).abs() <= 1e-12 * fact("y_norm2"), "{path:?}");
+    assert!((y.iter().sum::<f64>() - fact("y_sum")).abs() <= 1e-13 * fact("y_abs_scale"), "{path:?}");
+}
+
+#[test]
+fn matrices_match_scipy_or_are_refused_at_the_right_line() {
+    for (path, facts) in samples("matrices") {
+        for parts in [1, 2, 5] {
+            let entries = read_in_parts(&path, parts);
+            if facts.get("error").is_some() {
+                let (_, line, cause) =
+                    INVALID.iter().find(|(name, ..)| path.file_stem().unwrap() == *name).unwrap();
+                assert_refused(entries, Some(*line), cause);
+            } else {
+                check_matrix(&path, &entries.unwrap(), &facts);
+            }
+        }
+    }
+}
+
+#[test]
+fn point_sets_have_the_right_shape_and_distinct_rows() {
+    for (path, facts) in samples("points") {
+        if path.extension().is_some_and(|extension| extension == "npy" || extension == "csv") {
+            let array = read_dense(&path).unwrap();
+            assert_eq!([&facts["rows"], &facts["dims"]], array.shape(), "{path:?}");
+            let bits: &[u64] = bytemuck::cast_slice(array.values());
+            let distinct: HashSet<_> = bits.chunks(array.shape()[1] as usize).collect();
+            assert_eq!(facts["distinct_rows"], distinct.len(), "{path:?}");
+        }
+    }
+}
