@@ -1,1 +1,36 @@
-//! Facade
+//! Wakeline runs kernels, copies and messages asynchronously, on CUDA, OpenCL or the CPU. One ordering model covers
+//! all three kinds of work, and every piece of it is a future.
+//!
+//! ```
+//! # fn main() -> wakeline::Result<()> { pollster::block_on(async {
+//! let device = wakeline::open("auto")?; // CUDA, else OpenCL, else the CPU
+//! let (upload, compute) = (device.queue()?, device.queue()?);
+//! let (mut x, mut y) = (device.alloc::<f32>(3)?, device.alloc::<f32>(3)?);
+//! upload.upload(vec![1.0, 2.0, 3.0], &mut x)?;
+//! compute.copy(&x, &mut y)?; // reads `x`, so the device waits for the upload
+//! assert_eq!(*compute.download(&y)?.await?, [1.0, 2.0, 3.0]);
+//! # Ok(()) }) }
+//! ```
+//!
+//! This crate is [`wakeline_core`], which explains the model, plus the choice of a backend. A library that only
+//! takes a [`Device`] can depend on the core alone.
+//!
+//! | Feature | Adds | Needs |
+//! |---|---|---|
+//! | none | the `reference` backend and in-process ranks | nothing |
+//! | `cuda` | the `cuda` backend | NVIDIA's driver and NVRTC, at run time only |
+//! | `cuda-any-version` | the same, where the program chooses cudarc's version feature itself | the same |
+//! | `opencl` | the `opencl` backend | `libOpenCL` to build, and a driver to run |
+//! | `mpi` | ranks as MPI processes | an MPI library and libclang to build |
+
+mod backends;
+mod selection;
+
+pub use backends::{Backend, backends};
+pub use selection::{Selection, open};
+pub use wakeline_core::*;
+#[cfg(feature = "cuda-any-version")]
+pub use wakeline_cuda as cuda;
+#[cfg(feature = "opencl")]
+pub use wakeline_opencl as opencl;
+pub use wakeline_reference as reference;

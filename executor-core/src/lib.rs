@@ -1,1 +1,52 @@
-//! Wakeline's runtime: devices, queues, buffers, kernels and messages
+//! The runtime of Wakeline: one ordering model for kernels, copies and messages, on any backend.
+//!
+//! ```
+//! # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+//! let device = wakeline_reference::open()?;
+//! let (first, second) = (device.queue()?, device.queue()?);
+//! let mut x = device.alloc::<u32>(3)?;
+//! first.upload(vec![1, 2, 3], &mut x)?;
+//! let values = second.download(&x)?.await?; // ordered after the upload, because it reads `x`
+//! assert_eq!(*values, [1, 2, 3]);
+//! # Ok(()) }) }
+//! ```
+//!
+//! # Design choices
+//!
+//! - **Submission is eager, and futures only observe.** Work runs whether or not its [`Completion`] or
+//!   [`Request`] is awaited. Dropping or forgetting one is harmless.
+//! - **Dependencies follow from access.** `&Buffer` reads and `&mut Buffer` writes. Work on one [`Queue`] runs
+//!   in order, and work on different queues waits only where accesses conflict.
+//! - **Failures travel with the data.** Failed work poisons what it should have written, and whatever reads
+//!   that fails with the same [`Error`].
+//! - **Safety is written once.** A backend implements the thin, unsafe traits of [`backend`]. Library code
+//!   takes a [`Device`] and is not generic over backends.
+//! - **Messages are work like any other**: see [`comm`].
+
+pub mod backend;
+mod buffer;
+pub mod comm;
+mod completion;
+mod counters;
+mod device;
+mod error;
+mod gate;
+mod kernel;
+mod pinned;
+mod queue;
+mod request;
+mod runtime;
+mod view;
+
+pub use backend::{AsyncRequest, Capabilities, DeviceInfo, DeviceKind, Dialect, Event, Executor, Priority};
+pub use buffer::{Buffer, Element};
+pub use completion::Completion;
+pub use counters::Counters;
+pub use device::Device;
+pub use error::{Error, Result};
+pub use gate::Gate;
+pub use kernel::{Arg, Grid, HostArgs, HostFn, Kernel, LoadedKernel, Variant};
+pub use pinned::{HostMemory, Pinned};
+pub use queue::Queue;
+pub use request::Request;
+pub use view::{View, ViewMut};

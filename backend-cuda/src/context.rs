@@ -1,0 +1,104 @@
+//! A card's primary context, and the errors of calls made in it.
+
+use std::ptr;
+
+use cudarc::driver::DriverError;
+use cudarc::driver::sys::{self, CUresult};
+use parking_lot::Mutex;
+use wakeline_core::{Error, Result};
+
+/// The driver's name and description of a code.
+pub(crate) fn describe(code: CUresult) -> String {
+    let error = DriverError(code);
+    format!(
+        "{code:?} ({})",
+        error.error_string().map_or("no description".into(), |text| text.to_string_lossy())
+    )
+}
+
+/// Turns the code of `call` into a result. The codes after which a context refuses all work are faults.
+pub(crate) fn check(call: &str, code: CUresult) -> Result<()> {
+    use CUresult::*;
+    let message = || format!("{call} returned {}", describe(code));
+    match code {
+        CUDA_SUCCESS => Ok(()),
+        CUDA_ERROR_ILLEGAL_ADDRESS
+        | CUDA_ERROR_MISALIGNED_ADDRESS
+        | CUDA_ERROR_INVALID_ADDRESS_SPACE
+        | CUDA_ERROR_ILLEGAL_INSTRUCTION
+        | CUDA_ERROR_INVALID_PC
+        | CUDA_ERROR_HARDWARE_STACK_ERROR
+        | CUDA_ERROR_ASSERT
+        | CUDA_ERROR_LAUNCH_FAILED
+        | CUDA_ERROR_LAUNCH_TIMEOUT
+        | CUDA_ERROR_ECC_UNCORRECTABLE
+        | CUDA_ERROR_CONTEXT_IS_DESTROYED
+        | CUDA_ERROR_DEINITIALIZED
+        | CUDA_ERROR_UNKNOWN => Err(Error::DeviceFault(message())),
+        _ => Err(Error::System(message())),
+    }
+}
+
+/// A reference on a primary context, with the objects that are kept until it is released.
+pub(crate) struct Context {
+    pub(crate) card: sys::CUdevice,
+    raw: sys::CUcontext,
+    pub(crate) spare_events: Mutex<Vec<sys::CUevent>>,
+    pub(crate) modules: Mutex<Vec<sys::CUmodule>>,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Context {}
+// SAFETY: the driver's functions are thread-safe.
+unsafe impl Sync for Context {}
+
+impl Context {
+    /// The driver must have been initialized.
+    pub(crate) fn retain(index: usize) -> Result<Self> {
+        let (mut card, mut raw) = (0, ptr::null_mut());
+        // SAFETY: the outputs are locals.
+        unsafe {
+            check("cuDeviceGet", sys::cuDeviceGet(&mut card, index as i32))?;
+            check("cuDevicePrimaryCtxRetain", sys::cuDevicePrimaryCtxRetain(&mut raw, card))?;
+        }
+        Ok(Self { card, raw, spare_events: Mutex::default(), modules: Mutex::default() })
+    }
+
+    /// Makes a driver call in this context. If the thread has another one current, it gets that back.
+    pub(crate) fn enter(&self, call: impl FnOnce() -> CUresult) -> CUresult {
+        let mut current = ptr::null_mut();
+        // SAFETY: the output is a local, and both contexts are live.
+        unsafe {
+            sys::cuCtxGetCurrent(&mut current);
+            if current == self.raw {
+                return call();
+            }
+            let entered = sys::cuCtxSetCurrent(self.raw);
+            let code = if entered == CUresult::CUDA_SUCCESS { call() } else { entered };
+            if !current.is_null() {
+                sys::cuCtxSetCurrent(current);
+            }
+            code
+        }
+    }
+
+    /// [`enter`](Self::enter), then [`check`].
+    pub(crate) fn call(&self, name: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
+        check(name, self.enter(call))
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: nothing refers to these objects any more, and the release pairs with `retain`. A failure leaks.
+        unsafe {
+            for &event in self.spare_events.lock().iter() {
+                self.enter(|| sys::cuEventDestroy_v2(event));
+            }
+            for &module in self.modules.lock().iter() {
+                self.enter(|| sys::cuModuleUnload(module));
+            }
+            sys::cuDevicePrimaryCtxRelease_v2(self.card);
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! CUDA events, polled and reused.
+
+use std::ptr;
+use std::sync::Arc;
+use std::task::Poll;
+
+use cudarc::driver::sys::{self, CUresult};
+use wakeline_core::Result;
+use wakeline_core::backend::{Status, StatusQuery};
+
+use crate::context::{Context, check};
+
+/// A recorded event. It may be recorded again as soon as it is dropped, since a wait that is already queued keeps
+/// the meaning that the event had then.
+pub(crate) struct CudaEvent {
+    context: Arc<Context>,
+    raw: usize,
+}
+
+impl CudaEvent {
+    /// # Safety
+    ///
+    /// `stream` is a live stream of this context.
+    pub(crate) unsafe fn record(context: &Arc<Context>, stream: sys::CUstream) -> Result<Self> {
+        let mut raw = context.spare_events.lock().pop().unwrap_or(ptr::null_mut());
+        if raw.is_null() {
+            let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+            // SAFETY: the output is a local.
+            context.call("cuEventCreate", || unsafe { sys::cuEventCreate(&mut raw, flags) })?;
+        }
+        let event = Self { context: context.clone(), raw: raw as usize };
+        // SAFETY: the event is ours, and the caller vouches for the stream.
+        context.call("cuEventRecord", || unsafe { sys::cuEventRecord(raw, stream) })?;
+        Ok(event)
+    }
+}
+
+impl StatusQuery for CudaEvent {
+    fn status(&self) -> Status {
+        // SAFETY: the event lives as long as its context.
+        match self.context.enter(|| unsafe { sys::cuEventQuery(self.raw as sys::CUevent) }) {
+            CUresult::CUDA_ERROR_NOT_READY => Poll::Pending,
+            code => Poll::Ready(check("cuEventQuery", code)),
+        }
+    }
+
+    fn handle(&self) -> usize {
+        self.raw
+    }
+}
+
+impl Drop for CudaEvent {
+    fn drop(&mut self) {
+        self.context.spare_events.lock().push(self.raw as sys::CUevent);
+    }
+}

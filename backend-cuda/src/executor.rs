@@ -1,0 +1,226 @@
+//! The executor: each call of the core as one call of the driver.
+
+use std::ffi::{CString, c_void};
+use std::ptr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUresult};
+use parking_lot::RwLock;
+use smallvec::SmallVec;
+use wakeline_core::backend::{
+    Event, Executor, KernelHandle, KernelSource, Memory, MemoryHandle, Place, Polled, Priority, QueueHandle,
+    RawArg, Space, unblock,
+};
+use wakeline_core::{DeviceInfo, Error, Grid, Result};
+
+use crate::context::{Context, check};
+use crate::discovery::{devices, unavailable};
+use crate::event::CudaEvent;
+
+pub(crate) struct CudaExecutor {
+    info: DeviceInfo,
+    context: Arc<Context>,
+    total_memory: usize,
+    /// For error messages. A kernel's handle is its `CUfunction`.
+    names: RwLock<Vec<(KernelHandle, String)>>,
+}
+
+impl CudaExecutor {
+    pub(crate) fn new(index: usize) -> Result<Self> {
+        let cards = devices()?;
+        let absent = || unavailable(format!("there is no card {index} among {}", cards.len()));
+        let info = cards.get(index).ok_or_else(absent)?.clone();
+        let (context, mut total_memory) = (Arc::new(Context::retain(index)?), 0);
+        // SAFETY: the output is a local.
+        check("cuDeviceTotalMem", unsafe { sys::cuDeviceTotalMem_v2(&mut total_memory, context.card) })?;
+        Ok(Self { info, context, total_memory, names: RwLock::default() })
+    }
+
+    fn launch_failed(&self, kernel: KernelHandle, error: Error) -> Error {
+        let names = self.names.read();
+        match (error, names.iter().find(|(handle, _)| *handle == kernel)) {
+            (Error::System(reason), Some((_, name))) => Error::Kernel { kernel: name.clone(), reason },
+            (other, _) => other,
+        }
+    }
+}
+
+fn stream(queue: QueueHandle) -> sys::CUstream {
+    queue.0 as sys::CUstream
+}
+
+fn device_pointer(memory: MemoryHandle, offset: usize) -> sys::CUdeviceptr {
+    (memory.0 + offset) as sys::CUdeviceptr
+}
+
+/// Compiles and loads a kernel, and lets it have all the shared memory that the card offers.
+fn load(context: &Context, info: &DeviceInfo, source: &KernelSource) -> Result<KernelHandle> {
+    let cubin = crate::compiler::cubin(source, info.capabilities.compute_capability)?;
+    let no_entry =
+        || Error::Compile { kernel: source.name.clone(), log: "its source has no such KERNEL".into() };
+    let name = CString::new(source.name.as_str()).map_err(|_| no_entry())?;
+    let (mut module, mut function, mut fixed) = (ptr::null_mut(), ptr::null_mut(), 0);
+    // SAFETY: the cubin is NVRTC's own, the outputs are locals, and the context keeps the module.
+    unsafe {
+        context.call("cuModuleLoadData", || sys::cuModuleLoadData(&mut module, cubin.as_ptr().cast()))?;
+        context.modules.lock().push(module);
+        match context.enter(|| sys::cuModuleGetFunction(&mut function, module, name.as_ptr())) {
+            CUresult::CUDA_ERROR_NOT_FOUND => return Err(no_entry()),
+            code => check("cuModuleGetFunction", code)?,
+        }
+        context.call("cuFuncGetAttribute", || {
+            sys::cuFuncGetAttribute(&mut fixed, Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+        })?;
+        let dynamic = info.capabilities.max_shared_bytes as i32 - fixed;
+        context.call("cuFuncSetAttribute", || {
+            sys::cuFuncSetAttribute(
+                function,
+                Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                dynamic,
+            )
+        })?;
+    }
+    Ok(KernelHandle(function as usize))
+}
+
+// SAFETY: a queue is a stream, which is in order. Events and waits are the driver's, a refused call queues nothing,
+// and the driver aligns allocations to 256 bytes.
+#[async_trait]
+unsafe impl Executor for CudaExecutor {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn allocate(&self, space: Space, bytes: usize) -> Result<Option<Memory>> {
+        let (mut device, mut host) = (0, ptr::null_mut());
+        let code = match space {
+            Space::Device if bytes > self.total_memory => return Ok(None),
+            // SAFETY: the output is a local.
+            Space::Device => self.context.enter(|| unsafe { sys::cuMemAlloc_v2(&mut device, bytes) }),
+            // Not write-combined, which is slow to read.
+            // SAFETY: the output is a local.
+            _ => self
+                .context
+                .enter(|| unsafe { sys::cuMemHostAlloc(&mut host, bytes, sys::CU_MEMHOSTALLOC_PORTABLE) }),
+        };
+        if code == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
+            return Ok(None);
+        }
+        check("an allocation", code)?;
+        let address = if space == Space::Device { device as usize } else { host.expose_provenance() };
+        Ok(Some(Memory { handle: MemoryHandle(address), address }))
+    }
+
+    unsafe fn free(&self, space: Space, memory: Memory, _: usize) {
+        // SAFETY: the caller promised that it is ours and out of use. A failure leaks it.
+        self.context.enter(|| unsafe {
+            match space {
+                Space::Device => sys::cuMemFree_v2(device_pointer(memory.handle, 0)),
+                _ => sys::cuMemFreeHost(memory.address as *mut c_void),
+            }
+        });
+    }
+
+    fn create_queue(&self, priority: Priority) -> Result<QueueHandle> {
+        let (mut stream, mut normal, mut high) = (ptr::null_mut(), 0, 0);
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the outputs are locals.
+        unsafe {
+            self.context.call("cuCtxGetStreamPriorityRange", || {
+                sys::cuCtxGetStreamPriorityRange(&mut normal, &mut high)
+            })?;
+            let level = if priority == Priority::High { high } else { normal };
+            self.context
+                .call("cuStreamCreate", || sys::cuStreamCreateWithPriority(&mut stream, flags, level))?;
+        }
+        Ok(QueueHandle(stream as usize))
+    }
+
+    unsafe fn destroy_queue(&self, queue: QueueHandle) {
+        // SAFETY: the caller promised that it is ours and not used again.
+        self.context.enter(|| unsafe { sys::cuStreamDestroy_v2(stream(queue)) });
+    }
+
+    async fn compile(&self, source: KernelSource) -> Result<KernelHandle> {
+        let (context, info, name) = (self.context.clone(), self.info.clone(), source.name.clone());
+        let handle = unblock(move || load(&context, &info, &source)).await?;
+        self.names.write().push((handle, name));
+        Ok(handle)
+    }
+
+    unsafe fn copy(&self, queue: QueueHandle, from: Place, to: Place, bytes: usize) -> Result<()> {
+        // With unified addressing, the driver knows from an address what kind of memory it is.
+        let [from, to] = [from, to].map(|place| match place {
+            Place::Device(memory, offset) => device_pointer(memory, offset),
+            Place::Host(address) => address as sys::CUdeviceptr,
+        });
+        // SAFETY: the caller vouches for the stream and the ranges.
+        self.context.call("cuMemcpyAsync", || unsafe { sys::cuMemcpyAsync(to, from, bytes, stream(queue)) })
+    }
+
+    unsafe fn zero(&self, queue: QueueHandle, memory: MemoryHandle, bytes: usize) -> Result<()> {
+        let start = device_pointer(memory, 0);
+        // SAFETY: the caller vouches for the stream and the range.
+        self.context
+            .call("cuMemsetD8Async", || unsafe { sys::cuMemsetD8Async(start, 0, bytes, stream(queue)) })
+    }
+
+    unsafe fn launch(
+        &self,
+        queue: QueueHandle,
+        kernel: KernelHandle,
+        grid: &Grid,
+        args: &[RawArg],
+    ) -> Result<()> {
+        let pointer_of = |arg: &RawArg| match *arg {
+            RawArg::Buffer { memory, offset, .. } => device_pointer(memory, offset),
+            RawArg::Value(_) => 0,
+        };
+        let pointers: SmallVec<[_; 16]> = args.iter().map(pointer_of).collect();
+        // The driver copies each parameter to the offset and alignment that the kernel declares.
+        let parameter = |(arg, pointer): (&RawArg, &sys::CUdeviceptr)| match arg {
+            RawArg::Buffer { .. } => ptr::from_ref(pointer).cast_mut().cast::<c_void>(),
+            RawArg::Value(bytes) => bytes.as_ptr().cast_mut().cast(),
+        };
+        let mut parameters: SmallVec<[_; 16]> = args.iter().zip(&pointers).map(parameter).collect();
+
+        let mut cluster = grid.cluster.map(|[x, y, z]| {
+            let mut value = sys::CUlaunchAttributeValue { pad: [0; 64] };
+            value.clusterDim = sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x, y, z };
+            sys::CUlaunchAttribute {
+                id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                pad: [0; 4],
+                value,
+            }
+        });
+        let config = sys::CUlaunchConfig {
+            gridDimX: grid.groups[0] as u32,
+            gridDimY: grid.groups[1] as u32,
+            gridDimZ: grid.groups[2] as u32,
+            blockDimX: grid.group_size[0],
+            blockDimY: grid.group_size[1],
+            blockDimZ: grid.group_size[2],
+            sharedMemBytes: grid.shared_bytes,
+            hStream: stream(queue),
+            numAttrs: u32::from(cluster.is_some()),
+            attrs: cluster.as_mut().map_or(ptr::null_mut(), ptr::from_mut),
+        };
+        let function = kernel.0 as sys::CUfunction;
+        // SAFETY: the parameters outlive the call, and the caller vouches for the kernel and its arguments.
+        let launch =
+            || unsafe { sys::cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), ptr::null_mut()) };
+        self.context.call("cuLaunchKernelEx", launch).map_err(|error| self.launch_failed(kernel, error))
+    }
+
+    unsafe fn record(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
+        // SAFETY: the caller promised that the stream is live.
+        Ok(Box::new(Polled::event(unsafe { CudaEvent::record(&self.context, stream(queue)) }?)))
+    }
+
+    unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()> {
+        let event = event.handle() as sys::CUevent;
+        // SAFETY: the caller promised that the stream is live, and that the event is one that we recorded.
+        self.context.call("cuStreamWaitEvent", || unsafe { sys::cuStreamWaitEvent(stream(queue), event, 0) })
+    }
+}

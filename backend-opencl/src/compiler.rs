@@ -1,0 +1,121 @@
+//! Builds kernels, through the disk cache.
+
+use std::ffi::{CStr, CString};
+use std::ptr;
+
+use ocl::ffi;
+use wakeline_core::backend::{KernelSource, compile_cached};
+use wakeline_core::{Error, Result};
+
+use crate::context::{Context, check, create, query_text};
+
+const PRELUDE: &str = include_str!("prelude.cl");
+const OPTIONS: &CStr = c"-cl-std=CL1.2";
+
+/// A `cl_kernel`. Its arguments are its state, so one thread at a time may use it.
+pub(crate) struct OpenClKernel {
+    raw: usize,
+    pub(crate) name: String,
+    pub(crate) parameters: u32,
+}
+
+impl OpenClKernel {
+    /// It blocks.
+    pub(crate) fn build(context: Context, source: &KernelSource) -> Result<Self> {
+        let failed = |log: String| Error::Compile { kernel: source.name.clone(), log };
+        let text = format!("{PRELUDE}{}", source.text);
+        let key = ["opencl", &context.device.identity, &OPTIONS.to_string_lossy(), &text];
+        let binary = compile_cached(&key, || Program::from_source(context, &text)?.build(failed)?.binary())?;
+        let program = Program::from_binary(context, &binary)?.build(failed)?;
+
+        let no_entry = || failed("its source has no such KERNEL".into());
+        let name = CString::new(source.name.as_str()).map_err(|_| no_entry())?;
+        // SAFETY: the program is built, and the kernel takes its own reference on it.
+        let raw =
+            create("clCreateKernel", |code| unsafe { ffi::clCreateKernel(program.raw, name.as_ptr(), code) });
+        let mut kernel =
+            Self { raw: raw.map_err(|_| no_entry())? as usize, name: source.name.clone(), parameters: 0 };
+        let (raw, count) = (kernel.raw(), (&raw mut kernel.parameters).cast());
+        // SAFETY: the kernel is live, and the output is a `cl_uint`.
+        check("clGetKernelInfo", unsafe {
+            ffi::clGetKernelInfo(raw, ffi::CL_KERNEL_NUM_ARGS, 4, count, ptr::null_mut())
+        })?;
+        Ok(kernel)
+    }
+
+    pub(crate) fn raw(&self) -> ffi::cl_kernel {
+        self.raw as ffi::cl_kernel
+    }
+}
+
+impl Drop for OpenClKernel {
+    fn drop(&mut self) {
+        // SAFETY: this gives up our one reference.
+        unsafe { ffi::clReleaseKernel(self.raw()) };
+    }
+}
+
+struct Program {
+    raw: ffi::cl_program,
+    context: Context,
+}
+
+impl Program {
+    fn from_source(context: Context, text: &str) -> Result<Self> {
+        // SAFETY: it is one string of the stated length.
+        let raw = create("clCreateProgramWithSource", |code| unsafe {
+            ffi::clCreateProgramWithSource(context.raw(), 1, &text.as_ptr().cast(), &text.len(), code)
+        })?;
+        Ok(Self { raw, context })
+    }
+
+    fn from_binary(context: Context, binary: &[u8]) -> Result<Self> {
+        let device = context.device_id();
+        // SAFETY: it is one binary of the stated length, which this driver made for this device.
+        let raw = create("clCreateProgramWithBinary", |code| unsafe {
+            ffi::clCreateProgramWithBinary(
+                context.raw(),
+                1,
+                &device,
+                &binary.len(),
+                &binary.as_ptr(),
+                ptr::null_mut(),
+                code,
+            )
+        })?;
+        Ok(Self { raw, context })
+    }
+
+    fn build(self, failed: impl Fn(String) -> Error) -> Result<Self> {
+        let device = self.context.device_id();
+        // SAFETY: the program is live and for this device. `query_text` passes a buffer of the stated size.
+        unsafe {
+            match ffi::clBuildProgram(self.raw, 1, &device, OPTIONS.as_ptr(), None, ptr::null_mut()) {
+                ffi::CL_BUILD_PROGRAM_FAILURE => Err(failed(query_text(|size, to, needed| {
+                    ffi::clGetProgramBuildInfo(self.raw, device, ffi::CL_PROGRAM_BUILD_LOG, size, to, needed)
+                })?)),
+                code => check("clBuildProgram", code).map(|()| self),
+            }
+        }
+    }
+
+    fn binary(&self) -> Result<Vec<u8>> {
+        // SAFETY: the program has one device, so each answer is one word: a size, or where to put that many bytes.
+        let ask = |name, word| unsafe {
+            ffi::clGetProgramInfo(self.raw, name, size_of::<usize>(), word, ptr::null_mut())
+        };
+        let mut size = 0usize;
+        check("clGetProgramInfo", ask(ffi::CL_PROGRAM_BINARY_SIZES, (&raw mut size).cast()))?;
+        let mut binary = vec![0u8; size];
+        let mut start = binary.as_mut_ptr();
+        check("clGetProgramInfo", ask(ffi::CL_PROGRAM_BINARIES, (&raw mut start).cast()))?;
+        Ok(binary)
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: this gives up our one reference.
+        unsafe { ffi::clReleaseProgram(self.raw) };
+    }
+}

@@ -1,0 +1,78 @@
+//! A device's context, and the errors of calls made in it.
+
+use std::collections::HashMap;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::LazyLock;
+
+use ocl::ffi::{self, cl_int};
+use parking_lot::Mutex;
+use wakeline_core::{Error, Result};
+
+use crate::discovery::Found;
+
+/// Turns the code of `call` into a result.
+pub(crate) fn check(call: &str, code: cl_int) -> Result<()> {
+    let name = match code {
+        ffi::CL_SUCCESS => return Ok(()),
+        ffi::CL_MEM_OBJECT_ALLOCATION_FAILURE => "out of device memory",
+        ffi::CL_OUT_OF_RESOURCES => "out of resources",
+        ffi::CL_OUT_OF_HOST_MEMORY => "out of host memory",
+        ffi::CL_INVALID_ARG_INDEX | ffi::CL_INVALID_KERNEL_ARGS => "the wrong number of arguments",
+        ffi::CL_INVALID_ARG_SIZE | ffi::CL_INVALID_ARG_VALUE => "an argument of the wrong type",
+        ffi::CL_INVALID_WORK_GROUP_SIZE | ffi::CL_INVALID_WORK_ITEM_SIZE => {
+            "a group size that the kernel cannot have"
+        }
+        _ => "see cl.h",
+    };
+    Err(Error::System(format!("{call} returned {code} ({name})")))
+}
+
+/// Runs a constructor that reports through an output parameter.
+pub(crate) fn create(call: &str, create: impl FnOnce(*mut cl_int) -> *mut c_void) -> Result<*mut c_void> {
+    let mut code = ffi::CL_SUCCESS;
+    let object = create(&mut code);
+    check(call, code).map(|()| object)
+}
+
+/// Runs an information query twice, for a string's size and then for the string.
+pub(crate) fn query_text(query: impl Fn(usize, *mut c_void, *mut usize) -> cl_int) -> Result<String> {
+    let mut size = 0;
+    check("a query", query(0, ptr::null_mut(), &mut size))?;
+    let mut bytes = vec![0u8; size];
+    check("a query", query(size, bytes.as_mut_ptr().cast(), ptr::null_mut()))?;
+    Ok(String::from_utf8_lossy(&bytes).trim_matches(['\0', ' ', '\n']).to_owned())
+}
+
+/// The process's one context on a device. It is never released: on a GPU each costs much time and memory, and
+/// contexts take turns on the card where queues of one context overlap.
+#[derive(Clone, Copy)]
+pub(crate) struct Context {
+    raw: usize,
+    pub(crate) device: &'static Found,
+}
+
+impl Context {
+    pub(crate) fn of(device: &'static Found) -> Result<Self> {
+        static CONTEXTS: LazyLock<Mutex<HashMap<usize, usize>>> = LazyLock::new(Mutex::default);
+        let mut contexts = CONTEXTS.lock();
+        if let Some(&raw) = contexts.get(&device.id) {
+            return Ok(Self { raw, device });
+        }
+        let id = device.id as ffi::cl_device_id;
+        // SAFETY: it is one listed device, with no properties and no callback.
+        let raw = create("clCreateContext", |code| unsafe {
+            ffi::clCreateContext(ptr::null(), 1, &id, None, ptr::null_mut(), code)
+        })? as usize;
+        contexts.insert(device.id, raw);
+        Ok(Self { raw, device })
+    }
+
+    pub(crate) fn raw(self) -> ffi::cl_context {
+        self.raw as ffi::cl_context
+    }
+
+    pub(crate) fn device_id(self) -> ffi::cl_device_id {
+        self.device.id as ffi::cl_device_id
+    }
+}

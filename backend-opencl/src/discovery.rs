@@ -1,0 +1,126 @@
+//! Finds the platforms and their devices.
+
+use std::ptr;
+use std::sync::OnceLock;
+
+use ocl::ffi::{self, cl_device_id, cl_int, cl_uint};
+use wakeline_core::{Capabilities, DeviceInfo, DeviceKind, Dialect, Error, Result};
+
+use crate::NAME;
+use crate::context::{check, query_text};
+
+/// A usable device.
+#[derive(Clone)]
+pub(crate) struct Found {
+    pub(crate) info: DeviceInfo,
+    /// Its `cl_device_id`.
+    pub(crate) id: usize,
+    pub(crate) largest_allocation: u64,
+    /// All that decides whether a compiled program suits it.
+    pub(crate) identity: String,
+}
+
+fn unavailable(reason: impl Into<String>) -> Error {
+    Error::Unavailable { backend: NAME, reason: reason.into() }
+}
+
+/// Lists the devices of every platform, GPUs first. If there are none, the error says what is missing.
+pub fn devices() -> Result<Vec<DeviceInfo>> {
+    Ok(found()?.iter().map(|device| device.info.clone()).collect())
+}
+
+pub(crate) fn find(index: usize) -> Result<&'static Found> {
+    let all = found()?;
+    all.get(index).ok_or_else(|| unavailable(format!("there is no device {index} among {}", all.len())))
+}
+
+fn found() -> Result<&'static [Found]> {
+    static FOUND: OnceLock<Result<Vec<Found>>> = OnceLock::new();
+    FOUND.get_or_init(discover).as_deref().map_err(Error::clone)
+}
+
+fn discover() -> Result<Vec<Found>> {
+    let mut all = Vec::new();
+    // SAFETY: `list` passes an array of the stated length, and the handles are the loader's own.
+    unsafe {
+        for platform in list(|len, ids, count| ffi::clGetPlatformIDs(len, ids, count)) {
+            let ids = list(|len, ids, count| {
+                ffi::clGetDeviceIDs(platform, ffi::CL_DEVICE_TYPE_ALL, len, ids, count)
+            });
+            all.extend(
+                ids.into_iter().map(|id| describe(id)).collect::<Result<Vec<_>>>()?.into_iter().flatten(),
+            );
+        }
+    }
+    if all.is_empty() {
+        return Err(unavailable(
+            "no OpenCL 1.2 device was found: install your GPU's driver, or PoCL (pocl-opencl-icd)",
+        ));
+    }
+    all.sort_by_key(|device| device.info.kind != DeviceKind::Gpu);
+    all.iter_mut().enumerate().for_each(|(index, device)| device.info.index = index);
+    Ok(all)
+}
+
+/// Asks for a count and then for the handles. OpenCL reports an empty list as an error.
+fn list(get: impl Fn(cl_uint, *mut cl_device_id, *mut cl_uint) -> cl_int) -> Vec<cl_device_id> {
+    let mut count = 0;
+    if get(0, ptr::null_mut(), &mut count) != ffi::CL_SUCCESS || count == 0 {
+        return Vec::new();
+    }
+    let mut handles = vec![ptr::null_mut(); count as usize];
+    if get(count, handles.as_mut_ptr(), ptr::null_mut()) == ffi::CL_SUCCESS { handles } else { Vec::new() }
+}
+
+/// `None` if the device is too old, switched off or without a compiler.
+///
+/// # Safety
+///
+/// `id` is a device that its platform listed.
+unsafe fn describe(id: cl_device_id) -> Result<Option<Found>> {
+    // SAFETY: the caller vouches for the device, and `query_text` passes a buffer of the stated size.
+    let text =
+        |name| query_text(|size, to, needed| unsafe { ffi::clGetDeviceInfo(id, name, size, to, needed) });
+    // Every number here is an unsigned integer of up to 8 bytes.
+    let number = |name| {
+        let (mut bytes, mut size) = ([0u8; 8], 0);
+        // SAFETY: as above.
+        check("clGetDeviceInfo", unsafe {
+            ffi::clGetDeviceInfo(id, name, 8, bytes.as_mut_ptr().cast(), &mut size)
+        })?;
+        let [a, b, c, d, ..] = bytes;
+        Ok::<_, Error>(if size == 4 {
+            u32::from_ne_bytes([a, b, c, d]).into()
+        } else {
+            u64::from_ne_bytes(bytes)
+        })
+    };
+    let narrow = |name| number(name).map(|value| u32::try_from(value).unwrap_or(u32::MAX));
+
+    let version = text(ffi::CL_DEVICE_VERSION)?;
+    let too_old = version.starts_with("OpenCL 1.0") || version.starts_with("OpenCL 1.1");
+    if too_old || number(ffi::CL_DEVICE_AVAILABLE)? == 0 || number(ffi::CL_DEVICE_COMPILER_AVAILABLE)? == 0 {
+        return Ok(None);
+    }
+    let mut capabilities = Capabilities::new(Dialect::OpenCl);
+    capabilities.events = true;
+    capabilities.queue_waits = true;
+    capabilities.fp64 = text(ffi::CL_DEVICE_EXTENSIONS)?.contains("cl_khr_fp64");
+    capabilities.compute_units = narrow(ffi::CL_DEVICE_MAX_COMPUTE_UNITS)?;
+    capabilities.max_group_size = narrow(ffi::CL_DEVICE_MAX_WORK_GROUP_SIZE)?;
+    capabilities.max_shared_bytes = narrow(ffi::CL_DEVICE_LOCAL_MEM_SIZE)?;
+    let is_cpu = number(ffi::CL_DEVICE_TYPE)? & ffi::CL_DEVICE_TYPE_CPU != 0;
+    let name = text(ffi::CL_DEVICE_NAME)?;
+    Ok(Some(Found {
+        identity: format!("{name} {version} {}", text(ffi::CL_DRIVER_VERSION)?),
+        info: DeviceInfo::new(
+            NAME,
+            0,
+            name,
+            if is_cpu { DeviceKind::Cpu } else { DeviceKind::Gpu },
+            capabilities,
+        ),
+        id: id as usize,
+        largest_allocation: number(ffi::CL_DEVICE_MAX_MEM_ALLOC_SIZE)?,
+    }))
+}

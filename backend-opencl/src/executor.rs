@@ -1,0 +1,267 @@
+//! The executor: each call of the core as one command.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use ocl::ffi;
+use parking_lot::{Mutex, RwLock};
+use wakeline_core::backend::{
+    Event, Executor, KernelHandle, KernelSource, Memory, MemoryHandle, Place, Polled, Priority, QueueHandle,
+    RawArg, Space, unblock,
+};
+use wakeline_core::{DeviceInfo, Error, Grid, Result};
+
+use crate::compiler::OpenClKernel;
+use crate::context::{Context, check, create};
+use crate::discovery::find;
+use crate::event::OpenClEvent;
+
+/// What follows every command: no events to wait for, and none wanted back.
+const NONE: (u32, *const ffi::cl_event, *mut ffi::cl_event) = (0, ptr::null(), ptr::null_mut());
+
+pub(crate) struct OpenClExecutor {
+    context: Context,
+    /// Maps and unmaps pinned memory. No other work goes here, so neither waits long.
+    mapping: QueueHandle,
+    /// By handle.
+    kernels: RwLock<Vec<Arc<Mutex<OpenClKernel>>>>,
+}
+
+impl OpenClExecutor {
+    pub(crate) fn new(index: usize) -> Result<Self> {
+        let context = Context::of(find(index)?)?;
+        Ok(Self { context, mapping: new_queue(context)?, kernels: RwLock::default() })
+    }
+}
+
+fn new_queue(context: Context) -> Result<QueueHandle> {
+    // SAFETY: the context is for this device.
+    let queue = |code| unsafe { ffi::clCreateCommandQueue(context.raw(), context.device_id(), 0, code) };
+    Ok(QueueHandle(create("clCreateCommandQueue", queue)? as usize))
+}
+
+fn raw(handle: usize) -> *mut c_void {
+    ptr::with_exposed_provenance_mut(handle)
+}
+
+/// # Safety
+///
+/// The buffers in `args` are live.
+unsafe fn set_arguments(kernel: &OpenClKernel, grid: &Grid, args: &[RawArg]) -> Result<()> {
+    let mut count = 0;
+    let mut set = |size, value: *const c_void| {
+        count += 1;
+        // SAFETY: each value has the stated size, and the driver copies it.
+        check("clSetKernelArg", unsafe { ffi::clSetKernelArg(kernel.raw(), count - 1, size, value) })
+    };
+    for arg in args {
+        match arg {
+            RawArg::Buffer { memory, offset, .. } => {
+                set(size_of::<ffi::cl_mem>(), ptr::from_ref(&raw(memory.0)).cast())?;
+                set(size_of::<u64>(), ptr::from_ref(&(*offset as u64)).cast())?;
+            }
+            RawArg::Value(bytes) => set(bytes.len(), bytes.as_ptr().cast())?,
+        }
+    }
+    let passed: usize = args.iter().map(|arg| if matches!(arg, RawArg::Value(_)) { 1 } else { 2 }).sum();
+    match kernel.parameters as usize - passed {
+        0 => Ok(()),
+        // `DYNAMIC_SHARED` is one more parameter, whose size may not be 0.
+        1 => set(grid.shared_bytes.max(1) as usize, ptr::null()),
+        // The rest would keep their values from the last launch.
+        _ => check("clSetKernelArg", ffi::CL_INVALID_KERNEL_ARGS),
+    }
+}
+
+// SAFETY: queues are in order, an event is a marker behind all earlier commands, and a wait is a barrier. A refused
+// command is not queued. Buffers are aligned for `long16`, and `allocate` checks the alignment of a mapping.
+#[async_trait]
+unsafe impl Executor for OpenClExecutor {
+    fn info(&self) -> &DeviceInfo {
+        &self.context.device.info
+    }
+
+    /// Pinned memory is a buffer that the driver places on the host, mapped for its whole life.
+    fn allocate(&self, space: Space, bytes: usize) -> Result<Option<Memory>> {
+        if bytes as u64 > self.context.device.largest_allocation {
+            return Ok(None);
+        }
+        let flags =
+            ffi::CL_MEM_READ_WRITE | if space == Space::Device { 0 } else { ffi::CL_MEM_ALLOC_HOST_PTR };
+        let (mut code, mut address) = (ffi::CL_SUCCESS, ptr::null_mut());
+        // SAFETY: the context and the queue are live, the mapping is the whole buffer, and it blocks.
+        let buffer = unsafe {
+            let buffer = ffi::clCreateBuffer(self.context.raw(), flags, bytes, ptr::null_mut(), &mut code);
+            if code == ffi::CL_SUCCESS && space != Space::Device {
+                let (queue, both) = (raw(self.mapping.0), ffi::CL_MAP_READ | ffi::CL_MAP_WRITE);
+                address = ffi::clEnqueueMapBuffer(
+                    queue, buffer, 1, both, 0, bytes, NONE.0, NONE.1, NONE.2, &mut code,
+                );
+                if code != ffi::CL_SUCCESS {
+                    ffi::clReleaseMemObject(buffer);
+                }
+            }
+            buffer
+        };
+        if matches!(code, ffi::CL_MEM_OBJECT_ALLOCATION_FAILURE | ffi::CL_OUT_OF_HOST_MEMORY) {
+            return Ok(None);
+        }
+        check("an allocation", code)?;
+        let memory =
+            Memory { handle: MemoryHandle(buffer.expose_provenance()), address: address.expose_provenance() };
+        if !memory.address.is_multiple_of(Memory::ALIGN) {
+            // SAFETY: it has just been allocated, and nobody has seen it.
+            unsafe { self.free(space, memory, bytes) };
+            return Err(Error::Unsupported("this OpenCL driver does not align pinned memory".into()));
+        }
+        Ok(Some(memory))
+    }
+
+    unsafe fn free(&self, space: Space, memory: Memory, _: usize) {
+        let (queue, buffer) = (raw(self.mapping.0), raw(memory.handle.0));
+        // SAFETY: the caller promised that it is ours and out of use. A failure leaks it.
+        unsafe {
+            if space != Space::Device {
+                ffi::clEnqueueUnmapMemObject(queue, buffer, raw(memory.address), NONE.0, NONE.1, NONE.2);
+                ffi::clFinish(queue);
+            }
+            ffi::clReleaseMemObject(buffer);
+        }
+    }
+
+    fn create_queue(&self, _: Priority) -> Result<QueueHandle> {
+        new_queue(self.context)
+    }
+
+    unsafe fn destroy_queue(&self, queue: QueueHandle) {
+        // SAFETY: the caller promised that it is ours and not used again.
+        unsafe { ffi::clReleaseCommandQueue(raw(queue.0)) };
+    }
+
+    async fn compile(&self, source: KernelSource) -> Result<KernelHandle> {
+        let context = self.context;
+        let kernel = unblock(move || OpenClKernel::build(context, &source)).await?;
+        let mut kernels = self.kernels.write();
+        kernels.push(Arc::new(Mutex::new(kernel)));
+        Ok(KernelHandle(kernels.len() - 1))
+    }
+
+    unsafe fn copy(&self, queue: QueueHandle, from: Place, to: Place, bytes: usize) -> Result<()> {
+        let (queue, (count, waits, event)) = (raw(queue.0), NONE);
+        // SAFETY: the caller vouches for the queue and the ranges, and keeps them valid until the copy has ended.
+        check("a copy", unsafe {
+            match (from, to) {
+                (Place::Device(from, start), Place::Device(to, offset)) => ffi::clEnqueueCopyBuffer(
+                    queue,
+                    raw(from.0),
+                    raw(to.0),
+                    start,
+                    offset,
+                    bytes,
+                    count,
+                    waits,
+                    event,
+                ),
+                (Place::Host(from), Place::Device(to, offset)) => ffi::clEnqueueWriteBuffer(
+                    queue,
+                    raw(to.0),
+                    0,
+                    offset,
+                    bytes,
+                    raw(from),
+                    count,
+                    waits,
+                    event,
+                ),
+                (Place::Device(from, start), Place::Host(to)) => ffi::clEnqueueReadBuffer(
+                    queue,
+                    raw(from.0),
+                    0,
+                    start,
+                    bytes,
+                    raw(to),
+                    count,
+                    waits,
+                    event,
+                ),
+                (Place::Host(_), Place::Host(_)) => ffi::CL_INVALID_MEM_OBJECT,
+            }
+        })
+    }
+
+    unsafe fn zero(&self, queue: QueueHandle, memory: MemoryHandle, bytes: usize) -> Result<()> {
+        // Drivers fill faster with a wide pattern, which must divide the length.
+        let (pattern, width) = ([0u8; 16], 1 << bytes.trailing_zeros().min(4));
+        // SAFETY: the caller vouches for the queue and the range, and the driver copies the pattern.
+        check("clEnqueueFillBuffer", unsafe {
+            ffi::clEnqueueFillBuffer(
+                raw(queue.0),
+                raw(memory.0),
+                pattern.as_ptr().cast(),
+                width,
+                0,
+                bytes,
+                NONE.0,
+                NONE.1,
+                NONE.2,
+            )
+        })
+    }
+
+    unsafe fn launch(
+        &self,
+        queue: QueueHandle,
+        kernel: KernelHandle,
+        grid: &Grid,
+        args: &[RawArg],
+    ) -> Result<()> {
+        let kernel = self.kernels.read()[kernel.0].clone();
+        let kernel = kernel.lock();
+        let local = grid.group_size.map(|items| items as usize);
+        let global = [0, 1, 2].map(|axis| grid.groups[axis] * local[axis]);
+        let (global, local, (count, waits, event)) = (global.as_ptr(), local.as_ptr(), NONE);
+        // SAFETY: the lock keeps the arguments ours until they are queued, and the caller vouches for the rest.
+        let launched = unsafe {
+            set_arguments(&kernel, grid, args).and_then(|()| {
+                let code = ffi::clEnqueueNDRangeKernel(
+                    raw(queue.0),
+                    kernel.raw(),
+                    3,
+                    ptr::null(),
+                    global,
+                    local,
+                    count,
+                    waits,
+                    event,
+                );
+                check("clEnqueueNDRangeKernel", code)
+            })
+        };
+        launched.map_err(|error| Error::Kernel { kernel: kernel.name.clone(), reason: error.to_string() })?;
+        // A driver may keep a command back until a flush, and submission must be eager.
+        // SAFETY: the queue is live.
+        check("clFlush", unsafe { ffi::clFlush(raw(queue.0)) })
+            .map_err(|error| Error::DeviceFault(error.to_string()))
+    }
+
+    unsafe fn record(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
+        // SAFETY: the caller promised that the queue is live.
+        Ok(Box::new(Polled::event(unsafe { OpenClEvent::record(raw(queue.0)) }?)))
+    }
+
+    unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()> {
+        // SAFETY: the caller promised that the queue is live, and that the event is one that we recorded.
+        check("clEnqueueBarrier", unsafe {
+            ffi::clEnqueueBarrierWithWaitList(raw(queue.0), 1, &raw(event.handle()), ptr::null_mut())
+        })
+    }
+}
+
+impl Drop for OpenClExecutor {
+    fn drop(&mut self) {
+        // SAFETY: the queue is ours, and this is its last use.
+        unsafe { self.destroy_queue(self.mapping) };
+    }
+}

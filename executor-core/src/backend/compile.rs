@@ -1,0 +1,136 @@
+//! Helpers for slow compilers: a thread to run them on, and a disk cache for what they make.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Weak};
+use std::{env, fs, thread};
+
+use futures::channel::oneshot;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+use crate::error::catch_panic;
+use crate::runtime::exit;
+use crate::{Error, Result};
+
+/// Runs a blocking call on a thread of its own, so that polling for its result does not block.
+pub async fn unblock<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let (sender, receiver) = oneshot::channel();
+    let run = move || {
+        let _running = exit::delay();
+        // Nobody listens if the future was dropped.
+        let _ = sender.send(catch_panic(call));
+    };
+    let failed = |why: String| Error::System(format!("a compiler thread {why}"));
+    let thread = thread::Builder::new().name("wakeline-compile".into()).stack_size(16 << 20);
+    thread.spawn(run).map_err(|error| failed(format!("did not start: {error}")))?;
+    receiver.await.map_err(|_| failed("ended early".into()))?.map_err(failed)?
+}
+
+/// Returns the binary stored under `key`, or else calls `compile` and stores its result. It blocks.
+///
+/// The key must hold all that the binary depends on: the source, the options, the target and the compiler's
+/// version. The cache is the folder `$WAKELINE_CACHE_DIR`, by default `wakeline` in `$XDG_CACHE_HOME` or
+/// `~/.cache`. Any number of processes can share it. It is disposable: an entry that is damaged or cannot be
+/// written costs a compilation and nothing else.
+pub fn compile_cached(key: &[&str], compile: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+    match folder() {
+        Some(folder) => cached_in(&folder, key, compile),
+        None => compile(),
+    }
+}
+
+fn folder() -> Option<PathBuf> {
+    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let user = || set("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+    set("WAKELINE_CACHE_DIR").or_else(|| Some(user()?.join("wakeline")))
+}
+
+fn cached_in(folder: &Path, key: &[&str], compile: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+    let mut hash = Sha256::new();
+    for part in key {
+        hash.update((part.len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    let path = folder.join(format!("{:x}.bin", hash.finalize()));
+
+    let turn = turn_for(&path);
+    let _turn = turn.lock();
+    if let Some(binary) = read(&path) {
+        return Ok(binary);
+    }
+    let binary = compile()?;
+    // The binary is right whether or not it could be kept.
+    let _ = write(folder, &path, &binary);
+    Ok(binary)
+}
+
+/// In-process ranks ask for the same kernel at once. With this lock, one compiles and the others read.
+fn turn_for(path: &Path) -> Arc<Mutex<()>> {
+    static TURNS: LazyLock<Mutex<HashMap<PathBuf, Weak<Mutex<()>>>>> = LazyLock::new(Mutex::default);
+    let mut turns = TURNS.lock();
+    turns.retain(|_, turn| turn.strong_count() > 0);
+    let turn = turns.get(path).and_then(Weak::upgrade).unwrap_or_default();
+    turns.insert(path.to_owned(), Arc::downgrade(&turn));
+    turn
+}
+
+/// An entry is the SHA-256 of the binary, then the binary.
+fn read(path: &Path) -> Option<Vec<u8>> {
+    let entry = fs::read(path).ok()?;
+    let (checksum, binary) = entry.split_at_checked(Sha256::output_size())?;
+    (Sha256::digest(binary)[..] == *checksum).then(|| binary.to_vec())
+}
+
+/// The rename makes an entry appear whole, however many processes write it.
+fn write(folder: &Path, path: &Path, binary: &[u8]) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(&Sha256::digest(binary))?;
+    file.write_all(binary)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn many_writers_compile_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let compiled = AtomicUsize::new(0);
+        let compile = || Ok(vec![7, compiled.fetch_add(1, Ordering::SeqCst) as u8]);
+
+        thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| assert_eq!(cached_in(folder.path(), &["a", "b"], compile), Ok(vec![7, 0])));
+            }
+        });
+
+        assert_eq!(cached_in(folder.path(), &["ab", ""], compile), Ok(vec![7, 1]));
+    }
+
+    #[test]
+    fn a_damaged_entry_is_compiled_again_and_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        cached_in(folder.path(), &["k"], || Ok(vec![0; 100])).unwrap();
+        let entry = fs::read_dir(folder.path()).unwrap().next().unwrap().unwrap().path();
+
+        for length in [0, 5, 32, 80] {
+            fs::write(&entry, &fs::read(&entry).unwrap()[..length]).unwrap();
+            let fresh = vec![length as u8; 100];
+            assert_eq!(cached_in(folder.path(), &["k"], || Ok(fresh.clone())), Ok(fresh.clone()));
+            assert_eq!(cached_in(folder.path(), &["k"], || Ok(vec![])), Ok(fresh));
+        }
+    }
+
+    #[test]
+    fn a_folder_that_cannot_be_made_costs_only_a_compilation() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        assert_eq!(cached_in(&file.path().join("cache"), &["k"], || Ok(vec![1])), Ok(vec![1]));
+    }
+}

@@ -1,0 +1,93 @@
+//! What a device is and what it can do.
+
+/// A device's identity and capabilities.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The backend's bare name, such as `cuda`.
+    pub backend: &'static str,
+    /// The device's position in its backend's list.
+    pub index: usize,
+    /// The name that the vendor gives it.
+    pub name: String,
+    /// What sort of processor it is.
+    pub kind: DeviceKind,
+    /// What it can do.
+    pub capabilities: Capabilities,
+}
+
+impl DeviceInfo {
+    /// Describes a device.
+    pub fn new(
+        backend: &'static str,
+        index: usize,
+        name: impl Into<String>,
+        kind: DeviceKind,
+        capabilities: Capabilities,
+    ) -> Self {
+        Self { backend, index, name: name.into(), kind, capabilities }
+    }
+}
+
+/// What sort of processor a device is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// A graphics processor or another accelerator.
+    Gpu,
+    /// The host's processor.
+    Cpu,
+}
+
+/// The form in which a backend takes kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// The kernel's Rust function.
+    Host,
+    /// CUDA C++.
+    Cuda,
+    /// OpenCL C.
+    OpenCl,
+}
+
+/// What a device can do. A backend starts from [`Capabilities::new`] and sets what differs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// The form in which it takes kernels.
+    pub dialect: Dialect,
+    /// Recording an event does not wait for the queue. If false, events are born complete.
+    pub events: bool,
+    /// A queue can wait for another queue's event by itself. If false, the core holds the dependent work.
+    pub queue_waits: bool,
+    /// Kernels can compute in `f64`.
+    pub fp64: bool,
+    /// Launches can group their work-groups in clusters.
+    pub clusters: bool,
+    /// The CUDA compute capability as 10 × major + minor; 0 on other backends.
+    pub compute_capability: u32,
+    /// The number of multiprocessors or cores.
+    pub compute_units: u32,
+    /// The most work-items in a group.
+    pub max_group_size: u32,
+    /// The most shared memory that a group can have, in bytes.
+    pub max_shared_bytes: u32,
+}
+
+impl Capabilities {
+    /// A synchronous device with `f64` and no limits on launches.
+    pub fn new(dialect: Dialect) -> Self {
+        Self {
+            dialect,
+            events: false,
+            queue_waits: false,
+            fp64: true,
+            clusters: false,
+            compute_capability: 0,
+            compute_units: 1,
+            max_group_size: u32::MAX,
+            max_shared_bytes: u32::MAX,
+        }
+    }
+}

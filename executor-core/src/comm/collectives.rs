@@ -1,0 +1,100 @@
+//! Operations in which every rank takes part, built from direct messages.
+//!
+//! Each checks its arguments and allocates before it takes a tag, so a refused call leaves the ranks in step.
+
+use super::Communicator;
+use super::channel::{Direction, Piece, consecutive};
+use crate::error::ensure;
+use crate::runtime::Span;
+use crate::{Element, Request, Result, View, ViewMut};
+
+impl Communicator {
+    /// Resolves once every rank has submitted it. It does not wait for any other work.
+    pub fn barrier(&self) -> Result<Request> {
+        let (channel, rank, size) = (&self.channel, self.rank(), self.size());
+        channel.check(&[])?;
+        let (outgoing, incoming) = (channel.staging(0)?, channel.staging(0)?);
+        // Dissemination: in each round, tell a rank twice as far away all that has been heard so far.
+        let (mut posts, mut heard) = (Vec::new(), None);
+        for distance in (0..usize::BITS).map(|round| 1 << round).take_while(|&distance| distance < size) {
+            let (tag, to, from) =
+                (channel.collective_tag(), (rank + distance) % size, (rank + size - distance) % size);
+            posts.push(channel.post(Direction::Send, &outgoing, tag, &[(to, 0..0)], heard.as_ref()));
+            heard = Some(channel.post(Direction::Receive, &incoming, tag, &[(from, 0..0)], heard.as_ref()));
+        }
+        Ok(Request::of(heard.into_iter().chain(posts)))
+    }
+
+    /// Copies the root's `data` into every other rank's.
+    pub fn broadcast<'a, T: Element>(&self, root: usize, data: impl Into<ViewMut<'a, T>>) -> Result<Request> {
+        let (channel, data) = (&self.channel, data.into().0.span);
+        channel.check_peer(root)?;
+        channel.check(&[data])?;
+        let staging = channel.staging(data.bytes)?;
+        let (tag, whole) = (channel.collective_tag(), |peer| (peer, 0..data.bytes));
+        let node = if self.rank() == root {
+            let others: Vec<_> = (0..self.size()).filter(|&peer| peer != root).map(whole).collect();
+            channel.send(data, &staging, tag, &others)?
+        } else {
+            channel.receive(data, &staging, tag, &[whole(root)])?
+        };
+        Ok(Request::of([node]))
+    }
+
+    /// Gives every rank each rank's `part`, in order of rank. The parts have one length.
+    pub fn allgather<'a, T: Element>(
+        &self,
+        part: impl Into<View<'a, T>>,
+        all: impl Into<ViewMut<'a, T>>,
+    ) -> Result<Request> {
+        let (part, all, size) = (part.into(), all.into().0, self.size());
+        ensure!(
+            part.len().checked_mul(size) == Some(all.len()),
+            "{size} parts of {} elements do not fill a buffer of {}",
+            part.len(),
+            all.len()
+        );
+        let to: Vec<_> = (0..size).map(|peer| (peer, 0..part.span.bytes)).collect();
+        self.swap(part.span, &to, all.span, &consecutive((0..size).map(|peer| (peer, part.span.bytes))))
+    }
+
+    /// Sends the next `send_counts[r]` elements of `send` to each rank `r` in turn, and fills `receive` likewise.
+    ///
+    /// Every pair of ranks talks, even with a count of 0, so counts that disagree are always an error. For a
+    /// sparse pattern that repeats, use an [`Exchange`](super::Exchange).
+    pub fn all_to_all_v<'a, T: Element>(
+        &self,
+        send: impl Into<View<'a, T>>,
+        send_counts: &[usize],
+        receive: impl Into<ViewMut<'a, T>>,
+        receive_counts: &[usize],
+    ) -> Result<Request> {
+        let (send, receive) = (send.into(), receive.into().0);
+        let pieces = |counts: &[usize], len: usize| {
+            ensure!(
+                counts.len() == self.size(),
+                "{} counts were given for {} ranks",
+                counts.len(),
+                self.size()
+            );
+            let total = counts.iter().try_fold(0usize, |total, &count| total.checked_add(count));
+            ensure!(total == Some(len), "the counts {counts:?} do not add up to a buffer of {len} elements");
+            Ok(consecutive(counts.iter().map(|count| count * size_of::<T>()).enumerate()))
+        };
+        self.swap(
+            send.span,
+            &pieces(send_counts, send.len())?,
+            receive.span,
+            &pieces(receive_counts, receive.len())?,
+        )
+    }
+
+    fn swap(&self, send: Span<'_>, to: &[Piece], receive: Span<'_>, from: &[Piece]) -> Result<Request> {
+        let channel = &self.channel;
+        channel.check(&[send, receive])?;
+        let (outgoing, incoming) = (channel.staging(send.bytes)?, channel.staging(receive.bytes)?);
+        let tag = channel.collective_tag();
+        let sent = channel.send(send, &outgoing, tag, to)?;
+        Ok(Request::of([channel.receive(receive, &incoming, tag, from)?, sent]))
+    }
+}

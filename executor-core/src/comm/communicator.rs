@@ -1,0 +1,111 @@
+//! A rank's handle on its peers, and messages between two ranks.
+
+use std::fmt;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::{Either, select};
+
+use super::Transport;
+use super::channel::{Channel, USER_TAGS};
+use crate::error::ensure;
+use crate::runtime::engine::Timer;
+use crate::{Device, Element, Error, Request, Result, View, ViewMut};
+
+/// Sends and receives the buffers of one device among a fixed set of ranks.
+///
+/// Every operation returns at once, and is ordered against other work by the buffers that it reads and writes. A
+/// send is posted when its data has been written, and stops reading its buffer once that is staged. Messages with
+/// the same peer, tag and direction keep their order, and others do not wait for each other.
+///
+/// Every rank must submit collectives in the same order. Clones share that order, so give each concurrent
+/// pipeline its own [`duplicate`](Self::duplicate).
+///
+/// A message that fails or times out poisons the communicator: all that is in flight on it, or submitted later,
+/// fails with the same error.
+#[derive(Clone)]
+pub struct Communicator {
+    pub(super) channel: Arc<Channel>,
+}
+
+impl Communicator {
+    /// The highest tag.
+    pub const MAX_TAG: u32 = USER_TAGS - 1;
+
+    /// A communicator over a transport of your own. A message fails if it takes longer than `timeout` once posted.
+    pub fn new(device: Device, transport: Arc<dyn Transport>, timeout: Duration) -> Result<Self> {
+        Ok(Self { channel: Channel::new(device, transport, timeout, Arc::default())? })
+    }
+
+    /// This rank, from 0.
+    pub fn rank(&self) -> usize {
+        self.channel.transport.rank()
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.channel.transport.size()
+    }
+
+    /// The device whose buffers it carries.
+    pub fn device(&self) -> &Device {
+        &self.channel.device
+    }
+
+    /// A communicator among the same ranks, whose messages never meet this one's. It is a collective.
+    pub async fn duplicate(&self) -> Result<Self> {
+        let channel = &self.channel;
+        // The barrier names a rank that does not come, which a transport's own duplication cannot.
+        self.barrier()?.await?;
+        let deadline = pin!(Timer::new(Instant::now(), channel.timeout));
+        let transport = match select(channel.transport.duplicate(), deadline).await {
+            Either::Left((transport, _)) => transport,
+            Either::Right(_) => Err(Error::System("duplicating a communicator timed out".into())),
+        };
+        let transport = transport.map_err(|error| channel.poison(error))?;
+        Ok(Self {
+            channel: Channel::new(
+                channel.device.clone(),
+                transport,
+                channel.timeout,
+                channel.traffic.clone(),
+            )?,
+        })
+    }
+
+    /// Sends `data`. The request resolves when the transport has taken it, which for a large message may be only
+    /// when the peer receives it.
+    pub fn send<'a, T: Element>(&self, to: usize, tag: u32, data: impl Into<View<'a, T>>) -> Result<Request> {
+        let data = data.into().span;
+        self.check_address(to, tag)?;
+        self.channel.check(&[data])?;
+        let staging = self.channel.staging(data.bytes)?;
+        Ok(Request::of([self.channel.send(data, &staging, tag, &[(to, 0..data.bytes)])?]))
+    }
+
+    /// Receives a message that fills `data` exactly.
+    pub fn receive<'a, T: Element>(
+        &self,
+        from: usize,
+        tag: u32,
+        data: impl Into<ViewMut<'a, T>>,
+    ) -> Result<Request> {
+        let data = data.into().0.span;
+        self.check_address(from, tag)?;
+        self.channel.check(&[data])?;
+        let staging = self.channel.staging(data.bytes)?;
+        Ok(Request::of([self.channel.receive(data, &staging, tag, &[(from, 0..data.bytes)])?]))
+    }
+
+    fn check_address(&self, peer: usize, tag: u32) -> Result<()> {
+        ensure!(tag <= Self::MAX_TAG, "tag {tag} is above the highest, {}", Self::MAX_TAG);
+        self.channel.check_peer(peer)
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Communicator(rank {} of {}, {:?})", self.rank(), self.size(), self.device())
+    }
+}

@@ -1,0 +1,81 @@
+//! A repeated exchange with a fixed set of neighbours.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::Communicator;
+use super::channel::{Channel, Piece, consecutive};
+use crate::buffer::bytes_of;
+use crate::error::ensure;
+use crate::runtime::Storage;
+use crate::{Element, Request, Result, View, ViewMut};
+
+/// An all-to-all-v that talks only to the ranks it names, and owns its staging, so that it never allocates.
+///
+/// Starting it is a collective: every rank starts it, even one with no neighbours.
+pub struct Exchange<T> {
+    channel: Arc<Channel>,
+    sends: Vec<Piece>,
+    receives: Vec<Piece>,
+    /// Outgoing and incoming staging, the least recently used first.
+    slots: VecDeque<(Storage, Storage)>,
+    element: PhantomData<T>,
+}
+
+impl<T: Element> Exchange<T> {
+    /// Plans to send consecutive runs of elements as `sends` lists them by (rank, count), and to receive likewise.
+    ///
+    /// Up to `in_flight` rounds make progress at once. More can be started, and each then waits for the round that
+    /// many before it.
+    pub fn new(
+        comm: &Communicator,
+        sends: &[(usize, usize)],
+        receives: &[(usize, usize)],
+        in_flight: usize,
+    ) -> Result<Self> {
+        ensure!(in_flight > 0, "an exchange needs at least one round in flight");
+        let channel = comm.channel.clone();
+        let lay_out = |runs: &[(usize, usize)]| {
+            runs.iter().try_for_each(|&(peer, _)| channel.check_peer(peer))?;
+            let bytes = bytes_of::<T>(runs.iter().fold(0usize, |total, run| total.saturating_add(run.1)))?;
+            ensure!(isize::try_from(bytes).is_ok(), "the runs {runs:?} exceed the address space");
+            Ok((consecutive(runs.iter().map(|&(peer, count)| (peer, count * size_of::<T>()))), bytes))
+        };
+        let ((sends, send_bytes), (receives, receive_bytes)) = (lay_out(sends)?, lay_out(receives)?);
+        let slot = |_| Ok((channel.staging(send_bytes)?, channel.staging(receive_bytes)?));
+        let slots = (0..in_flight).map(slot).collect::<Result<_>>()?;
+        Ok(Self { channel, sends, receives, slots, element: PhantomData })
+    }
+
+    /// Starts one round. The request resolves when `receive` is filled and the transport has taken the sends.
+    pub fn start<'a>(
+        &mut self,
+        send: impl Into<View<'a, T>>,
+        receive: impl Into<ViewMut<'a, T>>,
+    ) -> Result<Request> {
+        let (channel, send, receive) = (&self.channel, send.into(), receive.into().0);
+        let (outgoing, incoming) = &self.slots[0];
+        let planned = [outgoing, incoming].map(|staging| staging.span().bytes / size_of::<T>());
+        let given = [send.len(), receive.len()];
+        ensure!(
+            given == planned,
+            "an exchange planned to send and receive {planned:?} elements got {given:?}"
+        );
+        channel.check(&[send.span, receive.span])?;
+
+        let tag = channel.collective_tag();
+        let sent = (!self.sends.is_empty()).then(|| channel.send(send.span, outgoing, tag, &self.sends));
+        let received =
+            (!self.receives.is_empty()).then(|| channel.receive(receive.span, incoming, tag, &self.receives));
+        self.slots.rotate_left(1);
+        Ok(Request::of(received.transpose()?.into_iter().chain(sent.transpose()?)))
+    }
+}
+
+impl<T> fmt::Debug for Exchange<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Exchange").field("sends", &self.sends).field("receives", &self.receives).finish()
+    }
+}

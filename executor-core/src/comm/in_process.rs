@@ -1,0 +1,94 @@
+//! Jobs whose ranks are threads of this process.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::job::{Failure, run_rank};
+use super::mailbox::Network;
+use super::{Communicator, DEFAULT_TIMEOUT};
+use crate::{Device, Error, Result};
+
+/// Runs ranks as threads of this process. It needs nothing installed. See the [module](super) for an example.
+#[derive(Clone, Debug)]
+pub struct InProcess {
+    timeout: Duration,
+    latency: Duration,
+}
+
+impl InProcess {
+    /// The most ranks in a job. Each has two threads, and collectives connect every pair.
+    pub const MAX_RANKS: usize = 512;
+
+    /// A job with the default timeout and no added latency.
+    pub fn new() -> Self {
+        Self { timeout: DEFAULT_TIMEOUT, latency: Duration::ZERO }
+    }
+
+    /// Sets how long a rank waits for a peer.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Delivers every message no sooner than this after it was posted, as a network would. It shows on one machine
+    /// how well a pipeline hides its communication.
+    #[must_use]
+    pub fn latency(self, latency: Duration) -> Self {
+        Self { latency, ..self }
+    }
+
+    /// Runs `body` on one rank for each device, and blocks until all have ended and their messages have drained.
+    ///
+    /// It returns their values in order of rank, or the first failure. An error or a panic on one rank fails the
+    /// messages of all the others, and so ends them too.
+    pub fn run<T: Send, E: From<Error> + Display + Send>(
+        &self,
+        devices: Vec<Device>,
+        body: impl AsyncFn(Communicator) -> Result<T, E> + Sync,
+    ) -> Result<Vec<T>, E> {
+        let size = devices.len();
+        if !(1..=Self::MAX_RANKS).contains(&size) {
+            let message = format!("a job needs from 1 to {} ranks, not {size}", Self::MAX_RANKS);
+            return Err(Error::InvalidArgument(message).into());
+        }
+        let network = Network::new(size, self.latency);
+        let first_error = Mutex::new(None);
+        let fail = |rank, Failure { error, reason }| {
+            first_error.lock().get_or_insert(error);
+            network.fail(&Error::RankFailed { rank, reason });
+        };
+        let run = |rank, device| {
+            let connect = || Communicator::new(device, Arc::new(network.endpoint(rank)), self.timeout);
+            let value = run_rank(rank, connect, &body).map_err(|failure| fail(rank, failure)).ok();
+            network.leave(rank);
+            value
+        };
+
+        let values: Vec<_> = thread::scope(|scope| {
+            let start = |(rank, device)| {
+                let thread = thread::Builder::new().name(format!("rank {rank}")).stack_size(8 << 20);
+                let started = thread.spawn_scoped(scope, move || run(rank, device)).map_err(|error| {
+                    let reason = format!("the thread of rank {rank} did not start: {error}");
+                    fail(rank, Failure { error: Error::System(reason.clone()).into(), reason });
+                });
+                started.ok()
+            };
+            let threads: Vec<_> = devices.into_iter().enumerate().filter_map(start).collect();
+            let join = |thread: thread::ScopedJoinHandle<'_, _>| {
+                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            };
+            threads.into_iter().filter_map(join).collect()
+        });
+        first_error.into_inner().map_or(Ok(values), Err)
+    }
+}
+
+impl Default for InProcess {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,311 @@
+//! The in-process transport.
+//!
+//! A send or a receive waits in a mailbox until its partner is posted. Whoever comes second copies the bytes,
+//! outside the lock, and completes both. A small send leaves a copy and completes at once, as in MPI.
+
+use std::collections::{HashMap, VecDeque};
+use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+use std::{ptr, slice};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+
+use super::{Message, Transfer, Transport};
+use crate::backend::{AsyncRequest, Status};
+use crate::runtime::engine::Timer;
+use crate::runtime::{Node, Reached, Stage};
+use crate::{Error, Result};
+
+/// The largest send that does not wait for its receive.
+const EAGER_BYTES: usize = 16 << 10;
+
+/// All the ranks of one job.
+pub(super) struct Network {
+    size: usize,
+    latency: Duration,
+    world: Arc<Mailboxes>,
+    /// Every set of mailboxes in use. Taken before the lock of any of them.
+    all: Mutex<Vec<Weak<Mailboxes>>>,
+}
+
+/// The messages of one communicator.
+struct Mailboxes(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// A mailbox holds only sends or only receives, and is removed when empty.
+    waiting: HashMap<Route, VecDeque<Waiting>>,
+    /// Duplicates that not every rank has taken yet, by number, with how many have.
+    duplicates: HashMap<u64, (Arc<Mailboxes>, usize)>,
+    departed: Vec<usize>,
+    failure: Option<Error>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Route {
+    from: usize,
+    to: usize,
+    tag: u32,
+}
+
+enum Waiting {
+    Send { bytes: Payload, posted: Instant, done: Arc<Node> },
+    Receive { message: Message, done: Arc<Node>, sent: Arc<Mutex<Option<Instant>>> },
+}
+
+enum Payload {
+    Staged(Message),
+    Copied(Box<[u8]>),
+}
+
+impl Payload {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            // SAFETY: a posted message is initialized host memory, and nothing writes it until its send is done.
+            Self::Staged(message) => unsafe { slice::from_raw_parts(message.as_ptr(), message.len()) },
+            Self::Copied(bytes) => bytes,
+        }
+    }
+}
+
+impl Waiting {
+    fn is_send(&self) -> bool {
+        matches!(self, Self::Send { .. })
+    }
+
+    fn fail(self, error: Error) {
+        let (Self::Send { done, .. } | Self::Receive { done, .. }) = self;
+        if !done.has_reached(Stage::Done) {
+            done.finish(Err(error));
+        }
+    }
+}
+
+impl Route {
+    fn failed(self, reason: String) -> Error {
+        Error::Message { from: self.from, to: self.to, reason }
+    }
+
+    /// The error for a half whose partner's rank has ended.
+    fn orphaned(self, is_send: bool) -> Error {
+        let (peer, part) = if is_send { (self.to, "receiving") } else { (self.from, "sending") };
+        self.failed(format!("rank {peer} ended without {part} it"))
+    }
+}
+
+impl Network {
+    pub(super) fn new(size: usize, latency: Duration) -> Arc<Self> {
+        let world = Arc::new(Mailboxes(Mutex::default()));
+        Arc::new(Self { size, latency, all: Mutex::new(vec![Arc::downgrade(&world)]), world })
+    }
+
+    pub(super) fn endpoint(self: &Arc<Self>, rank: usize) -> Endpoint {
+        Endpoint { network: self.clone(), mailboxes: self.world.clone(), rank, duplicates: AtomicU64::new(0) }
+    }
+
+    /// Fails every message of the job, now and later.
+    pub(super) fn fail(&self, error: &Error) {
+        self.all.lock().iter().filter_map(Weak::upgrade).for_each(|mailboxes| mailboxes.fail(error));
+    }
+
+    /// Fails every message that needs `rank` to do something more.
+    pub(super) fn leave(&self, rank: usize) {
+        for mailboxes in self.all.lock().iter().filter_map(Weak::upgrade) {
+            let mut state = mailboxes.0.lock();
+            state.departed.push(rank);
+            let needs_rank = |route: &Route, halves: &mut VecDeque<Waiting>| {
+                rank == if halves[0].is_send() { route.to } else { route.from }
+            };
+            let orphans: Vec<_> = state.waiting.extract_if(needs_rank).collect();
+            drop(state);
+            for (route, halves) in orphans {
+                let error = route.orphaned(halves[0].is_send());
+                halves.into_iter().for_each(|half| half.fail(error.clone()));
+            }
+        }
+    }
+
+    /// New mailboxes, which know what has already happened to the job.
+    fn open(all: &mut Vec<Weak<Mailboxes>>, parent: &State) -> Arc<Mailboxes> {
+        let state =
+            State { departed: parent.departed.clone(), failure: parent.failure.clone(), ..State::default() };
+        let mailboxes = Arc::new(Mailboxes(Mutex::new(state)));
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&mailboxes));
+        mailboxes
+    }
+}
+
+impl Mailboxes {
+    fn fail(&self, error: &Error) {
+        let mut state = self.0.lock();
+        let error = state.failure.get_or_insert_with(|| error.clone()).clone();
+        let waiting = std::mem::take(&mut state.waiting);
+        drop(state);
+        waiting.into_values().flatten().for_each(|half| half.fail(error.clone()));
+    }
+
+    fn post(&self, route: Route, mut half: Waiting) {
+        let mut state = self.0.lock();
+        let is_send = half.is_send();
+        if let Some(error) = state.failure.clone() {
+            drop(state);
+            return half.fail(error);
+        }
+        if let Some(halves) = state.waiting.get_mut(&route)
+            && halves[0].is_send() != is_send
+        {
+            let partner = halves.pop_front().expect("a mailbox is never empty");
+            if halves.is_empty() {
+                state.waiting.remove(&route);
+            }
+            drop(state);
+            return if is_send { deliver(route, half, partner) } else { deliver(route, partner, half) };
+        }
+        if state.departed.contains(if is_send { &route.to } else { &route.from }) {
+            drop(state);
+            return half.fail(route.orphaned(is_send));
+        }
+        if let Waiting::Send { bytes, done, .. } = &mut half
+            && bytes.bytes().len() <= EAGER_BYTES
+        {
+            *bytes = Payload::Copied(bytes.bytes().into());
+            // Nobody waits on it yet, so this wakes nothing under the lock.
+            done.finish(Ok(()));
+        }
+        state.waiting.entry(route).or_default().push_back(half);
+    }
+}
+
+fn deliver(route: Route, send: Waiting, receive: Waiting) {
+    let (Waiting::Send { bytes: payload, posted, done: send_done }, Waiting::Receive { message, done, sent }) =
+        (send, receive)
+    else {
+        unreachable!("a send is matched with a receive")
+    };
+    let bytes = payload.bytes();
+    let outcome = if bytes.len() == message.len() {
+        // SAFETY: the receive's message is host memory of this length, reserved for us until it is done.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), message.as_ptr(), bytes.len()) };
+        Ok(())
+    } else {
+        Err(route.failed(format!("{} bytes were sent where {} were expected", bytes.len(), message.len())))
+    };
+    drop((payload, message));
+    *sent.lock() = Some(posted);
+    done.finish(outcome.clone());
+    if !send_done.has_reached(Stage::Done) {
+        send_done.finish(outcome);
+    }
+}
+
+/// One rank's end of one communicator.
+pub(super) struct Endpoint {
+    network: Arc<Network>,
+    mailboxes: Arc<Mailboxes>,
+    rank: usize,
+    duplicates: AtomicU64,
+}
+
+impl Endpoint {
+    fn transfer(&self, message: Message, done: &Arc<Node>, sent: Arc<Mutex<Option<Instant>>>) -> Transfer {
+        Box::new(Delivery {
+            message,
+            done: done.reached(Stage::Done),
+            sent,
+            latency: self.network.latency,
+            timer: None,
+        })
+    }
+}
+
+// SAFETY: a message stays in its mailbox, or with `deliver`, until the copy is over, and only then is its transfer
+// done. `deliver` reads a send and writes all of a receive, or fails both.
+unsafe impl Transport for Endpoint {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.network.size
+    }
+
+    fn send(&self, to: usize, tag: u32, message: Message) -> Transfer {
+        let done = Node::external(0);
+        let half = Waiting::Send {
+            bytes: Payload::Staged(message.clone()),
+            posted: Instant::now(),
+            done: done.clone(),
+        };
+        self.mailboxes.post(Route { from: self.rank, to, tag }, half);
+        self.transfer(message, &done, Arc::default())
+    }
+
+    fn receive(&self, from: usize, tag: u32, message: Message) -> Transfer {
+        let (done, sent) = (Node::external(0), Arc::default());
+        let half = Waiting::Receive { message: message.clone(), done: done.clone(), sent: Arc::clone(&sent) };
+        self.mailboxes.post(Route { from, to: self.rank, tag }, half);
+        self.transfer(message, &done, sent)
+    }
+
+    fn duplicate(&self) -> BoxFuture<'static, Result<Arc<dyn Transport>>> {
+        let (network, number) = (self.network.clone(), self.duplicates.fetch_add(1, Ordering::Relaxed));
+        let mut all = network.all.lock();
+        let mut state = self.mailboxes.0.lock();
+        let (mailboxes, taken) =
+            state.duplicates.remove(&number).unwrap_or_else(|| (Network::open(&mut all, &state), 0));
+        if taken + 1 < network.size {
+            state.duplicates.insert(number, (mailboxes.clone(), taken + 1));
+        }
+        drop((state, all));
+        let endpoint = Self { network, mailboxes, rank: self.rank, duplicates: AtomicU64::new(0) };
+        std::future::ready(Ok(Arc::new(endpoint) as _)).boxed()
+    }
+
+    fn abort(&self, cause: &Error) {
+        self.mailboxes.fail(cause);
+    }
+}
+
+/// A half of a message. A receive ends no sooner than the latency after its send was posted.
+struct Delivery {
+    message: Message,
+    done: Reached,
+    sent: Arc<Mutex<Option<Instant>>>,
+    latency: Duration,
+    timer: Option<Timer>,
+}
+
+impl Delivery {
+    fn arrival(&self) -> Option<Timer> {
+        self.sent.lock().map(|sent| Timer::new(sent, self.latency))
+    }
+}
+
+impl Future for Delivery {
+    type Output = Result<Message>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        ready!(self.done.poll_unpin(cx));
+        if self.timer.is_none() {
+            self.timer = self.arrival();
+        }
+        if let Some(timer) = &mut self.timer {
+            ready!(timer.poll_unpin(cx));
+        }
+        Poll::Ready(self.done.node().outcome().map(|()| self.message.clone()))
+    }
+}
+
+impl AsyncRequest for Delivery {
+    fn status(&self) -> Status {
+        let node = self.done.node();
+        let arrived = node.has_reached(Stage::Done) && self.arrival().is_none_or(|timer| timer.is_due());
+        if arrived { Poll::Ready(node.outcome()) } else { Poll::Pending }
+    }
+}

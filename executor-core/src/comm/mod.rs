@@ -1,0 +1,40 @@
+//! Messages between ranks, ordered like any other work.
+//!
+//! A *job* runs one function on every rank, each with a [`Communicator`]. Ranks are threads of this process
+//! ([`InProcess`]) or, with the `mpi` feature, processes of an MPI launcher (`Mpi`).
+//!
+//! ```
+//! use wakeline_core::comm::{InProcess, ReduceOp};
+//!
+//! # fn main() -> wakeline_core::Result<()> {
+//! let devices = vec![wakeline_reference::open()?, wakeline_reference::open()?];
+//! let sums = InProcess::new().run(devices, async |comm| {
+//!     let queue = comm.device().queue()?;
+//!     let mut x = queue.upload_new(vec![10 + comm.rank() as u32])?;
+//!     comm.allreduce(ReduceOp::Sum, &mut x)?; // follows the upload, and the download follows it
+//!     Ok::<_, wakeline_core::Error>(queue.download(&x)?.await?[0])
+//! })?;
+//! assert_eq!(sums, [21, 21]);
+//! # Ok(()) }
+//! ```
+
+mod channel;
+mod collectives;
+mod communicator;
+mod exchange;
+mod in_process;
+mod job;
+mod mailbox;
+#[cfg(feature = "mpi")]
+mod mpi;
+mod reduce;
+mod transport;
+
+#[cfg(feature = "mpi")]
+pub use self::mpi::Mpi;
+pub use communicator::Communicator;
+pub use exchange::Exchange;
+pub use in_process::InProcess;
+pub use job::DEFAULT_TIMEOUT;
+pub use reduce::{ReduceOp, Reducible};
+pub use transport::{Message, Transfer, Transport};

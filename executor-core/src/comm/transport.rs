@@ -1,0 +1,85 @@
+//! The trait that carries bytes between ranks.
+
+use std::fmt;
+use std::ptr;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+use crate::backend::{AsyncRequest, DeviceInfo};
+use crate::runtime::{Allocation, Span};
+use crate::{Error, Result};
+
+/// One send or receive in flight in a [`Transport`]. It hands its message back.
+pub type Transfer = Box<dyn AsyncRequest<Output = Result<Message>>>;
+
+/// One rank's end of a network. The core stages the data, orders the calls, and keeps the deadlines.
+///
+/// Messages between two ranks with one tag match in the order of the calls. A rank may send to itself. Tags are
+/// below 32,768. No method may block.
+///
+/// # Safety
+///
+/// A transport only reads a message that it sends. It keeps a [`Message`] for as long as it may touch its memory,
+/// even if the transfer is dropped, and does not touch it after the transfer has succeeded. A receive succeeds
+/// only if it has written the whole message, so a length other than the sender's is an error.
+pub unsafe trait Transport: Send + Sync + 'static {
+    /// This rank, from 0.
+    fn rank(&self) -> usize;
+
+    /// The number of ranks.
+    fn size(&self) -> usize;
+
+    /// Whether messages may lie in this device's own memory. If not, they lie in pinned host memory.
+    fn reaches(&self, _device: &DeviceInfo) -> bool {
+        false
+    }
+
+    /// Starts a send.
+    fn send(&self, to: usize, tag: u32, message: Message) -> Transfer;
+
+    /// Starts a receive.
+    fn receive(&self, from: usize, tag: u32, message: Message) -> Transfer;
+
+    /// Makes a transport among the same ranks, whose messages never match this one's. Every rank calls it in the
+    /// same order.
+    fn duplicate(&self) -> BoxFuture<'static, Result<Arc<dyn Transport>>>;
+
+    /// Makes this rank's transfers, those in flight and later ones, fail promptly. It may fail its peers' too.
+    fn abort(&self, cause: &Error);
+}
+
+/// The staged bytes of one message. Their memory is not reused while this or a clone lives.
+#[derive(Clone)]
+pub struct Message {
+    address: usize,
+    len: usize,
+    _owner: Arc<Allocation>,
+}
+
+impl Message {
+    pub(crate) fn new(span: Span<'_>) -> Self {
+        Self { address: span.address(), len: span.bytes, _owner: span.allocation().clone() }
+    }
+
+    /// The first byte.
+    pub fn as_ptr(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.address)
+    }
+
+    /// The number of bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Message({} bytes)", self.len)
+    }
+}

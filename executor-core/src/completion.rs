@@ -1,0 +1,102 @@
+//! The event that library code gets for submitted work.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use smallvec::SmallVec;
+
+use crate::Result;
+use crate::backend::{Event, Status};
+use crate::runtime::{Node, Reached, Stage, engine};
+
+/// While a backend is on the work, the future asks to be polled again for this long before it leaves the waiting
+/// to the engine. Short work is then seen to end without a thread being woken.
+const EAGER_POLLING: Duration = Duration::from_micros(100);
+
+/// The end of some submitted work: the [`Event`] that queues hand out.
+///
+/// Await it on any async runtime, [`wait`](Self::wait) for it from blocking code, test it with
+/// [`status`](Self::status), or drop it. The work runs in every case. Clones resolve alike.
+pub struct Completion {
+    /// It resolves when all of these are done.
+    parts: SmallVec<[Reached; 1]>,
+    first_poll: Option<Instant>,
+}
+
+impl Completion {
+    pub(crate) fn of(nodes: impl IntoIterator<Item = Arc<Node>>) -> Self {
+        Self {
+            parts: nodes.into_iter().map(|node| Reached::new(node, Stage::Done)).collect(),
+            first_poll: None,
+        }
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.parts.iter().map(Reached::node)
+    }
+
+    fn outcome(&self) -> Result<()> {
+        self.nodes().try_for_each(|node| node.outcome())
+    }
+
+    /// Tests the work without blocking.
+    pub fn status(&self) -> Status {
+        if self.nodes().all(|node| node.test()) { Poll::Ready(self.outcome()) } else { Poll::Pending }
+    }
+
+    /// Blocks the thread until the work has ended. It spins briefly, and then sleeps.
+    pub fn wait(&self) -> Result<()> {
+        let start = Instant::now();
+        while start.elapsed() < engine::SPIN {
+            if let Poll::Ready(outcome) = self.status() {
+                return outcome;
+            }
+            std::thread::yield_now();
+        }
+        pollster::block_on(self.clone())
+    }
+}
+
+impl Future for Completion {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Status {
+        let this = self.get_mut();
+        for part in &mut this.parts {
+            if part.node().test() {
+                continue;
+            }
+            if part.node().is_running()
+                && this.first_poll.get_or_insert_with(Instant::now).elapsed() < EAGER_POLLING
+            {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            std::task::ready!(part.poll_unpin(cx));
+        }
+        Poll::Ready(this.outcome())
+    }
+}
+
+impl Event for Completion {
+    fn status(&self) -> Status {
+        self.status()
+    }
+}
+
+impl Clone for Completion {
+    fn clone(&self) -> Self {
+        Self::of(self.nodes().cloned())
+    }
+}
+
+impl fmt::Debug for Completion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let done = self.nodes().all(|node| node.has_reached(Stage::Done));
+        f.debug_struct("Completion").field("outcome", &done.then(|| self.outcome())).finish()
+    }
+}

@@ -1,0 +1,134 @@
+//! The one error type.
+
+use std::any::Any;
+use std::time::Duration;
+
+use crate::backend::Space;
+
+/// The result of anything in Wakeline that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why something failed.
+///
+/// Work that depends on failed work fails with a clone of the same error, so what reaches the caller is
+/// always the first cause.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A call was refused, and nothing was submitted.
+    #[error("{0}")]
+    InvalidArgument(String),
+
+    /// A file or other outside data could not be read or written.
+    #[error("{0}")]
+    Data(String),
+
+    /// The program was built without the Cargo feature for this backend or transport.
+    #[error("{0} support is not compiled in: build with `--features {0}`")]
+    NotCompiledIn(&'static str),
+
+    /// The backend is compiled in, but this machine cannot run it.
+    #[error("{backend} is unavailable: {reason}")]
+    Unavailable {
+        /// The backend's or transport's name.
+        backend: &'static str,
+        /// What is missing, and what to install.
+        reason: String,
+    },
+
+    /// The device lacks a capability that the call needs.
+    #[error("{0}")]
+    Unsupported(String),
+
+    /// An allocation failed, even after the pool gave back all that it had cached.
+    #[error("out of {space} memory: {requested} bytes requested with {in_use} in use")]
+    OutOfMemory {
+        /// The kind of memory.
+        space: Space,
+        /// The size of the allocation that failed.
+        requested: u64,
+        /// What this [`Device`](crate::Device) held of that kind.
+        in_use: u64,
+    },
+
+    /// A kernel's source did not compile.
+    #[error("kernel `{kernel}` did not compile: {log}")]
+    Compile {
+        /// The kernel's name.
+        kernel: String,
+        /// The compiler's messages.
+        log: String,
+    },
+
+    /// A launch was refused by the driver, or a host kernel panicked. The device is still usable.
+    #[error("kernel `{kernel}` failed: {reason}")]
+    Kernel {
+        /// The kernel's name.
+        kernel: String,
+        /// The driver's or the panic's message.
+        reason: String,
+    },
+
+    /// A call to a driver, a library or the operating system failed.
+    #[error("{0}")]
+    System(String),
+
+    /// The device can do no more work. All that is in flight on it, or submitted later, fails.
+    #[error("device fault: {0}")]
+    DeviceFault(String),
+
+    /// A [`Gate`](crate::Gate) was dropped without being opened.
+    #[error("a gate was dropped without being opened")]
+    GateDropped,
+
+    /// A peer did not take its part in time.
+    #[error("rank {rank} timed out after {after:?} waiting for rank {peer}")]
+    Timeout {
+        /// The rank that waited.
+        rank: usize,
+        /// The rank that it waited for.
+        peer: usize,
+        /// How long it waited.
+        after: Duration,
+    },
+
+    /// A message could not be delivered.
+    #[error("the message from rank {from} to rank {to} failed: {reason}")]
+    Message {
+        /// The sender.
+        from: usize,
+        /// The receiver.
+        to: usize,
+        /// What went wrong.
+        reason: String,
+    },
+
+    /// A rank returned an error or panicked, which ended the job.
+    #[error("rank {rank} failed: {reason}")]
+    RankFailed {
+        /// The rank that failed.
+        rank: usize,
+        /// Its error's or panic's message.
+        reason: String,
+    },
+}
+
+/// Returns [`Error::InvalidArgument`] with a formatted message unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::Error::InvalidArgument(format!($($message)+)));
+        }
+    };
+}
+pub(crate) use ensure;
+
+/// Runs `call`, and turns a panic into its message.
+pub(crate) fn catch_panic<T>(call: impl FnOnce() -> T) -> Result<T, String> {
+    fn describe(payload: &(dyn Any + Send)) -> String {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+        format!("panicked: {}", text.unwrap_or("no message"))
+    }
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)).map_err(|payload| describe(&*payload))
+}

@@ -1,0 +1,101 @@
+//! The arguments of a launch.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use crate::backend::RawArg;
+use crate::runtime::{Access, Span};
+use crate::{Buffer, Element, View, ViewMut};
+
+/// Builds the arguments of [`Queue::launch`](crate::Queue::launch) from anything that converts into an [`Arg`].
+#[macro_export]
+macro_rules! args {
+    ($($arg:expr),* $(,)?) => { [$($crate::Arg::from($arg)),*] };
+}
+
+/// One argument of a kernel, with what the kernel does to it.
+///
+/// `&buffer` and a [`View`] convert into one that is read, `&mut buffer` and a [`ViewMut`] into one that is read
+/// and written, and a number into a value.
+pub struct Arg<'a>(Kind<'a>);
+
+enum Kind<'a> {
+    Buffer(Span<'a>, Access),
+    Value(SmallVec<[u8; 16]>),
+}
+
+impl<'a> Arg<'a> {
+    /// Any plain value, such as a `#[repr(C)]` struct. The backend aligns it as the kernel declares.
+    pub fn value<T: Element>(value: T) -> Self {
+        Self(Kind::Value(SmallVec::from_slice(bytemuck::bytes_of(&value))))
+    }
+
+    /// A buffer of which the kernel writes every element without reading it, so earlier poison does not matter.
+    pub fn overwrite<T: Element>(buffer: impl Into<ViewMut<'a, T>>) -> Self {
+        Self(Kind::Buffer(buffer.into().0.span, Access::Overwrite))
+    }
+
+    pub(crate) fn usage(&self) -> Option<(Span<'a>, Access)> {
+        match self.0 {
+            Kind::Buffer(span, access) => Some((span, access)),
+            Kind::Value(_) => None,
+        }
+    }
+
+    pub(crate) fn into_raw(self) -> RawArg {
+        match self.0 {
+            Kind::Buffer(span, access) => RawArg::Buffer {
+                memory: span.allocation().memory.handle,
+                offset: span.offset,
+                bytes: span.bytes,
+                writable: access != Access::Read,
+            },
+            Kind::Value(bytes) => RawArg::Value(bytes),
+        }
+    }
+}
+
+impl<'a, T: Element> From<View<'a, T>> for Arg<'a> {
+    fn from(view: View<'a, T>) -> Self {
+        Self(Kind::Buffer(view.span, Access::Read))
+    }
+}
+
+impl<'a, T: Element> From<ViewMut<'a, T>> for Arg<'a> {
+    fn from(view: ViewMut<'a, T>) -> Self {
+        Self(Kind::Buffer(view.0.span, Access::Update))
+    }
+}
+
+impl<'a, T: Element> From<&'a Buffer<T>> for Arg<'a> {
+    fn from(buffer: &'a Buffer<T>) -> Self {
+        View::from(buffer).into()
+    }
+}
+
+impl<'a, T: Element> From<&'a mut Buffer<T>> for Arg<'a> {
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        ViewMut::from(buffer).into()
+    }
+}
+
+macro_rules! numbers_are_values {
+    ($($number:ty),*) => {$(
+        impl From<$number> for Arg<'_> {
+            fn from(value: $number) -> Self {
+                Self::value(value)
+            }
+        }
+    )*};
+}
+numbers_are_values!(u8, u16, u32, u64, i8, i16, i32, i64, f32, f64);
+
+impl fmt::Debug for Arg<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Kind::Buffer(span, access) => write!(f, "{access:?}({} bytes)", span.bytes),
+            Kind::Value(bytes) => write!(f, "Value({bytes:?})"),
+        }
+    }
+}

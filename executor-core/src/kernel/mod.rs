@@ -1,0 +1,13 @@
+//! Kernels: their sources, their arguments and their launch shapes.
+
+mod arg;
+mod definition;
+mod grid;
+mod host;
+mod loaded;
+
+pub use arg::Arg;
+pub use definition::{Kernel, Variant};
+pub use grid::Grid;
+pub use host::{HostArgs, HostFn};
+pub use loaded::LoadedKernel;

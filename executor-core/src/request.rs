@@ -1,0 +1,86 @@
+//! The request that library code gets for a transfer or a message.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures::FutureExt;
+
+use crate::backend::{AsyncRequest, Status};
+use crate::runtime::Node;
+use crate::{Completion, Result};
+
+/// A transfer or a message in flight: the [`AsyncRequest`] that queues and communicators hand out.
+///
+/// It resolves to the host memory that the transfer owned, if any. Dropping it never blocks and cancels nothing:
+/// the runtime keeps that memory until the transfer has ended.
+pub struct Request<T: Send + 'static = ()> {
+    completion: Completion,
+    /// Only a request of a single node owns anything but `()`.
+    value: Option<T>,
+}
+
+impl Request {
+    pub(crate) fn of(nodes: impl IntoIterator<Item = Arc<Node>>) -> Self {
+        Self { completion: Completion::of(nodes), value: Some(()) }
+    }
+}
+
+impl<T: Send + 'static> Request<T> {
+    pub(crate) fn owning(node: Arc<Node>, value: T) -> Self {
+        Self { completion: Completion::of([node]), value: Some(value) }
+    }
+
+    /// An event for the end of the transfer, which leaves the value with this request.
+    pub fn completion(&self) -> Completion {
+        self.completion.clone()
+    }
+
+    /// Tests the transfer without blocking.
+    pub fn status(&self) -> Status {
+        self.completion.status()
+    }
+
+    /// Blocks the thread until the transfer has ended, like [`Completion::wait`].
+    pub fn wait(mut self) -> Result<T> {
+        self.completion.wait().map(|()| self.take())
+    }
+
+    fn take(&mut self) -> T {
+        self.value.take().expect("a request was polled after it resolved")
+    }
+}
+
+/// The value is never pinned.
+impl<T: Send + 'static> Unpin for Request<T> {}
+
+impl<T: Send + 'static> Future for Request<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        self.completion.poll_unpin(cx).map_ok(|()| self.take())
+    }
+}
+
+impl<T: Send + 'static> AsyncRequest for Request<T> {
+    fn status(&self) -> Status {
+        self.status()
+    }
+}
+
+impl<T: Send + 'static> Drop for Request<T> {
+    fn drop(&mut self) {
+        if let (Some(value), Some(node)) = (self.value.take(), self.completion.nodes().next())
+            && std::mem::needs_drop::<T>()
+        {
+            node.retain(value);
+        }
+    }
+}
+
+impl<T: Send + 'static> fmt::Debug for Request<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Request").field(&self.completion).finish()
+    }
+}

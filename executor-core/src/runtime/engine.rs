@@ -1,0 +1,190 @@
+//! The progress engine: one thread a process that polls what others wait on, keeps timers, and wakes.
+//!
+//! It has three states. After any activity it *spins*, yielding on every pass. When nothing has happened for
+//! [`SPIN`] it *naps* between passes, for a growing share of the quiet time. With nothing to poll it *parks*
+//! until the next timer or the next call to [`watch`]. Sources and wakers run with no lock held.
+
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Waker};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::exit;
+use crate::error::catch_panic;
+use crate::{Error, Result};
+
+/// How long a waiting thread spins before it sleeps. Being woken costs tens of microseconds, which is a few
+/// percent of this.
+pub(crate) const SPIN: Duration = Duration::from_millis(2);
+/// A nap lasts this fraction of the quiet time, which bounds the latency that it adds in proportion.
+const NAP_DIVISOR: u32 = 32;
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+/// The longest nap while some source advances only when it is polled.
+const DRIVEN_NAP: Duration = Duration::from_micros(50);
+/// A sleep overshoots by Linux's 50 µs of timer slack plus the wake-up, so the engine spins up to a timer.
+const TIMER_LEAD: Duration = Duration::from_micros(250);
+
+/// Something whose end has to be polled for.
+pub(crate) trait Source: Send + Sync {
+    /// Queries without blocking, and wakes whoever waits on what has ended.
+    fn poll(&self) -> Progress;
+}
+
+/// What polling a [`Source`] found.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Progress {
+    /// Nothing new.
+    Waiting,
+    /// Nothing new, and nothing will happen between polls.
+    Driven,
+    /// Something ended, and more is to come.
+    Advanced,
+    /// It needs no more polling.
+    Finished,
+}
+
+type TimerKey = (Instant, u64);
+
+struct State {
+    incoming: Vec<Arc<dyn Source>>,
+    timers: BTreeMap<TimerKey, Waker>,
+    timers_made: u64,
+    /// When the engine's present sleep ends; `None` if it is not in a sleep with an end.
+    sleeps_until: Option<Instant>,
+}
+
+static STATE: Mutex<State> =
+    Mutex::new(State { incoming: Vec::new(), timers: BTreeMap::new(), timers_made: 0, sleeps_until: None });
+static WORK: Condvar = Condvar::new();
+
+/// Starts the thread, unless it runs already.
+pub(crate) fn start() -> Result<()> {
+    static STARTED: OnceLock<Result<()>> = OnceLock::new();
+    let spawn = || match thread::Builder::new().name("wakeline-engine".into()).spawn(run) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(Error::System(format!("the progress thread did not start: {error}"))),
+    };
+    STARTED.get_or_init(spawn).clone()
+}
+
+/// Polls `source` until it is finished.
+pub(crate) fn watch(source: Arc<dyn Source>) {
+    start().expect("opening a device checks that the engine starts");
+    STATE.lock().incoming.push(source);
+    WORK.notify_one();
+}
+
+/// Wakes a task. A waker is foreign code, and its panic must not stop the runtime's threads.
+pub(crate) fn wake(waker: Waker) {
+    // The panic hook has reported it.
+    let _ = catch_panic(|| waker.wake());
+}
+
+fn run() {
+    let mut sources: Vec<Arc<dyn Source>> = Vec::new();
+    let mut last_activity = Instant::now();
+    loop {
+        let now = Instant::now();
+        let mut due = Vec::new();
+        let mut state = STATE.lock();
+        let mut active = !state.incoming.is_empty();
+        sources.append(&mut state.incoming);
+        while let Some(timer) = state.timers.first_entry().filter(|timer| timer.key().0 <= now) {
+            due.push(timer.remove());
+        }
+        drop(state);
+
+        let running = exit::delay();
+        active |= !due.is_empty();
+        due.into_iter().for_each(wake);
+        let mut longest_nap = LONGEST_NAP;
+        sources.retain(|source| {
+            let progress = catch_panic(|| source.poll()).unwrap_or(Progress::Finished);
+            active |= matches!(progress, Progress::Advanced | Progress::Finished);
+            if progress == Progress::Driven {
+                longest_nap = DRIVEN_NAP;
+            }
+            progress != Progress::Finished
+        });
+        drop(running);
+
+        if active {
+            last_activity = now;
+        }
+        let quiet = now - last_activity;
+        if quiet >= SPIN {
+            rest((!sources.is_empty()).then(|| now + longest_nap.min(quiet / NAP_DIVISOR)));
+        }
+        thread::yield_now();
+    }
+}
+
+/// Sleeps until `limit`, shortly before the next timer, or new work.
+fn rest(limit: Option<Instant>) {
+    let mut state = STATE.lock();
+    if !state.incoming.is_empty() {
+        return;
+    }
+    let timer = state.timers.first_key_value().map(|(&(at, _), _)| at.checked_sub(TIMER_LEAD).unwrap_or(at));
+    state.sleeps_until = limit.into_iter().chain(timer).min();
+    match state.sleeps_until {
+        Some(until) if until <= Instant::now() => {}
+        Some(until) => drop(WORK.wait_until(&mut state, until)),
+        None => WORK.wait(&mut state),
+    }
+    state.sleeps_until = None;
+}
+
+/// A future that resolves at an instant. Dropping it removes its timer.
+pub(crate) struct Timer {
+    /// `None` is never.
+    at: Option<Instant>,
+    key: Option<TimerKey>,
+}
+
+impl Timer {
+    /// Resolves `delay` after `start`. A delay too long to represent never ends.
+    pub(crate) fn new(start: Instant, delay: Duration) -> Self {
+        Self { at: start.checked_add(delay), key: None }
+    }
+
+    pub(crate) fn is_due(&self) -> bool {
+        self.at.is_some_and(|at| at <= Instant::now())
+    }
+}
+
+impl Future for Timer {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        if self.is_due() {
+            return Poll::Ready(());
+        }
+        let Some(at) = self.at else { return Poll::Pending };
+        let waker = cx.waker().clone();
+        let mut state = STATE.lock();
+        state.timers_made += 1;
+        let key = *self.key.get_or_insert((at, state.timers_made));
+        let replaced = state.timers.insert(key, waker);
+        let oversleeps = state.sleeps_until.is_none_or(|until| until + TIMER_LEAD > at);
+        drop(state);
+        drop(replaced);
+        if oversleeps {
+            WORK.notify_one();
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            let waker = STATE.lock().timers.remove(&key);
+            drop(waker);
+        }
+    }
+}

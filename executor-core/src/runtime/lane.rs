@@ -1,0 +1,166 @@
+//! Submission: finds what an operation must follow, and issues or holds it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::timeline::MARKER_INTERVAL;
+use super::{Access, Dependencies, Mark, Node, Runtime, Span, Timeline, Work};
+use crate::Result;
+use crate::backend::{Place, Priority, QueueHandle};
+
+/// How a lane orders its operations among themselves.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Order {
+    /// In order of submission: a held operation holds those behind it.
+    Submission,
+    /// In the order in which they become ready, so that a late message does not hold up the others. Where the
+    /// device works in the background, its thread issues them, which leaves the caller free to launch.
+    Readiness,
+}
+
+/// The submitting side of a [`Timeline`].
+pub(crate) struct Lane {
+    timeline: Arc<Timeline>,
+    order: Order,
+    tail: Mutex<Tail>,
+}
+
+#[derive(Default)]
+struct Tail {
+    last: Option<Arc<Node>>,
+    submitted: u64,
+    /// The last two operations that get a periodic marker, the older first.
+    checkpoints: [Option<Arc<Node>>; 2],
+}
+
+impl Lane {
+    pub(crate) fn new(runtime: &Arc<Runtime>, priority: Priority, order: Order) -> Result<Self> {
+        Ok(Self { timeline: Timeline::new(runtime, priority)?, order, tail: Mutex::default() })
+    }
+
+    pub(crate) fn runtime(&self) -> &Arc<Runtime> {
+        &self.timeline.runtime
+    }
+
+    /// An operation between one and two marker intervals from the tail.
+    pub(crate) fn checkpoint(&self) -> Option<Arc<Node>> {
+        self.tail.lock().checkpoints[0].clone()
+    }
+
+    /// Submits `work`, which makes the given uses of memory and also takes `inputs` as inputs. An error
+    /// means that nothing was submitted.
+    pub(crate) fn submit<'a>(
+        &self,
+        uses: impl Iterator<Item = (Span<'a>, Access)> + Clone,
+        inputs: &[Arc<Node>],
+        mut mark: Mark,
+        work: impl Work,
+    ) -> Result<Arc<Node>> {
+        let (timeline, runtime) = (&self.timeline, self.runtime());
+        runtime.check()?;
+        uses.clone().try_for_each(|(span, _)| span.check_device(runtime))?;
+
+        let mut after = Dependencies::default();
+        let node = self.append(&mut after);
+        let queue = (self.order == Order::Submission).then_some(timeline.id);
+        for (span, access) in uses {
+            if span.track(access, &node, queue, &mut after) {
+                mark = mark.max(Mark::AtOnce);
+            }
+        }
+        inputs.iter().for_each(|input| after.add(&node, input, true));
+
+        let ready = after.nodes().all(|earlier| earlier.has_reached(timeline.requires(earlier)));
+        let background = self.order == Order::Readiness && runtime.capabilities.events;
+        if ready && !background {
+            timeline.issue(&node, &after, mark, work);
+            return Ok(node);
+        }
+        runtime.counts.held.add(usize::from(!ready));
+        let (timeline, held) = (timeline.clone(), node.clone());
+        let task = async move {
+            for earlier in after.nodes() {
+                earlier.reached(timeline.requires(earlier)).await;
+            }
+            timeline.issue(&held, &after, mark, work);
+        };
+        if background {
+            runtime.issuer.defer(node.ticket, task);
+        } else {
+            runtime.issuer.begin(node.ticket, task);
+        }
+        Ok(node)
+    }
+
+    /// Makes the next node, and has it follow the one before if the lane is ordered.
+    fn append(&self, after: &mut Dependencies) -> Arc<Node> {
+        let mut tail = self.tail.lock();
+        let node = Node::new(self.runtime().ticket(), Some(self.timeline.clone()));
+        if self.order == Order::Readiness {
+            // No tail stands for these when the lane is dropped.
+            node.watch();
+            return node;
+        }
+        if let Some(last) = tail.last.replace(node.clone()) {
+            after.add(&node, &last, false);
+        }
+        tail.submitted += 1;
+        if tail.submitted.is_multiple_of(MARKER_INTERVAL) {
+            tail.checkpoints = [tail.checkpoints[1].take(), Some(node.clone())];
+        }
+        node
+    }
+
+    /// Submits a point that fails with the first failure since the last such point.
+    pub(crate) fn report(&self) -> Result<Arc<Node>> {
+        self.submit(std::iter::empty(), &[], Mark::Report, |_: &Runtime, _| Ok(()))
+    }
+
+    /// Submits a copy between spans of the same size, one of them at least on the device.
+    pub(crate) fn copy(&self, from: Span<'_>, to: Span<'_>) -> Result<Arc<Node>> {
+        assert_eq!(from.bytes, to.bytes);
+        let uses = [(from, Access::Read), (to, Access::Overwrite)];
+        // SAFETY: both spans are tracked, so they outlive the copy, and nothing that conflicts overlaps it.
+        unsafe { self.copy_places(&uses, from.place(), to.place(), from.bytes) }
+    }
+
+    /// Submits a copy that may involve untracked host memory.
+    ///
+    /// # Safety
+    ///
+    /// The places are disjoint and hold `bytes` each. Each is one of `uses`, or else is valid and reserved for
+    /// this copy until the returned node is done.
+    pub(crate) unsafe fn copy_places(
+        &self,
+        uses: &[(Span<'_>, Access)],
+        from: Place,
+        to: Place,
+        bytes: usize,
+    ) -> Result<Arc<Node>> {
+        let work = move |runtime: &Runtime, queue: QueueHandle| {
+            if bytes == 0 {
+                return Ok(());
+            }
+            let counts = &runtime.counts;
+            counts.copies.add(1);
+            match (from, to) {
+                (Place::Host(_), _) => counts.bytes_uploaded.add(bytes),
+                (_, Place::Host(_)) => counts.bytes_downloaded.add(bytes),
+                _ => {}
+            }
+            // SAFETY: the timeline keeps the queue alive, and the caller vouches for the places.
+            unsafe { runtime.executor.copy(queue, from, to, bytes) }
+        };
+        self.submit(uses.iter().copied(), &[], Mark::AtOnce, work)
+    }
+}
+
+impl Drop for Lane {
+    /// Nodes in flight and their timeline refer to each other until the nodes are retired.
+    fn drop(&mut self) {
+        if let Some(last) = &self.tail.get_mut().last {
+            last.watch();
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The private machinery behind a device.
+//!
+//! A submission makes a [`Node`], and asks each buffer's [`tracker`] what it must follow. If the backend can
+//! wait for all of that, the submitter issues the work to a [`Timeline`] at once. If not, the work becomes a task
+//! of the device's [`issuer`] thread. The process's [`engine`] polls timelines that somebody waits on, and
+//! finishes their nodes.
+
+pub(crate) mod engine;
+pub(crate) mod exit;
+mod issuer;
+mod lane;
+mod node;
+mod pool;
+mod timeline;
+mod tracker;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use crate::backend::{Capabilities, Executor, KernelHandle, KernelSource};
+use crate::counters::Counts;
+use crate::{Error, Result};
+use issuer::Issuer;
+pub(crate) use lane::{Lane, Order};
+pub(crate) use node::{Node, Reached, Stage};
+pub(crate) use pool::Allocation;
+use pool::Pool;
+use timeline::Timeline;
+pub(crate) use timeline::{Mark, Work};
+pub(crate) use tracker::{Access, Dependencies, Span, Storage};
+
+/// All that the queues, buffers and work of one device share. It ends when the last of them does.
+pub(crate) struct Runtime {
+    pub(crate) executor: Arc<dyn Executor>,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) counts: Counts,
+    pub(crate) kernels: Mutex<HashMap<KernelSource, KernelHandle>>,
+    /// Declared after `executor`, so that the thread's reference to the executor is the last.
+    pub(crate) issuer: Issuer,
+    pool: Pool,
+    tickets: AtomicU64,
+    fault: OnceLock<Error>,
+}
+
+impl Runtime {
+    pub(crate) fn new(executor: Arc<dyn Executor>) -> Result<Arc<Self>> {
+        let info = executor.info();
+        exit::install(info.backend);
+        engine::start()?;
+        Ok(Arc::new(Self {
+            capabilities: info.capabilities.clone(),
+            issuer: Issuer::start(executor.clone())?,
+            executor,
+            counts: Counts::default(),
+            kernels: Mutex::default(),
+            pool: Pool::default(),
+            tickets: AtomicU64::new(1),
+            fault: OnceLock::new(),
+        }))
+    }
+
+    /// The next number in this device's order of submission.
+    pub(crate) fn ticket(&self) -> u64 {
+        self.tickets.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Fails if the device has faulted.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.fault.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Marks the device as faulted. The first cause is the one that stays.
+    fn set_fault(&self, error: Error) {
+        self.fault.get_or_init(|| match error {
+            Error::DeviceFault(_) => error,
+            other => Error::DeviceFault(other.to_string()),
+        });
+    }
+}
+
+impl Drop for Runtime {
+    /// Freeing memory and closing a driver can block, and the last owner may be a future or the engine. So the
+    /// device's own thread does both. It drops the executor as it ends, which is after `issuer` is dropped.
+    fn drop(&mut self) {
+        if self.fault.get().is_some() {
+            // Closing the driver could wait for work that never ends, or free memory that it still uses.
+            std::mem::forget(self.executor.clone());
+        } else {
+            let (executor, pool) = (self.executor.clone(), std::mem::take(&mut self.pool));
+            self.issuer.defer(0, async move { pool.release_all(&*executor) });
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! One queue of the backend, and the work in flight on it.
+//!
+//! Issued work is numbered from 1. A *marker* is a backend event that covers all work up to some number. Drivers
+//! record only at a queue's tail, so work that others are likely to wait for gets a marker at once, and other
+//! work gets one when somebody asks.
+//!
+//! `driver` is held across calls that may block, so `poll` and the engine never wait for it. `flight` is held only
+//! for bookkeeping. `driver` is taken before `flight`, and no thread holds the locks of two timelines.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
+
+use super::engine::{self, Progress, Source};
+use super::{Dependencies, Node, Runtime, Stage};
+use crate::backend::{Event, Priority, QueueHandle};
+use crate::error::catch_panic;
+use crate::{Error, Result};
+
+/// Every this many operations, the issuing thread records a marker and retires what has ended.
+pub(super) const MARKER_INTERVAL: u64 = 32;
+/// With more than this in flight, a driver's queue may be full, and recording would block.
+const SHALLOW: usize = 256;
+/// How many other timelines a timeline remembers having waited for.
+const REMEMBERED_WAITS: usize = 8;
+
+/// The backend calls that make up one operation.
+pub(crate) trait Work: FnOnce(&Runtime, QueueHandle) -> Result<()> + Send + 'static {}
+impl<F: FnOnce(&Runtime, QueueHandle) -> Result<()> + Send + 'static> Work for F {}
+
+/// The last number that an event covers, and the event.
+type Marker = (u64, Arc<dyn Event>);
+
+/// When an operation gets its marker.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Mark {
+    OnDemand,
+    AtOnce,
+    /// At once, and the operation fails with the first failure here since the last such.
+    Report,
+}
+
+pub(crate) struct Timeline {
+    /// Unique on its device.
+    pub(super) id: u64,
+    handle: QueueHandle,
+    driver: Mutex<()>,
+    flight: Mutex<Flight>,
+    /// All work up to this number has ended. Its `Release` in `retire` pairs with the `Acquire` in `has_passed`.
+    passed: AtomicU64,
+    /// Declared last, so that the markers go before their executor can.
+    pub(super) runtime: Arc<Runtime>,
+}
+
+#[derive(Default)]
+struct Flight {
+    nodes: VecDeque<Arc<Node>>,
+    markers: VecDeque<Marker>,
+    issued: u64,
+    recorded: u64,
+    /// The engine polls until this number has passed.
+    wanted: u64,
+    with_engine: bool,
+    marker_deferred: bool,
+    /// Other timelines' ids, and the latest number of each that this one has waited for.
+    waited: VecDeque<(u64, u64)>,
+    /// The first failure since the last [`Mark::Report`].
+    failure: Option<Error>,
+}
+
+impl Timeline {
+    pub(super) fn new(runtime: &Arc<Runtime>, priority: Priority) -> Result<Arc<Self>> {
+        runtime.check()?;
+        Ok(Arc::new(Self {
+            id: runtime.ticket(),
+            handle: runtime.executor.create_queue(priority)?,
+            driver: Mutex::new(()),
+            flight: Mutex::default(),
+            passed: AtomicU64::new(0),
+            runtime: runtime.clone(),
+        }))
+    }
+
+    pub(super) fn has_passed(&self, sequence: u64) -> bool {
+        self.passed.load(Ordering::Acquire) >= sequence
+    }
+
+    /// How far `node` must have come before work that follows it can be issued here.
+    pub(super) fn requires(self: &Arc<Self>, node: &Node) -> Stage {
+        let same_device = node.timeline.as_ref().is_some_and(|t| Arc::ptr_eq(&t.runtime, &self.runtime));
+        let backend_waits = node.is_on(self) || (same_device && self.runtime.capabilities.queue_waits);
+        if backend_waits { Stage::Issued } else { Stage::Done }
+    }
+
+    /// Hands `work` to the backend, behind `after`, whose nodes have come as far as [`Self::requires`] says. If
+    /// an input is poisoned, the work is left out but the node still takes its place.
+    pub(super) fn issue(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        after: &Dependencies,
+        mark: Mark,
+        work: impl Work,
+    ) {
+        let runtime = &*self.runtime;
+        let waits = self.markers_to_wait_for(after);
+
+        let driver = self.driver.lock();
+        for (other, (sequence, marker)) in waits {
+            // SAFETY: the queue lives as long as `self`, and the marker is from a timeline of the same executor.
+            if self.call(|| unsafe { runtime.executor.wait(self.handle, &*marker) }).is_some() {
+                runtime.counts.queue_waits.add(1);
+                self.flight.lock().note_wait(other, sequence);
+            }
+        }
+        let mut outcome = runtime.check().and_then(|()| after.inputs()).and_then(|()| {
+            catch_panic(|| work(runtime, self.handle)).unwrap_or_else(|panic| Err(backend_panic(&panic)))
+        });
+        if let Err(fault @ Error::DeviceFault(_)) = &outcome {
+            runtime.set_fault(fault.clone());
+        }
+
+        let mut flight = self.flight.lock();
+        flight.issued += 1;
+        let sequence = flight.issued;
+        if mark == Mark::Report {
+            outcome = flight.failure.take().map_or(outcome, Err);
+        } else if let Err(error) = &outcome {
+            flight.failure.get_or_insert_with(|| error.clone());
+        }
+        node.place(sequence, outcome);
+        flight.nodes.push_back(node.clone());
+        drop(flight);
+
+        let retire = sequence.is_multiple_of(MARKER_INTERVAL) || !runtime.capabilities.events;
+        if mark != Mark::OnDemand || retire {
+            self.record(&driver);
+        }
+        drop(driver);
+        if retire {
+            self.advance();
+        }
+        node.mark_issued();
+    }
+
+    /// For each other timeline with unfinished work in `after`: its id, and the marker for that work.
+    fn markers_to_wait_for(self: &Arc<Self>, after: &Dependencies) -> SmallVec<[(u64, Marker); 2]> {
+        let mut waits = SmallVec::<[(u64, Marker); 2]>::new();
+        for node in after.nodes().filter(|node| !node.is_on(self) && !node.has_reached(Stage::Done)) {
+            let other = node.timeline.as_ref().expect("work on no timeline is awaited until it is done");
+            let covers = |id: u64, sequence: u64| id == other.id && sequence >= node.sequence();
+            if waits.iter().any(|(id, (sequence, _))| covers(*id, *sequence))
+                || self.flight.lock().waited.iter().any(|&(id, sequence)| covers(id, sequence))
+            {
+                continue;
+            }
+            waits.extend(other.marker_for(node.sequence()).map(|marker| (other.id, marker)));
+        }
+        waits
+    }
+
+    /// The first marker that covers `sequence`, recorded now if need be. `None` if that work has ended or the
+    /// device has faulted.
+    fn marker_for(&self, sequence: u64) -> Option<Marker> {
+        if self.flight.lock().recorded < sequence {
+            self.record(&self.driver.lock());
+        }
+        let flight = self.flight.lock();
+        let first = flight.markers.partition_point(|(covered, _)| *covered < sequence);
+        flight.markers.get(first).filter(|_| !self.has_passed(sequence)).cloned()
+    }
+
+    /// Records a marker for all that is issued, unless there is one.
+    fn record(&self, _driver: &MutexGuard<'_, ()>) {
+        let flight = self.flight.lock();
+        let sequence = flight.issued;
+        if flight.recorded == sequence {
+            return;
+        }
+        drop(flight);
+        // SAFETY: the queue lives as long as `self`.
+        let Some(event) = self.call(|| unsafe { self.runtime.executor.record(self.handle) }) else { return };
+        self.runtime.counts.events_recorded.add(1);
+        let mut flight = self.flight.lock();
+        flight.recorded = sequence;
+        flight.markers.push_back((sequence, event.into()));
+    }
+
+    /// Makes a backend call on which the ordering depends, so that its failure is a fault.
+    fn call<T>(&self, call: impl FnOnce() -> Result<T>) -> Option<T> {
+        self.runtime.check().ok()?;
+        let result = catch_panic(call).unwrap_or_else(|panic| Err(backend_panic(&panic)));
+        result.map_err(|error| self.runtime.set_fault(error)).ok()
+    }
+
+    /// Makes sure, without blocking, that a marker will cover `sequence`.
+    pub(super) fn request_marker(self: &Arc<Self>, sequence: u64) {
+        let flight = self.flight.lock();
+        if flight.recorded >= sequence || flight.marker_deferred {
+            return;
+        }
+        let shallow = flight.nodes.len() <= SHALLOW;
+        drop(flight);
+        if let Some(driver) = self.driver.try_lock().filter(|_| shallow) {
+            return self.record(&driver);
+        }
+        self.flight.lock().marker_deferred = true;
+        let this = self.clone();
+        self.runtime.issuer.defer(0, async move {
+            let driver = this.driver.lock();
+            // Cleared with the driver held: nothing can be issued between this and the marker.
+            this.flight.lock().marker_deferred = false;
+            this.record(&driver);
+        });
+    }
+
+    /// Has the engine poll until `sequence` has passed.
+    pub(super) fn watch(self: &Arc<Self>, sequence: u64) {
+        if self.has_passed(sequence) {
+            return;
+        }
+        self.request_marker(sequence);
+        let mut flight = self.flight.lock();
+        flight.wanted = flight.wanted.max(sequence);
+        if !std::mem::replace(&mut flight.with_engine, true) {
+            drop(flight);
+            engine::watch(self.clone());
+        }
+    }
+
+    /// Finishes the nodes whose work has ended, without blocking, and says whether there were any.
+    pub(super) fn advance(&self) -> bool {
+        // A marker covers those before it, so a long run of ended work takes few queries.
+        let (mut reach, mut advanced) = (0, false);
+        loop {
+            let marker = self.flight.lock().markers.get(reach).cloned();
+            let has_ended = |event: &dyn Event| self.call(|| Ok(event.status()?.is_ready())) == Some(true);
+            match marker.filter(|(_, event)| has_ended(&**event)) {
+                Some((sequence, _)) => {
+                    self.retire(sequence, &Ok(()));
+                    (reach, advanced) = (2 * reach + 1, true);
+                }
+                None if reach > 0 => reach = 0,
+                None => break,
+            }
+        }
+        let health = self.runtime.check();
+        if health.is_err() {
+            self.retire(u64::MAX, &health);
+        }
+        advanced
+    }
+
+    fn retire(&self, sequence: u64, outcome: &Result<()>) {
+        let mut flight = self.flight.lock();
+        // Work that another thread has already failed must not pass later.
+        if outcome.is_ok() && self.runtime.check().is_ok() {
+            self.passed.fetch_max(sequence, Ordering::Release);
+        }
+        let count = flight.nodes.partition_point(|node| node.sequence() <= sequence);
+        let nodes: SmallVec<[_; 4]> = flight.nodes.drain(..count).collect();
+        let count = flight.markers.partition_point(|(covered, _)| *covered <= sequence);
+        let markers: SmallVec<[_; 4]> = flight.markers.drain(..count).collect();
+        drop(flight);
+        nodes.iter().for_each(|node| node.finish(outcome.clone()));
+        drop(markers);
+    }
+}
+
+fn backend_panic(panic: &str) -> Error {
+    Error::DeviceFault(format!("the backend {panic}"))
+}
+
+impl Flight {
+    fn note_wait(&mut self, other: u64, sequence: u64) {
+        self.waited.retain(|(id, _)| *id != other);
+        self.waited.truncate(REMEMBERED_WAITS - 1);
+        self.waited.push_front((other, sequence));
+    }
+}
+
+impl Source for Timeline {
+    fn poll(&self) -> Progress {
+        let advanced = self.advance();
+        let mut flight = self.flight.lock();
+        if flight.nodes.front().is_none_or(|oldest| oldest.sequence() > flight.wanted) {
+            flight.with_engine = false;
+            Progress::Finished
+        } else if advanced {
+            Progress::Advanced
+        } else {
+            Progress::Waiting
+        }
+    }
+}
+
+impl Drop for Timeline {
+    fn drop(&mut self) {
+        if self.runtime.check().is_ok() {
+            let (executor, handle) = (self.runtime.executor.clone(), self.handle);
+            // SAFETY: this was the queue's only owner. Its nodes refer to the timeline, so all of them are done.
+            self.runtime.issuer.defer(0, async move { unsafe { executor.destroy_queue(handle) } });
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Derives dependencies from access: a reader follows the last writer, and a writer follows everyone.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{Allocation, Node, Runtime, Stage};
+use crate::Result;
+use crate::backend::{Place, Space};
+use crate::error::ensure;
+
+/// What an operation does with a range of memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Access {
+    Read,
+    /// Reads and writes.
+    Update,
+    /// Writes all of the range, and reads none of it.
+    Overwrite,
+}
+
+/// Earlier work that an operation must follow.
+struct Dependency {
+    node: Arc<Node>,
+    /// The operation uses that work's result, so it fails if that did.
+    is_input: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Dependencies(SmallVec<[Dependency; 4]>);
+
+impl Dependencies {
+    /// Adds `node`, unless `follower` is sure to come after it already and can learn nothing from it.
+    pub(crate) fn add(&mut self, follower: &Node, node: &Arc<Node>, is_input: bool) {
+        let same_queue = follower.timeline.as_ref().is_some_and(|timeline| node.is_on(timeline));
+        let in_order = node.has_reached(if same_queue { Stage::Issued } else { Stage::Done });
+        if !in_order || (is_input && node.has_failed()) {
+            self.0.push(Dependency { node: node.clone(), is_input });
+        }
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.0.iter().map(|dependency| &dependency.node)
+    }
+
+    /// Fails if an input is poisoned.
+    pub(crate) fn inputs(&self) -> Result<()> {
+        self.0.iter().filter(|dependency| dependency.is_input).try_for_each(|input| input.node.outcome())
+    }
+
+    /// Waits until all are done, for work that the host does itself.
+    pub(crate) async fn done(self) -> Result<()> {
+        for node in self.nodes() {
+            node.reached(Stage::Done).await;
+        }
+        self.inputs()
+    }
+}
+
+/// A tracked part of an allocation. Dropping it leaves the allocation to the work that still uses it.
+pub(crate) struct Storage {
+    allocation: Arc<Allocation>,
+    range: Range<usize>,
+    history: Mutex<History>,
+}
+
+#[derive(Clone, Default)]
+struct History {
+    writer: Option<Arc<Node>>,
+    /// Since the writer. Of an ordered queue's readers, only the last.
+    readers: SmallVec<[Arc<Node>; 2]>,
+    /// The first queue to use it.
+    home: Option<u64>,
+    /// Another queue or a message has used it too.
+    shared: bool,
+}
+
+impl Storage {
+    /// Takes uninitialized memory from the pool.
+    pub(crate) fn new(runtime: &Arc<Runtime>, space: Space, bytes: usize) -> Result<Self> {
+        let allocation = Arc::new(Allocation::new(runtime, space, bytes)?);
+        Ok(Self { allocation, range: 0..bytes, history: Mutex::default() })
+    }
+
+    pub(crate) fn span(&self) -> Span<'_> {
+        Span { storage: self, offset: self.range.start, bytes: self.range.len() }
+    }
+
+    /// Cuts it into consecutive parts of the given sizes, which start with its history.
+    pub(crate) fn split(mut self, sizes: impl Iterator<Item = usize>) -> Vec<Self> {
+        let history = self.history.get_mut().clone();
+        let mut start = self.range.start;
+        let part = |bytes| {
+            let range = start..start + bytes;
+            start = range.end;
+            Self { allocation: self.allocation.clone(), range, history: Mutex::new(history.clone()) }
+        };
+        sizes.map(part).collect()
+    }
+
+    /// Forgets which queues have used it, so that zeroing does not make every buffer a shared one.
+    pub(crate) fn forget_home(&mut self) {
+        self.history.get_mut().home = None;
+    }
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        let history = self.history.get_mut();
+        for node in history.writer.iter().chain(&history.readers) {
+            node.retain(self.allocation.clone());
+        }
+    }
+}
+
+/// A range of bytes within a [`Storage`]. It is tracked as the whole.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    storage: &'a Storage,
+    /// From the start of the allocation.
+    pub(crate) offset: usize,
+    pub(crate) bytes: usize,
+}
+
+impl<'a> Span<'a> {
+    pub(crate) fn allocation(&self) -> &'a Arc<Allocation> {
+        &self.storage.allocation
+    }
+
+    pub(crate) fn part(self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.bytes);
+        Self { offset: self.offset + range.start, bytes: range.len(), ..self }
+    }
+
+    /// Where it starts, for memory that has addresses.
+    pub(crate) fn address(&self) -> usize {
+        self.allocation().memory.address + self.offset
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        match self.allocation().space {
+            Space::Device => Place::Device(self.allocation().memory.handle, self.offset),
+            Space::Pinned => Place::Host(self.address()),
+        }
+    }
+
+    pub(crate) fn check_device(&self, runtime: &Arc<Runtime>) -> Result<()> {
+        ensure!(Arc::ptr_eq(&self.allocation().runtime, runtime), "a buffer belongs to another device");
+        Ok(())
+    }
+
+    /// Enters `node` in the history, and adds what it must follow to `after`. `queue` is the id of its queue, if
+    /// that runs its work in order of submission. Returns whether the storage is shared.
+    pub(crate) fn track(
+        &self,
+        access: Access,
+        node: &Arc<Node>,
+        queue: Option<u64>,
+        after: &mut Dependencies,
+    ) -> bool {
+        let mut history = self.storage.history.lock();
+        history.shared |= queue.is_none_or(|queue| *history.home.get_or_insert(queue) != queue);
+
+        // What a partial write leaves alone is still the last writer's, and so is its poison.
+        let replaces = access == Access::Overwrite && self.bytes == self.storage.range.len();
+        if let Some(writer) = &history.writer {
+            after.add(node, writer, !replaces);
+        }
+        if access == Access::Read {
+            history.add_reader(node, queue.is_some());
+        } else {
+            history.readers.drain(..).for_each(|reader| after.add(node, &reader, false));
+            history.writer = Some(node.clone());
+        }
+        history.shared
+    }
+}
+
+impl History {
+    fn add_reader(&mut self, node: &Arc<Node>, ordered: bool) {
+        let timeline = node.timeline.as_ref().filter(|_| ordered);
+        if let Some(earlier) =
+            timeline.and_then(|line| self.readers.iter_mut().find(|other| other.is_on(line)))
+        {
+            // Two threads can submit to one queue and arrive here in the other order.
+            if earlier.ticket < node.ticket {
+                *earlier = node.clone();
+            }
+            return;
+        }
+        if self.readers.len() == self.readers.capacity() {
+            self.readers.retain(|reader| !reader.has_reached(Stage::Done));
+            self.readers.reserve(self.readers.len());
+        }
+        self.readers.push(node.clone());
+    }
+}

@@ -1,0 +1,99 @@
+//! Borrowed ranges of a buffer.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+
+use crate::error::ensure;
+use crate::runtime::Span;
+use crate::{Buffer, Element, Result};
+
+/// A range of a [`Buffer`] to read. `&buffer` converts into one.
+#[derive(Clone, Copy)]
+pub struct View<'a, T> {
+    pub(crate) span: Span<'a>,
+    element: PhantomData<T>,
+}
+
+/// A range of a [`Buffer`] to write. `&mut buffer` converts into one.
+pub struct ViewMut<'a, T>(pub(crate) View<'a, T>);
+
+impl<T: Element> View<'_, T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.span.bytes / size_of::<T>()
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// A range within this one.
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len(),
+        };
+        ensure!(
+            start <= end && end <= self.len(),
+            "{start}..{end} is not a range of {} elements",
+            self.len()
+        );
+        Ok(Self { span: self.span.part(start * size_of::<T>()..end * size_of::<T>()), ..self })
+    }
+}
+
+impl<T: Element> ViewMut<'_, T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A range within this one.
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.0.slice(range).map(Self)
+    }
+}
+
+impl<'a, T: Element> From<&'a Buffer<T>> for View<'a, T> {
+    fn from(buffer: &'a Buffer<T>) -> Self {
+        Self { span: buffer.storage.span(), element: PhantomData }
+    }
+}
+
+impl<'a, T: Element> From<&'a mut Buffer<T>> for ViewMut<'a, T> {
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        Self(View::from(&*buffer))
+    }
+}
+
+/// Lends the view to one operation, so that it can be used again.
+impl<'a, T: Element> From<&'a mut ViewMut<'_, T>> for ViewMut<'a, T> {
+    fn from(view: &'a mut ViewMut<'_, T>) -> Self {
+        Self(view.0)
+    }
+}
+
+impl<T: Element> fmt::Debug for View<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "View<{}>[{}]", std::any::type_name::<T>(), self.len())
+    }
+}
+
+impl<T: Element> fmt::Debug for ViewMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ViewMut<{}>[{}]", std::any::type_name::<T>(), self.len())
+    }
+}
