@@ -1,1 +1,21 @@
-//! Cross-backend tests and benchmarks of Wakeline
+//! What Wakeline's cross-backend tests and benchmarks share.
+//!
+//! A test that needs something that the machine lacks says so on standard error, and passes. Naming the thing in
+//! `WAKELINE_REQUIRE` (`cuda`, `nvrtc`, `opencl`, `mpi` or `data`, with commas between) makes it fail instead.
+//!
+//! ```
+//! wakeline_tests::on_every_device(async |device| {
+//!     assert_eq!(*device.queue()?.download(&device.alloc::<u8>(2)?)?.await?, [0, 0]);
+//!     Ok(())
+//! });
+//! ```
+
+mod deadline;
+mod environment;
+mod random;
+mod samples;
+
+pub use deadline::{Finished, eventually, run_to_end, within_deadline};
+pub use environment::{backends, mpirun, on_every_backend, on_every_device, on_ranks, skip};
+pub use random::Random;
+pub use samples::{Sample, samples};

@@ -1,0 +1,126 @@
+//! The commands and their flags.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{OsStringValueParser, RangedU64ValueParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use wakeline::comm::InProcess;
+use wakeline::{Error, Selection};
+use wakeline_spmv::MatrixSource;
+
+/// Asynchronous GPU pipelines over in-process or MPI ranks.
+#[derive(Parser)]
+#[command(name = "wakeline", version)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+
+    #[command(flatten, next_help_heading = "Everywhere")]
+    pub(crate) ranks: RankOptions,
+
+    /// Print one JSON object on standard output, and nothing else
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+#[derive(Args, Clone)]
+pub(crate) struct RankOptions {
+    /// auto, reference, opencl or cuda; `cuda:1` names a device
+    #[arg(long, global = true, default_value = "auto", value_name = "NAME", value_parser = backend)]
+    pub(crate) backend: String,
+
+    /// Run N ranks in this process, spread over the backend's devices [default: 1]
+    #[arg(long, global = true, value_name = "N")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=InProcess::MAX_RANKS as u64))]
+    pub(crate) ranks: Option<usize>,
+
+    /// Run one rank in each process of mpirun or srun; rank 0 reports
+    #[arg(long, global = true, conflicts_with = "ranks")]
+    pub(crate) mpi: bool,
+
+    /// How long a rank waits for a peer
+    #[arg(long, global = true, default_value = "600", value_name = "SECONDS", value_parser = seconds)]
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List each backend's devices, or why it is unavailable
+    Devices,
+    /// Multiply a sparse matrix by a vector, and time it
+    #[command(after_help = "Example:\n  wakeline spmv stencil27:64 --ranks 4")]
+    Spmv(SpmvOptions),
+}
+
+#[derive(Args)]
+pub(crate) struct SpmvOptions {
+    /// A Matrix Market file (also .gz), stencil7:N or stencil27:N (an N³ grid), or powerlaw:N
+    #[arg(value_parser = OsStringValueParser::new().try_map(matrix))]
+    pub(crate) matrix: MatrixSource,
+
+    /// The vector, as .npy, text, CSV or Matrix Market [default: 1 + (i mod 7)/7]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) x: Option<PathBuf>,
+
+    /// Write the product to this .npy file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) output: Option<PathBuf>,
+
+    /// How many products to time, after one to warm up
+    #[arg(long, default_value_t = 10, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    pub(crate) repeat: u32,
+
+    /// The order of packing, exchange and local product
+    #[arg(long, value_enum, default_value = "async")]
+    pub(crate) schedule: ScheduleName,
+
+    /// The type of the values
+    #[arg(long, value_enum, default_value = "f64")]
+    pub(crate) dtype: Dtype,
+
+    /// Give each rank about as many entries, or as many rows
+    #[arg(long, value_enum, default_value = "balanced")]
+    pub(crate) partition: PartitionName,
+
+    /// Chooses the powerlaw matrix
+    #[arg(long, default_value_t = 0)]
+    pub(crate) seed: u64,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum ScheduleName {
+    Blocking,
+    Event,
+    Async,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Dtype {
+    F32,
+    F64,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum PartitionName {
+    Balanced,
+    Even,
+}
+
+/// A name that means nothing is wrong usage. One that this machine cannot serve is a failure, reported later.
+fn backend(name: &str) -> Result<String, Error> {
+    match Selection::new(name) {
+        Err(error @ Error::InvalidArgument(_)) => Err(error),
+        _ => Ok(name.to_owned()),
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("expected a positive number of seconds")
+}
+
+fn matrix(text: OsString) -> Result<MatrixSource, Error> {
+    text.to_str().map_or_else(|| Ok(MatrixSource::File(text.clone().into())), str::parse)
+}

@@ -1,0 +1,36 @@
+//! The `wakeline` command. `docs/command.md` is its manual.
+
+mod arguments;
+mod devices;
+mod job;
+mod report;
+mod spmv;
+
+use std::process::ExitCode;
+
+use arguments::{Arguments, Command};
+use clap::Parser;
+use job::Job;
+use wakeline::Result;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let mut job = match Job::start(&arguments.ranks) {
+        Ok(job) => job,
+        Err(error) => return report::failure(&error),
+    };
+    // The job ends after the report, so that no launcher kills the rank that is making it.
+    match run(&arguments, &mut job) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if job.reports() => report::failure(&error),
+        Err(_) => ExitCode::FAILURE,
+    }
+}
+
+fn run(arguments: &Arguments, job: &mut Job) -> Result<()> {
+    let report = match &arguments.command {
+        Command::Devices => devices::run(job)?,
+        Command::Spmv(options) => spmv::run(job, options)?,
+    };
+    if job.reports() { report.print(arguments.json) } else { Ok(()) }
+}

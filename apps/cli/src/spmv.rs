@@ -1,0 +1,101 @@
+//! `wakeline spmv`.
+
+use std::time::Instant;
+
+use serde_json::json;
+use wakeline::Result;
+use wakeline::comm::{Communicator, ReduceOp};
+use wakeline_spmv::{
+    DistributedMatrix, Distribution, Generator, MatrixSource, Scalar, Schedule, read_vector, summarize,
+    write_vector,
+};
+
+use crate::arguments::{Dtype, PartitionName, ScheduleName, SpmvOptions};
+use crate::job::Job;
+use crate::report::{Report, progress};
+
+pub(crate) fn run(job: &mut Job, options: &SpmvOptions) -> Result<Report> {
+    job.run(async |comm| match options.dtype {
+        Dtype::F32 => on_rank::<f32>(&comm, options).await,
+        Dtype::F64 => on_rank::<f64>(&comm, options).await,
+    })
+}
+
+async fn on_rank<T: Scalar>(comm: &Communicator, options: &SpmvOptions) -> Result<Report> {
+    let (device, rank) = (comm.device(), comm.rank());
+    let bar = progress(rank == 0, options.repeat.into()).with_message("loading");
+    let mut matrix = load::<T>(comm, options).await?;
+    let x = match &options.x {
+        Some(path) => read_vector(comm, path, matrix.col_partition()).await?,
+        None => {
+            matrix.col_partition().indices(rank).map(|i| T::from_f64(1.0 + (i % 7) as f64 / 7.0)).collect()
+        }
+    };
+    let queue = device.queue()?;
+    let (x, mut y) = (queue.upload_new(x)?, device.alloc(matrix.local_rows())?);
+
+    bar.set_message("multiplying");
+    matrix.apply(&queue, &x, &mut y)?.await?;
+    let mut times = Vec::new();
+    for _ in 0..options.repeat {
+        comm.barrier()?.wait()?;
+        let start = Instant::now();
+        matrix.apply(&queue, &x, &mut y)?.wait()?;
+        times.push(start.elapsed().as_secs_f64());
+        bar.inc(1);
+    }
+    // A product takes as long as its slowest rank.
+    let mut times = queue.upload_new(times)?;
+    comm.allreduce(ReduceOp::Max, &mut times)?;
+    let mut times = queue.download(&times)?.await?;
+    times.sort_by(f64::total_cmp);
+    let seconds = times[times.len() / 2].midpoint(times[(times.len() - 1) / 2]);
+
+    let summary = summarize(comm, &y).await?;
+    if let Some(path) = &options.output {
+        write_vector(comm, path, matrix.row_partition(), &y).await?;
+    }
+
+    let (info, ranks, dtype) = (device.info(), comm.size(), T::NAME);
+    let (rows, cols, nnz) = (matrix.row_partition().len(), matrix.col_partition().len(), matrix.nnz());
+    let json = json!({
+        "backend": info.backend, "ranks": ranks, "device": info.name, "dtype": dtype,
+        "rows": rows, "cols": cols, "nnz": nnz,
+        "y_norm2": summary.norm2, "y_sum": summary.sum, "seconds_per_apply": seconds,
+    });
+    let text = [
+        format!(
+            "backend  {} ({}), {ranks} rank{}",
+            info.backend,
+            info.name,
+            if ranks == 1 { "" } else { "s" }
+        ),
+        format!("matrix   {rows} × {cols}, {nnz} entries, {dtype}"),
+        format!("y        norm {:?}, sum {:?}", summary.norm2, summary.sum),
+        format!(
+            "product  {:.3} ms (median of {}), {:.1} GFLOP/s",
+            1e3 * seconds,
+            times.len(),
+            2e-9 * nnz as f64 / seconds
+        ),
+    ];
+    Ok(Report { json, text: text.join("\n") })
+}
+
+async fn load<T: Scalar>(comm: &Communicator, options: &SpmvOptions) -> Result<DistributedMatrix<T>> {
+    let mut source = options.matrix.clone();
+    if let MatrixSource::Generated(Generator::PowerLaw { seed, .. }) = &mut source {
+        *seed = options.seed;
+    }
+    let distribution = match options.partition {
+        PartitionName::Balanced => Distribution::Balanced,
+        PartitionName::Even => Distribution::Even,
+    };
+    let mut matrix = DistributedMatrix::load(comm, &source, distribution).await?;
+    matrix.set_schedule(match options.schedule {
+        ScheduleName::Blocking => Schedule::Blocking,
+        ScheduleName::Event => Schedule::Event,
+        ScheduleName::Async => Schedule::Async,
+    });
+    Ok(matrix)
+}

@@ -1,0 +1,34 @@
+// Adds to each row that crosses tiles the carries of the tiles that it leaves unfinished.
+//
+// The first `long_count` crossings get a group each, which sums as a tree. The others get a work-item each.
+
+typedef struct {
+    u32 target, first_tile, tiles;
+} Crossing;
+
+KERNEL void add_carries(IN(Crossing, crossings), IN(real, carries), OUT(real, y), real alpha, u32 long_count,
+                        u32 count) {
+    BIND(crossings);
+    BIND(carries);
+    BIND(y);
+    SHARED real sums[GROUP];
+    const int is_long = GROUP_ID < long_count;
+    const u64 index = is_long ? GROUP_ID : long_count + (u64)(GROUP_ID - long_count) * GROUP + LOCAL_ID;
+
+    Crossing crossing = {0, 0, 0};
+    if (index < count) crossing = crossings[index];
+    real sum = 0;
+    for (u32 tile = is_long ? LOCAL_ID : 0; tile < crossing.tiles; tile += is_long ? GROUP : 1) {
+        sum += carries[crossing.first_tile + tile];
+    }
+    // All of a group takes the same branch.
+    if (is_long) {
+        sums[LOCAL_ID] = sum;
+        for (u32 width = GROUP / 2; width > 0; width /= 2) {
+            BARRIER();
+            if (LOCAL_ID < width) sums[LOCAL_ID] += sums[LOCAL_ID + width];
+        }
+        sum = sums[LOCAL_ID];
+    }
+    if (is_long ? LOCAL_ID == 0 : index < count) y[crossing.target] += alpha * sum;
+}

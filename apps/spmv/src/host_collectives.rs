@@ -1,0 +1,102 @@
+//! Collectives on host data, for setting up. They go through the device, as all messages do.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use wakeline_core::comm::{Communicator, ReduceOp, Reducible};
+use wakeline_core::{Element, Error, Pinned, Queue, Result};
+
+use crate::{Partition, ensure};
+
+/// What one rank found wrong with a file.
+pub(crate) struct FileFailure {
+    /// 0 if it is about the whole file.
+    line: u64,
+    text: String,
+}
+
+impl FileFailure {
+    pub(crate) fn about(path: &Path, cause: impl Display) -> Self {
+        Self { line: 0, text: format!("{}: {cause}", path.display()) }
+    }
+}
+
+impl From<wakeline_formats::Error> for FileFailure {
+    fn from(error: wakeline_formats::Error) -> Self {
+        Self { line: error.line().unwrap_or(0), text: error.to_string() }
+    }
+}
+
+pub(crate) struct HostCollectives<'a> {
+    pub(crate) comm: &'a Communicator,
+    pub(crate) queue: Queue,
+}
+
+impl<'a> HostCollectives<'a> {
+    pub(crate) fn new(comm: &'a Communicator) -> Result<Self> {
+        Ok(Self { comm, queue: comm.device().queue()? })
+    }
+
+    pub(crate) async fn allreduce<T: Reducible>(&self, op: ReduceOp, values: Vec<T>) -> Result<Pinned<T>> {
+        let mut values = self.queue.upload_new(values)?;
+        self.comm.allreduce(op, &mut values)?.await?;
+        self.queue.download(&values)?.await
+    }
+
+    /// Every rank's value, in order of rank.
+    pub(crate) async fn allgather<T: Element>(&self, value: T) -> Result<Pinned<T>> {
+        let mut all = self.comm.device().alloc(self.comm.size())?;
+        self.comm.allgather(&self.queue.upload_new(vec![value])?, &mut all)?.await?;
+        self.queue.download(&all)?.await
+    }
+
+    /// Sends `counts[r]` values to each rank `r` in turn. Returns what arrives, and how much from each rank.
+    pub(crate) async fn shuffle<T: Element>(
+        &self,
+        values: Vec<T>,
+        counts: &[usize],
+    ) -> Result<(Pinned<T>, Vec<usize>)> {
+        let ones = vec![1; self.comm.size()];
+        let counts_out = counts.iter().map(|&count| count as u64).collect();
+        let counts_in = self.all_to_all_v::<u64>(counts_out, &ones, &ones).await?;
+        let counts_in: Vec<_> = counts_in.iter().map(|&count| count as usize).collect();
+        Ok((self.all_to_all_v(values, counts, &counts_in).await?, counts_in))
+    }
+
+    async fn all_to_all_v<T: Element>(
+        &self,
+        values: Vec<T>,
+        out: &[usize],
+        back: &[usize],
+    ) -> Result<Pinned<T>> {
+        let mut received = self.comm.device().alloc(back.iter().sum())?;
+        self.comm.all_to_all_v(&self.queue.upload_new(values)?, out, &mut received, back)?.await?;
+        self.queue.download(&received)?.await
+    }
+
+    /// Passes `outcome` on if every rank's is good. If not, all get the failure with the lowest line.
+    pub(crate) async fn agree<T>(&self, outcome: Result<T, FileFailure>) -> Result<T> {
+        let (line, text) =
+            outcome.as_ref().err().map_or((u64::MAX, ""), |failure| (failure.line, &failure.text));
+        let all = self.allgather([line, text.len() as u64]).await?;
+        let first = (0..all.len()).min_by_key(|&rank| all[rank][0]).unwrap_or(0);
+        if all[first][0] == u64::MAX {
+            return outcome.map_err(|failure| Error::Data(failure.text));
+        }
+        let mut bytes = text.as_bytes().to_vec();
+        bytes.resize(all[first][1] as usize, 0);
+        let mut bytes = self.queue.upload_new(bytes)?;
+        self.comm.broadcast(first, &mut bytes)?.await?;
+        Err(Error::Data(String::from_utf8_lossy(&self.queue.download(&bytes)?.await?).into_owned()))
+    }
+
+    /// Fails on every rank unless all have the same partition, of these very ranks.
+    pub(crate) async fn check_partition(&self, partition: &Partition) -> Result<()> {
+        let all = self.allgather(partition.fingerprint()).await?;
+        let other = all.iter().position(|&fingerprint| fingerprint != all[0]).unwrap_or(0);
+        ensure!(other == 0, "ranks 0 and {other} were given different partitions");
+        let (ranks, size) = (partition.ranks(), self.comm.size());
+        ensure!(ranks == size, "a partition among {ranks} ranks was given to a job of {size}");
+        Ok(())
+    }
+}

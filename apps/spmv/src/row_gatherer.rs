@@ -1,0 +1,155 @@
+//! Fetches the ghost rows of a distributed vector from their owners.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use wakeline_core::comm::{Communicator, Exchange};
+use wakeline_core::{
+    Arg, Buffer, Completion, Grid, HostArgs, Kernel, LoadedKernel, Queue, Request, Result, View, ViewMut,
+    args,
+};
+
+use crate::host_collectives::HostCollectives;
+use crate::scalar::{check_supported, typed};
+use crate::{IndexMap, Scalar, ensure};
+
+/// Gathers the rows that an [`IndexMap`] lists as ghosts, talking only to the ranks that own or need some.
+///
+/// A vector may have several columns, stored row by row, which travel together. Any number of gathers may be in
+/// flight. Every rank must start them in the same order, and the gatherer has a communicator of its own, so they
+/// need no order with respect to other messages.
+#[derive(Debug)]
+pub struct RowGatherer<T: Scalar> {
+    pack: LoadedKernel,
+    /// The local rows that others need, grouped by the rank that needs them. All are below `owned_rows`.
+    wanted: Buffer<u32>,
+    owned_rows: usize,
+    ghost_rows: usize,
+    columns: usize,
+    /// Pack buffers that no [`PackedRows`] holds, the least recently used first.
+    spare: VecDeque<Buffer<T>>,
+    exchange: Exchange<T>,
+    identity: Arc<()>,
+}
+
+/// Rows that [`RowGatherer::prepare`] has packed, or is packing, for [`RowGatherer::finalize`] to send.
+#[derive(Debug)]
+#[must_use = "nothing is sent until this is passed to `finalize`"]
+pub struct PackedRows<T: Scalar> {
+    rows: Buffer<T>,
+    packed: Completion,
+    gatherer: Arc<()>,
+}
+
+impl<T: Scalar> PackedRows<T> {
+    /// The end of the packing.
+    pub fn event(&self) -> Completion {
+        self.packed.clone()
+    }
+}
+
+impl<T: Scalar> RowGatherer<T> {
+    /// Tells every owner which rows this rank needs, for vectors of `columns` columns. It is a collective.
+    ///
+    /// The gatherer allocates for `in_flight` gathers to make progress at once. One more waits for the oldest.
+    pub async fn new(comm: &Communicator, map: &IndexMap, columns: usize, in_flight: usize) -> Result<Self> {
+        let (device, partition) = (comm.device(), map.partition());
+        check_supported::<T>(device)?;
+        ensure!(
+            map.rank() == comm.rank(),
+            "rank {} was given the index map of rank {}",
+            comm.rank(),
+            map.rank()
+        );
+        ensure!((1..=u32::MAX as usize).contains(&columns), "a vector cannot have {columns} columns");
+        let comm = comm.duplicate().await?;
+        let host = HostCollectives::new(&comm)?;
+        host.check_partition(partition).await?;
+
+        let at_owner = |&ghost: &u64| partition.locate(ghost).expect("a map's ghosts are in range").1 as u32;
+        let needs: Vec<_> = (0..comm.size()).map(|owner| map.ghosts_of(owner).len()).collect();
+        let (wanted, wants) = host.shuffle(map.ghosts().iter().map(at_owner).collect(), &needs).await?;
+        let owned_rows = partition.local_len(comm.rank());
+        let in_range = wanted.iter().all(|&row| (row as usize) < owned_rows);
+        ensure!(in_range, "another rank asked rank {} for a row beyond its {owned_rows}", comm.rank());
+
+        let neighbours = |rows: &[usize]| -> Vec<_> {
+            rows.iter().map(|count| count * columns).enumerate().filter(|&(_, count)| count > 0).collect()
+        };
+        Ok(Self {
+            exchange: Exchange::new(&comm, &neighbours(&wants), &neighbours(&needs), in_flight)?,
+            spare: (0..in_flight).map(|_| device.alloc(wanted.len() * columns)).collect::<Result<_>>()?,
+            wanted: host.queue.upload_new(wanted)?,
+            pack: device.load(&pack_kernel::<T>()).await?,
+            owned_rows,
+            ghost_rows: map.ghosts().len(),
+            columns,
+            identity: Arc::new(()),
+        })
+    }
+
+    /// Packs on `queue`, sends the moment that packing ends, and receives into `ghosts`. It returns at once, and
+    /// work that reads `ghosts` is ordered after the receive.
+    pub fn apply_async<'a>(
+        &mut self,
+        queue: &Queue,
+        x: impl Into<View<'a, T>>,
+        ghosts: impl Into<ViewMut<'a, T>>,
+    ) -> Result<Request> {
+        let ghosts = ghosts.into();
+        self.check_len("ghost", ghosts.len(), self.ghost_rows)?;
+        let packed = self.prepare(queue, x)?;
+        self.finalize(packed, ghosts)
+    }
+
+    /// The first half of [`apply_async`](Self::apply_async): packs the rows that others need. Later writes to `x`
+    /// do not change what is sent.
+    pub fn prepare<'a>(&mut self, queue: &Queue, x: impl Into<View<'a, T>>) -> Result<PackedRows<T>> {
+        let (x, len) = (x.into(), self.wanted.len() * self.columns);
+        self.check_len("owned", x.len(), self.owned_rows)?;
+        let mut rows = self.spare.pop_front().map_or_else(|| queue.device().alloc(len), Ok)?;
+        let args = args![&self.wanted, x, Arg::overwrite(&mut rows), self.columns as u64, len as u64];
+        // SAFETY: the arguments match `pack.cl`, every wanted row is within `x`, and each element has one writer.
+        let packed = unsafe { queue.launch(&self.pack, Grid::covering(len, 256), args) }?;
+        Ok(PackedRows { rows, packed, gatherer: self.identity.clone() })
+    }
+
+    /// The second half: starts the exchange. It does not wait for the packing, because the send does.
+    pub fn finalize<'a>(
+        &mut self,
+        packed: PackedRows<T>,
+        ghosts: impl Into<ViewMut<'a, T>>,
+    ) -> Result<Request> {
+        let ghosts = ghosts.into();
+        ensure!(Arc::ptr_eq(&packed.gatherer, &self.identity), "these rows were packed by another gatherer");
+        self.check_len("ghost", ghosts.len(), self.ghost_rows)?;
+        let request = self.exchange.start(&packed.rows, &mut { ghosts });
+        self.spare.push_back(packed.rows);
+        request
+    }
+
+    fn check_len(&self, kind: &str, len: usize, rows: usize) -> Result<()> {
+        let columns = self.columns;
+        ensure!(
+            len == rows * columns,
+            "{len} elements are not this rank's {rows} {kind} rows of {columns} columns"
+        );
+        Ok(())
+    }
+}
+
+pub(crate) fn pack_kernel<T: Scalar>() -> Kernel {
+    typed::<T>(Kernel::new("pack", include_str!("kernels/pack.cl"), pack_on_host::<T>))
+}
+
+fn pack_on_host<T: Scalar>(args: &mut HostArgs<'_>) {
+    let (rows, x, packed) = (args.read::<u32>(), args.read::<T>(), args.write::<T>());
+    match args.value::<u64>() as usize {
+        1 => packed.iter_mut().zip(rows).for_each(|(to, &row)| *to = x[row as usize]),
+        columns => {
+            for (to, &row) in packed.chunks_exact_mut(columns).zip(rows) {
+                to.copy_from_slice(&x[row as usize * columns..][..columns]);
+            }
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The orders in which a product can do its steps.
+
+/// When a product packs, exchanges and multiplies. All give the same result.
+///
+/// The first two block the calling thread, and are there for comparison: they are the orders that Ginkgo uses on
+/// CPUs and on GPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Schedule {
+    /// Pack, wait, post the messages, start the local product, wait for the messages. A GPU idles until the host
+    /// has seen the packing end.
+    Blocking,
+    /// Pack, start the local product, wait for the packing, post the messages, wait for them. The messages leave
+    /// late, and on an eager backend nothing overlaps.
+    Event,
+    /// Submit everything and wait for nothing. The local product is queued at once, the send leaves the moment
+    /// that packing ends, and the ghost product follows the receive.
+    #[default]
+    Async,
+}

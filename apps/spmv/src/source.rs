@@ -1,0 +1,130 @@
+//! Where a matrix comes from, and how it is divided.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use rayon::prelude::*;
+use wakeline_core::comm::{Communicator, ReduceOp};
+use wakeline_core::{Error, Result};
+
+use crate::host_collectives::HostCollectives;
+use crate::{DistributedMatrix, Generator, Partition, Scalar, assembly, ensure};
+
+/// Rows are weighed in at most this many bins, so that no rank needs a number for every row.
+const BINS: u64 = 1 << 16;
+
+/// A file or a formula.
+///
+/// It parses from `stencil7:N`, `stencil27:N`, `powerlaw:N` (with seed 0), or else a path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MatrixSource {
+    /// A Matrix Market file, gzipped or not, that every rank can open.
+    File(PathBuf),
+    /// A generated matrix.
+    Generated(Generator),
+}
+
+impl FromStr for MatrixSource {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, size) = text.split_once(':').unwrap_or_default();
+        let generator = match name {
+            "stencil7" => Generator::Stencil7,
+            "stencil27" => Generator::Stencil27,
+            "powerlaw" => |rows| Generator::PowerLaw { rows, seed: 0 },
+            _ => return Ok(Self::File(text.into())),
+        };
+        let not_a_size =
+            |_| Error::InvalidArgument(format!("`{size}` in `{text}` is not a size: write {name}:64"));
+        Ok(Self::Generated(generator(size.parse().map_err(not_a_size)?)))
+    }
+}
+
+/// How [`DistributedMatrix::load`] divides a matrix. Unless they are given, the columns of a square matrix are
+/// divided like its rows, and those of any other evenly.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub enum Distribution {
+    /// About as many rows on every rank.
+    Even,
+    /// About as many entries on every rank.
+    #[default]
+    Balanced,
+    /// These partitions of the rows and of the columns.
+    Given(Partition, Partition),
+}
+
+impl Distribution {
+    /// Divides a matrix. `weigh` adds this rank's share of the entries to the bins, given their size in rows.
+    async fn partitions(
+        self,
+        host: &HostCollectives<'_>,
+        (rows, cols): (u64, u64),
+        weigh: impl FnOnce(u64, &mut [u64]),
+    ) -> Result<(Partition, Partition)> {
+        let ranks = host.comm.size();
+        let by_row = match self {
+            Self::Given(by_row, by_col) => {
+                let given = (by_row.len(), by_col.len());
+                ensure!(
+                    given == (rows, cols),
+                    "partitions of {given:?} were given for a {rows} × {cols} matrix"
+                );
+                host.check_partition(&by_row).await?;
+                return Ok((by_row, by_col));
+            }
+            Self::Balanced if ranks > 1 => {
+                let bin = rows.div_ceil(BINS).max(1);
+                let mut weights = vec![0; rows.div_ceil(bin) as usize];
+                weigh(bin, &mut weights);
+                Partition::balanced_in_bins(rows, bin, &host.allreduce(ReduceOp::Sum, weights).await?, ranks)?
+            }
+            Self::Even | Self::Balanced => Partition::even(rows, ranks)?,
+        };
+        let by_col = if cols == rows { by_row.clone() } else { Partition::even(cols, ranks)? };
+        Ok((by_row, by_col))
+    }
+}
+
+impl<T: Scalar> DistributedMatrix<T> {
+    /// Reads or generates a matrix. It is a collective, in which each rank holds only about its own share: ranks
+    /// parse different parts of a file, and send the entries to their owners.
+    ///
+    /// If a file is invalid, every rank gets the error of its first bad line.
+    pub async fn load(
+        comm: &Communicator,
+        source: &MatrixSource,
+        distribution: Distribution,
+    ) -> Result<Self> {
+        let (host, rank) = (HostCollectives::new(comm)?, comm.rank());
+        let (by_row, by_col, rows) = match source {
+            MatrixSource::File(path) => {
+                let (shape, entries) = assembly::read_share(&host, path).await?;
+                let weigh = |bin, weights: &mut [u64]| {
+                    entries.iter().for_each(|e| weights[(e.row / bin) as usize] += 1)
+                };
+                let (by_row, by_col) = distribution.partitions(&host, shape, weigh).await?;
+                let rows = assembly::assemble(&host, entries, &by_row).await?;
+                (by_row, by_col, rows)
+            }
+            MatrixSource::Generated(generator) => {
+                let size = generator.size()?;
+                generator.check_fits(Partition::even(size, comm.size())?.local_len(0))?;
+                let weigh = |bin: u64, weights: &mut [u64]| {
+                    weights.par_iter_mut().enumerate().skip(rank).step_by(comm.size()).for_each(
+                        |(index, weight)| {
+                            let start = index as u64 * bin;
+                            *weight = (start..size.min(start + bin)).map(|row| generator.row_len(row)).sum();
+                        },
+                    );
+                };
+                let (by_row, by_col) = distribution.partitions(&host, (size, size), weigh).await?;
+                let rows = generator.rows(&by_row, rank)?;
+                (by_row, by_col, rows)
+            }
+        };
+        Self::from_rows(comm, by_row, by_col, rows).await
+    }
+}
