@@ -1,5 +1,6 @@
 //! The executor: each call of the core as one command.
 
+use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
@@ -25,6 +26,8 @@ pub(crate) struct OpenClExecutor {
     context: Context,
     /// Maps and unmaps pinned memory. No other work goes here, so neither waits long.
     mapping: QueueHandle,
+    /// Where each pinned buffer is mapped.
+    mappings: Mutex<HashMap<usize, usize>>,
     /// By handle.
     kernels: RwLock<Vec<Arc<Mutex<OpenClKernel>>>>,
 }
@@ -32,7 +35,12 @@ pub(crate) struct OpenClExecutor {
 impl OpenClExecutor {
     pub(crate) fn new(index: usize) -> Result<Self> {
         let context = Context::of(find(index)?)?;
-        Ok(Self { context, mapping: new_queue(context)?, kernels: RwLock::default() })
+        Ok(Self {
+            context,
+            mapping: new_queue(context)?,
+            mappings: Mutex::default(),
+            kernels: RwLock::default(),
+        })
     }
 }
 
@@ -76,7 +84,7 @@ unsafe fn set_arguments(kernel: &OpenClKernel, grid: &Grid, args: &[RawArg]) -> 
 }
 
 // SAFETY: queues are in order, an event is a marker behind all earlier commands, and a wait is a barrier. A refused
-// command is not queued. Buffers are aligned for `long16`, and `allocate` checks the alignment of a mapping.
+// command is not queued. Buffers are aligned for `long16`, and `allocate` aligns a mapping.
 #[async_trait]
 unsafe impl Executor for OpenClExecutor {
     fn info(&self) -> &DeviceInfo {
@@ -85,6 +93,8 @@ unsafe impl Executor for OpenClExecutor {
 
     /// Pinned memory is a buffer that the driver places on the host, mapped for its whole life.
     fn allocate(&self, space: Space, bytes: usize) -> Result<Option<Memory>> {
+        // A mapping may have any alignment.
+        let bytes = if space == Space::Device { bytes } else { bytes + Memory::ALIGN };
         if bytes as u64 > self.context.device.largest_allocation {
             return Ok(None);
         }
@@ -109,22 +119,20 @@ unsafe impl Executor for OpenClExecutor {
             return Ok(None);
         }
         check("an allocation", code)?;
-        let memory =
-            Memory { handle: MemoryHandle(buffer.expose_provenance()), address: address.expose_provenance() };
-        if !memory.address.is_multiple_of(Memory::ALIGN) {
-            // SAFETY: it has just been allocated, and nobody has seen it.
-            unsafe { self.free(space, memory, bytes) };
-            return Err(Error::Unsupported("this OpenCL driver does not align pinned memory".into()));
+        let (handle, address) = (MemoryHandle(buffer.expose_provenance()), address.expose_provenance());
+        if space != Space::Device {
+            self.mappings.lock().insert(handle.0, address);
         }
-        Ok(Some(memory))
+        Ok(Some(Memory { handle, address: address.next_multiple_of(Memory::ALIGN) }))
     }
 
-    unsafe fn free(&self, space: Space, memory: Memory, _: usize) {
+    unsafe fn free(&self, _: Space, memory: Memory, _: usize) {
         let (queue, buffer) = (raw(self.mapping.0), raw(memory.handle.0));
+        let mapped = self.mappings.lock().remove(&memory.handle.0);
         // SAFETY: the caller promised that it is ours and out of use. A failure leaks it.
         unsafe {
-            if space != Space::Device {
-                ffi::clEnqueueUnmapMemObject(queue, buffer, raw(memory.address), NONE.0, NONE.1, NONE.2);
+            if let Some(address) = mapped {
+                ffi::clEnqueueUnmapMemObject(queue, buffer, raw(address), NONE.0, NONE.1, NONE.2);
                 ffi::clFinish(queue);
             }
             ffi::clReleaseMemObject(buffer);

@@ -22,11 +22,11 @@ pub(crate) struct Job {
 
 impl Job {
     pub(crate) fn start(options: &RankOptions) -> Result<Self> {
-        if options.mpi && !cfg!(feature = "mpi") {
-            return Err(Error::NotCompiledIn("mpi"));
-        }
         if options.mpi && options.ranks.is_some() {
             report::wrong_usage("--mpi cannot be used with --ranks");
+        }
+        if options.mpi && !cfg!(feature = "mpi") {
+            return Err(Error::NotCompiledIn("mpi"));
         }
         if !options.mpi && LAUNCHER_SIZES.iter().any(|name| env::var_os(name).is_some()) {
             report::warning(

@@ -21,14 +21,11 @@ KERNEL void add_carries(IN(Crossing, crossings), IN(real, carries), OUT(real, y)
     for (u32 tile = is_long ? LOCAL_ID : 0; tile < crossing.tiles; tile += is_long ? GROUP : 1) {
         sum += carries[crossing.first_tile + tile];
     }
-    // All of a group takes the same branch.
-    if (is_long) {
-        sums[LOCAL_ID] = sum;
-        for (u32 width = GROUP / 2; width > 0; width /= 2) {
-            BARRIER();
-            if (LOCAL_ID < width) sums[LOCAL_ID] += sums[LOCAL_ID + width];
-        }
-        sum = sums[LOCAL_ID];
+    // Every group passes the barriers: PoCL 3.1 miscompiles them under a condition, even a uniform one.
+    sums[LOCAL_ID] = sum;
+    for (u32 width = GROUP / 2; width > 0; width /= 2) {
+        BARRIER();
+        if (is_long && LOCAL_ID < width) sums[LOCAL_ID] += sums[LOCAL_ID + width];
     }
-    if (is_long ? LOCAL_ID == 0 : index < count) y[crossing.target] += alpha * sum;
+    if (is_long ? LOCAL_ID == 0 : index < count) y[crossing.target] += alpha * sums[LOCAL_ID];
 }

@@ -1,0 +1,118 @@
+//! Collectives give every rank what a serial loop over the ranks would, on both transports.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use wakeline::Result;
+use wakeline::comm::{Communicator, ReduceOp};
+use wakeline_tests::{on_every_backend, on_ranks};
+
+use crate::{pattern, read};
+
+/// Submits every collective at several lengths before it looks at any result.
+pub(crate) async fn check_collectives(comm: &Communicator) -> Result<()> {
+    let (device, rank, size, queue) = (comm.device(), comm.rank(), comm.size(), comm.device().queue()?);
+    let mut results = Vec::new();
+    for (round, len) in [0, 1, 5, 20_000].into_iter().enumerate() {
+        let of = |rank| pattern(len, 10 * round + rank);
+
+        let (mut data, root) = (queue.upload_new(of(rank))?, round % size);
+        comm.broadcast(root, &mut data)?;
+        results.push(("broadcast", data, of(root)));
+
+        let mut all = device.alloc(len * size)?;
+        comm.allgather(&queue.upload_new(of(rank))?, &mut all)?;
+        results.push(("allgather", all, (0..size).flat_map(of).collect()));
+
+        let piece = |from: usize, to: usize| pattern((from + 2 * to) % 3 * len, 100 * from + to);
+        let (out, back): (Vec<_>, Vec<_>) =
+            (0..size).map(|peer| (piece(rank, peer), piece(peer, rank))).unzip();
+        let [out_counts, back_counts] =
+            [&out, &back].map(|pieces| pieces.iter().map(Vec::len).collect::<Vec<_>>());
+        let mut got = device.alloc(back_counts.iter().sum())?;
+        comm.all_to_all_v(&queue.upload_new(out.concat())?, &out_counts, &mut got, &back_counts)?;
+        results.push(("all_to_all_v", got, back.concat()));
+
+        let scrambled =
+            |rank| of(rank).into_iter().map(|value| value.wrapping_mul(2_654_435_761)).collect::<Vec<_>>();
+        let ops = [
+            (ReduceOp::Sum, u32::wrapping_add as fn(u32, u32) -> u32),
+            (ReduceOp::Product, u32::wrapping_mul),
+            (ReduceOp::Min, u32::min),
+            (ReduceOp::Max, u32::max),
+        ];
+        for (op, combine) in ops {
+            let mut data = queue.upload_new(scrambled(rank))?;
+            comm.allreduce(op, &mut data)?;
+            let merge = |total: Vec<u32>, term: Vec<u32>| {
+                total.into_iter().zip(term).map(|(a, b)| combine(a, b)).collect()
+            };
+            results.push(("allreduce", data, (0..size).map(scrambled).reduce(merge).unwrap()));
+        }
+    }
+    for (name, buffer, expected) in results {
+        assert!(
+            read(&queue, &buffer).await? == expected,
+            "{name} of {} elements on rank {rank} of {size}",
+            expected.len()
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn collectives_match_a_serial_loop() {
+    on_every_backend(|backend| {
+        [1, 2, 3, 7].into_iter().try_for_each(|ranks| {
+            on_ranks(backend, ranks, async |comm| check_collectives(&comm).await).map(drop)
+        })
+    });
+}
+
+#[test]
+fn floats_are_reduced_in_order_of_rank_and_keep_a_nan() {
+    on_every_backend(|backend| {
+        on_ranks(backend, 3, async |comm| {
+            let (queue, own) =
+                (comm.device().queue()?, [[1e16, 1.0], [1.0, f64::NAN], [-1e16, 0.0]][comm.rank()]);
+            for (op, expected) in [(ReduceOp::Sum, 0.0), (ReduceOp::Min, -1e16), (ReduceOp::Max, 1e16)] {
+                let mut data = queue.upload_new(own.to_vec())?;
+                comm.allreduce(op, &mut data)?;
+                let got = queue.download(&data)?.await?;
+                assert!(got[0] == expected && got[1].is_nan(), "{op:?} gave {got:?}");
+            }
+            Ok(())
+        })
+        .map(drop)
+    });
+}
+
+#[test]
+fn no_rank_leaves_a_barrier_before_all_have_entered() {
+    on_every_backend(|backend| {
+        let entered = AtomicUsize::new(0);
+        on_ranks(backend, 5, async |comm| {
+            for round in 1..=100 {
+                entered.fetch_add(1, Ordering::SeqCst);
+                comm.barrier()?.await?;
+                assert!(entered.load(Ordering::SeqCst) >= 5 * round);
+            }
+            Ok(())
+        })
+        .map(drop)
+    });
+}
+
+#[test]
+fn collectives_go_on_when_their_tags_wrap_around() -> Result<()> {
+    wakeline_tests::within_deadline(|| {
+        on_ranks(&wakeline::Selection::new("reference")?, 2, async |comm| {
+            let (queue, mut all) = (comm.device().queue()?, comm.device().alloc(2)?);
+            for round in 0..17_000 {
+                comm.allgather(&queue.upload_new(vec![2 * round + comm.rank() as u32])?, &mut all)?;
+                assert_eq!(read(&queue, &all).await?, [2 * round, 2 * round + 1]);
+            }
+            Ok(())
+        })
+        .map(drop)
+    })
+}

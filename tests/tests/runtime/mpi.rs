@@ -1,0 +1,124 @@
+//! The MPI transport. Each test runs itself again under `mpirun`, once for each backend.
+
+use std::env;
+use std::time::Duration;
+
+use wakeline::comm::{Communicator, Mpi};
+use wakeline::{Error, Result, Selection};
+use wakeline_tests::{Finished, backends, mpirun, run_to_end};
+
+use crate::collectives::check_collectives;
+use crate::{pattern, read};
+
+/// Set in the processes that `mpirun` starts.
+const BACKEND: &str = "WAKELINE_TEST_RANK_ON";
+
+/// In the test's own process, runs the job and checks how it ended. In a rank, runs `body` and prints its outcome.
+fn under_mpirun(
+    ranks: usize,
+    timeout: Duration,
+    body: impl AsyncFnOnce(Communicator) -> Result<()>,
+    check: impl Fn(Finished),
+) {
+    if let Ok(backend) = env::var(BACKEND) {
+        let mut mpi = Mpi::init().unwrap().timeout(timeout);
+        let outcome = mpi.run(|local_rank| Selection::new(&backend)?.open(local_rank), body);
+        return println!(
+            "<{} {}>",
+            mpi.rank(),
+            outcome.map_or_else(|error| error.to_string(), |()| "passed".into())
+        );
+    }
+    let test = std::thread::current().name().unwrap().to_owned();
+    for backend in backends() {
+        let Some(mut command) = mpirun(ranks) else { return };
+        command
+            .arg(env::current_exe().unwrap())
+            .args(["--exact", &test, "--nocapture"])
+            .env(BACKEND, backend.backend());
+        check(run_to_end(&mut command));
+    }
+}
+
+const PATIENT: Duration = Duration::from_secs(100);
+
+fn ends_in_order(job: &Finished, outcomes: &[&str]) {
+    let said = |(rank, outcome)| job.stdout.contains(&format!("<{rank} {outcome}>"));
+    assert!(job.status == Some(0) && outcomes.iter().enumerate().all(said), "{job:#?}");
+}
+
+fn is_aborted(job: &Finished, message: &str) {
+    assert!(job.status == Some(1) && job.stderr.contains(&format!("error: {message}\n")), "{job:#?}");
+}
+
+#[test]
+fn messages_and_collectives_work_between_processes() {
+    let body = async |comm: Communicator| {
+        check_collectives(&comm.duplicate().await?).await?;
+        let (queue, rank, len) = (comm.device().queue()?, comm.rank(), 3_000_000);
+        let mut got = comm.device().alloc(len)?;
+        comm.send((rank + 1) % 3, Communicator::MAX_TAG, &queue.upload_new(pattern(len, rank))?)?;
+        comm.receive((rank + 2) % 3, Communicator::MAX_TAG, &mut got)?;
+        assert!(read(&queue, &got).await? == pattern(len, (rank + 2) % 3));
+        assert!(matches!(Mpi::init(), Err(Error::Unavailable { .. })));
+        Ok(())
+    };
+    under_mpirun(3, PATIENT, body, |job| ends_in_order(&job, &["passed"; 3]));
+}
+
+#[test]
+fn a_rank_that_fails_while_others_wait_aborts_the_job_with_its_message() {
+    let body = async |comm: Communicator| match comm.rank() {
+        1 => Err(Error::Data("no disk".into())),
+        _ => comm.barrier()?.await,
+    };
+    under_mpirun(3, PATIENT, body, |job| is_aborted(&job, "rank 1 failed: no disk"));
+}
+
+#[test]
+fn a_rank_that_panics_aborts_the_job_with_its_message() {
+    let body = async |comm: Communicator| {
+        assert!(comm.rank() != 1, "no disk");
+        comm.barrier()?.await
+    };
+    under_mpirun(2, PATIENT, body, |job| is_aborted(&job, "rank 1 failed: panicked: no disk"));
+}
+
+#[test]
+fn a_failure_with_nothing_in_flight_reaches_every_rank_as_an_error() {
+    let body = async |comm: Communicator| {
+        comm.barrier()?.await?;
+        if comm.rank() == 1 { Err(Error::Data("no disk".into())) } else { Ok(()) }
+    };
+    under_mpirun(2, PATIENT, body, |job| ends_in_order(&job, &["rank 1 failed: no disk", "no disk"]));
+}
+
+#[test]
+fn a_timeout_names_the_peer() {
+    let body = async |comm: Communicator| match comm.rank() {
+        0 => comm.receive(1, 0, &mut comm.device().alloc::<u8>(1)?)?.await,
+        _ => std::future::pending().await,
+    };
+    let message = "rank 0 failed: rank 0 timed out after 50ms waiting for rank 1";
+    under_mpirun(2, Duration::from_millis(50), body, |job| is_aborted(&job, message));
+}
+
+async fn broadcast_of(comm: Communicator, lens: [usize; 2]) -> Result<()> {
+    let copy = comm.duplicate().await?;
+    let outcome = copy.broadcast(0, &mut comm.device().alloc::<u8>(lens[comm.rank()])?)?.await;
+    comm.barrier()?.await.and(outcome)
+}
+
+#[test]
+fn a_message_that_is_too_short_is_an_error() {
+    let error = "the message from rank 0 to rank 1 failed: 3 bytes were sent where 4 were expected";
+    let check = |job| ends_in_order(&job, &[&format!("rank 1 failed: {error}"), error]);
+    under_mpirun(2, PATIENT, async |comm| broadcast_of(comm, [3, 4]).await, check);
+}
+
+#[test]
+fn a_message_that_is_too_long_is_an_error() {
+    let error = "the message from rank 0 to rank 1 failed: more bytes were sent where 3 were expected";
+    let check = |job| ends_in_order(&job, &[&format!("rank 1 failed: {error}"), error]);
+    under_mpirun(2, PATIENT, async |comm| broadcast_of(comm, [4, 3]).await, check);
+}

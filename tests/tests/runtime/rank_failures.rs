@@ -1,0 +1,86 @@
+//! A rank or a message that fails ends the job, with its cause.
+
+use std::sync::Barrier;
+use std::time::Duration;
+
+use wakeline::Error;
+use wakeline::comm::{InProcess, ReduceOp};
+use wakeline_tests::{on_every_backend, on_ranks};
+
+use crate::{read, refusal};
+
+#[test]
+fn a_rank_that_fails_or_panics_ends_the_job_with_its_message() {
+    on_every_backend(|backend| {
+        for (panics, expected) in [(false, "no disk"), (true, "rank 1 failed: panicked: no disk")] {
+            let outcome = on_ranks(backend, 3, async |comm| {
+                let copy = comm.duplicate().await?;
+                match comm.rank() {
+                    0 => copy.allreduce(ReduceOp::Sum, &mut comm.device().alloc::<f32>(9)?)?.await,
+                    1 if panics => panic!("no disk"),
+                    1 => Err(Error::Data("no disk".into())),
+                    _ => comm.receive(0, 0, &mut comm.device().alloc::<f32>(9)?)?.await,
+                }
+            });
+            assert_eq!(refusal(outcome), expected);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_timeout_names_the_peer_and_poisons_the_communicator_and_the_buffer() {
+    on_every_backend(|backend| {
+        let (after, both) = (Duration::from_millis(20), Barrier::new(2));
+        let timeout = Error::Timeout { rank: 0, peer: 1, after };
+
+        let outcome =
+            InProcess::new().timeout(after).run(vec![backend.open(0)?, backend.open(1)?], async |comm| {
+                let (queue, mut x) = (comm.device().queue()?, comm.device().alloc(4)?);
+                let seen = if comm.rank() == 0 {
+                    vec![
+                        comm.receive(1, 0, &mut x)?.await.err(),
+                        read(&queue, &x).await.err(),
+                        comm.barrier().err(),
+                    ]
+                } else {
+                    Vec::new()
+                };
+                both.wait();
+                assert!(seen.iter().all(|error| error.as_ref() == Some(&timeout)), "{seen:?}");
+                Ok::<_, Error>(())
+            });
+
+        assert_eq!(outcome, Err(timeout), "the job fails though the rank went on");
+        Ok(())
+    });
+}
+
+#[test]
+fn lengths_that_disagree_are_an_error_with_both() {
+    on_every_backend(|backend| {
+        let outcome = on_ranks(backend, 2, async |comm| {
+            comm.broadcast(0, &mut comm.device().alloc::<u32>(3 + comm.rank())?)?.await
+        });
+        assert_eq!(
+            refusal(outcome),
+            "the message from rank 0 to rank 1 failed: 12 bytes were sent where 16 were expected"
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn waiting_for_a_rank_that_has_ended_fails_at_once() {
+    on_every_backend(|backend| {
+        let outcome = on_ranks(backend, 2, async |comm| match comm.rank() {
+            0 => comm.receive(1, 0, &mut comm.device().alloc::<u8>(1)?)?.await,
+            _ => Ok(()),
+        });
+        assert_eq!(
+            refusal(outcome),
+            "the message from rank 1 to rank 0 failed: rank 1 ended without sending it"
+        );
+        Ok(())
+    });
+}
