@@ -7,7 +7,7 @@ use ocl::ffi;
 use wakeline_core::backend::{KernelSource, compile_cached};
 use wakeline_core::{Error, Result};
 
-use crate::context::{Context, check, create, query_text};
+use crate::context::{Context, check, create, query_text, turn};
 
 const PRELUDE: &str = include_str!("prelude.cl");
 const OPTIONS: &CStr = c"-cl-std=CL1.2";
@@ -22,6 +22,7 @@ pub(crate) struct OpenClKernel {
 impl OpenClKernel {
     /// It blocks.
     pub(crate) fn build(context: Context, source: &KernelSource) -> Result<Self> {
+        let _turn = turn();
         let failed = |log: String| Error::Compile { kernel: source.name.clone(), log };
         let text = format!("{PRELUDE}{}", source.text);
         let key = ["opencl", &context.device.identity, &OPTIONS.to_string_lossy(), &text];
@@ -50,6 +51,7 @@ impl OpenClKernel {
 
 impl Drop for OpenClKernel {
     fn drop(&mut self) {
+        let _turn = turn();
         // SAFETY: this gives up our one reference.
         unsafe { ffi::clReleaseKernel(self.raw()) };
     }
@@ -115,6 +117,7 @@ impl Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
+        let _turn = turn();
         // SAFETY: this gives up our one reference.
         unsafe { ffi::clReleaseProgram(self.raw) };
     }

@@ -4,12 +4,22 @@ use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ocl::ffi::{self, cl_int};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use wakeline_core::{Error, Result};
 
 use crate::discovery::Found;
+
+/// Set before a context on Oclgrind is made, and so before any call that it matters to.
+static ON_OCLGRIND: AtomicBool = AtomicBool::new(false);
+
+/// To be held around calls to the driver. It locks nothing, except on Oclgrind, which is not thread-safe.
+pub(crate) fn turn() -> Option<ReentrantMutexGuard<'static, ()>> {
+    static TURN: ReentrantMutex<()> = ReentrantMutex::new(());
+    ON_OCLGRIND.load(Ordering::Relaxed).then(|| TURN.lock())
+}
 
 /// Turns the code of `call` into a result.
 pub(crate) fn check(call: &str, code: cl_int) -> Result<()> {
@@ -59,6 +69,7 @@ impl Context {
         if let Some(&raw) = contexts.get(&device.id) {
             return Ok(Self { raw, device });
         }
+        ON_OCLGRIND.fetch_or(device.info.name.starts_with("Oclgrind"), Ordering::Relaxed);
         let id = device.id as ffi::cl_device_id;
         // SAFETY: it is one listed device, with no properties and no callback.
         let raw = create("clCreateContext", |code| unsafe {

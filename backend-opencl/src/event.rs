@@ -7,7 +7,7 @@ use ocl::ffi::{self, cl_int};
 use wakeline_core::Result;
 use wakeline_core::backend::{Status, StatusQuery};
 
-use crate::context::check;
+use crate::context::{check, turn};
 
 /// The `cl_event` of a marker.
 pub(crate) struct OpenClEvent(usize);
@@ -19,6 +19,7 @@ impl OpenClEvent {
     ///
     /// The queue is live.
     pub(crate) unsafe fn record(queue: ffi::cl_command_queue) -> Result<Self> {
+        let _turn = turn();
         let mut raw = ptr::null_mut();
         // SAFETY: the caller vouches for the queue, and the output is a local.
         unsafe {
@@ -31,6 +32,7 @@ impl OpenClEvent {
 
 impl StatusQuery for OpenClEvent {
     fn status(&self) -> Status {
+        let _turn = turn();
         let (mut state, name): (cl_int, _) = (0, ffi::CL_EVENT_COMMAND_EXECUTION_STATUS);
         // SAFETY: we hold a reference on the event, and the output is a local of the stated size.
         check("clGetEventInfo", unsafe {
@@ -53,6 +55,7 @@ impl StatusQuery for OpenClEvent {
 
 impl Drop for OpenClEvent {
     fn drop(&mut self) {
+        let _turn = turn();
         // SAFETY: this gives up our one reference. Commands that wait for the event hold their own.
         unsafe { ffi::clReleaseEvent(self.0 as ffi::cl_event) };
     }

@@ -15,7 +15,7 @@ use wakeline_core::backend::{
 use wakeline_core::{DeviceInfo, Error, Grid, Result};
 
 use crate::compiler::OpenClKernel;
-use crate::context::{Context, check, create};
+use crate::context::{Context, check, create, turn};
 use crate::discovery::find;
 use crate::event::OpenClEvent;
 
@@ -45,6 +45,7 @@ impl OpenClExecutor {
 }
 
 fn new_queue(context: Context) -> Result<QueueHandle> {
+    let _turn = turn();
     // SAFETY: the context is for this device.
     let queue = |code| unsafe { ffi::clCreateCommandQueue(context.raw(), context.device_id(), 0, code) };
     Ok(QueueHandle(create("clCreateCommandQueue", queue)? as usize))
@@ -93,6 +94,7 @@ unsafe impl Executor for OpenClExecutor {
 
     /// Pinned memory is a buffer that the driver places on the host, mapped for its whole life.
     fn allocate(&self, space: Space, bytes: usize) -> Result<Option<Memory>> {
+        let _turn = turn();
         // A mapping may have any alignment.
         let bytes = if space == Space::Device { bytes } else { bytes + Memory::ALIGN };
         if bytes as u64 > self.context.device.largest_allocation {
@@ -127,6 +129,7 @@ unsafe impl Executor for OpenClExecutor {
     }
 
     unsafe fn free(&self, _: Space, memory: Memory, _: usize) {
+        let _turn = turn();
         let (queue, buffer) = (raw(self.mapping.0), raw(memory.handle.0));
         let mapped = self.mappings.lock().remove(&memory.handle.0);
         // SAFETY: the caller promised that it is ours and out of use. A failure leaks it.
@@ -144,6 +147,7 @@ unsafe impl Executor for OpenClExecutor {
     }
 
     unsafe fn destroy_queue(&self, queue: QueueHandle) {
+        let _turn = turn();
         // SAFETY: the caller promised that it is ours and not used again.
         unsafe { ffi::clReleaseCommandQueue(raw(queue.0)) };
     }
@@ -157,6 +161,7 @@ unsafe impl Executor for OpenClExecutor {
     }
 
     unsafe fn copy(&self, queue: QueueHandle, from: Place, to: Place, bytes: usize) -> Result<()> {
+        let _turn = turn();
         let (queue, (count, waits, event)) = (raw(queue.0), NONE);
         // SAFETY: the caller vouches for the queue and the ranges, and keeps them valid until the copy has ended.
         check("a copy", unsafe {
@@ -200,6 +205,7 @@ unsafe impl Executor for OpenClExecutor {
     }
 
     unsafe fn zero(&self, queue: QueueHandle, memory: MemoryHandle, bytes: usize) -> Result<()> {
+        let _turn = turn();
         // Drivers fill faster with a wide pattern, which must divide the length.
         let (pattern, width) = ([0u8; 16], 1 << bytes.trailing_zeros().min(4));
         // SAFETY: the caller vouches for the queue and the range, and the driver copies the pattern.
@@ -225,6 +231,7 @@ unsafe impl Executor for OpenClExecutor {
         grid: &Grid,
         args: &[RawArg],
     ) -> Result<()> {
+        let _turn = turn();
         let kernel = self.kernels.read()[kernel.0].clone();
         let kernel = kernel.lock();
         let local = grid.group_size.map(|items| items as usize);
@@ -260,6 +267,7 @@ unsafe impl Executor for OpenClExecutor {
     }
 
     unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()> {
+        let _turn = turn();
         // SAFETY: the caller promised that the queue is live, and that the event is one that we recorded.
         check("clEnqueueBarrier", unsafe {
             ffi::clEnqueueBarrierWithWaitList(raw(queue.0), 1, &raw(event.handle()), ptr::null_mut())
