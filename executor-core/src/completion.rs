@@ -43,6 +43,13 @@ impl Completion {
         self.nodes().try_for_each(|node| node.outcome())
     }
 
+    /// An event for the end of both. If both fail, it has this one's error.
+    #[must_use]
+    pub fn and(mut self, other: Self) -> Self {
+        self.parts.extend(other.parts);
+        self
+    }
+
     /// Tests the work without blocking.
     pub fn status(&self) -> Status {
         if self.nodes().all(|node| node.test()) { Poll::Ready(self.outcome()) } else { Poll::Pending }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::{DeviceInfo, Executor, Priority};
-use crate::runtime::{Access, Lane, Mark, Order, Runtime};
+use crate::backend::{DeviceInfo, Executor};
+use crate::runtime::{Access, Lane, Mark, Role, Runtime};
 use crate::{Buffer, Counters, Element, Kernel, LoadedKernel, Pinned, Queue, Result};
 
 /// A device of any backend. Clones are cheap, and share its pools, kernels and counters.
@@ -20,7 +20,7 @@ impl Device {
     /// Wraps a backend's executor, and starts the thread that issues its held work.
     pub fn new(executor: impl Executor) -> Result<Self> {
         let runtime = Runtime::new(Arc::new(executor))?;
-        Ok(Self { zeroing: Arc::new(Lane::new(&runtime, Priority::Normal, Order::Submission)?) })
+        Ok(Self { zeroing: Arc::new(Lane::new(&runtime, Role::Main)?) })
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
@@ -39,12 +39,15 @@ impl Device {
 
     /// Creates a queue.
     pub fn queue(&self) -> Result<Queue> {
-        self.queue_with_priority(Priority::Normal)
+        Queue::new(self, Role::Main)
     }
 
-    /// Creates a queue with a priority. It is a hint, which only some backends can follow.
-    pub fn queue_with_priority(&self, priority: Priority) -> Result<Queue> {
-        Queue::new(self, priority)
+    /// Creates a queue for short work that runs beside the main work, such as packing a message.
+    ///
+    /// Its work takes the next free place on a busy device, where the backend has priorities. The device's own thread
+    /// makes the driver calls, so they do not delay what the caller submits next.
+    pub fn side_queue(&self) -> Result<Queue> {
+        Queue::new(self, Role::Side)
     }
 
     /// Allocates `len` zeroed elements on the device.

@@ -38,7 +38,7 @@ mod request;
 mod runtime;
 mod view;
 
-pub use backend::{AsyncRequest, Capabilities, DeviceInfo, DeviceKind, Dialect, Event, Executor, Priority};
+pub use backend::{AsyncRequest, Capabilities, DeviceInfo, DeviceKind, Dialect, Event, Executor};
 pub use buffer::{Buffer, Element};
 pub use completion::Completion;
 pub use counters::Counters;

@@ -4,10 +4,10 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use crate::backend::{Place, Priority, RawArg};
+use crate::backend::{Place, RawArg};
 use crate::error::ensure;
 use crate::pinned::HostMemory;
-use crate::runtime::{Access, Lane, Mark, Order, Runtime, Stage};
+use crate::runtime::{Access, Lane, Mark, Role, Runtime, Stage};
 use crate::{
     Arg, Buffer, Completion, Device, Element, Grid, LoadedKernel, Pinned, Request, Result, View, ViewMut,
 };
@@ -25,8 +25,8 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub(crate) fn new(device: &Device, priority: Priority) -> Result<Self> {
-        Ok(Self { lane: Lane::new(device.runtime(), priority, Order::Submission)?, device: device.clone() })
+    pub(crate) fn new(device: &Device, role: Role) -> Result<Self> {
+        Ok(Self { lane: Lane::new(device.runtime(), role)?, device: device.clone() })
     }
 
     /// The device that the queue belongs to.
@@ -128,7 +128,7 @@ impl Queue {
 
     /// Resolves once fewer than 64 of the operations submitted so far are unfinished. Await it in a loop that
     /// submits without awaiting, to bound the memory in flight. It fails only if the device has faulted.
-    pub fn ready(&self) -> impl Future<Output = Result<()>> + Send + 'static {
+    pub fn ready(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         let (checkpoint, runtime) = (self.lane.checkpoint(), self.lane.runtime().clone());
         async move {
             if let Some(node) = checkpoint.filter(|node| !node.test()) {

@@ -27,9 +27,7 @@ async fn on_rank<T: Scalar>(comm: &Communicator, options: &SpmvOptions) -> Resul
     let mut matrix = load::<T>(comm, options).await?;
     let x = match &options.x {
         Some(path) => read_vector(comm, path, matrix.col_partition()).await?,
-        None => {
-            matrix.col_partition().indices(rank).map(|i| T::from_f64(1.0 + (i % 7) as f64 / 7.0)).collect()
-        }
+        None => matrix.col_partition().map_local(rank, |i| T::from_f64(1.0 + (i % 7) as f64 / 7.0))?,
     };
     let queue = device.queue()?;
     let (x, mut y) = (queue.upload_new(x)?, device.alloc(matrix.local_rows())?);

@@ -19,6 +19,7 @@ const ENTRIES_A_ROUND: usize = 1 << 18;
 pub(crate) async fn read_share(host: &HostCollectives<'_>, path: &Path) -> Result<((u64, u64), Vec<Entry>)> {
     let (rank, ranks) = (host.comm.rank(), host.comm.size());
     let read = || {
+        FileFailure::check_shareable(path, ranks)?;
         let file = MatrixMarket::open(path)?;
         let shape = (file.rows(), file.cols());
         Partition::even(shape.0.max(shape.1), ranks).map_err(|error| FileFailure::about(path, error))?;

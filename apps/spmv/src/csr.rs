@@ -23,10 +23,7 @@ pub struct CsrRows<T> {
 pub(crate) fn with_room<T>(len: usize) -> Result<Vec<T>> {
     let mut vector = Vec::new();
     vector.try_reserve_exact(len).map_err(|_| {
-        Error::System(format!(
-            "out of host memory: the matrix needs {len} elements of {} bytes",
-            size_of::<T>()
-        ))
+        Error::System(format!("out of host memory: no room for {len} elements of {} bytes", size_of::<T>()))
     })?;
     Ok(vector)
 }

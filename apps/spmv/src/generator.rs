@@ -69,7 +69,7 @@ impl Generator {
             partition.len()
         );
         self.check_fits(partition.local_len(rank))?;
-        let rows: Vec<_> = partition.indices(rank).collect();
+        let rows = partition.map_local(rank, |row| row)?;
         let mut offsets = vec![0];
         offsets.par_extend(rows.par_iter().map(|&row| self.row_len(row) as usize));
         (1..offsets.len()).for_each(|row| offsets[row] += offsets[row - 1]);

@@ -19,6 +19,17 @@ impl FileFailure {
     pub(crate) fn about(path: &Path, cause: impl Display) -> Self {
         Self { line: 0, text: format!("{}: {cause}", path.display()) }
     }
+
+    /// Refuses a pipe or a device that several ranks would each take some of. Other faults are the reader's to report.
+    pub(crate) fn check_shareable(path: &Path, ranks: usize) -> Result<(), Self> {
+        if ranks > 1 && path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir()) {
+            return Err(Self::about(
+                path,
+                "every rank opens it, so it must be an ordinary file and not a pipe",
+            ));
+        }
+        Ok(())
+    }
 }
 
 impl From<wakeline_formats::Error> for FileFailure {
@@ -76,18 +87,31 @@ impl<'a> HostCollectives<'a> {
 
     /// Passes `outcome` on if every rank's is good. If not, all get the failure with the lowest line.
     pub(crate) async fn agree<T>(&self, outcome: Result<T, FileFailure>) -> Result<T> {
-        let (line, text) =
-            outcome.as_ref().err().map_or((u64::MAX, ""), |failure| (failure.line, &failure.text));
-        let all = self.allgather([line, text.len() as u64]).await?;
-        let first = (0..all.len()).min_by_key(|&rank| all[rank][0]).unwrap_or(0);
-        if all[first][0] == u64::MAX {
-            return outcome.map_err(|failure| Error::Data(failure.text));
+        let own = outcome.as_ref().err().map(|failure| (failure.line, failure.text.as_str()));
+        match self.first_failure(own).await? {
+            Some(text) => Err(Error::Data(text)),
+            None => outcome.map_err(|failure| Error::Data(failure.text)),
         }
+    }
+
+    /// Passes `outcome` on if every rank's is good. If not, all get the lowest rank's failure.
+    pub(crate) async fn agree_on_arguments<T>(&self, outcome: Result<T>) -> Result<T> {
+        let own = outcome.as_ref().err().map(|error| format!("on rank {}, {error}", self.comm.rank()));
+        let first = self.first_failure(own.as_deref().map(|text| (0, text))).await?;
+        first.map_or(outcome, |text| Err(Error::InvalidArgument(text)))
+    }
+
+    /// Of the ranks' failures, each a number and a text, the text of the first with the lowest number.
+    async fn first_failure(&self, own: Option<(u64, &str)>) -> Result<Option<String>> {
+        let (number, text) = own.unwrap_or((u64::MAX, ""));
+        let all = self.allgather([number, text.len() as u64]).await?;
+        let failed = (0..all.len()).filter(|&rank| all[rank][0] != u64::MAX);
+        let Some(first) = failed.min_by_key(|&rank| all[rank][0]) else { return Ok(None) };
         let mut bytes = text.as_bytes().to_vec();
         bytes.resize(all[first][1] as usize, 0);
         let mut bytes = self.queue.upload_new(bytes)?;
         self.comm.broadcast(first, &mut bytes)?.await?;
-        Err(Error::Data(String::from_utf8_lossy(&self.queue.download(&bytes)?.await?).into_owned()))
+        Ok(Some(String::from_utf8_lossy(&self.queue.download(&bytes)?.await?).into_owned()))
     }
 
     /// Fails on every rank unless all have the same partition, of these very ranks.

@@ -1,7 +1,7 @@
 //! The distributed matrix and its product.
 
 use wakeline_core::comm::{Communicator, ReduceOp};
-use wakeline_core::{Buffer, Completion, Priority, Queue, Result, View, ViewMut};
+use wakeline_core::{Buffer, Completion, Queue, Result, View, ViewMut};
 
 use crate::block::Block;
 use crate::host_collectives::HostCollectives;
@@ -30,7 +30,8 @@ pub struct DistributedMatrix<T: Scalar> {
 }
 
 impl<T: Scalar> DistributedMatrix<T> {
-    /// Builds the matrix from the rows that this rank owns. It is a collective, with the same partitions everywhere.
+    /// Builds the matrix from the rows that this rank owns. It is a collective, with the same partitions everywhere,
+    /// and if one rank's rows are invalid, all fail. It lays the blocks out on the thread that polls it.
     pub async fn from_rows(
         comm: &Communicator,
         rows: Partition,
@@ -40,21 +41,23 @@ impl<T: Scalar> DistributedMatrix<T> {
         let host = HostCollectives::new(comm)?;
         host.check_partition(&rows).await?;
         host.check_partition(&columns).await?;
-        own.check(rows.local_len(comm.rank()))?;
+        let map = own
+            .check(rows.local_len(comm.rank()))
+            .and_then(|()| IndexMap::new(columns, comm.rank(), &own.columns));
+        let columns = host.agree_on_arguments(map).await?;
         own.sum_duplicates();
         let nnz = host.allreduce(ReduceOp::Sum, vec![own.columns.len() as u64]).await?[0];
 
-        let columns = IndexMap::new(columns, comm.rank(), &own.columns)?;
         let gatherer = RowGatherer::new(comm, &columns, 1, EXCHANGES_IN_FLIGHT).await?;
         let (local, ghost) = split(own, &columns)?;
         let (local, ghost) = (Block::new(&host.queue, local).await?, Block::new(&host.queue, ghost).await?);
         let halo = comm.device().alloc(columns.ghosts().len())?;
-        let packing = comm.device().queue_with_priority(Priority::High)?;
+        let packing = comm.device().side_queue()?;
         host.queue.event()?.await?;
         Ok(Self { rows, columns, nnz, local, ghost, gatherer, halo, packing, schedule: Schedule::default() })
     }
 
-    /// Submits y = Ax. The event is for the end of this rank's part of `y`.
+    /// Submits y = Ax. The event is for the end of this rank's part of `y`, and of its messages.
     pub fn apply<'a>(
         &mut self,
         queue: &Queue,
@@ -78,32 +81,28 @@ impl<T: Scalar> DistributedMatrix<T> {
         let Self { local, ghost, gatherer, halo, packing, .. } = self;
         // SAFETY: `split` numbered the local block's columns within `x`, and its rows are those of `y`.
         let mut multiply_local = || unsafe { local.apply(queue, alpha, x, beta, (&mut y).into()) };
-        let multiplied = match self.schedule {
-            Schedule::Async => {
-                gatherer.apply_async(packing, x, &mut *halo)?;
-                multiply_local()?
-            }
+        let (exchange, mut product) = match self.schedule {
+            Schedule::Async => (gatherer.apply_async(packing, x, &mut *halo)?, multiply_local()?),
             Schedule::Event => {
-                let packed = gatherer.prepare(queue, x)?;
-                let multiplied = multiply_local()?;
+                let (packed, product) = (gatherer.prepare(queue, x)?, multiply_local()?);
                 packed.event().wait()?;
-                gatherer.finalize(packed, &mut *halo)?.wait()?;
-                multiplied
+                (gatherer.finalize(packed, &mut *halo)?, product)
             }
             Schedule::Blocking => {
                 let packed = gatherer.prepare(queue, x)?;
                 packed.event().wait()?;
-                let exchange = gatherer.finalize(packed, &mut *halo)?;
-                let multiplied = multiply_local()?;
-                exchange.wait()?;
-                multiplied
+                (gatherer.finalize(packed, &mut *halo)?, multiply_local()?)
             }
         };
-        if halo.is_empty() {
-            return Ok(multiplied);
+        if self.schedule != Schedule::Async {
+            exchange.completion().wait()?;
         }
-        // SAFETY: `split` numbered the ghost block's columns within the halo, and its targets are distinct rows of `y`.
-        unsafe { ghost.apply(queue, alpha, (&*halo).into(), T::ONE, y) }
+        if !halo.is_empty() {
+            // SAFETY: `split` numbered the ghost block's columns within the halo, and its targets are distinct rows
+            // of `y`.
+            product = unsafe { ghost.apply(queue, alpha, (&*halo).into(), T::ONE, y) }?;
+        }
+        Ok(product.and(exchange.completion()))
     }
 
     /// Submits the product with this rank's own columns alone, as a block preconditioner would use. It sends nothing

@@ -140,6 +140,14 @@ impl Partition {
         self.ranges().filter(move |(_, owner)| *owner == rank).flat_map(|(range, _)| range)
     }
 
+    /// The values of a function of the global index, in the local order of `rank`: its part of a vector. It fails
+    /// only if the host lacks the memory.
+    pub fn map_local<T>(&self, rank: usize, value: impl FnMut(u64) -> T) -> Result<Vec<T>> {
+        let mut part = crate::csr::with_room(self.local_len(rank))?;
+        part.extend(self.indices(rank).map(value));
+        Ok(part)
+    }
+
     /// A hash of the whole division, for ranks to compare.
     pub(crate) fn fingerprint(&self) -> u64 {
         let words = self.ranges().flat_map(|(range, owner)| [range.end, owner as u64]);

@@ -92,7 +92,8 @@ impl<T: Scalar> DistributedMatrix<T> {
     /// Reads or generates a matrix. It is a collective, in which each rank holds only about its own share: ranks
     /// parse different parts of a file, and send the entries to their owners.
     ///
-    /// If a file is invalid, every rank gets the error of its first bad line.
+    /// If a file is invalid, every rank gets the error of its first bad line. The reading and the set-up
+    /// happen on the thread that polls it.
     pub async fn load(
         comm: &Communicator,
         source: &MatrixSource,

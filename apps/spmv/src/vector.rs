@@ -13,13 +13,14 @@ use crate::{Partition, Scalar, ensure};
 const ELEMENTS_A_MESSAGE: usize = 1 << 20;
 
 /// Reads this rank's part of a vector in any dense format: `.npy`, text, CSV or Matrix Market. It is a collective,
-/// in which every rank reads the file, and all fail if one does.
+/// in which every rank reads the file, on the thread that polls it, and all fail if one does.
 pub async fn read_vector<T: Scalar>(
     comm: &Communicator,
     path: &Path,
     partition: &Partition,
 ) -> Result<Vec<T>> {
     let read = || {
+        FileFailure::check_shareable(path, comm.size())?;
         let dense = read_dense(path)?;
         let (shape, values, len) = (dense.shape(), dense.values(), partition.len());
         if shape.iter().filter(|&&along| along > 1).count() > 1 || values.len() as u64 != len {
@@ -28,13 +29,14 @@ pub async fn read_vector<T: Scalar>(
                 format!("its shape is {shape:?}, but a vector of {len} is needed"),
             ));
         }
-        Ok(partition.indices(comm.rank()).map(|index| T::from_f64(values[index as usize])).collect())
+        let part = partition.map_local(comm.rank(), |index| T::from_f64(values[index as usize]));
+        part.map_err(|error| FileFailure::about(path, error))
     };
     HostCollectives::new(comm)?.agree(read()).await
 }
 
 /// Writes a distributed vector as one `.npy` file in global order, whole or not at all. It is a collective. Rank 0
-/// writes, and holds only a piece at a time.
+/// writes on the thread that polls it, and holds only a piece at a time.
 pub async fn write_vector<T: Scalar>(
     comm: &Communicator,
     path: &Path,

@@ -179,7 +179,19 @@ pub enum RawArg {
         writable: bool,
     },
     /// The bytes of a value.
-    Value(SmallVec<[u8; 16]>),
+    Value(ValueBytes),
+}
+
+/// The bytes of a value that is passed to a kernel, with no particular alignment.
+#[derive(Clone, Debug)]
+pub struct ValueBytes(pub(crate) SmallVec<[u8; 16]>);
+
+impl std::ops::Deref for ValueBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 /// A kernel in the form that the core chose for a device.

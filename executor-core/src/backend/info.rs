@@ -69,6 +69,8 @@ pub struct Capabilities {
     pub compute_capability: u32,
     /// The number of multiprocessors or cores.
     pub compute_units: u32,
+    /// The size of the cache in front of device memory, in bytes; 0 if it is not known.
+    pub cache_bytes: u64,
     /// The most work-items in a group.
     pub max_group_size: u32,
     /// The most shared memory that a group can have, in bytes.
@@ -86,6 +88,7 @@ impl Capabilities {
             clusters: false,
             compute_capability: 0,
             compute_units: 1,
+            cache_bytes: 0,
             max_group_size: u32::MAX,
             max_shared_bytes: u32::MAX,
         }

@@ -12,6 +12,7 @@ mod polled;
 pub use compile::{compile_cached, unblock};
 pub use executor::{
     Executor, KernelHandle, KernelSource, Memory, MemoryHandle, Place, Priority, QueueHandle, RawArg, Space,
+    ValueBytes,
 };
 pub use future::{AsyncRequest, Event, Status};
 pub use info::{Capabilities, DeviceInfo, DeviceKind, Dialect};

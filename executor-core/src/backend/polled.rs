@@ -185,6 +185,27 @@ mod tests {
     }
 
     #[test]
+    fn the_value_of_a_dropped_request_is_not_dropped_on_the_engine() {
+        struct Tells(mpsc::Sender<Option<String>>);
+        impl Drop for Tells {
+            fn drop(&mut self) {
+                self.0.send(std::thread::current().name().map(String::from)).unwrap();
+                panic!("on purpose");
+            }
+        }
+        for _ in 0..2 {
+            let (ended, (value, told)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
+            let flag = ended.clone();
+            let query = move || if flag.load(Ordering::SeqCst) { Poll::Ready(Ok(())) } else { Poll::Pending };
+
+            drop(Polled::request(query, Tells(value)));
+            ended.store(true, Ordering::SeqCst);
+
+            assert_eq!(told.recv_timeout(Duration::from_secs(30)), Ok(Some("wakeline-disposal".into())));
+        }
+    }
+
+    #[test]
     fn a_query_that_panics_is_an_error_and_leaks_the_value() {
         let (value, alive) = mpsc::channel::<()>();
 

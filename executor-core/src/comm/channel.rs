@@ -4,9 +4,9 @@
 //! then a copy out of it. Posts are tasks of the device's thread. A post is *issued* when the transport has it.
 //!
 //! A post that fails or times out poisons the channel and aborts its transport, so that all others fail too. The
-//! staging of a failed post may still be in the transport's hands, but nothing can use it again.
+//! staging of a failed post may still be in the transport's hands, so work that would write it fails instead.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -19,10 +19,10 @@ use parking_lot::Mutex;
 
 use super::job::Traffic;
 use super::{Message, Transfer, Transport};
-use crate::backend::{Priority, Space};
+use crate::backend::Space;
 use crate::error::{catch_panic, ensure};
 use crate::runtime::engine::Timer;
-use crate::runtime::{Access, Dependencies, Lane, Node, Order, Span, Stage, Storage};
+use crate::runtime::{Access, Dependencies, Lane, Node, Role, Span, Stage, Storage};
 use crate::{Device, Error, Result};
 
 /// Users have the tags below this, and collectives as many above. MPI promises no more than these 32,768.
@@ -56,6 +56,8 @@ pub(super) struct Channel {
     inbound: Lane,
     /// The latest post of each stream of messages, until it is issued.
     turns: Mutex<HashMap<(Direction, usize, u32), Arc<Node>>>,
+    /// From the oldest that may be unfinished.
+    sends: Mutex<VecDeque<Arc<Node>>>,
     collectives: AtomicU32,
     poison: OnceLock<Error>,
 }
@@ -67,9 +69,9 @@ impl Channel {
         timeout: Duration,
         traffic: Arc<Traffic>,
     ) -> Result<Arc<Self>> {
-        let lane = || Lane::new(device.runtime(), Priority::High, Order::Readiness);
+        let lane = || Lane::new(device.runtime(), Role::Staging);
         let (outbound, inbound) = (lane()?, lane()?);
-        let (turns, collectives, poison) = Default::default();
+        let (turns, sends, collectives, poison) = Default::default();
         Ok(Arc::new(Self {
             device,
             transport,
@@ -78,6 +80,7 @@ impl Channel {
             outbound,
             inbound,
             turns,
+            sends,
             collectives,
             poison,
         }))
@@ -99,6 +102,11 @@ impl Channel {
     /// The tag of the next round of a collective. Posts with one tag keep their order, so wrapping is harmless.
     pub(super) fn collective_tag(&self) -> u32 {
         USER_TAGS + self.collectives.fetch_add(1, Ordering::Relaxed) % USER_TAGS
+    }
+
+    /// The sends that may be unfinished, but for the latest `count`.
+    pub(super) fn sends_before_last(&self, count: usize) -> Vec<Arc<Node>> {
+        self.sends.lock().iter().rev().skip(count).cloned().collect()
     }
 
     /// Memory that the transport can reach.
@@ -166,6 +174,13 @@ impl Channel {
             .filter(|earlier| !Arc::ptr_eq(earlier, &node))
             .collect();
         drop(turns);
+        if direction == Direction::Send {
+            let mut sends = self.sends.lock();
+            while sends.front().is_some_and(|oldest| oldest.has_reached(Stage::Done)) {
+                sends.pop_front();
+            }
+            sends.push_back(node.clone());
+        }
 
         let (this, post, in_flight) = (self.clone(), node.clone(), self.traffic.enter());
         runtime.issuer.begin(node.ticket, async move {
@@ -193,6 +208,7 @@ impl Channel {
         messages: Vec<(usize, Message)>,
     ) -> Result<Vec<(usize, Transfer)>> {
         self.check(&[])?;
+        let _open = self.traffic.while_open()?;
         let counts = &self.device.runtime().counts;
         let start = |(peer, message): (usize, Message)| match direction {
             Direction::Send => {

@@ -1,7 +1,7 @@
 //! A rank's handle on its peers, and messages between two ranks.
 
 use std::fmt;
-use std::pin::pin;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use super::Transport;
 use super::channel::{Channel, USER_TAGS};
 use crate::error::ensure;
 use crate::runtime::engine::Timer;
-use crate::{Device, Element, Error, Request, Result, View, ViewMut};
+use crate::{Completion, Device, Element, Error, Request, Result, View, ViewMut};
 
 /// Sends and receives the buffers of one device among a fixed set of ranks.
 ///
@@ -53,25 +53,29 @@ impl Communicator {
         &self.channel.device
     }
 
-    /// A communicator among the same ranks, whose messages never meet this one's. It is a collective.
-    pub async fn duplicate(&self) -> Result<Self> {
-        let channel = &self.channel;
+    /// A communicator among the same ranks, whose messages never meet this one's. It is a collective, and takes
+    /// its place among them when it is called.
+    pub fn duplicate(&self) -> impl Future<Output = Result<Self>> + Send + use<> {
+        let channel = self.channel.clone();
         // The barrier names a rank that does not come, which a transport's own duplication cannot.
-        self.barrier()?.await?;
-        let deadline = pin!(Timer::new(Instant::now(), channel.timeout));
-        let transport = match select(channel.transport.duplicate(), deadline).await {
-            Either::Left((transport, _)) => transport,
-            Either::Right(_) => Err(Error::System("duplicating a communicator timed out".into())),
-        };
-        let transport = transport.map_err(|error| channel.poison(error))?;
-        Ok(Self {
-            channel: Channel::new(
-                channel.device.clone(),
-                transport,
-                channel.timeout,
-                channel.traffic.clone(),
-            )?,
-        })
+        let started = self.barrier().map(|barrier| (barrier, channel.transport.duplicate()));
+        async move {
+            let (barrier, transport) = started?;
+            barrier.await?;
+            let transport = match select(transport, Timer::new(Instant::now(), channel.timeout)).await {
+                Either::Left((transport, _)) => transport,
+                Either::Right(_) => Err(Error::System("duplicating a communicator timed out".into())),
+            };
+            let transport = transport.map_err(|error| channel.poison(error))?;
+            let (device, traffic) = (channel.device.clone(), channel.traffic.clone());
+            Ok(Self { channel: Channel::new(device, transport, channel.timeout, traffic)? })
+        }
+    }
+
+    /// Resolves once no more than the last 64 of the sends submitted so far are unfinished. Each holds staging, so
+    /// await this in a loop that sends without awaiting, as you would [`Queue::ready`](crate::Queue::ready).
+    pub fn ready(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        Completion::of(self.channel.sends_before_last(64))
     }
 
     /// Sends `data`. The request resolves when the transport has taken it, which for a large message may be only

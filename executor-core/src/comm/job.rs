@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, RwLock, RwLockReadGuard};
 
 use super::Communicator;
 use crate::error::catch_panic;
@@ -19,6 +19,8 @@ pub(super) struct Traffic {
     unfinished: Mutex<usize>,
     finished_one: Condvar,
     failure: OnceLock<Error>,
+    /// The rank has ended.
+    closed: RwLock<bool>,
 }
 
 /// Counts one post as unfinished while it lives.
@@ -28,6 +30,12 @@ impl Traffic {
     pub(super) fn enter(self: &Arc<Self>) -> InFlight {
         *self.unfinished.lock() += 1;
         InFlight(self.clone())
+    }
+
+    /// To be held while posting, so that nothing is posted once the rank has ended.
+    pub(super) fn while_open(&self) -> Result<RwLockReadGuard<'_, bool>> {
+        let open = Some(self.closed.read()).filter(|closed| !**closed);
+        open.ok_or_else(|| Error::System("a message was posted after its rank had ended".into()))
     }
 
     pub(super) fn note_failure(&self, error: &Error) {
@@ -72,14 +80,19 @@ pub(super) fn run_rank<T, E: From<Error> + Display>(
     connect: impl FnOnce() -> Result<Communicator>,
     body: impl AsyncFnOnce(Communicator) -> Result<T, E>,
 ) -> Result<T, Failure<E>> {
+    let mut traffic = None;
     let run = || {
         let comm = connect()?;
-        let (traffic, timeout) = (comm.channel.traffic.clone(), comm.channel.timeout);
+        let (traffic, timeout) = (traffic.insert(comm.channel.traffic.clone()), comm.channel.timeout);
         let value = pollster::block_on(body(comm))?;
         traffic.drain(timeout)?;
         Ok(value)
     };
-    match catch_panic(run) {
+    let outcome = catch_panic(run);
+    if let Some(traffic) = traffic {
+        *traffic.closed.write() = true;
+    }
+    match outcome {
         Ok(outcome) => outcome.map_err(|error: E| Failure { reason: error.to_string(), error }),
         Err(reason) => {
             Err(Failure { error: Error::RankFailed { rank, reason: reason.clone() }.into(), reason })

@@ -23,6 +23,8 @@ use crate::{Error, Result};
 
 /// The largest send that does not wait for its receive.
 const EAGER_BYTES: usize = 16 << 10;
+/// The most such sends in one mailbox, so that a sender cannot fill the heap.
+const EAGER_SENDS: usize = 64;
 
 /// All the ranks of one job.
 pub(super) struct Network {
@@ -173,6 +175,7 @@ impl Mailboxes {
         }
         if let Waiting::Send { bytes, done, .. } = &mut half
             && bytes.bytes().len() <= EAGER_BYTES
+            && state.waiting.get(&route).is_none_or(|halves| halves.len() < EAGER_SENDS)
         {
             *bytes = Payload::Copied(bytes.bytes().into());
             // Nobody waits on it yet, so this wakes nothing under the lock.

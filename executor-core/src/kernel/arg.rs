@@ -4,7 +4,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use crate::backend::RawArg;
+use crate::backend::{RawArg, ValueBytes};
 use crate::runtime::{Access, Span};
 use crate::{Buffer, Element, View, ViewMut};
 
@@ -51,7 +51,7 @@ impl<'a> Arg<'a> {
                 bytes: span.bytes,
                 writable: access != Access::Read,
             },
-            Kind::Value(bytes) => RawArg::Value(bytes),
+            Kind::Value(bytes) => RawArg::Value(ValueBytes(bytes)),
         }
     }
 }

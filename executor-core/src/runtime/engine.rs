@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -102,14 +102,15 @@ fn run() {
         active |= !due.is_empty();
         due.into_iter().for_each(wake);
         let mut longest_nap = LONGEST_NAP;
-        sources.retain(|source| {
+        let is_finished = |source: &mut Arc<dyn Source>| {
             let progress = catch_panic(|| source.poll()).unwrap_or(Progress::Finished);
             active |= matches!(progress, Progress::Advanced | Progress::Finished);
             if progress == Progress::Driven {
                 longest_nap = DRIVEN_NAP;
             }
-            progress != Progress::Finished
-        });
+            progress == Progress::Finished
+        };
+        sources.extract_if(.., is_finished).for_each(dispose);
         drop(running);
 
         if active {
@@ -121,6 +122,30 @@ fn run() {
         }
         thread::yield_now();
     }
+}
+
+/// Drops a finished source. If nobody else has it, that runs foreign destructors, which may block or panic, so
+/// they get a thread of their own.
+fn dispose(source: Arc<dyn Source>) {
+    static DISPOSAL: LazyLock<mpsc::Sender<Arc<dyn Source>>> = LazyLock::new(|| {
+        let (sender, sources) = mpsc::channel();
+        let run = move || {
+            for source in sources {
+                let _running = exit::delay();
+                let _ = catch_panic(|| drop(source));
+            }
+        };
+        // Without the thread, sending fails, and the source is dropped here after all.
+        let _ = thread::Builder::new().name("wakeline-disposal".into()).spawn(run);
+        sender
+    });
+    let _ = catch_panic(|| {
+        if Arc::strong_count(&source) == 1 {
+            drop(DISPOSAL.send(source));
+        } else {
+            drop(source);
+        }
+    });
 }
 
 /// Sleeps until `limit`, shortly before the next timer, or new work.

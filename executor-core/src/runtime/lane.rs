@@ -5,24 +5,26 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::timeline::MARKER_INTERVAL;
-use super::{Access, Dependencies, Mark, Node, Runtime, Span, Timeline, Work};
+use super::{Access, Dependencies, Mark, Node, Runtime, Span, Stage, Timeline, Work};
 use crate::Result;
 use crate::backend::{Place, Priority, QueueHandle};
 
-/// How a lane orders its operations among themselves.
+/// What a lane is for.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Order {
-    /// In order of submission: a held operation holds those behind it.
-    Submission,
-    /// In the order in which they become ready, so that a late message does not hold up the others. Where the
-    /// device works in the background, its thread issues them, which leaves the caller free to launch.
-    Readiness,
+pub(crate) enum Role {
+    /// Work in order of submission: a held operation holds those behind it.
+    Main,
+    /// The same at high priority. Unless the backend is eager, the device's thread issues it.
+    Side,
+    /// Copies of messages, at high priority. Each is issued only when all that it follows is done, so none waits
+    /// on the device with others behind it.
+    Staging,
 }
 
 /// The submitting side of a [`Timeline`].
 pub(crate) struct Lane {
     timeline: Arc<Timeline>,
-    order: Order,
+    role: Role,
     tail: Mutex<Tail>,
 }
 
@@ -35,8 +37,9 @@ struct Tail {
 }
 
 impl Lane {
-    pub(crate) fn new(runtime: &Arc<Runtime>, priority: Priority, order: Order) -> Result<Self> {
-        Ok(Self { timeline: Timeline::new(runtime, priority)?, order, tail: Mutex::default() })
+    pub(crate) fn new(runtime: &Arc<Runtime>, role: Role) -> Result<Self> {
+        let priority = if role == Role::Main { Priority::Normal } else { Priority::High };
+        Ok(Self { timeline: Timeline::new(runtime, priority)?, role, tail: Mutex::default() })
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
@@ -63,7 +66,7 @@ impl Lane {
 
         let mut after = Dependencies::default();
         let node = self.append(&mut after);
-        let queue = (self.order == Order::Submission).then_some(timeline.id);
+        let queue = (self.role != Role::Staging).then_some(timeline.id);
         for (span, access) in uses {
             if span.track(access, &node, queue, &mut after) {
                 mark = mark.max(Mark::AtOnce);
@@ -71,8 +74,13 @@ impl Lane {
         }
         inputs.iter().for_each(|input| after.add(&node, input, true));
 
-        let ready = after.nodes().all(|earlier| earlier.has_reached(timeline.requires(earlier)));
-        let background = self.order == Order::Readiness && runtime.capabilities.events;
+        let role = self.role;
+        let required = move |timeline: &Arc<Timeline>, earlier: &Node| match role {
+            Role::Staging => Stage::Done,
+            Role::Main | Role::Side => timeline.requires(earlier),
+        };
+        let ready = after.nodes().all(|earlier| earlier.has_reached(required(timeline, earlier)));
+        let background = role == Role::Side && runtime.capabilities.events;
         if ready && !background {
             timeline.issue(&node, &after, mark, work);
             return Ok(node);
@@ -81,7 +89,7 @@ impl Lane {
         let (timeline, held) = (timeline.clone(), node.clone());
         let task = async move {
             for earlier in after.nodes() {
-                earlier.reached(timeline.requires(earlier)).await;
+                earlier.reached(required(&timeline, earlier)).await;
             }
             timeline.issue(&held, &after, mark, work);
         };
@@ -97,7 +105,7 @@ impl Lane {
     fn append(&self, after: &mut Dependencies) -> Arc<Node> {
         let mut tail = self.tail.lock();
         let node = Node::new(self.runtime().ticket(), Some(self.timeline.clone()));
-        if self.order == Order::Readiness {
+        if self.role == Role::Staging {
             // No tail stands for these when the lane is dropped.
             node.watch();
             return node;

@@ -24,7 +24,7 @@ use crate::backend::{Capabilities, Executor, KernelHandle, KernelSource};
 use crate::counters::Counts;
 use crate::{Error, Result};
 use issuer::Issuer;
-pub(crate) use lane::{Lane, Order};
+pub(crate) use lane::{Lane, Role};
 pub(crate) use node::{Node, Reached, Stage};
 pub(crate) use pool::Allocation;
 use pool::Pool;

@@ -116,6 +116,9 @@ impl Node {
 
     pub(crate) fn finish(&self, outcome: Result<()>) {
         self.set_outcome(outcome);
+        // Before the stage changes, so that whoever sees it finds the memory back in its pool.
+        let retained = std::mem::take(&mut self.waiting.lock().retained);
+        self.release(retained);
         let mut waiting = self.waiting.lock();
         self.stage.store(Stage::Done as u8, Ordering::Release);
         let (woken, retained) = (std::mem::take(&mut waiting.wakers), std::mem::take(&mut waiting.retained));
@@ -162,6 +165,14 @@ impl Node {
             timeline.advance();
         }
         self.has_reached(Stage::Done)
+    }
+
+    /// If a backend has it, blocks until it is finished. That needs nothing from anyone else.
+    pub(super) fn settle(&self) {
+        while self.timeline.is_some() && self.stage.load(Ordering::Acquire) == Stage::Issued as u8 {
+            self.test();
+            std::thread::yield_now();
+        }
     }
 
     /// Whether a backend is working on it now.

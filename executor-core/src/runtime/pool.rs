@@ -1,11 +1,11 @@
 //! Reuses device and pinned memory, because allocating either is slow and freeing either can block.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::Runtime;
+use super::{Node, Runtime, Stage};
 use crate::backend::{Executor, Memory, Space};
 use crate::counters::Count;
 use crate::{Error, Result};
@@ -20,6 +20,8 @@ const SPARE: u64 = 64 << 20;
 pub(super) struct Pool {
     device: Mutex<Shelf>,
     pinned: Mutex<Shelf>,
+    /// Work that keeps dropped buffers from coming back.
+    draining: Mutex<Vec<Weak<Node>>>,
 }
 
 #[derive(Default)]
@@ -62,6 +64,20 @@ impl Runtime {
         self.pool.release_all(&*self.executor);
     }
 
+    /// Notes that a dropped buffer comes back no sooner than `node` is done.
+    pub(super) fn note_draining(&self, node: &Arc<Node>) {
+        if node.has_reached(Stage::Done) {
+            return;
+        }
+        let mut draining = self.pool.draining.lock();
+        if draining.len() == draining.capacity() {
+            draining.retain(|node| node.strong_count() > 0);
+            let kept = draining.len();
+            draining.reserve(kept);
+        }
+        draining.push(Arc::downgrade(node));
+    }
+
     /// The counts of a space's allocations and of its bytes in use.
     fn counts_of(&self, space: Space) -> (&Count, &Count) {
         match space {
@@ -96,12 +112,16 @@ impl Allocation {
         let memory = match reused {
             Some(memory) => memory,
             None => {
-                let first_try = if overfull { None } else { executor.allocate(space, capacity)? };
-                let second_try = || {
+                if overfull {
+                    pool.release(executor, space);
+                }
+                let last_try = || {
+                    let draining = pool.draining.lock().clone();
+                    draining.iter().filter_map(Weak::upgrade).for_each(|node| node.settle());
                     pool.release(executor, space);
                     executor.allocate(space, capacity)?.ok_or_else(exhausted)
                 };
-                let memory = first_try.map_or_else(second_try, Ok)?;
+                let memory = executor.allocate(space, capacity)?.map_or_else(last_try, Ok)?;
                 allocations.add(1);
                 memory
             }

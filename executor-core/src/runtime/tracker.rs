@@ -111,6 +111,7 @@ impl Drop for Storage {
         let history = self.history.get_mut();
         for node in history.writer.iter().chain(&history.readers) {
             node.retain(self.allocation.clone());
+            self.allocation.runtime.note_draining(node);
         }
     }
 }
@@ -171,7 +172,8 @@ impl<'a> Span<'a> {
         if access == Access::Read {
             history.add_reader(node, queue.is_some());
         } else {
-            history.readers.drain(..).for_each(|reader| after.add(node, &reader, false));
+            // A send that failed may still be in its transport's hands, so its staging must not be written.
+            history.readers.drain(..).for_each(|reader| after.add(node, &reader, reader.timeline.is_none()));
             history.writer = Some(node.clone());
         }
         history.shared
@@ -191,7 +193,8 @@ impl History {
             return;
         }
         if self.readers.len() == self.readers.capacity() {
-            self.readers.retain(|reader| !reader.has_reached(Stage::Done));
+            let is_failed_send = |reader: &Node| reader.timeline.is_none() && reader.has_failed();
+            self.readers.retain(|reader| !reader.has_reached(Stage::Done) || is_failed_send(reader));
             self.readers.reserve(self.readers.len());
         }
         self.readers.push(node.clone());

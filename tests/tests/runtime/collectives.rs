@@ -59,6 +59,31 @@ pub(crate) async fn check_collectives(comm: &Communicator) -> Result<()> {
     Ok(())
 }
 
+/// Awaits two duplicates in an order that differs by rank. Each must still pair with its own on the others.
+pub(crate) async fn check_concurrent_duplicates(comm: &Communicator) -> Result<()> {
+    let (queue, (first, second)) = (comm.device().queue()?, (comm.duplicate(), comm.duplicate()));
+    let copies = if comm.rank() == 0 {
+        [first.await?, second.await?]
+    } else {
+        let second = second.await?;
+        [first.await?, second]
+    };
+    let mut data = [queue.upload_new(vec![1])?, queue.upload_new(vec![100])?];
+    for (copy, data) in copies.iter().zip(&mut data) {
+        copy.allreduce(ReduceOp::Sum, data)?;
+    }
+    let size = comm.size() as u32;
+    assert_eq!([read(&queue, &data[0]).await?, read(&queue, &data[1]).await?], [[size], [100 * size]]);
+    Ok(())
+}
+
+#[test]
+fn duplicates_pair_up_in_the_order_of_the_calls() {
+    on_every_backend(|backend| {
+        on_ranks(backend, 3, async |comm| check_concurrent_duplicates(&comm).await).map(drop)
+    });
+}
+
 #[test]
 fn collectives_match_a_serial_loop() {
     on_every_backend(|backend| {

@@ -15,6 +15,7 @@ use wakeline_tests::{eventually, within_deadline};
 
 use crate::{Step, held_queue, pattern};
 
+const LARGE: usize = 1 << 20;
 const BUSY: u8 = 0;
 const FINISHED: u8 = 1;
 const FAULTED: u8 = 2;
@@ -24,13 +25,15 @@ struct Scripted {
     inner: ReferenceExecutor,
     info: DeviceInfo,
     state: Arc<AtomicU8>,
+    /// The large allocations that it can still make. Running out ends its work.
+    large_left: AtomicU8,
 }
 
 fn scripted() -> Result<(Device, Arc<AtomicU8>)> {
     let (inner, state) = (ReferenceExecutor::new(), Arc::new(AtomicU8::new(BUSY)));
     let mut info = inner.info().clone();
     info.capabilities.events = true;
-    Ok((Device::new(Scripted { inner, info, state: state.clone() })?, state))
+    Ok((Device::new(Scripted { inner, info, state: state.clone(), large_left: AtomicU8::new(1) })?, state))
 }
 
 // SAFETY: the reference backend does the work at once, so an event that ends later is still true. Each method passes
@@ -42,9 +45,14 @@ unsafe impl Executor for Scripted {
         &self.info
     }
     fn allocate(&self, space: Space, bytes: usize) -> Result<Option<Memory>> {
+        if bytes >= LARGE && self.large_left.swap(0, Ordering::SeqCst) == 0 {
+            self.state.store(FINISHED, Ordering::SeqCst);
+            return Ok(None);
+        }
         self.inner.allocate(space, bytes)
     }
     unsafe fn free(&self, space: Space, memory: Memory, bytes: usize) {
+        self.large_left.fetch_add(u8::from(bytes >= LARGE), Ordering::SeqCst);
         self.inner.free(space, memory, bytes);
     }
     fn create_queue(&self, priority: Priority) -> Result<QueueHandle> {
@@ -119,6 +127,23 @@ fn the_core_holds_what_a_backend_cannot_wait_for_and_issues_it_unasked() -> Resu
         state.store(FINISHED, Ordering::SeqCst);
 
         eventually("the held launch was issued", || device.counters().launches == 2);
+        Ok(())
+    })
+}
+
+#[test]
+fn running_out_of_memory_waits_for_dropped_buffers_that_are_in_flight() -> Result<()> {
+    within_deadline(|| {
+        let (device, _) = scripted()?;
+        drop(device.alloc::<u8>(LARGE)?);
+
+        let _second = device.alloc::<u8>(LARGE)?;
+
+        let in_use = LARGE as u64;
+        assert_eq!(
+            device.alloc::<u8>(LARGE).unwrap_err(),
+            Error::OutOfMemory { space: Space::Device, requested: in_use, in_use }
+        );
         Ok(())
     })
 }

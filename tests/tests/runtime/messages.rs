@@ -147,6 +147,30 @@ fn an_exchange_runs_far_ahead_on_its_own_staging() {
 }
 
 #[test]
+fn ready_bounds_the_sends_in_flight_however_small() {
+    on_every_backend(|backend| {
+        on_ranks(backend, 1, async |comm| {
+            let (queue, mut got) = (comm.device().queue()?, comm.device().alloc(1)?);
+            // The transport takes the first 64 at once, and the next 64 may stay unfinished.
+            for value in 0..128 {
+                comm.send(0, 0, &queue.upload_new(vec![value])?)?;
+                comm.ready().await?;
+            }
+            comm.send(0, 0, &queue.upload_new(vec![128u32])?)?;
+            eventually("all were posted", || comm.device().counters().sends_posted == 129);
+            assert!(futures::FutureExt::now_or_never(comm.ready()).is_none());
+
+            for value in 0..=128 {
+                comm.receive(0, 0, &mut got)?;
+                assert_eq!(read(&queue, &got).await?, [value]);
+            }
+            comm.ready().await
+        })
+        .map(drop)
+    });
+}
+
+#[test]
 fn bad_calls_are_refused_and_leave_the_communicator_sound() {
     on_every_backend(|backend| {
         on_ranks(backend, 2, async |comm| {

@@ -7,7 +7,7 @@ use wakeline::comm::{Communicator, Mpi};
 use wakeline::{Error, Result, Selection};
 use wakeline_tests::{Finished, backends, mpirun, run_to_end};
 
-use crate::collectives::check_collectives;
+use crate::collectives::{check_collectives, check_concurrent_duplicates};
 use crate::{pattern, read};
 
 /// Set in the processes that `mpirun` starts.
@@ -29,6 +29,10 @@ fn under_mpirun(
             outcome.map_or_else(|error| error.to_string(), |()| "passed".into())
         );
     }
+    relaunch(ranks, check);
+}
+
+fn relaunch(ranks: usize, check: impl Fn(Finished)) {
     let test = std::thread::current().name().unwrap().to_owned();
     for backend in backends() {
         let Some(mut command) = mpirun(ranks) else { return };
@@ -55,6 +59,9 @@ fn is_aborted(job: &Finished, message: &str) {
 fn messages_and_collectives_work_between_processes() {
     let body = async |comm: Communicator| {
         check_collectives(&comm.duplicate().await?).await?;
+        for _ in 0..20 {
+            check_concurrent_duplicates(&comm).await?;
+        }
         let (queue, rank, len) = (comm.device().queue()?, comm.rank(), 3_000_000);
         let mut got = comm.device().alloc(len)?;
         comm.send((rank + 1) % 3, Communicator::MAX_TAG, &queue.upload_new(pattern(len, rank))?)?;
@@ -117,8 +124,37 @@ fn a_message_that_is_too_short_is_an_error() {
 }
 
 #[test]
-fn a_message_that_is_too_long_is_an_error() {
-    let error = "the message from rank 0 to rank 1 failed: more bytes were sent where 3 were expected";
+fn a_message_that_is_too_long_is_an_error_and_overruns_nothing() {
+    let error = "the message from rank 0 to rank 1 failed: 50000000 bytes were sent where 8192 were expected";
     let check = |job| ends_in_order(&job, &[&format!("rank 1 failed: {error}"), error]);
-    under_mpirun(2, PATIENT, async |comm| broadcast_of(comm, [4, 3]).await, check);
+    under_mpirun(2, PATIENT, async |comm| broadcast_of(comm, [50_000_000, 8192]).await, check);
+}
+
+#[test]
+fn receives_of_one_tag_are_filled_in_order() {
+    let body = async |comm: Communicator| {
+        let (queue, peer, len) = (comm.device().queue()?, 1 - comm.rank(), |round| [3, 50_000][round % 2]);
+        let mut got = (0..20).map(|round| comm.device().alloc(len(round))).collect::<Result<Vec<_>>>()?;
+        got.iter_mut().try_for_each(|buffer| comm.receive(peer, 0, buffer).map(drop))?;
+        (0..20).try_for_each(|round| {
+            comm.send(peer, 0, &queue.upload_new(pattern(len(round), round))?).map(drop)
+        })?;
+        for (round, buffer) in got.iter().enumerate().rev() {
+            assert!(read(&queue, buffer).await? == pattern(len(round), round));
+        }
+        Ok(())
+    };
+    under_mpirun(2, PATIENT, body, |job| ends_in_order(&job, &["passed"; 2]));
+}
+
+#[test]
+fn a_rank_that_leaves_before_the_run_is_named_at_once() {
+    if env::var(BACKEND).is_err() {
+        return relaunch(2, |job| ends_in_order(&job, &["rank 1 failed: it left before this run"]));
+    }
+    let mut mpi = Mpi::init().unwrap();
+    if mpi.rank() == 0 {
+        let outcome = mpi.run(|_| wakeline::open("reference"), async |comm| comm.barrier()?.await);
+        println!("<0 {}>", outcome.unwrap_err());
+    }
 }

@@ -4,10 +4,10 @@ use std::sync::Barrier;
 use std::time::Duration;
 
 use wakeline::Error;
-use wakeline::comm::{InProcess, ReduceOp};
+use wakeline::comm::{Exchange, InProcess, ReduceOp};
 use wakeline_tests::{on_every_backend, on_ranks};
 
-use crate::{read, refusal};
+use crate::{held_queue, read, refusal};
 
 #[test]
 fn a_rank_that_fails_or_panics_ends_the_job_with_its_message() {
@@ -52,6 +52,31 @@ fn a_timeout_names_the_peer_and_poisons_the_communicator_and_the_buffer() {
             });
 
         assert_eq!(outcome, Err(timeout), "the job fails though the rank went on");
+        Ok(())
+    });
+}
+
+#[test]
+fn the_staging_of_a_send_that_timed_out_is_never_written_again() {
+    on_every_backend(|backend| {
+        let (device, both) = (backend.open(0)?, Barrier::new(2));
+        let job = InProcess::new().timeout(Duration::from_millis(20));
+
+        let outcome = job.run(vec![device.clone(), backend.open(1)?], async |comm| {
+            if comm.rank() == 0 {
+                let mut exchange = Exchange::<u8>::new(&comm, &[(1, 100_000)], &[], 1)?;
+                let (queue, gate) = held_queue(&device)?;
+                let (x, mut none) = (queue.upload_new(vec![1; 100_000])?, device.alloc(0)?);
+                let rounds = (0..4).map(|_| exchange.start(&x, &mut none)).collect::<Result<Vec<_>, _>>()?;
+                gate.open();
+                futures::future::join_all(rounds).await;
+            }
+            both.wait();
+            Ok(())
+        });
+
+        assert!(matches!(outcome, Err(Error::Timeout { peer: 1, .. })), "{outcome:?}");
+        assert_eq!(device.counters().bytes_downloaded, 100_000, "only the first round was staged");
         Ok(())
     });
 }

@@ -199,6 +199,52 @@ fn blocks_large_enough_for_many_host_threads_match_too() {
 }
 
 #[test]
+fn columns_scattered_beyond_the_cache_are_multiplied_in_panels() {
+    on_every_backend(|backend| {
+        let (cache, mut random) = (backend.devices()[0].capabilities.cache_bytes as usize, Random::new(4));
+        let cols = (cache / 8).clamp(1000, 10_000_000);
+        let mut entry = |row| (row, random.below(cols), random.values(1)[0]);
+        let rows = (0..300).flat_map(|row| std::iter::repeat_n(row, [0, 1, 2, 700][row % 4]));
+        let (a, x) =
+            (Triplets { shape: (300, cols), entries: rows.map(&mut entry).collect() }, random.values(cols));
+
+        let launches = on_ranks(backend, 1, async |comm| {
+            let (mut matrix, queue) = (a.distribute_evenly(&comm).await?, comm.device().queue()?);
+            let mut y = queue.upload_new(x[..300].to_vec())?;
+            matrix.apply_scaled(&queue, 2.0, &queue.upload_new(x.clone())?, -3.0, &mut y)?;
+            for ((found, old), (product, scale)) in queue.download(&y)?.await?.iter().zip(&x).zip(a.times(&x))
+            {
+                assert!((found - (2.0 * product - 3.0 * old)).abs() <= 1e-14 * (1.0 + scale));
+            }
+            Ok(comm.device().counters().launches)
+        })?;
+
+        assert_eq!(
+            launches[0] > 2,
+            cache > 0 && cols * 8 > cache * 2 / 5,
+            "a panel takes at most two launches"
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn one_ranks_bad_rows_fail_every_rank_and_leave_them_in_step() {
+    on_every_backend(|backend| {
+        let errors = on_ranks(backend, 2, async |comm| {
+            let (partition, columns) = (Partition::even(2, 2)?, vec![7 * comm.rank() as u64]);
+            let own = CsrRows { offsets: vec![0, 1], columns, values: vec![1.0] };
+            let error = DistributedMatrix::<f64>::from_rows(&comm, partition.clone(), partition, own)
+                .await
+                .unwrap_err();
+            comm.barrier()?.await.map(|()| error.to_string())
+        })?;
+        assert_eq!(errors, ["on rank 1, index 7 is out of range for a length of 2"; 2]);
+        Ok(())
+    });
+}
+
+#[test]
 fn an_infinity_in_x_reaches_only_the_rows_that_use_it() {
     on_every_backend(|backend| {
         for kind in 0..5 {
@@ -232,7 +278,7 @@ fn bad_input_is_refused_with_its_cause() {
             });
             outcome.unwrap_err().to_string()
         };
-        assert_eq!(build(2, [[0, 1, 2]; 2]), "index 2 is out of range for a length of 2");
+        assert_eq!(build(2, [[0, 1, 2]; 2]), "on rank 0, index 2 is out of range for a length of 2");
         assert_eq!(build(0, [[0, 1, 2], [0, 2, 3]]), "ranks 0 and 1 were given different partitions");
         assert_eq!(build(0, [[0, 1, 2]; 2]), "x has 2 elements, but this rank owns 1 columns");
         Ok(())

@@ -3,6 +3,7 @@
 mod balanced;
 mod balanced_host;
 mod output;
+mod panels;
 mod sliced;
 mod sliced_host;
 mod sliced_layout;
@@ -38,7 +39,42 @@ pub(crate) struct LocalRows<T> {
     pub(crate) targets: Option<Vec<u32>>,
 }
 
-impl<T> LocalRows<T> {
+impl<T: Scalar> LocalRows<T> {
+    /// No rows yet, for [`move_entries`](Self::move_entries) to add those that get entries.
+    pub(crate) fn sparse() -> Self {
+        Self { offsets: vec![0], columns: Vec::new(), values: Vec::new(), targets: Some(Vec::new()) }
+    }
+
+    /// Makes the entries pushed since the last row, if there are any, a row that goes to `target`.
+    fn end_row(&mut self, target: u32) {
+        if self.offsets.last() != Some(&self.columns.len()) {
+            self.offsets.push(self.columns.len());
+            self.targets.get_or_insert_default().push(target);
+        }
+    }
+
+    /// Moves the entries for which `taker` names one of `others` there, under the column that it gives.
+    pub(crate) fn move_entries(&mut self, others: &mut [Self], taker: impl Fn(u32) -> Option<(usize, u32)>) {
+        let (mut kept, mut start) = (0, 0);
+        for row in 0..self.len() {
+            for entry in start..self.offsets[row + 1] {
+                let (column, value) = (self.columns[entry], self.values[entry]);
+                if let Some((other, column)) = taker(column) {
+                    others[other].columns.push(column);
+                    others[other].values.push(value);
+                } else {
+                    (self.columns[kept], self.values[kept]) = (column, value);
+                    kept += 1;
+                }
+            }
+            start = std::mem::replace(&mut self.offsets[row + 1], kept);
+            let target = self.targets.as_ref().map_or(row as u32, |targets| targets[row]);
+            others.iter_mut().for_each(|other| other.end_row(target));
+        }
+        self.columns.truncate(kept);
+        self.values.truncate(kept);
+    }
+
     fn len(&self) -> usize {
         self.offsets.len() - 1
     }
@@ -75,8 +111,12 @@ impl<T> LocalRows<T> {
     }
 }
 
+/// The sum of one or more panels. Only the first has all of the block's rows.
 #[derive(Debug)]
-pub(crate) struct Block<T: Scalar> {
+pub(crate) struct Block<T: Scalar>(Vec<Panel<T>>);
+
+#[derive(Debug)]
+struct Panel<T: Scalar> {
     storage: Storage<T>,
     /// Empty if the rows go to `y` in order.
     targets: Buffer<u32>,
@@ -99,15 +139,20 @@ struct Operands<'a, T> {
 
 impl<T: Scalar> Block<T> {
     pub(crate) async fn new(queue: &Queue, rows: LocalRows<T>) -> Result<Self> {
-        let storage = match rows.best_format() {
-            Format::Sliced => Storage::Sliced(Sliced::new(queue, &rows).await?),
-            Format::Balanced => Storage::Balanced(Balanced::new(queue, &rows).await?),
-        };
-        Ok(Self { storage, targets: queue.upload_new(rows.targets.unwrap_or_default())? })
+        let (format, mut panels) = (rows.best_format(), Vec::new());
+        let cache_bytes = queue.device().info().capabilities.cache_bytes;
+        for rows in if format == Format::Balanced { panels::cut(rows, cache_bytes) } else { vec![rows] } {
+            let storage = match format {
+                Format::Sliced => Storage::Sliced(Sliced::new(queue, &rows).await?),
+                Format::Balanced => Storage::Balanced(Balanced::new(queue, &rows).await?),
+            };
+            panels.push(Panel { storage, targets: queue.upload_new(rows.targets.unwrap_or_default())? });
+        }
+        Ok(Self(panels))
     }
 
     pub(crate) fn format(&self) -> Format {
-        match self.storage {
+        match self.0[0].storage {
             Storage::Sliced(_) => Format::Sliced,
             Storage::Balanced(_) => Format::Balanced,
         }
@@ -124,16 +169,21 @@ impl<T: Scalar> Block<T> {
         alpha: T,
         x: View<'_, T>,
         beta: T,
-        y: ViewMut<'_, T>,
+        mut y: ViewMut<'_, T>,
     ) -> Result<Completion> {
-        let operands = Operands { alpha, x, beta, y, targets: &self.targets };
-        // SAFETY: the caller makes the same promise.
-        unsafe {
-            match &mut self.storage {
-                Storage::Sliced(block) => block.apply(queue, operands),
-                Storage::Balanced(block) => block.apply(queue, operands),
-            }
+        let mut last = None;
+        for Panel { storage, targets } in &mut self.0 {
+            let beta = if last.is_none() { beta } else { T::ONE };
+            let operands = Operands { alpha, x, beta, y: (&mut y).into(), targets };
+            // SAFETY: the caller makes the same promise, and a panel has some of the block's rows and columns.
+            last = Some(unsafe {
+                match storage {
+                    Storage::Sliced(panel) => panel.apply(queue, operands)?,
+                    Storage::Balanced(panel) => panel.apply(queue, operands)?,
+                }
+            });
         }
+        Ok(last.expect("a block has a panel"))
     }
 }
 

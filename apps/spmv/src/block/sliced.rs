@@ -9,13 +9,14 @@ use crate::Scalar;
 
 const SOURCE: &str = concat!(include_str!("kernels/output.cl"), include_str!("kernels/sliced.cl"));
 
-pub(super) fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
+/// The columns whose loads are in flight together, and the work-items of a group. On an H100, batches of 2 to 7 in
+/// groups of 128 are within 2% of each other on both stencils, and more of either costs occupancy.
+const BATCH: usize = 4;
+const GROUP: u32 = 128;
 
 pub(super) fn kernel<T: Scalar>(targeted: bool) -> Kernel {
     configured::<T>(Kernel::new("sliced", SOURCE, sliced_host::multiply::<T>), targeted)
-        .define("BATCH", tune("T_BATCH", 4))
+        .define("BATCH", BATCH)
 }
 
 #[derive(Debug)]
@@ -26,7 +27,6 @@ pub(super) struct Sliced<T: Scalar> {
     offsets: Buffer<[u16; LANES]>,
     values: Buffer<[T; LANES]>,
     rows: usize,
-    group: u32,
 }
 
 impl<T: Scalar> Sliced<T> {
@@ -39,7 +39,6 @@ impl<T: Scalar> Sliced<T> {
             values: queue.upload_new(layout.values)?,
             kernel: queue.device().load(&kernel::<T>(rows.targets.is_some())).await?,
             rows: rows.len(),
-            group: tune("T_GROUP", 256) as u32,
         })
     }
 
@@ -47,12 +46,12 @@ impl<T: Scalar> Sliced<T> {
     ///
     /// As for [`Block::apply`](super::Block::apply).
     pub(super) unsafe fn apply(&self, queue: &Queue, operands: Operands<'_, T>) -> Result<Completion> {
-        let Self { kernel, slices, heads, offsets, values, rows, group } = self;
+        let Self { kernel, slices, heads, offsets, values, rows } = self;
         let Operands { alpha, x, beta, y, targets } = operands;
         let (y, alpha, beta) = (y_argument(y, beta), Arg::value(alpha), Arg::value(beta));
         let args = args![slices, heads, offsets, values, x, targets, y, alpha, beta, *rows as u32];
         // SAFETY: the arguments match `sliced.cl`. It reads `x` only at the block's columns, and one work-item
         // writes each row. The caller vouches for both ranges.
-        unsafe { queue.launch(kernel, Grid::covering(*rows, *group), args) }
+        unsafe { queue.launch(kernel, Grid::covering(*rows, GROUP), args) }
     }
 }

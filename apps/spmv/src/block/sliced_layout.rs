@@ -86,13 +86,13 @@ impl Slice {
 }
 
 /// The entries of a slice, each as its lane, its place in its row, and its index in `rows`.
-fn entries<T>(rows: &LocalRows<T>, slice: usize) -> impl Iterator<Item = (usize, usize, usize)> {
+fn entries<T: Scalar>(rows: &LocalRows<T>, slice: usize) -> impl Iterator<Item = (usize, usize, usize)> {
     let row = |(lane, row)| rows.entries(row).enumerate().map(move |(place, entry)| (lane, place, entry));
     rows.rows_of_slice(slice).enumerate().flat_map(row)
 }
 
 /// Sets `bases` to the sorted bases of the slice's diagonals, and says whether there are at most `most`.
-fn find_diagonals<T>(rows: &LocalRows<T>, slice: usize, most: usize, bases: &mut Vec<i64>) -> bool {
+fn find_diagonals<T: Scalar>(rows: &LocalRows<T>, slice: usize, most: usize, bases: &mut Vec<i64>) -> bool {
     bases.clear();
     entries(rows, slice).all(|(lane, _, entry)| {
         let base = i64::from(rows.columns[entry]) - lane as i64;
@@ -104,7 +104,7 @@ fn find_diagonals<T>(rows: &LocalRows<T>, slice: usize, most: usize, bases: &mut
 }
 
 /// Sets `bases` to the least column at each place of the slice's rows, and says whether 16 bits reach the others.
-fn find_bases<T>(rows: &LocalRows<T>, slice: usize, bases: &mut Vec<i64>) -> bool {
+fn find_bases<T: Scalar>(rows: &LocalRows<T>, slice: usize, bases: &mut Vec<i64>) -> bool {
     bases.clear();
     bases.resize(rows.slice_width(slice), i64::MAX);
     entries(rows, slice)
@@ -114,7 +114,7 @@ fn find_bases<T>(rows: &LocalRows<T>, slice: usize, bases: &mut Vec<i64>) -> boo
 }
 
 /// The cheapest form of a slice, not yet placed.
-fn shape<T>(rows: &LocalRows<T>, slice: usize, bases: &mut Vec<i64>) -> Slice {
+fn shape<T: Scalar>(rows: &LocalRows<T>, slice: usize, bases: &mut Vec<i64>) -> Slice {
     let width = rows.slice_width(slice);
     let as_cheap_as_one_plane = width * (size_of::<T>() + size_of::<u16>()) / size_of::<T>();
     let planes = match find_diagonals(rows, slice, as_cheap_as_one_plane, bases) {

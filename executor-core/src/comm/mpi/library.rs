@@ -1,7 +1,7 @@
 //! The MPI library, behind the one lock that serializes every call to it.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::mem::MaybeUninit;
+
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -10,6 +10,7 @@ use std::task::Poll;
 use mpi::ffi;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
+use crate::backend::Status;
 use crate::{Error, Result};
 
 /// Proof that MPI is initialized, and that no other thread is calling it.
@@ -181,14 +182,11 @@ impl Pending {
         Ok(Self(request))
     }
 
-    /// Drives MPI on. Once the request has ended, it gives its status or its error code, and is spent.
-    pub(super) fn test(&mut self, _: &Access) -> Poll<Result<ffi::MPI_Status, c_int>> {
-        let (mut ended, mut status) = (0, MaybeUninit::zeroed());
-        // SAFETY: we have access, the request is live or null, and a status of zeros is valid.
-        match unsafe { (ffi::MPI_Test(&mut self.0, &mut ended, status.as_mut_ptr()), status.assume_init()) } {
-            (code, _) if code != ffi::MPI_SUCCESS as c_int => Poll::Ready(Err(code)),
-            (_, status) if ended != 0 => Poll::Ready(Ok(status)),
-            _ => Poll::Pending,
-        }
+    /// Drives MPI on. Once the request has ended, it is spent.
+    pub(super) fn test(&mut self, _: &Access) -> Status {
+        let mut ended = 0;
+        // SAFETY: we have access, and the request is live or null.
+        check(unsafe { ffi::MPI_Test(&mut self.0, &mut ended, ffi::RSMPI_STATUS_IGNORE) })?;
+        if ended == 0 { Poll::Pending } else { Poll::Ready(Ok(())) }
     }
 }

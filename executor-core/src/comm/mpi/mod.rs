@@ -1,6 +1,7 @@
 //! Jobs whose ranks are the processes of an MPI launcher.
 
 mod library;
+mod receive;
 mod transport;
 
 use std::ffi::c_int;
@@ -16,11 +17,13 @@ use mpi::ffi;
 use super::job::run_rank;
 use super::{Communicator, DEFAULT_TIMEOUT};
 use crate::{Device, Error, Result};
-use library::{Comm, Library, Pending, check};
+use library::{Comm, Library, Pending};
 use transport::MpiTransport;
 
 /// How long a rank that has failed waits for the others to end too, before it aborts them.
 const GRACE: Duration = Duration::from_secs(2);
+/// A vote that names no rank.
+const NONE: i64 = i64::MAX;
 
 /// This process's membership of an MPI job. It initializes MPI, and finalizes it when dropped.
 ///
@@ -77,6 +80,17 @@ impl Mpi {
         open: impl FnOnce(usize) -> Result<Device>,
         body: impl AsyncFnOnce(Communicator) -> Result<T, E>,
     ) -> Result<T, E> {
+        match self.vote(self.timeout.max(GRACE), [NONE, self.rank() as i64]) {
+            Ok([NONE, _]) => {}
+            Ok([rank, _]) => {
+                return Err(Error::RankFailed {
+                    rank: rank as usize,
+                    reason: "it left before this run".into(),
+                }
+                .into());
+            }
+            Err(error) => self.abort(&error.to_string()),
+        }
         let transport = self.library.duplicate_world().map(MpiTransport::new);
         let connect = || Communicator::new(open(self.local_rank)?, Arc::new(transport?), self.timeout);
         let outcome = run_rank(self.rank(), connect, body);
@@ -92,29 +106,13 @@ impl Mpi {
 
     /// Learns the first rank's failure, if there is one. An error means that the job cannot end in good order.
     fn agree(&self, own: Option<&str>) -> Result<Option<Error>> {
-        const NONE: i64 = i64::MAX;
         const LONGEST_REASON: usize = 4096;
         // Later ranks wait a little longer, so that ranks that fail alike print one message between them.
         let stagger = GRACE.mul_f64(self.rank() as f64 / self.size() as f64);
         let patience = if own.is_some() { GRACE + stagger } else { self.timeout.saturating_add(2 * GRACE) };
 
-        // Leaked, because a collective that times out cannot be withdrawn. The minimum of each decides.
         let votes = [own.map_or(NONE, |_| self.rank() as i64), -i64::from(self.library.has_unfinished())];
-        let (votes, result) = (Box::leak(Box::new(votes)), Box::into_raw(Box::new([0i64; 2])));
-        // SAFETY: both arrays hold two `i64` and are never freed.
-        self.finish(patience, |comm, request| unsafe {
-            ffi::MPI_Iallreduce(
-                votes.as_ptr().cast(),
-                result.cast(),
-                2,
-                ffi::RSMPI_INT64_T,
-                ffi::RSMPI_MIN,
-                comm,
-                request,
-            )
-        })?;
-        // SAFETY: the reduction has ended, so MPI no longer writes it.
-        let [first_failed, unfinished] = unsafe { *result };
+        let [first_failed, unfinished] = self.vote(patience, votes)?;
         if unfinished != 0 {
             if first_failed != NONE && first_failed != self.rank() as i64 {
                 // That rank is about to abort the job, with the message that matters.
@@ -145,6 +143,21 @@ impl Mpi {
         Ok(Some(Error::RankFailed { rank: first_failed as usize, reason }))
     }
 
+    /// The least of all ranks' votes on each of two questions. Between runs, those are which rank is leaving and
+    /// which is starting a run.
+    fn vote(&self, patience: Duration, own: [i64; 2]) -> Result<[i64; 2]> {
+        let votes = Box::into_raw(Box::new([own, own])).cast::<[i64; 2]>();
+        // SAFETY: each half holds two `i64`. If the collective does not end, they are leaked, since it cannot be
+        // withdrawn. If it does, MPI has let go of them.
+        unsafe {
+            let (own, least, kind) = (votes.cast(), votes.add(1).cast(), ffi::RSMPI_INT64_T);
+            self.finish(patience, |comm, request| {
+                ffi::MPI_Iallreduce(own, least, 2, kind, ffi::RSMPI_MIN, comm, request)
+            })?;
+            Ok(Box::from_raw(votes.cast::<[[i64; 2]; 2]>())[1])
+        }
+    }
+
     /// Starts a collective on the control communicator, and blocks until it ends.
     fn finish(
         &self,
@@ -155,11 +168,11 @@ impl Mpi {
         let mut request = Pending::start(&*self.library.lock()?, |request| start(self.control.raw, request))?;
         while began.elapsed() < patience {
             if let Poll::Ready(outcome) = request.test(&*self.library.lock()?) {
-                return outcome.map(drop).or_else(check);
+                return outcome;
             }
             thread::sleep((began.elapsed() / 16).min(Duration::from_millis(2)));
         }
-        Err(Error::System(format!("timed out after {:?} waiting for the other ranks to end", self.timeout)))
+        Err(Error::System(format!("timed out after {:?} waiting for the other ranks", self.timeout)))
     }
 
     fn abort(&self, reason: &str) -> ! {
@@ -172,14 +185,17 @@ impl Mpi {
 
 impl Drop for Mpi {
     fn drop(&mut self) {
-        // The barrier has a deadline, which finalizing lacks. It also keeps a launcher from killing a rank that is
-        // still reporting an error, because another has exited with it.
-        // SAFETY: a barrier has no buffers.
-        let barrier = |comm, request| unsafe { ffi::MPI_Ibarrier(comm, request) };
         if thread::panicking() {
             self.abort("panicked");
-        } else if let Err(error) = self.finish(self.timeout.max(GRACE), barrier) {
-            self.abort(&error.to_string());
+        }
+        // Voting has a deadline, which finalizing lacks. It also keeps a launcher from killing a rank that is still
+        // reporting an error, because another has exited with it.
+        loop {
+            match self.vote(self.timeout.max(GRACE), [self.rank() as i64, NONE]) {
+                Ok([_, NONE]) => break,
+                Ok(_) => {}
+                Err(error) => self.abort(&error.to_string()),
+            }
         }
         self.library.finalize();
     }

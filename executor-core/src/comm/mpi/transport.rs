@@ -1,12 +1,13 @@
 //! Messages over MPI. MPI advances only while it is called, so the progress engine keeps testing them.
 //!
-//! Nothing is ever cancelled. A transfer that is given up leaks its memory and stays counted as unfinished, which
-//! makes the job end by abort.
+//! Nothing is ever cancelled. A transfer that is given up leaks its memory, and its requests stay counted as
+//! unfinished, which makes the job end by abort.
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, ready};
 
@@ -15,71 +16,122 @@ use futures::future::BoxFuture;
 use mpi::ffi;
 use parking_lot::Mutex;
 
-use super::library::{Access, Comm, Pending, check};
+use super::library::{Access, Comm, Pending};
+use super::receive::{Receive, Turns};
 use crate::backend::{DeviceInfo, Dialect, Polled, Status, StatusQuery};
 use crate::comm::{Message, Transfer, Transport};
 use crate::{Error, Result};
 
 /// MPI counts in `i32`, so a message travels in chunks of this size.
-const CHUNK: usize = 1 << 30;
+pub(super) const CHUNK: usize = 1 << 30;
 
 /// The last chunk is always short, if need be empty. So if two lengths differ, so do those of some chunk.
-fn chunks(len: usize, chunk: usize) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn chunks(len: usize, chunk: usize) -> impl Iterator<Item = Range<usize>> {
     (0..=len / chunk).map(move |index| index * chunk..len.min((index + 1) * chunk))
 }
 
-#[derive(Clone)]
 pub(super) struct MpiTransport(Arc<Shared>);
 
 struct Shared {
     comm: Comm,
+    turns: Mutex<Turns>,
+    duplicates_asked: AtomicU64,
+    /// Changed only under the library's lock.
+    duplicates_made: AtomicU64,
     aborted: OnceLock<Error>,
 }
 
-/// The requests of one transfer.
-struct Requests {
+/// Requests that have been started, the oldest first.
+#[derive(Default)]
+pub(super) struct Requests(VecDeque<Pending>);
+
+impl Requests {
+    pub(super) fn start(
+        &mut self,
+        access: &Access,
+        comm: &Comm,
+        call: impl FnOnce(*mut ffi::MPI_Request) -> c_int,
+    ) -> Result<()> {
+        self.0.push_back(Pending::start(access, call)?);
+        comm.library.unfinished.fetch_add(1, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub(super) fn test(&mut self, access: &Access, comm: &Comm) -> Status {
+        while let Some(request) = self.0.front_mut() {
+            ready!(request.test(access))?;
+            self.0.pop_front();
+            comm.library.unfinished.fetch_sub(1, Ordering::Relaxed);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+/// One transfer or duplication. Its locks, and that of the turns, are taken only under the library's.
+struct Operation {
     transport: Arc<Shared>,
     /// The sender and the receiver, if it is a message.
     route: Option<(usize, usize)>,
-    state: Mutex<Outstanding>,
+    /// An error stays, for whoever asks next.
+    state: Mutex<Result<State>>,
 }
 
-struct Outstanding {
-    /// Each with the length that it must have received, if it is a receive.
-    requests: VecDeque<(Pending, Option<usize>)>,
-    failure: Option<Error>,
+enum State {
+    Started(Requests),
+    Receiving(Receive),
+    /// `slot` is the address in a [`Slot`] that outlives the request.
+    Duplicating {
+        number: u64,
+        slot: usize,
+        started: Option<Requests>,
+    },
+}
+
+/// Where MPI writes a new handle. A `Vec`, because moving a `Box` would claim that nothing points into it.
+struct Slot(Vec<ffi::MPI_Comm>);
+
+// SAFETY: it is only a handle, and is read after the request has ended.
+unsafe impl Send for Slot {}
+
+impl Shared {
+    /// Duplicates are made one at a time: Open MPI 4.1 hangs with two in flight on one communicator.
+    fn duplicate(&self, access: &Access, number: u64, slot: usize, started: &mut Option<Requests>) -> Status {
+        let made = self.duplicates_made.load(Ordering::Relaxed);
+        if made < number {
+            return Poll::Pending;
+        }
+        let is_new = started.is_none();
+        let (requests, slot) = (started.get_or_insert_default(), ptr::with_exposed_provenance_mut(slot));
+        if is_new {
+            // SAFETY: the communicator is live, and the slot outlives the request.
+            requests.start(access, &self.comm, |request| unsafe {
+                ffi::MPI_Comm_idup(self.comm.raw, slot, request)
+            })?;
+        }
+        ready!(requests.test(access, &self.comm))?;
+        self.duplicates_made.fetch_max(number + 1, Ordering::Relaxed);
+        Poll::Ready(Ok(()))
+    }
 }
 
 impl MpiTransport {
     pub(super) fn new(comm: Comm) -> Self {
-        Self(Arc::new(Shared { comm, aborted: OnceLock::new() }))
+        let (turns, duplicates_asked, duplicates_made, aborted) = Default::default();
+        Self(Arc::new(Shared { comm, turns, duplicates_asked, duplicates_made, aborted }))
     }
 
-    /// Starts one request for each call, in order and with no other in between.
-    fn start<F: FnOnce(*mut ffi::MPI_Request) -> c_int>(
+    fn begin(
         &self,
         route: Option<(usize, usize)>,
-        calls: impl IntoIterator<Item = (F, Option<usize>)>,
-    ) -> Requests {
-        let library = &self.0.comm.library;
-        let mut requests = VecDeque::new();
-        let started = library.lock().and_then(|access| {
-            calls.into_iter().try_for_each(|(call, expected)| {
-                requests.push_back((Pending::start(&access, call)?, expected));
-                library.unfinished.fetch_add(1, Ordering::Relaxed);
-                Ok(())
-            })
-        });
-        Requests {
-            transport: self.0.clone(),
-            route,
-            state: Mutex::new(Outstanding { requests, failure: started.err() }),
-        }
+        begin: impl FnOnce(&Access) -> Result<State>,
+    ) -> Operation {
+        let state = self.0.comm.library.lock().and_then(|access| begin(&access));
+        Operation { transport: self.0.clone(), route, state: Mutex::new(state) }
     }
 }
 
-// SAFETY: `Polled` keeps the message until every request has ended well, and otherwise leaks it. A receive checks
-// the length of each chunk.
+// SAFETY: `Polled` keeps the message until every request has ended well, and otherwise leaks it. A receive takes a
+// chunk only if it has the length that is expected.
 unsafe impl Transport for MpiTransport {
     fn rank(&self) -> usize {
         self.0.comm.rank
@@ -94,49 +146,53 @@ unsafe impl Transport for MpiTransport {
     }
 
     fn send(&self, to: usize, tag: u32, message: Message) -> Transfer {
-        let (comm, start) = (self.0.comm.raw, message.as_ptr());
-        let call = |chunk: Range<usize>| {
-            let (bytes, len) = (start.wrapping_add(chunk.start).cast(), chunk.len() as c_int);
-            // SAFETY: the chunk lies in the message, which outlives the request.
-            (
-                move |request| unsafe {
-                    ffi::MPI_Isend(bytes, len, ffi::RSMPI_UINT8_T, to as c_int, tag as c_int, comm, request)
-                },
-                None,
-            )
-        };
-        let requests = self.start(Some((self.rank(), to)), chunks(message.len(), CHUNK).map(call));
-        Box::new(Polled::request(requests, message))
+        let comm = &self.0.comm;
+        let operation = self.begin(Some((comm.rank, to)), |access| {
+            let mut requests = Requests::default();
+            for chunk in chunks(message.len(), CHUNK) {
+                let (start, len) = (message.as_ptr().wrapping_add(chunk.start).cast(), chunk.len() as c_int);
+                // SAFETY: the chunk lies in the message, which outlives the request.
+                requests.start(access, comm, |request| unsafe {
+                    ffi::MPI_Isend(
+                        start,
+                        len,
+                        ffi::RSMPI_UINT8_T,
+                        to as c_int,
+                        tag as c_int,
+                        comm.raw,
+                        request,
+                    )
+                })?;
+            }
+            Ok(State::Started(requests))
+        });
+        Box::new(Polled::request(operation, message))
     }
 
     fn receive(&self, from: usize, tag: u32, message: Message) -> Transfer {
-        let (comm, start) = (self.0.comm.raw, message.as_ptr());
-        let call = |chunk: Range<usize>| {
-            let (bytes, len) = (start.wrapping_add(chunk.start).cast(), chunk.len() as c_int);
-            // SAFETY: the chunk lies in the message, which outlives the request.
-            let call = move |request| unsafe {
-                ffi::MPI_Irecv(bytes, len, ffi::RSMPI_UINT8_T, from as c_int, tag as c_int, comm, request)
-            };
-            (call, Some(chunk.len()))
+        let receive = |_: &Access| {
+            Ok(State::Receiving(Receive::new(&mut self.0.turns.lock(), from, tag, message.clone())))
         };
-        let requests = self.start(Some((from, self.rank())), chunks(message.len(), CHUNK).map(call));
-        Box::new(Polled::request(requests, message))
+        Box::new(Polled::request(self.begin(Some((from, self.rank())), receive), message))
     }
 
     fn duplicate(&self) -> BoxFuture<'static, Result<Arc<dyn Transport>>> {
-        /// Where MPI writes the new handle.
-        struct Slot(Box<ffi::MPI_Comm>);
-        // SAFETY: it is only a handle, and is read after the request has ended.
-        unsafe impl Send for Slot {}
-
         let Comm { library, raw, rank, size } = &self.0.comm;
-        let (library, rank, size) = (library.clone(), *rank, *size);
-        let mut slot = Slot(Box::new(*raw));
-        let target = &raw mut *slot.0;
-        // SAFETY: the communicator is live, and the slot outlives the request.
-        let call = |request| unsafe { ffi::MPI_Comm_idup(*raw, target, request) };
-        let made = move |slot: Slot| Arc::new(Self::new(Comm { library, raw: *slot.0, rank, size })) as _;
-        Polled::request(self.start(None, [(call, None)]), slot).map(|slot| slot.map(made)).boxed()
+        let (library, rank, size, mut slot) = (library.clone(), *rank, *size, Slot(vec![*raw]));
+        let number = self.0.duplicates_asked.fetch_add(1, Ordering::Relaxed);
+        let state =
+            State::Duplicating { number, slot: slot.0.as_mut_ptr().expose_provenance(), started: None };
+        let mut request = Polled::request(self.begin(None, |_| Ok(state)), slot);
+        // Later duplicates wait for this one, awaited or not, so the engine must have it now.
+        let early = (&mut request).now_or_never();
+        async move {
+            let slot = match early {
+                Some(slot) => slot?,
+                None => request.await?,
+            };
+            Ok(Arc::new(Self::new(Comm { library, raw: slot.0[0], rank, size })) as _)
+        }
+        .boxed()
     }
 
     fn abort(&self, cause: &Error) {
@@ -144,63 +200,31 @@ unsafe impl Transport for MpiTransport {
     }
 }
 
-impl StatusQuery for Requests {
+impl StatusQuery for Operation {
     fn status(&self) -> Status {
-        if let Some(cause) = self.transport.aborted.get() {
-            return Poll::Ready(Err(cause.clone()));
-        }
-        let Some(access) = self.transport.comm.library.try_lock() else { return Poll::Pending };
-        // Only the holder of the library's lock takes this one.
+        let Shared { comm, turns, aborted, .. } = &*self.transport;
+        aborted.get().cloned().map_or(Ok(()), Err)?;
+        let Some(access) = comm.library.try_lock() else { return Poll::Pending };
         let (access, mut state) = (access?, self.state.lock());
-        if state.failure.is_none() {
-            state.failure = ready!(self.test(&access, &mut state.requests)).err();
-        }
-        let Some(failure) = state.failure.clone() else { return Poll::Ready(Ok(())) };
-        Poll::Ready(Err(match self.route {
-            Some((from, to)) => Error::Message { from, to, reason: failure.to_string() },
-            None => failure,
+        let outcome = ready!(match &mut *state {
+            Ok(State::Started(requests)) => requests.test(&access, comm),
+            Ok(State::Receiving(receive)) => receive.advance(&access, comm, &mut turns.lock()),
+            Ok(State::Duplicating { number, slot, started }) =>
+                self.transport.duplicate(&access, *number, *slot, started),
+            Err(error) => Poll::Ready(Err(error.clone())),
+        });
+        Poll::Ready(outcome.map_err(|error| {
+            *state = Err(error.clone());
+            self.route.map_or(error.clone(), |(from, to)| Error::Message {
+                from,
+                to,
+                reason: error.to_string(),
+            })
         }))
     }
 
     fn drives_progress(&self) -> bool {
         true
-    }
-}
-
-impl Requests {
-    fn test(&self, access: &Access, requests: &mut VecDeque<(Pending, Option<usize>)>) -> Status {
-        while let Some((request, expected)) = requests.front_mut() {
-            let (outcome, expected) = (ready!(request.test(access)), *expected);
-            requests.pop_front();
-            self.transport.comm.library.unfinished.fetch_sub(1, Ordering::Relaxed);
-            match expected {
-                Some(expected) => check_length(access, outcome, expected)?,
-                None => outcome.map(drop).or_else(check)?,
-            }
-        }
-        Poll::Ready(Ok(()))
-    }
-}
-
-fn check_length(_: &Access, outcome: Result<ffi::MPI_Status, c_int>, expected: usize) -> Result<()> {
-    let mut answer = 0;
-    match outcome {
-        Ok(status) => {
-            // SAFETY: we have access, and the status is that of a receive of bytes.
-            check(unsafe { ffi::MPI_Get_count(&status, ffi::RSMPI_UINT8_T, &mut answer) })?;
-            if answer as usize == expected {
-                return Ok(());
-            }
-            Err(Error::System(format!("{answer} bytes were sent where {expected} were expected")))
-        }
-        Err(code) => {
-            // SAFETY: we have access, and the code is MPI's own.
-            unsafe { ffi::MPI_Error_class(code, &mut answer) };
-            if answer != ffi::MPI_ERR_TRUNCATE as c_int {
-                return check(code);
-            }
-            Err(Error::System(format!("more bytes were sent where {expected} were expected")))
-        }
     }
 }
 
