@@ -34,6 +34,16 @@ pub(super) enum Direction {
     Receive,
 }
 
+/// When a post may start.
+#[derive(Clone, Copy)]
+pub(super) enum Start<'a> {
+    Now,
+    /// Now, but unless the backend is eager, on the device's thread: the caller has a kernel to launch.
+    InBackground,
+    /// When this is done.
+    After(&'a Arc<Node>),
+}
+
 /// A peer, and the bytes of the staging that go to it or come from it.
 pub(super) type Piece = (usize, Range<usize>);
 
@@ -115,14 +125,6 @@ impl Channel {
         Storage::new(self.device.runtime(), space, bytes)
     }
 
-    pub(super) fn stage(&self, from: Span<'_>, staging: &Storage) -> Result<Arc<Node>> {
-        self.outbound.copy(from, staging.span())
-    }
-
-    pub(super) fn unstage(&self, staging: &Storage, to: Span<'_>) -> Result<Arc<Node>> {
-        self.inbound.copy(staging.span(), to)
-    }
-
     /// Stages `from` and sends its pieces. The node is done when the transport has finished with them.
     pub(super) fn send(
         self: &Arc<Self>,
@@ -131,8 +133,8 @@ impl Channel {
         tag: u32,
         to: &[Piece],
     ) -> Result<Arc<Node>> {
-        self.stage(from, staging)?;
-        Ok(self.post(Direction::Send, staging, tag, to, None))
+        self.outbound.copy(from, staging.span())?;
+        Ok(self.post(Direction::Send, staging, tag, to, Start::Now))
     }
 
     /// Receives pieces that cover the staging. The node is done when they have arrived in `to`.
@@ -143,25 +145,27 @@ impl Channel {
         tag: u32,
         from: &[Piece],
     ) -> Result<Arc<Node>> {
-        self.post(Direction::Receive, staging, tag, from, None);
-        self.unstage(staging, to)
+        self.post(Direction::Receive, staging, tag, from, Start::Now);
+        self.inbound.copy(staging.span(), to)
     }
 
-    /// Submits the transfer of `pieces`, to start when the staging is ready and `follows` is done.
+    /// Submits the transfer of `pieces`, which also waits for the staging to be ready.
     pub(super) fn post(
         self: &Arc<Self>,
         direction: Direction,
         staging: &Storage,
         tag: u32,
         pieces: &[Piece],
-        follows: Option<&Arc<Node>>,
+        start: Start<'_>,
     ) -> Arc<Node> {
         let runtime = self.device.runtime();
         let node = Node::external(runtime.ticket());
         let mut after = Dependencies::default();
         let access = if direction == Direction::Send { Access::Read } else { Access::Overwrite };
         staging.span().track(access, &node, None, &mut after);
-        follows.into_iter().for_each(|earlier| after.add(&node, earlier, true));
+        if let Start::After(earlier) = start {
+            after.add(&node, earlier, true);
+        }
 
         let messages: Vec<_> = pieces
             .iter()
@@ -183,7 +187,8 @@ impl Channel {
         }
 
         let (this, post, in_flight) = (self.clone(), node.clone(), self.traffic.enter());
-        runtime.issuer.begin(node.ticket, async move {
+        let background = matches!(start, Start::InBackground) && runtime.capabilities.events;
+        runtime.issuer.run(node.ticket, background, async move {
             let inputs = after.done().await;
             for earlier in ahead {
                 earlier.reached(Stage::Issued).await;

@@ -3,7 +3,7 @@
 //! Each checks its arguments and allocates before it takes a tag, so a refused call leaves the ranks in step.
 
 use super::Communicator;
-use super::channel::{Direction, Piece, consecutive};
+use super::channel::{Direction, Piece, Start, consecutive};
 use crate::error::ensure;
 use crate::runtime::Span;
 use crate::{Element, Request, Result, View, ViewMut};
@@ -19,8 +19,9 @@ impl Communicator {
         for distance in (0..usize::BITS).map(|round| 1 << round).take_while(|&distance| distance < size) {
             let (tag, to, from) =
                 (channel.collective_tag(), (rank + distance) % size, (rank + size - distance) % size);
-            posts.push(channel.post(Direction::Send, &outgoing, tag, &[(to, 0..0)], heard.as_ref()));
-            heard = Some(channel.post(Direction::Receive, &incoming, tag, &[(from, 0..0)], heard.as_ref()));
+            let start = heard.as_ref().map_or(Start::Now, Start::After);
+            posts.push(channel.post(Direction::Send, &outgoing, tag, &[(to, 0..0)], start));
+            heard = Some(channel.post(Direction::Receive, &incoming, tag, &[(from, 0..0)], start));
         }
         Ok(Request::of(heard.into_iter().chain(posts)))
     }

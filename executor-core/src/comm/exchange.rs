@@ -6,10 +6,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::Communicator;
-use super::channel::{Channel, Piece, consecutive};
+use super::channel::{Channel, Direction, Piece, Start, consecutive};
 use crate::buffer::bytes_of;
 use crate::error::ensure;
-use crate::runtime::Storage;
+use crate::runtime::{Lane, Role, Storage};
 use crate::{Element, Request, Result, View, ViewMut};
 
 /// An all-to-all-v that talks only to the ranks it names, and owns its staging, so that it never allocates.
@@ -19,9 +19,16 @@ pub struct Exchange<T> {
     channel: Arc<Channel>,
     sends: Vec<Piece>,
     receives: Vec<Piece>,
-    /// Outgoing and incoming staging, the least recently used first.
-    slots: VecDeque<(Storage, Storage)>,
+    /// The least recently used first.
+    slots: VecDeque<Slot>,
     element: PhantomData<T>,
+}
+
+/// The staging of one round. Rounds that share it must follow each other anyway, so its copies have queues of their
+/// own, where they can wait on the device for the kernels before them and hold up nothing else.
+struct Slot {
+    outgoing: (Storage, Lane),
+    incoming: (Storage, Lane),
 }
 
 impl<T: Element> Exchange<T> {
@@ -44,7 +51,8 @@ impl<T: Element> Exchange<T> {
             Ok((consecutive(runs.iter().map(|&(peer, count)| (peer, count * size_of::<T>()))), bytes))
         };
         let ((sends, send_bytes), (receives, receive_bytes)) = (lay_out(sends)?, lay_out(receives)?);
-        let slot = |_| Ok((channel.staging(send_bytes)?, channel.staging(receive_bytes)?));
+        let half = |bytes| Ok((channel.staging(bytes)?, Lane::new(channel.device.runtime(), Role::Serial)?));
+        let slot = |_| Ok(Slot { outgoing: half(send_bytes)?, incoming: half(receive_bytes)? });
         let slots = (0..in_flight).map(slot).collect::<Result<_>>()?;
         Ok(Self { channel, sends, receives, slots, element: PhantomData })
     }
@@ -56,7 +64,7 @@ impl<T: Element> Exchange<T> {
         receive: impl Into<ViewMut<'a, T>>,
     ) -> Result<Request> {
         let (channel, send, receive) = (&self.channel, send.into(), receive.into().0);
-        let (outgoing, incoming) = &self.slots[0];
+        let Slot { outgoing: (outgoing, outbound), incoming: (incoming, inbound) } = &self.slots[0];
         let planned = [outgoing, incoming].map(|staging| staging.span().bytes / size_of::<T>());
         let given = [send.len(), receive.len()];
         ensure!(
@@ -65,12 +73,17 @@ impl<T: Element> Exchange<T> {
         );
         channel.check(&[send.span, receive.span])?;
 
-        let tag = channel.collective_tag();
-        let sent = (!self.sends.is_empty()).then(|| channel.send(send.span, outgoing, tag, &self.sends));
-        let received =
-            (!self.receives.is_empty()).then(|| channel.receive(receive.span, incoming, tag, &self.receives));
+        let (tag, mut nodes) = (channel.collective_tag(), [None, None]);
+        if !self.sends.is_empty() {
+            outbound.copy(send.span, outgoing.span())?;
+            nodes[1] = Some(channel.post(Direction::Send, outgoing, tag, &self.sends, Start::InBackground));
+        }
+        if !self.receives.is_empty() {
+            channel.post(Direction::Receive, incoming, tag, &self.receives, Start::InBackground);
+            nodes[0] = Some(inbound.copy(incoming.span(), receive.span)?);
+        }
         self.slots.rotate_left(1);
-        Ok(Request::of(received.transpose()?.into_iter().chain(sent.transpose()?)))
+        Ok(Request::of(nodes.into_iter().flatten()))
     }
 }
 

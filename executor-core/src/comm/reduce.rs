@@ -3,7 +3,7 @@
 use std::{ptr, slice};
 
 use super::Communicator;
-use super::channel::{Direction, consecutive};
+use super::channel::{Direction, Start, consecutive};
 use crate::backend::Space;
 use crate::runtime::{Access, Dependencies, Node, Storage};
 use crate::{Element, Request, Result, ViewMut};
@@ -73,9 +73,9 @@ impl Communicator {
         let (scatter, gather) = (channel.collective_tag(), channel.collective_tag());
 
         let scattered = channel.send(data.span, &input, scatter, &shards)?;
-        channel.post(Direction::Receive, &terms, scatter, &terms_from, None);
+        channel.post(Direction::Receive, &terms, scatter, &terms_from, Start::Now);
         self.reduce_on_host::<T>(op, &terms, &reduced);
-        let gathered = channel.post(Direction::Send, &reduced, gather, &reduced_to, None);
+        let gathered = channel.post(Direction::Send, &reduced, gather, &reduced_to, Start::Now);
         Ok(Request::of([channel.receive(data.span, &output, gather, &shards)?, scattered, gathered]))
     }
 
@@ -89,7 +89,7 @@ impl Communicator {
         let (from, to) = (terms.address(), reduced.address());
         let (count, len) = (terms.bytes / size_of::<T>(), reduced.bytes / size_of::<T>());
 
-        runtime.issuer.begin(node.ticket, async move {
+        runtime.issuer.run(node.ticket, false, async move {
             node.finish(after.done().await.map(|()| {
                 let (from, to) =
                     (ptr::with_exposed_provenance::<T>(from), ptr::with_exposed_provenance_mut(to));

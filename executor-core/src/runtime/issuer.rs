@@ -60,14 +60,20 @@ impl Issuer {
         }
     }
 
-    /// Runs `task` on the calling thread until it has to wait, and on the device's thread from then on.
-    pub(crate) fn begin(&self, ticket: u64, task: impl Future<Output = ()> + Send + 'static) {
-        self.spawn(ticket, task).run();
+    /// Runs `task` on the device's thread. Unless it is for the `background`, the calling thread runs it until it
+    /// first has to wait.
+    pub(crate) fn run(&self, ticket: u64, background: bool, task: impl Future<Output = ()> + Send + 'static) {
+        let task = self.spawn(ticket, task);
+        if background {
+            task.schedule();
+        } else {
+            task.run();
+        }
     }
 
-    /// Runs `task` on the device's thread alone.
-    pub(crate) fn defer(&self, ticket: u64, task: impl Future<Output = ()> + Send + 'static) {
-        self.spawn(ticket, task).schedule();
+    /// Runs `task` on the device's thread alone, ahead of all held work.
+    pub(crate) fn defer(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.run(0, true, task);
     }
 
     fn spawn(&self, ticket: u64, task: impl Future<Output = ()> + Send + 'static) -> Runnable {

@@ -16,7 +16,9 @@ pub(crate) enum Role {
     Main,
     /// The same at high priority. Unless the backend is eager, the device's thread issues it.
     Side,
-    /// Copies of messages, at high priority. Each is issued only when all that it follows is done, so none waits
+    /// Copies of messages that are bound to follow each other, in order and at high priority.
+    Serial,
+    /// Copies of unrelated messages, at high priority. Each is issued only when all that it follows is done, so none waits
     /// on the device with others behind it.
     Staging,
 }
@@ -77,10 +79,11 @@ impl Lane {
         let role = self.role;
         let required = move |timeline: &Arc<Timeline>, earlier: &Node| match role {
             Role::Staging => Stage::Done,
-            Role::Main | Role::Side => timeline.requires(earlier),
+            Role::Main | Role::Side | Role::Serial => timeline.requires(earlier),
         };
         let ready = after.nodes().all(|earlier| earlier.has_reached(required(timeline, earlier)));
-        let background = role == Role::Side && runtime.capabilities.events;
+        let background =
+            runtime.capabilities.events && (role == Role::Side || (role == Role::Serial && !ready));
         if ready && !background {
             timeline.issue(&node, &after, mark, work);
             return Ok(node);
@@ -93,11 +96,7 @@ impl Lane {
             }
             timeline.issue(&held, &after, mark, work);
         };
-        if background {
-            runtime.issuer.defer(node.ticket, task);
-        } else {
-            runtime.issuer.begin(node.ticket, task);
-        }
+        runtime.issuer.run(node.ticket, background, task);
         Ok(node)
     }
 

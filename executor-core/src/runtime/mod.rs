@@ -90,7 +90,7 @@ impl Drop for Runtime {
             std::mem::forget(self.executor.clone());
         } else {
             let (executor, pool) = (self.executor.clone(), std::mem::take(&mut self.pool));
-            self.issuer.defer(0, async move { pool.release_all(&*executor) });
+            self.issuer.defer(async move { pool.release_all(&*executor) });
         }
     }
 }

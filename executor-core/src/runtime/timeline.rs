@@ -208,7 +208,7 @@ impl Timeline {
         }
         self.flight.lock().marker_deferred = true;
         let this = self.clone();
-        self.runtime.issuer.defer(0, async move {
+        self.runtime.issuer.defer(async move {
             let driver = this.driver.lock();
             // Cleared with the driver held: nothing can be issued between this and the marker.
             this.flight.lock().marker_deferred = false;
@@ -301,7 +301,7 @@ impl Drop for Timeline {
         if self.runtime.check().is_ok() {
             let (executor, handle) = (self.runtime.executor.clone(), self.handle);
             // SAFETY: this was the queue's only owner. Its nodes refer to the timeline, so all of them are done.
-            self.runtime.issuer.defer(0, async move { unsafe { executor.destroy_queue(handle) } });
+            self.runtime.issuer.defer(async move { unsafe { executor.destroy_queue(handle) } });
         }
     }
 }
