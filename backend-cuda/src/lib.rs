@@ -5,6 +5,7 @@
 //! refuses the PTX of a newer NVRTC.
 //!
 //! ```
+//! # #[cfg(feature = "cuda-any-version")]
 //! match wakeline_cuda::open(0) {
 //!     Ok(device) => assert_eq!(device.info().backend, "cuda"),
 //!     Err(why) => println!("{why}"), // says what to install

@@ -107,10 +107,12 @@ unsafe fn describe(id: cl_device_id) -> Result<Option<Found>> {
     capabilities.queue_waits = true;
     capabilities.fp64 = text(ffi::CL_DEVICE_EXTENSIONS)?.contains("cl_khr_fp64");
     capabilities.compute_units = narrow(ffi::CL_DEVICE_MAX_COMPUTE_UNITS)?;
-    capabilities.cache_bytes = number(ffi::CL_DEVICE_GLOBAL_MEM_CACHE_SIZE)?;
+
     capabilities.max_group_size = narrow(ffi::CL_DEVICE_MAX_WORK_GROUP_SIZE)?;
     capabilities.max_shared_bytes = narrow(ffi::CL_DEVICE_LOCAL_MEM_SIZE)?;
     let is_cpu = number(ffi::CL_DEVICE_TYPE)? & ffi::CL_DEVICE_TYPE_CPU != 0;
+    // OpenCL does not say which level of cache this is, and a GPU's driver may give the first.
+    capabilities.cache_bytes = if is_cpu { number(ffi::CL_DEVICE_GLOBAL_MEM_CACHE_SIZE)? } else { 0 };
     let name = text(ffi::CL_DEVICE_NAME)?;
     Ok(Some(Found {
         identity: format!("{name} {version} {}", text(ffi::CL_DRIVER_VERSION)?),

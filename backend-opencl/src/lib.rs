@@ -4,6 +4,7 @@
 //! hide failed events, panic on empty work and sleep when there is no platform.
 //!
 //! ```
+//! # #[cfg(feature = "opencl")]
 //! match wakeline_opencl::open(0) {
 //!     Ok(device) => assert_eq!(device.info().backend, "opencl"),
 //!     Err(why) => println!("{why}"), // says what to install

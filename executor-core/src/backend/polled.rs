@@ -96,7 +96,11 @@ impl<Q: StatusQuery, T> Shared<Q, T> {
     }
 }
 
-impl<Q: StatusQuery, T: Send> Source for Shared<Q, T> {
+impl<Q: StatusQuery, T: Send + 'static> Source for Shared<Q, T> {
+    fn release(self: Arc<Self>) -> Option<Box<dyn Send>> {
+        Arc::into_inner(self).map(|last| Box::new(last) as _)
+    }
+
     fn poll(&self) -> Progress {
         match self.status() {
             Poll::Ready(_) => {

@@ -8,6 +8,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -15,6 +16,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
+use futures::future::{Either, select};
 use parking_lot::Mutex;
 
 use super::job::Traffic;
@@ -68,6 +70,8 @@ pub(super) struct Channel {
     turns: Mutex<HashMap<(Direction, usize, u32), Arc<Node>>>,
     /// From the oldest that may be unfinished.
     sends: Mutex<VecDeque<Arc<Node>>>,
+    /// Duplicates are made one at a time, in the order of the calls.
+    pub(super) last_duplicate: Mutex<Option<Arc<Node>>>,
     collectives: AtomicU32,
     poison: OnceLock<Error>,
 }
@@ -81,7 +85,7 @@ impl Channel {
     ) -> Result<Arc<Self>> {
         let lane = || Lane::new(device.runtime(), Role::Staging);
         let (outbound, inbound) = (lane()?, lane()?);
-        let (turns, sends, collectives, poison) = Default::default();
+        let (turns, sends, last_duplicate, collectives, poison) = Default::default();
         Ok(Arc::new(Self {
             device,
             transport,
@@ -91,9 +95,21 @@ impl Channel {
             inbound,
             turns,
             sends,
+            last_duplicate,
             collectives,
             poison,
         }))
+    }
+
+    /// A channel on a duplicate of the transport.
+    pub(super) async fn duplicate(&self) -> Result<Arc<Self>> {
+        let started = self.traffic.while_open().map(|_open| catch_panic(|| self.transport.duplicate()))?;
+        let started = AssertUnwindSafe(started.map_err(transport_panic)?).catch_unwind();
+        let transport = match select(started, Timer::new(Instant::now(), self.timeout)).await {
+            Either::Left((transport, _)) => transport.map_err(|_| transport_panic("panicked".into()))??,
+            Either::Right(_) => return Err(Error::System("duplicating a communicator timed out".into())),
+        };
+        Self::new(self.device.clone(), transport, self.timeout, self.traffic.clone())
     }
 
     /// Fails if the channel is poisoned, or if a span is not of its device. After this, a submission can fail

@@ -3,14 +3,14 @@
 use std::fmt;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures::future::{Either, select};
+use futures::channel::oneshot;
 
 use super::Transport;
 use super::channel::{Channel, USER_TAGS};
 use crate::error::ensure;
-use crate::runtime::engine::Timer;
+use crate::runtime::{Node, Stage};
 use crate::{Completion, Device, Element, Error, Request, Result, View, ViewMut};
 
 /// Sends and receives the buffers of one device among a fixed set of ranks.
@@ -56,19 +56,29 @@ impl Communicator {
     /// A communicator among the same ranks, whose messages never meet this one's. It is a collective, and takes
     /// its place among them when it is called.
     pub fn duplicate(&self) -> impl Future<Output = Result<Self>> + Send + use<> {
-        let channel = self.channel.clone();
-        // The barrier names a rank that does not come, which a transport's own duplication cannot.
-        let started = self.barrier().map(|barrier| (barrier, channel.transport.duplicate()));
-        async move {
-            let (barrier, transport) = started?;
-            barrier.await?;
-            let transport = match select(transport, Timer::new(Instant::now(), channel.timeout)).await {
-                Either::Left((transport, _)) => transport,
-                Either::Right(_) => Err(Error::System("duplicating a communicator timed out".into())),
+        let (channel, (sender, made)) = (self.channel.clone(), oneshot::channel());
+        let node = Node::external(channel.device.runtime().ticket());
+        let previous = channel.last_duplicate.lock().replace(node.clone());
+        // The barrier names a rank that does not come. It also means that all ranks are about to call the
+        // transport, which matters where one duplication holds up others.
+        let (barrier, in_flight) = (self.barrier(), channel.traffic.enter());
+        self.device().runtime().issuer.run(node.ticket, false, async move {
+            if let Some(previous) = previous {
+                previous.reached(Stage::Done).await;
+            }
+            let duplicate = async {
+                barrier?.await?;
+                channel.duplicate().await.map_err(|error| channel.poison(error))
             };
-            let transport = transport.map_err(|error| channel.poison(error))?;
-            let (device, traffic) = (channel.device.clone(), channel.traffic.clone());
-            Ok(Self { channel: Channel::new(device, transport, channel.timeout, traffic)? })
+            // Nobody listens if the future was dropped.
+            let _ = sender.send(duplicate.await);
+            node.finish(Ok(()));
+            drop(in_flight);
+        });
+        async move {
+            let channel =
+                made.await.map_err(|_| Error::System("duplicating a communicator panicked".into()))??;
+            Ok(Self { channel })
         }
     }
 

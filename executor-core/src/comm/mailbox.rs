@@ -23,7 +23,7 @@ use crate::{Error, Result};
 
 /// The largest send that does not wait for its receive.
 const EAGER_BYTES: usize = 16 << 10;
-/// The most such sends in one mailbox, so that a sender cannot fill the heap.
+/// The most such sends from one rank to another, so that a sender cannot fill the heap.
 const EAGER_SENDS: usize = 64;
 
 /// All the ranks of one job.
@@ -44,6 +44,8 @@ struct State {
     waiting: HashMap<Route, VecDeque<Waiting>>,
     /// Duplicates that not every rank has taken yet, by number, with how many have.
     duplicates: HashMap<u64, (Arc<Mailboxes>, usize)>,
+    /// How many copies of small sends are waiting, by sender and receiver.
+    copies: HashMap<(usize, usize), usize>,
     departed: Vec<usize>,
     failure: Option<Error>,
 }
@@ -166,6 +168,9 @@ impl Mailboxes {
             if halves.is_empty() {
                 state.waiting.remove(&route);
             }
+            if matches!(partner, Waiting::Send { bytes: Payload::Copied(_), .. }) {
+                *state.copies.entry((route.from, route.to)).or_default() -= 1;
+            }
             drop(state);
             return if is_send { deliver(route, half, partner) } else { deliver(route, partner, half) };
         }
@@ -175,8 +180,10 @@ impl Mailboxes {
         }
         if let Waiting::Send { bytes, done, .. } = &mut half
             && bytes.bytes().len() <= EAGER_BYTES
-            && state.waiting.get(&route).is_none_or(|halves| halves.len() < EAGER_SENDS)
+            && let copies = state.copies.entry((route.from, route.to)).or_default()
+            && *copies < EAGER_SENDS
         {
+            *copies += 1;
             *bytes = Payload::Copied(bytes.bytes().into());
             // Nobody waits on it yet, so this wakes nothing under the lock.
             done.finish(Ok(()));

@@ -42,7 +42,7 @@ pub unsafe trait Transport: Send + Sync + 'static {
     fn receive(&self, from: usize, tag: u32, message: Message) -> Transfer;
 
     /// Makes a transport among the same ranks, whose messages never match this one's. Every rank calls it in the
-    /// same order.
+    /// same order, one call at a time, and only when all are sure to.
     fn duplicate(&self) -> BoxFuture<'static, Result<Arc<dyn Transport>>>;
 
     /// Makes this rank's transfers, those in flight and later ones, fail promptly. It may fail its peers' too.

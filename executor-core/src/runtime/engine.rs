@@ -32,6 +32,11 @@ const TIMER_LEAD: Duration = Duration::from_micros(250);
 pub(crate) trait Source: Send + Sync {
     /// Queries without blocking, and wakes whoever waits on what has ended.
     fn poll(&self) -> Progress;
+
+    /// Lets go of it. If that leaves foreign destructors to run, it returns what has them.
+    fn release(self: Arc<Self>) -> Option<Box<dyn Send>> {
+        None
+    }
 }
 
 /// What polling a [`Source`] found.
@@ -124,10 +129,9 @@ fn run() {
     }
 }
 
-/// Drops a finished source. If nobody else has it, that runs foreign destructors, which may block or panic, so
-/// they get a thread of their own.
+/// Drops a finished source. Foreign destructors may block or panic, so they get a thread of their own.
 fn dispose(source: Arc<dyn Source>) {
-    static DISPOSAL: LazyLock<mpsc::Sender<Arc<dyn Source>>> = LazyLock::new(|| {
+    static DISPOSAL: LazyLock<mpsc::Sender<Box<dyn Send>>> = LazyLock::new(|| {
         let (sender, sources) = mpsc::channel();
         let run = move || {
             for source in sources {
@@ -139,13 +143,7 @@ fn dispose(source: Arc<dyn Source>) {
         let _ = thread::Builder::new().name("wakeline-disposal".into()).spawn(run);
         sender
     });
-    let _ = catch_panic(|| {
-        if Arc::strong_count(&source) == 1 {
-            drop(DISPOSAL.send(source));
-        } else {
-            drop(source);
-        }
-    });
+    let _ = catch_panic(|| source.release().map(|remains| DISPOSAL.send(remains)));
 }
 
 /// Sleeps until `limit`, shortly before the next timer, or new work.

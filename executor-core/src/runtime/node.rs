@@ -128,7 +128,7 @@ impl Node {
     }
 
     /// Keeps `value` alive until the node is done.
-    pub(crate) fn retain(&self, value: impl Send + 'static) {
+    pub(crate) fn retain(self: &Arc<Self>, value: impl Send + 'static) {
         let mut waiting = self.waiting.lock();
         if self.has_reached(Stage::Done) {
             drop(waiting);
@@ -136,6 +136,9 @@ impl Node {
         }
         waiting.retained.push(Box::new(value));
         drop(waiting);
+        if let Some(timeline) = &self.timeline {
+            timeline.runtime.note_draining(self);
+        }
         self.watch();
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::{Node, Runtime, Stage};
+use super::{Node, Runtime};
 use crate::backend::{Executor, Memory, Space};
 use crate::counters::Count;
 use crate::{Error, Result};
@@ -20,7 +20,7 @@ const SPARE: u64 = 64 << 20;
 pub(super) struct Pool {
     device: Mutex<Shelf>,
     pinned: Mutex<Shelf>,
-    /// Work that keeps dropped buffers from coming back.
+    /// Work that keeps dropped memory from coming back.
     draining: Mutex<Vec<Weak<Node>>>,
 }
 
@@ -64,11 +64,8 @@ impl Runtime {
         self.pool.release_all(&*self.executor);
     }
 
-    /// Notes that a dropped buffer comes back no sooner than `node` is done.
+    /// Notes that some dropped memory comes back no sooner than `node` is done.
     pub(super) fn note_draining(&self, node: &Arc<Node>) {
-        if node.has_reached(Stage::Done) {
-            return;
-        }
         let mut draining = self.pool.draining.lock();
         if draining.len() == draining.capacity() {
             draining.retain(|node| node.strong_count() > 0);

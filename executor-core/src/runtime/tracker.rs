@@ -111,7 +111,6 @@ impl Drop for Storage {
         let history = self.history.get_mut();
         for node in history.writer.iter().chain(&history.readers) {
             node.retain(self.allocation.clone());
-            self.allocation.runtime.note_draining(node);
         }
     }
 }

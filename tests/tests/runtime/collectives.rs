@@ -74,6 +74,12 @@ pub(crate) async fn check_concurrent_duplicates(comm: &Communicator) -> Result<(
     }
     let size = comm.size() as u32;
     assert_eq!([read(&queue, &data[0]).await?, read(&queue, &data[1]).await?], [[size], [100 * size]]);
+
+    // Two pipelines owe each other no order, and a duplicate need not be awaited.
+    let [older, newer] = &copies;
+    let early = (comm.rank() == 0).then(|| older.duplicate());
+    newer.duplicate().await?;
+    drop(early.unwrap_or_else(|| older.duplicate()));
     Ok(())
 }
 

@@ -153,15 +153,16 @@ fn ready_bounds_the_sends_in_flight_however_small() {
             let (queue, mut got) = (comm.device().queue()?, comm.device().alloc(1)?);
             // The transport takes the first 64 at once, and the next 64 may stay unfinished.
             for value in 0..128 {
-                comm.send(0, 0, &queue.upload_new(vec![value])?)?;
+                comm.send(0, value, &queue.upload_new(vec![value])?)?;
+                eventually("it was posted", || comm.device().counters().sends_posted > value.into());
                 comm.ready().await?;
             }
-            comm.send(0, 0, &queue.upload_new(vec![128u32])?)?;
+            comm.send(0, 128, &queue.upload_new(vec![128u32])?)?;
             eventually("all were posted", || comm.device().counters().sends_posted == 129);
             assert!(futures::FutureExt::now_or_never(comm.ready()).is_none());
 
             for value in 0..=128 {
-                comm.receive(0, 0, &mut got)?;
+                comm.receive(0, value, &mut got)?;
                 assert_eq!(read(&queue, &got).await?, [value]);
             }
             comm.ready().await

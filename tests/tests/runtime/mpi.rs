@@ -158,3 +158,24 @@ fn a_rank_that_leaves_before_the_run_is_named_at_once() {
         println!("<0 {}>", outcome.unwrap_err());
     }
 }
+
+#[test]
+fn a_message_that_nobody_received_never_reaches_a_later_communicator() {
+    if env::var(BACKEND).is_err() {
+        return relaunch(2, |job| ends_in_order(&job, &["[222]"; 2]));
+    }
+    let (mut mpi, open) = (Mpi::init().unwrap(), |_| wakeline::open("reference"));
+    let mut run = |value, rank_1_receives: bool| {
+        mpi.run(open, async |comm| {
+            let queue = comm.device().queue()?;
+            let mut x = queue.upload_new(vec![if comm.rank() == 0 { value } else { 0 }])?;
+            if comm.rank() == 0 || rank_1_receives {
+                comm.broadcast(0, &mut x)?.await?;
+            }
+            read(&queue, &x).await
+        })
+    };
+    run(111, false).unwrap();
+    let got = run(222, true).unwrap();
+    println!("<{} {got:?}>", mpi.rank());
+}

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering};
 use std::task::Poll;
 
 use mpi::ffi;
@@ -14,13 +14,21 @@ use crate::backend::Status;
 use crate::{Error, Result};
 
 /// Proof that MPI is initialized, and that no other thread is calling it.
-pub(super) struct Access(());
+pub(super) struct Access {
+    /// How many runs have ended.
+    run: u64,
+}
 
 pub(super) struct Library {
     /// `None` once finalized.
     access: Mutex<Option<Access>>,
     /// Transfers that MPI has not been seen to finish.
     pub(super) unfinished: AtomicUsize,
+    /// The chunks that this rank has sent, less those that it has matched.
+    pub(super) unmatched: AtomicI64,
+    /// Communicators out of use. Open MPI would give a message that nobody received on one to the next with its id,
+    /// so they are freed only when the ranks agree that there is none.
+    retired: Mutex<Vec<Retired>>,
     pub(super) cuda_aware: bool,
 }
 
@@ -63,8 +71,9 @@ impl Library {
             // Duplicates inherit this.
             check(ffi::MPI_Comm_set_errhandler(ffi::RSMPI_COMM_WORLD, ffi::RSMPI_ERRORS_RETURN))?;
         }
-        let access = Mutex::new(Some(Access(())));
-        Ok(Arc::new(Self { access, unfinished: AtomicUsize::new(0), cuda_aware: is_cuda_aware() }))
+        let access = Mutex::new(Some(Access { run: 0 }));
+        let (unfinished, unmatched, retired) = Default::default();
+        Ok(Arc::new(Self { access, unfinished, unmatched, retired, cuda_aware: is_cuda_aware() }))
     }
 
     pub(super) fn lock(&self) -> Result<MappedMutexGuard<'_, Access>> {
@@ -80,13 +89,22 @@ impl Library {
         MutexGuard::try_map(guard, Option::as_mut).map_err(|_| Error::System("MPI has been finalized".into()))
     }
 
-    pub(super) fn has_unfinished(&self) -> bool {
-        self.unfinished.load(Ordering::Relaxed) > 0
+    /// Makes the transfers of the present run fail from now on, and says whether MPI still has any.
+    pub(super) fn end_run(&self) -> Result<bool> {
+        self.lock()?.run += 1;
+        Ok(self.unfinished.load(Ordering::Relaxed) > 0)
+    }
+
+    pub(super) fn free_retired(&self) -> Result<()> {
+        let _access = self.lock()?;
+        let retired = std::mem::take(&mut *self.retired.lock());
+        // SAFETY: we hold the lock, and nothing else has these handles.
+        retired.into_iter().try_for_each(|mut comm| check(unsafe { ffi::MPI_Comm_free(&mut comm.0) }))
     }
 
     /// A blocking collective, for the start of a job.
     pub(super) fn duplicate_world(self: &Arc<Self>) -> Result<Comm> {
-        let _access = self.lock()?;
+        let access = self.lock()?;
         let (mut rank, mut size) = (0, 0);
         // SAFETY: we hold the lock, and every output is a local.
         unsafe {
@@ -94,7 +112,7 @@ impl Library {
             check(ffi::MPI_Comm_rank(ffi::RSMPI_COMM_WORLD, &mut rank))?;
             check(ffi::MPI_Comm_size(ffi::RSMPI_COMM_WORLD, &mut size))?;
             check(ffi::MPI_Comm_dup(ffi::RSMPI_COMM_WORLD, &mut raw))?;
-            Ok(Comm { library: self.clone(), raw, rank: rank as usize, size: size as usize })
+            Ok(Comm { library: self.clone(), raw, rank: rank as usize, size: size as usize, run: access.run })
         }
     }
 
@@ -130,7 +148,14 @@ pub(super) struct Comm {
     pub(super) raw: ffi::MPI_Comm,
     pub(super) rank: usize,
     pub(super) size: usize,
+    /// The run that it belongs to.
+    run: u64,
 }
+
+struct Retired(ffi::MPI_Comm);
+
+// SAFETY: the handle is used only under the library's lock.
+unsafe impl Send for Retired {}
 
 // SAFETY: the handle is used only under the library's lock, which MPI_THREAD_SERIALIZED allows from any thread.
 unsafe impl Send for Comm {}
@@ -138,6 +163,15 @@ unsafe impl Send for Comm {}
 unsafe impl Sync for Comm {}
 
 impl Comm {
+    /// Takes over a duplicate of this one.
+    pub(super) fn sibling(&self, raw: ffi::MPI_Comm) -> Self {
+        Self { library: self.library.clone(), raw, ..*self }
+    }
+
+    pub(super) fn check_current(&self, access: &Access) -> Result<()> {
+        if access.run == self.run { Ok(()) } else { Err(Error::System("its rank has ended".into())) }
+    }
+
     /// The rank among the processes that share this node. It is a blocking collective.
     pub(super) fn local_rank(&self) -> Result<usize> {
         let _access = self.library.lock()?;
@@ -161,10 +195,7 @@ impl Comm {
 
 impl Drop for Comm {
     fn drop(&mut self) {
-        if let Ok(_access) = self.library.lock() {
-            // SAFETY: we hold the lock and own the handle. MPI lets pending operations finish.
-            unsafe { ffi::MPI_Comm_free(&mut self.raw) };
-        }
+        self.library.retired.lock().push(Retired(self.raw));
     }
 }
 

@@ -8,6 +8,7 @@ use std::ffi::c_int;
 use std::fmt::{self, Display};
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -29,6 +30,8 @@ const NONE: i64 = i64::MAX;
 ///
 /// Messages are staged through pinned memory, unless Open MPI reports that it is CUDA-aware and the device is a
 /// CUDA one. That direct path has never run on real hardware.
+///
+/// Duplicated communicators are freed when a run ends, so the library's limit on them applies to each run.
 ///
 /// ```no_run
 /// # fn main() -> wakeline_core::Result<()> {
@@ -111,7 +114,7 @@ impl Mpi {
         let stagger = GRACE.mul_f64(self.rank() as f64 / self.size() as f64);
         let patience = if own.is_some() { GRACE + stagger } else { self.timeout.saturating_add(2 * GRACE) };
 
-        let votes = [own.map_or(NONE, |_| self.rank() as i64), -i64::from(self.library.has_unfinished())];
+        let votes = [own.map_or(NONE, |_| self.rank() as i64), -i64::from(self.library.end_run()?)];
         let [first_failed, unfinished] = self.vote(patience, votes)?;
         if unfinished != 0 {
             if first_failed != NONE && first_failed != self.rank() as i64 {
@@ -119,6 +122,11 @@ impl Mpi {
                 thread::sleep(2 * GRACE);
             }
             return Err(Error::System("messages were still in flight at the end of the job".into()));
+        }
+        let unmatched = self.library.unmatched.load(Ordering::Relaxed);
+        // SAFETY: it is a constant.
+        if self.reduce(self.timeout.max(GRACE), unsafe { ffi::RSMPI_SUM }, [unmatched, 0])?[0] == 0 {
+            self.library.free_retired()?;
         }
         if first_failed == NONE {
             return Ok(None);
@@ -146,14 +154,17 @@ impl Mpi {
     /// The least of all ranks' votes on each of two questions. Between runs, those are which rank is leaving and
     /// which is starting a run.
     fn vote(&self, patience: Duration, own: [i64; 2]) -> Result<[i64; 2]> {
+        // SAFETY: it is a constant.
+        self.reduce(patience, unsafe { ffi::RSMPI_MIN }, own)
+    }
+
+    fn reduce(&self, patience: Duration, op: ffi::MPI_Op, own: [i64; 2]) -> Result<[i64; 2]> {
         let votes = Box::into_raw(Box::new([own, own])).cast::<[i64; 2]>();
         // SAFETY: each half holds two `i64`. If the collective does not end, they are leaked, since it cannot be
         // withdrawn. If it does, MPI has let go of them.
         unsafe {
-            let (own, least, kind) = (votes.cast(), votes.add(1).cast(), ffi::RSMPI_INT64_T);
-            self.finish(patience, |comm, request| {
-                ffi::MPI_Iallreduce(own, least, 2, kind, ffi::RSMPI_MIN, comm, request)
-            })?;
+            let (own, all, kind) = (votes.cast(), votes.add(1).cast(), ffi::RSMPI_INT64_T);
+            self.finish(patience, |comm, request| ffi::MPI_Iallreduce(own, all, 2, kind, op, comm, request))?;
             Ok(Box::from_raw(votes.cast::<[[i64; 2]; 2]>())[1])
         }
     }

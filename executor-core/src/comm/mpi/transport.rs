@@ -6,8 +6,8 @@
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::ops::Range;
-use std::ptr;
-use std::sync::atomic::{AtomicU64, Ordering};
+
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, ready};
 
@@ -35,9 +35,6 @@ pub(super) struct MpiTransport(Arc<Shared>);
 struct Shared {
     comm: Comm,
     turns: Mutex<Turns>,
-    duplicates_asked: AtomicU64,
-    /// Changed only under the library's lock.
-    duplicates_made: AtomicU64,
     aborted: OnceLock<Error>,
 }
 
@@ -79,12 +76,6 @@ struct Operation {
 enum State {
     Started(Requests),
     Receiving(Receive),
-    /// `slot` is the address in a [`Slot`] that outlives the request.
-    Duplicating {
-        number: u64,
-        slot: usize,
-        started: Option<Requests>,
-    },
 }
 
 /// Where MPI writes a new handle. A `Vec`, because moving a `Box` would claim that nothing points into it.
@@ -93,31 +84,9 @@ struct Slot(Vec<ffi::MPI_Comm>);
 // SAFETY: it is only a handle, and is read after the request has ended.
 unsafe impl Send for Slot {}
 
-impl Shared {
-    /// Duplicates are made one at a time: Open MPI 4.1 hangs with two in flight on one communicator.
-    fn duplicate(&self, access: &Access, number: u64, slot: usize, started: &mut Option<Requests>) -> Status {
-        let made = self.duplicates_made.load(Ordering::Relaxed);
-        if made < number {
-            return Poll::Pending;
-        }
-        let is_new = started.is_none();
-        let (requests, slot) = (started.get_or_insert_default(), ptr::with_exposed_provenance_mut(slot));
-        if is_new {
-            // SAFETY: the communicator is live, and the slot outlives the request.
-            requests.start(access, &self.comm, |request| unsafe {
-                ffi::MPI_Comm_idup(self.comm.raw, slot, request)
-            })?;
-        }
-        ready!(requests.test(access, &self.comm))?;
-        self.duplicates_made.fetch_max(number + 1, Ordering::Relaxed);
-        Poll::Ready(Ok(()))
-    }
-}
-
 impl MpiTransport {
     pub(super) fn new(comm: Comm) -> Self {
-        let (turns, duplicates_asked, duplicates_made, aborted) = Default::default();
-        Self(Arc::new(Shared { comm, turns, duplicates_asked, duplicates_made, aborted }))
+        Self(Arc::new(Shared { comm, turns: Mutex::default(), aborted: OnceLock::new() }))
     }
 
     fn begin(
@@ -163,6 +132,7 @@ unsafe impl Transport for MpiTransport {
                         request,
                     )
                 })?;
+                comm.library.unmatched.fetch_add(1, Ordering::Relaxed);
             }
             Ok(State::Started(requests))
         });
@@ -177,22 +147,17 @@ unsafe impl Transport for MpiTransport {
     }
 
     fn duplicate(&self) -> BoxFuture<'static, Result<Arc<dyn Transport>>> {
-        let Comm { library, raw, rank, size } = &self.0.comm;
-        let (library, rank, size, mut slot) = (library.clone(), *rank, *size, Slot(vec![*raw]));
-        let number = self.0.duplicates_asked.fetch_add(1, Ordering::Relaxed);
-        let state =
-            State::Duplicating { number, slot: slot.0.as_mut_ptr().expose_provenance(), started: None };
-        let mut request = Polled::request(self.begin(None, |_| Ok(state)), slot);
-        // Later duplicates wait for this one, awaited or not, so the engine must have it now.
-        let early = (&mut request).now_or_never();
-        async move {
-            let slot = match early {
-                Some(slot) => slot?,
-                None => request.await?,
-            };
-            Ok(Arc::new(Self::new(Comm { library, raw: slot.0[0], rank, size })) as _)
-        }
-        .boxed()
+        let (parent, comm) = (self.0.clone(), &self.0.comm);
+        let mut slot = Slot(vec![comm.raw]);
+        let operation = self.begin(None, |access| {
+            let (mut requests, target) = (Requests::default(), slot.0.as_mut_ptr());
+            // SAFETY: the communicator is live, and the slot outlives the request.
+            let call = |request| unsafe { ffi::MPI_Comm_idup(comm.raw, target, request) };
+            requests.start(access, comm, call)?;
+            Ok(State::Started(requests))
+        });
+        let made = move |slot: Slot| Arc::new(Self::new(parent.comm.sibling(slot.0[0]))) as _;
+        Polled::request(operation, slot).map(|slot| slot.map(made)).boxed()
     }
 
     fn abort(&self, cause: &Error) {
@@ -202,15 +167,14 @@ unsafe impl Transport for MpiTransport {
 
 impl StatusQuery for Operation {
     fn status(&self) -> Status {
-        let Shared { comm, turns, aborted, .. } = &*self.transport;
+        let Shared { comm, turns, aborted } = &*self.transport;
         aborted.get().cloned().map_or(Ok(()), Err)?;
         let Some(access) = comm.library.try_lock() else { return Poll::Pending };
         let (access, mut state) = (access?, self.state.lock());
+        comm.check_current(&access)?;
         let outcome = ready!(match &mut *state {
             Ok(State::Started(requests)) => requests.test(&access, comm),
             Ok(State::Receiving(receive)) => receive.advance(&access, comm, &mut turns.lock()),
-            Ok(State::Duplicating { number, slot, started }) =>
-                self.transport.duplicate(&access, *number, *slot, started),
             Err(error) => Poll::Ready(Err(error.clone())),
         });
         Poll::Ready(outcome.map_err(|error| {
