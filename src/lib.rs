@@ -34,3 +34,8 @@ pub use wakeline_cuda as cuda;
 #[cfg(feature = "opencl")]
 pub use wakeline_opencl as opencl;
 pub use wakeline_reference as reference;
+
+/// Runs the README's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
