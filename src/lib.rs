@@ -17,7 +17,7 @@
 //!
 //! | Feature | Adds | Needs |
 //! |---|---|---|
-//! | none | the `reference` backend and in-process ranks | nothing |
+//! | none | the `reference` backend, the [simulator](sim) and in-process ranks | nothing |
 //! | `cuda` | the `cuda` backend | NVIDIA's driver and NVRTC, at run time only |
 //! | `cuda-any-version` | the same, where the program chooses cudarc's version feature itself | the same |
 //! | `opencl` | the `opencl` backend | `libOpenCL` to build, and a driver to run |
@@ -26,14 +26,14 @@
 mod backends;
 mod selection;
 
-pub use backends::{Backend, backends};
+pub use backends::{Backend, backends, register};
 pub use selection::{Selection, open};
 pub use wakeline_core::*;
 #[cfg(feature = "cuda-any-version")]
 pub use wakeline_cuda as cuda;
 #[cfg(feature = "opencl")]
 pub use wakeline_opencl as opencl;
-pub use wakeline_reference as reference;
+pub use wakeline_reference::{self as reference, sim};
 
 /// Runs the README's example as a test.
 #[cfg(doctest)]

@@ -2,9 +2,11 @@
 
 use wakeline_core::{Device, DeviceInfo, Error, Result};
 
+use crate::sim::{self, Simulation};
 use crate::{Backend, backends};
 
-/// Opens a device by name: `auto`, `cuda`, `opencl` or `reference`, or one with an index, such as `cuda:1`.
+/// Opens a device by name: `auto`, `cuda`, `opencl`, `reference`, `sim` or a [registered](crate::register) one. An index
+/// may follow, as in `cuda:1`. For the simulator it is the seed.
 ///
 /// `auto` takes the first backend that has a device. [`Device::info`] says which that was, and a [`Selection`] also
 /// says why the others were passed over. A backend that is named is never replaced by another.
@@ -18,6 +20,7 @@ pub struct Selection {
     backend: Backend,
     devices: Vec<DeviceInfo>,
     passed_over: Vec<Error>,
+    simulation: Option<Simulation>,
 }
 
 impl Selection {
@@ -26,11 +29,16 @@ impl Selection {
     pub fn new(name: &str) -> Result<Self> {
         let known = backends();
         let (bare, index) = name.split_once(':').map_or((name, None), |(bare, index)| (bare, Some(index)));
+        if bare == sim::NAME {
+            let not_a_seed = |_| Error::InvalidArgument(format!("`{name}` needs a whole number as its seed"));
+            return Ok(Simulation::new(index.map_or(Ok(0), str::parse).map_err(not_a_seed)?).into());
+        }
         let mut passed_over = Vec::new();
-        for &backend in known.iter().filter(|backend| name == "auto" || backend.name() == bare) {
+        for backend in known.iter().filter(|backend| name == "auto" || backend.name() == bare) {
             match backend.devices() {
                 Ok(devices) => {
-                    return Ok(Self { backend, devices: narrow(backend, devices, index)?, passed_over });
+                    let (backend, devices) = (backend.clone(), narrow(backend, devices, index)?);
+                    return Ok(Self { backend, devices, passed_over, simulation: None });
                 }
                 Err(why) => passed_over.push(why),
             }
@@ -55,6 +63,11 @@ impl Selection {
         &self.passed_over
     }
 
+    /// The simulation that all its devices belong to, if the backend is the simulator.
+    pub fn simulation(&self) -> Option<&Simulation> {
+        self.simulation.as_ref()
+    }
+
     /// Opens the device for a rank, counted within its node. Ranks take the devices in turn, and each gets pools
     /// and counters of its own.
     pub fn open(&self, local_rank: usize) -> Result<Device> {
@@ -62,7 +75,14 @@ impl Selection {
     }
 }
 
-fn narrow(backend: Backend, mut devices: Vec<DeviceInfo>, index: Option<&str>) -> Result<Vec<DeviceInfo>> {
+impl From<Simulation> for Selection {
+    fn from(simulation: Simulation) -> Self {
+        let (backend, devices) = (Backend::simulated(simulation.clone()), vec![sim::device_info()]);
+        Self { backend, devices, passed_over: Vec::new(), simulation: Some(simulation) }
+    }
+}
+
+fn narrow(backend: &Backend, mut devices: Vec<DeviceInfo>, index: Option<&str>) -> Result<Vec<DeviceInfo>> {
     let Some(text) = index else {
         let best = devices[0].kind;
         devices.retain(|device| device.kind == best);
@@ -94,8 +114,9 @@ mod tests {
     #[test]
     fn a_bad_name_is_refused_with_its_cause() {
         let refusal = |name| Selection::new(name).unwrap_err().to_string();
-        assert_eq!(refusal("metal"), "`metal` is not a backend: choose auto, cuda, opencl, reference");
-        assert_eq!(refusal("auto:0"), "`auto:0` is not a backend: choose auto, cuda, opencl, reference");
+        assert_eq!(refusal("metal"), "`metal` is not a backend: choose auto, cuda, opencl, reference, sim");
+        assert_eq!(refusal("auto:0"), "`auto:0` is not a backend: choose auto, cuda, opencl, reference, sim");
+        assert_eq!(refusal("sim:-1"), "`sim:-1` needs a whole number as its seed");
         assert_eq!(refusal("reference:x"), "`x` is not the index of a device");
         assert_eq!(refusal("reference:1"), "reference is unavailable: there is no device 1 among its 1");
     }

@@ -1,4 +1,4 @@
-//! A card's primary context, and the errors of calls made in it.
+//! A context, and the errors of calls made in it.
 
 use std::ptr;
 
@@ -39,11 +39,14 @@ pub(crate) fn check(call: &str, code: CUresult) -> Result<()> {
     }
 }
 
-/// A reference on a primary context, with the objects that are kept until it is released.
+/// A hold on a context, with the objects that are kept until it is released.
 pub(crate) struct Context {
     pub(crate) card: sys::CUdevice,
-    raw: sys::CUcontext,
-    pub(crate) spare_events: Mutex<Vec<sys::CUevent>>,
+    pub(crate) raw: sys::CUcontext,
+    /// What keeps it alive, unless it is a primary one that we have retained.
+    owner: Option<Mutex<Box<dyn Send>>>,
+    /// Those that keep no time, and those that do.
+    pub(crate) spare_events: [Mutex<Vec<sys::CUevent>>; 2],
     pub(crate) modules: Mutex<Vec<sys::CUmodule>>,
 }
 
@@ -54,14 +57,42 @@ unsafe impl Sync for Context {}
 
 impl Context {
     /// The driver must have been initialized.
-    pub(crate) fn retain(index: usize) -> Result<Self> {
+    pub(crate) fn primary(index: usize) -> Result<Self> {
         let (mut card, mut raw) = (0, ptr::null_mut());
         // SAFETY: the outputs are locals.
         unsafe {
             check("cuDeviceGet", sys::cuDeviceGet(&mut card, index as i32))?;
             check("cuDevicePrimaryCtxRetain", sys::cuDevicePrimaryCtxRetain(&mut raw, card))?;
         }
-        Ok(Self { card, raw, spare_events: Mutex::default(), modules: Mutex::default() })
+        Ok(Self { card, raw, owner: None, spare_events: Default::default(), modules: Mutex::default() })
+    }
+
+    /// # Safety
+    ///
+    /// The driver has been initialized, and the context is valid until `owner` is dropped.
+    pub(crate) unsafe fn adopt(raw: usize, owner: Box<dyn Send>) -> Result<Self> {
+        if raw == 0 {
+            return Err(Error::InvalidArgument("the null context cannot be adopted".into()));
+        }
+        let (raw, owner, mut card) = (raw as sys::CUcontext, Some(Mutex::new(owner)), 0);
+        let mut context =
+            Self { card, raw, owner, spare_events: Default::default(), modules: Mutex::default() };
+        // SAFETY: the output is a local.
+        context.call("cuCtxGetDevice", || unsafe { sys::cuCtxGetDevice(&mut card) })?;
+        context.card = card;
+        Ok(context)
+    }
+
+    /// Lets this context copy straight from another card's, where the hardware can. If not, the driver stages the copies.
+    pub(crate) fn connect(&self, other: &Self) {
+        let mut possible = 0;
+        // SAFETY: both contexts are live, and the output is a local.
+        unsafe {
+            sys::cuDeviceCanAccessPeer(&mut possible, self.card, other.card);
+            if possible != 0 {
+                self.enter(|| sys::cuCtxEnablePeerAccess(other.raw, 0));
+            }
+        }
     }
 
     /// Makes a driver call in this context. If the thread has another one current, it gets that back.
@@ -90,15 +121,17 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: nothing refers to these objects any more, and the release pairs with `retain`. A failure leaks.
+        // SAFETY: nothing refers to these objects any more, and the release pairs with the retain. A failure leaks.
         unsafe {
-            for &event in self.spare_events.lock().iter() {
+            for event in self.spare_events.iter().flat_map(|events| std::mem::take(&mut *events.lock())) {
                 self.enter(|| sys::cuEventDestroy_v2(event));
             }
             for &module in self.modules.lock().iter() {
                 self.enter(|| sys::cuModuleUnload(module));
             }
-            sys::cuDevicePrimaryCtxRelease_v2(self.card);
+            if self.owner.is_none() {
+                sys::cuDevicePrimaryCtxRelease_v2(self.card);
+            }
         }
     }
 }

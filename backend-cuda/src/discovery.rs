@@ -52,6 +52,9 @@ fn describe_card(index: i32) -> Result<DeviceInfo, cudarc::driver::DriverError> 
     let mut capabilities = Capabilities::new(Dialect::Cuda);
     capabilities.events = true;
     capabilities.queue_waits = true;
+    capabilities.graphs = true;
+    // SAFETY: as above.
+    capabilities.memory_bytes = unsafe { device::total_mem(card) }? as u64;
     capabilities.compute_capability = 10 * get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
         + get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
     capabilities.clusters = get(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? != 0;

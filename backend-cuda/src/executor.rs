@@ -1,50 +1,64 @@
 //! The executor: each call of the core as one call of the driver.
 
+use std::any::Any;
 use std::ffi::{CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use cudarc::driver::result::device;
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUresult};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 use wakeline_core::backend::{
-    Event, Executor, KernelHandle, KernelSource, Memory, MemoryHandle, Place, Polled, Priority, QueueHandle,
-    RawArg, Space, unblock,
+    Event, Executor, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Polled,
+    Priority, QueueHandle, RawArg, Rows, Space, Stamp, unblock,
 };
 use wakeline_core::{DeviceInfo, Error, Grid, Result};
 
 use crate::context::{Context, check};
 use crate::discovery::{devices, unavailable};
 use crate::event::CudaEvent;
+use crate::graph::CudaGraph;
+use crate::profiler;
+use crate::stamp::CudaStamp;
 
 pub(crate) struct CudaExecutor {
     info: DeviceInfo,
     context: Arc<Context>,
-    total_memory: usize,
-    /// For error messages. A kernel's handle is its `CUfunction`.
+
+    /// For errors and profilers. A kernel's handle is its `CUfunction`.
     names: RwLock<Vec<(KernelHandle, String)>>,
 }
 
 impl CudaExecutor {
-    pub(crate) fn new(index: usize) -> Result<Self> {
-        let cards = devices()?;
-        let absent = || unavailable(format!("there is no card {index} among {}", cards.len()));
-        let info = cards.get(index).ok_or_else(absent)?.clone();
-        let (context, mut total_memory) = (Arc::new(Context::retain(index)?), 0);
-        // SAFETY: the output is a local.
-        check("cuDeviceTotalMem", unsafe { sys::cuDeviceTotalMem_v2(&mut total_memory, context.card) })?;
-        Ok(Self { info, context, total_memory, names: RwLock::default() })
+    pub(crate) fn new(context: Context) -> Result<Self> {
+        let is_its_card = |info: &DeviceInfo| device::get(info.index as i32) == Ok(context.card);
+        let info = devices()?
+            .into_iter()
+            .find(is_its_card)
+            .ok_or_else(|| unavailable("the context's card is not listed"))?;
+        Ok(Self { info, context: Arc::new(context), names: RwLock::default() })
+    }
+
+    fn name_of(&self, kernel: KernelHandle) -> String {
+        self.names
+            .read()
+            .iter()
+            .find(|(handle, _)| *handle == kernel)
+            .map_or(String::new(), |(_, name)| name.clone())
     }
 
     fn launch_failed(&self, kernel: KernelHandle, error: Error) -> Error {
-        let names = self.names.read();
-        match (error, names.iter().find(|(handle, _)| *handle == kernel)) {
-            (Error::System(reason), Some((_, name))) => Error::Kernel { kernel: name.clone(), reason },
-            (other, _) => other,
+        match error {
+            Error::System(reason) => Error::Kernel { kernel: self.name_of(kernel), reason },
+            other => other,
         }
     }
 }
+
+/// The least that any card allows as the stride of a two-dimensional copy.
+const LONGEST_STRIDE: usize = i32::MAX as usize;
 
 fn stream(queue: QueueHandle) -> sys::CUstream {
     queue.0 as sys::CUstream
@@ -95,7 +109,7 @@ unsafe impl Executor for CudaExecutor {
     fn allocate(&self, space: Space, bytes: usize) -> Result<Option<Memory>> {
         let (mut device, mut host) = (0, ptr::null_mut());
         let code = match space {
-            Space::Device if bytes > self.total_memory => return Ok(None),
+            Space::Device if bytes as u64 > self.info.capabilities.memory_bytes => return Ok(None),
             // SAFETY: the output is a local.
             Space::Device => self.context.enter(|| unsafe { sys::cuMemAlloc_v2(&mut device, bytes) }),
             // Not write-combined, which is slow to read.
@@ -109,7 +123,7 @@ unsafe impl Executor for CudaExecutor {
         }
         check("an allocation", code)?;
         let address = if space == Space::Device { device as usize } else { host.expose_provenance() };
-        Ok(Some(Memory { handle: MemoryHandle(address), address }))
+        Ok(Some(Memory::at(address)))
     }
 
     unsafe fn free(&self, space: Space, memory: Memory, _: usize) {
@@ -151,10 +165,8 @@ unsafe impl Executor for CudaExecutor {
 
     unsafe fn copy(&self, queue: QueueHandle, from: Place, to: Place, bytes: usize) -> Result<()> {
         // With unified addressing, the driver knows from an address what kind of memory it is.
-        let [from, to] = [from, to].map(|place| match place {
-            Place::Device(memory, offset) => device_pointer(memory, offset),
-            Place::Host(address) => address as sys::CUdeviceptr,
-        });
+        let [from, to] = [from, to].map(|place| place.address() as sys::CUdeviceptr);
+        let _range = profiler::range(|| "copy");
         // SAFETY: the caller vouches for the stream and the ranges.
         self.context.call("cuMemcpyAsync", || unsafe { sys::cuMemcpyAsync(to, from, bytes, stream(queue)) })
     }
@@ -206,16 +218,81 @@ unsafe impl Executor for CudaExecutor {
             numAttrs: u32::from(cluster.is_some()),
             attrs: cluster.as_mut().map_or(ptr::null_mut(), ptr::from_mut),
         };
-        let function = kernel.0 as sys::CUfunction;
+        let (function, _range) = (kernel.0 as sys::CUfunction, profiler::range(|| self.name_of(kernel)));
         // SAFETY: the parameters outlive the call, and the caller vouches for the kernel and its arguments.
         let launch =
             || unsafe { sys::cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), ptr::null_mut()) };
         self.context.call("cuLaunchKernelEx", launch).map_err(|error| self.launch_failed(kernel, error))
     }
 
+    unsafe fn copy_2d(&self, queue: QueueHandle, from: Place, to: Place, rows: Rows) -> Result<()> {
+        if rows.from_stride.max(rows.to_stride) > LONGEST_STRIDE {
+            // SAFETY: our caller makes the same promise for each row.
+            return rows
+                .starts(from, to)
+                .try_for_each(|(from, to)| unsafe { self.copy(queue, from, to, rows.len) });
+        }
+        let copy = sys::CUDA_MEMCPY2D {
+            srcXInBytes: 0,
+            srcY: 0,
+            srcMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+            srcHost: ptr::null(),
+            srcDevice: from.address() as sys::CUdeviceptr,
+            srcArray: ptr::null_mut(),
+            srcPitch: rows.from_stride,
+            dstXInBytes: 0,
+            dstY: 0,
+            dstMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+            dstHost: ptr::null_mut(),
+            dstDevice: to.address() as sys::CUdeviceptr,
+            dstArray: ptr::null_mut(),
+            dstPitch: rows.to_stride,
+            WidthInBytes: rows.len,
+            Height: rows.count,
+        };
+        let _range = profiler::range(|| "copy");
+        // SAFETY: the caller vouches for the stream and the rows.
+        self.context.call("cuMemcpy2DAsync", || unsafe { sys::cuMemcpy2DAsync_v2(&copy, stream(queue)) })
+    }
+
+    unsafe fn native(&self, _: QueueHandle, name: &str, _: &[RawArg], call: NativeCall) -> Result<()> {
+        let (mut outcome, _range) = (Ok(()), profiler::range(|| name));
+        self.context.call("cuCtxSetCurrent", || {
+            outcome = call();
+            CUresult::CUDA_SUCCESS
+        })?;
+        outcome
+    }
+
+    unsafe fn stamp(&self, queue: QueueHandle) -> Result<Box<dyn Stamp>> {
+        // SAFETY: the caller promised that the stream is live.
+        Ok(Box::new(CudaStamp(unsafe { CudaEvent::record(&self.context, stream(queue), true) }?)))
+    }
+
+    unsafe fn capture(&self, issue: &mut dyn FnMut(QueueHandle) -> Result<()>) -> Result<Box<dyn Graph>> {
+        let queue = self.create_queue(Priority::Normal)?;
+        // SAFETY: the stream is new and ours alone, and our caller vouches for `issue`.
+        unsafe {
+            let graph = CudaGraph::capture(&self.context, queue, issue);
+            self.destroy_queue(queue);
+            Ok(Box::new(graph?))
+        }
+    }
+
+    fn reaches(&self, other: &dyn Executor) -> bool {
+        (other as &dyn Any)
+            .downcast_ref::<Self>()
+            .inspect(|other| self.context.connect(&other.context))
+            .is_some()
+    }
+
+    fn context(&self) -> usize {
+        self.context.raw as usize
+    }
+
     unsafe fn record(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
         // SAFETY: the caller promised that the stream is live.
-        Ok(Box::new(Polled::event(unsafe { CudaEvent::record(&self.context, stream(queue)) }?)))
+        Ok(Box::new(Polled::event(unsafe { CudaEvent::record(&self.context, stream(queue), false) }?)))
     }
 
     unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()> {

@@ -15,6 +15,10 @@ use crate::discovery::Found;
 /// Set before a context on Oclgrind is made, and so before any call that it matters to.
 static ON_OCLGRIND: AtomicBool = AtomicBool::new(false);
 
+fn note_driver(device: &Found) {
+    ON_OCLGRIND.fetch_or(device.info.name.starts_with("Oclgrind"), Ordering::Relaxed);
+}
+
 /// To be held around calls to the driver. It locks nothing, except on Oclgrind, which is not thread-safe.
 pub(crate) fn turn() -> Option<ReentrantMutexGuard<'static, ()>> {
     static TURN: ReentrantMutex<()> = ReentrantMutex::new(());
@@ -33,6 +37,7 @@ pub(crate) fn check(call: &str, code: cl_int) -> Result<()> {
         ffi::CL_INVALID_WORK_GROUP_SIZE | ffi::CL_INVALID_WORK_ITEM_SIZE => {
             "a group size that the kernel cannot have"
         }
+        ffi::CL_PROFILING_INFO_NOT_AVAILABLE => "the queue lacks CL_QUEUE_PROFILING_ENABLE",
         _ => "see cl.h",
     };
     Err(Error::System(format!("{call} returned {code} ({name})")))
@@ -54,7 +59,7 @@ pub(crate) fn query_text(query: impl Fn(usize, *mut c_void, *mut usize) -> cl_in
     Ok(String::from_utf8_lossy(&bytes).trim_matches(['\0', ' ', '\n']).to_owned())
 }
 
-/// The process's one context on a device. It is never released: on a GPU each costs much time and memory, and
+/// A context on a device. Unless it is adopted, it is the process's one, and is never released: on a GPU each costs much time and memory, and
 /// contexts take turns on the card where queues of one context overlap.
 #[derive(Clone, Copy)]
 pub(crate) struct Context {
@@ -69,7 +74,7 @@ impl Context {
         if let Some(&raw) = contexts.get(&device.id) {
             return Ok(Self { raw, device });
         }
-        ON_OCLGRIND.fetch_or(device.info.name.starts_with("Oclgrind"), Ordering::Relaxed);
+        note_driver(device);
         let id = device.id as ffi::cl_device_id;
         // SAFETY: it is one listed device, with no properties and no callback.
         let raw = create("clCreateContext", |code| unsafe {
@@ -77,6 +82,14 @@ impl Context {
         })? as usize;
         contexts.insert(device.id, raw);
         Ok(Self { raw, device })
+    }
+
+    /// # Safety
+    ///
+    /// The context is live, and has that device.
+    pub(crate) unsafe fn adopt(raw: usize, device: &'static Found) -> Self {
+        note_driver(device);
+        Self { raw, device }
     }
 
     pub(crate) fn raw(self) -> ffi::cl_context {

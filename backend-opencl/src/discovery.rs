@@ -34,6 +34,13 @@ pub(crate) fn find(index: usize) -> Result<&'static Found> {
     all.get(index).ok_or_else(|| unavailable(format!("there is no device {index} among {}", all.len())))
 }
 
+pub(crate) fn with_id(id: usize) -> Result<&'static Found> {
+    found()?
+        .iter()
+        .find(|device| device.id == id)
+        .ok_or_else(|| unavailable("no platform lists that device as usable"))
+}
+
 fn found() -> Result<&'static [Found]> {
     static FOUND: OnceLock<Result<Vec<Found>>> = OnceLock::new();
     FOUND.get_or_init(discover).as_deref().map_err(Error::clone)
@@ -108,6 +115,7 @@ unsafe fn describe(id: cl_device_id) -> Result<Option<Found>> {
     capabilities.fp64 = text(ffi::CL_DEVICE_EXTENSIONS)?.contains("cl_khr_fp64");
     capabilities.compute_units = narrow(ffi::CL_DEVICE_MAX_COMPUTE_UNITS)?;
 
+    capabilities.memory_bytes = number(ffi::CL_DEVICE_GLOBAL_MEM_SIZE)?;
     capabilities.max_group_size = narrow(ffi::CL_DEVICE_MAX_WORK_GROUP_SIZE)?;
     capabilities.max_shared_bytes = narrow(ffi::CL_DEVICE_LOCAL_MEM_SIZE)?;
     let is_cpu = number(ffi::CL_DEVICE_TYPE)? & ffi::CL_DEVICE_TYPE_CPU != 0;

@@ -1,11 +1,12 @@
 //! OpenCL markers, polled.
 
+use std::any::Any;
 use std::ptr;
 use std::task::Poll;
 
 use ocl::ffi::{self, cl_int};
 use wakeline_core::Result;
-use wakeline_core::backend::{Status, StatusQuery};
+use wakeline_core::backend::{Stamp, Status, StatusQuery};
 
 use crate::context::{check, turn};
 
@@ -27,6 +28,25 @@ impl OpenClEvent {
             let event = Self(raw as usize);
             check("clFlush", ffi::clFlush(queue)).map(|()| event)
         }
+    }
+
+    /// When it ended, in the device's nanoseconds.
+    fn end(&self) -> Result<u64> {
+        let _turn = turn();
+        let (mut time, name) = (0u64, ffi::CL_PROFILING_COMMAND_END);
+        // SAFETY: we hold a reference on the event, and the output is a local of the stated size.
+        let code = unsafe {
+            ffi::clGetEventProfilingInfo(self.0 as _, name, 8, (&raw mut time).cast(), ptr::null_mut())
+        };
+        check("clGetEventProfilingInfo", code).map(|()| time)
+    }
+}
+
+impl Stamp for OpenClEvent {
+    fn since(&self, earlier: &dyn Stamp) -> Result<f64> {
+        let earlier: &Self =
+            (earlier as &dyn Any).downcast_ref().expect("the core passes only our own stamps");
+        Ok(self.end()?.wrapping_sub(earlier.end()?) as i64 as f64 / 1e9)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The executor: each call of the core as one command.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ptr;
@@ -9,14 +10,13 @@ use async_trait::async_trait;
 use ocl::ffi;
 use parking_lot::{Mutex, RwLock};
 use wakeline_core::backend::{
-    Event, Executor, KernelHandle, KernelSource, Memory, MemoryHandle, Place, Polled, Priority, QueueHandle,
-    RawArg, Space, unblock,
+    Event, Executor, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Polled, Priority,
+    QueueHandle, RawArg, Rows, Space, Stamp, unblock,
 };
 use wakeline_core::{DeviceInfo, Error, Grid, Result};
 
 use crate::compiler::OpenClKernel;
 use crate::context::{Context, check, create, turn};
-use crate::discovery::find;
 use crate::event::OpenClEvent;
 
 /// What follows every command: no events to wait for, and none wanted back.
@@ -24,7 +24,7 @@ const NONE: (u32, *const ffi::cl_event, *mut ffi::cl_event) = (0, ptr::null(), p
 
 pub(crate) struct OpenClExecutor {
     context: Context,
-    /// Maps and unmaps pinned memory. No other work goes here, so neither waits long.
+    /// Maps and unmaps pinned memory. No other work goes here, so neither waits long. It also keeps the context alive.
     mapping: QueueHandle,
     /// Where each pinned buffer is mapped.
     mappings: Mutex<HashMap<usize, usize>>,
@@ -33,8 +33,7 @@ pub(crate) struct OpenClExecutor {
 }
 
 impl OpenClExecutor {
-    pub(crate) fn new(index: usize) -> Result<Self> {
-        let context = Context::of(find(index)?)?;
+    pub(crate) fn new(context: Context) -> Result<Self> {
         Ok(Self {
             context,
             mapping: new_queue(context)?,
@@ -46,13 +45,25 @@ impl OpenClExecutor {
 
 fn new_queue(context: Context) -> Result<QueueHandle> {
     let _turn = turn();
+    let timed = ffi::CL_QUEUE_PROFILING_ENABLE;
     // SAFETY: the context is for this device.
-    let queue = |code| unsafe { ffi::clCreateCommandQueue(context.raw(), context.device_id(), 0, code) };
+    let queue = |code| unsafe { ffi::clCreateCommandQueue(context.raw(), context.device_id(), timed, code) };
     Ok(QueueHandle(create("clCreateCommandQueue", queue)? as usize))
 }
 
 fn raw(handle: usize) -> *mut c_void {
     ptr::with_exposed_provenance_mut(handle)
+}
+
+/// A driver may keep a command back until a flush, and submission must be eager.
+///
+/// # Safety
+///
+/// The queue is live.
+unsafe fn flush(queue: QueueHandle) -> Result<()> {
+    // SAFETY: our caller makes the same promise.
+    check("clFlush", unsafe { ffi::clFlush(raw(queue.0)) })
+        .map_err(|error| Error::DeviceFault(error.to_string()))
 }
 
 /// # Safety
@@ -255,10 +266,40 @@ unsafe impl Executor for OpenClExecutor {
             })
         };
         launched.map_err(|error| Error::Kernel { kernel: kernel.name.clone(), reason: error.to_string() })?;
-        // A driver may keep a command back until a flush, and submission must be eager.
         // SAFETY: the queue is live.
-        check("clFlush", unsafe { ffi::clFlush(raw(queue.0)) })
-            .map_err(|error| Error::DeviceFault(error.to_string()))
+        unsafe { flush(queue) }
+    }
+
+    unsafe fn copy_2d(&self, queue: QueueHandle, from: Place, to: Place, rows: Rows) -> Result<()> {
+        let _turn = turn();
+        // SAFETY: our caller makes the same promises.
+        unsafe {
+            match crate::rows::copy(raw(queue.0), from, to, rows) {
+                Some(code) => check("a copy", code),
+                None => rows.starts(from, to).try_for_each(|(from, to)| self.copy(queue, from, to, rows.len)),
+            }
+        }
+    }
+
+    unsafe fn native(&self, queue: QueueHandle, _: &str, _: &[RawArg], call: NativeCall) -> Result<()> {
+        let _turn = turn();
+        // SAFETY: the queue is live.
+        call().and_then(|()| unsafe { flush(queue) })
+    }
+
+    unsafe fn stamp(&self, queue: QueueHandle) -> Result<Box<dyn Stamp>> {
+        // SAFETY: the caller promised that the queue is live.
+        Ok(Box::new(unsafe { OpenClEvent::record(raw(queue.0)) }?))
+    }
+
+    fn reaches(&self, other: &dyn Executor) -> bool {
+        (other as &dyn Any)
+            .downcast_ref::<Self>()
+            .is_some_and(|other| other.context.raw() == self.context.raw())
+    }
+
+    fn context(&self) -> usize {
+        self.context.raw() as usize
     }
 
     unsafe fn record(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {

@@ -17,8 +17,11 @@ mod context;
 mod discovery;
 mod event;
 mod executor;
+mod rows;
 
+use context::Context;
 pub use discovery::devices;
+use executor::OpenClExecutor;
 use wakeline_core::{Device, Result};
 
 /// The backend's name.
@@ -26,5 +29,19 @@ pub const NAME: &str = "opencl";
 
 /// Opens the device at this position in [`devices`].
 pub fn open(index: usize) -> Result<Device> {
-    Device::new(executor::OpenClExecutor::new(index)?)
+    Device::new(OpenClExecutor::new(Context::of(discovery::find(index)?)?)?)
+}
+
+/// Opens a `cl_device_id` in a `cl_context` that the program has, and holds a reference on that. Sub-devices are refused.
+///
+/// [`Device::adopt_queue`] then takes the context's in-order queues, which need `CL_QUEUE_PROFILING_ENABLE` for
+/// timestamps and traces. [`Queue::adopt_buffer`](wakeline_core::Queue::adopt_buffer) takes a `cl_mem` as the handle,
+/// with an address of 0.
+///
+/// # Safety
+///
+/// The context is live, and has that device.
+pub unsafe fn adopt(context: usize, device: usize) -> Result<Device> {
+    // SAFETY: our caller makes the same promise.
+    Device::new(OpenClExecutor::new(unsafe { Context::adopt(context, discovery::with_id(device)?) })?)
 }

@@ -1,12 +1,13 @@
 //! The eager executor.
 
+use std::any::Any;
 use std::task::Poll;
 
 use async_trait::async_trait;
 use parking_lot::RwLock;
 use wakeline_core::backend::{
-    Event, Executor, KernelHandle, KernelSource, Memory, MemoryHandle, Place, Polled, Priority, QueueHandle,
-    RawArg, Space,
+    Event, Executor, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Polled, Priority,
+    QueueHandle, RawArg, Space,
 };
 use wakeline_core::{DeviceInfo, Grid, Result};
 
@@ -78,6 +79,14 @@ unsafe impl Executor for ReferenceExecutor {
         // SAFETY: our handles are exposed host addresses, and the core issues a kernel only when all conflicting
         // work has ended.
         unsafe { kernel.run_on_host(args) }
+    }
+
+    unsafe fn native(&self, _: QueueHandle, _: &str, _: &[RawArg], call: NativeCall) -> Result<()> {
+        call()
+    }
+
+    fn reaches(&self, other: &dyn Executor) -> bool {
+        (other as &dyn Any).is::<Self>()
     }
 
     unsafe fn record(&self, _: QueueHandle) -> Result<Box<dyn Event>> {

@@ -2,7 +2,7 @@
 //!
 //! Work runs when it is issued, on the issuing thread, so its events are born complete. A kernel is its Rust
 //! function, which brings its own threads and vectors. It needs no system library, and is the oracle for the other
-//! backends.
+//! backends. The [simulator](sim) runs the same functions, but late and in any legal order.
 //!
 //! ```
 //! # fn main() -> wakeline_core::Result<()> {
@@ -14,6 +14,7 @@
 
 mod executor;
 mod memory;
+pub mod sim;
 
 pub use executor::ReferenceExecutor;
 use wakeline_core::{Capabilities, Device, DeviceInfo, DeviceKind, Dialect, Result};
@@ -26,6 +27,7 @@ pub fn device_info() -> DeviceInfo {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut capabilities = Capabilities::new(Dialect::Host);
     capabilities.compute_units = cores as u32;
+    capabilities.memory_bytes = memory::physical_bytes();
     let name = format!("{} CPU, {cores} core{}", std::env::consts::ARCH, if cores == 1 { "" } else { "s" });
     DeviceInfo::new(NAME, 0, name, DeviceKind::Cpu, capabilities)
 }

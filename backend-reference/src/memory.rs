@@ -3,7 +3,7 @@
 use std::alloc::{self, Layout};
 use std::ptr;
 
-use wakeline_core::backend::{Memory, MemoryHandle, Place};
+use wakeline_core::backend::{Memory, Place};
 
 /// Allocations of two such pages or more are aligned to them, so that the kernel can back them with huge pages.
 const HUGE_PAGE: usize = 2 << 20;
@@ -22,7 +22,7 @@ pub(crate) fn allocate(bytes: usize) -> Option<Memory> {
         unsafe { libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE) };
     }
     let address = start.expose_provenance();
-    Some(Memory { handle: MemoryHandle(address), address })
+    Some(Memory::at(address))
 }
 
 /// # Safety
@@ -35,8 +35,12 @@ pub(crate) unsafe fn free(memory: Memory, bytes: usize) {
 }
 
 pub(crate) fn pointer(place: Place) -> *mut u8 {
-    ptr::with_exposed_provenance_mut(match place {
-        Place::Device(memory, offset) => memory.0 + offset,
-        Place::Host(address) => address,
-    })
+    ptr::with_exposed_provenance_mut(place.address())
+}
+
+/// 0 if the system does not say.
+pub(crate) fn physical_bytes() -> u64 {
+    // SAFETY: these only look up numbers.
+    let [pages, page] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    u64::try_from(pages).unwrap_or(0) * u64::try_from(page).unwrap_or(0)
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::backend::{Memory, Space};
 use crate::error::ensure;
 use crate::runtime::{Runtime, Storage};
-use crate::{Error, Result, View, ViewMut};
+use crate::{Completion, Error, RawBuffer, Result, View, ViewMut};
 
 /// What a buffer can hold: plain data, of which every bit pattern is a value.
 ///
@@ -25,7 +25,7 @@ pub(crate) fn bytes_of<T: Element>(len: usize) -> Result<usize> {
     })
 }
 
-/// An array in a device's memory.
+/// An array in a device's memory, or in [pinned memory](crate::Device::alloc_host) that the device tracks.
 ///
 /// Passing `&buffer` to an operation reads it, and `&mut buffer` writes it. The borrow ends with the call, and the
 /// runtime orders the work itself. A buffer can be dropped at any time: its memory goes back to the pool when
@@ -41,7 +41,11 @@ pub struct Buffer<T> {
 impl<T: Element> Buffer<T> {
     /// The caller must submit work that overwrites all of it before anyone else sees it.
     pub(crate) fn uninitialized(runtime: &Arc<Runtime>, len: usize) -> Result<Self> {
-        Ok(Self { storage: Storage::new(runtime, Space::Device, bytes_of::<T>(len)?)?, element: PhantomData })
+        Storage::new(runtime, Space::Device, bytes_of::<T>(len)?).map(Self::of)
+    }
+
+    pub(crate) fn of(storage: Storage) -> Self {
+        Self { storage, element: PhantomData }
     }
 
     /// The number of elements.
@@ -52,6 +56,17 @@ impl<T: Element> Buffer<T> {
     /// Whether it has no elements.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// An event for the end of all the work submitted so far that uses it. After that, other code can use its
+    /// [`raw`](Self::raw) memory until the next submission.
+    pub fn idle(&self) -> Completion {
+        Completion::of(self.storage.users())
+    }
+
+    /// Where its elements are, as [`View::raw`] says.
+    pub fn raw(&self) -> RawBuffer {
+        View::from(self).raw()
     }
 
     /// A range to read. It is tracked as the whole buffer.
@@ -74,7 +89,7 @@ impl<T: Element> Buffer<T> {
             self.len()
         );
         let parts = self.storage.split(lens.iter().map(|len| len * size_of::<T>()));
-        Ok(parts.into_iter().map(|storage| Self { storage, element: PhantomData }).collect())
+        Ok(parts.into_iter().map(Self::of).collect())
     }
 }
 

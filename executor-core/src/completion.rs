@@ -11,7 +11,8 @@ use smallvec::SmallVec;
 
 use crate::Result;
 use crate::backend::{Event, Status};
-use crate::runtime::{Node, Reached, Stage, engine};
+use crate::runtime::{Node, Reached, Stage, engine, pump};
+use crate::scheduler::{self, Scheduler};
 
 /// While a backend is on the work, the future asks to be polled again for this long before it leaves the waiting
 /// to the engine. Short work is then seen to end without a thread being woken.
@@ -35,6 +36,10 @@ impl Completion {
         }
     }
 
+    pub(crate) fn one(node: Arc<Node>) -> Self {
+        Self { parts: SmallVec::from_buf([Reached::new(node, Stage::Done)]), first_poll: None }
+    }
+
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.parts.iter().map(Reached::node)
     }
@@ -52,19 +57,26 @@ impl Completion {
 
     /// Tests the work without blocking.
     pub fn status(&self) -> Status {
-        if self.nodes().all(|node| node.test()) { Poll::Ready(self.outcome()) } else { Poll::Pending }
+        let Some(unfinished) = self.nodes().find(|node| !node.test()) else {
+            return Poll::Ready(self.outcome());
+        };
+        pump::run(None);
+        unfinished.scheduler().map(Scheduler::let_others_run);
+        Poll::Pending
     }
 
     /// Blocks the thread until the work has ended. It spins briefly, and then sleeps.
     pub fn wait(&self) -> Result<()> {
         let start = Instant::now();
-        while start.elapsed() < engine::SPIN {
+        let is_simulated =
+            Scheduler::runs_this_thread() || self.nodes().any(|node| node.scheduler().is_some());
+        while !is_simulated && start.elapsed() < engine::SPIN {
             if let Poll::Ready(outcome) = self.status() {
                 return outcome;
             }
             std::thread::yield_now();
         }
-        pollster::block_on(self.clone())
+        scheduler::block_on(self.clone())?
     }
 }
 
@@ -74,12 +86,15 @@ impl Future for Completion {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Status {
         let this = self.get_mut();
         for part in &mut this.parts {
-            if part.node().test() {
+            let node = part.node();
+            if node.test() {
                 continue;
             }
-            if part.node().is_running()
-                && this.first_poll.get_or_insert_with(Instant::now).elapsed() < EAGER_POLLING
-            {
+            pump::run(Some(cx.waker()));
+            let is_short = node.scheduler().is_none()
+                && node.is_running()
+                && this.first_poll.get_or_insert_with(Instant::now).elapsed() < EAGER_POLLING;
+            if is_short || Scheduler::before_waiting(node) {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }

@@ -8,7 +8,9 @@ pub(crate) struct Count(AtomicU64);
 
 impl Count {
     pub(crate) fn add(&self, amount: usize) {
-        self.0.fetch_add(amount as u64, Ordering::Relaxed);
+        if amount > 0 {
+            self.0.fetch_add(amount as u64, Ordering::Relaxed);
+        }
     }
 
     pub(crate) fn subtract(&self, amount: usize) {
@@ -47,14 +49,18 @@ macro_rules! counters {
 }
 
 counters! {
-    /// Kernels launched.
+    /// Kernels and native operations launched, singly or in a graph.
     launches,
+    /// Graphs launched by replays.
+    graph_launches,
     /// Copies of any kind, the staging of messages included.
     copies,
     /// Bytes copied from the host to the device.
     bytes_uploaded,
     /// Bytes copied from the device to the host.
     bytes_downloaded,
+    /// Bytes submitted to be copied here from other devices.
+    bytes_from_peers,
     /// Events recorded in the backend.
     events_recorded,
     /// Times that a queue was made to wait for another on the device.

@@ -3,9 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::backend::{DeviceInfo, Executor};
-use crate::runtime::{Access, Lane, Mark, Role, Runtime};
-use crate::{Buffer, Counters, Element, Kernel, LoadedKernel, Pinned, Queue, Result};
+use crate::backend::{Access, DeviceInfo, Executor, QueueHandle, Scheduler, Space};
+use crate::buffer::bytes_of;
+use crate::runtime::{Lane, Mark, Operation, Role, Runtime, Storage};
+use crate::{
+    Buffer, Counters, Element, Kernel, LoadedKernel, Pinned, Queue, Recording, Result, Tracing, recording,
+};
 
 /// A device of any backend. Clones are cheap, and share its pools, kernels and counters.
 ///
@@ -20,7 +23,7 @@ impl Device {
     /// Wraps a backend's executor, and starts the thread that issues its held work.
     pub fn new(executor: impl Executor) -> Result<Self> {
         let runtime = Runtime::new(Arc::new(executor))?;
-        Ok(Self { zeroing: Arc::new(Lane::new(&runtime, Role::Main)?) })
+        Ok(Self { zeroing: Lane::new(&runtime, Role::Main, "zeroing")? })
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
@@ -34,12 +37,14 @@ impl Device {
 
     /// What the device has done so far.
     pub fn counters(&self) -> Counters {
+        // A loop that watches the counters must let a simulation move on.
+        self.runtime().scheduler.as_ref().map(Scheduler::let_others_run);
         self.runtime().counts.snapshot()
     }
 
     /// Creates a queue.
     pub fn queue(&self) -> Result<Queue> {
-        Queue::new(self, Role::Main)
+        Ok(Queue::new(self, Lane::new(self.runtime(), Role::Main, "queue")?))
     }
 
     /// Creates a queue for short work that runs beside the main work, such as packing a message.
@@ -47,7 +52,22 @@ impl Device {
     /// Its work takes the next free place on a busy device, where the backend has priorities. The device's own thread
     /// makes the driver calls, so they do not delay what the caller submits next.
     pub fn side_queue(&self) -> Result<Queue> {
-        Queue::new(self, Role::Side)
+        Ok(Queue::new(self, Lane::new(self.runtime(), Role::Side, "side queue")?))
+    }
+
+    /// Makes a queue of one that other code created, such as a `CUstream`. Work that is already on it comes first.
+    /// `owner` is dropped once the queue has been and its work has ended.
+    ///
+    /// # Safety
+    ///
+    /// `queue` is an in-order queue of this device's context, and is valid until `owner` is dropped.
+    pub unsafe fn adopt_queue(&self, queue: QueueHandle, owner: impl Send + 'static) -> Queue {
+        Queue::new(self, Lane::adopt(self.runtime(), queue, Box::new(owner)))
+    }
+
+    /// The backend's handle on the context, such as a `CUcontext` or a `cl_context`; 0 if it has none.
+    pub fn raw_context(&self) -> usize {
+        self.runtime().executor.context()
     }
 
     /// Allocates `len` zeroed elements on the device.
@@ -56,9 +76,11 @@ impl Device {
         let span = buffer.storage.span();
         let (memory, bytes) = (span.allocation().memory.handle, span.bytes);
         if bytes > 0 {
-            // SAFETY: the buffer starts its allocation, and is tracked, so it outlives the work.
-            let zero = move |runtime: &Runtime, queue| unsafe { runtime.executor.zero(queue, memory, bytes) };
-            self.zeroing.submit([(span, Access::Overwrite)].into_iter(), &[], Mark::AtOnce, zero)?;
+            // A replay zeroes it again, and must not hold up the zeroing of other buffers while it waits to.
+            let is_recording = self.runtime().order.lock().recorders.is_recording();
+            let own = is_recording.then(|| Lane::new(self.runtime(), Role::Main, "zeroing")).transpose()?;
+            let (lane, uses) = (own.as_ref().unwrap_or(&self.zeroing), [(span, Access::Overwrite)]);
+            lane.submit(uses.into_iter(), &[], Mark::AtOnce, &Operation::Zero(memory, bytes))?;
             buffer.storage.forget_home();
         }
         Ok(buffer)
@@ -67,6 +89,47 @@ impl Device {
     /// Allocates `len` zeroed elements of pinned host memory.
     pub fn alloc_pinned<T: Element>(&self, len: usize) -> Result<Pinned<T>> {
         Pinned::zeroed(self.runtime(), len)
+    }
+
+    /// Allocates a *host buffer*: `len` zeroed elements of pinned memory, tracked like any other buffer.
+    ///
+    /// [Host tasks](Queue::host_task) and [copies](Queue::copy) can use it, but not kernels or messages. Unlike with
+    /// [`Pinned`], a whole pipeline through it can be submitted, or recorded, without waiting to get it back.
+    pub fn alloc_host<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        self.runtime().check_not_recording("allocating a host buffer")?;
+        let storage = Storage::new(self.runtime(), Space::Pinned, bytes_of::<T>(len)?)?;
+        let span = storage.span();
+        // SAFETY: the memory is the host's, of this size, and ours alone.
+        unsafe { std::ptr::with_exposed_provenance_mut::<u8>(span.address()).write_bytes(0, span.bytes) };
+        Ok(Buffer::of(storage))
+    }
+
+    /// Limits the bytes of one kind of memory that this device takes from its backend, cached ones included.
+    ///
+    /// An allocation counts as its size rounded up to 256, and adopted memory not at all. One that would exceed the budget
+    /// first waits for dropped buffers that running work still uses, and then fails with
+    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory).
+    pub fn set_budget(&self, space: Space, bytes: Option<u64>) {
+        self.runtime().set_budget(space, bytes);
+    }
+
+    /// The limit that [`set_budget`](Self::set_budget) set.
+    pub fn budget(&self, space: Space) -> Option<u64> {
+        self.runtime().budget(space)
+    }
+
+    /// Calls `body`, and records the work that this thread submits to this device meanwhile. That work also runs.
+    ///
+    /// A recording holds kernels, native operations, copies between buffers, the zeroing of new buffers, messages, and
+    /// waits for recorded work. It leaves out events, timestamps and waits for other work. Uploads, downloads, host tasks
+    /// and copies between devices are refused.
+    pub fn record(&self, body: impl FnOnce() -> Result<()>) -> Result<Recording> {
+        recording::record(self.runtime(), body)
+    }
+
+    /// Starts a trace of this device's work and messages. It costs two device timestamps for each operation.
+    pub fn trace(&self) -> Result<Tracing> {
+        Tracing::start(self.runtime())
     }
 
     /// Gives the memory that the pools have cached back to the backend. It may block.

@@ -40,8 +40,8 @@ pub enum Error {
     #[error("{0}")]
     Unsupported(String),
 
-    /// An allocation failed, even after the pool gave back all that it had cached.
-    #[error("out of {space} memory: {requested} bytes requested with {in_use} in use")]
+    /// An allocation failed or would exceed the budget, even after the pool gave back all that it had cached.
+    #[error("out of {space} memory: {requested} bytes requested with {in_use} in use{}", of_budget(*.budget))]
     OutOfMemory {
         /// The kind of memory.
         space: Space,
@@ -49,6 +49,8 @@ pub enum Error {
         requested: u64,
         /// What this [`Device`](crate::Device) held of that kind.
         in_use: u64,
+        /// Its [budget](crate::Device::set_budget) for that kind.
+        budget: Option<u64>,
     },
 
     /// A kernel's source did not compile.
@@ -60,12 +62,21 @@ pub enum Error {
         log: String,
     },
 
-    /// A launch was refused by the driver, or a host kernel panicked. The device is still usable.
+    /// A launch was refused by the driver, or a host kernel or a native operation panicked. The device is still usable.
     #[error("kernel `{kernel}` failed: {reason}")]
     Kernel {
         /// The kernel's name.
         kernel: String,
         /// The driver's or the panic's message.
+        reason: String,
+    },
+
+    /// A host task panicked.
+    #[error("host task `{task}` failed: {reason}")]
+    HostTask {
+        /// The task's name.
+        task: String,
+        /// The panic's message.
         reason: String,
     },
 
@@ -103,6 +114,14 @@ pub enum Error {
         reason: String,
     },
 
+    /// The simulator found that nothing can ever run again. The text has a line for each wait.
+    #[error("deadlock:{0}")]
+    Deadlock(String),
+
+    /// The simulator found that the ranks did not call the same collectives in the same order.
+    #[error("mismatched collectives: {0}")]
+    Mismatch(String),
+
     /// A rank returned an error or panicked, which ended the job.
     #[error("rank {rank} failed: {reason}")]
     RankFailed {
@@ -111,6 +130,10 @@ pub enum Error {
         /// Its error's or panic's message.
         reason: String,
     },
+}
+
+fn of_budget(budget: Option<u64>) -> String {
+    budget.map_or(String::new(), |budget| format!(", of a budget of {budget}"))
 }
 
 /// Returns [`Error::InvalidArgument`] with a formatted message unless the condition holds.

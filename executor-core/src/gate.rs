@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::runtime::{Node, Stage};
+use crate::runtime::{Kind, Node, Stage};
 use crate::{Completion, Error};
 
 /// An event that completes when you say so. A queue that [waits](crate::Queue::wait) for it is held until then,
@@ -27,12 +27,12 @@ pub struct Gate(Arc<Node>);
 impl Gate {
     /// A closed gate.
     pub fn new() -> Self {
-        Self(Node::external(0))
+        Self(Node::external(0, Kind::Gate))
     }
 
     /// The event that resolves when the gate opens.
     pub fn event(&self) -> Completion {
-        Completion::of([self.0.clone()])
+        Completion::one(self.0.clone())
     }
 
     /// Opens the gate.

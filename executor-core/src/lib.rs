@@ -34,11 +34,16 @@ mod gate;
 mod kernel;
 mod pinned;
 mod queue;
+mod recording;
 mod request;
 mod runtime;
+mod scheduler;
+mod trace;
 mod view;
 
-pub use backend::{AsyncRequest, Capabilities, DeviceInfo, DeviceKind, Dialect, Event, Executor};
+pub use backend::{
+    AsyncRequest, Capabilities, DeviceInfo, DeviceKind, Dialect, Event, Executor, Rows, Space,
+};
 pub use buffer::{Buffer, Element};
 pub use completion::Completion;
 pub use counters::Counters;
@@ -47,6 +52,8 @@ pub use error::{Error, Result};
 pub use gate::Gate;
 pub use kernel::{Arg, Grid, HostArgs, HostFn, Kernel, LoadedKernel, Variant};
 pub use pinned::{HostMemory, Pinned};
-pub use queue::Queue;
+pub use queue::{Queue, RawBuffer, Timestamp};
+pub use recording::Recording;
 pub use request::Request;
+pub use trace::{Trace, TraceSpan, Tracing};
 pub use view::{View, ViewMut};

@@ -6,30 +6,37 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::FutureExt;
+use parking_lot::Mutex;
 
 use crate::backend::{AsyncRequest, Status};
 use crate::runtime::Node;
 use crate::{Completion, Result};
 
-/// A transfer or a message in flight: the [`AsyncRequest`] that queues and communicators hand out.
+/// A transfer, a message or a host task in flight: the [`AsyncRequest`] that queues and communicators hand out.
 ///
-/// It resolves to the host memory that the transfer owned, if any. Dropping it never blocks and cancels nothing:
+/// It resolves to the host memory that the transfer owned, or to what the task returned. Dropping it never blocks and cancels nothing:
 /// the runtime keeps that memory until the transfer has ended.
 pub struct Request<T: Send + 'static = ()> {
     completion: Completion,
     /// Only a request of a single node owns anything but `()`.
     value: Option<T>,
+    /// Where the work leaves a value that it makes.
+    promised: Option<Arc<Mutex<Option<T>>>>,
 }
 
 impl Request {
     pub(crate) fn of(nodes: impl IntoIterator<Item = Arc<Node>>) -> Self {
-        Self { completion: Completion::of(nodes), value: Some(()) }
+        Self { completion: Completion::of(nodes), value: Some(()), promised: None }
     }
 }
 
 impl<T: Send + 'static> Request<T> {
     pub(crate) fn owning(node: Arc<Node>, value: T) -> Self {
-        Self { completion: Completion::of([node]), value: Some(value) }
+        Self { completion: Completion::one(node), value: Some(value), promised: None }
+    }
+
+    pub(crate) fn promised(node: Arc<Node>, slot: Arc<Mutex<Option<T>>>) -> Self {
+        Self { completion: Completion::one(node), value: None, promised: Some(slot) }
     }
 
     /// An event for the end of the transfer, which leaves the value with this request.
@@ -48,7 +55,8 @@ impl<T: Send + 'static> Request<T> {
     }
 
     fn take(&mut self) -> T {
-        self.value.take().expect("a request was polled after it resolved")
+        let value = self.value.take().or_else(|| self.promised.as_ref()?.lock().take());
+        value.expect("a request was polled after it resolved")
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::{Bound, RangeBounds};
 
 use crate::error::ensure;
 use crate::runtime::Span;
-use crate::{Buffer, Element, Result};
+use crate::{Buffer, Element, RawBuffer, Result};
 
 /// A range of a [`Buffer`] to read. `&buffer` converts into one.
 #[derive(Clone, Copy)]
@@ -27,6 +27,12 @@ impl<T: Element> View<'_, T> {
     /// Whether it has no elements.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// Where its elements are. Nothing orders other code's use of them: see [`Queue::native`](crate::Queue::native) and
+    /// [`Buffer::idle`].
+    pub fn raw(&self) -> RawBuffer {
+        RawBuffer::of(self.span)
     }
 
     /// A range within this one.

@@ -4,13 +4,12 @@
 //!
 //! Ranks start each step together, and a step takes as long as its slowest rank.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use wakeline::comm::{Communicator, InProcess, ReduceOp};
 use wakeline::{DeviceKind, Error, Result, Selection};
 use wakeline_spmv::{DistributedMatrix, Generator, MatrixSource, Partition, RowGatherer, Schedule};
-use wakeline_tests::Random;
+use wakeline_tests::{Random, start_together};
 
 /// As multiples of the local product.
 const DELAYS: [f64; 5] = [0.25, 0.5, 1.0, 2.0, 4.0];
@@ -112,15 +111,4 @@ async fn time_steps(comm: &Communicator, generator: Generator, rounds: usize) ->
         own.sort_by(f64::total_cmp);
         own[rounds / 2]
     }))
-}
-
-/// A barrier among the ranks' threads. One made of messages would have the delay, and release them unevenly.
-fn start_together(ranks: usize) {
-    static ARRIVED: AtomicUsize = AtomicUsize::new(0);
-    let everyone = (ARRIVED.fetch_add(1, Ordering::Relaxed) + 1).next_multiple_of(ranks);
-    let start = Instant::now();
-    while ARRIVED.load(Ordering::Relaxed) < everyone {
-        assert!(start.elapsed() < Duration::from_secs(120), "another rank has stopped");
-        std::thread::yield_now();
-    }
 }

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -48,4 +49,15 @@ pub fn run_to_end(command: &mut Command) -> Finished {
     let output = within_deadline(|| command.stdin(Stdio::null()).output()).expect("the command starts");
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     Finished { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+}
+
+/// A barrier among the ranks' threads, for a benchmark. One made of messages would have their delay, and release them unevenly.
+pub fn start_together(ranks: usize) {
+    static ARRIVED: AtomicUsize = AtomicUsize::new(0);
+    let everyone = (ARRIVED.fetch_add(1, Ordering::Relaxed) + 1).next_multiple_of(ranks);
+    let start = Instant::now();
+    while ARRIVED.load(Ordering::Relaxed) < everyone {
+        assert!(start.elapsed() < Duration::from_secs(120), "another rank has stopped");
+        std::thread::yield_now();
+    }
 }

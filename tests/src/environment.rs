@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::env;
 use std::fmt::Display;
 use std::io::Write;
+use std::ops::Range;
 use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use wakeline::comm::{Communicator, InProcess};
+use wakeline::sim::{self, Simulation};
 use wakeline::{Device, Error, Result, Selection};
 
 use crate::within_deadline;
@@ -32,9 +34,18 @@ fn is_required(what: &str) -> bool {
     list.split(',').any(|name| name.trim() == what || (name.trim(), what) == ("cuda", "nvrtc"))
 }
 
+pub(crate) fn is_selected(backend: &str) -> bool {
+    env::var("WAKELINE_ONLY").map_or(true, |only| only == backend)
+}
+
+/// This many seeds for a test, or as many times more as `WAKELINE_EFFORT` says.
+pub fn seeds(count: u64) -> Range<u64> {
+    0..count
+        * env::var("WAKELINE_EFFORT").map_or(1, |times| times.parse().expect("WAKELINE_EFFORT is a number"))
+}
+
 /// Every backend that runs here. `WAKELINE_ONLY` narrows the tests to one.
 pub fn backends() -> Vec<Selection> {
-    let only = env::var("WAKELINE_ONLY").ok();
     let usable = |name| match Selection::new(name) {
         Ok(selection) => Some(selection),
         Err(Error::NotCompiledIn(_)) if !is_required(name) => None,
@@ -44,25 +55,34 @@ pub fn backends() -> Vec<Selection> {
         }
     };
     let names = wakeline::backends().into_iter().map(|backend| backend.name());
-    let found: Vec<_> =
-        names.filter(|name| only.as_ref().is_none_or(|only| only == name)).filter_map(usable).collect();
+    let found: Vec<_> = names.filter(|name| is_selected(name)).filter_map(usable).collect();
     assert!(!found.is_empty(), "WAKELINE_ONLY names no backend that runs here");
     found
 }
 
-/// Runs a test on every backend, under the deadline.
+/// Runs a test on every backend, and on the simulator under several seeds, with a deadline for each.
 pub fn on_every_backend(test: impl Fn(&Selection) -> Result<()>) {
-    for backend in backends() {
+    let more_seeds =
+        seeds(3).skip(1).filter(|_| is_selected(sim::NAME)).map(|seed| Simulation::new(seed).into());
+    for backend in backends().into_iter().chain(more_seeds) {
+        let seed = backend.simulation().map_or(String::new(), |simulation| {
+            // Some tests make their ranks meet at a barrier of their own.
+            simulation.set_patience(Duration::from_millis(100));
+            format!(":{}", simulation.seed())
+        });
         // The harness shows this only if the test fails.
-        println!("on {}", backend.backend());
+        println!("on {}{seed}", backend.backend());
         within_deadline(|| test(&backend))
-            .unwrap_or_else(|error| panic!("on {}: {error}", backend.backend()));
+            .unwrap_or_else(|error| panic!("on {}{seed}: {error}", backend.backend()));
     }
 }
 
 /// Runs a test on a fresh device of every backend.
 pub fn on_every_device(test: impl AsyncFn(Device) -> Result<()>) {
-    on_every_backend(|backend| pollster::block_on(test(backend.open(0)?)));
+    on_every_backend(|backend| match (backend.simulation(), test(backend.open(0)?)) {
+        (Some(simulation), test) => simulation.run(test),
+        (None, test) => pollster::block_on(test),
+    });
 }
 
 /// Runs in-process ranks, each on a fresh device.

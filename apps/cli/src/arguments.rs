@@ -27,7 +27,7 @@ pub(crate) struct Arguments {
 
 #[derive(Args, Clone)]
 pub(crate) struct RankOptions {
-    /// auto, reference, opencl or cuda; `cuda:1` names a device
+    /// auto, reference, sim, opencl or cuda; `cuda:1` names a device, and `sim:7` a seed
     #[arg(long, global = true, default_value = "auto", value_name = "NAME", value_parser = backend)]
     pub(crate) backend: String,
 
@@ -39,6 +39,10 @@ pub(crate) struct RankOptions {
     /// Run one rank in each process of mpirun or srun; rank 0 reports
     #[arg(long, global = true, conflicts_with = "ranks")]
     pub(crate) mpi: bool,
+
+    /// Write a Perfetto timeline of every queue and message to this file
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) trace: Option<PathBuf>,
 
     /// How long a rank waits for a peer
     #[arg(long, global = true, default_value = "600", value_name = "SECONDS", value_parser = seconds)]

@@ -1,13 +1,14 @@
 //! `wakeline devices`.
 
 use serde_json::json;
-use wakeline::Result;
+use wakeline::{Result, Trace};
 
 use crate::job::Job;
 use crate::report::Report;
 
 pub(crate) fn run(job: &Job) -> Result<Report> {
     let chosen = job.selection()?.backend();
+    job.trace_file()?.map_or(Ok(()), |file| file.write(&Trace::default()))?;
     let (mut devices, mut unavailable, mut text) = (Vec::new(), Vec::new(), String::new());
     for backend in wakeline::backends() {
         match backend.devices() {

@@ -5,10 +5,11 @@ use std::env;
 #[cfg(feature = "mpi")]
 use wakeline::comm::Mpi;
 use wakeline::comm::{Communicator, InProcess};
-use wakeline::{Error, Result, Selection};
+use wakeline::{Error, Result, Selection, Trace};
 
 use crate::arguments::RankOptions;
 use crate::report;
+use crate::trace_file::TraceFile;
 
 /// What launchers tell their processes about the number of them.
 const LAUNCHER_SIZES: [&str; 4] =
@@ -59,12 +60,42 @@ impl Job {
     }
 
     pub(crate) fn selection(&self) -> Result<Selection> {
-        Selection::new(&self.options.backend)
+        let selection = Selection::new(&self.options.backend)?;
+        // In-process ranks block on nothing but Wakeline, so however long one computes, the seed decides the order.
+        selection
+            .simulation()
+            .filter(|_| !self.options.mpi)
+            .inspect(|simulation| simulation.set_patience(self.options.timeout));
+        Ok(selection)
+    }
+
+    /// The file for `--trace`, in the process that writes it.
+    pub(crate) fn trace_file(&self) -> Result<Option<TraceFile>> {
+        self.options.trace.as_deref().filter(|_| self.reports()).map(TraceFile::create).transpose()
     }
 
     /// Runs `body` on every rank, and returns the value of this process's first.
     pub(crate) fn run<T: Send>(&mut self, body: impl AsyncFn(Communicator) -> Result<T> + Sync) -> Result<T> {
-        let selection = self.selection();
+        let (file, is_traced) = (self.trace_file(), self.options.trace.is_some());
+        let selection = file.as_ref().map_err(Error::clone).and_then(|_| self.selection());
+        let (value, trace) = self.run_ranks(selection, async |comm| {
+            let tracing = is_traced.then(|| comm.device().trace()).transpose()?;
+            let value = body(comm.clone()).await?;
+            match tracing {
+                Some(tracing) => Ok((value, tracing.finish().await?.gather(&comm).await?)),
+                None => Ok((value, None::<Trace>)),
+            }
+        })?;
+        file?.zip(trace).map_or(Ok(()), |(file, trace)| file.write(&trace))?;
+        Ok(value)
+    }
+
+    /// Under MPI, an error in `selection` ends the other ranks too.
+    fn run_ranks<T: Send>(
+        &mut self,
+        selection: Result<Selection>,
+        body: impl AsyncFn(Communicator) -> Result<T> + Sync,
+    ) -> Result<T> {
         #[cfg(feature = "mpi")]
         if let Some(mpi) = &mut self.mpi {
             return mpi.run(|local_rank| selection?.open(local_rank), body);

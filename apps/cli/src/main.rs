@@ -5,6 +5,7 @@ mod devices;
 mod job;
 mod report;
 mod spmv;
+mod trace_file;
 
 use std::process::ExitCode;
 

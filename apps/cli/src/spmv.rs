@@ -29,7 +29,7 @@ async fn on_rank<T: Scalar>(comm: &Communicator, options: &SpmvOptions) -> Resul
         Some(path) => read_vector(comm, path, matrix.col_partition()).await?,
         None => matrix.col_partition().map_local(rank, |i| T::from_f64(1.0 + (i % 7) as f64 / 7.0))?,
     };
-    let queue = device.queue()?;
+    let queue = device.queue()?.named("product");
     let (x, mut y) = (queue.upload_new(x)?, device.alloc(matrix.local_rows())?);
 
     bar.set_message("multiplying");

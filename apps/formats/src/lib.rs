@@ -46,3 +46,4 @@ pub use dense::{Dense, read_dense};
 pub use error::{Error, Result};
 pub use matrix_market::{Entry, MatrixMarket};
 pub use npy::{NpyElement, NpyWriter, write_npy};
+pub use staged_file::StagedFile;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Output that replaces its target on [`commit`](Self::commit), and vanishes if dropped before.
 #[derive(Debug)]
-pub(crate) struct StagedFile {
+pub struct StagedFile {
     file: BufWriter<File>,
     /// `None` for a device or pipe, which is written in place, and after the commit.
     pending: Option<Rename>,
@@ -21,8 +21,9 @@ struct Rename {
 }
 
 impl StagedFile {
-    pub(crate) fn create(path: &Path) -> io::Result<Self> {
-        // This changes nothing, and refuses a directory or a write-protected file before any work is done.
+    /// Starts the file. A path that cannot be written is refused now, before any work is done.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        // This changes nothing, and refuses a directory or a write-protected file.
         let permissions = match File::options().write(true).open(path) {
             Ok(file) => match file.metadata()? {
                 metadata if metadata.is_file() => Some(metadata.permissions()),
@@ -43,11 +44,8 @@ impl StagedFile {
         Ok(Self { file: BufWriter::new(file), pending: Some(Rename { temporary, target }) })
     }
 
-    pub(crate) fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all(bytes)
-    }
-
-    pub(crate) fn commit(mut self) -> io::Result<()> {
+    /// Puts it in place.
+    pub fn commit(mut self) -> io::Result<()> {
         self.file.flush()?;
         if let Some(Rename { temporary, target }) = &self.pending {
             // A network file system may report a full disk no sooner than this.
@@ -56,6 +54,16 @@ impl StagedFile {
             self.pending = None;
         }
         Ok(())
+    }
+}
+
+impl Write for StagedFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
     }
 }
 

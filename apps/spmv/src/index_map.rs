@@ -104,7 +104,7 @@ mod tests {
     #[test]
     fn ghosts_are_sorted_by_owner_and_then_by_index() {
         assert_eq!(map(&[3, 5, 4, 0, 3, 2]).unwrap().ghosts(), [2, 5, 0, 3]);
-        assert_eq!(map(&[4, 1]).unwrap().ghosts(), []);
+        assert!(map(&[4, 1]).unwrap().ghosts().is_empty());
     }
 
     #[test]

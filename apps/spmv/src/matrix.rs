@@ -52,7 +52,7 @@ impl<T: Scalar> DistributedMatrix<T> {
         let (local, ghost) = split(own, &columns)?;
         let (local, ghost) = (Block::new(&host.queue, local).await?, Block::new(&host.queue, ghost).await?);
         let halo = comm.device().alloc(columns.ghosts().len())?;
-        let packing = comm.device().side_queue()?;
+        let packing = comm.device().side_queue()?.named("packing");
         host.queue.event()?.await?;
         Ok(Self { rows, columns, nnz, local, ghost, gatherer, halo, packing, schedule: Schedule::default() })
     }

@@ -1,33 +1,34 @@
-//! The trait that a backend implements, and the raw values that cross it.
+//! The trait that a backend implements.
 
-use std::fmt;
+use std::any::Any;
 
 use async_trait::async_trait;
-use smallvec::SmallVec;
 
-use super::{DeviceInfo, Event};
-use crate::{Grid, HostFn, Result};
+use super::{
+    DeviceInfo, Event, KernelHandle, KernelSource, Memory, MemoryHandle, Place, Priority, QueueHandle,
+    RawArg, Rows, Scheduler, Space,
+};
+use crate::{Error, Grid, Result};
 
 /// One device of one backend.
 ///
 /// The core keeps all memory alive while work uses it, never overlaps two calls on one queue, and passes only
 /// handles that this executor made. Calls may come from any thread.
 ///
-/// An error from `copy`, `zero` or `launch` fails that operation alone, unless it is an
-/// [`Error::DeviceFault`](crate::Error::DeviceFault). An error from `record`, `wait` or an event is taken as a
-/// fault.
+/// An error from a call that queues work fails that operation alone, unless it is an [`Error::DeviceFault`]. An error
+/// from `record`, `wait` or an event is taken as a fault. The methods with defaults are optional.
 ///
 /// # Safety
 ///
 /// The core frees and reuses memory on the strength of these promises:
 ///
 /// - The work on a queue runs in the order of the calls, and touches only the memory that it was given.
-/// - A call that returns an error other than a fault has left no work behind.
+/// - Whatever work a call leaves behind when it fails is in order on its queue, like any other.
 /// - An event succeeds only after all earlier work on its queue has ended, with its writes visible.
 /// - After [`wait`](Self::wait), later work on that queue starts only when the event has succeeded.
 /// - Allocations do not overlap, and are aligned to at least [`Memory::ALIGN`].
 #[async_trait]
-pub unsafe trait Executor: Send + Sync + 'static {
+pub unsafe trait Executor: Any + Send + Sync {
     /// The device's identity and capabilities, which never change.
     fn info(&self) -> &DeviceInfo;
 
@@ -97,114 +98,95 @@ pub unsafe trait Executor: Send + Sync + 'static {
     ///
     /// The queue is live, and this executor recorded the event.
     unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()>;
-}
 
-/// A kind of memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Space {
-    /// Memory that kernels use.
-    Device,
-    /// Host memory that the device can copy to and from asynchronously.
-    Pinned,
-}
+    /// Queues a copy of two or more rows, counted in bytes. The default copies them one by one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy`](Self::copy), for each row.
+    unsafe fn copy_2d(&self, queue: QueueHandle, from: Place, to: Place, rows: Rows) -> Result<()> {
+        // SAFETY: our caller makes the same promise.
+        rows.starts(from, to).try_for_each(|(from, to)| unsafe { self.copy(queue, from, to, rows.len) })
+    }
 
-impl fmt::Display for Space {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Device => "device",
-            Self::Pinned => "pinned",
-        })
+    /// Calls a native operation's closure, which uses the buffers in `args`. A driver's backend calls it at once, and
+    /// one that runs on the host calls it when the queue gets there. The latter thereby gets timestamps too.
+    ///
+    /// # Safety
+    ///
+    /// The queue is live, and the buffers stay valid until the work has ended.
+    unsafe fn native(
+        &self,
+        _queue: QueueHandle,
+        _name: &str,
+        _args: &[RawArg],
+        _call: NativeCall,
+    ) -> Result<()> {
+        Err(lacks(self.info(), "native operations"))
+    }
+
+    /// Queues a reading of the device's clock. It is not called for [`Dialect::Host`](super::Dialect::Host).
+    ///
+    /// # Safety
+    ///
+    /// The queue is live.
+    unsafe fn stamp(&self, _queue: QueueHandle) -> Result<Box<dyn Stamp>> {
+        Err(lacks(self.info(), "timestamps"))
+    }
+
+    /// Makes a graph of the copies, zeroing and launches that `issue` puts on the queue that it is given, without running
+    /// them. The core calls it only if [`graphs`](super::Capabilities::graphs) is set.
+    ///
+    /// # Safety
+    ///
+    /// `issue` makes only those calls, on this thread.
+    unsafe fn capture(&self, _issue: &mut dyn FnMut(QueueHandle) -> Result<()>) -> Result<Box<dyn Graph>> {
+        Err(lacks(self.info(), "graphs"))
+    }
+
+    /// Whether [`copy`](Self::copy) can read the device memory of `other`, which can be downcast through [`Any`].
+    fn reaches(&self, _other: &dyn Executor) -> bool {
+        false
+    }
+
+    /// The driver's handle on the context, such as a `CUcontext` or a `cl_context`; 0 if there is none.
+    fn context(&self) -> usize {
+        0
+    }
+
+    /// Tells the backend that an allocation has gone back to the core's pool. It must not block.
+    ///
+    /// # Safety
+    ///
+    /// `memory` came from `allocate` with this size, and nothing uses it during the call.
+    unsafe fn recycle(&self, _memory: Memory, _bytes: usize) {}
+
+    /// What runs this device's held work, if the backend is a simulator. The answer never changes.
+    fn scheduler(&self) -> Option<&Scheduler> {
+        None
     }
 }
 
-/// How a queue's work competes with that of other queues.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Priority {
-    /// For bulk work.
-    #[default]
-    Normal,
-    /// For short work that others wait on. It takes the next free place on a busy device.
-    High,
+fn lacks(info: &DeviceInfo, what: &str) -> Error {
+    Error::Unsupported(format!("the {} backend has no {what}", info.backend))
 }
 
-/// A backend's raw handle on an allocation, such as a `CUdeviceptr` or a `cl_mem`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct MemoryHandle(pub usize);
+/// The closure of a native operation, with its queue and buffers bound. It does not panic.
+pub type NativeCall = Box<dyn FnOnce() -> Result<()> + Send>;
 
-/// A backend's raw handle on a queue, such as a `CUstream` or a `cl_command_queue`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct QueueHandle(pub usize);
-
-/// A backend's raw handle on a loaded kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct KernelHandle(pub usize);
-
-/// An allocation.
-#[derive(Clone, Copy, Debug)]
-pub struct Memory {
-    /// The backend's handle.
-    pub handle: MemoryHandle,
-    /// The host address of pinned memory. For device memory, its address if it has one, or else 0.
-    pub address: usize,
+/// A reading of a device's clock, from [`Executor::stamp`].
+pub trait Stamp: Any + Send + Sync {
+    /// The seconds from `earlier` to this, which may be negative. Both are from one executor, so `earlier` can be
+    /// downcast through [`Any`], and their queues have passed them.
+    fn since(&self, earlier: &dyn Stamp) -> Result<f64>;
 }
 
-impl Memory {
-    /// The least alignment of an allocation, and so the most that an element can ask for.
-    pub const ALIGN: usize = 64;
-}
-
-/// One side of a copy.
-#[derive(Clone, Copy, Debug)]
-pub enum Place {
-    /// A byte offset into a device allocation.
-    Device(MemoryHandle, usize),
-    /// A host address, pinned or not.
-    Host(usize),
-}
-
-/// A kernel argument as a backend sees it.
-#[derive(Clone, Debug)]
-pub enum RawArg {
-    /// A range of a device allocation.
-    Buffer {
-        /// The allocation.
-        memory: MemoryHandle,
-        /// Where the range starts, in bytes.
-        offset: usize,
-        /// Its length in bytes.
-        bytes: usize,
-        /// Whether the kernel may write to it.
-        writable: bool,
-    },
-    /// The bytes of a value.
-    Value(ValueBytes),
-}
-
-/// The bytes of a value that is passed to a kernel, with no particular alignment.
-#[derive(Clone, Debug)]
-pub struct ValueBytes(pub(crate) SmallVec<[u8; 16]>);
-
-impl std::ops::Deref for ValueBytes {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-/// A kernel in the form that the core chose for a device.
-#[derive(Clone, Debug, Hash, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(unpredictable_function_pointer_comparisons, reason = "a false difference only loads a kernel twice")]
-pub struct KernelSource {
-    /// The entry point.
-    pub name: String,
-    /// The definitions and the source, to follow the backend's prelude. Empty for the host.
-    pub text: String,
-    /// The source uses features of one architecture alone, as `sm_90a` allows.
-    pub exact_architecture: bool,
-    /// The kernel's Rust function.
-    pub host: HostFn,
+/// Captured work, from [`Executor::capture`]. It may be dropped while a launch of it is in flight.
+pub trait Graph: Send + Sync + 'static {
+    /// Queues all its work, in the order in which it was captured.
+    ///
+    /// # Safety
+    ///
+    /// The queue is live and of the same executor, and each captured call would be sound now.
+    unsafe fn launch(&self, queue: QueueHandle) -> Result<()>;
 }

@@ -1,5 +1,6 @@
 //! The two kinds of future: a point in a queue, and a transfer that owns something.
 
+use std::any::Any;
 use std::task::Poll;
 
 use crate::Result;
@@ -8,11 +9,12 @@ use crate::Result;
 pub type Status = Poll<Result<()>>;
 
 /// A point in a queue. It resolves when all work before that point has ended.
-pub trait Event: Future<Output = Result<()>> + Send + Sync + Unpin + 'static {
+pub trait Event: Future<Output = Result<()>> + Any + Send + Sync + Unpin {
     /// Tests the event without blocking. Once ready, the answer does not change.
     fn status(&self) -> Status;
 
-    /// The driver's handle, for [`Executor::wait`](super::Executor::wait); 0 if there is none.
+    /// The driver's handle, for [`Executor::wait`](super::Executor::wait); 0 if there is none. A backend can also
+    /// downcast its own events through [`Any`].
     fn handle(&self) -> usize {
         0
     }

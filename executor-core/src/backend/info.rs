@@ -61,6 +61,8 @@ pub struct Capabilities {
     pub events: bool,
     /// A queue can wait for another queue's event by itself. If false, the core holds the dependent work.
     pub queue_waits: bool,
+    /// Recorded work can be captured in a graph. If false, it is replayed one operation at a time.
+    pub graphs: bool,
     /// Kernels can compute in `f64`.
     pub fp64: bool,
     /// Launches can group their work-groups in clusters.
@@ -69,6 +71,8 @@ pub struct Capabilities {
     pub compute_capability: u32,
     /// The number of multiprocessors or cores.
     pub compute_units: u32,
+    /// The size of device memory, in bytes; 0 if it is not known.
+    pub memory_bytes: u64,
     /// The size of the cache in front of device memory, in bytes; 0 if it is not known.
     pub cache_bytes: u64,
     /// The most work-items in a group.
@@ -84,10 +88,12 @@ impl Capabilities {
             dialect,
             events: false,
             queue_waits: false,
+            graphs: false,
             fp64: true,
             clusters: false,
             compute_capability: 0,
             compute_units: 1,
+            memory_bytes: 0,
             cache_bytes: 0,
             max_group_size: u32::MAX,
             max_shared_bytes: u32::MAX,

@@ -8,12 +8,16 @@ mod executor;
 mod future;
 mod info;
 mod polled;
+mod raw;
 
 pub use compile::{compile_cached, unblock};
-pub use executor::{
-    Executor, KernelHandle, KernelSource, Memory, MemoryHandle, Place, Priority, QueueHandle, RawArg, Space,
-    ValueBytes,
-};
+pub use executor::{Executor, Graph, NativeCall, Stamp};
 pub use future::{AsyncRequest, Event, Status};
 pub use info::{Capabilities, DeviceInfo, DeviceKind, Dialect};
 pub use polled::{Polled, StatusQuery};
+pub use raw::{
+    Access, KernelHandle, KernelSource, Memory, MemoryHandle, Place, Priority, QueueHandle, RawArg, Rows,
+    Space, ValueBytes,
+};
+
+pub use crate::scheduler::Scheduler;

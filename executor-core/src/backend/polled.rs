@@ -78,6 +78,11 @@ impl<Q: StatusQuery, T: Send + 'static> Polled<Q, T> {
         Self { shared, with_engine: false, owns_value: true }
     }
 
+    /// The query that it was made from.
+    pub fn query(&self) -> &Q {
+        &self.shared.query
+    }
+
     fn hand_to_engine(&mut self) {
         if !std::mem::replace(&mut self.with_engine, true) {
             engine::watch(self.shared.clone());

@@ -2,8 +2,11 @@
 //!
 //! Each checks its arguments and allocates before it takes a tag, so a refused call leaves the ranks in step.
 
+use std::any::type_name;
+
 use super::Communicator;
-use super::channel::{Direction, Piece, Start, consecutive};
+use super::channel::{Piece, consecutive};
+use super::post::{Direction, Start};
 use crate::error::ensure;
 use crate::runtime::Span;
 use crate::{Element, Request, Result, View, ViewMut};
@@ -11,17 +14,24 @@ use crate::{Element, Request, Result, View, ViewMut};
 impl Communicator {
     /// Resolves once every rank has submitted it. It does not wait for any other work.
     pub fn barrier(&self) -> Result<Request> {
+        self.barrier_for("barrier")
+    }
+
+    pub(super) fn barrier_for(&self, name: &'static str) -> Result<Request> {
         let (channel, rank, size) = (&self.channel, self.rank(), self.size());
         channel.check(&[])?;
         let (outgoing, incoming) = (channel.staging(0)?, channel.staging(0)?);
         // Dissemination: in each round, tell a rank twice as far away all that has been heard so far.
         let (mut posts, mut heard) = (Vec::new(), None);
         for distance in (0..usize::BITS).map(|round| 1 << round).take_while(|&distance| distance < size) {
-            let (tag, to, from) =
-                (channel.collective_tag(), (rank + distance) % size, (rank + size - distance) % size);
+            let (tag, to, from) = (
+                channel.collective_tag(name, format_args!("")),
+                (rank + distance) % size,
+                (rank + size - distance) % size,
+            );
             let start = heard.as_ref().map_or(Start::Now, Start::After);
-            posts.push(channel.post(Direction::Send, &outgoing, tag, &[(to, 0..0)], start));
-            heard = Some(channel.post(Direction::Receive, &incoming, tag, &[(from, 0..0)], start));
+            posts.push(channel.post(Direction::Send, outgoing.span(), tag, &[(to, 0..0)], start));
+            heard = Some(channel.post(Direction::Receive, incoming.span(), tag, &[(from, 0..0)], start));
         }
         Ok(Request::of(heard.into_iter().chain(posts)))
     }
@@ -32,7 +42,9 @@ impl Communicator {
         channel.check_peer(root)?;
         channel.check(&[data])?;
         let staging = channel.staging(data.bytes)?;
-        let (tag, whole) = (channel.collective_tag(), |peer| (peer, 0..data.bytes));
+        let tag =
+            channel.collective_tag("broadcast", format_args!(" of {} from rank {root}", type_name::<T>()));
+        let whole = |peer| (peer, 0..data.bytes);
         let node = if self.rank() == root {
             let others: Vec<_> = (0..self.size()).filter(|&peer| peer != root).map(whole).collect();
             channel.send(data, &staging, tag, &others)?
@@ -56,7 +68,13 @@ impl Communicator {
             all.len()
         );
         let to: Vec<_> = (0..size).map(|peer| (peer, 0..part.span.bytes)).collect();
-        self.swap(part.span, &to, all.span, &consecutive((0..size).map(|peer| (peer, part.span.bytes))))
+        self.swap::<T>(
+            "allgather",
+            part.span,
+            &to,
+            all.span,
+            &consecutive((0..size).map(|peer| (peer, part.span.bytes))),
+        )
     }
 
     /// Sends the next `send_counts[r]` elements of `send` to each rank `r` in turn, and fills `receive` likewise.
@@ -82,7 +100,8 @@ impl Communicator {
             ensure!(total == Some(len), "the counts {counts:?} do not add up to a buffer of {len} elements");
             Ok(consecutive(counts.iter().map(|count| count * size_of::<T>()).enumerate()))
         };
-        self.swap(
+        self.swap::<T>(
+            "all-to-all-v",
             send.span,
             &pieces(send_counts, send.len())?,
             receive.span,
@@ -90,11 +109,18 @@ impl Communicator {
         )
     }
 
-    fn swap(&self, send: Span<'_>, to: &[Piece], receive: Span<'_>, from: &[Piece]) -> Result<Request> {
+    fn swap<T>(
+        &self,
+        name: &'static str,
+        send: Span<'_>,
+        to: &[Piece],
+        receive: Span<'_>,
+        from: &[Piece],
+    ) -> Result<Request> {
         let channel = &self.channel;
         channel.check(&[send, receive])?;
         let (outgoing, incoming) = (channel.staging(send.bytes)?, channel.staging(receive.bytes)?);
-        let tag = channel.collective_tag();
+        let tag = channel.collective_tag(name, format_args!(" of {}", type_name::<T>()));
         let sent = channel.send(send, &outgoing, tag, to)?;
         Ok(Request::of([channel.receive(receive, &incoming, tag, from)?, sent]))
     }

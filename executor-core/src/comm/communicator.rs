@@ -1,17 +1,17 @@
 //! A rank's handle on its peers, and messages between two ranks.
 
 use std::fmt;
-
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::channel::oneshot;
+use parking_lot::Mutex;
 
 use super::Transport;
-use super::channel::{Channel, USER_TAGS};
+use super::channel::{Channel, Tag, USER_TAGS};
+use super::job::Traffic;
 use crate::error::ensure;
-use crate::runtime::{Node, Stage};
-use crate::{Completion, Device, Element, Error, Request, Result, View, ViewMut};
+use crate::runtime::{Entry, Kind, Node};
+use crate::{Completion, Device, Element, Request, Result, View, ViewMut};
 
 /// Sends and receives the buffers of one device among a fixed set of ranks.
 ///
@@ -35,7 +35,7 @@ impl Communicator {
 
     /// A communicator over a transport of your own. A message fails if it takes longer than `timeout` once posted.
     pub fn new(device: Device, transport: Arc<dyn Transport>, timeout: Duration) -> Result<Self> {
-        Ok(Self { channel: Channel::new(device, transport, timeout, Arc::default())? })
+        Ok(Self { channel: Channel::new(device, transport, timeout, Traffic::new(None), Vec::new())? })
     }
 
     /// This rank, from 0.
@@ -56,30 +56,40 @@ impl Communicator {
     /// A communicator among the same ranks, whose messages never meet this one's. It is a collective, and takes
     /// its place among them when it is called.
     pub fn duplicate(&self) -> impl Future<Output = Result<Self>> + Send + use<> {
-        let (channel, (sender, made)) = (self.channel.clone(), oneshot::channel());
-        let node = Node::external(channel.device.runtime().ticket());
-        let previous = channel.last_duplicate.lock().replace(node.clone());
+        let started = self.start_duplicate();
+        async move { Ok(Self { channel: started?.await? }) }
+    }
+
+    fn start_duplicate(&self) -> Result<Request<Arc<Channel>>> {
+        let (channel, runtime) = (self.channel.clone(), self.device().runtime());
+        runtime.check_not_recording("duplicating a communicator")?;
         // The barrier names a rank that does not come. It also means that all ranks are about to call the
         // transport, which matters where one duplication holds up others.
-        let (barrier, in_flight) = (self.barrier(), channel.traffic.enter());
-        self.device().runtime().issuer.run(node.ticket, false, async move {
-            if let Some(previous) = previous {
-                previous.reached(Stage::Done).await;
-            }
-            let duplicate = async {
-                barrier?.await?;
-                channel.duplicate().await.map_err(|error| channel.poison(error))
-            };
-            // Nobody listens if the future was dropped.
-            let _ = sender.send(duplicate.await);
-            node.finish(Ok(()));
-            drop(in_flight);
+        let barrier = self.barrier_for("duplicate")?.completion();
+        let (node, slot) = (Node::external(runtime.ticket(), Kind::Other), Arc::new(Mutex::new(None)));
+        let previous = channel.last_duplicate.lock().replace(node.clone());
+        let inputs: Vec<_> = barrier.nodes().cloned().chain(previous).collect();
+        let describe = || "a duplicate".to_owned();
+        let after = runtime.enter(Entry {
+            node: &node,
+            uses: &[],
+            inputs: &inputs,
+            describe: &describe,
+            repeat: None,
         });
-        async move {
-            let channel =
-                made.await.map_err(|_| Error::System("duplicating a communicator panicked".into()))??;
-            Ok(Self { channel })
-        }
+        channel.traffic.enter(&node);
+
+        let request = Request::promised(node.clone(), slot.clone());
+        runtime.issuer.run(node.ticket, false, async move {
+            let made = match after.done().await {
+                Ok(()) => channel.duplicate().await.map_err(|error| channel.poison(error)),
+                Err(error) => Err(error),
+            };
+            let outcome = made.map(|made| *slot.lock() = Some(made));
+            drop((channel, slot));
+            node.finish(outcome);
+        });
+        Ok(request)
     }
 
     /// Resolves once no more than the last 64 of the sends submitted so far are unfinished. Each holds staging, so
@@ -92,7 +102,7 @@ impl Communicator {
     /// when the peer receives it.
     pub fn send<'a, T: Element>(&self, to: usize, tag: u32, data: impl Into<View<'a, T>>) -> Result<Request> {
         let data = data.into().span;
-        self.check_address(to, tag)?;
+        let tag = self.check_address(to, tag)?;
         self.channel.check(&[data])?;
         let staging = self.channel.staging(data.bytes)?;
         Ok(Request::of([self.channel.send(data, &staging, tag, &[(to, 0..data.bytes)])?]))
@@ -106,15 +116,15 @@ impl Communicator {
         data: impl Into<ViewMut<'a, T>>,
     ) -> Result<Request> {
         let data = data.into().0.span;
-        self.check_address(from, tag)?;
+        let tag = self.check_address(from, tag)?;
         self.channel.check(&[data])?;
         let staging = self.channel.staging(data.bytes)?;
         Ok(Request::of([self.channel.receive(data, &staging, tag, &[(from, 0..data.bytes)])?]))
     }
 
-    fn check_address(&self, peer: usize, tag: u32) -> Result<()> {
+    fn check_address(&self, peer: usize, tag: u32) -> Result<Tag> {
         ensure!(tag <= Self::MAX_TAG, "tag {tag} is above the highest, {}", Self::MAX_TAG);
-        self.channel.check_peer(peer)
+        self.channel.check_peer(peer).map(|()| Tag { number: tag, collective: None })
     }
 }
 

@@ -6,7 +6,8 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::Communicator;
-use super::channel::{Channel, Direction, Piece, Start, consecutive};
+use super::channel::{Channel, Piece, consecutive};
+use super::post::{Direction, Start};
 use crate::buffer::bytes_of;
 use crate::error::ensure;
 use crate::runtime::{Lane, Role, Storage};
@@ -27,8 +28,8 @@ pub struct Exchange<T> {
 /// The staging of one round. Rounds that share it must follow each other anyway, so its copies have queues of their
 /// own, where they can wait on the device for the kernels before them and hold up nothing else.
 struct Slot {
-    outgoing: (Storage, Lane),
-    incoming: (Storage, Lane),
+    outgoing: (Storage, Arc<Lane>),
+    incoming: (Storage, Arc<Lane>),
 }
 
 impl<T: Element> Exchange<T> {
@@ -51,8 +52,12 @@ impl<T: Element> Exchange<T> {
             Ok((consecutive(runs.iter().map(|&(peer, count)| (peer, count * size_of::<T>()))), bytes))
         };
         let ((sends, send_bytes), (receives, receive_bytes)) = (lay_out(sends)?, lay_out(receives)?);
-        let half = |bytes| Ok((channel.staging(bytes)?, Lane::new(channel.device.runtime(), Role::Serial)?));
-        let slot = |_| Ok(Slot { outgoing: half(send_bytes)?, incoming: half(receive_bytes)? });
+        let half = |bytes, name| {
+            Ok((channel.staging(bytes)?, Lane::new(channel.device.runtime(), Role::Serial, name)?))
+        };
+        let slot = |_| {
+            Ok(Slot { outgoing: half(send_bytes, "outgoing")?, incoming: half(receive_bytes, "incoming")? })
+        };
         let slots = (0..in_flight).map(slot).collect::<Result<_>>()?;
         Ok(Self { channel, sends, receives, slots, element: PhantomData })
     }
@@ -73,13 +78,15 @@ impl<T: Element> Exchange<T> {
         );
         channel.check(&[send.span, receive.span])?;
 
-        let (tag, mut nodes) = (channel.collective_tag(), [None, None]);
+        let tag = channel.collective_tag("exchange", format_args!(" of {}", std::any::type_name::<T>()));
+        let mut nodes = [None, None];
         if !self.sends.is_empty() {
             outbound.copy(send.span, outgoing.span())?;
-            nodes[1] = Some(channel.post(Direction::Send, outgoing, tag, &self.sends, Start::InBackground));
+            nodes[1] =
+                Some(channel.post(Direction::Send, outgoing.span(), tag, &self.sends, Start::InBackground));
         }
         if !self.receives.is_empty() {
-            channel.post(Direction::Receive, incoming, tag, &self.receives, Start::InBackground);
+            channel.post(Direction::Receive, incoming.span(), tag, &self.receives, Start::InBackground);
             nodes[0] = Some(inbound.copy(incoming.span(), receive.span)?);
         }
         self.slots.rotate_left(1);

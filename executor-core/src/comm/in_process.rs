@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::job::{Failure, run_rank};
+use super::channel::Channel;
+use super::job::{Failure, Traffic, run_rank};
+use super::ledger::Ledger;
 use super::mailbox::Network;
 use super::{Communicator, DEFAULT_TIMEOUT};
+use crate::scheduler::{Scheduler, Seat};
 use crate::{Device, Error, Result};
 
 /// Runs ranks as threads of this process. It needs nothing installed. See the [module](super) for an example.
@@ -35,7 +38,7 @@ impl InProcess {
     }
 
     /// Delivers every message no sooner than this after it was posted, as a network would. It shows on one machine
-    /// how well a pipeline hides its communication.
+    /// how well a pipeline hides its communication. On the simulator, the seed decides instead.
     #[must_use]
     pub fn latency(self, latency: Duration) -> Self {
         Self { latency, ..self }
@@ -44,7 +47,7 @@ impl InProcess {
     /// Runs `body` on one rank for each device, and blocks until all have ended and their messages have drained.
     ///
     /// It returns their values in order of rank, or the first failure. An error or a panic on one rank fails the
-    /// messages of all the others, and so ends them too.
+    /// messages of all the others, and so ends them too. Ranks that are all on the simulator run as one simulation.
     pub fn run<T: Send, E: From<Error> + Display + Send>(
         &self,
         devices: Vec<Device>,
@@ -55,14 +58,33 @@ impl InProcess {
             let message = format!("a job needs from 1 to {} ranks, not {size}", Self::MAX_RANKS);
             return Err(Error::InvalidArgument(message).into());
         }
-        let network = Network::new(size, self.latency);
+        let schedulers: Option<Vec<_>> =
+            devices.iter().map(|device| device.runtime().scheduler.as_ref()).collect();
+        let scheduler = schedulers.map(|all| Scheduler::merge(&all)).transpose()?;
+        let ledger = scheduler.as_ref().map(|_| Arc::new(Ledger::new(size)));
+        let network = match &scheduler {
+            // Any send may wait for its receive, so some seeds make all of them.
+            Some(scheduler) => Network::new(size, Duration::ZERO, scheduler.toss_coin()),
+            None => Network::new(size, self.latency, true),
+        };
+        let seats = scheduler
+            .iter()
+            .flat_map(|scheduler| scheduler.seats((0..size).map(|rank| format!("rank {rank}"))));
+        let seats: Vec<_> = seats.collect();
+        let (await_ranks, mut seats) = (Seat::joiner(&seats), seats.into_iter());
+
         let first_error = Mutex::new(None);
         let fail = |rank, Failure { error, reason }| {
             first_error.lock().get_or_insert(error);
             network.fail(&Error::RankFailed { rank, reason });
         };
         let run = |rank, device| {
-            let connect = || Communicator::new(device, Arc::new(network.endpoint(rank)), self.timeout);
+            let (transport, traffic) = (Arc::new(network.endpoint(rank)), Traffic::new(ledger.clone()));
+            let connect = || {
+                Ok(Communicator {
+                    channel: Channel::new(device, transport, self.timeout, traffic, Vec::new())?,
+                })
+            };
             let value = run_rank(rank, connect, &body).map_err(|failure| fail(rank, failure)).ok();
             network.leave(rank);
             value
@@ -71,19 +93,27 @@ impl InProcess {
         let values: Vec<_> = thread::scope(|scope| {
             let start = |(rank, device)| {
                 let thread = thread::Builder::new().name(format!("rank {rank}")).stack_size(8 << 20);
-                let started = thread.spawn_scoped(scope, move || run(rank, device)).map_err(|error| {
+                let seat = seats.next();
+                let run = move || match seat {
+                    Some(seat) => seat.run(|| run(rank, device)),
+                    None => run(rank, device),
+                };
+                let started = thread.spawn_scoped(scope, run).map_err(|error| {
                     let reason = format!("the thread of rank {rank} did not start: {error}");
                     fail(rank, Failure { error: Error::System(reason.clone()).into(), reason });
                 });
                 started.ok()
             };
             let threads: Vec<_> = devices.into_iter().enumerate().filter_map(start).collect();
+            await_ranks();
             let join = |thread: thread::ScopedJoinHandle<'_, _>| {
                 thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             };
             threads.into_iter().filter_map(join).collect()
         });
-        first_error.into_inner().map_or(Ok(values), Err)
+        first_error.into_inner().map_or(Ok(()), Err)?;
+        ledger.map_or(Ok(()), |ledger| ledger.close())?;
+        Ok(values)
     }
 }
 

@@ -1,35 +1,57 @@
 //! The life of one rank: run its function, then see its messages out.
 
+use std::collections::VecDeque;
 use std::fmt::Display;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, RwLock, RwLockReadGuard};
+use futures::future::{Either, select};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::Communicator;
+use super::ledger::Ledger;
 use crate::error::catch_panic;
-use crate::{Error, Result};
+use crate::runtime::engine::Timer;
+use crate::runtime::{Kind, Node, Stage, pump};
+use crate::{Completion, Error, Result, scheduler};
 
 /// How long a rank waits for a peer, unless its job says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The posts of one rank, on a communicator and all its duplicates.
-#[derive(Default)]
 pub(super) struct Traffic {
-    unfinished: Mutex<usize>,
-    finished_one: Condvar,
-    failure: OnceLock<Error>,
+    /// All that are unfinished, among others, the oldest first.
+    posts: Mutex<VecDeque<Arc<Node>>>,
+    /// It is done, with the error, when the first post fails.
+    failure: Arc<Node>,
     /// The rank has ended.
     closed: RwLock<bool>,
+    /// A job has one if a scheduler runs all its ranks.
+    pub(super) ledger: Option<Arc<Ledger>>,
 }
 
-/// Counts one post as unfinished while it lives.
-pub(super) struct InFlight(Arc<Traffic>);
-
 impl Traffic {
-    pub(super) fn enter(self: &Arc<Self>) -> InFlight {
-        *self.unfinished.lock() += 1;
-        InFlight(self.clone())
+    pub(super) fn new(ledger: Option<Arc<Ledger>>) -> Arc<Self> {
+        Arc::new(Self {
+            posts: Mutex::default(),
+            failure: Node::external(0, Kind::Other),
+            closed: RwLock::default(),
+            ledger,
+        })
+    }
+
+    pub(super) fn enter(&self, post: &Arc<Node>) {
+        if let Some(scheduler) = post.scheduler().filter(|_| self.ledger.is_none()) {
+            scheduler.note_outside(post);
+        }
+        let mut posts = self.posts.lock();
+        if posts.len() == posts.capacity() {
+            posts.retain(|post| !post.has_reached(Stage::Done));
+            let kept = posts.len();
+            posts.reserve(kept);
+        }
+        posts.push_back(post.clone());
     }
 
     /// To be held while posting, so that nothing is posted once the rank has ended.
@@ -38,30 +60,41 @@ impl Traffic {
         open.ok_or_else(|| Error::System("a message was posted after its rank had ended".into()))
     }
 
-    pub(super) fn note_failure(&self, error: &Error) {
-        self.failure.get_or_init(|| error.clone());
+    pub(super) fn close(&self) {
+        *self.closed.write() = true;
     }
 
-    /// Blocks until every post has ended or one has failed. A posted message has a deadline of its own, which is
+    pub(super) fn note_failure(&self, error: &Error) {
+        self.failure.finish(Err(error.clone()));
+    }
+
+    fn unfinished(&self) -> usize {
+        self.posts.lock().iter().filter(|post| !post.has_reached(Stage::Done)).count()
+    }
+
+    /// Waits until every post has ended or one has failed. A posted message has a deadline of its own, which is
     /// left to pass first because it names the peer. This one is for posts that a closed gate holds.
-    fn drain(&self, timeout: Duration) -> Result<()> {
-        let patience = timeout.saturating_add(Duration::from_secs(1));
-        let mut unfinished = self.unfinished.lock();
-        while *unfinished > 0 && self.failure.get().is_none() {
-            if self.finished_one.wait_for(&mut unfinished, patience).timed_out() {
-                return Err(Error::System(format!(
-                    "messages were still held {timeout:?} after their rank ended"
-                )));
+    pub(super) async fn drain(&self, timeout: Duration) -> Result<()> {
+        let (patience, mut failed) =
+            (timeout.saturating_add(Duration::from_secs(1)), self.failure.reached(Stage::Done));
+        loop {
+            let before = self.unfinished();
+            let posts = self.posts.lock().clone();
+            if before == 0 {
+                return self.failure.outcome();
+            }
+            match select(select(&mut failed, Completion::of(posts)), Timer::new(Instant::now(), patience))
+                .await
+            {
+                Either::Left(_) => self.failure.outcome()?,
+                Either::Right(_) if self.unfinished() != before => {}
+                Either::Right(_) => {
+                    return Err(Error::System(format!(
+                        "messages were still held {timeout:?} after their rank ended"
+                    )));
+                }
             }
         }
-        self.failure.get().cloned().map_or(Ok(()), Err)
-    }
-}
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        *self.0.unfinished.lock() -= 1;
-        self.0.finished_one.notify_all();
     }
 }
 
@@ -84,14 +117,19 @@ pub(super) fn run_rank<T, E: From<Error> + Display>(
     let run = || {
         let comm = connect()?;
         let (traffic, timeout) = (traffic.insert(comm.channel.traffic.clone()), comm.channel.timeout);
-        let value = pollster::block_on(body(comm))?;
-        traffic.drain(timeout)?;
-        Ok(value)
+        let mut rank = pin!(async {
+            let value = body(comm).await?;
+            traffic.drain(timeout).await?;
+            Ok(value)
+        });
+        // Messages go on even while the body awaits something else.
+        scheduler::block_on(std::future::poll_fn(|cx| {
+            pump::run(Some(cx.waker()));
+            rank.as_mut().poll(cx)
+        }))?
     };
     let outcome = catch_panic(run);
-    if let Some(traffic) = traffic {
-        *traffic.closed.write() = true;
-    }
+    traffic.inspect(|traffic| traffic.close());
     match outcome {
         Ok(outcome) => outcome.map_err(|error: E| Failure { reason: error.to_string(), error }),
         Err(reason) => {

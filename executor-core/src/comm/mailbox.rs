@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use super::{Message, Transfer, Transport};
 use crate::backend::{AsyncRequest, Status};
 use crate::runtime::engine::Timer;
-use crate::runtime::{Node, Reached, Stage};
+use crate::runtime::{Kind, Node, Reached, Stage};
 use crate::{Error, Result};
 
 /// The largest send that does not wait for its receive.
@@ -30,6 +30,8 @@ const EAGER_SENDS: usize = 64;
 pub(super) struct Network {
     size: usize,
     latency: Duration,
+    /// Small sends complete at once.
+    is_eager: bool,
     world: Arc<Mailboxes>,
     /// Every set of mailboxes in use. Taken before the lock of any of them.
     all: Mutex<Vec<Weak<Mailboxes>>>,
@@ -103,9 +105,9 @@ impl Route {
 }
 
 impl Network {
-    pub(super) fn new(size: usize, latency: Duration) -> Arc<Self> {
+    pub(super) fn new(size: usize, latency: Duration, is_eager: bool) -> Arc<Self> {
         let world = Arc::new(Mailboxes(Mutex::default()));
-        Arc::new(Self { size, latency, all: Mutex::new(vec![Arc::downgrade(&world)]), world })
+        Arc::new(Self { size, latency, is_eager, all: Mutex::new(vec![Arc::downgrade(&world)]), world })
     }
 
     pub(super) fn endpoint(self: &Arc<Self>, rank: usize) -> Endpoint {
@@ -154,7 +156,7 @@ impl Mailboxes {
         waiting.into_values().flatten().for_each(|half| half.fail(error.clone()));
     }
 
-    fn post(&self, route: Route, mut half: Waiting) {
+    fn post(&self, route: Route, mut half: Waiting, is_eager: bool) {
         let mut state = self.0.lock();
         let is_send = half.is_send();
         if let Some(error) = state.failure.clone() {
@@ -179,6 +181,7 @@ impl Mailboxes {
             return half.fail(route.orphaned(is_send));
         }
         if let Waiting::Send { bytes, done, .. } = &mut half
+            && is_eager
             && bytes.bytes().len() <= EAGER_BYTES
             && let copies = state.copies.entry((route.from, route.to)).or_default()
             && *copies < EAGER_SENDS
@@ -246,20 +249,20 @@ unsafe impl Transport for Endpoint {
     }
 
     fn send(&self, to: usize, tag: u32, message: Message) -> Transfer {
-        let done = Node::external(0);
+        let done = Node::external(0, Kind::Other);
         let half = Waiting::Send {
             bytes: Payload::Staged(message.clone()),
             posted: Instant::now(),
             done: done.clone(),
         };
-        self.mailboxes.post(Route { from: self.rank, to, tag }, half);
+        self.mailboxes.post(Route { from: self.rank, to, tag }, half, self.network.is_eager);
         self.transfer(message, &done, Arc::default())
     }
 
     fn receive(&self, from: usize, tag: u32, message: Message) -> Transfer {
-        let (done, sent) = (Node::external(0), Arc::default());
+        let (done, sent) = (Node::external(0, Kind::Other), Arc::default());
         let half = Waiting::Receive { message: message.clone(), done: done.clone(), sent: Arc::clone(&sent) };
-        self.mailboxes.post(Route { from, to: self.rank, tag }, half);
+        self.mailboxes.post(Route { from, to: self.rank, tag }, half, false);
         self.transfer(message, &done, sent)
     }
 

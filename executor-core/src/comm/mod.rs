@@ -24,9 +24,11 @@ mod communicator;
 mod exchange;
 mod in_process;
 mod job;
+mod ledger;
 mod mailbox;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod post;
 mod reduce;
 mod transport;
 

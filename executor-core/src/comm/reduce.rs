@@ -1,11 +1,14 @@
 //! A plain allreduce: each rank reduces one shard on the host, in order of rank, and sends it to all.
 
+use std::sync::Arc;
 use std::{ptr, slice};
 
 use super::Communicator;
-use super::channel::{Direction, Start, consecutive};
-use crate::backend::Space;
-use crate::runtime::{Access, Dependencies, Node, Storage};
+use super::channel::consecutive;
+use super::post::{Direction, Start};
+use crate::backend::{Access, Space};
+use crate::recording::Action;
+use crate::runtime::{Entry, Kind, Node, Span, Storage};
 use crate::{Element, Request, Result, ViewMut};
 
 /// How [`Communicator::allreduce`] combines the ranks' values. Integers wrap, and a NaN is never lost.
@@ -70,39 +73,53 @@ impl Communicator {
         let on_host = |bytes| Storage::new(self.device().runtime(), Space::Pinned, bytes);
         let (input, output) = (on_host(data.span.bytes)?, on_host(data.span.bytes)?);
         let (terms, reduced) = (on_host(own_bytes * size)?, on_host(own_bytes)?);
-        let (scatter, gather) = (channel.collective_tag(), channel.collective_tag());
+        let tag = |()| {
+            channel.collective_tag("allreduce", format_args!(" ({op:?}) of {}", std::any::type_name::<T>()))
+        };
+        let [scatter, gather] = [(); 2].map(tag);
 
         let scattered = channel.send(data.span, &input, scatter, &shards)?;
-        channel.post(Direction::Receive, &terms, scatter, &terms_from, Start::Now);
-        self.reduce_on_host::<T>(op, &terms, &reduced);
-        let gathered = channel.post(Direction::Send, &reduced, gather, &reduced_to, Start::Now);
+        channel.post(Direction::Receive, terms.span(), scatter, &terms_from, Start::Now);
+        reduce_on_host::<T>(op, terms.span(), reduced.span());
+        let gathered = channel.post(Direction::Send, reduced.span(), gather, &reduced_to, Start::Now);
         Ok(Request::of([channel.receive(data.span, &output, gather, &shards)?, scattered, gathered]))
     }
+}
 
-    /// Submits the reduction of `terms`, which is one array like `reduced` for each rank.
-    fn reduce_on_host<T: Reducible>(&self, op: ReduceOp, terms: &Storage, reduced: &Storage) {
-        let runtime = self.device().runtime();
-        let (node, mut after) = (Node::external(runtime.ticket()), Dependencies::default());
-        let (terms, reduced) = (terms.span(), reduced.span());
-        terms.track(Access::Read, &node, None, &mut after);
-        reduced.track(Access::Overwrite, &node, None, &mut after);
-        let (from, to) = (terms.address(), reduced.address());
-        let (count, len) = (terms.bytes / size_of::<T>(), reduced.bytes / size_of::<T>());
+/// Submits the reduction of `terms`, which is one array like `reduced` for each rank.
+fn reduce_on_host<T: Reducible>(op: ReduceOp, terms: Span<'_>, reduced: Span<'_>) -> Arc<Node> {
+    let runtime = &terms.allocation().runtime;
+    let node = Node::external(runtime.ticket(), Kind::Other);
+    let repeat = || {
+        let (terms, reduced) = (terms.owned(), reduced.owned());
+        Action::Call(Box::new(move |_, _| Some(reduce_on_host::<T>(op, terms.span(), reduced.span()))))
+    };
+    let (uses, describe) =
+        ([(terms, Access::Read), (reduced, Access::Overwrite)], || "a reduction".to_owned());
+    let after = runtime.enter(Entry {
+        node: &node,
+        uses: &uses,
+        inputs: &[],
+        describe: &describe,
+        repeat: Some(&repeat),
+    });
+    let (from, to) = (terms.address(), reduced.address());
+    let (count, len) = (terms.bytes / size_of::<T>(), reduced.bytes / size_of::<T>());
 
-        runtime.issuer.run(node.ticket, false, async move {
-            node.finish(after.done().await.map(|()| {
-                let (from, to) =
-                    (ptr::with_exposed_provenance::<T>(from), ptr::with_exposed_provenance_mut(to));
-                // SAFETY: both are aligned pinned memory, tracked for this node. The receive has filled the terms,
-                // and the copy initializes the result before it is borrowed.
-                let (terms, reduced) = unsafe {
-                    ptr::copy_nonoverlapping(from, to, len);
-                    (slice::from_raw_parts(from, count), slice::from_raw_parts_mut(to, len))
-                };
-                terms.chunks_exact(len.max(1)).skip(1).for_each(|term| combine(op, reduced, term));
-            }));
-        });
-    }
+    let own = node.clone();
+    runtime.issuer.run(node.ticket, false, async move {
+        own.finish(after.done().await.map(|()| {
+            let (from, to) = (ptr::with_exposed_provenance::<T>(from), ptr::with_exposed_provenance_mut(to));
+            // SAFETY: both are aligned pinned memory, tracked for this node. The receive has filled the terms,
+            // and the copy initializes the result before it is borrowed.
+            let (terms, reduced) = unsafe {
+                ptr::copy_nonoverlapping(from, to, len);
+                (slice::from_raw_parts(from, count), slice::from_raw_parts_mut(to, len))
+            };
+            terms.chunks_exact(len.max(1)).skip(1).for_each(|term| combine(op, reduced, term));
+        }));
+    });
+    node
 }
 
 fn combine<T: Reducible>(op: ReduceOp, totals: &mut [T], terms: &[T]) {

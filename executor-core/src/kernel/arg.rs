@@ -4,8 +4,8 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use crate::backend::{RawArg, ValueBytes};
-use crate::runtime::{Access, Span};
+use crate::backend::{Access, RawArg, ValueBytes};
+use crate::runtime::Span;
 use crate::{Buffer, Element, View, ViewMut};
 
 /// Builds the arguments of [`Queue::launch`](crate::Queue::launch) from anything that converts into an [`Arg`].
@@ -31,7 +31,8 @@ impl<'a> Arg<'a> {
         Self(Kind::Value(SmallVec::from_slice(bytemuck::bytes_of(&value))))
     }
 
-    /// A buffer of which the kernel writes every element without reading it, so earlier poison does not matter.
+    /// A buffer of which the kernel writes every element without reading it, so earlier poison does not matter. The
+    /// simulator holds the kernel to that, by spoiling the buffer first.
     pub fn overwrite<T: Element>(buffer: impl Into<ViewMut<'a, T>>) -> Self {
         Self(Kind::Buffer(buffer.into().0.span, Access::Overwrite))
     }
@@ -45,12 +46,7 @@ impl<'a> Arg<'a> {
 
     pub(crate) fn into_raw(self) -> RawArg {
         match self.0 {
-            Kind::Buffer(span, access) => RawArg::Buffer {
-                memory: span.allocation().memory.handle,
-                offset: span.offset,
-                bytes: span.bytes,
-                writable: access != Access::Read,
-            },
+            Kind::Buffer(span, access) => span.raw_arg(access),
             Kind::Value(bytes) => RawArg::Value(ValueBytes(bytes)),
         }
     }

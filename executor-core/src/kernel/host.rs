@@ -2,7 +2,7 @@
 
 use std::{ptr, slice};
 
-use crate::backend::{KernelSource, RawArg};
+use crate::backend::{Access, KernelSource, RawArg};
 use crate::error::catch_panic;
 use crate::{Element, Error, Result};
 
@@ -25,16 +25,24 @@ impl KernelSource {
     /// Every buffer in `args` is initialized host memory at `memory + offset`, with exposed provenance. Nothing
     /// else writes to any of them during the call, or reads a writable one.
     pub unsafe fn run_on_host(&self, args: &[RawArg]) -> Result<()> {
-        catch_panic(|| (self.host)(&mut HostArgs { args, taken: 0 }))
+        // SAFETY: our caller makes the same promise.
+        catch_panic(|| (self.host)(&mut unsafe { HostArgs::new(args) }))
             .map_err(|reason| Error::Kernel { kernel: self.name.clone(), reason })
     }
 }
 
 impl<'a> HostArgs<'a> {
+    /// # Safety
+    ///
+    /// As for [`KernelSource::run_on_host`], while this lives.
+    pub(crate) unsafe fn new(args: &'a [RawArg]) -> Self {
+        Self { args, taken: 0 }
+    }
+
     /// Takes the next argument as a buffer to read.
     pub fn read<T: Element>(&mut self) -> &'a [T] {
         let (start, bytes) = self.buffer(false);
-        // SAFETY: the caller of `run_on_host` promised this memory, and an argument is taken only once.
+        // SAFETY: the caller of `new` promised this memory, and an argument is taken only once.
         bytemuck::cast_slice(unsafe { slice::from_raw_parts(start, bytes) })
     }
 
@@ -55,7 +63,7 @@ impl<'a> HostArgs<'a> {
 
     fn buffer(&mut self, to_write: bool) -> (*mut u8, usize) {
         match self.next() {
-            (_, &RawArg::Buffer { memory, offset, bytes, writable }) if writable || !to_write => {
+            (_, &RawArg::Buffer { memory, offset, bytes, access }) if access != Access::Read || !to_write => {
                 (ptr::with_exposed_provenance_mut(memory.0 + offset), bytes)
             }
             (index, _) => {

@@ -11,9 +11,9 @@ use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
-
 use super::exit;
+use super::inbox::Inbox;
+use crate::backend::Scheduler;
 use crate::error::catch_panic;
 use crate::{Error, Result};
 
@@ -54,6 +54,7 @@ pub(crate) enum Progress {
 
 type TimerKey = (Instant, u64);
 
+#[derive(Default)]
 struct State {
     incoming: Vec<Arc<dyn Source>>,
     timers: BTreeMap<TimerKey, Waker>,
@@ -62,9 +63,7 @@ struct State {
     sleeps_until: Option<Instant>,
 }
 
-static STATE: Mutex<State> =
-    Mutex::new(State { incoming: Vec::new(), timers: BTreeMap::new(), timers_made: 0, sleeps_until: None });
-static WORK: Condvar = Condvar::new();
+static INBOX: LazyLock<Inbox<State>> = LazyLock::new(Inbox::default);
 
 /// Starts the thread, unless it runs already.
 pub(crate) fn start() -> Result<()> {
@@ -79,8 +78,7 @@ pub(crate) fn start() -> Result<()> {
 /// Polls `source` until it is finished.
 pub(crate) fn watch(source: Arc<dyn Source>) {
     start().expect("opening a device checks that the engine starts");
-    STATE.lock().incoming.push(source);
-    WORK.notify_one();
+    INBOX.post(|state| state.incoming.push(source));
 }
 
 /// Wakes a task. A waker is foreign code, and its panic must not stop the runtime's threads.
@@ -95,13 +93,15 @@ fn run() {
     loop {
         let now = Instant::now();
         let mut due = Vec::new();
-        let mut state = STATE.lock();
-        let mut active = !state.incoming.is_empty();
-        sources.append(&mut state.incoming);
-        while let Some(timer) = state.timers.first_entry().filter(|timer| timer.key().0 <= now) {
-            due.push(timer.remove());
-        }
-        drop(state);
+        let mut active = INBOX.check(|state| {
+            state.sleeps_until = None;
+            while let Some(timer) = state.timers.first_entry().filter(|timer| timer.key().0 <= now) {
+                due.push(timer.remove());
+            }
+            let known = sources.len();
+            sources.append(&mut state.incoming);
+            sources.len() > known
+        });
 
         let running = exit::delay();
         active |= !due.is_empty();
@@ -115,7 +115,7 @@ fn run() {
             }
             progress == Progress::Finished
         };
-        sources.extract_if(.., is_finished).for_each(dispose);
+        sources.extract_if(.., is_finished).for_each(release);
         drop(running);
 
         if active {
@@ -129,37 +129,40 @@ fn run() {
     }
 }
 
-/// Drops a finished source. Foreign destructors may block or panic, so they get a thread of their own.
-fn dispose(source: Arc<dyn Source>) {
+fn release(source: Arc<dyn Source>) {
+    let _ = catch_panic(|| source.release().map(dispose));
+}
+
+/// Drops a value whose destructor is foreign code. That may block or panic, so it gets a thread of its own.
+pub(crate) fn dispose(value: Box<dyn Send>) {
     static DISPOSAL: LazyLock<mpsc::Sender<Box<dyn Send>>> = LazyLock::new(|| {
-        let (sender, sources) = mpsc::channel();
+        let (sender, values) = mpsc::channel();
         let run = move || {
-            for source in sources {
+            for value in values {
                 let _running = exit::delay();
-                let _ = catch_panic(|| drop(source));
+                let _ = catch_panic(|| drop(value));
             }
         };
-        // Without the thread, sending fails, and the source is dropped here after all.
+        // Without the thread, sending fails, and the value is dropped here after all.
         let _ = thread::Builder::new().name("wakeline-disposal".into()).spawn(run);
         sender
     });
-    let _ = catch_panic(|| source.release().map(|remains| DISPOSAL.send(remains)));
+    // In a simulation, another thread would make the order depend on timing.
+    if Scheduler::runs_this_thread() {
+        let _ = catch_panic(|| drop(value));
+    } else {
+        let _ = DISPOSAL.send(value);
+    }
 }
 
 /// Sleeps until `limit`, shortly before the next timer, or new work.
 fn rest(limit: Option<Instant>) {
-    let mut state = STATE.lock();
-    if !state.incoming.is_empty() {
-        return;
-    }
-    let timer = state.timers.first_key_value().map(|(&(at, _), _)| at.checked_sub(TIMER_LEAD).unwrap_or(at));
-    state.sleeps_until = limit.into_iter().chain(timer).min();
-    match state.sleeps_until {
-        Some(until) if until <= Instant::now() => {}
-        Some(until) => drop(WORK.wait_until(&mut state, until)),
-        None => WORK.wait(&mut state),
-    }
-    state.sleeps_until = None;
+    INBOX.sleep(|state| {
+        let timer =
+            state.timers.first_key_value().map(|(&(at, _), _)| at.checked_sub(TIMER_LEAD).unwrap_or(at));
+        state.sleeps_until = limit.into_iter().chain(timer).min();
+        state.sleeps_until
+    });
 }
 
 /// A future that resolves at an instant. Dropping it removes its timer.
@@ -189,16 +192,13 @@ impl Future for Timer {
         }
         let Some(at) = self.at else { return Poll::Pending };
         let waker = cx.waker().clone();
-        let mut state = STATE.lock();
-        state.timers_made += 1;
-        let key = *self.key.get_or_insert((at, state.timers_made));
-        let replaced = state.timers.insert(key, waker);
-        let oversleeps = state.sleeps_until.is_none_or(|until| until + TIMER_LEAD > at);
-        drop(state);
+        let replaced = INBOX.post_if(|state| {
+            state.timers_made += 1;
+            let key = *self.key.get_or_insert((at, state.timers_made));
+            let oversleeps = state.sleeps_until.is_none_or(|until| until + TIMER_LEAD > at);
+            (oversleeps, state.timers.insert(key, waker))
+        });
         drop(replaced);
-        if oversleeps {
-            WORK.notify_one();
-        }
         Poll::Pending
     }
 }
@@ -206,7 +206,7 @@ impl Future for Timer {
 impl Drop for Timer {
     fn drop(&mut self) {
         if let Some(key) = self.key {
-            let waker = STATE.lock().timers.remove(&key);
+            let waker = INBOX.post_if(|state| (false, state.timers.remove(&key)));
             drop(waker);
         }
     }

@@ -1,19 +1,19 @@
 //! The per-device thread that issues held work.
 //!
 //! Held work is a task that awaits what the backend cannot wait for. Of the tasks that can run, the one submitted
-//! first goes first. On an eager backend, that posts a send before a later kernel occupies the thread.
+//! first goes first. On an eager backend, that posts a send before a later kernel occupies the thread. A device with
+//! a scheduler has no thread, and the scheduler chooses among its tasks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use async_task::Runnable;
-use parking_lot::{Condvar, Mutex};
 
+use super::inbox::Inbox;
 use super::{engine, exit};
-use crate::backend::{DeviceKind, Executor};
+use crate::backend::{DeviceKind, Executor, Scheduler};
 use crate::error::catch_panic;
 use crate::{Error, Result};
 
@@ -21,18 +21,15 @@ use crate::{Error, Result};
 const CPU_SPIN: Duration = Duration::from_micros(50);
 
 /// The handle on the thread, which ends once this is dropped and the runnable tasks have run.
-pub(crate) struct Issuer(Arc<Shared>);
+pub(crate) struct Issuer(Runner);
 
-#[derive(Default)]
-struct Shared {
-    state: Mutex<State>,
-    work: Condvar,
-    /// A hint that spares the spinning thread the lock. `state` is what counts.
-    signalled: AtomicBool,
+enum Runner {
+    Thread(Arc<Inbox<Tasks>>),
+    Scheduler(Scheduler),
 }
 
 #[derive(Default)]
-struct State {
+struct Tasks {
     /// By ticket, then by arrival.
     runnable: BTreeMap<(u64, u64), Runnable>,
     arrivals: u64,
@@ -42,11 +39,14 @@ struct State {
 impl Issuer {
     /// Starts the thread, which keeps `executor` until it ends.
     pub(super) fn start(executor: Arc<dyn Executor>) -> Result<Self> {
-        let shared = Arc::new(Shared::default());
+        if let Some(scheduler) = executor.scheduler() {
+            return Ok(Self(Runner::Scheduler(scheduler.clone())));
+        }
+        let inbox = Arc::new(Inbox::default());
         let spin = if executor.info().kind == DeviceKind::Cpu { CPU_SPIN } else { engine::SPIN };
-        let theirs = shared.clone();
+        let theirs = inbox.clone();
         let run = move || {
-            while let Some(task) = theirs.next(spin) {
+            while let Some(task) = next(&theirs, spin) {
                 let _running = exit::delay();
                 // Tasks catch the panics of the code that they call. This keeps the thread alive regardless.
                 let _ = catch_panic(|| task.run());
@@ -55,7 +55,7 @@ impl Issuer {
             drop(executor);
         };
         match thread::Builder::new().name("wakeline-issuer".into()).stack_size(8 << 20).spawn(run) {
-            Ok(_) => Ok(Self(shared)),
+            Ok(_) => Ok(Self(Runner::Thread(inbox))),
             Err(error) => Err(Error::System(format!("the device's thread did not start: {error}"))),
         }
     }
@@ -77,11 +77,14 @@ impl Issuer {
     }
 
     fn spawn(&self, ticket: u64, task: impl Future<Output = ()> + Send + 'static) -> Runnable {
-        let shared = self.0.clone();
+        let inbox = match &self.0 {
+            Runner::Thread(inbox) => inbox.clone(),
+            Runner::Scheduler(scheduler) => return scheduler.task(task),
+        };
         let schedule = move |runnable| {
-            shared.signal(|state| {
-                state.arrivals += 1;
-                state.runnable.insert((ticket, state.arrivals), runnable);
+            inbox.post(|tasks| {
+                tasks.arrivals += 1;
+                tasks.runnable.insert((ticket, tasks.arrivals), runnable);
             });
         };
         let (runnable, handle) = async_task::spawn(task, schedule);
@@ -90,38 +93,25 @@ impl Issuer {
     }
 }
 
-impl Shared {
-    fn signal(&self, change: impl FnOnce(&mut State)) {
-        change(&mut self.state.lock());
-        self.signalled.store(true, Ordering::Relaxed);
-        self.work.notify_one();
-    }
-
-    fn next(&self, spin: Duration) -> Option<Runnable> {
-        let idle_since = Instant::now();
-        loop {
-            let mut state = self.state.lock();
-            self.signalled.store(false, Ordering::Relaxed);
-            if let Some((_, task)) = state.runnable.pop_first() {
-                return Some(task);
-            }
-            if state.closed {
-                return None;
-            }
-            if idle_since.elapsed() >= spin {
-                self.work.wait(&mut state);
-                continue;
-            }
-            drop(state);
-            while !self.signalled.load(Ordering::Relaxed) && idle_since.elapsed() < spin {
-                thread::yield_now();
-            }
+fn next(inbox: &Inbox<Tasks>, spin: Duration) -> Option<Runnable> {
+    let idle_since = Instant::now();
+    loop {
+        match inbox.check(|tasks| (tasks.runnable.pop_first(), tasks.closed)) {
+            (Some((_, task)), _) => return Some(task),
+            (None, true) => return None,
+            (None, false) => {}
         }
+        while !inbox.has_rung() && idle_since.elapsed() < spin {
+            thread::yield_now();
+        }
+        inbox.sleep(|_| None);
     }
 }
 
 impl Drop for Issuer {
     fn drop(&mut self) {
-        self.0.signal(|state| state.closed = true);
+        if let Runner::Thread(inbox) = &self.0 {
+            inbox.post(|tasks| tasks.closed = true);
+        }
     }
 }

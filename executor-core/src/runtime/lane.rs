@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use qcell::QCell;
 
-use super::timeline::MARKER_INTERVAL;
-use super::{Access, Dependencies, Mark, Node, Runtime, Span, Stage, Timeline, Work};
+use super::{Access, Backlog, Dependencies, Kind, Mark, Node, Operation, Runtime, Span, Stage, Timeline};
 use crate::Result;
-use crate::backend::{Place, Priority, QueueHandle};
+use crate::backend::{Priority, QueueHandle};
+use crate::recording::Action;
 
 /// What a lane is for.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,8 +18,8 @@ pub(crate) enum Role {
     Side,
     /// Copies of messages that are bound to follow each other, in order and at high priority.
     Serial,
-    /// Copies of unrelated messages, at high priority. Each is issued only when all that it follows is done, so none waits
-    /// on the device with others behind it.
+    /// Copies of unrelated messages, at high priority. Each is issued only when all that it follows is done, so none
+    /// waits on the device with others behind it.
     Staging,
 }
 
@@ -27,56 +27,105 @@ pub(crate) enum Role {
 pub(crate) struct Lane {
     timeline: Arc<Timeline>,
     role: Role,
-    tail: Mutex<Tail>,
+    tail: QCell<Tail>,
 }
 
 #[derive(Default)]
 struct Tail {
     last: Option<Arc<Node>>,
-    submitted: u64,
-    /// The last two operations that get a periodic marker, the older first.
-    checkpoints: [Option<Arc<Node>>; 2],
+    backlog: Backlog,
 }
 
 impl Lane {
-    pub(crate) fn new(runtime: &Arc<Runtime>, role: Role) -> Result<Self> {
+    pub(crate) fn new(runtime: &Arc<Runtime>, role: Role, name: &str) -> Result<Arc<Self>> {
+        runtime.check()?;
         let priority = if role == Role::Main { Priority::Normal } else { Priority::High };
-        Ok(Self { timeline: Timeline::new(runtime, priority)?, role, tail: Mutex::default() })
+        Ok(Self::on(Timeline::new(runtime, runtime.executor.create_queue(priority)?, None, name), role))
+    }
+
+    /// A lane on a queue that `owner` keeps alive.
+    pub(crate) fn adopt(runtime: &Arc<Runtime>, queue: QueueHandle, owner: Box<dyn Send>) -> Arc<Self> {
+        Self::on(Timeline::new(runtime, queue, Some(owner), "queue"), Role::Main)
+    }
+
+    fn on(timeline: Arc<Timeline>, role: Role) -> Arc<Self> {
+        Arc::new(Self { tail: timeline.runtime.order_id.cell(Tail::default()), timeline, role })
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
         &self.timeline.runtime
     }
 
-    /// An operation between one and two marker intervals from the tail.
-    pub(crate) fn checkpoint(&self) -> Option<Arc<Node>> {
-        self.tail.lock().checkpoints[0].clone()
+    pub(crate) fn handle(&self) -> QueueHandle {
+        self.timeline.handle
     }
 
-    /// Submits `work`, which makes the given uses of memory and also takes `inputs` as inputs. An error
+    pub(crate) fn rename(&self, name: &str) {
+        *self.timeline.name.lock() = name.into();
+    }
+
+    /// An operation between one and two marker intervals from the tail.
+    pub(crate) fn checkpoint(&self) -> Option<Arc<Node>> {
+        self.runtime().order.lock().key.ro(&self.tail).backlog.checkpoint()
+    }
+
+    /// Submits `operation`, which makes the given uses of memory and also takes `inputs` as inputs. An error
     /// means that nothing was submitted.
     pub(crate) fn submit<'a>(
-        &self,
+        self: &Arc<Self>,
         uses: impl Iterator<Item = (Span<'a>, Access)> + Clone,
         inputs: &[Arc<Node>],
         mut mark: Mark,
-        work: impl Work,
+        operation: &Operation<'_>,
     ) -> Result<Arc<Node>> {
         let (timeline, runtime) = (&self.timeline, self.runtime());
         runtime.check()?;
         uses.clone().try_for_each(|(span, _)| span.check_device(runtime))?;
-
+        let node = Node::new(runtime.ticket(), Kind::Other, Some(timeline.clone()));
         let mut after = Dependencies::default();
-        let node = self.append(&mut after);
         let queue = (self.role != Role::Staging).then_some(timeline.id);
+
+        let mut order = runtime.order.lock();
+        let tail = order.key.rw(&self.tail);
+        let overrun = tail.backlog.note(&node);
+        if let Some(last) = queue.and_then(|_| tail.last.replace(node.clone())) {
+            after.add(&node, &last, false);
+        }
+        if mark != Mark::Report && !matches!(operation, Operation::Stamp(_)) {
+            let repeat = || Action::Submit { lane: self.clone(), mark, operation: operation.to_static() };
+            order.recorders.note(Some(&node), uses.clone(), inputs, repeat);
+        }
         for (span, access) in uses {
-            if span.track(access, &node, queue, &mut after) {
+            if span.track(&mut order, access, &node, queue, &mut after) {
                 mark = mark.max(Mark::AtOnce);
             }
         }
+        drop(order);
         inputs.iter().for_each(|input| after.add(&node, input, true));
 
-        let role = self.role;
+        if let Some(scheduler) = &runtime.scheduler {
+            let name = operation.name(runtime).map_or("a point".into(), |name| format!("`{name}`"));
+            scheduler.tell_story(&node, format!("{name} on {}", timeline.name.lock()), after.nodes());
+        }
+        if let Operation::Native(native) = operation {
+            node.keep(native.clone());
+        }
+        if queue.is_none() {
+            // No tail stands for these when the lane is dropped.
+            node.watch();
+        }
+        self.issue_or_hold(&node, after, mark, operation);
+        if let Some(overrun) = overrun {
+            overrun.wait();
+        }
+        if let Some(scheduler) = &runtime.scheduler {
+            scheduler.pause();
+        }
+        Ok(node)
+    }
+
+    fn issue_or_hold(&self, node: &Arc<Node>, after: Dependencies, mark: Mark, operation: &Operation<'_>) {
+        let (timeline, runtime, role) = (&self.timeline, self.runtime(), self.role);
         let required = move |timeline: &Arc<Timeline>, earlier: &Node| match role {
             Role::Staging => Stage::Done,
             Role::Main | Role::Side | Role::Serial => timeline.requires(earlier),
@@ -85,81 +134,47 @@ impl Lane {
         let background =
             runtime.capabilities.events && (role == Role::Side || (role == Role::Serial && !ready));
         if ready && !background {
-            timeline.issue(&node, &after, mark, work);
-            return Ok(node);
+            return timeline.issue(node, &after, mark, operation);
         }
         runtime.counts.held.add(usize::from(!ready));
-        let (timeline, held) = (timeline.clone(), node.clone());
+        let (timeline, held, operation) = (timeline.clone(), node.clone(), operation.to_static());
         let task = async move {
             for earlier in after.nodes() {
                 earlier.reached(required(&timeline, earlier)).await;
             }
-            timeline.issue(&held, &after, mark, work);
+            timeline.issue(&held, &after, mark, &operation);
         };
         runtime.issuer.run(node.ticket, background, task);
-        Ok(node)
     }
 
-    /// Makes the next node, and has it follow the one before if the lane is ordered.
-    fn append(&self, after: &mut Dependencies) -> Arc<Node> {
-        let mut tail = self.tail.lock();
-        let node = Node::new(self.runtime().ticket(), Some(self.timeline.clone()));
-        if self.role == Role::Staging {
-            // No tail stands for these when the lane is dropped.
-            node.watch();
-            return node;
-        }
-        if let Some(last) = tail.last.replace(node.clone()) {
-            after.add(&node, &last, false);
-        }
-        tail.submitted += 1;
-        if tail.submitted.is_multiple_of(MARKER_INTERVAL) {
-            tail.checkpoints = [tail.checkpoints[1].take(), Some(node.clone())];
-        }
-        node
+    /// Whether no work on another queue would hold `uses`, and none of `inputs` is poisoned.
+    pub(crate) fn has_clear_way<'a>(
+        &self,
+        mut uses: impl Iterator<Item = (Span<'a>, Access)>,
+        mut inputs: impl Iterator<Item = Span<'a>>,
+    ) -> bool {
+        let (timeline, order) = (&self.timeline, self.runtime().order.lock());
+        let is_clear =
+            |earlier: &Arc<Node>| earlier.is_on(timeline) || earlier.has_reached(timeline.requires(earlier));
+        uses.all(|(span, access)| span.conflicts(&order, access).all(is_clear))
+            && !inputs.any(|span| span.conflicts(&order, Access::Read).any(|writer| writer.has_failed()))
     }
 
-    /// Submits a point that fails with the first failure since the last such point.
-    pub(crate) fn report(&self) -> Result<Arc<Node>> {
-        self.submit(std::iter::empty(), &[], Mark::Report, |_: &Runtime, _| Ok(()))
+    /// Submits a point that follows `inputs`.
+    pub(crate) fn point(self: &Arc<Self>, inputs: &[Arc<Node>], mark: Mark) -> Result<Arc<Node>> {
+        self.submit(std::iter::empty(), inputs, mark, &Operation::Nothing)
     }
 
     /// Submits a copy between spans of the same size, one of them at least on the device.
-    pub(crate) fn copy(&self, from: Span<'_>, to: Span<'_>) -> Result<Arc<Node>> {
+    pub(crate) fn copy(self: &Arc<Self>, from: Span<'_>, to: Span<'_>) -> Result<Arc<Node>> {
         assert_eq!(from.bytes, to.bytes);
         let uses = [(from, Access::Read), (to, Access::Overwrite)];
-        // SAFETY: both spans are tracked, so they outlive the copy, and nothing that conflicts overlaps it.
-        unsafe { self.copy_places(&uses, from.place(), to.place(), from.bytes) }
-    }
-
-    /// Submits a copy that may involve untracked host memory.
-    ///
-    /// # Safety
-    ///
-    /// The places are disjoint and hold `bytes` each. Each is one of `uses`, or else is valid and reserved for
-    /// this copy until the returned node is done.
-    pub(crate) unsafe fn copy_places(
-        &self,
-        uses: &[(Span<'_>, Access)],
-        from: Place,
-        to: Place,
-        bytes: usize,
-    ) -> Result<Arc<Node>> {
-        let work = move |runtime: &Runtime, queue: QueueHandle| {
-            if bytes == 0 {
-                return Ok(());
-            }
-            let counts = &runtime.counts;
-            counts.copies.add(1);
-            match (from, to) {
-                (Place::Host(_), _) => counts.bytes_uploaded.add(bytes),
-                (_, Place::Host(_)) => counts.bytes_downloaded.add(bytes),
-                _ => {}
-            }
-            // SAFETY: the timeline keeps the queue alive, and the caller vouches for the places.
-            unsafe { runtime.executor.copy(queue, from, to, bytes) }
-        };
-        self.submit(uses.iter().copied(), &[], Mark::AtOnce, work)
+        self.submit(
+            uses.into_iter(),
+            &[],
+            Mark::AtOnce,
+            &Operation::copy(from.place(), to.place(), from.bytes),
+        )
     }
 }
 

@@ -5,12 +5,20 @@
 //! of the device's [`issuer`] thread. The process's [`engine`] polls timelines that somebody waits on, and
 //! finishes their nodes.
 
+mod backlog;
 pub(crate) mod engine;
 pub(crate) mod exit;
+mod inbox;
 mod issuer;
 mod lane;
 mod node;
+mod operation;
+mod order;
 mod pool;
+pub(crate) mod pump;
+mod signal;
+mod stamp;
+mod sync;
 mod timeline;
 mod tracker;
 
@@ -19,18 +27,26 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use qcell::{QCellOwner, QCellOwnerID};
 
-use crate::backend::{Capabilities, Executor, KernelHandle, KernelSource};
+use crate::backend::{Access, Capabilities, Executor, KernelHandle, KernelSource, Scheduler};
 use crate::counters::Counts;
+use crate::recording::Recorders;
+use crate::trace::TracerSlot;
 use crate::{Error, Result};
+pub(crate) use backlog::{Backlog, Overrun};
 use issuer::Issuer;
 pub(crate) use lane::{Lane, Role};
-pub(crate) use node::{Node, Reached, Stage};
+pub(crate) use node::{Kind, Node, Reached};
+pub(crate) use operation::Operation;
+pub(crate) use order::{Entry, Order};
 pub(crate) use pool::Allocation;
 use pool::Pool;
+pub(crate) use signal::Stage;
+pub(crate) use stamp::{Stamp, seconds_between};
+pub(crate) use timeline::Mark;
 use timeline::Timeline;
-pub(crate) use timeline::{Mark, Work};
-pub(crate) use tracker::{Access, Dependencies, Span, Storage};
+pub(crate) use tracker::{Dependencies, OwnedSpan, Span, Storage};
 
 /// All that the queues, buffers and work of one device share. It ends when the last of them does.
 pub(crate) struct Runtime {
@@ -40,7 +56,12 @@ pub(crate) struct Runtime {
     pub(crate) kernels: Mutex<HashMap<KernelSource, KernelHandle>>,
     /// Declared after `executor`, so that the thread's reference to the executor is the last.
     pub(crate) issuer: Issuer,
+    pub(crate) scheduler: Option<Scheduler>,
+    pub(crate) order: Mutex<Order>,
+    pub(crate) tracer: TracerSlot,
+    order_id: QCellOwnerID,
     pool: Pool,
+    queues: AtomicU64,
     tickets: AtomicU64,
     fault: OnceLock<Error>,
 }
@@ -50,9 +71,15 @@ impl Runtime {
         let info = executor.info();
         exit::install(info.backend);
         engine::start()?;
+        let key = QCellOwner::new();
         Ok(Arc::new(Self {
             capabilities: info.capabilities.clone(),
             issuer: Issuer::start(executor.clone())?,
+            scheduler: executor.scheduler().cloned(),
+            order_id: key.id(),
+            order: Mutex::new(Order { key, recorders: Recorders::default() }),
+            tracer: TracerSlot::default(),
+            queues: AtomicU64::new(0),
             executor,
             counts: Counts::default(),
             kernels: Mutex::default(),

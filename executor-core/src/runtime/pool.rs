@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
-use super::{Node, Runtime};
+use super::{Node, Runtime, engine};
 use crate::backend::{Executor, Memory, Space};
 use crate::counters::Count;
 use crate::{Error, Result};
@@ -28,7 +28,10 @@ pub(super) struct Pool {
 struct Shelf {
     free: HashMap<usize, Vec<Memory>>,
     cached: u64,
+    /// All that the backend has given, or is about to: what is in use, and what is cached.
+    taken: u64,
     peak_in_use: u64,
+    budget: Option<u64>,
 }
 
 impl Pool {
@@ -47,7 +50,7 @@ impl Pool {
     fn release(&self, executor: &dyn Executor, space: Space) {
         let mut shelf = self.shelf(space).lock();
         let free = std::mem::take(&mut shelf.free);
-        shelf.cached = 0;
+        shelf.taken -= std::mem::take(&mut shelf.cached);
         drop(shelf);
         for (bytes, blocks) in free {
             for memory in blocks {
@@ -62,6 +65,46 @@ impl Runtime {
     /// Gives the cached memory back to the backend.
     pub(crate) fn trim(&self) {
         self.pool.release_all(&*self.executor);
+    }
+
+    pub(crate) fn budget(&self, space: Space) -> Option<u64> {
+        self.pool.shelf(space).lock().budget
+    }
+
+    pub(crate) fn set_budget(&self, space: Space, budget: Option<u64>) {
+        self.pool.shelf(space).lock().budget = budget;
+        if budget.is_some() {
+            self.pool.release(&*self.executor, space);
+        }
+    }
+
+    /// A block of this capacity from the cache, or else from the backend if the budget allows.
+    fn take_block(&self, space: Space, capacity: usize) -> Result<Option<Memory>> {
+        let (pool, executor, size) = (&self.pool, &*self.executor, capacity as u64);
+        let mut shelf = pool.shelf(space).lock();
+        // A budget that was lowered may be exceeded already.
+        let within_budget = shelf.budget.is_none_or(|budget| shelf.taken <= budget);
+        if let Some(memory) = shelf.free.get_mut(&capacity).filter(|_| within_budget).and_then(Vec::pop) {
+            shelf.cached -= size;
+            return Ok(Some(memory));
+        }
+        let fits = |shelf: &Shelf| {
+            shelf.taken.checked_add(size).is_some_and(|all| all <= shelf.budget.unwrap_or(u64::MAX))
+        };
+        if shelf.cached > shelf.peak_in_use + SPARE || !fits(&shelf) {
+            MutexGuard::unlocked(&mut shelf, || pool.release(executor, space));
+        }
+        if !fits(&shelf) {
+            return Ok(None);
+        }
+        shelf.taken += size;
+        drop(shelf);
+        let memory = executor.allocate(space, capacity);
+        match memory {
+            Ok(Some(_)) => self.counts_of(space).0.add(1),
+            _ => pool.shelf(space).lock().taken -= size,
+        }
+        memory
     }
 
     /// Notes that some dropped memory comes back no sooner than `node` is done.
@@ -84,67 +127,74 @@ impl Runtime {
     }
 }
 
-/// A block from the pool, which goes back when dropped. Its owners keep it until no work uses it.
+/// A block of memory, which goes back to where it came from when dropped. Its owners keep it until no work uses it.
 pub(crate) struct Allocation {
     pub(crate) runtime: Arc<Runtime>,
     pub(crate) space: Space,
     pub(crate) memory: Memory,
-    capacity: usize,
+    origin: Origin,
+}
+
+enum Origin {
+    Pool { capacity: usize },
+    Adopted { owner: Mutex<Box<dyn Send>> },
 }
 
 impl Allocation {
     pub(crate) fn new(runtime: &Arc<Runtime>, space: Space, bytes: usize) -> Result<Self> {
         runtime.check()?;
-        let (allocations, in_use) = runtime.counts_of(space);
-        let exhausted = || Error::OutOfMemory { space, requested: bytes as u64, in_use: in_use.get() };
-        let capacity = size_class(bytes).ok_or_else(exhausted)?;
-        let (pool, executor) = (&runtime.pool, &*runtime.executor);
+        let (in_use, budget) = (runtime.counts_of(space).1, runtime.budget(space));
+        let exhausted =
+            || Error::OutOfMemory { space, requested: bytes as u64, in_use: in_use.get(), budget };
+        // Under a budget, what adds up to it must fit.
+        let capacity = size_class(bytes, if budget.is_some() { SMALLEST } else { COARSEST_STEP })
+            .ok_or_else(exhausted)?;
 
-        let mut shelf = pool.shelf(space).lock();
-        let reused = shelf.free.get_mut(&capacity).and_then(Vec::pop);
-        shelf.cached -= reused.map_or(0, |_| capacity as u64);
-        let overfull = shelf.cached > shelf.peak_in_use + SPARE;
-        drop(shelf);
-
-        let memory = match reused {
-            Some(memory) => memory,
-            None => {
-                if overfull {
-                    pool.release(executor, space);
-                }
-                let last_try = || {
-                    let draining = pool.draining.lock().clone();
-                    draining.iter().filter_map(Weak::upgrade).for_each(|node| node.settle());
-                    pool.release(executor, space);
-                    executor.allocate(space, capacity)?.ok_or_else(exhausted)
-                };
-                let memory = executor.allocate(space, capacity)?.map_or_else(last_try, Ok)?;
-                allocations.add(1);
-                memory
-            }
-        };
+        let mut memory = runtime.take_block(space, capacity)?;
+        if memory.is_none() {
+            let draining = runtime.pool.draining.lock().clone();
+            draining.iter().filter_map(Weak::upgrade).for_each(|node| node.settle());
+            memory = runtime.take_block(space, capacity)?;
+        }
+        if memory.is_none() {
+            runtime.pool.release(&*runtime.executor, space);
+            memory = runtime.take_block(space, capacity)?;
+        }
+        let memory = memory.ok_or_else(exhausted)?;
         in_use.add(capacity);
-        let mut shelf = pool.shelf(space).lock();
+        let mut shelf = runtime.pool.shelf(space).lock();
         shelf.peak_in_use = shelf.peak_in_use.max(in_use.get());
-        Ok(Self { runtime: runtime.clone(), space, memory, capacity })
+        Ok(Self { runtime: runtime.clone(), space, memory, origin: Origin::Pool { capacity } })
+    }
+
+    /// Device memory that `owner` keeps alive.
+    pub(crate) fn adopt(runtime: &Arc<Runtime>, memory: Memory, owner: Box<dyn Send>) -> Self {
+        let origin = Origin::Adopted { owner: Mutex::new(owner) };
+        Self { runtime: runtime.clone(), space: Space::Device, memory, origin }
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if self.runtime.check().is_err() {
-            return;
+        let origin = std::mem::replace(&mut self.origin, Origin::Pool { capacity: 0 });
+        match origin {
+            leaked if self.runtime.check().is_err() => std::mem::forget(leaked),
+            Origin::Adopted { owner } => engine::dispose(owner.into_inner()),
+            Origin::Pool { capacity } => {
+                // SAFETY: it came from `allocate(space, capacity)`, and its last owner has gone.
+                unsafe { self.runtime.executor.recycle(self.memory, capacity) };
+                let mut shelf = self.runtime.pool.shelf(self.space).lock();
+                shelf.free.entry(capacity).or_default().push(self.memory);
+                shelf.cached += capacity as u64;
+                self.runtime.counts_of(self.space).1.subtract(capacity);
+            }
         }
-        let mut shelf = self.runtime.pool.shelf(self.space).lock();
-        shelf.free.entry(self.capacity).or_default().push(self.memory);
-        shelf.cached += self.capacity as u64;
-        self.runtime.counts_of(self.space).1.subtract(self.capacity);
     }
 }
 
-fn size_class(bytes: usize) -> Option<usize> {
+fn size_class(bytes: usize, coarsest_step: usize) -> Option<usize> {
     let bytes = bytes.max(SMALLEST);
-    let step = ((1 << bytes.ilog2()) / 8).clamp(SMALLEST, COARSEST_STEP);
+    let step = ((1 << bytes.ilog2()) / 8).clamp(SMALLEST, coarsest_step);
     bytes.checked_next_multiple_of(step).filter(|&rounded| isize::try_from(rounded).is_ok())
 }
 
@@ -154,7 +204,8 @@ mod tests {
 
     #[test]
     fn sizes_round_up_by_little() {
-        let classes = [0, 256, 257, 4097, (1 << 30) + 1, usize::MAX].map(size_class);
+        let classes =
+            [0, 256, 257, 4097, (1 << 30) + 1, usize::MAX].map(|bytes| size_class(bytes, COARSEST_STEP));
         assert_eq!(classes, [Some(256), Some(256), Some(512), Some(4608), Some((1 << 30) + (2 << 20)), None]);
     }
 }

@@ -15,8 +15,9 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::engine::{self, Progress, Source};
-use super::{Dependencies, Node, Runtime, Stage};
-use crate::backend::{Event, Priority, QueueHandle};
+use super::signal::Demand;
+use super::{Dependencies, Node, Operation, Runtime, Stage, Stamp};
+use crate::backend::{Event, QueueHandle};
 use crate::error::catch_panic;
 use crate::{Error, Result};
 
@@ -26,10 +27,6 @@ pub(super) const MARKER_INTERVAL: u64 = 32;
 const SHALLOW: usize = 256;
 /// How many other timelines a timeline remembers having waited for.
 const REMEMBERED_WAITS: usize = 8;
-
-/// The backend calls that make up one operation.
-pub(crate) trait Work: FnOnce(&Runtime, QueueHandle) -> Result<()> + Send + 'static {}
-impl<F: FnOnce(&Runtime, QueueHandle) -> Result<()> + Send + 'static> Work for F {}
 
 /// The last number that an event covers, and the event.
 type Marker = (u64, Arc<dyn Event>);
@@ -46,7 +43,11 @@ pub(crate) enum Mark {
 pub(crate) struct Timeline {
     /// Unique on its device.
     pub(super) id: u64,
-    handle: QueueHandle,
+    pub(super) handle: QueueHandle,
+    /// What keeps the queue alive, if it is adopted.
+    owner: Mutex<Option<Box<dyn Send>>>,
+    /// For traces and reports.
+    pub(super) name: Mutex<String>,
     driver: Mutex<()>,
     flight: Mutex<Flight>,
     /// All work up to this number has ended. Its `Release` in `retire` pairs with the `Acquire` in `has_passed`.
@@ -61,9 +62,7 @@ struct Flight {
     markers: VecDeque<Marker>,
     issued: u64,
     recorded: u64,
-    /// The engine polls until this number has passed.
-    wanted: u64,
-    with_engine: bool,
+    demand: Demand,
     marker_deferred: bool,
     /// Other timelines' ids, and the latest number of each that this one has waited for.
     waited: VecDeque<(u64, u64)>,
@@ -72,16 +71,23 @@ struct Flight {
 }
 
 impl Timeline {
-    pub(super) fn new(runtime: &Arc<Runtime>, priority: Priority) -> Result<Arc<Self>> {
-        runtime.check()?;
-        Ok(Arc::new(Self {
-            id: runtime.ticket(),
-            handle: runtime.executor.create_queue(priority)?,
+    pub(super) fn new(
+        runtime: &Arc<Runtime>,
+        handle: QueueHandle,
+        owner: Option<Box<dyn Send>>,
+        name: &str,
+    ) -> Arc<Self> {
+        let id = runtime.queues.fetch_add(1, Ordering::Relaxed);
+        Arc::new(Self {
+            id,
+            handle,
+            owner: Mutex::new(owner),
+            name: Mutex::new(format!("{name} {id}")),
             driver: Mutex::new(()),
             flight: Mutex::default(),
             passed: AtomicU64::new(0),
             runtime: runtime.clone(),
-        }))
+        })
     }
 
     pub(super) fn has_passed(&self, sequence: u64) -> bool {
@@ -95,17 +101,20 @@ impl Timeline {
         if backend_waits { Stage::Issued } else { Stage::Done }
     }
 
-    /// Hands `work` to the backend, behind `after`, whose nodes have come as far as [`Self::requires`] says. If
+    /// Hands `operation` to the backend, behind `after`, whose nodes have come as far as [`Self::requires`] says. If
     /// an input is poisoned, the work is left out but the node still takes its place.
     pub(super) fn issue(
         self: &Arc<Self>,
         node: &Arc<Node>,
         after: &Dependencies,
         mark: Mark,
-        work: impl Work,
+        operation: &Operation<'_>,
     ) {
         let runtime = &*self.runtime;
         let waits = self.markers_to_wait_for(after);
+        let traced =
+            runtime.tracer.get().and_then(|tracer| Some((tracer.begin(operation.name(runtime)?), tracer)));
+        let mut stamps = None;
 
         let driver = self.driver.lock();
         for (other, (sequence, marker)) in waits {
@@ -116,7 +125,13 @@ impl Timeline {
             }
         }
         let mut outcome = runtime.check().and_then(|()| after.inputs()).and_then(|()| {
-            catch_panic(|| work(runtime, self.handle)).unwrap_or_else(|panic| Err(backend_panic(&panic)))
+            // SAFETY: the queue lives as long as `self`, and we hold the driver.
+            let stamp = || traced.as_ref().map(|_| unsafe { Stamp::take(runtime, self.handle) });
+            let issue = || {
+                let start = stamp();
+                operation.issue(runtime, self.handle).map(|()| stamps = start.zip(stamp()))
+            };
+            catch_panic(issue).unwrap_or_else(|panic| Err(backend_panic(&panic)))
         });
         if let Err(fault @ Error::DeviceFault(_)) = &outcome {
             runtime.set_fault(fault.clone());
@@ -137,6 +152,10 @@ impl Timeline {
         let retire = sequence.is_multiple_of(MARKER_INTERVAL) || !runtime.capabilities.events;
         if mark != Mark::OnDemand || retire {
             self.record(&driver);
+        }
+        if let Some(((begun, tracer), stamps)) = traced.zip(stamps) {
+            let queue = (self.id, self.name.lock().clone());
+            tracer.add_work(begun, queue, operation.bytes(), node, stamps);
         }
         drop(driver);
         if retire {
@@ -223,10 +242,12 @@ impl Timeline {
         }
         self.request_marker(sequence);
         let mut flight = self.flight.lock();
-        flight.wanted = flight.wanted.max(sequence);
-        if !std::mem::replace(&mut flight.with_engine, true) {
+        if flight.demand.raise(sequence) {
             drop(flight);
-            engine::watch(self.clone());
+            match &self.runtime.scheduler {
+                Some(scheduler) => scheduler.watch(self.clone()),
+                None => engine::watch(self.clone()),
+            }
         }
     }
 
@@ -285,8 +306,8 @@ impl Source for Timeline {
     fn poll(&self) -> Progress {
         let advanced = self.advance();
         let mut flight = self.flight.lock();
-        if flight.nodes.front().is_none_or(|oldest| oldest.sequence() > flight.wanted) {
-            flight.with_engine = false;
+        let oldest = flight.nodes.front().map(|oldest| oldest.sequence());
+        if flight.demand.is_met(oldest) {
             Progress::Finished
         } else if advanced {
             Progress::Advanced
@@ -298,7 +319,12 @@ impl Source for Timeline {
 
 impl Drop for Timeline {
     fn drop(&mut self) {
-        if self.runtime.check().is_ok() {
+        let owner = self.owner.get_mut().take();
+        if self.runtime.check().is_err() {
+            std::mem::forget(owner);
+        } else if let Some(owner) = owner {
+            engine::dispose(owner);
+        } else {
             let (executor, handle) = (self.runtime.executor.clone(), self.handle);
             // SAFETY: this was the queue's only owner. Its nodes refer to the timeline, so all of them are done.
             self.runtime.issuer.defer(async move { unsafe { executor.destroy_queue(handle) } });

@@ -3,23 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use qcell::QCell;
 use smallvec::SmallVec;
 
-use super::{Allocation, Node, Runtime, Stage};
+use super::{Allocation, Kind, Node, Order, Runtime, Stage};
 use crate::Result;
-use crate::backend::{Place, Space};
+use crate::backend::{Access, Place, RawArg, Space};
 use crate::error::ensure;
-
-/// What an operation does with a range of memory.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Access {
-    Read,
-    /// Reads and writes.
-    Update,
-    /// Writes all of the range, and reads none of it.
-    Overwrite,
-}
 
 /// Earlier work that an operation must follow.
 struct Dependency {
@@ -60,10 +50,13 @@ impl Dependencies {
 }
 
 /// A tracked part of an allocation. Dropping it leaves the allocation to the work that still uses it.
-pub(crate) struct Storage {
+pub(crate) struct Storage(Arc<Tracked>);
+
+/// Besides its [`Storage`], only recordings refer to one.
+struct Tracked {
     allocation: Arc<Allocation>,
     range: Range<usize>,
-    history: Mutex<History>,
+    history: QCell<History>,
 }
 
 #[derive(Clone, Default)]
@@ -75,38 +68,56 @@ struct History {
     home: Option<u64>,
     /// Another queue or a message has used it too.
     shared: bool,
+    /// Its parts have histories of their own now, so it must not be used again.
+    split: bool,
 }
 
 impl Storage {
     /// Takes uninitialized memory from the pool.
     pub(crate) fn new(runtime: &Arc<Runtime>, space: Space, bytes: usize) -> Result<Self> {
-        let allocation = Arc::new(Allocation::new(runtime, space, bytes)?);
-        Ok(Self { allocation, range: 0..bytes, history: Mutex::default() })
+        Ok(Self::whole(Allocation::new(runtime, space, bytes)?, bytes))
+    }
+
+    pub(crate) fn whole(allocation: Allocation, bytes: usize) -> Self {
+        Self::part(Arc::new(allocation), 0..bytes, History::default())
+    }
+
+    fn part(allocation: Arc<Allocation>, range: Range<usize>, history: History) -> Self {
+        Self(Arc::new(Tracked { history: allocation.runtime.order_id.cell(history), allocation, range }))
     }
 
     pub(crate) fn span(&self) -> Span<'_> {
-        Span { storage: self, offset: self.range.start, bytes: self.range.len() }
+        Span { storage: &self.0, offset: self.0.range.start, bytes: self.0.range.len() }
+    }
+
+    fn with_history<R>(&self, change: impl FnOnce(&mut History) -> R) -> R {
+        change(self.0.allocation.runtime.order.lock().key.rw(&self.0.history))
     }
 
     /// Cuts it into consecutive parts of the given sizes, which start with its history.
-    pub(crate) fn split(mut self, sizes: impl Iterator<Item = usize>) -> Vec<Self> {
-        let history = self.history.get_mut().clone();
-        let mut start = self.range.start;
+    pub(crate) fn split(self, sizes: impl Iterator<Item = usize>) -> Vec<Self> {
+        let history = self
+            .with_history(|history| std::mem::replace(history, History { split: true, ..history.clone() }));
+        let mut start = self.0.range.start;
         let part = |bytes| {
-            let range = start..start + bytes;
-            start = range.end;
-            Self { allocation: self.allocation.clone(), range, history: Mutex::new(history.clone()) }
+            start += bytes;
+            Self::part(self.0.allocation.clone(), start - bytes..start, history.clone())
         };
         sizes.map(part).collect()
     }
 
     /// Forgets which queues have used it, so that zeroing does not make every buffer a shared one.
     pub(crate) fn forget_home(&mut self) {
-        self.history.get_mut().home = None;
+        self.with_history(|history| history.home = None);
+    }
+
+    /// The work that a writer would follow.
+    pub(crate) fn users(&self) -> Vec<Arc<Node>> {
+        self.with_history(|history| history.writer.iter().chain(&history.readers).cloned().collect())
     }
 }
 
-impl Drop for Storage {
+impl Drop for Tracked {
     fn drop(&mut self) {
         let history = self.history.get_mut();
         for node in history.writer.iter().chain(&history.readers) {
@@ -118,15 +129,42 @@ impl Drop for Storage {
 /// A range of bytes within a [`Storage`]. It is tracked as the whole.
 #[derive(Clone, Copy)]
 pub(crate) struct Span<'a> {
-    storage: &'a Storage,
+    storage: &'a Arc<Tracked>,
     /// From the start of the allocation.
     pub(crate) offset: usize,
     pub(crate) bytes: usize,
 }
 
+/// A [`Span`] that keeps its storage alive.
+#[derive(Clone)]
+pub(crate) struct OwnedSpan {
+    storage: Arc<Tracked>,
+    offset: usize,
+    bytes: usize,
+}
+
+impl OwnedSpan {
+    pub(crate) fn span(&self) -> Span<'_> {
+        Span { storage: &self.storage, offset: self.offset, bytes: self.bytes }
+    }
+}
+
 impl<'a> Span<'a> {
     pub(crate) fn allocation(&self) -> &'a Arc<Allocation> {
         &self.storage.allocation
+    }
+
+    pub(crate) fn owned(self) -> OwnedSpan {
+        OwnedSpan { storage: self.storage.clone(), offset: self.offset, bytes: self.bytes }
+    }
+
+    /// The same for all spans of one storage, while that lives.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(self.storage).addr()
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.bytes == self.storage.range.len()
     }
 
     pub(crate) fn part(self, range: Range<usize>) -> Self {
@@ -146,6 +184,32 @@ impl<'a> Span<'a> {
         }
     }
 
+    pub(crate) fn raw_arg(&self, access: Access) -> RawArg {
+        let memory = self.allocation().memory.handle;
+        RawArg::Buffer { memory, offset: self.offset, bytes: self.bytes, access }
+    }
+
+    pub(crate) fn is_on_host(&self) -> bool {
+        self.allocation().space == Space::Pinned
+    }
+
+    pub(crate) fn was_split(&self, order: &Order) -> bool {
+        order.key.ro(&self.storage.history).split
+    }
+
+    /// The work that this access would follow.
+    pub(super) fn conflicts<'o>(
+        &self,
+        order: &'o Order,
+        access: Access,
+    ) -> impl Iterator<Item = &'o Arc<Node>> + use<'o>
+    where
+        'a: 'o,
+    {
+        let history = order.key.ro(&self.storage.history);
+        history.writer.iter().chain(history.readers.iter().filter(move |_| access != Access::Read))
+    }
+
     pub(crate) fn check_device(&self, runtime: &Arc<Runtime>) -> Result<()> {
         ensure!(Arc::ptr_eq(&self.allocation().runtime, runtime), "a buffer belongs to another device");
         Ok(())
@@ -153,18 +217,19 @@ impl<'a> Span<'a> {
 
     /// Enters `node` in the history, and adds what it must follow to `after`. `queue` is the id of its queue, if
     /// that runs its work in order of submission. Returns whether the storage is shared.
-    pub(crate) fn track(
+    pub(super) fn track(
         &self,
+        order: &mut Order,
         access: Access,
         node: &Arc<Node>,
         queue: Option<u64>,
         after: &mut Dependencies,
     ) -> bool {
-        let mut history = self.storage.history.lock();
+        let history = order.key.rw(&self.storage.history);
         history.shared |= queue.is_none_or(|queue| *history.home.get_or_insert(queue) != queue);
 
         // What a partial write leaves alone is still the last writer's, and so is its poison.
-        let replaces = access == Access::Overwrite && self.bytes == self.storage.range.len();
+        let replaces = access == Access::Overwrite && self.is_whole();
         if let Some(writer) = &history.writer {
             after.add(node, writer, !replaces);
         }
@@ -172,7 +237,7 @@ impl<'a> Span<'a> {
             history.add_reader(node, queue.is_some());
         } else {
             // A send that failed may still be in its transport's hands, so its staging must not be written.
-            history.readers.drain(..).for_each(|reader| after.add(node, &reader, reader.timeline.is_none()));
+            history.readers.drain(..).for_each(|reader| after.add(node, &reader, reader.kind == Kind::Send));
             history.writer = Some(node.clone());
         }
         history.shared
@@ -185,15 +250,11 @@ impl History {
         if let Some(earlier) =
             timeline.and_then(|line| self.readers.iter_mut().find(|other| other.is_on(line)))
         {
-            // Two threads can submit to one queue and arrive here in the other order.
-            if earlier.ticket < node.ticket {
-                *earlier = node.clone();
-            }
+            *earlier = node.clone();
             return;
         }
         if self.readers.len() == self.readers.capacity() {
-            let is_failed_send = |reader: &Node| reader.timeline.is_none() && reader.has_failed();
-            self.readers.retain(|reader| !reader.has_reached(Stage::Done) || is_failed_send(reader));
+            self.readers.retain(|reader| !reader.has_reached(Stage::Done) || reader.is_failed_send());
             self.readers.reserve(self.readers.len());
         }
         self.readers.push(node.clone());

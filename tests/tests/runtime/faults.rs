@@ -142,7 +142,7 @@ fn running_out_of_memory_waits_for_dropped_buffers_that_are_in_flight() -> Resul
         let in_use = LARGE as u64;
         assert_eq!(
             device.alloc::<u8>(LARGE).unwrap_err(),
-            Error::OutOfMemory { space: Space::Device, requested: in_use, in_use }
+            Error::OutOfMemory { space: Space::Device, requested: in_use, in_use, budget: None }
         );
         Ok(())
     })

@@ -11,7 +11,7 @@ use crate::collectives::{check_collectives, check_concurrent_duplicates};
 use crate::{pattern, read};
 
 /// Set in the processes that `mpirun` starts.
-const BACKEND: &str = "WAKELINE_TEST_RANK_ON";
+pub(crate) const BACKEND: &str = "WAKELINE_TEST_RANK_ON";
 
 /// In the test's own process, runs the job and checks how it ended. In a rank, runs `body` and prints its outcome.
 fn under_mpirun(
@@ -32,7 +32,7 @@ fn under_mpirun(
     relaunch(ranks, check);
 }
 
-fn relaunch(ranks: usize, check: impl Fn(Finished)) {
+pub(crate) fn relaunch(ranks: usize, check: impl Fn(Finished)) {
     let test = std::thread::current().name().unwrap().to_owned();
     for backend in backends() {
         let Some(mut command) = mpirun(ranks) else { return };
@@ -46,7 +46,7 @@ fn relaunch(ranks: usize, check: impl Fn(Finished)) {
 
 const PATIENT: Duration = Duration::from_secs(100);
 
-fn ends_in_order(job: &Finished, outcomes: &[&str]) {
+pub(crate) fn ends_in_order(job: &Finished, outcomes: &[&str]) {
     let said = |(rank, outcome)| job.stdout.contains(&format!("<{rank} {outcome}>"));
     assert!(job.status == Some(0) && outcomes.iter().enumerate().all(said), "{job:#?}");
 }

@@ -1,5 +1,6 @@
 //! Writing an array, at once or in pieces.
 
+use std::io::Write;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -70,7 +71,7 @@ impl<T: NpyElement> NpyWriter<T> {
         let header = encode(&format!("{order}{}{}", T::KIND, size_of::<T>()), shape);
         let start = || -> io::Result<_> {
             let mut file = StagedFile::create(path)?;
-            file.write(&header).map(|()| file)
+            file.write_all(&header).map(|()| file)
         };
         let file = start().map_err(|cause| cannot_write(path, cause))?;
         Ok(Self { path: path.to_owned(), file: Ok(file), expected, written: 0, element: PhantomData })
@@ -86,7 +87,7 @@ impl<T: NpyElement> NpyWriter<T> {
         let outcome = if self.written > self.expected {
             Err(wrong_count(&self.path, self.written, self.expected))
         } else {
-            file.write(bytemuck::cast_slice(values)).map_err(|cause| cannot_write(&self.path, cause))
+            file.write_all(bytemuck::cast_slice(values)).map_err(|cause| cannot_write(&self.path, cause))
         };
         outcome.inspect_err(|error| self.file = Err(error.clone()))
     }

@@ -1,7 +1,6 @@
 //! The MPI library, behind the one lock that serializes every call to it.
 
 use std::ffi::{CStr, c_char, c_int};
-
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering};
@@ -10,7 +9,9 @@ use std::task::Poll;
 use mpi::ffi;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
+use super::confined::Confinement;
 use crate::backend::Status;
+use crate::error::ensure;
 use crate::{Error, Result};
 
 /// Proof that MPI is initialized, and that no other thread is calling it.
@@ -20,7 +21,7 @@ pub(super) struct Access {
 }
 
 pub(super) struct Library {
-    /// `None` once finalized.
+    /// `None` once closed.
     access: Mutex<Option<Access>>,
     /// Transfers that MPI has not been seen to finish.
     pub(super) unfinished: AtomicUsize,
@@ -30,6 +31,17 @@ pub(super) struct Library {
     /// so they are freed only when the ranks agree that there is none.
     retired: Mutex<Vec<Retired>>,
     pub(super) cuda_aware: bool,
+    /// If only one thread may call MPI.
+    pub(super) confinement: Option<Arc<Confinement>>,
+    /// The program initialized MPI, and will finalize it.
+    is_adopted: bool,
+}
+
+/// Wakeline has initialized MPI, or tried to.
+static CLAIMED: AtomicBool = AtomicBool::new(false);
+
+fn unavailable(reason: &str) -> Error {
+    Error::Unavailable { backend: "mpi", reason: reason.into() }
 }
 
 /// Turns an MPI return code into an error with MPI's own description.
@@ -47,11 +59,10 @@ pub(super) fn check(code: c_int) -> Result<()> {
 }
 
 impl Library {
-    pub(super) fn init() -> Result<Arc<Self>> {
-        static CLAIMED: AtomicBool = AtomicBool::new(false);
-        let unavailable = |reason: &str| Error::Unavailable { backend: "mpi", reason: reason.into() };
-        if CLAIMED.swap(true, Ordering::Relaxed) || mpi::environment::is_initialized() {
-            return Err(unavailable("it has already been initialized in this process"));
+    /// Initializes MPI, and returns a duplicate of the world.
+    pub(super) fn init() -> Result<Comm> {
+        if mpi::environment::is_initialized() || CLAIMED.swap(true, Ordering::Relaxed) {
+            return Err(unavailable("it has already been initialized in this process: adopt a communicator"));
         }
         let mut level = 0;
         // SAFETY: MPI is not initialized, only this thread got past the claim, and the arguments may be null.
@@ -68,25 +79,69 @@ impl Library {
                     "this library lacks MPI_THREAD_SERIALIZED: install one with threads",
                 ));
             }
-            // Duplicates inherit this.
+            // For the calls that name no communicator.
             check(ffi::MPI_Comm_set_errhandler(ffi::RSMPI_COMM_WORLD, ffi::RSMPI_ERRORS_RETURN))?;
+            Self::new(None, false).duplicate(ffi::RSMPI_COMM_WORLD)
         }
+    }
+
+    /// Returns a duplicate of the program's communicator.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Mpi::adopt`](super::Mpi::adopt).
+    pub(super) unsafe fn adopt(handle: i32) -> Result<Comm> {
+        if CLAIMED.load(Ordering::Relaxed) {
+            return Err(unavailable(
+                "Wakeline initialized it, so there is no program's communicator to adopt",
+            ));
+        }
+        if !mpi::environment::is_initialized() || mpi::environment::is_finalized() {
+            return Err(unavailable("the program has not initialized it, or has finalized it"));
+        }
+        let (mut level, mut is_main, mut is_inter) = (0, 0, 0);
+        // SAFETY: any thread may ask the first two, the caller vouches for the handle, and the outputs are locals.
+        unsafe {
+            check(ffi::MPI_Query_thread(&mut level))?;
+            check(ffi::MPI_Is_thread_main(&mut is_main))?;
+            ensure!(
+                level >= ffi::RSMPI_THREAD_SERIALIZED || is_main != 0,
+                "at this thread level, only the thread that initialized MPI may adopt it"
+            );
+            let raw = ffi::RSMPI_Comm_f2c(handle);
+            ensure!(raw != ffi::RSMPI_COMM_NULL, "the null communicator cannot be adopted");
+            check(ffi::MPI_Comm_test_inter(raw, &mut is_inter))?;
+            ensure!(is_inter == 0, "an inter-communicator cannot be adopted");
+            Self::new((level < ffi::RSMPI_THREAD_MULTIPLE).then(Confinement::here), true).duplicate(raw)
+        }
+    }
+
+    fn new(confinement: Option<Arc<Confinement>>, is_adopted: bool) -> Arc<Self> {
         let access = Mutex::new(Some(Access { run: 0 }));
         let (unfinished, unmatched, retired) = Default::default();
-        Ok(Arc::new(Self { access, unfinished, unmatched, retired, cuda_aware: is_cuda_aware() }))
+        Arc::new(Self {
+            access,
+            unfinished,
+            unmatched,
+            retired,
+            cuda_aware: is_cuda_aware(),
+            confinement,
+            is_adopted,
+        })
     }
 
     pub(super) fn lock(&self) -> Result<MappedMutexGuard<'_, Access>> {
-        Self::open(self.access.lock())
+        self.open(self.access.lock())
     }
 
     /// `None` while another thread is in MPI.
     pub(super) fn try_lock(&self) -> Option<Result<MappedMutexGuard<'_, Access>>> {
-        self.access.try_lock().map(Self::open)
+        self.access.try_lock().map(|guard| self.open(guard))
     }
 
-    fn open(guard: MutexGuard<'_, Option<Access>>) -> Result<MappedMutexGuard<'_, Access>> {
-        MutexGuard::try_map(guard, Option::as_mut).map_err(|_| Error::System("MPI has been finalized".into()))
+    fn open<'a>(&self, guard: MutexGuard<'a, Option<Access>>) -> Result<MappedMutexGuard<'a, Access>> {
+        assert!(self.confinement.as_ref().is_none_or(|confinement| confinement.is_here()));
+        MutexGuard::try_map(guard, Option::as_mut).map_err(|_| Error::System("the MPI job has ended".into()))
     }
 
     /// Makes the transfers of the present run fail from now on, and says whether MPI still has any.
@@ -103,22 +158,36 @@ impl Library {
     }
 
     /// A blocking collective, for the start of a job.
-    pub(super) fn duplicate_world(self: &Arc<Self>) -> Result<Comm> {
+    ///
+    /// # Safety
+    ///
+    /// `parent` is live.
+    unsafe fn duplicate(self: &Arc<Self>, parent: ffi::MPI_Comm) -> Result<Comm> {
         let access = self.lock()?;
         let (mut rank, mut size) = (0, 0);
         // SAFETY: we hold the lock, and every output is a local.
         unsafe {
             let mut raw = ffi::RSMPI_COMM_NULL;
-            check(ffi::MPI_Comm_rank(ffi::RSMPI_COMM_WORLD, &mut rank))?;
-            check(ffi::MPI_Comm_size(ffi::RSMPI_COMM_WORLD, &mut size))?;
-            check(ffi::MPI_Comm_dup(ffi::RSMPI_COMM_WORLD, &mut raw))?;
-            Ok(Comm { library: self.clone(), raw, rank: rank as usize, size: size as usize, run: access.run })
+            check(ffi::MPI_Comm_rank(parent, &mut rank))?;
+            check(ffi::MPI_Comm_size(parent, &mut size))?;
+            check(ffi::MPI_Comm_dup(parent, &mut raw))?;
+            // Its own duplicates inherit this.
+            check(ffi::MPI_Comm_set_errhandler(raw, ffi::RSMPI_ERRORS_RETURN))?;
+            Ok(Comm {
+                library: self.clone(),
+                raw,
+                rank: rank as usize,
+                size: size as usize,
+                run: Some(access.run),
+            })
         }
     }
 
-    pub(super) fn finalize(&self) {
+    /// Ends all use of MPI, and finalizes it unless it is the program's.
+    pub(super) fn close(&self) {
+        self.confinement.as_deref().map(Confinement::close);
         let mut access = self.access.lock();
-        if access.take().is_some() {
+        if access.take().is_some() && !self.is_adopted {
             // SAFETY: we hold the lock, and with the access gone nothing calls MPI again.
             unsafe { ffi::MPI_Finalize() };
         }
@@ -148,8 +217,8 @@ pub(super) struct Comm {
     pub(super) raw: ffi::MPI_Comm,
     pub(super) rank: usize,
     pub(super) size: usize,
-    /// The run that it belongs to.
-    run: u64,
+    /// The run that it belongs to, unless it lasts for the job.
+    run: Option<u64>,
 }
 
 struct Retired(ffi::MPI_Comm);
@@ -168,8 +237,20 @@ impl Comm {
         Self { library: self.library.clone(), raw, ..*self }
     }
 
+    /// A blocking collective. The duplicate is for the present run, or else for the whole job.
+    pub(super) fn duplicate(&self, for_one_run: bool) -> Result<Self> {
+        // SAFETY: it is live until it is retired.
+        let mut duplicate = unsafe { self.library.duplicate(self.raw) }?;
+        duplicate.run = duplicate.run.filter(|_| for_one_run);
+        Ok(duplicate)
+    }
+
     pub(super) fn check_current(&self, access: &Access) -> Result<()> {
-        if access.run == self.run { Ok(()) } else { Err(Error::System("its rank has ended".into())) }
+        if self.run.is_none_or(|run| run == access.run) {
+            Ok(())
+        } else {
+            Err(Error::System("its rank has ended".into()))
+        }
     }
 
     /// The rank among the processes that share this node. It is a blocking collective.

@@ -1,5 +1,6 @@
 //! Jobs whose ranks are the processes of an MPI launcher.
 
+mod confined;
 mod library;
 mod receive;
 mod transport;
@@ -7,6 +8,8 @@ mod transport;
 use std::ffi::c_int;
 use std::fmt::{self, Display};
 use std::io::Write;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
@@ -15,18 +18,21 @@ use std::time::{Duration, Instant};
 
 use mpi::ffi;
 
-use super::job::run_rank;
+use super::job::{Traffic, run_rank};
 use super::{Communicator, DEFAULT_TIMEOUT};
+use crate::runtime::pump;
 use crate::{Device, Error, Result};
 use library::{Comm, Library, Pending};
 use transport::MpiTransport;
 
 /// How long a rank that has failed waits for the others to end too, before it aborts them.
 const GRACE: Duration = Duration::from_secs(2);
+const IN_FLIGHT: &str = "messages were still in flight at the end of the job";
 /// A vote that names no rank.
 const NONE: i64 = i64::MAX;
 
-/// This process's membership of an MPI job. It initializes MPI, and finalizes it when dropped.
+/// This process's membership of an MPI job. It either [initializes](Self::init) MPI and finalizes it when dropped, or
+/// [adopts](Self::adopt) a communicator of a program that sees to both. Dropping it is a collective.
 ///
 /// Messages are staged through pinned memory, unless Open MPI reports that it is CUDA-aware and the device is a
 /// CUDA one. That direct path has never run on real hardware.
@@ -42,17 +48,47 @@ const NONE: i64 = i64::MAX;
 pub struct Mpi {
     library: Arc<Library>,
     /// Carries only the ranks' agreement on how a run ended.
-    control: Comm,
+    control: ManuallyDrop<Comm>,
     local_rank: usize,
     timeout: Duration,
+    /// That of the communicators that last for the job.
+    lasting: Vec<Arc<Traffic>>,
+    /// MPI must be left on the thread that joined it.
+    thread_bound: PhantomData<*const ()>,
 }
 
 impl Mpi {
     /// Initializes MPI. A process can do so once, and the program must not have done so itself.
     pub fn init() -> Result<Self> {
-        let library = Library::init()?;
-        let control = library.duplicate_world()?;
-        Ok(Self { local_rank: control.local_rank()?, library, control, timeout: DEFAULT_TIMEOUT })
+        Self::on(Library::init()?)
+    }
+
+    /// Joins a program that has initialized MPI itself, at any thread level. It is a collective over `communicator`, which
+    /// it duplicates and otherwise leaves alone. That is the integer that `MPI_Comm_c2f` gives, since it is the one form
+    /// of handle that all MPI libraries share.
+    ///
+    /// Below `MPI_THREAD_MULTIPLE`, Wakeline calls MPI only on this thread, and only from within its own calls. Messages
+    /// then move while this thread awaits, tests or waits for unfinished work, is in [`run`](Self::run), or calls
+    /// [`progress`](Self::progress).
+    ///
+    /// # Safety
+    ///
+    /// The communicator is live during this call, and MPI is not finalized before this is dropped. Below
+    /// `MPI_THREAD_MULTIPLE`, no other thread calls MPI while this one is in a call to Wakeline.
+    pub unsafe fn adopt(communicator: i32) -> Result<Self> {
+        // SAFETY: our caller makes the same promises.
+        Self::on(unsafe { Library::adopt(communicator) }?)
+    }
+
+    fn on(control: Comm) -> Result<Self> {
+        Ok(Self {
+            library: control.library.clone(),
+            local_rank: control.local_rank()?,
+            control: ManuallyDrop::new(control),
+            timeout: DEFAULT_TIMEOUT,
+            lasting: Vec::new(),
+            thread_bound: PhantomData,
+        })
     }
 
     /// Sets how long a rank waits for a peer.
@@ -72,6 +108,44 @@ impl Mpi {
         self.control.size
     }
 
+    /// This process's rank among those on its node, for choosing a device.
+    pub fn local_rank(&self) -> usize {
+        self.local_rank
+    }
+
+    /// Moves messages on without blocking. Only a program that adopted MPI below `MPI_THREAD_MULTIPLE` needs it, to
+    /// overlap them with long work of its own.
+    pub fn progress(&self) {
+        pump::run(None);
+    }
+
+    /// A communicator that lasts until this is dropped, for a program with a main loop of its own. It is a collective, and
+    /// blocks. Unlike with [`run`](Self::run), telling the other ranks of a failure is up to the program.
+    pub fn communicator(&mut self, device: Device) -> Result<Communicator> {
+        self.meet()?;
+        let transport = Arc::new(MpiTransport::new(self.control.duplicate(false)?));
+        let comm = Communicator::new(device, transport, self.timeout)?;
+        self.lasting.push(comm.channel.traffic.clone());
+        Ok(comm)
+    }
+
+    /// Waits for all ranks, with a deadline, which the blocking calls that follow lack.
+    fn meet(&self) -> Result<()> {
+        match self.vote(self.timeout.max(GRACE), [NONE, self.rank() as i64]) {
+            Ok([NONE, _]) => Ok(()),
+            Ok([rank, _]) => {
+                Err(Error::RankFailed { rank: rank as usize, reason: "it left before this run".into() })
+            }
+            Err(error) => self.abort(&error.to_string()),
+        }
+    }
+
+    /// Sees out the messages of the lasting communicators, and returns the first failure among them.
+    fn drain(&self) -> Result<()> {
+        let outcomes = self.lasting.iter().map(|traffic| pollster::block_on(traffic.drain(self.timeout)));
+        outcomes.fold(Ok(()), Result::and)
+    }
+
     /// Runs `body` as this process's rank, on the device that `open` gives for its rank within its node. It blocks
     /// until every rank has ended and all messages have drained.
     ///
@@ -83,20 +157,14 @@ impl Mpi {
         open: impl FnOnce(usize) -> Result<Device>,
         body: impl AsyncFnOnce(Communicator) -> Result<T, E>,
     ) -> Result<T, E> {
-        match self.vote(self.timeout.max(GRACE), [NONE, self.rank() as i64]) {
-            Ok([NONE, _]) => {}
-            Ok([rank, _]) => {
-                return Err(Error::RankFailed {
-                    rank: rank as usize,
-                    reason: "it left before this run".into(),
-                }
-                .into());
-            }
-            Err(error) => self.abort(&error.to_string()),
-        }
-        let transport = self.library.duplicate_world().map(MpiTransport::new);
+        self.meet()?;
+        let transport = self.control.duplicate(true).map(MpiTransport::new);
         let connect = || Communicator::new(open(self.local_rank)?, Arc::new(transport?), self.timeout);
         let outcome = run_rank(self.rank(), connect, body);
+        if outcome.is_ok() {
+            // Their failures are for their own futures to report.
+            let _ = self.drain();
+        }
         let reason = outcome.as_ref().err().map(|failure| failure.reason.as_str());
         match (self.agree(reason), outcome) {
             (Ok(_), Err(failure)) => Err(failure.error),
@@ -121,11 +189,9 @@ impl Mpi {
                 // That rank is about to abort the job, with the message that matters.
                 thread::sleep(2 * GRACE);
             }
-            return Err(Error::System("messages were still in flight at the end of the job".into()));
+            return Err(Error::System(IN_FLIGHT.into()));
         }
-        let unmatched = self.library.unmatched.load(Ordering::Relaxed);
-        // SAFETY: it is a constant.
-        if self.reduce(self.timeout.max(GRACE), unsafe { ffi::RSMPI_SUM }, [unmatched, 0])?[0] == 0 {
+        if self.all_matched()? {
             self.library.free_retired()?;
         }
         if first_failed == NONE {
@@ -149,6 +215,13 @@ impl Mpi {
         // SAFETY: the broadcast has ended, so MPI no longer writes it.
         let reason = String::from_utf8_lossy(unsafe { &*text }).trim_end_matches('\0').to_owned();
         Ok(Some(Error::RankFailed { rank: first_failed as usize, reason }))
+    }
+
+    /// Whether every message that any rank sent has been received.
+    fn all_matched(&self) -> Result<bool> {
+        let unmatched = self.library.unmatched.load(Ordering::Relaxed);
+        // SAFETY: it is a constant.
+        Ok(self.reduce(self.timeout.max(GRACE), unsafe { ffi::RSMPI_SUM }, [unmatched, 0])?[0] == 0)
     }
 
     /// The least of all ranks' votes on each of two questions. Between runs, those are which rank is leaving and
@@ -178,6 +251,7 @@ impl Mpi {
         let began = Instant::now();
         let mut request = Pending::start(&*self.library.lock()?, |request| start(self.control.raw, request))?;
         while began.elapsed() < patience {
+            pump::run(None);
             if let Poll::Ready(outcome) = request.test(&*self.library.lock()?) {
                 return outcome;
             }
@@ -199,6 +273,12 @@ impl Drop for Mpi {
         if thread::panicking() {
             self.abort("panicked");
         }
+        let drained = self.drain();
+        self.lasting.iter().for_each(|traffic| traffic.close());
+        if self.library.unfinished.load(Ordering::Relaxed) > 0 {
+            // They cannot be withdrawn, and finalizing would hang.
+            self.abort(&drained.map_or_else(|error| error.to_string(), |()| IN_FLIGHT.into()));
+        }
         // Voting has a deadline, which finalizing lacks. It also keeps a launcher from killing a rank that is still
         // reporting an error, because another has exited with it.
         loop {
@@ -208,7 +288,14 @@ impl Drop for Mpi {
                 Err(error) => self.abort(&error.to_string()),
             }
         }
-        self.library.finalize();
+        let can_free = self.all_matched();
+        // SAFETY: it is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.control) };
+        if can_free == Ok(true) {
+            // A failure leaks them.
+            let _ = self.library.free_retired();
+        }
+        self.library.close();
     }
 }
 

@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::ops::Range;
-
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, ready};
@@ -64,19 +63,25 @@ impl Requests {
     }
 }
 
-/// One transfer or duplication. Its locks, and that of the turns, are taken only under the library's.
-struct Operation {
+/// One transfer or duplication. Its state's lock, and that of the turns, are taken only under the library's.
+pub(super) struct Operation {
     transport: Arc<Shared>,
     /// The sender and the receiver, if it is a message.
     route: Option<(usize, usize)>,
-    /// An error stays, for whoever asks next.
-    state: Mutex<Result<State>>,
+    state: Mutex<State>,
+    outcome: OnceLock<Result<()>>,
 }
 
 enum State {
+    Unstarted(Option<Begin>),
     Started(Requests),
     Receiving(Receive),
 }
+
+type Begin = Box<dyn FnOnce(&Access, &Shared) -> Result<State> + Send>;
+
+/// What the futures ask.
+struct Query(Arc<Operation>);
 
 /// Where MPI writes a new handle. A `Vec`, because moving a `Box` would claim that nothing points into it.
 struct Slot(Vec<ffi::MPI_Comm>);
@@ -92,10 +97,20 @@ impl MpiTransport {
     fn begin(
         &self,
         route: Option<(usize, usize)>,
-        begin: impl FnOnce(&Access) -> Result<State>,
-    ) -> Operation {
-        let state = self.0.comm.library.lock().and_then(|access| begin(&access));
-        Operation { transport: self.0.clone(), route, state: Mutex::new(state) }
+        begin: impl FnOnce(&Access, &Shared) -> Result<State> + Send + 'static,
+    ) -> Query {
+        let (library, state) = (&self.0.comm.library, Mutex::new(State::Unstarted(Some(Box::new(begin)))));
+        let operation =
+            Arc::new(Operation { transport: self.0.clone(), route, state, outcome: OnceLock::new() });
+        match &library.confinement {
+            Some(confinement) => confinement.add(operation.clone()),
+            // It must start now, to keep its place among the messages.
+            None => match library.lock() {
+                Ok(access) => _ = operation.step(&access),
+                Err(_) => operation.give_up(),
+            },
+        }
+        Query(operation)
     }
 }
 
@@ -115,11 +130,11 @@ unsafe impl Transport for MpiTransport {
     }
 
     fn send(&self, to: usize, tag: u32, message: Message) -> Transfer {
-        let comm = &self.0.comm;
-        let operation = self.begin(Some((comm.rank, to)), |access| {
+        let own = message.clone();
+        let operation = self.begin(Some((self.rank(), to)), move |access, Shared { comm, .. }| {
             let mut requests = Requests::default();
-            for chunk in chunks(message.len(), CHUNK) {
-                let (start, len) = (message.as_ptr().wrapping_add(chunk.start).cast(), chunk.len() as c_int);
+            for chunk in chunks(own.len(), CHUNK) {
+                let (start, len) = (own.as_ptr().wrapping_add(chunk.start).cast(), chunk.len() as c_int);
                 // SAFETY: the chunk lies in the message, which outlives the request.
                 requests.start(access, comm, |request| unsafe {
                     ffi::MPI_Isend(
@@ -140,8 +155,9 @@ unsafe impl Transport for MpiTransport {
     }
 
     fn receive(&self, from: usize, tag: u32, message: Message) -> Transfer {
-        let receive = |_: &Access| {
-            Ok(State::Receiving(Receive::new(&mut self.0.turns.lock(), from, tag, message.clone())))
+        let own = message.clone();
+        let receive = move |_: &Access, shared: &Shared| {
+            Ok(State::Receiving(Receive::new(&mut shared.turns.lock(), from, tag, own)))
         };
         Box::new(Polled::request(self.begin(Some((from, self.rank())), receive), message))
     }
@@ -149,8 +165,9 @@ unsafe impl Transport for MpiTransport {
     fn duplicate(&self) -> BoxFuture<'static, Result<Arc<dyn Transport>>> {
         let (parent, comm) = (self.0.clone(), &self.0.comm);
         let mut slot = Slot(vec![comm.raw]);
-        let operation = self.begin(None, |access| {
-            let (mut requests, target) = (Requests::default(), slot.0.as_mut_ptr());
+        let target = slot.0.as_mut_ptr().expose_provenance();
+        let operation = self.begin(None, move |access, Shared { comm, .. }| {
+            let (mut requests, target) = (Requests::default(), std::ptr::with_exposed_provenance_mut(target));
             // SAFETY: the communicator is live, and the slot outlives the request.
             let call = |request| unsafe { ffi::MPI_Comm_idup(comm.raw, target, request) };
             requests.start(access, comm, call)?;
@@ -165,26 +182,65 @@ unsafe impl Transport for MpiTransport {
     }
 }
 
-impl StatusQuery for Operation {
-    fn status(&self) -> Status {
-        let Shared { comm, turns, aborted } = &*self.transport;
-        aborted.get().cloned().map_or(Ok(()), Err)?;
-        let Some(access) = comm.library.try_lock() else { return Poll::Pending };
-        let (access, mut state) = (access?, self.state.lock());
-        comm.check_current(&access)?;
-        let outcome = ready!(match &mut *state {
-            Ok(State::Started(requests)) => requests.test(&access, comm),
-            Ok(State::Receiving(receive)) => receive.advance(&access, comm, &mut turns.lock()),
-            Err(error) => Poll::Ready(Err(error.clone())),
-        });
-        Poll::Ready(outcome.map_err(|error| {
-            *state = Err(error.clone());
+impl Operation {
+    fn known(&self) -> Option<Result<()>> {
+        self.outcome.get().cloned().or_else(|| self.transport.aborted.get().cloned().map(Err))
+    }
+
+    /// Starts or tests it, unless another thread is in MPI.
+    pub(super) fn advance(&self) -> Status {
+        if let Some(outcome) = self.known() {
+            return Poll::Ready(outcome);
+        }
+        let Some(access) = self.transport.comm.library.try_lock() else { return Poll::Pending };
+        self.step(&*access?)
+    }
+
+    fn step(&self, access: &Access) -> Status {
+        let (Shared { comm, turns, .. }, mut state) = (&*self.transport, self.state.lock());
+        let mut test = || {
+            comm.check_current(access)?;
+            if let State::Unstarted(begin) = &mut *state
+                && let Some(begin) = begin.take()
+            {
+                *state = begin(access, &self.transport)?;
+            }
+            match &mut *state {
+                State::Started(requests) => requests.test(access, comm),
+                State::Receiving(receive) => receive.advance(access, comm, &mut turns.lock()),
+                State::Unstarted(_) => Poll::Pending,
+            }
+        };
+        // Another thread may have ended it since this one looked.
+        self.outcome.get().cloned().map_or_else(|| test().map(|outcome| self.conclude(outcome)), Poll::Ready)
+    }
+
+    fn conclude(&self, outcome: Result<()>) -> Result<()> {
+        let describe = |error: Error| {
             self.route.map_or(error.clone(), |(from, to)| Error::Message {
                 from,
                 to,
                 reason: error.to_string(),
             })
-        }))
+        };
+        self.outcome.get_or_init(|| outcome.map_err(describe)).clone()
+    }
+
+    pub(super) fn give_up(&self) {
+        let _ = self.conclude(Err(Error::System("its rank has ended".into())));
+    }
+}
+
+impl StatusQuery for Query {
+    fn status(&self) -> Status {
+        let Some(confinement) = &self.0.transport.comm.library.confinement else { return self.0.advance() };
+        self.0.known().map_or_else(
+            || {
+                confinement.call();
+                Poll::Pending
+            },
+            Poll::Ready,
+        )
     }
 
     fn drives_progress(&self) -> bool {

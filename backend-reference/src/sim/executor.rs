@@ -1,0 +1,193 @@
+//! The simulator's executor: each call of the core as one command of a queue.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use futures::channel::mpsc;
+use parking_lot::{Mutex, RwLock};
+use wakeline_core::backend::{
+    Event, Executor, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Polled,
+    Priority, QueueHandle, RawArg, Scheduler, Space,
+};
+use wakeline_core::{DeviceInfo, Error, Grid, Result};
+
+use super::heap::{Heap, poison};
+use super::queue::{Command, Hardware, Point, Work};
+use super::{Fault, Simulation};
+
+pub(super) struct SimExecutor {
+    info: DeviceInfo,
+    scheduler: Scheduler,
+    queues: Arc<Queues>,
+    /// By handle.
+    kernels: RwLock<Vec<Arc<KernelSource>>>,
+}
+
+struct Queues {
+    hardware: Arc<Hardware>,
+    by_handle: Mutex<HashMap<usize, Queue>>,
+    made: AtomicUsize,
+}
+
+enum Queue {
+    Live(mpsc::UnboundedSender<Command>),
+    Capturing(Vec<Work>),
+}
+
+struct SimGraph {
+    queues: Arc<Queues>,
+    work: Vec<Work>,
+}
+
+impl SimExecutor {
+    pub(super) fn new(simulation: &Simulation) -> Self {
+        let mut info = super::device_info();
+        info.name = format!("{}, seed {}", info.name, simulation.seed);
+        let hardware =
+            Hardware { heap: Heap::default(), faults: simulation.faults.clone(), fault: OnceLock::new() };
+        let queues =
+            Queues { hardware: Arc::new(hardware), by_handle: Mutex::default(), made: AtomicUsize::new(0) };
+        Self {
+            info,
+            scheduler: simulation.scheduler.clone(),
+            queues: Arc::new(queues),
+            kernels: RwLock::default(),
+        }
+    }
+}
+
+impl Queues {
+    fn add(&self, queue: Queue) -> QueueHandle {
+        let handle = self.made.fetch_add(1, Ordering::Relaxed);
+        self.by_handle.lock().insert(handle, queue);
+        QueueHandle(handle)
+    }
+
+    /// Queues a command, unless the device has faulted or this chance of `fault` comes true.
+    fn push(&self, queue: QueueHandle, fault: Option<Fault>, command: Command) -> Result<()> {
+        self.hardware.check()?;
+        match (self.by_handle.lock().get_mut(&queue.0), command) {
+            (Some(Queue::Capturing(captured)), Command::Work(work)) => captured.push(work),
+            (Some(Queue::Live(commands)), command) => {
+                fault.map_or(Ok(()), |fault| self.hardware.faults.pass(fault))?;
+                self.hardware.heap.count_users(&command.addresses(), 1);
+                commands
+                    .unbounded_send(command)
+                    .map_err(|_| Error::DeviceFault("a queue has stopped".into()))?;
+            }
+            _ => return Err(Error::DeviceFault(format!("{queue:?} is not a live queue of this device"))),
+        }
+        Ok(())
+    }
+}
+
+impl Graph for SimGraph {
+    unsafe fn launch(&self, queue: QueueHandle) -> Result<()> {
+        self.queues.hardware.faults.pass(Fault::Launch)?;
+        self.work.iter().try_for_each(|work| self.queues.push(queue, None, Command::Work(work.clone())))
+    }
+}
+
+// SAFETY: a queue runs its commands one at a time and in order. An event is a command too, and a wait is one that ends
+// only after the event's has. After a fault, no work runs and every event fails.
+#[async_trait]
+unsafe impl Executor for SimExecutor {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn allocate(&self, space: Space, bytes: usize) -> Result<Option<Memory>> {
+        // Not `None`, after which the core would try again.
+        let exhausted = |_| Error::OutOfMemory {
+            space,
+            requested: bytes as u64,
+            in_use: self.queues.hardware.heap.bytes(),
+            budget: None,
+        };
+        self.queues.hardware.faults.pass(Fault::Allocation).map_err(exhausted)?;
+        Ok(self.queues.hardware.heap.allocate(bytes))
+    }
+
+    unsafe fn free(&self, _: Space, memory: Memory, bytes: usize) {
+        // SAFETY: our caller makes the same promise.
+        unsafe { self.queues.hardware.heap.free(memory, bytes) }
+    }
+
+    unsafe fn recycle(&self, memory: Memory, bytes: usize) {
+        if self.queues.hardware.heap.is_in_use(memory) {
+            return self
+                .queues
+                .hardware
+                .violate(format!("{bytes} bytes were freed while queued work uses them"));
+        }
+        // SAFETY: our caller makes the same promise.
+        unsafe { poison(memory.address, bytes) };
+    }
+
+    fn create_queue(&self, _: Priority) -> Result<QueueHandle> {
+        let (sender, commands) = mpsc::unbounded();
+        self.scheduler.spawn(self.queues.hardware.clone().serve(commands));
+        Ok(self.queues.add(Queue::Live(sender)))
+    }
+
+    unsafe fn destroy_queue(&self, queue: QueueHandle) {
+        self.queues.by_handle.lock().remove(&queue.0);
+    }
+
+    async fn compile(&self, source: KernelSource) -> Result<KernelHandle> {
+        let mut kernels = self.kernels.write();
+        kernels.push(source.into());
+        Ok(KernelHandle(kernels.len() - 1))
+    }
+
+    unsafe fn copy(&self, queue: QueueHandle, from: Place, to: Place, bytes: usize) -> Result<()> {
+        self.queues.push(queue, Some(Fault::Copy), Command::Work(Work::Copy(from, to, bytes)))
+    }
+
+    unsafe fn zero(&self, queue: QueueHandle, memory: MemoryHandle, bytes: usize) -> Result<()> {
+        self.queues.push(queue, Some(Fault::Copy), Command::Work(Work::Zero(Place::Device(memory, 0), bytes)))
+    }
+
+    unsafe fn launch(
+        &self,
+        queue: QueueHandle,
+        kernel: KernelHandle,
+        _: &Grid,
+        args: &[RawArg],
+    ) -> Result<()> {
+        let launch = Work::Launch(self.kernels.read()[kernel.0].clone(), args.to_vec());
+        self.queues.push(queue, Some(Fault::Launch), Command::Work(launch))
+    }
+
+    unsafe fn native(&self, queue: QueueHandle, _: &str, args: &[RawArg], call: NativeCall) -> Result<()> {
+        self.queues.push(queue, Some(Fault::Launch), Command::Native(call, args.to_vec()))
+    }
+
+    unsafe fn record(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
+        let (point, signal) = Point::new();
+        self.queues.push(queue, None, signal)?;
+        Ok(Box::new(Polled::event(point)))
+    }
+
+    unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()> {
+        let event =
+            (event as &dyn Any).downcast_ref::<Polled<Point>>().expect("the core passes only our own events");
+        self.queues.push(queue, None, event.query().wait())
+    }
+
+    unsafe fn capture(&self, issue: &mut dyn FnMut(QueueHandle) -> Result<()>) -> Result<Box<dyn Graph>> {
+        let queue = self.queues.add(Queue::Capturing(Vec::new()));
+        let issued = issue(queue);
+        let Some(Queue::Capturing(work)) = self.queues.by_handle.lock().remove(&queue.0) else {
+            unreachable!("only this call knows the queue")
+        };
+        issued.map(|()| Box::new(SimGraph { queues: self.queues.clone(), work }) as _)
+    }
+
+    fn scheduler(&self) -> Option<&Scheduler> {
+        Some(&self.scheduler)
+    }
+}

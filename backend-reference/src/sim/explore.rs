@@ -1,0 +1,65 @@
+//! Runs a test under many seeds.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use wakeline_core::Result;
+
+use super::Simulation;
+
+/// The first seed under which [`explore`] saw a test fail. It prints as a sentence, also when unwrapped.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The seed.
+    pub seed: u64,
+    /// The message of the error or the panic.
+    pub message: String,
+    /// Whether [the seed alone](Simulation::is_replayable) decided that run.
+    pub is_replayable: bool,
+}
+
+/// [Runs](Simulation::run) `test` in a new simulation for each seed, until it returns an error or panics. Then it prints
+/// that seed to standard error and returns it. To see the failure again, pass that seed alone.
+pub fn explore<T>(
+    seeds: impl IntoIterator<Item = u64>,
+    test: impl AsyncFn(&Simulation) -> Result<T>,
+) -> Result<(), Failure> {
+    for seed in seeds {
+        let simulation = Simulation::new(seed);
+        let message = match catch_unwind(AssertUnwindSafe(|| simulation.run(test(&simulation)))) {
+            Ok(Ok(_)) => continue,
+            Ok(Err(error)) => error.to_string(),
+            Err(panic) => {
+                let text = panic
+                    .downcast_ref::<String>()
+                    .map(String::as_str)
+                    .or(panic.downcast_ref::<&str>().copied());
+                format!("panicked: {}", text.unwrap_or("no message"))
+            }
+        };
+        let failure = Failure { seed, message, is_replayable: simulation.is_replayable() };
+        eprintln!("{failure}");
+        return Err(failure);
+    }
+    Ok(())
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let caveat = if self.is_replayable {
+            ""
+        } else {
+            ", which may not replay since a thread outlasted the patience"
+        };
+        write!(f, "failed under seed {}{caveat}: {}", self.seed, self.message)
+    }
+}
+
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Failure {}

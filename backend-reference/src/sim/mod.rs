@@ -1,0 +1,108 @@
+//! The simulator: a backend that defers all work, and runs it in any legal order that a seed chooses.
+//!
+//! It runs kernels as the reference backend does. But where that hides a missing dependency by doing everything at
+//! once, this one lets queues, messages, host tasks and in-process ranks overtake each other, and gives the same order
+//! again for the same seed. It also
+//!
+//! - fills new memory, freed memory and buffers that a kernel claims to overwrite with bytes of `0xFF`, which are NaN
+//!   as floats;
+//! - reports a deadlock at once, with who waits for whom, and ranks whose collectives differ;
+//! - fails the Nth allocation, copy, launch or message on request.
+//!
+//! ```
+//! use wakeline_core::comm::InProcess;
+//! use wakeline_reference::sim::explore;
+//!
+//! // Each rank waits for its send before it receives, which works only while the sends are buffered.
+//! let failure = explore(0..20, async |sim| {
+//!     InProcess::new().run(vec![sim.device()?, sim.device()?], async |comm| {
+//!         let (peer, mut x) = (1 - comm.rank(), comm.device().alloc::<u8>(4)?);
+//!         comm.send(peer, 0, &x)?.await?;
+//!         comm.receive(peer, 0, &mut x)?.await
+//!     })
+//! });
+//! assert!(failure.unwrap_err().message.contains("rank 1 waits for the unmatched send to rank 0 (tag 0)"));
+//! ```
+//!
+//! `docs/simulator.md` says when a seed replays.
+
+mod executor;
+mod explore;
+mod faults;
+mod heap;
+mod queue;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use explore::{Failure, explore};
+pub use faults::Fault;
+use faults::Faults;
+use wakeline_core::backend::Scheduler;
+use wakeline_core::{Device, DeviceInfo, Result};
+
+/// The backend's name.
+pub const NAME: &str = "sim";
+
+/// Describes a simulated device.
+pub fn device_info() -> DeviceInfo {
+    let mut info = crate::device_info();
+    (info.backend, info.name) = (NAME, "simulator".into());
+    (info.capabilities.events, info.capabilities.queue_waits, info.capabilities.graphs) = (true, true, true);
+    info
+}
+
+/// Any number of simulated devices, under one seed. Clones are the same simulation.
+#[derive(Clone, Debug)]
+pub struct Simulation {
+    seed: u64,
+    scheduler: Scheduler,
+    faults: Arc<Faults>,
+}
+
+impl Simulation {
+    /// The simulation of this seed, with no devices yet.
+    pub fn new(seed: u64) -> Self {
+        let faults = Arc::new(Faults::default());
+        let theirs = faults.clone();
+        Self { seed, scheduler: Scheduler::new(seed, move || theirs.pass(Fault::Message)), faults }
+    }
+
+    /// Its seed.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// Adds a device.
+    pub fn device(&self) -> Result<Device> {
+        Device::new(executor::SimExecutor::new(self))
+    }
+
+    /// Runs `test` on this thread, and then all the work that it left. It fails if `test` does, on a deadlock, and if any
+    /// kernel or native operation failed, awaited or not.
+    pub fn run<T>(&self, test: impl Future<Output = Result<T>>) -> Result<T> {
+        let value = self.scheduler.block_on(test)??;
+        self.faults.violation().map_or(Ok(value), Err)
+    }
+
+    /// Makes the `nth` chance of `fault` from now come true, counting from 1 over all its devices.
+    pub fn inject(&self, fault: Fault, nth: u64) {
+        self.faults.inject(fault, nth);
+    }
+
+    /// How many chances `fault` has had so far.
+    pub fn chances(&self, fault: Fault) -> u64 {
+        self.faults.chances(fault)
+    }
+
+    /// Sets how long a thread may compute, or block on something other than Wakeline, before the simulation goes on
+    /// without it. The default is a second.
+    pub fn set_patience(&self, patience: Duration) {
+        self.scheduler.set_patience(patience);
+    }
+
+    /// Whether the seed alone has decided the order so far. It has not if the patience ever ran out.
+    pub fn is_replayable(&self) -> bool {
+        self.scheduler.is_replayable()
+    }
+}

@@ -1,0 +1,176 @@
+//! The raw values that cross from the core to a backend.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use crate::HostFn;
+
+/// A kind of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Space {
+    /// Memory that kernels use.
+    Device,
+    /// Host memory that the device can copy to and from asynchronously.
+    Pinned,
+}
+
+impl fmt::Display for Space {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Device => "device",
+            Self::Pinned => "pinned",
+        })
+    }
+}
+
+/// How a queue's work competes with that of other queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Priority {
+    /// For bulk work.
+    #[default]
+    Normal,
+    /// For short work that others wait on. It takes the next free place on a busy device.
+    High,
+}
+
+/// A backend's raw handle on an allocation, such as a `CUdeviceptr` or a `cl_mem`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryHandle(pub usize);
+
+/// A backend's raw handle on a queue, such as a `CUstream` or a `cl_command_queue`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueHandle(pub usize);
+
+/// A backend's raw handle on a loaded kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KernelHandle(pub usize);
+
+/// An allocation.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    /// The backend's handle.
+    pub handle: MemoryHandle,
+    /// The host address of pinned memory. For device memory, its address if it has one, or else 0.
+    pub address: usize,
+}
+
+impl Memory {
+    /// The least alignment of an allocation, and so the most that an element can ask for.
+    pub const ALIGN: usize = 64;
+
+    /// Memory whose handle is its address, as on CUDA and on the host.
+    pub fn at(address: usize) -> Self {
+        Self { handle: MemoryHandle(address), address }
+    }
+}
+
+/// One side of a copy.
+#[derive(Clone, Copy, Debug)]
+pub enum Place {
+    /// A byte offset into a device allocation.
+    Device(MemoryHandle, usize),
+    /// A host address, pinned or not.
+    Host(usize),
+}
+
+impl Place {
+    fn plus(self, bytes: usize) -> Self {
+        match self {
+            Self::Device(memory, offset) => Self::Device(memory, offset + bytes),
+            Self::Host(address) => Self::Host(address + bytes),
+        }
+    }
+
+    /// The address, for a backend whose memory handles are addresses.
+    pub fn address(self) -> usize {
+        match self {
+            Self::Device(memory, offset) => memory.0 + offset,
+            Self::Host(address) => address,
+        }
+    }
+}
+
+/// The shape of a two-dimensional copy: in elements for [`Queue::copy_2d`](crate::Queue::copy_2d), and in bytes for a
+/// backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rows {
+    /// The number of rows.
+    pub count: usize,
+    /// The length of each.
+    pub len: usize,
+    /// From the start of one row to the start of the next, in the source.
+    pub from_stride: usize,
+    /// The same in the target.
+    pub to_stride: usize,
+}
+
+impl Rows {
+    /// Where each row starts on both sides, for a backend that copies them singly.
+    pub fn starts(self, from: Place, to: Place) -> impl Iterator<Item = (Place, Place)> {
+        (0..self.count).map(move |row| (from.plus(row * self.from_stride), to.plus(row * self.to_stride)))
+    }
+
+    pub(crate) fn is_contiguous(&self) -> bool {
+        self.from_stride == self.len && self.to_stride == self.len
+    }
+}
+
+/// What an operation does with a range of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// It only reads.
+    Read,
+    /// It reads and writes.
+    Update,
+    /// It writes all of the range, and reads nothing that it has not written.
+    Overwrite,
+}
+
+/// A kernel argument as a backend sees it.
+#[derive(Clone, Debug)]
+pub enum RawArg {
+    /// A range of a device allocation.
+    Buffer {
+        /// The allocation.
+        memory: MemoryHandle,
+        /// Where the range starts, in bytes.
+        offset: usize,
+        /// Its length in bytes.
+        bytes: usize,
+        /// What the kernel does with it.
+        access: Access,
+    },
+    /// The bytes of a value.
+    Value(ValueBytes),
+}
+
+/// The bytes of a value that is passed to a kernel, with no particular alignment.
+#[derive(Clone, Debug)]
+pub struct ValueBytes(pub(crate) SmallVec<[u8; 16]>);
+
+impl std::ops::Deref for ValueBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// A kernel in the form that the core chose for a device.
+#[derive(Clone, Debug, Hash, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(unpredictable_function_pointer_comparisons, reason = "a false difference only loads a kernel twice")]
+pub struct KernelSource {
+    /// The entry point.
+    pub name: String,
+    /// The definitions and the source, to follow the backend's prelude. Empty for the host.
+    pub text: String,
+    /// The source uses features of one architecture alone, as `sm_90a` allows.
+    pub exact_architecture: bool,
+    /// The kernel's Rust function.
+    pub host: HostFn,
+}

@@ -1,0 +1,109 @@
+//! Where library code submits work.
+
+mod copies;
+mod host_task;
+mod interop;
+mod peer;
+mod timestamp;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::backend::RawArg;
+use crate::error::ensure;
+use crate::runtime::{Lane, Mark, Operation, Runtime};
+use crate::{Arg, Completion, Device, Grid, LoadedKernel, Result};
+pub use interop::RawBuffer;
+pub use timestamp::Timestamp;
+
+/// An ordered stream of work on a device.
+///
+/// Its work runs in order of submission, and overlaps with that of other queues unless they use the same buffer
+/// and one of them writes it. An `Err` from a method here means that nothing was submitted. A failure of the work
+/// itself reaches its future, the work that reads its output, and the queue's next [`event`](Self::event).
+///
+/// Submission waits only when some 2,000 of the queue's operations are unfinished, which [`ready`](Self::ready)
+/// avoids. Dropping a queue does not block, and its work still runs.
+pub struct Queue {
+    lane: Arc<Lane>,
+    device: Device,
+}
+
+impl Queue {
+    pub(crate) fn new(device: &Device, lane: Arc<Lane>) -> Self {
+        Self { lane, device: device.clone() }
+    }
+
+    fn runtime(&self) -> &Arc<Runtime> {
+        self.lane.runtime()
+    }
+
+    /// Gives it a name, for traces and for the simulator's reports.
+    #[must_use]
+    pub fn named(self, name: &str) -> Self {
+        self.lane.rename(name);
+        self
+    }
+
+    /// The device that the queue belongs to.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Launches a kernel. Over an empty grid, nothing runs. See [`Kernel`](crate::Kernel) for an example.
+    ///
+    /// # Safety
+    ///
+    /// `args` match the kernel's parameters in number, order and type. With these arguments and this grid, the
+    /// kernel stays within its buffers, writes only to those passed as writable, and has no data races.
+    pub unsafe fn launch<const N: usize>(
+        &self,
+        kernel: &LoadedKernel,
+        grid: Grid,
+        args: [Arg<'_>; N],
+    ) -> Result<Completion> {
+        let handle = kernel.handle_on(self.runtime())?;
+        grid.check(&self.runtime().capabilities)?;
+        let uses = args.each_ref().map(Arg::usage);
+        let uses = uses.iter().flatten().copied();
+        ensure!(!uses.clone().any(|(span, _)| span.is_on_host()), "a kernel cannot use a host buffer");
+        let args: [RawArg; N] = args.map(Arg::into_raw);
+        let launch = match grid.is_empty() {
+            true => Operation::Nothing,
+            false => Operation::Launch(handle, grid, Cow::Borrowed(&args)),
+        };
+        Ok(Completion::one(self.lane.submit(uses, &[], Mark::OnDemand, &launch)?))
+    }
+
+    /// Holds later work on this queue until `event` has resolved. The event may be from any device, a message or
+    /// a [`Gate`](crate::Gate). If it fails, later work still runs, and the next [`event`](Self::event) reports it.
+    pub fn wait(&self, event: &Completion) -> Result<()> {
+        let inputs: SmallVec<[_; 2]> = event.nodes().cloned().collect();
+        self.lane.point(&inputs, Mark::OnDemand).map(drop)
+    }
+
+    /// An event for all that has been submitted here. It fails with the first failure since the last call.
+    pub fn event(&self) -> Result<Completion> {
+        self.lane.point(&[], Mark::Report).map(Completion::one)
+    }
+
+    /// Resolves once fewer than 64 of the operations submitted so far are unfinished. Await it in a loop that
+    /// submits without awaiting, to bound the memory in flight. It fails only if the device has faulted.
+    pub fn ready(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        let (checkpoint, runtime) = (Completion::of(self.lane.checkpoint()), self.runtime().clone());
+        async move {
+            // That operation's own failure is not this call's to report.
+            let _ = checkpoint.await;
+            runtime.check()
+        }
+    }
+}
+
+impl fmt::Debug for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Queue").field(&self.device).finish()
+    }
+}

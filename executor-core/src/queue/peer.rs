@@ -1,0 +1,74 @@
+//! Copies from one device to another.
+//!
+//! A buffer is tracked only by its own device. So that device *lends* it: a stand-in reader there follows its writer,
+//! lets the copy here start, and ends when the copy has.
+
+use std::sync::Arc;
+
+use futures::channel::oneshot;
+
+use super::Queue;
+use super::copies::check_lengths;
+use crate::backend::{Access, Space};
+use crate::error::ensure;
+use crate::runtime::{Entry, Kind, Lane, Mark, Node, Operation, Role, Span, Stage, Storage};
+use crate::{Completion, Element, Result, View, ViewMut};
+
+impl Queue {
+    /// Copies a buffer of any device, of any backend, into one of this queue's device.
+    ///
+    /// The copy is direct between CUDA devices, between devices of one OpenCL context, and between reference devices.
+    /// Otherwise it goes through pinned memory, and counts as a download there and an upload here.
+    pub fn copy_peer<'a, T: Element>(
+        &self,
+        from: impl Into<View<'a, T>>,
+        to: impl Into<ViewMut<'a, T>>,
+    ) -> Result<Completion> {
+        let (from, to) = (from.into(), to.into());
+        let (own, source) = (self.runtime(), &from.span.allocation().runtime);
+        if Arc::ptr_eq(own, source) {
+            return self.copy(from, to);
+        }
+        check_lengths(from.len(), to.len())?;
+        let (from, to) = (from.span, to.0.span);
+        to.check_device(own)?;
+        ensure!(!to.is_on_host(), "a copy from another device must end on this one, not in a host buffer");
+        [own, source].iter().try_for_each(|runtime| {
+            runtime.check().and_then(|()| runtime.check_not_recording("a copy between devices"))
+        })?;
+        if from.is_on_host() || own.executor.reaches(&*source.executor) {
+            return self.copy_lent(from, to);
+        }
+        let staging = Storage::new(source, Space::Pinned, from.bytes)?;
+        Lane::new(source, Role::Serial, "peer copy")?.copy(from, staging.span())?;
+        self.copy_lent(staging.span(), to)
+    }
+
+    fn copy_lent(&self, from: Span<'_>, to: Span<'_>) -> Result<Completion> {
+        let source = &from.allocation().runtime;
+        let [loan, written] = [(); 2].map(|()| Node::external(source.ticket(), Kind::Other));
+        let describe = || "a copy to another device".to_owned();
+        let uses = [(from, Access::Read)];
+        let after =
+            source.enter(Entry { node: &loan, uses: &uses, inputs: &[], describe: &describe, repeat: None });
+        if let Some(scheduler) = &source.scheduler {
+            scheduler.tell_story(&written, "the source of a copy between devices".into(), after.nodes());
+        }
+
+        let ((tell, told), theirs) = (oneshot::channel::<Arc<Node>>(), written.clone());
+        source.issuer.run(loan.ticket, false, async move {
+            theirs.finish(after.done().await);
+            if let Ok(copy) = told.await {
+                copy.reached(Stage::Done).await;
+            }
+            loan.finish(Ok(()));
+        });
+        let copy = Operation::copy(from.place(), to.place(), to.bytes);
+        let copy =
+            self.lane.submit([(to, Access::Overwrite)].into_iter(), &[written], Mark::AtOnce, &copy)?;
+        self.runtime().counts.bytes_from_peers.add(to.bytes);
+        // The task keeps the receiver until it has heard.
+        let _ = tell.send(copy.clone());
+        Ok(Completion::one(copy))
+    }
+}

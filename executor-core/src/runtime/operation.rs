@@ -1,0 +1,182 @@
+//! What a queue can be asked to do, and the backend calls that do it.
+
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::{Runtime, Stamp, engine};
+use crate::backend::{Graph, KernelHandle, MemoryHandle, Place, QueueHandle, RawArg, Rows};
+use crate::error::catch_panic;
+use crate::{Error, Grid, Result};
+
+/// One step of a queue. Whoever makes one vouches that it is sound, and submits it with the uses of memory that it
+/// makes. It holds only raw handles, so it can be issued any number of times.
+#[derive(Clone)]
+pub(crate) enum Operation<'a> {
+    /// Takes its place in the order, and does no more.
+    Nothing,
+    Zero(MemoryHandle, usize),
+    Copy(Place, Place, Rows),
+    Launch(KernelHandle, Grid, Cow<'a, [RawArg]>),
+    Native(Arc<Native>),
+    Graph(Arc<Captured>),
+    /// Notes the device's time.
+    Stamp(Arc<OnceLock<Stamp>>),
+}
+
+/// A user's closure over raw handles.
+pub(crate) struct Native {
+    name: String,
+    args: Vec<RawArg>,
+    /// `None` only while this is dropped.
+    call: Mutex<Option<NativeCall>>,
+}
+
+type NativeCall = Box<dyn FnMut(QueueHandle) -> Result<()> + Send>;
+
+/// Operations that a backend has made into one.
+pub(crate) struct Captured {
+    graph: Box<dyn Graph>,
+    len: usize,
+    tally: Tally,
+}
+
+/// What operations add to the counters.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    launches: usize,
+    copies: usize,
+    uploaded: usize,
+    downloaded: usize,
+}
+
+impl Operation<'_> {
+    pub(crate) fn copy(from: Place, to: Place, bytes: usize) -> Self {
+        Self::copy_rows(from, to, Rows { count: 1, len: bytes, from_stride: bytes, to_stride: bytes })
+    }
+
+    pub(crate) fn copy_rows(from: Place, to: Place, rows: Rows) -> Self {
+        if rows.count == 0 || rows.len == 0 { Self::Nothing } else { Self::Copy(from, to, rows) }
+    }
+
+    pub(crate) fn native(name: &str, args: Vec<RawArg>, call: NativeCall) -> Self {
+        Self::Native(Arc::new(Native { name: name.into(), args, call: Mutex::new(Some(call)) }))
+    }
+
+    pub(super) fn to_static(&self) -> Operation<'static> {
+        match self.clone() {
+            Self::Nothing => Operation::Nothing,
+            Self::Zero(memory, bytes) => Operation::Zero(memory, bytes),
+            Self::Copy(from, to, rows) => Operation::Copy(from, to, rows),
+            Self::Launch(kernel, grid, args) => Operation::Launch(kernel, grid, args.into_owned().into()),
+            Self::Native(native) => Operation::Native(native),
+            Self::Graph(captured) => Operation::Graph(captured),
+            Self::Stamp(stamp) => Operation::Stamp(stamp),
+        }
+    }
+
+    /// Whether a graph can hold it. A native closure is called anew each time.
+    pub(crate) fn can_be_captured(&self) -> bool {
+        matches!(self, Self::Zero(..) | Self::Copy(..) | Self::Launch(..))
+    }
+
+    /// Makes one operation of several, on a backend that has graphs.
+    pub(crate) fn capture(runtime: &Runtime, operations: &[&Self]) -> Result<Self> {
+        let mut issue = |queue| operations.iter().try_for_each(|operation| operation.call(runtime, queue));
+        // SAFETY: the queue is the backend's own, and the graph is launched only with these operations' uses.
+        let graph = unsafe { runtime.executor.capture(&mut issue) }?;
+        let mut tally = Tally::default();
+        operations.iter().for_each(|operation| operation.add_to(&mut tally));
+        Ok(Self::Graph(Arc::new(Captured { graph, len: operations.len(), tally })))
+    }
+
+    /// Hands it to the backend, and counts it.
+    pub(super) fn issue(&self, runtime: &Runtime, queue: QueueHandle) -> Result<()> {
+        let (counts, mut tally) = (&runtime.counts, Tally::default());
+        self.add_to(&mut tally);
+        counts.launches.add(tally.launches);
+        counts.copies.add(tally.copies);
+        counts.bytes_uploaded.add(tally.uploaded);
+        counts.bytes_downloaded.add(tally.downloaded);
+        counts.graph_launches.add(matches!(self, Self::Graph(_)).into());
+        self.call(runtime, queue)
+    }
+
+    fn call(&self, runtime: &Runtime, queue: QueueHandle) -> Result<()> {
+        let executor = &*runtime.executor;
+        // SAFETY: the caller keeps the queue alive, and the operation's maker vouched for the rest.
+        unsafe {
+            match self {
+                Self::Nothing => Ok(()),
+                Self::Zero(memory, bytes) => executor.zero(queue, *memory, *bytes),
+                Self::Copy(from, to, rows) if rows.is_contiguous() => {
+                    executor.copy(queue, *from, *to, rows.count * rows.len)
+                }
+                Self::Copy(from, to, rows) => executor.copy_2d(queue, *from, *to, *rows),
+                Self::Launch(kernel, grid, args) => executor.launch(queue, *kernel, grid, args),
+                Self::Native(native) => {
+                    let own = native.clone();
+                    executor.native(queue, &native.name, &native.args, Box::new(move || own.run(queue)))
+                }
+                Self::Graph(captured) => captured.graph.launch(queue),
+                Self::Stamp(slot) => Stamp::take(runtime, queue).map(|stamp| _ = slot.set(stamp)),
+            }
+        }
+    }
+
+    fn add_to(&self, tally: &mut Tally) {
+        match self {
+            Self::Launch(..) | Self::Native(_) => tally.launches += 1,
+            Self::Copy(from, to, rows) => {
+                tally.copies += 1;
+                match (from, to) {
+                    (Place::Host(_), _) => tally.uploaded += rows.count * rows.len,
+                    (_, Place::Host(_)) => tally.downloaded += rows.count * rows.len,
+                    _ => {}
+                }
+            }
+            Self::Graph(captured) => *tally = captured.tally,
+            Self::Nothing | Self::Zero(..) | Self::Stamp(_) => {}
+        }
+    }
+
+    /// What a trace calls it. `None` if the device does no work for it.
+    pub(super) fn name(&self, runtime: &Runtime) -> Option<String> {
+        Some(match self {
+            Self::Nothing | Self::Stamp(_) => return None,
+            Self::Zero(..) => "zero".into(),
+            Self::Copy(Place::Host(_), ..) => "upload".into(),
+            Self::Copy(_, Place::Host(_), _) => "download".into(),
+            Self::Copy(..) => "copy".into(),
+            Self::Launch(kernel, ..) => {
+                runtime.kernels.lock().iter().find(|(_, handle)| *handle == kernel)?.0.name.clone()
+            }
+            Self::Native(native) => native.name.clone(),
+            Self::Graph(captured) => format!("graph of {}", captured.len),
+        })
+    }
+
+    /// The bytes that it moves or clears.
+    pub(super) fn bytes(&self) -> Option<usize> {
+        match self {
+            Self::Zero(_, bytes) => Some(*bytes),
+            Self::Copy(_, _, rows) => Some(rows.count * rows.len),
+            _ => None,
+        }
+    }
+}
+
+impl Native {
+    fn run(&self, queue: QueueHandle) -> Result<()> {
+        let mut call = self.call.lock();
+        catch_panic(|| call.as_mut().map_or(Ok(()), |call| call(queue)))
+            .unwrap_or_else(|reason| Err(Error::Kernel { kernel: self.name.clone(), reason }))
+    }
+}
+
+impl Drop for Native {
+    fn drop(&mut self) {
+        engine::dispose(Box::new(self.call.get_mut().take()));
+    }
+}

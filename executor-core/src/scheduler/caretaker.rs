@@ -1,0 +1,102 @@
+//! The thread that keeps a simulation going when no other would: a member has ended, a member blocks on something
+//! that the scheduler cannot see, or the guests have gone to sleep or away. Where it has to go by the clock, the run
+//! no longer follows from its seed.
+
+use std::sync::Weak;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::MutexGuard;
+
+use super::Shared;
+use super::member::Status;
+use super::state::{State, Turn};
+use crate::runtime::{Node, exit};
+
+/// The patience with guests while one of their futures waits to be woken.
+const WHILE_AWAITED: Duration = Duration::from_millis(20);
+/// The patience once it has run out, when there is no replay left to protect.
+const ONCE_SPENT: Duration = Duration::from_millis(2);
+/// How long the thread stays when nothing can run.
+const LINGER: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Caretaker {
+    Absent,
+    /// It found that nothing can run.
+    Parked,
+    Watching,
+}
+
+impl Shared {
+    /// To be called when there may be more to run. It calls the caretaker if that has anything to decide.
+    pub(super) fn nudge(&self, state: &mut State) {
+        let is_free = state.turn == Turn::Free;
+        let is_stranger = || state.last_guest != Some(thread::current().id());
+        state.abandoned |= is_free && !state.sleepers.is_empty() && is_stranger();
+        let is_urgent = is_free && (state.is_unattended() || !state.sleepers.is_empty());
+        if state.caretaker == Caretaker::Watching {
+            if is_urgent {
+                self.caretaker.notify_one();
+            }
+        } else if state.can_run() || (is_urgent && state.has_news && !state.members.is_empty()) {
+            state.attended = Instant::now();
+            let is_there = state.caretaker == Caretaker::Parked || self.start_caretaker();
+            // If the thread did not start, the next call tries again.
+            state.caretaker = if is_there { Caretaker::Watching } else { Caretaker::Absent };
+            self.caretaker.notify_one();
+        }
+    }
+
+    fn start_caretaker(&self) -> bool {
+        let thread = thread::Builder::new().name("wakeline-caretaker".into()).stack_size(8 << 20);
+        self.this.upgrade().is_some_and(|shared| thread.spawn(move || shared.take_care()).is_ok())
+    }
+
+    fn take_care(&self) {
+        let mut state = self.state.lock();
+        while !state.closed {
+            if state.turn == Turn::Free && state.is_unattended() {
+                let _running = MutexGuard::unlocked(&mut state, exit::delay);
+                if state.turn == Turn::Free && state.is_unattended() && self.dispatch(&mut state) {
+                    continue;
+                }
+            }
+            if !state.can_run() {
+                state.caretaker = Caretaker::Parked;
+                self.caretaker.wait_for(&mut state, LINGER);
+                if state.caretaker == Caretaker::Parked {
+                    break;
+                }
+                continue;
+            }
+            let patience = patience(&mut state);
+            match (patience.checked_sub(state.attended.elapsed()), state.turn) {
+                (_, turn)
+                    if state.closed || !state.can_run() || (turn == Turn::Free && state.is_unattended()) => {}
+                (Some(left), _) => _ = self.caretaker.wait_for(&mut state, left.min(LINGER)),
+                (None, Turn::Busy) => _ = self.caretaker.wait_for(&mut state, WHILE_AWAITED),
+                (None, Turn::Free) => (state.abandoned, state.replayable) = (true, false),
+                (None, Turn::Member(party)) => {
+                    state.member(party).status = Status::Away;
+                    (state.turn, state.replayable) = (Turn::Free, false);
+                }
+            }
+        }
+        state.caretaker = Caretaker::Absent;
+    }
+}
+
+fn patience(state: &mut MutexGuard<'_, State>) -> Duration {
+    let mut sleepers = std::mem::take(&mut state.sleepers);
+    if !sleepers.is_empty() {
+        let is_awaited = |node: &Weak<Node>| node.upgrade().is_some_and(|node| node.is_awaited());
+        MutexGuard::unlocked(state, || sleepers.retain(is_awaited));
+        state.sleepers.append(&mut sleepers);
+    }
+    match (state.replayable, state.sleepers.is_empty() || !state.members.is_empty()) {
+        (false, _) => state.patience.min(ONCE_SPENT),
+        (true, false) => state.patience.min(WHILE_AWAITED),
+        (true, true) => state.patience,
+    }
+}

@@ -1,0 +1,149 @@
+//! The portable kernel language, and what a launch can ask for.
+
+use wakeline::{Arg, Dialect, Error, Grid, HostArgs, Kernel, Result, Variant, args};
+
+use super::Open;
+use crate::{Step, pattern, read, refusal};
+
+/// Reverses each group's elements through dynamic shared memory, and gathers their statistics by atomics.
+fn reverse() -> Kernel {
+    const SOURCE: &str = "
+        FUNCTION u32 mirrored(u32 id) { return GROUP_SIZE - 1 - id; }
+        KERNEL void reverse(OUT(u32, x), OUT(u32, stats), u32 stride DYNAMIC_SHARED) {
+            BIND(x);
+            BIND(stats);
+            BIND_SHARED(u32, staged);
+            const u32 own = LOAD_ONCE(x + GLOBAL_ID);
+            staged[LOCAL_ID * stride] = own;
+            BARRIER();
+            x[GLOBAL_ID] = staged[mirrored(LOCAL_ID) * stride];
+            ATOMIC_ADD(stats, POPCOUNT(own));
+            ATOMIC_MIN(stats + 1, own);
+            ATOMIC_MAX(stats + 2, own);
+            ATOMIC_CAS(stats + 3, 0u, GROUP_COUNT);
+        }";
+    Kernel::new("reverse", SOURCE, |args| {
+        let (x, stats) = (args.write::<u32>(), args.write::<u32>());
+        x.chunks_mut(64).for_each(<[u32]>::reverse);
+        let (least, most) = (*x.iter().min().unwrap(), *x.iter().max().unwrap());
+        stats.copy_from_slice(&[x.iter().map(|x| x.count_ones()).sum(), least, most, x.len() as u32 / 64]);
+    })
+}
+
+/// Writes each work-item's coordinates, and a value from a struct that needs more alignment than any number.
+fn coordinates() -> Kernel {
+    const SOURCE: &str = "
+        typedef struct __attribute__((aligned(64))) { u32 words[16]; } Wide;
+        KERNEL void coordinates(OUT(u32, out), u8 small, Wide wide) {
+            BIND(out);
+            const u32 y = GROUP_ID_ON(1) * GROUP_SIZE_ON(1) + LOCAL_ID_ON(1), z = GROUP_ID_ON(2);
+            out[(z * GROUP_COUNT_ON(1) * GROUP_SIZE_ON(1) + y) * 2 + LOCAL_ID] = small + wide.words[y] * z + LOCAL_ID;
+        }";
+    Kernel::new("coordinates", SOURCE, |args| {
+        let (out, small, wide) = (args.write::<u32>(), args.value::<u8>(), args.value::<[u32; 16]>());
+        (0..)
+            .zip(out)
+            .for_each(|(at, out)| *out = u32::from(small) + wide[at as usize / 2 % 6] * (at / 12) + at % 2);
+    })
+}
+
+/// Says which form of itself ran: 1 for the host or the portable source, 2 for CUDA, or 3 plus its place in a cluster.
+fn tuned() -> Kernel {
+    let source =
+        |body| format!("KERNEL void tuned(OUT(u32, out)) {{ BIND(out); u32 v; {body}; out[GROUP_ID] = v; }}");
+    let only_on_hopper = r#"asm volatile("wgmma.fence.sync.aligned;"); asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(v)); v += 3"#;
+    Kernel::new("tuned", source("v = ONE"), |args: &mut HostArgs<'_>| args.write::<u32>().fill(1))
+        .define("ONE", 1)
+        .variant(Variant::cuda(source(only_on_hopper)).exactly(90))
+        .variant(Variant::cuda(source("v = 2 * ONE")))
+}
+
+pub(super) async fn shared_memory_barriers_and_atomics_are_portable(open: Open<'_>) -> Result<()> {
+    let device = open()?;
+    let (queue, kernel) = (device.queue()?, device.load(&reverse()).await?);
+    let (mut x, mut stats) = (queue.upload_new(pattern(193, 1))?, queue.upload_new(vec![0, u32::MAX, 0, 0])?);
+    // On CUDA, more than the 48 KiB that a kernel gets without asking.
+    let stride: u32 = if device.info().capabilities.dialect == Dialect::Cuda { 250 } else { 1 };
+
+    let grid = Grid::covering(192, 64).with_shared_bytes(64 * 4 * stride);
+    // SAFETY: the arguments match, the view has one element for each work-item, and shared memory has `stride`.
+    unsafe { queue.launch(&kernel, grid, args![x.slice_mut(1..)?, &mut stats, stride]) }?;
+
+    let input = pattern(193, 1);
+    let expected = (0..193).map(|at| if at == 0 { input[0] } else { input[1 + ((at - 1) ^ 63)] });
+    assert_eq!(read(&queue, &x).await?, expected.collect::<Vec<_>>());
+    let bits = input[1..].iter().map(|value| value.count_ones()).sum();
+    assert_eq!(read(&queue, &stats).await?, [bits, input[1], input[192], 3]);
+    Ok(())
+}
+
+pub(super) async fn grids_have_three_axes_and_values_keep_their_alignment(open: Open<'_>) -> Result<()> {
+    let device = open()?;
+    let (queue, kernel, mut out) =
+        (device.queue()?, device.load(&coordinates()).await?, device.alloc::<u32>(48)?);
+    let wide: [u32; 16] = std::array::from_fn(|index| 100 + index as u32);
+
+    // SAFETY: the arguments match, and the grid has one work-item for each element.
+    unsafe {
+        queue.launch(&kernel, Grid::new([1, 2, 4], [2, 3, 1]), args![&mut out, 7u8, Arg::value(wide)])
+    }?;
+
+    let expected = (0..4).flat_map(|z| (0..6).flat_map(move |y| [0, 1].map(|x| 7 + (100 + y) * z + x)));
+    assert_eq!(read(&queue, &out).await?, expected.collect::<Vec<_>>());
+    Ok(())
+}
+
+pub(super) async fn a_device_runs_its_own_variant_in_clusters_if_it_has_them(open: Open<'_>) -> Result<()> {
+    let device = open()?;
+    let (queue, kernel, mut out) = (device.queue()?, device.load(&tuned()).await?, device.alloc::<u32>(4)?);
+    let (capabilities, plain) = (&device.info().capabilities, Grid::new([4, 1, 1], [128, 1, 1]));
+    // SAFETY: the argument matches, and has one element for each group, all of whose work-items write the same.
+    let mut launch = |grid| unsafe { queue.launch(&kernel, grid, args![&mut out]) };
+
+    if let Err(error) = launch(plain.with_cluster([2, 1, 1])) {
+        assert!(!capabilities.clusters && matches!(error, Error::Unsupported(_)), "{error}");
+        launch(plain)?;
+    }
+
+    let expected = match capabilities.compute_capability {
+        0 => (None, vec![1; 4]),
+        90 => (Some(0), vec![3, 4, 3, 4]),
+        _ => (Some(1), vec![2; 4]),
+    };
+    assert_eq!((kernel.variant(), read(&queue, &out).await?), expected);
+    assert!(
+        refusal(launch_nothing(&queue, &kernel, Grid::covering(1, 0))).starts_with("a group of [0, 1, 1]")
+    );
+    assert!(
+        refusal(launch_nothing(&queue, &kernel, Grid::covering(1 << 40, 1))).contains("exceeds the limit")
+    );
+    Ok(())
+}
+
+fn launch_nothing(
+    queue: &wakeline::Queue,
+    kernel: &wakeline::LoadedKernel,
+    bad: Grid,
+) -> Result<wakeline::Completion> {
+    // SAFETY: the grid is one that is refused, so the kernel does not run.
+    unsafe { queue.launch(kernel, bad, []) }
+}
+
+pub(super) async fn a_source_that_does_not_compile_gives_the_compilers_message(open: Open<'_>) -> Result<()> {
+    let device = open()?;
+    let loaded = device.load(&Kernel::new("typo", "KERNEL void typo() {\n  no_such_name;\n}", |_| ())).await;
+
+    match (device.info().capabilities.dialect, loaded) {
+        (Dialect::Host, loaded) => assert!(loaded.is_ok(), "the host has no use for the source"),
+        (_, Err(Error::Compile { kernel, log })) => {
+            assert!(kernel == "typo" && log.contains("no_such_name"), "{log}")
+        }
+        (_, other) => panic!("{other:?}"),
+    }
+    Ok(())
+}
+
+/// The kernels of the suite, for a check of their sources on a machine with no device.
+pub fn kernels() -> Vec<Kernel> {
+    vec![Step::kernel(), reverse(), coordinates(), tuned()]
+}

@@ -1,0 +1,20 @@
+//! The conformance suite on the built-in backends.
+
+mod reference {
+    wakeline_tests::conformance!(wakeline::open("reference"));
+}
+
+/// Under an executor that the simulator knows nothing of. `simulator::conformance` runs it under many seeds.
+mod sim {
+    wakeline_tests::conformance!(wakeline::open("sim:1"));
+}
+
+#[cfg(feature = "opencl")]
+mod opencl {
+    wakeline_tests::conformance!(wakeline::open("opencl"));
+}
+
+#[cfg(feature = "cuda")]
+mod cuda {
+    wakeline_tests::conformance!(wakeline::open("cuda"));
+}

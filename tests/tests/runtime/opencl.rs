@@ -1,0 +1,75 @@
+//! OpenCL's handles, in both directions.
+
+use std::sync::Arc;
+
+use ocl::ffi;
+use wakeline::backend::{Memory, MemoryHandle, QueueHandle};
+use wakeline::{Error, args};
+use wakeline_tests::{eventually, skip, within_deadline};
+
+use crate::{Step, pattern, read, refusal};
+
+#[test]
+fn a_context_a_queue_and_a_buffer_of_ocl_are_adopted_and_given_back() {
+    if let Err(why) = wakeline::opencl::devices() {
+        return skip("opencl", why);
+    }
+    let test = async |platform| -> Result<(), Box<dyn std::error::Error>> {
+        let id = ocl::Device::first(platform)?;
+        let context = ocl::Context::builder().platform(platform).devices(id).build()?;
+        let their_queue = ocl::Queue::new(&context, id, None)?;
+        let theirs = ocl::Buffer::builder()
+            .queue(their_queue.clone())
+            .len(500)
+            .copy_host_slice(&pattern(500, 1))
+            .build()?;
+        let theirs: Arc<ocl::Buffer<u32>> = Arc::new(theirs);
+        let memory = Memory { handle: MemoryHandle(theirs.as_core().as_ptr() as usize), address: 0 };
+        // SAFETY: each handle is valid while its owner lives, and the buffer is used only once it is idle.
+        let (device, queue, mut y) = unsafe {
+            let device = wakeline::opencl::adopt(context.as_ptr() as usize, id.as_core().as_raw() as usize)?;
+            let queue = device.adopt_queue(QueueHandle(their_queue.as_ptr() as usize), their_queue.clone());
+            let y = queue.adopt_buffer::<u32>(memory, 500, theirs.clone())?;
+            (device, queue, y)
+        };
+        let (other, step) = (device.queue()?, Step::load(&device).await?);
+
+        step.apply(&other, &other.upload_new(pattern(500, 2))?, &mut y, 1)?;
+        // SAFETY: the driver fills the view, on the queue that it is given, and copies the pattern.
+        unsafe {
+            queue.native("fill", args![y.slice_mut(100..200)?], |queue, [part]| {
+                let (nine, none) = (std::ptr::from_ref(&9u32).cast(), std::ptr::null_mut());
+                match ffi::clEnqueueFillBuffer(
+                    queue.0 as _,
+                    part.memory.0 as _,
+                    nine,
+                    4,
+                    part.offset,
+                    part.bytes,
+                    0,
+                    none,
+                    none,
+                ) {
+                    ffi::CL_SUCCESS => Ok(()),
+                    code => Err(Error::System(format!("OpenCL error {code}"))),
+                }
+            })
+        }?;
+        y.idle().await?;
+
+        let (mut expected, mut seen) = (pattern(500, 1), vec![0; 500]);
+        Step::on_host(&pattern(500, 2), &mut expected, 1);
+        expected[100..200].fill(9);
+        theirs.read(&mut seen).enq()?;
+        assert_eq!((&seen, &read(&other, &y).await?), (&expected, &expected));
+        assert_eq!((device.raw_context(), y.raw().memory), (context.as_ptr() as usize, memory.handle));
+        let untimed = queue.timestamp()?;
+        assert!(refusal(untimed.since(&untimed).await).contains("the queue lacks CL_QUEUE_PROFILING_ENABLE"));
+        drop(y);
+        eventually("the owner was dropped", || Arc::strong_count(&theirs) == 1);
+        Ok(())
+    };
+    for platform in ocl::Platform::list() {
+        within_deadline(|| pollster::block_on(test(platform))).unwrap();
+    }
+}

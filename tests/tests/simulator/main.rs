@@ -1,0 +1,9 @@
+//! The simulator: that it replays, that right programs pass under it, and that wrong ones do not.
+
+mod conformance;
+mod injection;
+mod planted_in_backends;
+mod planted_in_programs;
+mod scheduling;
+#[path = "../../examples/threaded_backend/executor.rs"]
+mod threaded;

@@ -1,0 +1,168 @@
+//! A seed fixes the order, seeds differ, and a deadlock is told at once.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Barrier, Mutex};
+use std::time::Duration;
+
+use wakeline::comm::{Communicator, InProcess};
+use wakeline::sim::{Simulation, explore};
+use wakeline::{Device, Error, Queue, Result, args};
+use wakeline_tests::{held_queue, refusal, within_deadline};
+
+type Log = Arc<Mutex<Vec<usize>>>;
+
+fn note(queue: &Queue, log: &Log, entry: usize) -> Result<()> {
+    let log = log.clone();
+    let call = move |_, []: [_; 0]| {
+        log.lock().unwrap().push(entry);
+        Ok(())
+    };
+    // SAFETY: the closure touches no buffer.
+    unsafe { queue.native("note", [], call) }.map(drop)
+}
+
+/// Logs from two queues, a host task and the rank itself, around a message.
+async fn log_on_rank(comm: Communicator, log: &Log) -> Result<()> {
+    let (device, rank) = (comm.device(), comm.rank());
+    let (queues, x, mut y) =
+        ([device.queue()?, device.queue()?], device.alloc::<u8>(1)?, device.alloc::<u8>(1)?);
+    (0..6).try_for_each(|turn| note(&queues[turn % 2], log, 10 * rank + turn))?;
+    comm.send((rank + 1) % 3, 0, &x)?;
+    queues[0].wait(&comm.receive((rank + 2) % 3, 0, &mut y)?.completion())?;
+    let theirs = log.clone();
+    queues[0]
+        .host_task("note", [], move |_| Ok(theirs.lock().map(|mut log| log.push(10 * rank + 6)).is_ok()))?
+        .await?;
+    log.lock().unwrap().push(10 * rank + 7);
+    queues[1].event()?.await
+}
+
+/// So long that a busy machine cannot spoil a replay.
+fn patient(seed: u64) -> Simulation {
+    let sim = Simulation::new(seed);
+    sim.set_patience(Duration::from_secs(100));
+    sim
+}
+
+#[test]
+fn a_seed_gives_the_same_order_across_ranks_and_other_seeds_give_others() {
+    let order = |seed| {
+        let (sim, log) = (patient(seed), Log::default());
+        let devices = (0..3).map(|_| sim.device().unwrap()).collect();
+        within_deadline(|| InProcess::new().run(devices, async |comm| log_on_rank(comm, &log).await))
+            .unwrap();
+        assert!(sim.is_replayable());
+        log.lock().unwrap().clone()
+    };
+
+    let orders: Vec<_> = (0..40).map(order).collect();
+
+    assert_eq!(orders, (0..40).map(order).collect::<Vec<_>>());
+    assert_eq!(orders.iter().collect::<HashSet<_>>().len(), 40);
+}
+
+#[test]
+fn under_a_foreign_executor_every_interleaving_of_two_queues_comes_up_and_replays() {
+    let order = |seed| {
+        let (device, log) = (patient(seed).device()?, Log::default());
+        let queues = [device.queue()?, device.queue()?];
+        (0..4).try_for_each(|entry| note(&queues[entry / 2], &log, entry))?;
+        pollster::block_on(queues[0].event()?.and(queues[1].event()?))?;
+        Ok(log.lock().unwrap().clone())
+    };
+    let orders = || within_deadline(|| (0..400).map(order).collect::<Result<Vec<_>>>()).unwrap();
+
+    let legal = [[0, 1, 2, 3], [0, 2, 1, 3], [0, 2, 3, 1], [2, 0, 1, 3], [2, 0, 3, 1], [2, 3, 0, 1]];
+    assert_eq!(HashSet::<Vec<_>>::from_iter(orders()), legal.map(Vec::from).into());
+    assert_eq!(orders(), orders());
+}
+
+#[test]
+fn a_deadlock_among_devices_that_were_opened_one_by_one_says_who_waits_for_whom() {
+    let devices: Vec<Device> = (0..2).map(|_| wakeline::open("sim:5").unwrap()).collect();
+
+    let outcome = within_deadline(|| {
+        InProcess::new().run(devices, async |comm| {
+            let (queue, mut x) = (comm.device().queue()?.named("output"), comm.device().alloc::<u8>(1)?);
+            comm.receive(1 - comm.rank(), 3, &mut x)?;
+            queue.download(&x)?.wait()?;
+            comm.send(1 - comm.rank(), 3, &x)?.await
+        })
+    });
+
+    let line = |rank, peer| {
+        format!(
+            "\n  rank {rank} waits for `download` on output, held by the unmatched receive from rank {peer} (tag 3)"
+        )
+    };
+    assert_eq!(refusal(outcome), format!("deadlock:{}{}", line(0, 1), line(1, 0)));
+}
+
+#[test]
+fn waiting_behind_ones_own_gate_is_a_deadlock() {
+    let sim = Simulation::new(0);
+
+    let outcome = within_deadline(|| {
+        sim.run(async {
+            let (queue, _gate) = held_queue(&sim.device()?)?;
+            queue.named("held").event()?.await
+        })
+    });
+
+    assert_eq!(
+        outcome,
+        Err(Error::Deadlock("\n  the main task waits for a point on held, held by a closed gate".into()))
+    );
+}
+
+#[test]
+fn waiting_for_something_outside_is_no_deadlock() {
+    let test = async |sim: &Simulation| {
+        let ((sender, receiver), (real, gate)) =
+            (futures::channel::oneshot::channel(), held_queue(&wakeline::open("reference")?)?);
+        let queue = sim.device()?.queue()?;
+        queue.wait(&real.event()?)?;
+        std::thread::spawn(|| {
+            std::thread::sleep(Duration::from_millis(10));
+            gate.open();
+            std::thread::sleep(Duration::from_millis(10));
+            sender.send(7)
+        });
+        queue.event()?.await?;
+        assert_eq!(receiver.await, Ok(7));
+        Ok(())
+    };
+    within_deadline(|| explore(0..3, test)).unwrap();
+}
+
+#[test]
+fn ranks_that_block_on_each_other_unseen_go_on_and_the_run_says_that_it_may_not_replay() {
+    let (sim, both) = (Simulation::new(0), Barrier::new(2));
+    sim.set_patience(Duration::from_millis(10));
+
+    let job = || {
+        InProcess::new()
+            .run(vec![sim.device()?, sim.device()?], async |comm| comm.barrier()?.await.map(|()| both.wait()))
+    };
+
+    assert!(within_deadline(job).is_ok() && !sim.is_replayable());
+}
+
+#[test]
+fn work_that_nobody_awaited_still_fails_the_run_and_its_seed_is_told() {
+    let failure = within_deadline(|| {
+        explore(7..9, async |sim| {
+            let device = sim.device()?;
+            // SAFETY: the closure touches nothing.
+            unsafe {
+                device.queue()?.native("late", args![&device.alloc::<u8>(1)?], |_, _| panic!("on purpose"))
+            }
+            .map(drop)
+        })
+    });
+
+    assert_eq!(
+        failure.unwrap_err().to_string(),
+        "failed under seed 7: device fault: kernel `late` failed: panicked: on purpose"
+    );
+}
