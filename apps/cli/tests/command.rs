@@ -171,6 +171,65 @@ fn every_invalid_sample_is_refused_with_its_name_and_line() {
     }
 }
 
+/// The names of a trace's spans on each rank, in order of time.
+fn spans_by_rank(path: &Path, ranks: u64) -> Vec<Vec<String>> {
+    let trace: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    let of_rank = |rank| events.iter().filter(move |event| event["ph"] == "X" && event["pid"] == rank);
+    (0..ranks)
+        .map(|rank| of_rank(rank).map(|span| span["name"].as_str().unwrap().to_owned()).collect())
+        .collect()
+}
+
+/// For a job on two ranks with `--repeat 3`.
+fn assert_traces_four_products(path: &Path) {
+    for (rank, names) in spans_by_rank(path, 2).iter().enumerate() {
+        for name in ["pack".to_owned(), format!("receive from rank {} (exchange)", 1 - rank)] {
+            assert_eq!(names.iter().filter(|own| **own == name).count(), 4, "{name} in {names:?}");
+        }
+    }
+}
+
+#[test]
+fn a_trace_has_every_ranks_kernels_and_messages() {
+    for backend in backends() {
+        let (folder, name) = (folder_with(&[]), backend.backend());
+
+        report(&wakeline(
+            folder.path(),
+            &format!("spmv stencil7:4 --ranks 2 --repeat 3 --trace t.json --json --backend {name}"),
+        ));
+
+        assert_traces_four_products(&folder.path().join("t.json"));
+    }
+}
+
+#[test]
+fn a_trace_is_written_whole_or_not_at_all() {
+    let folder = folder_with(&[]);
+
+    let unwritable = wakeline(folder.path(), "spmv stencil7:4 --trace absent/t.json");
+    let failed = wakeline(folder.path(), "spmv absent.mtx --trace t.json");
+
+    assert!(message(&unwritable, 1).starts_with("absent/t.json: cannot write the trace: "));
+    assert!(message(&failed, 1).starts_with("absent.mtx") && fs::read_dir(&folder).unwrap().count() == 0);
+}
+
+#[test]
+fn the_simulators_seed_fixes_the_order_of_a_run() {
+    let folder = folder_with(&[]);
+    let order = |seed| {
+        let run = wakeline(
+            folder.path(),
+            &format!("spmv stencil7:4 --ranks 3 --trace t.json --json --backend sim:{seed}"),
+        );
+        assert_eq!(report(&run)["backend"], "sim");
+        spans_by_rank(&folder.path().join("t.json"), 3)
+    };
+
+    assert!(order(7) == order(7) && order(7) != order(8));
+}
+
 #[cfg(feature = "mpi")]
 mod under_mpirun {
     use wakeline_tests::mpirun;
@@ -216,6 +275,20 @@ mod under_mpirun {
     #[cfg(feature = "cuda")]
     fn every_sample_gives_its_values_or_its_error_on_cuda() {
         check_samples("cuda");
+    }
+
+    #[test]
+    fn rank_0_writes_the_trace_of_all_ranks() {
+        let folder = folder_with(&[]);
+        let Some(mut command) = mpirun(2) else { return };
+        command
+            .current_dir(&folder)
+            .arg(WAKELINE)
+            .args("spmv stencil7:4 --repeat 3 --trace t.json --mpi --json".split(' '));
+
+        report(&run_to_end(&mut command));
+
+        assert_traces_four_products(&folder.path().join("t.json"));
     }
 
     #[test]
