@@ -36,6 +36,7 @@ impl Completion {
         }
     }
 
+    #[inline]
     pub(crate) fn one(node: Arc<Node>) -> Self {
         Self { parts: SmallVec::from_buf([Reached::new(node, Stage::Done)]), first_poll: None }
     }

@@ -140,13 +140,19 @@ fn of_budget(budget: Option<u64>) -> String {
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {
-            return Err($crate::Error::InvalidArgument(format!($($message)+)));
+            return Err($crate::error::refusal(format_args!($($message)+)));
         }
     };
 }
 pub(crate) use ensure;
 
+#[cold]
+pub(crate) fn refusal(message: std::fmt::Arguments<'_>) -> Error {
+    Error::InvalidArgument(message.to_string())
+}
+
 /// Runs `call`, and turns a panic into its message.
+#[inline]
 pub(crate) fn catch_panic<T>(call: impl FnOnce() -> T) -> Result<T, String> {
     fn describe(payload: &(dyn Any + Send)) -> String {
         let text = payload.downcast_ref::<String>().map(String::as_str);

@@ -92,7 +92,7 @@ fn wait_for(signal: &Signal, stage: Stage, watch: impl Fn()) {
 }
 
 fn finish(signal: &Signal) {
-    signal.finish(drop).into_iter().for_each(Waker::wake);
+    signal.finish(drop, Waker::wake);
 }
 
 fn spawn<T: Send + Sync + 'static>(
@@ -130,7 +130,7 @@ fn waiters_for_both_stages_are_woken_and_see_what_was_written_before() {
             })
         });
         write(&work.1[0]);
-        work.0.issue().1.into_iter().for_each(Waker::wake);
+        work.0.issue().unwrap_or_default().1.into_iter().for_each(Waker::wake);
         write(&work.1[1]);
         finish(&work.0);
         waiters.into_iter().for_each(|waiter| waiter.join().unwrap());
@@ -198,7 +198,7 @@ impl Queue {
 
     fn issue(&self, sequence: u64) {
         self.flight.lock().0.push(sequence);
-        if self.signals[sequence as usize - 1].issue().0 {
+        if self.signals[sequence as usize - 1].issue().is_some_and(|(watched, _)| watched) {
             self.watch(sequence);
         }
     }

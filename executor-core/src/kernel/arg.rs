@@ -37,6 +37,7 @@ impl<'a> Arg<'a> {
         Self(Kind::Buffer(buffer.into().0.span, Access::Overwrite))
     }
 
+    #[inline]
     pub(crate) fn usage(&self) -> Option<(Span<'a>, Access)> {
         match self.0 {
             Kind::Buffer(span, access) => Some((span, access)),
@@ -44,6 +45,7 @@ impl<'a> Arg<'a> {
         }
     }
 
+    #[inline]
     pub(crate) fn into_raw(self) -> RawArg {
         match self.0 {
             Kind::Buffer(span, access) => span.raw_arg(access),

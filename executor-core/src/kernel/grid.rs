@@ -28,6 +28,7 @@ impl Grid {
     }
 
     /// The fewest groups of `group_size` that have `items` work-items. The last may have some to spare.
+    #[inline]
     pub fn covering(items: usize, group_size: u32) -> Self {
         Self::new([items.div_ceil(group_size.max(1) as usize), 1, 1], [group_size, 1, 1])
     }
@@ -44,10 +45,12 @@ impl Grid {
         Self { cluster: Some(groups), ..self }
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.groups.contains(&0)
     }
 
+    #[inline]
     pub(crate) fn check(&self, device: &Capabilities) -> Result<()> {
         let Self { groups, group_size, shared_bytes, cluster } = *self;
         let (most_items, most_bytes) = (device.max_group_size, device.max_shared_bytes);

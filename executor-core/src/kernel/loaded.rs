@@ -44,6 +44,7 @@ impl LoadedKernel {
         self.variant
     }
 
+    #[inline]
     pub(crate) fn handle_on(&self, runtime: &Arc<Runtime>) -> Result<KernelHandle> {
         ensure!(Arc::ptr_eq(&self.runtime, runtime), "kernel `{}` was loaded on another device", self.name);
         Ok(self.handle)

@@ -22,10 +22,12 @@ struct Recorder {
 }
 
 impl Recorders {
+    #[inline]
     fn position(&self) -> Option<usize> {
         self.0.iter().position(|recorder| recorder.thread == thread::current().id())
     }
 
+    #[inline]
     pub(crate) fn is_recording(&self) -> bool {
         self.position().is_some()
     }

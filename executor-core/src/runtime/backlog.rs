@@ -35,16 +35,18 @@ pub(crate) struct Overrun {
 }
 
 impl Backlog {
+    #[inline]
     pub(crate) fn note(&mut self, node: &Arc<Node>) -> Option<Overrun> {
         self.submitted += 1;
-        if !self.submitted.is_multiple_of(MARKER_INTERVAL) {
-            return None;
-        }
+        self.submitted.is_multiple_of(MARKER_INTERVAL).then(|| self.add_checkpoint(node))?
+    }
+
+    fn add_checkpoint(&mut self, node: &Arc<Node>) -> Option<Overrun> {
         self.checkpoints.push_back(node.clone());
         while self.checkpoints.len() > 2 && self.checkpoints[0].has_reached(Stage::Done) {
             self.checkpoints.pop_front();
         }
-        if self.checkpoints.len() <= 2 {
+        if self.checkpoints.len() <= CHECKPOINTS / 4 {
             self.doublings.store(0, Ordering::Relaxed);
         }
         let limit = CHECKPOINTS << self.doublings.load(Ordering::Relaxed);

@@ -91,7 +91,8 @@ impl Lane {
         if let Some(last) = queue.and_then(|_| tail.last.replace(node.clone())) {
             after.add(&node, &last, false);
         }
-        if mark != Mark::Report && !matches!(operation, Operation::Stamp(_)) {
+        if order.recorders.is_recording() && mark != Mark::Report && !matches!(operation, Operation::Stamp(_))
+        {
             let repeat = || Action::Submit { lane: self.clone(), mark, operation: operation.to_static() };
             order.recorders.note(Some(&node), uses.clone(), inputs, repeat);
         }
@@ -114,7 +115,11 @@ impl Lane {
             // No tail stands for these when the lane is dropped.
             node.watch();
         }
-        self.issue_or_hold(&node, after, mark, operation);
+        if after.is_empty() && self.role != Role::Side {
+            timeline.issue(&node, &after, mark, operation);
+        } else {
+            self.issue_or_hold(&node, after, mark, operation);
+        }
         if let Some(overrun) = overrun {
             overrun.wait();
         }

@@ -95,8 +95,9 @@ impl Runtime {
     }
 
     /// Fails if the device has faulted.
+    #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        self.fault.get().cloned().map_or(Ok(()), Err)
+        self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
     }
 
     /// Marks the device as faulted. The first cause is the one that stays.

@@ -39,6 +39,7 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    #[inline]
     pub(super) fn new(ticket: u64, kind: Kind, timeline: Option<Arc<Timeline>>) -> Arc<Self> {
         Arc::new(Self {
             ticket,
@@ -56,6 +57,7 @@ impl Node {
         Self::new(ticket, kind, None)
     }
 
+    #[inline]
     pub(crate) fn has_reached(&self, stage: Stage) -> bool {
         let own = self.signal.stage();
         // Two threads may finish a timeline's nodes at once. Its count keeps what they report in order.
@@ -83,6 +85,12 @@ impl Node {
         self.error.get().is_some()
     }
 
+    /// Whether it is on a backend's queue, where only a fault can still fail it.
+    #[inline]
+    pub(super) fn is_issued_and_sound(&self) -> bool {
+        self.timeline.is_some() && self.signal.stage() >= Stage::Issued && !self.has_failed()
+    }
+
     pub(super) fn is_failed_send(&self) -> bool {
         self.kind == Kind::Send && self.has_failed()
     }
@@ -92,19 +100,17 @@ impl Node {
     }
 
     /// Notes the node's place and outcome, before other threads can find it on its timeline.
-    pub(super) fn place(&self, sequence: u64, outcome: Result<()>) {
+    #[inline]
+    pub(super) fn place(&self, sequence: u64, outcome: Result<(), Box<Error>>) {
         self.sequence.store(sequence, Ordering::Relaxed);
-        self.set_outcome(outcome);
-    }
-
-    fn set_outcome(&self, outcome: Result<()>) {
         if let Err(error) = outcome {
-            self.error.get_or_init(|| Box::new(error));
+            self.error.get_or_init(|| error);
         }
     }
 
+    #[inline]
     pub(crate) fn mark_issued(&self) {
-        let (watched, woken) = self.signal.issue();
+        let Some((watched, woken)) = self.signal.issue() else { return };
         if let Some(timeline) = self.timeline.as_ref().filter(|_| watched) {
             timeline.watch(self.sequence());
         }
@@ -112,8 +118,15 @@ impl Node {
     }
 
     pub(crate) fn finish(&self, outcome: Result<()>) {
-        self.set_outcome(outcome);
-        self.signal.finish(|retained| self.release(retained)).into_iter().for_each(engine::wake);
+        self.finish_like(&outcome);
+    }
+
+    #[inline]
+    pub(super) fn finish_like(&self, outcome: &Result<()>) {
+        if let Err(error) = outcome {
+            self.error.get_or_init(|| Box::new(error.clone()));
+        }
+        self.signal.finish(|retained| self.release(retained), engine::wake);
     }
 
     /// Keeps `value` alive until the node is done, and sees to it that this is noticed.

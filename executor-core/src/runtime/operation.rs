@@ -92,6 +92,7 @@ impl Operation<'_> {
     }
 
     /// Hands it to the backend, and counts it.
+    #[inline]
     pub(super) fn issue(&self, runtime: &Runtime, queue: QueueHandle) -> Result<()> {
         let (counts, mut tally) = (&runtime.counts, Tally::default());
         self.add_to(&mut tally);
@@ -103,6 +104,7 @@ impl Operation<'_> {
         self.call(runtime, queue)
     }
 
+    #[inline]
     fn call(&self, runtime: &Runtime, queue: QueueHandle) -> Result<()> {
         let executor = &*runtime.executor;
         // SAFETY: the caller keeps the queue alive, and the operation's maker vouched for the rest.
@@ -125,6 +127,7 @@ impl Operation<'_> {
         }
     }
 
+    #[inline]
     fn add_to(&self, tally: &mut Tally) {
         match self {
             Self::Launch(..) | Self::Native(_) => tally.launches += 1,

@@ -41,7 +41,8 @@ pub(super) struct Signal {
     /// The `Release` of a change pairs with the `Acquire` of `stage` and `show_interest`, and makes all that the
     /// work wrote visible.
     state: AtomicU8,
-    interest: Mutex<Interest>,
+    /// Boxed, so that work that has none is small enough for the allocator's quickest path.
+    interest: Mutex<Option<Box<Interest>>>,
 }
 
 #[derive(Default)]
@@ -56,54 +57,61 @@ struct Interest {
 }
 
 impl Signal {
+    #[inline]
     pub(super) fn stage(&self) -> Stage {
         stage_of(self.state.load(Ordering::Acquire))
     }
 
-    fn show_interest(&self, _locked: &mut Interest) -> Stage {
-        stage_of(self.state.fetch_or(INTEREST, Ordering::Acquire))
-    }
-
-    /// Returns whether the caller must have the work's queue polled, and whom to wake.
-    pub(super) fn issue(&self) -> (bool, Vec<Waker>) {
-        if self.state.fetch_or(ISSUED, Ordering::Release) & INTEREST == 0 {
-            return (false, Vec::new());
-        }
+    /// Calls `note` under the lock, with the stage at the moment that the interest showed.
+    fn show_interest<R>(&self, note: impl FnOnce(&mut Interest, Stage) -> R) -> R {
         let mut interest = self.interest.lock();
-        let woken = interest.wakers.extract_if(.., |(_, stage, _)| *stage == Stage::Issued);
-        let woken = woken.map(|(.., waker)| waker).collect();
-        (interest.watched, woken)
+        note(interest.get_or_insert_default(), stage_of(self.state.fetch_or(INTEREST, Ordering::Acquire)))
     }
 
-    /// Passes what was retained to `release`, and returns whom to wake.
-    pub(super) fn finish(&self, release: impl Fn(Vec<Retained>)) -> Vec<Waker> {
+    /// If anyone cares, returns whether the caller must have the work's queue polled, and whom to wake.
+    #[inline]
+    pub(super) fn issue(&self) -> Option<(bool, Vec<Waker>)> {
+        if self.state.fetch_or(ISSUED, Ordering::Release) & INTEREST == 0 {
+            return None;
+        }
+        self.interest.lock().as_mut().map(|interest| {
+            let woken = interest.wakers.extract_if(.., |(_, stage, _)| *stage == Stage::Issued);
+            (interest.watched, woken.map(|(.., waker)| waker).collect())
+        })
+    }
+
+    /// Passes what was retained to `release`, and each waker to `wake`.
+    #[inline]
+    pub(super) fn finish(&self, release: impl Fn(Vec<Retained>), wake: impl Fn(Waker)) {
         // Before the stage changes, so that whoever sees it finds the memory back in its pool.
         if self.state.load(Ordering::Relaxed) & INTEREST != 0 {
-            let retained = std::mem::take(&mut self.interest.lock().retained);
+            let retained =
+                self.interest.lock().as_mut().map(|interest| std::mem::take(&mut interest.retained));
+            release(retained.unwrap_or_default());
+        }
+        if self.state.fetch_or(DONE, Ordering::Release) & INTEREST != 0 {
+            let Interest { wakers, retained, .. } = *self.interest.lock().take().unwrap_or_default();
             release(retained);
+            wakers.into_iter().for_each(|(.., waker)| wake(waker));
         }
-        if self.state.fetch_or(DONE, Ordering::Release) & INTEREST == 0 {
-            return Vec::new();
-        }
-        let Interest { wakers, retained, .. } = std::mem::take(&mut *self.interest.lock());
-        release(retained);
-        wakers.into_iter().map(|(.., waker)| waker).collect()
     }
 
     /// Keeps `value` until the work is done, or gives it back if that is so already.
     pub(super) fn retain(&self, value: Retained) -> Option<Retained> {
-        let mut interest = self.interest.lock();
-        if self.show_interest(&mut interest) == Stage::Done {
-            return Some(value);
-        }
-        interest.retained.push(value);
-        None
+        self.show_interest(|interest, stage| {
+            if stage == Stage::Done {
+                return Some(value);
+            }
+            interest.retained.push(value);
+            None
+        })
     }
 
     /// Asks for the work's queue to be polled. Returns whether the caller must see to that, since it is issued.
     pub(super) fn watch(&self) -> bool {
-        let mut interest = self.interest.lock();
-        !std::mem::replace(&mut interest.watched, true) && self.show_interest(&mut interest) == Stage::Issued
+        self.show_interest(|interest, stage| {
+            !std::mem::replace(&mut interest.watched, true) && stage == Stage::Issued
+        })
     }
 
     /// Leaves `waker` in place of the one under `key`, unless `stage` has been reached. Returns whether it has, and
@@ -114,23 +122,23 @@ impl Signal {
         stage: Stage,
         waker: Waker,
     ) -> (bool, Option<Waker>) {
-        let mut interest = self.interest.lock();
-        if self.show_interest(&mut interest) >= stage {
-            return (true, Some(waker));
-        }
-        let replaced = key.and_then(|key| interest.remove(key));
-        interest.keys_made += 1;
-        let key = *key.insert(interest.keys_made);
-        interest.wakers.push((key, stage, waker));
-        (false, replaced)
+        self.show_interest(|interest, reached| {
+            if reached >= stage {
+                return (true, Some(waker));
+            }
+            let replaced = key.and_then(|key| interest.remove(key));
+            interest.keys_made += 1;
+            interest.wakers.push((*key.insert(interest.keys_made), stage, waker));
+            (false, replaced)
+        })
     }
 
     pub(super) fn unregister(&self, key: u64) -> Option<Waker> {
-        self.interest.lock().remove(key)
+        self.interest.lock().as_mut()?.remove(key)
     }
 
     pub(super) fn is_awaited(&self) -> bool {
-        !self.interest.lock().wakers.is_empty()
+        self.interest.lock().as_ref().is_some_and(|interest| !interest.wakers.is_empty())
     }
 }
 

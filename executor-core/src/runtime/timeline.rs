@@ -21,8 +21,10 @@ use crate::backend::{Event, QueueHandle};
 use crate::error::catch_panic;
 use crate::{Error, Result};
 
-/// Every this many operations, the issuing thread records a marker and retires what has ended.
+/// Every this many operations, the issuing thread records a marker.
 pub(super) const MARKER_INTERVAL: u64 = 32;
+/// Every this many, it retires what has ended. Querying an event costs a driver about as much as a launch.
+const RETIRE_INTERVAL: u64 = 4 * MARKER_INTERVAL;
 /// With more than this in flight, a driver's queue may be full, and recording would block.
 const SHALLOW: usize = 256;
 /// How many other timelines a timeline remembers having waited for.
@@ -67,7 +69,7 @@ struct Flight {
     /// Other timelines' ids, and the latest number of each that this one has waited for.
     waited: VecDeque<(u64, u64)>,
     /// The first failure since the last [`Mark::Report`].
-    failure: Option<Error>,
+    failure: Option<Box<Error>>,
 }
 
 impl Timeline {
@@ -90,6 +92,7 @@ impl Timeline {
         })
     }
 
+    #[inline]
     pub(super) fn has_passed(&self, sequence: u64) -> bool {
         self.passed.load(Ordering::Acquire) >= sequence
     }
@@ -111,31 +114,16 @@ impl Timeline {
         operation: &Operation<'_>,
     ) {
         let runtime = &*self.runtime;
-        let waits = self.markers_to_wait_for(after);
-        let traced =
-            runtime.tracer.get().and_then(|tracer| Some((tracer.begin(operation.name(runtime)?), tracer)));
-        let mut stamps = None;
-
-        let driver = self.driver.lock();
-        for (other, (sequence, marker)) in waits {
-            // SAFETY: the queue lives as long as `self`, and the marker is from a timeline of the same executor.
-            if self.call(|| unsafe { runtime.executor.wait(self.handle, &*marker) }).is_some() {
-                runtime.counts.queue_waits.add(1);
-                self.flight.lock().note_wait(other, sequence);
-            }
-        }
-        let mut outcome = runtime.check().and_then(|()| after.inputs()).and_then(|()| {
-            // SAFETY: the queue lives as long as `self`, and we hold the driver.
-            let stamp = || traced.as_ref().map(|_| unsafe { Stamp::take(runtime, self.handle) });
-            let issue = || {
-                let start = stamp();
-                operation.issue(runtime, self.handle).map(|()| stamps = start.zip(stamp()))
-            };
-            catch_panic(issue).unwrap_or_else(|panic| Err(backend_panic(&panic)))
-        });
-        if let Err(fault @ Error::DeviceFault(_)) = &outcome {
-            runtime.set_fault(fault.clone());
-        }
+        let driver;
+        // Most work follows only issued work on its own queue, and is not traced.
+        let mut outcome = if after.is_empty() && !runtime.tracer.is_filled() {
+            driver = self.driver.lock();
+            self.attempt(|| operation.issue(runtime, self.handle))
+        } else {
+            let outcome;
+            (driver, outcome) = self.issue_in_full(node, after, operation);
+            outcome
+        };
 
         let mut flight = self.flight.lock();
         flight.issued += 1;
@@ -149,19 +137,64 @@ impl Timeline {
         flight.nodes.push_back(node.clone());
         drop(flight);
 
-        let retire = sequence.is_multiple_of(MARKER_INTERVAL) || !runtime.capabilities.events;
-        if mark != Mark::OnDemand || retire {
+        let is_eager = !runtime.capabilities.events;
+        if mark != Mark::OnDemand || is_eager || sequence.is_multiple_of(MARKER_INTERVAL) {
             self.record(&driver);
         }
-        if let Some(((begun, tracer), stamps)) = traced.zip(stamps) {
-            let queue = (self.id, self.name.lock().clone());
-            tracer.add_work(begun, queue, operation.bytes(), node, stamps);
-        }
         drop(driver);
-        if retire {
+        if is_eager || sequence.is_multiple_of(RETIRE_INTERVAL) {
             self.advance();
         }
         node.mark_issued();
+    }
+
+    /// Takes the driver, and issues the operation behind its waits and between the stamps of a trace.
+    #[inline(never)]
+    fn issue_in_full(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        after: &Dependencies,
+        operation: &Operation<'_>,
+    ) -> (MutexGuard<'_, ()>, Result<(), Box<Error>>) {
+        let (runtime, waits) = (&*self.runtime, self.markers_to_wait_for(after));
+        let traced =
+            runtime.tracer.get().and_then(|tracer| Some((tracer.begin(operation.name(runtime)?), tracer)));
+
+        let driver = self.driver.lock();
+        for (other, (sequence, marker)) in waits {
+            // SAFETY: the queue lives as long as `self`, and the marker is from a timeline of the same executor.
+            if self.call(|| unsafe { runtime.executor.wait(self.handle, &*marker) }).is_some() {
+                runtime.counts.queue_waits.add(1);
+                self.flight.lock().note_wait(other, sequence);
+            }
+        }
+        let outcome = self.attempt(|| {
+            after.inputs()?;
+            let Some((begun, tracer)) = traced else { return operation.issue(runtime, self.handle) };
+            // SAFETY: the queue lives as long as `self`, and we hold the driver.
+            let stamp = || unsafe { Stamp::take(runtime, self.handle) };
+            let start = stamp();
+            operation.issue(runtime, self.handle)?;
+            let (end, queue) = (stamp(), (self.id, self.name.lock().clone()));
+            tracer.add_work(begun, queue, operation.bytes(), node, (start, end));
+            Ok(())
+        });
+        (driver, outcome)
+    }
+
+    /// Makes backend calls whose failure is their operation's alone, unless it is a fault.
+    #[inline]
+    fn attempt(&self, calls: impl FnOnce() -> Result<()>) -> Result<(), Box<Error>> {
+        self.runtime.check()?;
+        let error = match catch_panic(|| calls().map_err(Box::new)) {
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(error)) => error,
+            Err(panic) => Box::new(backend_panic(&panic)),
+        };
+        if let Error::DeviceFault(_) = *error {
+            self.runtime.set_fault((*error).clone());
+        }
+        Err(error)
     }
 
     /// For each other timeline with unfinished work in `after`: its id, and the marker for that work.
@@ -285,7 +318,7 @@ impl Timeline {
         let count = flight.markers.partition_point(|(covered, _)| *covered <= sequence);
         let markers: SmallVec<[_; 4]> = flight.markers.drain(..count).collect();
         drop(flight);
-        nodes.iter().for_each(|node| node.finish(outcome.clone()));
+        nodes.iter().for_each(|node| node.finish_like(outcome));
         drop(markers);
     }
 }

@@ -19,16 +19,27 @@ struct Dependency {
 }
 
 #[derive(Default)]
-pub(crate) struct Dependencies(SmallVec<[Dependency; 4]>);
+pub(crate) struct Dependencies(Vec<Dependency>);
 
 impl Dependencies {
     /// Adds `node`, unless `follower` is sure to come after it already and can learn nothing from it.
+    #[inline]
     pub(crate) fn add(&mut self, follower: &Node, node: &Arc<Node>, is_input: bool) {
         let same_queue = follower.timeline.as_ref().is_some_and(|timeline| node.is_on(timeline));
         let in_order = node.has_reached(if same_queue { Stage::Issued } else { Stage::Done });
         if !in_order || (is_input && node.has_failed()) {
-            self.0.push(Dependency { node: node.clone(), is_input });
+            self.push(node, is_input);
         }
+    }
+
+    #[inline(never)]
+    fn push(&mut self, node: &Arc<Node>, is_input: bool) {
+        self.0.push(Dependency { node: node.clone(), is_input });
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
@@ -86,6 +97,7 @@ impl Storage {
         Self(Arc::new(Tracked { history: allocation.runtime.order_id.cell(history), allocation, range }))
     }
 
+    #[inline]
     pub(crate) fn span(&self) -> Span<'_> {
         Span { storage: &self.0, offset: self.0.range.start, bytes: self.0.range.len() }
     }
@@ -184,11 +196,13 @@ impl<'a> Span<'a> {
         }
     }
 
+    #[inline]
     pub(crate) fn raw_arg(&self, access: Access) -> RawArg {
         let memory = self.allocation().memory.handle;
         RawArg::Buffer { memory, offset: self.offset, bytes: self.bytes, access }
     }
 
+    #[inline]
     pub(crate) fn is_on_host(&self) -> bool {
         self.allocation().space == Space::Pinned
     }
@@ -210,6 +224,7 @@ impl<'a> Span<'a> {
         history.writer.iter().chain(history.readers.iter().filter(move |_| access != Access::Read))
     }
 
+    #[inline]
     pub(crate) fn check_device(&self, runtime: &Arc<Runtime>) -> Result<()> {
         ensure!(Arc::ptr_eq(&self.allocation().runtime, runtime), "a buffer belongs to another device");
         Ok(())
@@ -217,6 +232,7 @@ impl<'a> Span<'a> {
 
     /// Enters `node` in the history, and adds what it must follow to `after`. `queue` is the id of its queue, if
     /// that runs its work in order of submission. Returns whether the storage is shared.
+    #[inline]
     pub(super) fn track(
         &self,
         order: &mut Order,
@@ -230,14 +246,17 @@ impl<'a> Span<'a> {
 
         // What a partial write leaves alone is still the last writer's, and so is its poison.
         let replaces = access == Access::Overwrite && self.is_whole();
-        if let Some(writer) = &history.writer {
+        let follows_reader = access == Access::Read && history.add_reader(node, queue.is_some());
+        if let Some(writer) = &history.writer
+            && !(follows_reader && writer.is_issued_and_sound())
+        {
             after.add(node, writer, !replaces);
         }
-        if access == Access::Read {
-            history.add_reader(node, queue.is_some());
-        } else {
+        if access != Access::Read {
             // A send that failed may still be in its transport's hands, so its staging must not be written.
-            history.readers.drain(..).for_each(|reader| after.add(node, &reader, reader.kind == Kind::Send));
+            while let Some(reader) = history.readers.pop() {
+                after.add(node, &reader, reader.kind == Kind::Send);
+            }
             history.writer = Some(node.clone());
         }
         history.shared
@@ -245,18 +264,21 @@ impl<'a> Span<'a> {
 }
 
 impl History {
-    fn add_reader(&mut self, node: &Arc<Node>, ordered: bool) {
+    /// Returns whether it takes the place of an earlier reader on its queue, and so follows the writer through that.
+    #[inline]
+    fn add_reader(&mut self, node: &Arc<Node>, ordered: bool) -> bool {
         let timeline = node.timeline.as_ref().filter(|_| ordered);
         if let Some(earlier) =
             timeline.and_then(|line| self.readers.iter_mut().find(|other| other.is_on(line)))
         {
             *earlier = node.clone();
-            return;
+            return true;
         }
         if self.readers.len() == self.readers.capacity() {
             self.readers.retain(|reader| !reader.has_reached(Stage::Done) || reader.is_failed_send());
             self.readers.reserve(self.readers.len());
         }
         self.readers.push(node.clone());
+        false
     }
 }

@@ -22,8 +22,13 @@ pub(crate) struct TracerSlot {
 }
 
 impl TracerSlot {
+    #[inline]
+    pub(crate) fn is_filled(&self) -> bool {
+        self.is_filled.load(Ordering::Relaxed)
+    }
+
     pub(crate) fn get(&self) -> Option<Arc<Tracer>> {
-        self.is_filled.load(Ordering::Relaxed).then(|| self.tracer.lock().clone())?
+        self.is_filled().then(|| self.tracer.lock().clone())?
     }
 
     pub(super) fn fill(&self, tracer: Arc<Tracer>) -> Result<()> {
