@@ -96,6 +96,7 @@ impl Context {
     }
 
     /// Makes a driver call in this context. If the thread has another one current, it gets that back.
+    #[inline]
     pub(crate) fn enter(&self, call: impl FnOnce() -> CUresult) -> CUresult {
         let mut current = ptr::null_mut();
         // SAFETY: the output is a local, and both contexts are live.

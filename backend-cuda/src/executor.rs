@@ -9,7 +9,6 @@ use async_trait::async_trait;
 use cudarc::driver::result::device;
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUresult};
 use parking_lot::RwLock;
-use smallvec::SmallVec;
 use wakeline_core::backend::{
     Event, Executor, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Polled,
     Priority, QueueHandle, RawArg, Rows, Space, Stamp, unblock,
@@ -185,44 +184,15 @@ unsafe impl Executor for CudaExecutor {
         grid: &Grid,
         args: &[RawArg],
     ) -> Result<()> {
-        let pointer_of = |arg: &RawArg| match *arg {
-            RawArg::Buffer { memory, offset, .. } => device_pointer(memory, offset),
-            RawArg::Value(_) => 0,
-        };
-        let pointers: SmallVec<[_; 16]> = args.iter().map(pointer_of).collect();
-        // The driver copies each parameter to the offset and alignment that the kernel declares.
-        let parameter = |(arg, pointer): (&RawArg, &sys::CUdeviceptr)| match arg {
-            RawArg::Buffer { .. } => ptr::from_ref(pointer).cast_mut().cast::<c_void>(),
-            RawArg::Value(bytes) => bytes.as_ptr().cast_mut().cast(),
-        };
-        let mut parameters: SmallVec<[_; 16]> = args.iter().zip(&pointers).map(parameter).collect();
-
-        let mut cluster = grid.cluster.map(|[x, y, z]| {
-            let mut value = sys::CUlaunchAttributeValue { pad: [0; 64] };
-            value.clusterDim = sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x, y, z };
-            sys::CUlaunchAttribute {
-                id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                pad: [0; 4],
-                value,
-            }
-        });
-        let config = sys::CUlaunchConfig {
-            gridDimX: grid.groups[0] as u32,
-            gridDimY: grid.groups[1] as u32,
-            gridDimZ: grid.groups[2] as u32,
-            blockDimX: grid.group_size[0],
-            blockDimY: grid.group_size[1],
-            blockDimZ: grid.group_size[2],
-            sharedMemBytes: grid.shared_bytes,
-            hStream: stream(queue),
-            numAttrs: u32::from(cluster.is_some()),
-            attrs: cluster.as_mut().map_or(ptr::null_mut(), ptr::from_mut),
-        };
-        let (function, _range) = (kernel.0 as sys::CUfunction, profiler::range(|| self.name_of(kernel)));
-        // SAFETY: the parameters outlive the call, and the caller vouches for the kernel and its arguments.
-        let launch =
-            || unsafe { sys::cuLaunchKernelEx(&config, function, parameters.as_mut_ptr(), ptr::null_mut()) };
-        self.context.call("cuLaunchKernelEx", launch).map_err(|error| self.launch_failed(kernel, error))
+        let _range = profiler::range(|| self.name_of(kernel));
+        // SAFETY: our caller makes the same promises.
+        match self
+            .context
+            .enter(|| unsafe { crate::launch::launch(stream(queue), kernel.0 as _, grid, args) })
+        {
+            CUresult::CUDA_SUCCESS => Ok(()),
+            code => check("cuLaunchKernel", code).map_err(|error| self.launch_failed(kernel, error)),
+        }
     }
 
     unsafe fn copy_2d(&self, queue: QueueHandle, from: Place, to: Place, rows: Rows) -> Result<()> {

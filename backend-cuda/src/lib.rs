@@ -20,6 +20,7 @@ mod discovery;
 mod event;
 mod executor;
 mod graph;
+mod launch;
 mod profiler;
 mod stamp;
 

@@ -92,11 +92,36 @@ impl Context {
         Self { raw, device }
     }
 
+    /// Keeps it alive for a thread that may outlast its executor.
+    pub(crate) fn retain(self) -> Retained {
+        let _turn = turn();
+        // SAFETY: the executor that calls this has a queue, which keeps the context live.
+        unsafe { ffi::clRetainContext(self.raw()) };
+        Retained(self)
+    }
+
     pub(crate) fn raw(self) -> ffi::cl_context {
         self.raw as ffi::cl_context
     }
 
     pub(crate) fn device_id(self) -> ffi::cl_device_id {
         self.device.id as ffi::cl_device_id
+    }
+}
+
+/// A reference on a context.
+pub(crate) struct Retained(Context);
+
+impl Retained {
+    pub(crate) fn context(&self) -> Context {
+        self.0
+    }
+}
+
+impl Drop for Retained {
+    fn drop(&mut self) {
+        let _turn = turn();
+        // SAFETY: this pairs with the retain.
+        unsafe { ffi::clReleaseContext(self.0.raw()) };
     }
 }

@@ -164,8 +164,8 @@ unsafe impl Executor for OpenClExecutor {
     }
 
     async fn compile(&self, source: KernelSource) -> Result<KernelHandle> {
-        let context = self.context;
-        let kernel = unblock(move || OpenClKernel::build(context, &source)).await?;
+        let retained = self.context.retain();
+        let kernel = unblock(move || OpenClKernel::build(retained.context(), &source)).await?;
         let mut kernels = self.kernels.write();
         kernels.push(Arc::new(Mutex::new(kernel)));
         Ok(KernelHandle(kernels.len() - 1))

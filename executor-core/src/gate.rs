@@ -27,7 +27,7 @@ pub struct Gate(Arc<Node>);
 impl Gate {
     /// A closed gate.
     pub fn new() -> Self {
-        Self(Node::external(0, Kind::Gate))
+        Self(Node::external(Kind::Gate))
     }
 
     /// The event that resolves when the gate opens.

@@ -155,6 +155,7 @@ pub struct ValueBytes(pub(crate) SmallVec<[u8; 16]>);
 impl std::ops::Deref for ValueBytes {
     type Target = [u8];
 
+    #[inline]
     fn deref(&self) -> &[u8] {
         &self.0
     }

@@ -20,7 +20,6 @@ use super::job::Traffic;
 use super::post::{Direction, Start};
 use crate::backend::Space;
 use crate::error::{catch_panic, ensure};
-use crate::recording::Action;
 use crate::runtime::engine::Timer;
 use crate::runtime::{Backlog, Lane, Node, Overrun, Role, Span, Stage, Storage};
 use crate::{Device, Error, Result};
@@ -121,7 +120,7 @@ impl Channel {
 
     /// The tag of the next round of a collective. Posts with one tag keep their order, so wrapping is harmless.
     /// The `details` are what else the ranks must agree on, other than sizes, which the transport checks.
-    pub(super) fn collective_tag(self: &Arc<Self>, name: &'static str, details: fmt::Arguments<'_>) -> Tag {
+    pub(super) fn collective_tag(&self, name: &'static str, details: fmt::Arguments<'_>) -> Tag {
         let number = self.collectives.fetch_add(1, Ordering::Relaxed);
         let tag = Tag { number: USER_TAGS + number % USER_TAGS, collective: Some(name) };
         if let Some(ledger) = &self.traffic.ledger
@@ -133,20 +132,7 @@ impl Channel {
         {
             self.poison(error);
         }
-        // A replay takes a new tag, so that it matches a peer that makes the call itself.
-        let repeat = || {
-            let (this, details) = (self.clone(), details.to_string());
-            Action::Call(Box::new(move |tags, _| {
-                tags.insert(this.key_of(tag), this.collective_tag(name, format_args!("{details}")).number);
-                None
-            }))
-        };
-        self.device.runtime().order.lock().recorders.note(None, std::iter::empty(), &[], repeat);
         tag
-    }
-
-    pub(super) fn key_of(&self, tag: Tag) -> (usize, u32) {
-        (std::ptr::from_ref(self).addr(), tag.number)
     }
 
     pub(super) fn note_send(&self, post: &Arc<Node>) -> Option<Overrun> {

@@ -7,6 +7,7 @@ use std::any::type_name;
 use super::Communicator;
 use super::channel::{Piece, consecutive};
 use super::post::{Direction, Start};
+use crate::backend::Access;
 use crate::error::ensure;
 use crate::runtime::Span;
 use crate::{Element, Request, Result, View, ViewMut};
@@ -14,7 +15,7 @@ use crate::{Element, Request, Result, View, ViewMut};
 impl Communicator {
     /// Resolves once every rank has submitted it. It does not wait for any other work.
     pub fn barrier(&self) -> Result<Request> {
-        self.barrier_for("barrier")
+        self.step([], |comm, []| comm.barrier_for("barrier"))
     }
 
     pub(super) fn barrier_for(&self, name: &'static str) -> Result<Request> {
@@ -38,8 +39,13 @@ impl Communicator {
 
     /// Copies the root's `data` into every other rank's.
     pub fn broadcast<'a, T: Element>(&self, root: usize, data: impl Into<ViewMut<'a, T>>) -> Result<Request> {
-        let (channel, data) = (&self.channel, data.into().0.span);
-        channel.check_peer(root)?;
+        self.channel.check_peer(root)?;
+        let access = if self.rank() == root { Access::Read } else { Access::Overwrite };
+        self.step([(data.into().0.span, access)], move |comm, [data]| comm.broadcast_span::<T>(root, data))
+    }
+
+    fn broadcast_span<T>(&self, root: usize, data: Span<'_>) -> Result<Request> {
+        let channel = &self.channel;
         channel.check(&[data])?;
         let staging = channel.staging(data.bytes)?;
         let tag =
@@ -71,9 +77,9 @@ impl Communicator {
         self.swap::<T>(
             "allgather",
             part.span,
-            &to,
+            to,
             all.span,
-            &consecutive((0..size).map(|peer| (peer, part.span.bytes))),
+            consecutive((0..size).map(|peer| (peer, part.span.bytes))),
         )
     }
 
@@ -103,25 +109,29 @@ impl Communicator {
         self.swap::<T>(
             "all-to-all-v",
             send.span,
-            &pieces(send_counts, send.len())?,
+            pieces(send_counts, send.len())?,
             receive.span,
-            &pieces(receive_counts, receive.len())?,
+            pieces(receive_counts, receive.len())?,
         )
     }
 
-    fn swap<T>(
+    fn swap<T: Element>(
         &self,
         name: &'static str,
         send: Span<'_>,
-        to: &[Piece],
+        to: Vec<Piece>,
         receive: Span<'_>,
-        from: &[Piece],
+        from: Vec<Piece>,
     ) -> Result<Request> {
-        let channel = &self.channel;
-        channel.check(&[send, receive])?;
-        let (outgoing, incoming) = (channel.staging(send.bytes)?, channel.staging(receive.bytes)?);
-        let tag = channel.collective_tag(name, format_args!(" of {}", type_name::<T>()));
-        let sent = channel.send(send, &outgoing, tag, to)?;
-        Ok(Request::of([channel.receive(receive, &incoming, tag, from)?, sent]))
+        self.step(
+            [(send, Access::Read), (receive, Access::Overwrite)],
+            move |Self { channel }, [send, receive]| {
+                channel.check(&[send, receive])?;
+                let (outgoing, incoming) = (channel.staging(send.bytes)?, channel.staging(receive.bytes)?);
+                let tag = channel.collective_tag(name, format_args!(" of {}", type_name::<T>()));
+                let sent = channel.send(send, &outgoing, tag, &to)?;
+                Ok(Request::of([channel.receive(receive, &incoming, tag, &from)?, sent]))
+            },
+        )
     }
 }

@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use super::Transport;
 use super::channel::{Channel, Tag, USER_TAGS};
 use super::job::Traffic;
+use crate::backend::Access;
 use crate::error::ensure;
-use crate::runtime::{Entry, Kind, Node};
+use crate::runtime::{Entry, Kind, Node, Span};
 use crate::{Completion, Device, Element, Request, Result, View, ViewMut};
 
 /// Sends and receives the buffers of one device among a fixed set of ranks.
@@ -66,21 +67,15 @@ impl Communicator {
         // The barrier names a rank that does not come. It also means that all ranks are about to call the
         // transport, which matters where one duplication holds up others.
         let barrier = self.barrier_for("duplicate")?.completion();
-        let (node, slot) = (Node::external(runtime.ticket(), Kind::Other), Arc::new(Mutex::new(None)));
+        let (node, slot) = (Node::external(Kind::Other), Arc::new(Mutex::new(None)));
         let previous = channel.last_duplicate.lock().replace(node.clone());
         let inputs: Vec<_> = barrier.nodes().cloned().chain(previous).collect();
         let describe = || "a duplicate".to_owned();
-        let after = runtime.enter(Entry {
-            node: &node,
-            uses: &[],
-            inputs: &inputs,
-            describe: &describe,
-            repeat: None,
-        });
+        let after = runtime.enter(Entry { node: &node, uses: &[], inputs: &inputs, describe: &describe });
         channel.traffic.enter(&node);
 
         let request = Request::promised(node.clone(), slot.clone());
-        runtime.issuer.run(node.ticket, false, async move {
+        runtime.issuer.run(false, async move {
             let made = match after.done().await {
                 Ok(()) => channel.duplicate().await.map_err(|error| channel.poison(error)),
                 Err(error) => Err(error),
@@ -101,11 +96,16 @@ impl Communicator {
     /// Sends `data`. The request resolves when the transport has taken it, which for a large message may be only
     /// when the peer receives it.
     pub fn send<'a, T: Element>(&self, to: usize, tag: u32, data: impl Into<View<'a, T>>) -> Result<Request> {
-        let data = data.into().span;
         let tag = self.check_address(to, tag)?;
-        self.channel.check(&[data])?;
-        let staging = self.channel.staging(data.bytes)?;
-        Ok(Request::of([self.channel.send(data, &staging, tag, &[(to, 0..data.bytes)])?]))
+        self.step([(data.into().span, Access::Read)], move |Self { channel }, [data]| {
+            channel.check(&[data])?;
+            Ok(Request::of([channel.send(
+                data,
+                &channel.staging(data.bytes)?,
+                tag,
+                &[(to, 0..data.bytes)],
+            )?]))
+        })
     }
 
     /// Receives a message that fills `data` exactly.
@@ -115,11 +115,25 @@ impl Communicator {
         tag: u32,
         data: impl Into<ViewMut<'a, T>>,
     ) -> Result<Request> {
-        let data = data.into().0.span;
         let tag = self.check_address(from, tag)?;
-        self.channel.check(&[data])?;
-        let staging = self.channel.staging(data.bytes)?;
-        Ok(Request::of([self.channel.receive(data, &staging, tag, &[(from, 0..data.bytes)])?]))
+        self.step([(data.into().0.span, Access::Overwrite)], move |Self { channel }, [data]| {
+            channel.check(&[data])?;
+            Ok(Request::of([channel.receive(
+                data,
+                &channel.staging(data.bytes)?,
+                tag,
+                &[(from, 0..data.bytes)],
+            )?]))
+        })
+    }
+
+    /// Makes a call that a replay can make again.
+    pub(super) fn step<const N: usize>(
+        &self,
+        uses: [(Span<'_>, Access); N],
+        call: impl Fn(&Self, [Span<'_>; N]) -> Result<Request> + Clone + Send + Sync + 'static,
+    ) -> Result<Request> {
+        self.device().runtime().call_as_one_step(self, uses, call)
     }
 
     fn check_address(&self, peer: usize, tag: u32) -> Result<Tag> {

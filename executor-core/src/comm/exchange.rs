@@ -1,28 +1,35 @@
 //! A repeated exchange with a fixed set of neighbours.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Communicator;
 use super::channel::{Channel, Piece, consecutive};
 use super::post::{Direction, Start};
+use crate::backend::Access;
 use crate::buffer::bytes_of;
 use crate::error::ensure;
-use crate::runtime::{Lane, Role, Storage};
+use crate::runtime::{Lane, Role, Span, Storage};
 use crate::{Element, Request, Result, View, ViewMut};
 
 /// An all-to-all-v that talks only to the ranks it names, and owns its staging, so that it never allocates.
 ///
 /// Starting it is a collective: every rank starts it, even one with no neighbours.
 pub struct Exchange<T> {
+    plan: Arc<Plan>,
+    element: PhantomData<T>,
+}
+
+/// Recordings share it.
+struct Plan {
     channel: Arc<Channel>,
     sends: Vec<Piece>,
     receives: Vec<Piece>,
-    /// The least recently used first.
-    slots: VecDeque<Slot>,
-    element: PhantomData<T>,
+    /// Rounds take them in turn.
+    slots: Vec<Slot>,
+    rounds: AtomicUsize,
 }
 
 /// The staging of one round. Rounds that share it must follow each other anyway, so its copies have queues of their
@@ -59,7 +66,10 @@ impl<T: Element> Exchange<T> {
             Ok(Slot { outgoing: half(send_bytes, "outgoing")?, incoming: half(receive_bytes, "incoming")? })
         };
         let slots = (0..in_flight).map(slot).collect::<Result<_>>()?;
-        Ok(Self { channel, sends, receives, slots, element: PhantomData })
+        Ok(Self {
+            plan: Arc::new(Plan { channel, sends, receives, slots, rounds: AtomicUsize::new(0) }),
+            element: PhantomData,
+        })
     }
 
     /// Starts one round. The request resolves when `receive` is filled and the transport has taken the sends.
@@ -68,34 +78,50 @@ impl<T: Element> Exchange<T> {
         send: impl Into<View<'a, T>>,
         receive: impl Into<ViewMut<'a, T>>,
     ) -> Result<Request> {
-        let (channel, send, receive) = (&self.channel, send.into(), receive.into().0);
-        let Slot { outgoing: (outgoing, outbound), incoming: (incoming, inbound) } = &self.slots[0];
+        let (send, receive) = (send.into(), receive.into().0);
+        let Slot { outgoing: (outgoing, _), incoming: (incoming, _) } = &self.plan.slots[0];
         let planned = [outgoing, incoming].map(|staging| staging.span().bytes / size_of::<T>());
         let given = [send.len(), receive.len()];
         ensure!(
             given == planned,
             "an exchange planned to send and receive {planned:?} elements got {given:?}"
         );
-        channel.check(&[send.span, receive.span])?;
+        let (runtime, uses) = (
+            self.plan.channel.device.runtime(),
+            [(send.span, Access::Read), (receive.span, Access::Overwrite)],
+        );
+        runtime.call_as_one_step(&self.plan, uses, |plan, [send, receive]| plan.start::<T>(send, receive))
+    }
+}
+
+impl Plan {
+    fn start<T>(&self, send: Span<'_>, receive: Span<'_>) -> Result<Request> {
+        let channel = &self.channel;
+        channel.check(&[send, receive])?;
+        let slot = &self.slots[self.rounds.fetch_add(1, Ordering::Relaxed) % self.slots.len()];
+        let Slot { outgoing: (outgoing, outbound), incoming: (incoming, inbound) } = slot;
 
         let tag = channel.collective_tag("exchange", format_args!(" of {}", std::any::type_name::<T>()));
         let mut nodes = [None, None];
         if !self.sends.is_empty() {
-            outbound.copy(send.span, outgoing.span())?;
+            outbound.copy(send, outgoing.span())?;
             nodes[1] =
                 Some(channel.post(Direction::Send, outgoing.span(), tag, &self.sends, Start::InBackground));
         }
         if !self.receives.is_empty() {
             channel.post(Direction::Receive, incoming.span(), tag, &self.receives, Start::InBackground);
-            nodes[0] = Some(inbound.copy(incoming.span(), receive.span)?);
+            nodes[0] = Some(inbound.copy(incoming.span(), receive)?);
         }
-        self.slots.rotate_left(1);
+
         Ok(Request::of(nodes.into_iter().flatten()))
     }
 }
 
 impl<T> fmt::Debug for Exchange<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Exchange").field("sends", &self.sends).field("receives", &self.receives).finish()
+        f.debug_struct("Exchange")
+            .field("sends", &self.plan.sends)
+            .field("receives", &self.plan.receives)
+            .finish()
     }
 }

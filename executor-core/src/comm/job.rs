@@ -35,7 +35,7 @@ impl Traffic {
     pub(super) fn new(ledger: Option<Arc<Ledger>>) -> Arc<Self> {
         Arc::new(Self {
             posts: Mutex::default(),
-            failure: Node::external(0, Kind::Other),
+            failure: Node::external(Kind::Other),
             closed: RwLock::default(),
             ledger,
         })

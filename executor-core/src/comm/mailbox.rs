@@ -249,7 +249,7 @@ unsafe impl Transport for Endpoint {
     }
 
     fn send(&self, to: usize, tag: u32, message: Message) -> Transfer {
-        let done = Node::external(0, Kind::Other);
+        let done = Node::external(Kind::Other);
         let half = Waiting::Send {
             bytes: Payload::Staged(message.clone()),
             posted: Instant::now(),
@@ -260,7 +260,7 @@ unsafe impl Transport for Endpoint {
     }
 
     fn receive(&self, from: usize, tag: u32, message: Message) -> Transfer {
-        let (done, sent) = (Node::external(0, Kind::Other), Arc::default());
+        let (done, sent) = (Node::external(Kind::Other), Arc::default());
         let half = Waiting::Receive { message: message.clone(), done: done.clone(), sent: Arc::clone(&sent) };
         self.mailboxes.post(Route { from, to: self.rank, tag }, half, false);
         self.transfer(message, &done, sent)

@@ -15,7 +15,6 @@ use super::channel::{Channel, Piece, Tag, transport_panic};
 use super::{Message, Transfer};
 use crate::backend::Access;
 use crate::error::catch_panic;
-use crate::recording::Action;
 use crate::runtime::engine::Timer;
 use crate::runtime::{Entry, Kind, Node, Span, Stage};
 use crate::{Error, Result};
@@ -66,33 +65,17 @@ impl Channel {
         } else {
             (Kind::Other, Access::Overwrite)
         };
-        let (node, background) =
-            (Node::external(runtime.ticket(), kind), matches!(start, Start::InBackground));
-        let repeat = || {
-            let (this, staging, pieces) = (self.clone(), staging.owned(), pieces.to_vec());
-            Action::Call(Box::new(move |tags, inputs| {
-                let tag = Tag { number: *tags.get(&this.key_of(tag)).unwrap_or(&tag.number), ..tag };
-                let start = inputs
-                    .first()
-                    .map_or(if background { Start::InBackground } else { Start::Now }, Start::After);
-                Some(this.post(direction, staging.span(), tag, &pieces, start))
-            }))
-        };
+        let (node, background) = (Node::external(kind), matches!(start, Start::InBackground));
         let inputs = if let Start::After(earlier) = start { std::slice::from_ref(earlier) } else { &[] };
         let peers: Vec<_> = pieces.iter().map(|(peer, _)| *peer).collect();
         let describe = || format!("the {}", describe(direction, tag, peers.iter().copied()));
         let uses = [(staging, access)];
-        let after = runtime.enter(Entry {
-            node: &node,
-            uses: &uses,
-            inputs,
-            describe: &describe,
-            repeat: Some(&repeat),
-        });
+        // Held from before it enters the order, or it could take a turn behind a post that follows it.
+        let mut turns = self.turns.lock();
+        let after = runtime.enter(Entry { node: &node, uses: &uses, inputs, describe: &describe });
 
         let messages: Vec<_> =
             pieces.iter().map(|(peer, range)| (*peer, Message::new(staging.part(range.clone())))).collect();
-        let mut turns = self.turns.lock();
         let ahead: Vec<_> = peers
             .iter()
             .filter_map(|peer| turns.insert((direction, *peer, tag.number), node.clone()))
@@ -103,7 +86,7 @@ impl Channel {
         self.traffic.enter(&node);
 
         let (this, post) = (self.clone(), node.clone());
-        runtime.issuer.run(node.ticket, background && runtime.capabilities.events, async move {
+        runtime.issuer.run(background && runtime.capabilities.events, async move {
             let inputs = after.done().await;
             for earlier in ahead {
                 earlier.reached(Stage::Issued).await;

@@ -1,13 +1,11 @@
 //! A plain allreduce: each rank reduces one shard on the host, in order of rank, and sends it to all.
 
-use std::sync::Arc;
 use std::{ptr, slice};
 
 use super::Communicator;
 use super::channel::consecutive;
 use super::post::{Direction, Start};
 use crate::backend::{Access, Space};
-use crate::recording::Action;
 use crate::runtime::{Entry, Kind, Node, Span, Storage};
 use crate::{Element, Request, Result, ViewMut};
 
@@ -62,53 +60,48 @@ impl Communicator {
         op: ReduceOp,
         data: impl Into<ViewMut<'a, T>>,
     ) -> Result<Request> {
-        let (channel, data, size) = (&self.channel, data.into().0, self.size());
-        channel.check(&[data.span])?;
-        let shard_bytes = |rank| (data.len() / size + usize::from(rank < data.len() % size)) * size_of::<T>();
+        self.step([(data.into().0.span, Access::Update)], move |comm, [data]| {
+            comm.allreduce_span::<T>(op, data)
+        })
+    }
+
+    fn allreduce_span<T: Reducible>(&self, op: ReduceOp, data: Span<'_>) -> Result<Request> {
+        let (channel, len, size) = (&self.channel, data.bytes / size_of::<T>(), self.size());
+        channel.check(&[data])?;
+        let shard_bytes = |rank| (len / size + usize::from(rank < len % size)) * size_of::<T>();
         let own_bytes = shard_bytes(self.rank());
         let shards = consecutive((0..size).map(|peer| (peer, shard_bytes(peer))));
         let terms_from = consecutive((0..size).map(|peer| (peer, own_bytes)));
         let reduced_to: Vec<_> = (0..size).map(|peer| (peer, 0..own_bytes)).collect();
 
         let on_host = |bytes| Storage::new(self.device().runtime(), Space::Pinned, bytes);
-        let (input, output) = (on_host(data.span.bytes)?, on_host(data.span.bytes)?);
+        let (input, output) = (on_host(data.bytes)?, on_host(data.bytes)?);
         let (terms, reduced) = (on_host(own_bytes * size)?, on_host(own_bytes)?);
         let tag = |()| {
             channel.collective_tag("allreduce", format_args!(" ({op:?}) of {}", std::any::type_name::<T>()))
         };
         let [scatter, gather] = [(); 2].map(tag);
 
-        let scattered = channel.send(data.span, &input, scatter, &shards)?;
+        let scattered = channel.send(data, &input, scatter, &shards)?;
         channel.post(Direction::Receive, terms.span(), scatter, &terms_from, Start::Now);
         reduce_on_host::<T>(op, terms.span(), reduced.span());
         let gathered = channel.post(Direction::Send, reduced.span(), gather, &reduced_to, Start::Now);
-        Ok(Request::of([channel.receive(data.span, &output, gather, &shards)?, scattered, gathered]))
+        Ok(Request::of([channel.receive(data, &output, gather, &shards)?, scattered, gathered]))
     }
 }
 
 /// Submits the reduction of `terms`, which is one array like `reduced` for each rank.
-fn reduce_on_host<T: Reducible>(op: ReduceOp, terms: Span<'_>, reduced: Span<'_>) -> Arc<Node> {
+fn reduce_on_host<T: Reducible>(op: ReduceOp, terms: Span<'_>, reduced: Span<'_>) {
     let runtime = &terms.allocation().runtime;
-    let node = Node::external(runtime.ticket(), Kind::Other);
-    let repeat = || {
-        let (terms, reduced) = (terms.owned(), reduced.owned());
-        Action::Call(Box::new(move |_, _| Some(reduce_on_host::<T>(op, terms.span(), reduced.span()))))
-    };
+    let node = Node::external(Kind::Other);
     let (uses, describe) =
         ([(terms, Access::Read), (reduced, Access::Overwrite)], || "a reduction".to_owned());
-    let after = runtime.enter(Entry {
-        node: &node,
-        uses: &uses,
-        inputs: &[],
-        describe: &describe,
-        repeat: Some(&repeat),
-    });
+    let after = runtime.enter(Entry { node: &node, uses: &uses, inputs: &[], describe: &describe });
     let (from, to) = (terms.address(), reduced.address());
     let (count, len) = (terms.bytes / size_of::<T>(), reduced.bytes / size_of::<T>());
 
-    let own = node.clone();
-    runtime.issuer.run(node.ticket, false, async move {
-        own.finish(after.done().await.map(|()| {
+    runtime.issuer.run(false, async move {
+        node.finish(after.done().await.map(|()| {
             let (from, to) = (ptr::with_exposed_provenance::<T>(from), ptr::with_exposed_provenance_mut(to));
             // SAFETY: both are aligned pinned memory, tracked for this node. The receive has filled the terms,
             // and the copy initializes the result before it is borrowed.
@@ -119,7 +112,6 @@ fn reduce_on_host<T: Reducible>(op: ReduceOp, terms: Span<'_>, reduced: Span<'_>
             terms.chunks_exact(len.max(1)).skip(1).for_each(|term| combine(op, reduced, term));
         }));
     });
-    node
 }
 
 fn combine<T: Reducible>(op: ReduceOp, totals: &mut [T], terms: &[T]) {

@@ -46,10 +46,10 @@ impl<'a> Arg<'a> {
     }
 
     #[inline]
-    pub(crate) fn into_raw(self) -> RawArg {
-        match self.0 {
-            Kind::Buffer(span, access) => span.raw_arg(access),
-            Kind::Value(bytes) => RawArg::Value(ValueBytes(bytes)),
+    pub(crate) fn to_raw(&self) -> RawArg {
+        match &self.0 {
+            Kind::Buffer(span, access) => span.raw_arg(*access),
+            Kind::Value(bytes) => RawArg::Value(ValueBytes(SmallVec::from_slice(bytes))),
         }
     }
 }

@@ -48,23 +48,17 @@ impl Queue {
             Some((span, access)) => {
                 RawArg::Buffer { memory: MemoryHandle(span.address()), offset: 0, bytes: span.bytes, access }
             }
-            None => arg.into_raw(),
+            None => arg.to_raw(),
         });
 
         let earlier = [self.lane.point(&[], Mark::AtOnce)?];
-        let (node, slot) = (Node::external(runtime.ticket(), Kind::Other), Arc::new(Mutex::new(None)));
+        let (node, slot) = (Node::external(Kind::Other), Arc::new(Mutex::new(None)));
         let describe = || format!("the host task `{name}`");
-        let after = runtime.enter(Entry {
-            node: &node,
-            uses: &uses,
-            inputs: &earlier,
-            describe: &describe,
-            repeat: None,
-        });
+        let after = runtime.enter(Entry { node: &node, uses: &uses, inputs: &earlier, describe: &describe });
         let request = Request::promised(node.clone(), slot.clone());
 
         let (device, own) = (runtime.clone(), node.clone());
-        runtime.issuer.run(node.ticket, false, async move {
+        runtime.issuer.run(false, async move {
             let inputs = after.done().await.and_then(|()| device.check());
             let (tracer, label) = (device.tracer.get(), format!("the host task `{name}`"));
             // Even a task that will not run is dropped there, since that is the user's code too.
@@ -96,7 +90,7 @@ fn run_elsewhere(
     let run =
         move || own.finish(catch_panic(job).unwrap_or_else(|reason| Err(Error::HostTask { task, reason })));
     let Some(scheduler) = &runtime.scheduler else { return blocking::unblock(run).detach() };
-    let seat = scheduler.seats([name]).remove(0);
+    let seat = scheduler.seat_for_task(name);
     if let Err(error) = thread::Builder::new().name("wakeline-host-task".into()).spawn(move || seat.run(run))
     {
         node.finish(Err(Error::System(format!("the thread of a host task did not start: {error}"))));

@@ -40,7 +40,7 @@ impl Queue {
     ///
     /// The closure gets the queue's handle and the buffers when the operation is issued, which may be later and on the
     /// device's thread, and again in each replay. On CUDA the context is current. On a backend that runs on the host,
-    /// it does the work itself before it returns. It is dropped when the work has ended.
+    /// it does the work itself before it returns. It is kept at least until the work has ended.
     ///
     /// # Safety
     ///

@@ -67,13 +67,12 @@ impl Queue {
     ) -> Result<Completion> {
         let handle = kernel.handle_on(self.runtime())?;
         grid.check(&self.runtime().capabilities)?;
-        let uses = args.each_ref().map(Arg::usage);
-        let uses = uses.iter().flatten().copied();
+        let uses = args.iter().filter_map(Arg::usage);
         ensure!(!uses.clone().any(|(span, _)| span.is_on_host()), "a kernel cannot use a host buffer");
-        let args: [RawArg; N] = args.map(Arg::into_raw);
+        let raw: [RawArg; N] = std::array::from_fn(|index| args[index].to_raw());
         let launch = match grid.is_empty() {
             true => Operation::Nothing,
-            false => Operation::Launch(handle, grid, Cow::Borrowed(&args)),
+            false => Operation::Launch(handle, grid, Cow::Borrowed(&raw)),
         };
         Ok(Completion::one(self.lane.submit(uses, &[], Mark::OnDemand, &launch)?))
     }

@@ -46,17 +46,16 @@ impl Queue {
 
     fn copy_lent(&self, from: Span<'_>, to: Span<'_>) -> Result<Completion> {
         let source = &from.allocation().runtime;
-        let [loan, written] = [(); 2].map(|()| Node::external(source.ticket(), Kind::Other));
+        let [loan, written] = [(); 2].map(|()| Node::external(Kind::Other));
         let describe = || "a copy to another device".to_owned();
         let uses = [(from, Access::Read)];
-        let after =
-            source.enter(Entry { node: &loan, uses: &uses, inputs: &[], describe: &describe, repeat: None });
+        let after = source.enter(Entry { node: &loan, uses: &uses, inputs: &[], describe: &describe });
         if let Some(scheduler) = &source.scheduler {
             scheduler.tell_story(&written, "the source of a copy between devices".into(), after.nodes());
         }
 
         let ((tell, told), theirs) = (oneshot::channel::<Arc<Node>>(), written.clone());
-        source.issuer.run(loan.ticket, false, async move {
+        source.issuer.run(false, async move {
             theirs.finish(after.done().await);
             if let Ok(copy) = told.await {
                 copy.reached(Stage::Done).await;

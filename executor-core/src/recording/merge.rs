@@ -25,7 +25,7 @@ pub(super) struct Run {
 }
 
 impl Run {
-    /// `None` if the steps must be submitted singly this time.
+    /// `None` if the steps must be submitted singly this time. An outer recording makes its own graphs from them.
     pub(super) fn launch(&self) -> Result<Option<Arc<Node>>> {
         let submit = || self.lane.submit(borrowed(&self.uses), &[], Mark::OnDemand, &self.graph);
         // Singly, poison reaches only the steps that depend on it.
@@ -42,7 +42,7 @@ struct Open {
 }
 
 impl Step {
-    /// `None` for a message or host work.
+    /// `None` for a message.
     fn lane(&self) -> Option<*const Lane> {
         match &self.action {
             Action::Submit { lane, .. } => Some(Arc::as_ptr(lane)),
@@ -57,11 +57,11 @@ impl Step {
 }
 
 /// Reorders `steps` so that each run is consecutive, and makes the graphs.
-pub(super) fn into_runs(runtime: &Runtime, steps: &mut [Step]) -> Result<Vec<Run>> {
-    let firsts = first_steps(steps);
-    steps.sort_by_key(|step| firsts[step.number]);
+pub(super) fn into_runs(runtime: &Runtime, steps: &mut [Step], awaited: &HashSet<usize>) -> Result<Vec<Run>> {
+    let firsts = first_steps(steps, awaited);
+    steps.sort_by_key(|step| firsts[&step.number]);
     let (mut runs, mut end) = (Vec::new(), 0);
-    for run in steps.chunk_by(|left, right| firsts[left.number] == firsts[right.number]) {
+    for run in steps.chunk_by(|left, right| firsts[&left.number] == firsts[&right.number]) {
         end += run.len();
         if let [Step { action: Action::Submit { lane, .. }, .. }, _, ..] = run {
             let operations = run.iter().filter_map(|step| match &step.action {
@@ -69,21 +69,22 @@ pub(super) fn into_runs(runtime: &Runtime, steps: &mut [Step]) -> Result<Vec<Run
                 Action::Call(_) => None,
             });
             let graph = Operation::capture(runtime, &operations.collect::<Vec<_>>())?;
-            let (uses, first): (_, HashSet<_>) = (combined_uses(run), run[0].writes().collect());
-            let is_later = |(span, access): &&(OwnedSpan, Access)| {
-                !first.contains(&(span.span().identity(), *access != Access::Read))
-            };
-            let later_uses = uses.iter().filter(is_later).cloned().collect();
+            let (uses, key) = (combined_uses(run), |(span, access): &(OwnedSpan, Access)| {
+                (span.span().identity(), *access != Access::Read)
+            });
+            let first: HashSet<_> =
+                run[0].uses.iter().filter(|(span, _)| span.span().is_whole()).map(key).collect();
+            let later_uses = uses.iter().filter(|one| !first.contains(&key(one))).cloned().collect();
             runs.push(Run { steps: end - run.len()..end, lane: lane.clone(), graph, uses, later_uses });
         }
     }
     Ok(runs)
 }
 
-/// For each step, the first of its run.
-fn first_steps(steps: &[Step]) -> Vec<usize> {
+/// For each step, the first of its run, both by number. Those in `awaited` have to end by themselves.
+fn first_steps(steps: &[Step], awaited: &HashSet<usize>) -> HashMap<usize, usize> {
     let shared = shared_storages(steps);
-    let awaited: HashSet<_> = steps.iter().flat_map(|step| &step.inputs).collect();
+
     let mut open = HashMap::<*const Lane, Open>::new();
     let first_of = |step: &Step| {
         let conflicts = |run: &Open| {
@@ -106,7 +107,7 @@ fn first_steps(steps: &[Step]) -> Vec<usize> {
         step.writes().for_each(|(storage, writes)| *run.writes.entry(storage).or_default() |= writes);
         open.entry(Arc::as_ptr(lane)).or_insert(run).first
     };
-    steps.iter().map(first_of).collect()
+    steps.iter().map(|step| step.number).zip(steps.iter().map(first_of)).collect()
 }
 
 /// The storages that are written, and used by more than one queue or by a message.
@@ -121,12 +122,16 @@ fn shared_storages(steps: &[Step]) -> HashSet<usize> {
     &visited & &written
 }
 
+/// Each covers its whole storage, so that it reaches every part if that is split later.
 fn combined_uses(steps: &[Step]) -> Vec<(OwnedSpan, Access)> {
     let (mut uses, mut positions) = (Vec::<(OwnedSpan, Access)>::new(), HashMap::new());
     for (span, access) in steps.iter().flat_map(|step| borrowed(&step.uses)) {
         let position = *positions.entry(span.identity()).or_insert(uses.len());
         match uses.get_mut(position) {
-            None => uses.push((span.owned(), access)),
+            None if access == Access::Overwrite && !span.is_whole() => {
+                uses.push((span.whole().owned(), Access::Update))
+            }
+            None => uses.push((span.whole().owned(), access)),
             Some((_, so_far @ Access::Read)) if access != Access::Read => *so_far = Access::Update,
             Some(_) => {}
         }

@@ -3,7 +3,6 @@
 mod merge;
 mod recorder;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,9 +10,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::backend::Access;
-use crate::error::ensure;
-use crate::runtime::{Lane, Mark, Node, Operation, OwnedSpan, Runtime, Span};
-use crate::{Completion, Result};
+use crate::runtime::{Lane, Mark, Node, Operation, OwnedSpan, Span};
+use crate::{Completion, Request, Result};
 use merge::Run;
 pub(crate) use recorder::{Recorders, record};
 
@@ -27,7 +25,7 @@ pub(crate) use recorder::{Recorders, record};
 /// let device = wakeline_reference::open()?;
 /// let queue = device.queue()?;
 /// let (mut x, mut y) = (queue.upload_new(vec![1, 2])?, device.alloc::<u8>(2)?);
-/// let recording = device.record(|| queue.copy(&x, &mut y).map(drop))?;
+/// let mut recording = device.record(|| queue.copy(&x, &mut y).map(drop))?;
 ///
 /// queue.upload(vec![3, 4], &mut x)?;
 /// recording.replay()?; // follows the upload, and the download follows it
@@ -35,12 +33,9 @@ pub(crate) use recorder::{Recorders, record};
 /// # Ok(()) }
 /// ```
 pub struct Recording {
-    runtime: Arc<Runtime>,
     steps: Vec<Step>,
     /// Steps that one graph can stand for. Each run's steps are consecutive.
     runs: Vec<Run>,
-    /// One span of each storage that it uses.
-    buffers: Vec<OwnedSpan>,
 }
 
 struct Step {
@@ -59,22 +54,12 @@ pub(crate) enum Action {
         mark: Mark,
         operation: Operation<'static>,
     },
-    /// Anything else. It gets the step's inputs, and returns its work if there is any.
-    Call(Box<Repeat>),
+    /// A message or a collective, which takes staging and tags anew.
+    Call(Box<dyn Fn() -> Result<Request> + Send + Sync>),
 }
 
-type Repeat = dyn Fn(&mut Renumbering, &[Arc<Node>]) -> Option<Arc<Node>> + Send + Sync;
-
-/// The tags that one replay has taken for the recorded collectives, by communicator and recorded tag.
-pub(crate) type Renumbering = HashMap<(usize, u32), u32>;
-
-/// One replay in progress.
-#[derive(Default)]
-struct Replay {
-    /// With the number of each one's step.
-    submitted: SmallVec<[(usize, Arc<Node>); 2]>,
-    tags: Renumbering,
-}
+/// The work of one replay, with the number of each piece's step.
+type Submitted = SmallVec<[(usize, Arc<Node>); 4]>;
 
 fn borrowed(uses: &[(OwnedSpan, Access)]) -> impl Iterator<Item = (Span<'_>, Access)> + Clone {
     uses.iter().map(|(span, access)| (span.span(), *access))
@@ -84,41 +69,37 @@ impl Recording {
     /// Submits the work again, to the same queues, and orders it against other work by its buffers as usual. The
     /// event is for the end of all of it.
     ///
-    /// Recorded collectives count as new ones, so the other ranks must take part, by a replay or by the same calls.
-    /// It is refused if one of its buffers has been [split](crate::Buffer::split).
-    pub fn replay(&self) -> Result<Completion> {
-        let order = self.runtime.order.lock();
-        let is_intact = !self.buffers.iter().any(|buffer| buffer.span().was_split(&order));
-        // An outer recording makes its own graphs, from the steps.
-        let runs = if order.recorders.is_recording() { &[] } else { &*self.runs };
-        drop(order);
-        ensure!(is_intact, "a buffer of this recording has been split since it was used");
-
-        let (mut replay, mut next) = (Replay::default(), 0);
-        for run in runs {
-            self.submit_steps(next..run.steps.start, &mut replay)?;
+    /// Recorded collectives count as new ones, so the other ranks must take part, by a replay or by the same calls. If a
+    /// step is refused, as on a communicator that has failed, those before it have been submitted.
+    pub fn replay(&mut self) -> Result<Completion> {
+        let (mut submitted, mut next) = (Submitted::new(), 0);
+        for run in &self.runs {
+            self.submit_steps(next..run.steps.start, &mut submitted)?;
             next = run.steps.start;
-            if let Some(node) = run.launch()? {
-                replay.submitted.push((self.steps[next].number, node));
-                next = run.steps.end;
+            match run.launch()? {
+                Some(node) if run.steps.len() == self.steps.len() => return Ok(Completion::one(node)),
+                Some(node) => submitted.push((self.steps[next].number, node)),
+                None => continue,
             }
+            next = run.steps.end;
         }
-        self.submit_steps(next..self.steps.len(), &mut replay)?;
-        Ok(Completion::of(replay.submitted.into_iter().map(|(_, node)| node)))
+        self.submit_steps(next..self.steps.len(), &mut submitted)?;
+        Ok(Completion::of(submitted.into_iter().map(|(_, node)| node)))
     }
 
-    fn submit_steps(&self, steps: Range<usize>, replay: &mut Replay) -> Result<()> {
-        for step in &self.steps[steps] {
-            let node_of = |input: &usize| replay.submitted.iter().rfind(|(number, _)| number == input);
-            let inputs: Vec<_> =
-                step.inputs.iter().filter_map(node_of).map(|(_, node)| node.clone()).collect();
-            let node = match &step.action {
+    fn submit_steps(&self, steps: Range<usize>, submitted: &mut Submitted) -> Result<()> {
+        for Step { uses, inputs, number, action } in &self.steps[steps] {
+            match action {
                 Action::Submit { lane, mark, operation } => {
-                    Some(lane.submit(borrowed(&step.uses), &inputs, *mark, operation)?)
+                    let nodes_of = |input| submitted.iter().filter(move |(number, _)| number == input);
+                    let inputs: Vec<_> =
+                        inputs.iter().flat_map(nodes_of).map(|(_, node)| node.clone()).collect();
+                    submitted.push((*number, lane.submit(borrowed(uses), &inputs, *mark, operation)?));
                 }
-                Action::Call(call) => call(&mut replay.tags, &inputs),
-            };
-            replay.submitted.extend(node.map(|node| (step.number, node)));
+                Action::Call(call) => {
+                    submitted.extend(call()?.completion().nodes().map(|node| (*number, node.clone())))
+                }
+            }
         }
         Ok(())
     }

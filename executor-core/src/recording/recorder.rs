@@ -1,14 +1,14 @@
 //! Takes note of what one thread submits to one device.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
 use super::{Action, Recording, Step, merge};
 use crate::backend::Access;
 use crate::error::ensure;
-use crate::runtime::{Node, Runtime, Span};
-use crate::{Error, Result};
+use crate::runtime::{Node, Operation, Runtime, Span};
+use crate::{Error, Request, Result};
 
 /// The recordings in progress on a device. They live under the lock of its order of submission.
 #[derive(Default)]
@@ -32,21 +32,27 @@ impl Recorders {
         self.position().is_some()
     }
 
-    /// Adds a step, if this thread is recording. Inputs from before the recording bind only this first time.
-    pub(crate) fn note<'a>(
+    fn take(&mut self) -> Option<Recorder> {
+        self.position().map(|position| self.0.swap_remove(position))
+    }
+
+    /// Adds a step that became `nodes`, if this thread is recording. Inputs from before the recording bind only this once.
+    pub(crate) fn note<'a, 'n>(
         &mut self,
-        node: Option<&Arc<Node>>,
+        nodes: impl IntoIterator<Item = &'n Arc<Node>>,
         uses: impl Iterator<Item = (Span<'a>, Access)>,
         inputs: &[Arc<Node>],
-        action: impl FnOnce() -> Action,
+        action: Action,
     ) {
         let Some(position) = self.position() else { return };
         let Recorder { steps, numbers, .. } = &mut self.0[position];
         let address = |node: &Arc<Node>| Arc::as_ptr(node).addr();
-        let inputs = inputs.iter().filter_map(|input| Some(numbers.get(&address(input))?.0)).collect();
+        let mut inputs: Vec<_> =
+            inputs.iter().filter_map(|input| Some(numbers.get(&address(input))?.0)).collect();
+        inputs.dedup();
         let (number, uses) = (steps.len(), uses.map(|(span, access)| (span.owned(), access)).collect());
-        numbers.extend(node.map(|node| (address(node), (number, node.clone()))));
-        steps.push(Step { uses, inputs, number, action: action() });
+        numbers.extend(nodes.into_iter().map(|node| (address(node), (number, node.clone()))));
+        steps.push(Step { uses, inputs, number, action });
     }
 }
 
@@ -58,21 +64,50 @@ impl Runtime {
             false => Ok(()),
         }
     }
+
+    /// Makes `call` with `context` and these spans. A recording takes it as one step, whatever it submits.
+    pub(crate) fn call_as_one_step<C: Clone + Send + Sync + 'static, const N: usize>(
+        self: &Arc<Self>,
+        context: &C,
+        uses: [(Span<'_>, Access); N],
+        call: impl Fn(&C, [Span<'_>; N]) -> Result<Request> + Clone + Send + Sync + 'static,
+    ) -> Result<Request> {
+        let paused = self.order.lock().recorders.take();
+        let outcome = call(context, uses.map(|(span, _)| span));
+        let Some(recorder) = paused else { return outcome };
+        self.order.lock().recorders.0.push(recorder);
+
+        let (request, runtime, context) = (outcome?, self.clone(), context.clone());
+        let (completion, owned) = (request.completion(), uses.map(|(span, access)| (span.owned(), access)));
+        let repeat = move || {
+            runtime.call_as_one_step(
+                &context,
+                owned.each_ref().map(|(span, access)| (span.span(), *access)),
+                call.clone(),
+            )
+        };
+        self.order.lock().recorders.note(
+            completion.nodes(),
+            uses.into_iter(),
+            &[],
+            Action::Call(Box::new(repeat)),
+        );
+        Ok(request)
+    }
 }
 
 /// Ends this thread's recording, even if its body panics.
 struct InProgress<'a>(&'a Runtime);
 
 impl InProgress<'_> {
-    fn take(&self) -> Option<Recorder> {
-        let recorders = &mut self.0.order.lock().recorders;
-        recorders.position().map(|position| recorders.0.swap_remove(position))
+    fn end(&self) -> Option<Recorder> {
+        self.0.order.lock().recorders.take()
     }
 }
 
 impl Drop for InProgress<'_> {
     fn drop(&mut self) {
-        self.take();
+        self.end();
     }
 }
 
@@ -85,13 +120,27 @@ pub(crate) fn record(runtime: &Arc<Runtime>, body: impl FnOnce() -> Result<()>) 
 
     let in_progress = InProgress(runtime);
     body()?;
-    let mut steps = in_progress.take().map_or(Vec::new(), |recorder| recorder.steps);
-    let runs = if runtime.capabilities.graphs { merge::into_runs(runtime, &mut steps)? } else { Vec::new() };
-    let spans =
-        steps.iter().flat_map(|step| &step.uses).map(|(span, _)| (span.span().identity(), span.clone()));
-    let mut buffers: Vec<_> = spans.collect();
-    buffers.sort_by_key(|(identity, _)| *identity);
-    buffers.dedup_by_key(|(identity, _)| *identity);
-    let buffers = buffers.into_iter().map(|(_, span)| span).collect();
-    Ok(Recording { runtime: runtime.clone(), steps, runs, buffers })
+    let mut steps = in_progress.end().map_or(Vec::new(), |recorder| recorder.steps);
+
+    let awaited: HashSet<_> = steps.iter().flat_map(|step| step.inputs.clone()).collect();
+    let is_idle = |step: &Step| {
+        matches!(step.action, Action::Submit { operation: Operation::Nothing, .. })
+            && step.inputs.is_empty()
+            && step.uses.is_empty()
+    };
+    steps.retain(|step| !is_idle(step) || awaited.contains(&step.number));
+    for step in &mut steps {
+        // So that a buffer and a part of it are seen to conflict. The whole is dropped with no lock held.
+        let (wholes, mut parts) = (std::mem::take(&mut step.uses), Vec::new());
+        for (span, access) in &wholes {
+            span.span().for_each_part(&runtime.order.lock(), &mut |part| parts.push((part.owned(), *access)));
+        }
+        step.uses = parts;
+    }
+    let runs = if runtime.capabilities.graphs {
+        merge::into_runs(runtime, &mut steps, &awaited)?
+    } else {
+        Vec::new()
+    };
+    Ok(Recording { steps, runs })
 }

@@ -18,6 +18,8 @@ use crate::Completion;
 /// The limit, in checkpoints: 2,048 operations, which is twice what CUDA queues before it blocks by itself.
 const CHECKPOINTS: usize = 64;
 const PATIENCE: Duration = Duration::from_millis(10);
+/// The same in a simulation, which has no clock.
+const TURNS: u64 = 1000;
 
 #[derive(Default)]
 pub(crate) struct Backlog {
@@ -69,7 +71,9 @@ impl Overrun {
         let Self { oldest, doublings } = self;
         let completion = Completion::of([oldest.clone()]);
         let caught_up = if let Some(scheduler) = oldest.scheduler() {
-            while !oldest.test() && scheduler.let_others_run() {}
+            // The others may be ranks that are waiting here too.
+            (0..TURNS << doublings.load(Ordering::Relaxed))
+                .find(|_| oldest.test() || !scheduler.let_others_run());
             oldest.test()
         } else if oldest.is_running() {
             // A failure is for the work's own futures to report.

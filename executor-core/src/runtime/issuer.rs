@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -21,7 +22,11 @@ use crate::{Error, Result};
 const CPU_SPIN: Duration = Duration::from_micros(50);
 
 /// The handle on the thread, which ends once this is dropped and the runnable tasks have run.
-pub(crate) struct Issuer(Runner);
+pub(crate) struct Issuer {
+    runner: Runner,
+    /// The next place in the order of submission.
+    tickets: AtomicU64,
+}
 
 enum Runner {
     Thread(Arc<Inbox<Tasks>>),
@@ -40,7 +45,7 @@ impl Issuer {
     /// Starts the thread, which keeps `executor` until it ends.
     pub(super) fn start(executor: Arc<dyn Executor>) -> Result<Self> {
         if let Some(scheduler) = executor.scheduler() {
-            return Ok(Self(Runner::Scheduler(scheduler.clone())));
+            return Ok(Self::on(Runner::Scheduler(scheduler.clone())));
         }
         let inbox = Arc::new(Inbox::default());
         let spin = if executor.info().kind == DeviceKind::Cpu { CPU_SPIN } else { engine::SPIN };
@@ -55,15 +60,19 @@ impl Issuer {
             drop(executor);
         };
         match thread::Builder::new().name("wakeline-issuer".into()).stack_size(8 << 20).spawn(run) {
-            Ok(_) => Ok(Self(Runner::Thread(inbox))),
+            Ok(_) => Ok(Self::on(Runner::Thread(inbox))),
             Err(error) => Err(Error::System(format!("the device's thread did not start: {error}"))),
         }
     }
 
+    fn on(runner: Runner) -> Self {
+        Self { runner, tickets: AtomicU64::new(1) }
+    }
+
     /// Runs `task` on the device's thread. Unless it is for the `background`, the calling thread runs it until it
     /// first has to wait.
-    pub(crate) fn run(&self, ticket: u64, background: bool, task: impl Future<Output = ()> + Send + 'static) {
-        let task = self.spawn(ticket, task);
+    pub(crate) fn run(&self, background: bool, task: impl Future<Output = ()> + Send + 'static) {
+        let task = self.spawn(self.tickets.fetch_add(1, Ordering::Relaxed), task);
         if background {
             task.schedule();
         } else {
@@ -73,11 +82,11 @@ impl Issuer {
 
     /// Runs `task` on the device's thread alone, ahead of all held work.
     pub(crate) fn defer(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.run(0, true, task);
+        self.spawn(0, task).schedule();
     }
 
     fn spawn(&self, ticket: u64, task: impl Future<Output = ()> + Send + 'static) -> Runnable {
-        let inbox = match &self.0 {
+        let inbox = match &self.runner {
             Runner::Thread(inbox) => inbox.clone(),
             Runner::Scheduler(scheduler) => return scheduler.task(task),
         };
@@ -110,7 +119,7 @@ fn next(inbox: &Inbox<Tasks>, spin: Duration) -> Option<Runnable> {
 
 impl Drop for Issuer {
     fn drop(&mut self) {
-        if let Runner::Thread(inbox) = &self.0 {
+        if let Runner::Thread(inbox) = &self.runner {
             inbox.post(|tasks| tasks.closed = true);
         }
     }

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use qcell::QCell;
 
-use super::{Access, Backlog, Dependencies, Kind, Mark, Node, Operation, Runtime, Span, Stage, Timeline};
+use super::{
+    Access, Backlog, Dependencies, Kind, Mark, Node, Operation, Order, Runtime, Span, Stage, Timeline,
+};
 use crate::Result;
-use crate::backend::{Priority, QueueHandle};
+use crate::backend::{Priority, QueueHandle, Scheduler};
 use crate::recording::Action;
 
 /// What a lane is for.
@@ -81,7 +83,7 @@ impl Lane {
         let (timeline, runtime) = (&self.timeline, self.runtime());
         runtime.check()?;
         uses.clone().try_for_each(|(span, _)| span.check_device(runtime))?;
-        let node = Node::new(runtime.ticket(), Kind::Other, Some(timeline.clone()));
+        let node = Node::new(Kind::Other, Some(timeline.clone()));
         let mut after = Dependencies::default();
         let queue = (self.role != Role::Staging).then_some(timeline.id);
 
@@ -91,10 +93,8 @@ impl Lane {
         if let Some(last) = queue.and_then(|_| tail.last.replace(node.clone())) {
             after.add(&node, &last, false);
         }
-        if order.recorders.is_recording() && mark != Mark::Report && !matches!(operation, Operation::Stamp(_))
-        {
-            let repeat = || Action::Submit { lane: self.clone(), mark, operation: operation.to_static() };
-            order.recorders.note(Some(&node), uses.clone(), inputs, repeat);
+        if order.recorders.is_recording() && !matches!(operation, Operation::Stamp(_)) {
+            self.record(&mut order, &node, uses.clone(), inputs, mark, operation);
         }
         for (span, access) in uses {
             if span.track(&mut order, access, &node, queue, &mut after) {
@@ -105,8 +105,7 @@ impl Lane {
         inputs.iter().for_each(|input| after.add(&node, input, true));
 
         if let Some(scheduler) = &runtime.scheduler {
-            let name = operation.name(runtime).map_or("a point".into(), |name| format!("`{name}`"));
-            scheduler.tell_story(&node, format!("{name} on {}", timeline.name.lock()), after.nodes());
+            self.tell_story(scheduler, &node, &after, operation);
         }
         if let Operation::Native(native) = operation {
             node.keep(native.clone());
@@ -129,6 +128,33 @@ impl Lane {
         Ok(node)
     }
 
+    #[cold]
+    fn record<'a>(
+        self: &Arc<Self>,
+        order: &mut Order,
+        node: &Arc<Node>,
+        uses: impl Iterator<Item = (Span<'a>, Access)>,
+        inputs: &[Arc<Node>],
+        mark: Mark,
+        operation: &Operation<'_>,
+    ) {
+        // An event is recorded as a point to wait for. Failures are left for the program's next event.
+        let (lane, mark, operation) = (self.clone(), mark.min(Mark::AtOnce), operation.to_static());
+        order.recorders.note([node], uses, inputs, Action::Submit { lane, mark, operation });
+    }
+
+    #[cold]
+    fn tell_story(
+        &self,
+        scheduler: &Scheduler,
+        node: &Arc<Node>,
+        after: &Dependencies,
+        operation: &Operation<'_>,
+    ) {
+        let name = operation.name(self.runtime()).map_or("a point".into(), |name| format!("`{name}`"));
+        scheduler.tell_story(node, format!("{name} on {}", self.timeline.name.lock()), after.nodes());
+    }
+
     fn issue_or_hold(&self, node: &Arc<Node>, after: Dependencies, mark: Mark, operation: &Operation<'_>) {
         let (timeline, runtime, role) = (&self.timeline, self.runtime(), self.role);
         let required = move |timeline: &Arc<Timeline>, earlier: &Node| match role {
@@ -149,20 +175,26 @@ impl Lane {
             }
             timeline.issue(&held, &after, mark, &operation);
         };
-        runtime.issuer.run(node.ticket, background, task);
+        runtime.issuer.run(background, task);
     }
 
-    /// Whether no work on another queue would hold `uses`, and none of `inputs` is poisoned.
+    /// Whether no work on another queue would hold `uses`, none of `inputs` is poisoned, and this thread is not recording.
     pub(crate) fn has_clear_way<'a>(
         &self,
-        mut uses: impl Iterator<Item = (Span<'a>, Access)>,
-        mut inputs: impl Iterator<Item = Span<'a>>,
+        uses: impl Iterator<Item = (Span<'a>, Access)>,
+        inputs: impl Iterator<Item = Span<'a>>,
     ) -> bool {
         let (timeline, order) = (&self.timeline, self.runtime().order.lock());
-        let is_clear =
-            |earlier: &Arc<Node>| earlier.is_on(timeline) || earlier.has_reached(timeline.requires(earlier));
-        uses.all(|(span, access)| span.conflicts(&order, access).all(is_clear))
-            && !inputs.any(|span| span.conflicts(&order, Access::Read).any(|writer| writer.has_failed()))
+        let mut is_clear = !order.recorders.is_recording();
+        for (span, access) in uses {
+            span.for_each_conflict(&order, access, |earlier| {
+                is_clear &= earlier.is_on(timeline) || earlier.has_reached(timeline.requires(earlier));
+            });
+        }
+        for span in inputs {
+            span.for_each_conflict(&order, Access::Read, |writer| is_clear &= !writer.has_failed());
+        }
+        is_clear
     }
 
     /// Submits a point that follows `inputs`.

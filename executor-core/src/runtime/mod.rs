@@ -23,7 +23,7 @@ mod timeline;
 mod tracker;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -62,7 +62,7 @@ pub(crate) struct Runtime {
     order_id: QCellOwnerID,
     pool: Pool,
     queues: AtomicU64,
-    tickets: AtomicU64,
+
     fault: OnceLock<Error>,
 }
 
@@ -84,14 +84,9 @@ impl Runtime {
             counts: Counts::default(),
             kernels: Mutex::default(),
             pool: Pool::default(),
-            tickets: AtomicU64::new(1),
+
             fault: OnceLock::new(),
         }))
-    }
-
-    /// The next number in this device's order of submission.
-    pub(crate) fn ticket(&self) -> u64 {
-        self.tickets.fetch_add(1, Ordering::Relaxed)
     }
 
     /// Fails if the device has faulted.

@@ -25,8 +25,6 @@ pub(crate) enum Kind {
 }
 
 pub(crate) struct Node {
-    /// Its place in its device's order of submission.
-    pub(crate) ticket: u64,
     pub(crate) kind: Kind,
     /// Where it runs. Messages, host work and gates have none.
     pub(super) timeline: Option<Arc<Timeline>>,
@@ -40,9 +38,8 @@ pub(crate) struct Node {
 
 impl Node {
     #[inline]
-    pub(super) fn new(ticket: u64, kind: Kind, timeline: Option<Arc<Timeline>>) -> Arc<Self> {
+    pub(super) fn new(kind: Kind, timeline: Option<Arc<Timeline>>) -> Arc<Self> {
         Arc::new(Self {
-            ticket,
             kind,
             timeline,
             sequence: AtomicU64::new(0),
@@ -53,8 +50,8 @@ impl Node {
     }
 
     /// A node on no timeline, which its maker must [`finish`](Self::finish).
-    pub(crate) fn external(ticket: u64, kind: Kind) -> Arc<Self> {
-        Self::new(ticket, kind, None)
+    pub(crate) fn external(kind: Kind) -> Arc<Self> {
+        Self::new(kind, None)
     }
 
     #[inline]

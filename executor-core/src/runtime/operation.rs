@@ -94,6 +94,16 @@ impl Operation<'_> {
     /// Hands it to the backend, and counts it.
     #[inline]
     pub(super) fn issue(&self, runtime: &Runtime, queue: QueueHandle) -> Result<()> {
+        if let Self::Launch(kernel, grid, args) = self {
+            runtime.counts.launches.add(1);
+            // SAFETY: as in `call`. Launches take a short cut, because their cost is the one that counts.
+            return unsafe { runtime.executor.launch(queue, *kernel, grid, args) };
+        }
+        self.issue_other(runtime, queue)
+    }
+
+    #[inline(never)]
+    fn issue_other(&self, runtime: &Runtime, queue: QueueHandle) -> Result<()> {
         let (counts, mut tally) = (&runtime.counts, Tally::default());
         self.add_to(&mut tally);
         counts.launches.add(tally.launches);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use qcell::QCellOwner;
 
 use super::{Access, Dependencies, Node, Runtime, Span};
-use crate::recording::{Action, Recorders};
+use crate::recording::Recorders;
 
 pub(crate) struct Order {
     pub(super) key: QCellOwner,
@@ -23,22 +23,17 @@ pub(crate) struct Entry<'a> {
     pub(crate) inputs: &'a [Arc<Node>],
     /// For the report of a deadlock.
     pub(crate) describe: &'a dyn Fn() -> String,
-    /// How to submit it again, if a recording can hold it.
-    pub(crate) repeat: Option<&'a dyn Fn() -> Action>,
 }
 
 impl Runtime {
     /// Tracks work that runs on no queue, and returns what it must follow.
     pub(crate) fn enter(&self, entry: Entry<'_>) -> Dependencies {
-        let Entry { node, uses, inputs, describe, repeat } = entry;
+        let Entry { node, uses, inputs, describe } = entry;
         let (mut order, mut after) = (self.order.lock(), Dependencies::default());
         for (span, access) in uses {
             span.track(&mut order, *access, node, None, &mut after);
         }
         inputs.iter().for_each(|input| after.add(node, input, true));
-        if let Some(repeat) = repeat {
-            order.recorders.note(Some(node), uses.iter().copied(), inputs, repeat);
-        }
         drop(order);
         if let Some(scheduler) = &self.scheduler {
             scheduler.tell_story(node, describe(), after.nodes());

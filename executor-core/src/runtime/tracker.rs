@@ -79,8 +79,8 @@ struct History {
     home: Option<u64>,
     /// Another queue or a message has used it too.
     shared: bool,
-    /// Its parts have histories of their own now, so it must not be used again.
-    split: bool,
+    /// Once it has been split, these are tracked in its place.
+    parts: Vec<Arc<Tracked>>,
 }
 
 impl Storage {
@@ -108,14 +108,16 @@ impl Storage {
 
     /// Cuts it into consecutive parts of the given sizes, which start with its history.
     pub(crate) fn split(self, sizes: impl Iterator<Item = usize>) -> Vec<Self> {
-        let history = self
-            .with_history(|history| std::mem::replace(history, History { split: true, ..history.clone() }));
-        let mut start = self.0.range.start;
-        let part = |bytes| {
-            start += bytes;
-            Self::part(self.0.allocation.clone(), start - bytes..start, history.clone())
-        };
-        sizes.map(part).collect()
+        self.with_history(|history| {
+            let mut start = self.0.range.start;
+            let part = |bytes| {
+                start += bytes;
+                Self::part(self.0.allocation.clone(), start - bytes..start, history.clone())
+            };
+            let parts: Vec<_> = sizes.map(part).collect();
+            history.parts = parts.iter().map(|part| part.0.clone()).collect();
+            parts
+        })
     }
 
     /// Forgets which queues have used it, so that zeroing does not make every buffer a shared one.
@@ -175,6 +177,10 @@ impl<'a> Span<'a> {
         Arc::as_ptr(self.storage).addr()
     }
 
+    pub(crate) fn whole(self) -> Self {
+        Self { offset: self.storage.range.start, bytes: self.storage.range.len(), ..self }
+    }
+
     pub(crate) fn is_whole(&self) -> bool {
         self.bytes == self.storage.range.len()
     }
@@ -207,21 +213,32 @@ impl<'a> Span<'a> {
         self.allocation().space == Space::Pinned
     }
 
-    pub(crate) fn was_split(&self, order: &Order) -> bool {
-        order.key.ro(&self.storage.history).split
+    /// Calls `visit` with this span or, if a recording has kept it past a split, with its share of each part.
+    pub(crate) fn for_each_part(self, order: &Order, visit: &mut impl FnMut(Span<'_>)) {
+        let parts = &order.key.ro(&self.storage.history).parts;
+        if parts.is_empty() {
+            return visit(self);
+        }
+        for storage in parts {
+            let (offset, end) =
+                (storage.range.start.max(self.offset), storage.range.end.min(self.offset + self.bytes));
+            if offset < end {
+                Span { storage, offset, bytes: end - offset }.for_each_part(order, visit);
+            }
+        }
     }
 
-    /// The work that this access would follow.
-    pub(super) fn conflicts<'o>(
-        &self,
-        order: &'o Order,
-        access: Access,
-    ) -> impl Iterator<Item = &'o Arc<Node>> + use<'o>
-    where
-        'a: 'o,
-    {
-        let history = order.key.ro(&self.storage.history);
-        history.writer.iter().chain(history.readers.iter().filter(move |_| access != Access::Read))
+    /// Calls `visit` with the work that this access would follow.
+    #[inline]
+    pub(super) fn for_each_conflict(self, order: &Order, access: Access, mut visit: impl FnMut(&Arc<Node>)) {
+        self.for_each_part(order, &mut |part| {
+            let history = order.key.ro(&part.storage.history);
+            history
+                .writer
+                .iter()
+                .chain(history.readers.iter().filter(|_| access != Access::Read))
+                .for_each(&mut visit);
+        });
     }
 
     #[inline]
@@ -232,7 +249,7 @@ impl<'a> Span<'a> {
 
     /// Enters `node` in the history, and adds what it must follow to `after`. `queue` is the id of its queue, if
     /// that runs its work in order of submission. Returns whether the storage is shared.
-    #[inline]
+    #[inline(always)]
     pub(super) fn track(
         &self,
         order: &mut Order,
@@ -242,6 +259,9 @@ impl<'a> Span<'a> {
         after: &mut Dependencies,
     ) -> bool {
         let history = order.key.rw(&self.storage.history);
+        if !history.parts.is_empty() {
+            return self.track_parts(order, access, node, queue, after);
+        }
         history.shared |= queue.is_none_or(|queue| *history.home.get_or_insert(queue) != queue);
 
         // What a partial write leaves alone is still the last writer's, and so is its poison.
@@ -261,6 +281,20 @@ impl<'a> Span<'a> {
         }
         history.shared
     }
+
+    #[cold]
+    fn track_parts(
+        &self,
+        order: &mut Order,
+        access: Access,
+        node: &Arc<Node>,
+        queue: Option<u64>,
+        after: &mut Dependencies,
+    ) -> bool {
+        let mut parts = Vec::new();
+        self.for_each_part(order, &mut |part| parts.push(part.owned()));
+        parts.iter().fold(false, |shared, part| part.span().track(order, access, node, queue, after) | shared)
+    }
 }
 
 impl History {
@@ -268,17 +302,20 @@ impl History {
     #[inline]
     fn add_reader(&mut self, node: &Arc<Node>, ordered: bool) -> bool {
         let timeline = node.timeline.as_ref().filter(|_| ordered);
-        if let Some(earlier) =
-            timeline.and_then(|line| self.readers.iter_mut().find(|other| other.is_on(line)))
-        {
-            *earlier = node.clone();
-            return true;
+        let earlier = timeline.and_then(|line| self.readers.iter_mut().find(|other| other.is_on(line)));
+        let is_replaced = earlier.map(|earlier| *earlier = node.clone()).is_some();
+        if !is_replaced {
+            self.push_reader(node);
         }
+        is_replaced
+    }
+
+    #[inline(never)]
+    fn push_reader(&mut self, node: &Arc<Node>) {
         if self.readers.len() == self.readers.capacity() {
             self.readers.retain(|reader| !reader.has_reached(Stage::Done) || reader.is_failed_send());
             self.readers.reserve(self.readers.len());
         }
         self.readers.push(node.clone());
-        false
     }
 }

@@ -2,21 +2,18 @@
 //! that the scheduler cannot see, or the guests have gone to sleep or away. Where it has to go by the clock, the run
 //! no longer follows from its seed.
 
-use std::sync::Weak;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
 
 use super::Shared;
-use super::member::Status;
+use super::member::is_awaited;
 use super::state::{State, Turn};
-use crate::runtime::{Node, exit};
+use crate::runtime::exit;
 
 /// The patience with guests while one of their futures waits to be woken.
 const WHILE_AWAITED: Duration = Duration::from_millis(20);
-/// The patience once it has run out, when there is no replay left to protect.
-const ONCE_SPENT: Duration = Duration::from_millis(2);
 /// How long the thread stays when nothing can run.
 const LINGER: Duration = Duration::from_millis(100);
 
@@ -32,6 +29,9 @@ impl Shared {
     /// To be called when there may be more to run. It calls the caretaker if that has anything to decide.
     pub(super) fn nudge(&self, state: &mut State) {
         let is_free = state.turn == Turn::Free;
+        if is_free {
+            self.turn_is_free.notify_all();
+        }
         let is_stranger = || state.last_guest != Some(thread::current().id());
         state.abandoned |= is_free && !state.sleepers.is_empty() && is_stranger();
         let is_urgent = is_free && (state.is_unattended() || !state.sleepers.is_empty());
@@ -39,7 +39,7 @@ impl Shared {
             if is_urgent {
                 self.caretaker.notify_one();
             }
-        } else if state.can_run() || (is_urgent && state.has_news && !state.members.is_empty()) {
+        } else if state.can_run() || (is_urgent && state.has_news && state.has_program()) {
             state.attended = Instant::now();
             let is_there = state.caretaker == Caretaker::Parked || self.start_caretaker();
             // If the thread did not start, the next call tries again.
@@ -78,8 +78,8 @@ impl Shared {
                 (None, Turn::Busy) => _ = self.caretaker.wait_for(&mut state, WHILE_AWAITED),
                 (None, Turn::Free) => (state.abandoned, state.replayable) = (true, false),
                 (None, Turn::Member(party)) => {
-                    state.member(party).status = Status::Away;
-                    (state.turn, state.replayable) = (Turn::Free, false);
+                    state.go_on_without(party);
+                    self.turn_is_free.notify_all();
                 }
             }
         }
@@ -90,13 +90,9 @@ impl Shared {
 fn patience(state: &mut MutexGuard<'_, State>) -> Duration {
     let mut sleepers = std::mem::take(&mut state.sleepers);
     if !sleepers.is_empty() {
-        let is_awaited = |node: &Weak<Node>| node.upgrade().is_some_and(|node| node.is_awaited());
         MutexGuard::unlocked(state, || sleepers.retain(is_awaited));
         state.sleepers.append(&mut sleepers);
     }
-    match (state.replayable, state.sleepers.is_empty() || !state.members.is_empty()) {
-        (false, _) => state.patience.min(ONCE_SPENT),
-        (true, false) => state.patience.min(WHILE_AWAITED),
-        (true, true) => state.patience,
-    }
+    let is_awaited = !state.sleepers.is_empty() && state.turn == Turn::Free;
+    state.present_patience().min(if is_awaited { WHILE_AWAITED } else { Duration::MAX })
 }

@@ -1,6 +1,7 @@
 //! Decides that nothing will ever run again, and says who waits for whom.
 
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -9,6 +10,8 @@ use super::state::State;
 use super::{Scheduler, Shared};
 use crate::Error;
 use crate::runtime::{Kind, Node, Stage};
+
+const GATE: &str = "a closed gate";
 
 /// What a piece of simulated work is, and what it follows.
 pub(crate) struct Story {
@@ -51,7 +54,7 @@ impl Scheduler {
 impl Shared {
     /// The turn is free and nothing can run. If that is for good, every blocked member gets the report.
     pub(super) fn look_for_deadlock(state: &mut MutexGuard<'_, State>) {
-        if state.members.values().any(|member| member.status == Status::Away) {
+        if !state.has_program() || state.members.values().any(|member| member.status == Status::Away) {
             return;
         }
         let blocked = state.members.values().filter(|member| member.status == Status::Blocked);
@@ -61,7 +64,18 @@ impl Shared {
             unfinished(&outside).next().is_none().then_some(())?;
             waits.iter().map(|(name, awaited)| explain(name, awaited)).collect::<Option<String>>()
         });
-        let Some(report) = report.flatten().filter(|_| !state.can_run()) else { return };
+        let Some(report) = report.flatten() else { return };
+        if report.contains(GATE) {
+            // A thread that the scheduler does not know may be about to open it.
+            let start = Instant::now();
+            while !state.can_run() && start.elapsed() < state.patience {
+                Self::unlocked(state, || std::thread::sleep(Duration::from_millis(1)));
+            }
+            state.replayable &= !state.can_run();
+        }
+        if state.can_run() {
+            return;
+        }
         for member in state.members.values_mut().filter(|member| member.status == Status::Blocked) {
             (member.status, member.verdict) = (Status::Runnable, Some(Error::Deadlock(report.clone())));
         }
@@ -76,7 +90,7 @@ fn unfinished(nodes: &[Weak<Node>]) -> impl Iterator<Item = Arc<Node>> {
 fn explain(name: &str, awaited: &[Weak<Node>]) -> Option<String> {
     const MOST_LINES: usize = 4;
     let mut lines = Vec::new();
-    for first in unfinished(awaited) {
+    for first in unfinished(awaited).filter(|node| node.is_awaited()) {
         let mut root = first.clone();
         while let Some(earlier) = root.story.get().and_then(|story| unfinished(&story.follows).next()) {
             root = earlier;
@@ -96,6 +110,6 @@ fn explain(name: &str, awaited: &[Weak<Node>]) -> Option<String> {
 fn describe(node: &Node) -> Option<String> {
     match node.story.get() {
         Some(story) => Some(story.description.lock().clone()),
-        None => (node.kind == Kind::Gate).then(|| "a closed gate".into()),
+        None => (node.kind == Kind::Gate).then(|| GATE.into()),
     }
 }

@@ -28,8 +28,10 @@ pub(super) enum Status {
 pub(super) struct Member {
     pub(super) name: String,
     pub(super) status: Status,
+    /// It runs one host task, so it is part of the work and not of the program.
+    pub(super) is_task: bool,
     pub(super) has_turn: Arc<Condvar>,
-    /// The work that its future was last seen to wait for.
+    /// The work that its future has waited for. A combinator polls only what was woken, so it is kept from poll to poll.
     pub(super) awaited: Vec<Weak<Node>>,
     /// Why that wait can never end.
     pub(super) verdict: Option<Error>,
@@ -53,11 +55,38 @@ pub(crate) struct Seat {
 impl Scheduler {
     /// Adds members, all at once.
     pub(crate) fn seats(&self, names: impl IntoIterator<Item = String>) -> Vec<Seat> {
+        self.add_members(names, false)
+    }
+
+    pub(crate) fn seat_for_task(&self, name: String) -> Seat {
+        self.add_members([name], true).remove(0)
+    }
+
+    /// Lets the others run until none can, and no host task is left. This thread is a member.
+    pub(super) fn run_to_end(&self) {
+        let (_, own) = current().expect("only a member calls this");
+        loop {
+            while self.let_others_run() {}
+            let (shared, mut state) = self.lock();
+            if !state.members.values().any(|member| member.is_task) {
+                return;
+            }
+            shared.await_turn(&mut state, own, Status::Joining, false);
+        }
+    }
+
+    fn add_members(&self, names: impl IntoIterator<Item = String>, is_task: bool) -> Vec<Seat> {
         let (_, mut state) = self.lock();
         let seat = |name| {
             let (party, has_turn) = (state.new_party(), Arc::default());
-            let member =
-                Member { name, status: Status::Runnable, has_turn, awaited: Vec::new(), verdict: None };
+            let member = Member {
+                name,
+                status: Status::Runnable,
+                is_task,
+                has_turn,
+                awaited: Vec::new(),
+                verdict: None,
+            };
             state.members.insert(party, member);
             Seat { scheduler: self.clone(), party }
         };
@@ -137,7 +166,7 @@ impl Shared {
                 // Its thread was too slow to take the turn that it was given.
                 state.member(own).status = Status::Runnable;
             }
-            if state.turn != Turn::Free || !self.dispatch(state) {
+            if state.turn != Turn::Free || !state.is_unattended() || !self.dispatch(state) {
                 self.nudge(state);
                 has_turn.wait(state);
             }
@@ -169,8 +198,16 @@ pub(super) fn note_awaited(node: &Arc<Node>) -> bool {
     if !is_own {
         scheduler.note_outside(node);
     }
-    scheduler.lock().1.member(own).awaited.push(Arc::downgrade(node));
+    let (node, (_, mut state)) = (Arc::downgrade(node), scheduler.lock());
+    let awaited = &mut state.member(own).awaited;
+    if !awaited.iter().any(|other| other.ptr_eq(&node)) {
+        awaited.push(node);
+    }
     is_own
+}
+
+pub(super) fn is_awaited(node: &Weak<Node>) -> bool {
+    node.upgrade().is_some_and(|node| node.is_awaited())
 }
 
 struct Alarm {
@@ -209,10 +246,12 @@ pub(super) fn block_on<F: Future>(future: F) -> Result<F::Output> {
         let status = if alarm.woken.load(Ordering::Relaxed) { Status::Runnable } else { Status::Blocked };
         shared.await_turn(&mut state, party, status, false);
         alarm.woken.store(false, Ordering::Relaxed);
-        take_awaited(&mut state);
-        if let Some(verdict) = state.members.get_mut(&party).and_then(|member| member.verdict.take()) {
+        if let Some(verdict) = state.member(party).verdict.take() {
             break Err(verdict);
         }
+        let mut awaited = take_awaited(&mut state);
+        MutexGuard::unlocked(&mut state, || awaited.retain(is_awaited));
+        state.member(party).awaited = awaited;
     };
     scheduler.lock().1.member(party).awaited = outer;
     outcome

@@ -48,6 +48,8 @@ struct Handle {
 struct Shared {
     state: Mutex<State>,
     caretaker: Condvar,
+    /// For guests.
+    turn_is_free: Condvar,
     this: Weak<Self>,
 }
 
@@ -56,7 +58,12 @@ impl Scheduler {
     /// that fails the message.
     pub fn new(seed: u64, before_message: impl Fn() -> Result<()> + Send + Sync + 'static) -> Self {
         let state = Mutex::new(State::new(seed));
-        let shared = Arc::new_cyclic(|this| Shared { state, caretaker: Condvar::new(), this: this.clone() });
+        let shared = Arc::new_cyclic(|this| Shared {
+            state,
+            caretaker: Condvar::new(),
+            turn_is_free: Condvar::new(),
+            this: this.clone(),
+        });
         Self(Arc::new(Handle {
             shared,
             successor: OnceLock::new(),
@@ -78,7 +85,7 @@ impl Scheduler {
         let seat = self.seats(["the main task".into()]).remove(0);
         seat.run(|| {
             let output = member::block_on(future);
-            while self.let_others_run() {}
+            self.run_to_end();
             output
         })
     }
@@ -116,6 +123,9 @@ impl Scheduler {
         let _merging = MERGING.lock();
         let target = member::current().map_or_else(|| all[0].clone(), |(scheduler, _)| scheduler);
         for other in all.iter().map(|other| other.resolved()).filter(|other| !other.is(&target)) {
+            // The threads of its host tasks cannot move, so they go first.
+            let has_members = || !other.lock().1.members.is_empty();
+            while has_members() && other.let_others_run() {}
             let (_, mut state) = other.lock();
             ensure!(state.members.is_empty(), "a device belongs to another simulation that is running");
             other.0.successor.get_or_init(|| target.clone());

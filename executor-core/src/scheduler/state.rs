@@ -26,6 +26,9 @@ use crate::runtime::engine::{Progress, Source};
 /// The base-2 logarithms of the greatest weight, among which a seed chooses.
 const SPREADS: [u32; 4] = [0, 3, 7, 11];
 
+/// The patience once it has run out, when there is no replay left to protect.
+const ONCE_SPENT: Duration = Duration::from_millis(2);
+
 thread_local! {
     static IN_TASK: Cell<bool> = const { Cell::new(false) };
 }
@@ -158,9 +161,24 @@ impl State {
         tasks.chain(members.map(|(&party, _)| (Choice::Member(party), party.weight))).chain(poller)
     }
 
+    pub(super) fn present_patience(&self) -> Duration {
+        if self.replayable { self.patience } else { self.patience.min(ONCE_SPENT) }
+    }
+
+    /// Takes the turn from a member that has kept it for too long.
+    pub(super) fn go_on_without(&mut self, party: Party) {
+        self.member(party).status = Status::Away;
+        (self.turn, self.replayable) = (Turn::Free, false);
+    }
+
     /// Whether a free turn is for whoever finds it, and not left for a guest's next call.
     pub(super) fn is_unattended(&self) -> bool {
-        self.abandoned || !self.members.is_empty()
+        self.abandoned || self.has_program()
+    }
+
+    /// Whether the program itself runs on members, and not on guests.
+    pub(super) fn has_program(&self) -> bool {
+        self.members.values().any(|member| !member.is_task)
     }
 
     pub(super) fn can_run(&self) -> bool {
@@ -217,21 +235,35 @@ impl Shared {
 
     /// Runs tasks on a guest's thread until the draw falls on the guest. Returns whether any ran.
     pub(super) fn run_as_guest(&self, state: &mut MutexGuard<'_, State>, insist: bool) -> bool {
-        if !state.members.is_empty() {
+        if state.has_program() {
             return false;
         }
         (state.last_guest, state.abandoned) = (Some(thread::current().id()), false);
         let mut ran = false;
-        while state.turn == Turn::Free && state.members.is_empty() {
+        while state.turn == Turn::Free && !state.has_program() {
             match state.draw(None, ran || !insist) {
                 None | Some(Choice::Guest) => break,
                 Some(choice) => self.run(state, choice),
             }
             ran = true;
+            self.await_host_task(state);
         }
         state.attended = Instant::now();
         self.nudge(state);
         // Another guest may be in the middle of a task, after which there could be more to do.
         ran || state.turn == Turn::Busy
+    }
+
+    /// If a guest has given a host task the turn, waits until it is back. The task may be waiting for that very guest.
+    fn await_host_task(&self, state: &mut MutexGuard<'_, State>) {
+        while let Turn::Member(party) = state.turn
+            && state.member(party).is_task
+        {
+            let patience = state.present_patience();
+            match patience.checked_sub(state.attended.elapsed()) {
+                Some(left) => _ = self.turn_is_free.wait_for(state, left),
+                None => state.go_on_without(party),
+            }
+        }
     }
 }

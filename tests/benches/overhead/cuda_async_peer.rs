@@ -6,14 +6,10 @@ use cuda_async::cuda_graph::CudaGraph;
 use cuda_async::device_operation::DeviceOp;
 use cuda_async::launch::{AsyncKernelLaunch, AsyncKernelLaunchBuilder};
 use cuda_core::{Context, Function, LaunchConfig, Stream};
-use cudarc::driver::DevicePtr;
 
-use crate::cudarc_peer::Cudarc;
 use crate::{Contender, GRAPHS, LEN, Result};
 
 pub(crate) struct CudaAsync {
-    /// Owns the buffers. Both libraries use the card's primary context.
-    memory: Cudarc,
     pointers: [u64; 3],
     stream: Arc<Stream>,
     add: Arc<Function>,
@@ -32,9 +28,8 @@ fn launch_of(function: &Arc<Function>, pointers: &[u64]) -> AsyncKernelLaunch<'s
 }
 
 impl CudaAsync {
-    pub(crate) fn new(cubins: &[Vec<u8>; 2], inputs: &[Vec<u32>; 2]) -> Result<Self> {
-        let (memory, context) = (Cudarc::new(cubins, inputs, false)?, Context::new(0)?);
-        let pointers = memory.buffers.each_ref().map(|buffer| buffer.device_ptr(buffer.stream()).0);
+    pub(crate) fn new(cubins: &[Vec<u8>; 2], pointers: [u64; 3]) -> Result<Self> {
+        let context = Context::new(0)?;
         // SAFETY: the cubins are NVRTC's own.
         let load =
             |cubin, name| unsafe { context.load_module_from_bytes(cubin) }?.load_function(name).map(Arc::new);
@@ -46,7 +41,7 @@ impl CudaAsync {
             })
         };
         let graphs = GRAPHS.into_iter().map(capture).collect::<std::result::Result<_, _>>()?;
-        Ok(Self { memory, pointers, stream, add, spin, graphs })
+        Ok(Self { pointers, stream, add, spin, graphs })
     }
 }
 
@@ -78,6 +73,17 @@ impl Contender for CudaAsync {
     }
 
     fn take_sums(&mut self) -> Result<Vec<u32>> {
-        self.memory.take_sums()
+        let mut sums = vec![0; LEN];
+        // SAFETY: the buffer is idle, and has this many elements.
+        unsafe {
+            cudarc::driver::result::memcpy_dtoh_sync(&mut sums, self.pointers[2])?;
+            cudarc::driver::result::memset_d8_async(
+                self.pointers[2],
+                0,
+                4 * LEN,
+                self.stream.cu_stream().cast(),
+            )?;
+        }
+        self.synchronize().map(|()| sums)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{
-    CudaContext, CudaFunction, CudaGraph, CudaSlice, CudaStream, LaunchConfig, PushKernelArg,
+    CudaContext, CudaFunction, CudaGraph, CudaSlice, CudaStream, DevicePtr, LaunchConfig, PushKernelArg,
 };
 use cudarc::nvrtc::Ptx;
 
@@ -18,7 +18,7 @@ pub(crate) struct Cudarc {
     add: CudaFunction,
     spin: CudaFunction,
     /// The two inputs, and the sums.
-    pub(crate) buffers: [CudaSlice<u32>; 3],
+    buffers: [CudaSlice<u32>; 3],
     /// None with tracking, whose events a capture cannot wait for.
     graphs: Vec<CudaGraph>,
 }
@@ -45,6 +45,11 @@ impl Cudarc {
             this.graphs.push(this.streams[0].end_capture(flag)?.ok_or("the capture is empty")?);
         }
         Ok(this)
+    }
+
+    /// For the contenders that can take any memory. Where a buffer lies changes so short a kernel's time by a tenth.
+    pub(crate) fn addresses(&self) -> [u64; 3] {
+        self.buffers.each_ref().map(|buffer| buffer.device_ptr(&self.streams[0]).0)
     }
 }
 

@@ -69,6 +69,7 @@ struct Samples {
     alternating: Vec<f64>,
     round_trip: Vec<f64>,
     replay: [Vec<f64>; 2],
+    /// Since the sums were last taken.
     launches: usize,
 }
 
@@ -144,12 +145,14 @@ fn main() -> Result {
     let inputs = [(); 2].map(|()| (0..LEN).map(|_| random.below(1 << 32) as u32).collect::<Vec<_>>());
     let compile = |kernel| wakeline::cuda::compile(kernel, device.info().capabilities.compute_capability);
     let cubins = [compile(&kernels.add)?, compile(&kernels.spin)?];
+    let raw = cudarc_peer::Cudarc::new(&cubins, &inputs, false)?;
+    let addresses = raw.addresses();
     let mut contenders: Vec<(_, Box<dyn Contender>)> = vec![
-        ("Wakeline", Box::new(ours::Ours::new(&device, &kernels, &inputs)?)),
-        ("Raw cudarc", Box::new(cudarc_peer::Cudarc::new(&cubins, &inputs, false)?)),
+        ("Wakeline", Box::new(ours::Ours::new(&device, &kernels, addresses)?)),
+        ("Raw cudarc", Box::new(raw)),
         ("cudarc's default", Box::new(cudarc_peer::Cudarc::new(&cubins, &inputs, true)?)),
         #[cfg(cuda_async)]
-        ("cuda-async", Box::new(cuda_async_peer::CudaAsync::new(&cubins, &inputs)?)),
+        ("cuda-async", Box::new(cuda_async_peer::CudaAsync::new(&cubins, addresses)?)),
     ];
 
     let mut all: Vec<_> = contenders.iter().map(|_| Samples::default()).collect();
@@ -159,19 +162,21 @@ fn main() -> Result {
     }
     for run in [run_round, run_alternating] {
         for _ in 0..ROUNDS {
-            contenders
-                .iter_mut()
-                .zip(&mut all)
-                .try_for_each(|((_, contender), own)| run(&mut **contender, own))?;
+            for ((name, contender), samples) in contenders.iter_mut().zip(&mut all) {
+                run(&mut **contender, samples)?;
+                let launches = std::mem::take(&mut samples.launches) as u32;
+                if !contender
+                    .take_sums()?
+                    .into_iter()
+                    .eq((0..LEN).map(|at| (inputs[0][at] ^ inputs[1][at]).wrapping_mul(launches)))
+                {
+                    return Err(format!("{name} gave wrong sums").into());
+                }
+            }
         }
     }
     let mut busy = Vec::new();
-    for ((name, contender), samples) in contenders.iter_mut().zip(&all) {
-        let expected =
-            (0..LEN).map(|at| (inputs[0][at] ^ inputs[1][at]).wrapping_mul(samples.launches as u32));
-        if !contender.take_sums()?.into_iter().eq(expected) {
-            return Err(format!("{name} gave wrong sums").into());
-        }
+    for (_, contender) in &mut contenders {
         let shares = (0..5).map(|_| busy_share(|| contender.spin_and_wait())).collect::<Result<Vec<_>>>()?;
         busy.push(quantile(&shares, 0.5));
     }

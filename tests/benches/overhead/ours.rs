@@ -1,6 +1,7 @@
 //! Wakeline, with every wait an await under pollster.
 
 use pollster::block_on;
+use wakeline::backend::Memory;
 use wakeline::{Buffer, Completion, Device, Grid, LoadedKernel, Queue, Recording, args};
 
 use crate::{Contender, GRAPHS, Kernels, LEN, Result};
@@ -15,13 +16,15 @@ pub(crate) struct Ours {
 }
 
 impl Ours {
-    pub(crate) fn new(device: &Device, kernels: &Kernels, [a, b]: &[Vec<u32>; 2]) -> Result<Self> {
+    pub(crate) fn new(device: &Device, kernels: &Kernels, addresses: [u64; 3]) -> Result<Self> {
         let queues = [device.queue()?, device.queue()?];
+        // SAFETY: the memory is of the same context and outlives this, and contenders take turns on it.
+        let adopt = |address| unsafe { queues[0].adopt_buffer(Memory::at(address as usize), LEN, ()) };
         let mut this = Self {
             add: block_on(device.load(&kernels.add))?,
             spin: block_on(device.load(&kernels.spin))?,
-            inputs: [queues[0].upload_new(a.clone())?, queues[0].upload_new(b.clone())?],
-            sum: device.alloc(LEN)?,
+            inputs: [adopt(addresses[0])?, adopt(addresses[1])?],
+            sum: adopt(addresses[2])?,
             queues,
             recordings: Vec::new(),
         };
@@ -29,7 +32,7 @@ impl Ours {
             let recording = device.record(|| (0..launches).try_for_each(|_| this.submit(false).map(drop)))?;
             this.recordings.push(recording);
         }
-        Ok(this)
+        this.take_sums().map(|_| this)
     }
 
     fn submit(&mut self, second: bool) -> wakeline::Result<Completion> {

@@ -13,7 +13,7 @@ use crate::{Random, Step, pattern};
 const LEN: usize = 6000;
 const TURNS: usize = 100;
 
-/// A buffer, by its number in the model, and a range of it.
+/// An allocation, by its number in the model, and a range of it.
 type Part = (usize, Range<usize>);
 
 /// What a recording can hold.
@@ -21,6 +21,8 @@ type Part = (usize, Range<usize>);
 struct Operation {
     kind: Kind,
     queue: usize,
+    /// Of its buffers among the live ones, when it is first submitted.
+    positions: [usize; 2],
     from: Part,
     to: Part,
 }
@@ -40,33 +42,34 @@ struct Program {
     random: Random,
     step: Step,
     queues: [Queue; 3],
-    /// Those that are live, with their numbers.
-    buffers: Vec<(usize, Buffer<u32>)>,
+    /// Those that are live, with what they are in the model.
+    buffers: Vec<(Part, Buffer<u32>)>,
     /// By number, then by rank.
     model: Vec<Vec<Vec<u32>>>,
-    split: Vec<usize>,
+
     recordings: Vec<(Recording, Vec<Operation>)>,
     gates: Vec<Gate>,
 }
 
 impl Program {
     fn add_buffer(&mut self, buffer: Buffer<u32>, values: Vec<Vec<u32>>) {
-        self.buffers.push((self.model.len(), buffer));
+        self.buffers.push(((self.model.len(), 0..LEN), buffer));
         self.model.push(values);
     }
 
-    fn take_buffer(&mut self) -> (usize, Buffer<u32>) {
+    fn take_buffer(&mut self) -> (Part, Buffer<u32>) {
         self.buffers.swap_remove(self.random.below(self.buffers.len()))
     }
 
     fn draw(&mut self) -> Operation {
         let (random, count) = (&mut self.random, self.buffers.len());
         let to = random.below(count);
-        let ends = [(to + 1 + random.below(count - 1)) % count, to].map(|index| &self.buffers[index]);
+        let positions = [(to + 1 + random.below(count - 1)) % count, to];
+        let ends = positions.map(|index| &self.buffers[index]);
         let room = ends[0].1.len().min(ends[1].1.len());
         let len = if random.below(3) == 0 { room } else { random.below(room + 1) };
-        let [from, to] = ends.map(|(number, buffer)| {
-            let start = random.below(buffer.len() - len + 1);
+        let [from, to] = ends.map(|((number, whole), buffer)| {
+            let start = whole.start + random.below(buffer.len() - len + 1);
             (*number, start..start + len)
         });
         let kind = match random.below(12) {
@@ -77,14 +80,15 @@ impl Program {
             _ => Kind::Broadcast(random.below(self.comm.size())),
         };
         // Mostly one queue, so that recordings have runs to merge.
-        Operation { kind, queue: random.below(6).saturating_sub(3), from, to }
+        Operation { kind, queue: random.below(6).saturating_sub(3), positions, from, to }
     }
 
-    fn submit(&mut self, Operation { kind, queue, from, to }: &Operation) -> Result<()> {
-        let position = |(number, _): &Part| self.buffers.iter().position(|(own, _)| own == number).unwrap();
-        let positions = [position(from), position(to)];
-        let [(_, x), (_, y)] = self.buffers.get_disjoint_mut(positions).unwrap();
-        let (x, y, queue) = (x.slice(from.1.clone())?, y.slice_mut(to.1.clone())?, &self.queues[*queue]);
+    fn submit(&mut self, Operation { kind, queue, positions, from, to }: &Operation) -> Result<()> {
+        let [((_, x_range), x), ((_, y_range), y)] = self.buffers.get_disjoint_mut(*positions).unwrap();
+        let within =
+            |whole: &Range<usize>, (_, part): &Part| part.start - whole.start..part.end - whole.start;
+        let (x, y, queue) =
+            (x.slice(within(x_range, from))?, y.slice_mut(within(y_range, to))?, &self.queues[*queue]);
         let (comm, rank, size) = (&self.comm, self.comm.rank(), self.comm.size());
         match *kind {
             Kind::Kernel(k) => self.step.apply(queue, x, y, k).map(drop),
@@ -118,25 +122,23 @@ impl Program {
     }
 
     fn record(&mut self) -> Result<()> {
-        let operations: Vec<_> = (0..self.random.below(10)).map(|_| self.draw()).collect();
-        let recording =
-            self.comm.device().clone().record(|| operations.iter().try_for_each(|one| self.submit(one)))?;
+        let (device, count, mut operations) = (self.comm.device().clone(), self.random.below(10), Vec::new());
+        let step = |_| {
+            if self.buffers.len() < 7 && self.random.below(15) == 0 {
+                self.split()?;
+            }
+            operations.push(self.draw());
+            self.submit(&operations[operations.len() - 1])
+        };
+        let recording = device.record(|| (0..count).try_for_each(step))?;
         operations.iter().for_each(|one| self.apply_to_model(one));
         self.recordings.push((recording, operations));
         Ok(())
     }
 
     fn replay(&mut self) -> Result<()> {
-        let (recording, operations) = self.recordings.swap_remove(self.random.below(self.recordings.len()));
-        let uses_split = |one: &Operation| {
-            self.split.contains(&one.to.0)
-                || (self.split.contains(&one.from.0)
-                    && !matches!(one.kind, Kind::Allreduce | Kind::Broadcast(_)))
-        };
-        if operations.iter().any(uses_split) {
-            assert!(recording.replay().is_err(), "a recording must not use a buffer that has been split");
-            return Ok(());
-        }
+        let (mut recording, operations) =
+            self.recordings.swap_remove(self.random.below(self.recordings.len()));
         recording.replay()?;
         operations.iter().for_each(|one| self.apply_to_model(one));
         if self.random.below(5) > 0 {
@@ -146,12 +148,10 @@ impl Program {
     }
 
     fn split(&mut self) -> Result<()> {
-        let (number, buffer) = self.take_buffer();
-        let (len, cut) = (buffer.len(), self.random.below(buffer.len() + 1));
-        for (part, range) in buffer.split(&[cut, len - cut])?.into_iter().zip([0..cut, cut..len]) {
-            self.add_buffer(part, self.model[number].iter().map(|all| all[range.clone()].to_vec()).collect());
-        }
-        self.split.push(number);
+        let ((number, whole), buffer) = self.take_buffer();
+        let cut = self.random.below(whole.len() + 1);
+        let parts = [(number, whole.start..whole.start + cut), (number, whole.start + cut..whole.end)];
+        self.buffers.extend(parts.into_iter().zip(buffer.split(&[cut, whole.len() - cut])?));
         Ok(())
     }
 
@@ -190,8 +190,11 @@ impl Program {
                     self.allocate(queue, turn)?;
                 }
                 9..11 => {
-                    let (number, buffer) = &self.buffers[self.random.below(self.buffers.len())];
-                    downloads.push((self.queues[queue].download(buffer)?, self.model[*number][rank].clone()));
+                    let ((number, range), buffer) = &self.buffers[self.random.below(self.buffers.len())];
+                    downloads.push((
+                        self.queues[queue].download(buffer)?,
+                        self.model[*number][rank][range.clone()].to_vec(),
+                    ));
                 }
                 11 => {
                     self.gates.push(Gate::new());
@@ -208,8 +211,8 @@ impl Program {
                 }
             }
         }
-        for (number, buffer) in self.buffers {
-            downloads.push((self.queues[0].download(&buffer)?, self.model[number][rank].clone()));
+        for ((number, range), buffer) in self.buffers {
+            downloads.push((self.queues[0].download(&buffer)?, self.model[number][rank][range].to_vec()));
         }
         self.gates.into_iter().for_each(Gate::open);
         for (download, expected) in downloads {
@@ -227,8 +230,8 @@ pub fn check_random_program(open: Open<'_>, seed: u64) -> Result<()> {
         let device = comm.device().clone();
         let (step, queues) =
             (Step::load(&device).await?, [device.queue()?, device.queue()?, device.side_queue()?]);
-        let (buffers, model, split, recordings, gates) = Default::default();
-        Program { comm, random: Random::new(seed), step, queues, buffers, model, split, recordings, gates }
+        let (buffers, model, recordings, gates) = Default::default();
+        Program { comm, random: Random::new(seed), step, queues, buffers, model, recordings, gates }
             .run(seed)
             .await
     };

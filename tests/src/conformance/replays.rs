@@ -9,7 +9,7 @@ pub(super) async fn a_replay_repeats_its_work_on_the_latest_data(open: Open<'_>)
     let device = open()?;
     let (queue, other, step) = (device.queue()?, device.queue()?, Step::load(&device).await?);
     let (mut x, mut y, mut z) = (device.alloc(700)?, device.alloc(700)?, device.alloc(700)?);
-    let recording = device.record(|| {
+    let mut recording = device.record(|| {
         (0..5).try_for_each(|k| step.apply(&queue, &x, &mut y, k).map(drop))?;
         queue.copy(&y, &mut z).map(drop)
     })?;
@@ -37,7 +37,7 @@ pub(super) async fn a_replay_outlives_its_recording_and_zeroes_what_was_allocate
     let device = open()?;
     let (queue, step) = (device.queue()?, Step::load(&device).await?);
     let (x, mut y) = (queue.upload_new(pattern(90, 1))?, device.alloc(90)?);
-    let recording = device.record(|| {
+    let mut recording = device.record(|| {
         let mut scratch = device.alloc(90)?;
         step.apply(&queue, &x, &mut scratch, 1)?;
         step.apply_slowly(&queue, &scratch, &mut y, 2).map(drop)
@@ -63,7 +63,7 @@ pub(super) async fn a_replay_holds_only_the_steps_that_have_to_wait(open: Open<'
     let (queue, step) = (device.queue()?, Step::load(&device).await?);
     let (x, mut early) = (queue.upload_new(pattern(5, 1))?, device.alloc(5)?);
     let (mut late, mut y) = (device.alloc(5)?, device.alloc(5)?);
-    let recording = device.record(|| {
+    let mut recording = device.record(|| {
         step.apply(&queue, &x, &mut early, 0)?;
         step.apply(&queue, &late, &mut y, 0).map(drop)
     })?;

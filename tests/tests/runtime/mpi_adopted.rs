@@ -34,7 +34,12 @@ fn joins_at(level: Threading) {
         check_concurrent_duplicates(&comm).await?;
         comm.barrier()?.wait()
     };
+    let (queue, mut standing) = (lasting.device().queue().unwrap(), lasting.device().alloc(3).unwrap());
+    lasting.receive(1 - rank, 1, &mut standing).unwrap();
     joined.run(|_| wakeline::open(&backend), body).unwrap();
+    let sent = lasting.send(1 - rank, 1, &queue.upload_new(pattern(3, rank)).unwrap()).unwrap();
+    assert_eq!(pollster::block_on(read(&queue, &standing)), Ok(pattern(3, 1 - rank)));
+    sent.wait().unwrap();
     world.barrier();
     swap(&lasting, &joined, level).unwrap();
     drop(joined);

@@ -32,8 +32,9 @@ fn a_recording_takes_replays_and_its_own_waits_but_not_other_threads_work() {
             (device.queue()?, device.queue()?, pollster::block_on(Step::load(&device))?);
         let (x, mut y, mut z, mut other) =
             (device.alloc(3)?, device.alloc(3)?, device.alloc(3)?, device.alloc(3)?);
-        let inner = device.record(|| (1..3).try_for_each(|k| step.apply(&first, &x, &mut y, k).map(drop)))?;
-        let outer = device.record(|| {
+        let mut inner =
+            device.record(|| (1..3).try_for_each(|k| step.apply(&first, &x, &mut y, k).map(drop)))?;
+        let mut outer = device.record(|| {
             second.wait(&inner.replay()?)?;
             std::thread::scope(|scope| {
                 scope.spawn(|| step.apply(&first, &x, &mut other, 7)).join().unwrap()
@@ -72,7 +73,7 @@ fn a_rank_that_replays_stays_in_step_with_one_that_makes_the_calls() {
                 comm.barrier()?;
                 comm.allreduce(ReduceOp::Max, y.slice_mut(..2)?).map(drop)
             };
-            let recording = device.record(&mut round)?;
+            let mut recording = device.record(&mut round)?;
             for turn in 0..9 {
                 if turn % 3 == rank { round()? } else { drop(recording.replay()?) }
             }
@@ -99,7 +100,7 @@ fn a_poisoned_input_reaches_only_the_replayed_steps_that_read_it() {
         let (queue, step, mut staged) =
             (device.queue()?, Step::load(&device).await?, device.alloc_host::<u32>(3)?);
         let (x, mut sound, mut spoiled) = (device.alloc(3)?, device.alloc(3)?, device.alloc(3)?);
-        let recording = device.record(|| {
+        let mut recording = device.record(|| {
             step.apply(&queue, &x, &mut sound, 1)?;
             queue.copy(&staged, &mut spoiled).map(drop)
         })?;
@@ -111,6 +112,73 @@ fn a_poisoned_input_reaches_only_the_replayed_steps_that_read_it() {
         assert_eq!(recording.replay()?.await, Err(cause.clone()));
 
         assert_eq!((read(&queue, &sound).await?, read(&queue, &spoiled).await), (vec![4; 3], Err(cause)));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_recorded_wait_for_a_queues_event_holds_in_each_replay() {
+    on_every_device(async |device| {
+        let (first, second, gate) = (device.queue()?, device.queue()?, Gate::new());
+        let mut recording = device.record(|| second.wait(&first.event()?))?;
+        first.wait(&gate.event())?;
+
+        recording.replay()?;
+
+        let after_the_wait = second.event()?;
+        assert!((0..100).all(|_| after_the_wait.status().is_pending()));
+        gate.open();
+        after_the_wait.await
+    });
+}
+
+#[test]
+fn scratch_that_is_split_within_a_recording_or_after_it_is_tracked_by_its_parts() {
+    on_every_device(async |device| {
+        let (queue, other, step) = (device.queue()?, device.queue()?, Step::load(&device).await?);
+        let (x, mut y) = (queue.upload_new(pattern(4, 1))?, device.alloc(4)?);
+        let mut recording = device.record(|| {
+            let mut scratch = device.alloc(8)?.split(&[4, 4])?;
+            step.apply(&queue, &x, &mut scratch[1], 1)?;
+            queue.copy(&scratch[1], &mut y).map(drop)
+        })?;
+        let (mut halves, gate) = (y.split(&[2, 2])?, Gate::new());
+        other.upload(vec![0, 0], &mut halves[1])?;
+        queue.wait(&gate.event())?;
+
+        recording.replay()?;
+
+        let seen = other.download(&halves[1])?;
+        assert!((0..100).all(|_| seen.status().is_pending()));
+        gate.open();
+        assert_eq!(*seen.await?, [pattern(4, 1)[2] + 1, pattern(4, 1)[3] + 1]);
+        Ok(())
+    });
+}
+
+#[test]
+fn replayed_sends_let_go_of_their_buffer_before_they_are_received() {
+    const LEN: usize = 20_000;
+    on_every_backend(|backend| {
+        let test = async |comm: wakeline::comm::Communicator| {
+            let (device, mut seen) = (comm.device(), Vec::new());
+            let (queue, step, zeros, mut x) =
+                (device.queue()?, Step::load(device).await?, device.alloc(LEN)?, device.alloc(LEN)?);
+            if comm.rank() == 0 {
+                let mut recording = device.record(|| {
+                    comm.send(1, 0, &x).and_then(|_| step.apply(&queue, &zeros, &mut x, 1)).map(drop)
+                })?;
+                (0..3).try_for_each(|_| recording.replay().map(drop))?;
+                queue.event()?.await?;
+            }
+            comm.barrier()?.await?;
+            for _ in 0..4 * comm.rank() {
+                comm.receive(0, 0, &mut x)?;
+                seen.push(read(&queue, &x).await?[LEN - 1]);
+            }
+            Ok(seen)
+        };
+        assert_eq!(on_ranks(backend, 2, test)?[1], [0, 1, 4, 13]);
         Ok(())
     });
 }

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::sync::{Arc, Barrier, Mutex};
 use std::time::Duration;
 
+use futures::TryStreamExt;
+use futures::stream::FuturesUnordered;
 use wakeline::comm::{Communicator, InProcess};
 use wakeline::sim::{Simulation, explore};
 use wakeline::{Device, Error, Queue, Result, args};
@@ -165,4 +167,84 @@ fn work_that_nobody_awaited_still_fails_the_run_and_its_seed_is_told() {
         failure.unwrap_err().to_string(),
         "failed under seed 7: device fault: kernel `late` failed: panicked: on purpose"
     );
+}
+
+#[test]
+fn a_gate_that_another_thread_opens_is_no_deadlock() {
+    let sim = patient(0);
+    let test = async {
+        let (queue, gate) = held_queue(&sim.device()?)?;
+        std::thread::spawn(|| {
+            std::thread::sleep(Duration::from_millis(20));
+            gate.open();
+        });
+        queue.event()?.await
+    };
+    assert_eq!(within_deadline(|| sim.run(test)), Ok(()));
+}
+
+#[test]
+fn a_deadlock_is_found_behind_a_combinator_that_polls_only_what_was_woken() {
+    for seed in 0..10 {
+        let sim = patient(seed);
+        let outcome = within_deadline(|| {
+            InProcess::new().run(vec![sim.device()?, sim.device()?], async |comm| {
+                let (queue, mut x) = (comm.device().queue()?, comm.device().alloc::<u8>(1)?);
+                let events =
+                    [comm.receive(1 - comm.rank(), 0, &mut x)?.completion(), queue.event()?, queue.event()?];
+                FuturesUnordered::from_iter(events).try_collect::<()>().await
+            })
+        });
+        assert!(matches!(outcome, Err(Error::Deadlock(_))), "{outcome:?}");
+    }
+}
+
+#[test]
+fn ranks_that_both_send_far_ahead_are_not_held_for_ever() {
+    let test = async |sim: &Simulation| {
+        InProcess::new().run(vec![sim.device()?, sim.device()?], async |comm| {
+            let (peer, x, mut y) =
+                (1 - comm.rank(), comm.device().alloc::<u8>(1)?, comm.device().alloc::<u8>(1)?);
+            (0..2300).try_for_each(|_| comm.send(peer, 0, &x).map(drop))?;
+            (0..2300).try_for_each(|_| comm.receive(peer, 0, &mut y).map(drop))
+        })
+    };
+    within_deadline(|| explore(0..2, test)).unwrap();
+}
+
+#[test]
+fn host_tasks_replay_under_a_foreign_executor() {
+    let order = |seed| {
+        let (device, log) = (patient(seed).device()?, Log::default());
+        let queues = [device.queue()?, device.queue()?];
+        for entry in 0..8 {
+            let theirs = log.clone();
+            queues[entry % 2]
+                .host_task("note", [], move |_| Ok(theirs.lock().map(|mut log| log.push(entry)).is_ok()))?;
+            note(&queues[0], &log, 10 + entry)?;
+        }
+        pollster::block_on(queues[0].event()?.and(queues[1].event()?))?;
+        Ok(log.lock().unwrap().clone())
+    };
+    let orders = || within_deadline(|| (0..40).map(order).collect::<Result<Vec<_>>>()).unwrap();
+
+    assert_eq!(orders(), orders());
+}
+
+#[test]
+fn a_run_outlasts_a_host_task_that_outlasts_the_patience() {
+    let (sim, log) = (Simulation::new(0), Log::default());
+    sim.set_patience(Duration::from_millis(1));
+    let test = async {
+        let queue = sim.device()?.queue()?;
+        queue.host_task("sleep", [], |_| {
+            std::thread::sleep(Duration::from_millis(30));
+            Ok(())
+        })?;
+        note(&queue, &log, 1)
+    };
+
+    within_deadline(|| sim.run(test)).unwrap();
+
+    assert_eq!(*log.lock().unwrap(), [1]);
 }

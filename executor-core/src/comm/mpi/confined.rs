@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -13,18 +14,29 @@ use super::transport::Operation;
 use crate::runtime::engine;
 use crate::runtime::pump::{self, Pump};
 
+/// Past this many wakers, all are woken, which lets go of those whose futures have gone.
+const FEW_WAKERS: usize = 16;
+/// But no more often than this, or many live futures would wake each other for ever.
+const PURGE_INTERVAL: Duration = Duration::from_millis(10);
+
 pub(super) struct Confinement {
     thread: ThreadId,
     /// The unfinished ones. `None` once closed.
     operations: Mutex<Option<Vec<Arc<Operation>>>>,
     wakers: Mutex<Vec<Waker>>,
+    last_purge: Mutex<Instant>,
 }
 
 impl Confinement {
     /// Confines MPI to this thread.
     pub(super) fn here() -> Arc<Self> {
         let operations = Mutex::new(Some(Vec::new()));
-        let this = Arc::new(Self { thread: thread::current().id(), operations, wakers: Mutex::default() });
+        let this = Arc::new(Self {
+            thread: thread::current().id(),
+            operations,
+            wakers: Mutex::default(),
+            last_purge: Mutex::new(Instant::now()),
+        });
         pump::install(Arc::<Self>::downgrade(&this));
         this
     }
@@ -46,6 +58,18 @@ impl Confinement {
         wakers.into_iter().for_each(engine::wake);
     }
 
+    fn remember(&self, waker: &Waker) {
+        if self.wakers.lock().iter().rev().take(FEW_WAKERS).any(|other| other.will_wake(waker)) {
+            return;
+        }
+        if self.wakers.lock().len() > FEW_WAKERS && self.last_purge.lock().elapsed() > PURGE_INTERVAL {
+            self.call();
+            *self.last_purge.lock() = Instant::now();
+        }
+        let waker = waker.clone();
+        self.wakers.lock().push(waker);
+    }
+
     pub(super) fn close(&self) {
         let operations = self.operations.lock().take();
         operations.iter().flatten().for_each(|operation| operation.give_up());
@@ -54,11 +78,8 @@ impl Confinement {
 
 impl Pump for Confinement {
     fn run(&self, waker: Option<&Waker>) {
-        if let Some(waker) =
-            waker.filter(|waker| !self.wakers.lock().iter().any(|other| other.will_wake(waker)))
-        {
-            let waker = waker.clone();
-            self.wakers.lock().push(waker);
+        if let Some(waker) = waker {
+            self.remember(waker);
         }
         let Some(mut operations) = self.operations.lock().as_mut().map(std::mem::take) else { return };
         operations.retain(|operation| operation.advance().is_pending());

@@ -23,8 +23,8 @@ pub(super) struct Access {
 pub(super) struct Library {
     /// `None` once closed.
     access: Mutex<Option<Access>>,
-    /// Transfers that MPI has not been seen to finish.
-    pub(super) unfinished: AtomicUsize,
+    /// Transfers that MPI has not been seen to finish: of runs, and of communicators that last for the job.
+    unfinished: [AtomicUsize; 2],
     /// The chunks that this rank has sent, less those that it has matched.
     pub(super) unmatched: AtomicI64,
     /// Communicators out of use. Open MPI would give a message that nobody received on one to the next with its id,
@@ -147,7 +147,11 @@ impl Library {
     /// Makes the transfers of the present run fail from now on, and says whether MPI still has any.
     pub(super) fn end_run(&self) -> Result<bool> {
         self.lock()?.run += 1;
-        Ok(self.unfinished.load(Ordering::Relaxed) > 0)
+        Ok(self.unfinished[0].load(Ordering::Relaxed) > 0)
+    }
+
+    pub(super) fn has_unfinished(&self) -> bool {
+        self.unfinished.iter().any(|count| count.load(Ordering::Relaxed) > 0)
     }
 
     pub(super) fn free_retired(&self) -> Result<()> {
@@ -243,6 +247,10 @@ impl Comm {
         let mut duplicate = unsafe { self.library.duplicate(self.raw) }?;
         duplicate.run = duplicate.run.filter(|_| for_one_run);
         Ok(duplicate)
+    }
+
+    pub(super) fn unfinished(&self) -> &AtomicUsize {
+        &self.library.unfinished[usize::from(self.run.is_none())]
     }
 
     pub(super) fn check_current(&self, access: &Access) -> Result<()> {

@@ -71,6 +71,8 @@ impl Mpi {
     /// then move while this thread awaits, tests or waits for unfinished work, is in [`run`](Self::run), or calls
     /// [`progress`](Self::progress).
     ///
+    /// A panic that unwinds through it aborts the whole MPI job, since its peers could wait for this rank for ever.
+    ///
     /// # Safety
     ///
     /// The communicator is live during this call, and MPI is not finalized before this is dropped. Below
@@ -120,7 +122,8 @@ impl Mpi {
     }
 
     /// A communicator that lasts until this is dropped, for a program with a main loop of its own. It is a collective, and
-    /// blocks. Unlike with [`run`](Self::run), telling the other ranks of a failure is up to the program.
+    /// blocks. Unlike with [`run`](Self::run), telling the other ranks of a failure is up to the program. Dropping
+    /// this waits for its messages.
     pub fn communicator(&mut self, device: Device) -> Result<Communicator> {
         self.meet()?;
         let transport = Arc::new(MpiTransport::new(self.control.duplicate(false)?));
@@ -161,10 +164,6 @@ impl Mpi {
         let transport = self.control.duplicate(true).map(MpiTransport::new);
         let connect = || Communicator::new(open(self.local_rank)?, Arc::new(transport?), self.timeout);
         let outcome = run_rank(self.rank(), connect, body);
-        if outcome.is_ok() {
-            // Their failures are for their own futures to report.
-            let _ = self.drain();
-        }
         let reason = outcome.as_ref().err().map(|failure| failure.reason.as_str());
         match (self.agree(reason), outcome) {
             (Ok(_), Err(failure)) => Err(failure.error),
@@ -275,7 +274,7 @@ impl Drop for Mpi {
         }
         let drained = self.drain();
         self.lasting.iter().for_each(|traffic| traffic.close());
-        if self.library.unfinished.load(Ordering::Relaxed) > 0 {
+        if self.library.has_unfinished() {
             // They cannot be withdrawn, and finalizing would hang.
             self.abort(&drained.map_or_else(|error| error.to_string(), |()| IN_FLIGHT.into()));
         }

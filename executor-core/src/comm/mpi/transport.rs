@@ -49,7 +49,7 @@ impl Requests {
         call: impl FnOnce(*mut ffi::MPI_Request) -> c_int,
     ) -> Result<()> {
         self.0.push_back(Pending::start(access, call)?);
-        comm.library.unfinished.fetch_add(1, Ordering::Relaxed);
+        comm.unfinished().fetch_add(1, Ordering::Relaxed);
         Ok(())
     }
 
@@ -57,7 +57,7 @@ impl Requests {
         while let Some(request) = self.0.front_mut() {
             ready!(request.test(access))?;
             self.0.pop_front();
-            comm.library.unfinished.fetch_sub(1, Ordering::Relaxed);
+            comm.unfinished().fetch_sub(1, Ordering::Relaxed);
         }
         Poll::Ready(Ok(()))
     }
