@@ -21,7 +21,7 @@ const AXIS: (f64, f64) = (190.0, 680.0);
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect();
     let argument = |index: usize, default| arguments.get(index).map_or(default, String::as_str);
-    let (selection, matrix) = (Selection::new(argument(0, "auto"))?, argument(1, "stencil27:160"));
+    let (selection, matrix) = (Selection::new(argument(0, "auto"))?, argument(1, "stencil27:100"));
     let delay: u64 =
         argument(2, "100").parse().map_err(|_| Error::InvalidArgument("the delay is not a number".into()))?;
 

@@ -77,6 +77,14 @@ fn each(start: Instant, count: usize) -> f64 {
     1e6 * start.elapsed().as_secs_f64() / count as f64
 }
 
+/// Lets the last contender's threads go to sleep, so that they slow no other, and warms the caches for this one.
+fn settle_in(contender: &mut dyn Contender, samples: &mut Samples) -> Result {
+    const WARM_UP: usize = 100;
+    std::thread::sleep(Duration::from_millis(10));
+    samples.launches += WARM_UP;
+    (0..WARM_UP).try_for_each(|_| contender.launch_and_wait())
+}
+
 fn run_round(contender: &mut dyn Contender, samples: &mut Samples) -> Result {
     let start = Instant::now();
     (0..BURST).try_for_each(|_| contender.launch(false))?;
@@ -163,6 +171,7 @@ fn main() -> Result {
     for run in [run_round, run_alternating] {
         for _ in 0..ROUNDS {
             for ((name, contender), samples) in contenders.iter_mut().zip(&mut all) {
+                settle_in(&mut **contender, samples)?;
                 run(&mut **contender, samples)?;
                 let launches = std::mem::take(&mut samples.launches) as u32;
                 if !contender
