@@ -185,11 +185,9 @@ unsafe impl Executor for CudaExecutor {
         args: &[RawArg],
     ) -> Result<()> {
         let _range = profiler::range(|| self.name_of(kernel));
-        // SAFETY: our caller makes the same promises.
-        match self
-            .context
-            .enter(|| unsafe { crate::launch::launch(stream(queue), kernel.0 as _, grid, args) })
-        {
+        // SAFETY: the context is current, and our caller makes the other promises.
+        let launch = || unsafe { crate::launch::launch(stream(queue), kernel.0 as _, grid, args) };
+        match self.context.enter(launch) {
             CUresult::CUDA_SUCCESS => Ok(()),
             code => check("cuLaunchKernel", code).map_err(|error| self.launch_failed(kernel, error)),
         }
