@@ -30,15 +30,12 @@ pub struct Completion {
 
 impl Completion {
     pub(crate) fn of(nodes: impl IntoIterator<Item = Arc<Node>>) -> Self {
-        Self {
-            parts: nodes.into_iter().map(|node| Reached::new(node, Stage::Done)).collect(),
-            first_poll: None,
-        }
+        Self { parts: nodes.into_iter().map(Reached::end_of).collect(), first_poll: None }
     }
 
     #[inline]
     pub(crate) fn one(node: Arc<Node>) -> Self {
-        Self { parts: SmallVec::from_buf([Reached::new(node, Stage::Done)]), first_poll: None }
+        Self { parts: SmallVec::from_buf([Reached::end_of(node)]), first_poll: None }
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {

@@ -121,8 +121,8 @@ impl Device {
     /// Calls `body`, and records the work that this thread submits to this device meanwhile. That work also runs.
     ///
     /// A recording holds kernels, native operations, copies between buffers, the zeroing of new buffers, messages, and
-    /// waits for recorded work. It leaves out timestamps, and waits for other work. Uploads, downloads, host tasks
-    /// and copies between devices are refused.
+    /// waits for recorded work. It leaves out timestamps, and waits for other work. Uploads, downloads, host tasks,
+    /// new host buffers, copies between devices and duplicating a communicator are refused.
     pub fn record(&self, body: impl FnOnce() -> Result<()>) -> Result<Recording> {
         recording::record(self.runtime(), body)
     }

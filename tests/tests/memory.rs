@@ -88,12 +88,11 @@ fn ten_million_submissions_leave_memory_flat() {
     for backend in backends() {
         let (name, device) = (backend.backend(), backend.open(0).unwrap());
         // The others take too long for every run. `WAKELINE_EFFORT=50` brings them to ten million.
-        let [dropped, awaited] =
-            if name == "reference" { [10_000_000; 2] } else { [seeds(200_000).end, seeds(20_000).end] };
-        assert_flat(&format!("{name}, dropped"), dropped, 4 << 20, |count| {
+        let count = if name == "reference" { 10_000_000 } else { seeds(200_000).end };
+        assert_flat(&format!("{name}, dropped"), count, 4 << 20, |count| {
             pollster::block_on(submit(&device, count, false))
         });
-        assert_flat(&format!("{name}, awaited"), awaited, 1 << 20, |count| {
+        assert_flat(&format!("{name}, awaited"), count, 1 << 20, |count| {
             pollster::block_on(submit(&device, count, true))
         });
         let messages = |count| on_ranks(&backend, 2, async |comm| stream(comm, count).await).map(drop);

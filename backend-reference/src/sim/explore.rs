@@ -50,7 +50,7 @@ impl fmt::Display for Failure {
         let caveat = if self.is_replayable {
             ""
         } else {
-            ", which may not replay since a thread outlasted the patience"
+            ", which may not replay since it waited for something outside the simulation"
         };
         write!(f, "failed under seed {}{caveat}: {}", self.seed, self.message)
     }

@@ -101,7 +101,8 @@ impl Simulation {
         self.scheduler.set_patience(patience);
     }
 
-    /// Whether the seed alone has decided the order so far. It has not if the patience ever ran out.
+    /// Whether the seed alone has decided the order so far. It has not if the patience ever ran out, or if anything
+    /// waited for work outside the simulation.
     pub fn is_replayable(&self) -> bool {
         self.scheduler.is_replayable()
     }

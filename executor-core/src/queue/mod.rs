@@ -25,7 +25,7 @@ pub use timestamp::Timestamp;
 /// and one of them writes it. An `Err` from a method here means that nothing was submitted. A failure of the work
 /// itself reaches its future, the work that reads its output, and the queue's next [`event`](Self::event).
 ///
-/// Submission waits only when some 2,000 of the queue's operations are unfinished, which [`ready`](Self::ready)
+/// Submission waits only when memory has run out, or when some 2,000 of the queue's operations are unfinished, which [`ready`](Self::ready)
 /// avoids. Dropping a queue does not block, and its work still runs.
 pub struct Queue {
     lane: Arc<Lane>,

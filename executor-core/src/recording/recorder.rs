@@ -1,6 +1,7 @@
 //! Takes note of what one thread submits to one device.
 
 use std::collections::{HashMap, HashSet};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
@@ -19,6 +20,13 @@ struct Recorder {
     steps: Vec<Step>,
     /// The step of each piece of work, by its address. Keeping the work keeps that unique.
     numbers: HashMap<usize, (usize, Arc<Node>)>,
+    /// Work within a call that its request does not stand for, so that a replay could not wait for it.
+    hidden: Vec<Arc<Node>>,
+    waits_for_hidden: bool,
+}
+
+fn includes(nodes: &[Arc<Node>], node: &Arc<Node>) -> bool {
+    nodes.iter().any(|other| Arc::ptr_eq(other, node))
 }
 
 impl Recorders {
@@ -45,7 +53,8 @@ impl Recorders {
         action: Action,
     ) {
         let Some(position) = self.position() else { return };
-        let Recorder { steps, numbers, .. } = &mut self.0[position];
+        let Recorder { steps, numbers, hidden, waits_for_hidden, .. } = &mut self.0[position];
+        *waits_for_hidden |= inputs.iter().any(|input| includes(hidden, input));
         let address = |node: &Arc<Node>| Arc::as_ptr(node).addr();
         let mut inputs: Vec<_> =
             inputs.iter().filter_map(|input| Some(numbers.get(&address(input))?.0)).collect();
@@ -72,12 +81,24 @@ impl Runtime {
         uses: [(Span<'_>, Access); N],
         call: impl Fn(&C, [Span<'_>; N]) -> Result<Request> + Clone + Send + Sync + 'static,
     ) -> Result<Request> {
-        let paused = self.order.lock().recorders.take();
-        let outcome = call(context, uses.map(|(span, _)| span));
-        let Some(recorder) = paused else { return outcome };
+        let (paused, spans) = (self.order.lock().recorders.take(), uses.map(|(span, _)| span));
+        let Some(mut recorder) = paused else { return call(context, spans) };
+        let users = || {
+            let (order, mut users) = (self.order.lock(), Vec::new());
+            spans.iter().for_each(|span| {
+                span.for_each_conflict(&order, Access::Update, |user| users.push(user.clone()))
+            });
+            users
+        };
+        let (mut known, outcome) = (users(), catch_unwind(AssertUnwindSafe(|| call(context, spans))));
+        if let Ok(Ok(request)) = &outcome {
+            known.extend(request.completion().nodes().cloned());
+        }
+        recorder.hidden.extend(users().into_iter().filter(|user| !includes(&known, user)));
         self.order.lock().recorders.0.push(recorder);
 
-        let (request, runtime, context) = (outcome?, self.clone(), context.clone());
+        let (request, runtime, context) =
+            (outcome.unwrap_or_else(|panic| resume_unwind(panic))?, self.clone(), context.clone());
         let (completion, owned) = (request.completion(), uses.map(|(span, access)| (span.owned(), access)));
         let repeat = move || {
             runtime.call_as_one_step(
@@ -114,13 +135,19 @@ impl Drop for InProgress<'_> {
 pub(crate) fn record(runtime: &Arc<Runtime>, body: impl FnOnce() -> Result<()>) -> Result<Recording> {
     let mut order = runtime.order.lock();
     ensure!(!order.recorders.is_recording(), "this thread is recording on this device already");
-    let recorder = Recorder { thread: thread::current().id(), steps: Vec::new(), numbers: HashMap::new() };
+    let (steps, numbers, hidden, waits_for_hidden) = Default::default();
+    let recorder = Recorder { thread: thread::current().id(), steps, numbers, hidden, waits_for_hidden };
     order.recorders.0.push(recorder);
     drop(order);
 
     let in_progress = InProgress(runtime);
     body()?;
-    let mut steps = in_progress.end().map_or(Vec::new(), |recorder| recorder.steps);
+    let Recorder { mut steps, waits_for_hidden, .. } = in_progress.end().expect("only this call ends it");
+    if waits_for_hidden {
+        return Err(Error::Unsupported(
+            "a wait for a buffer to be idle after a send cannot be recorded".into(),
+        ));
+    }
 
     let awaited: HashSet<_> = steps.iter().flat_map(|step| step.inputs.clone()).collect();
     let is_idle = |step: &Step| {
@@ -129,14 +156,15 @@ pub(crate) fn record(runtime: &Arc<Runtime>, body: impl FnOnce() -> Result<()>) 
             && step.uses.is_empty()
     };
     steps.retain(|step| !is_idle(step) || awaited.contains(&step.number));
+    // So that a buffer and a part of it are seen to conflict. Under one lock, so that all steps see the same parts.
+    let (order, mut wholes) = (runtime.order.lock(), Vec::new());
     for step in &mut steps {
-        // So that a buffer and a part of it are seen to conflict. The whole is dropped with no lock held.
-        let (wholes, mut parts) = (std::mem::take(&mut step.uses), Vec::new());
-        for (span, access) in &wholes {
-            span.span().for_each_part(&runtime.order.lock(), &mut |part| parts.push((part.owned(), *access)));
+        for (span, access) in std::mem::take(&mut step.uses) {
+            span.span().for_each_part(&order, &mut |part| step.uses.push((part.owned(), access)));
+            wholes.push(span);
         }
-        step.uses = parts;
     }
+    drop((order, wholes));
     let runs = if runtime.capabilities.graphs {
         merge::into_runs(runtime, &mut steps, &awaited)?
     } else {

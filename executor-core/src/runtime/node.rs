@@ -5,7 +5,7 @@
 //! a device fault, which fails all later work anyway.
 
 use std::pin::Pin;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
@@ -31,6 +31,8 @@ pub(crate) struct Node {
     /// Its place on the timeline. Like `error`, it is published by the change of stage.
     sequence: AtomicU64,
     signal: Signal,
+    /// The program's own futures that have left a waker here. It orders nothing.
+    awaiters: AtomicU32,
     error: OnceLock<Box<Error>>,
     /// Only work under a scheduler has one.
     pub(crate) story: OnceLock<Box<Story>>,
@@ -44,6 +46,7 @@ impl Node {
             timeline,
             sequence: AtomicU64::new(0),
             signal: Signal::default(),
+            awaiters: AtomicU32::new(0),
             error: OnceLock::new(),
             story: OnceLock::new(),
         })
@@ -93,7 +96,7 @@ impl Node {
     }
 
     pub(crate) fn is_awaited(&self) -> bool {
-        self.signal.is_awaited()
+        self.awaiters.load(Ordering::Relaxed) > 0
     }
 
     /// Notes the node's place and outcome, before other threads can find it on its timeline.
@@ -190,7 +193,7 @@ impl Node {
 
     /// A future that resolves when the node has reached `stage`, failed or not.
     pub(crate) fn reached(self: &Arc<Self>, stage: Stage) -> Reached {
-        Reached::new(self.clone(), stage)
+        Reached { node: self.clone(), stage, key: None, is_programs: false }
     }
 }
 
@@ -199,11 +202,21 @@ pub(crate) struct Reached {
     node: Arc<Node>,
     stage: Stage,
     key: Option<u64>,
+    /// It belongs to the program, and not to one of the runtime's tasks.
+    is_programs: bool,
 }
 
 impl Reached {
-    pub(crate) fn new(node: Arc<Node>, stage: Stage) -> Self {
-        Self { node, stage, key: None }
+    /// The program's own wait for the end of `node`.
+    #[inline]
+    pub(crate) fn end_of(node: Arc<Node>) -> Self {
+        Self { node, stage: Stage::Done, key: None, is_programs: true }
+    }
+
+    fn forget_waker(&mut self) -> Option<u64> {
+        let key = self.key.take()?;
+        self.node.awaiters.fetch_sub(self.is_programs.into(), Ordering::Relaxed);
+        Some(key)
     }
 
     pub(crate) fn node(&self) -> &Arc<Node> {
@@ -215,11 +228,14 @@ impl Future for Reached {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let Self { node, stage, key } = self.get_mut();
+        let this = self.get_mut();
+        let Self { node, stage, key, is_programs } = this;
+        let is_first = key.is_none();
         if node.has_reached(*stage) || node.signal.register(key, *stage, cx.waker().clone()).0 {
-            *key = None;
+            this.forget_waker();
             return Poll::Ready(());
         }
+        node.awaiters.fetch_add((is_first && *is_programs).into(), Ordering::Relaxed);
         if *stage == Stage::Done {
             node.watch();
         }
@@ -229,7 +245,7 @@ impl Future for Reached {
 
 impl Drop for Reached {
     fn drop(&mut self) {
-        if let Some(key) = self.key {
+        if let Some(key) = self.forget_waker() {
             self.node.signal.unregister(key);
         }
     }

@@ -136,10 +136,6 @@ impl Signal {
     pub(super) fn unregister(&self, key: u64) -> Option<Waker> {
         self.interest.lock().as_mut()?.remove(key)
     }
-
-    pub(super) fn is_awaited(&self) -> bool {
-        self.interest.lock().as_ref().is_some_and(|interest| !interest.wakers.is_empty())
-    }
 }
 
 impl Interest {

@@ -219,6 +219,11 @@ impl<'a> Span<'a> {
         if parts.is_empty() {
             return visit(self);
         }
+        if self.bytes == 0 {
+            // Its operation still has the allocation's handle, so some part must stand for it.
+            return Span { storage: &parts[0], offset: parts[0].range.start, bytes: 0 }
+                .for_each_part(order, visit);
+        }
         for storage in parts {
             let (offset, end) =
                 (storage.range.start.max(self.offset), storage.range.end.min(self.offset + self.bytes));
@@ -230,7 +235,7 @@ impl<'a> Span<'a> {
 
     /// Calls `visit` with the work that this access would follow.
     #[inline]
-    pub(super) fn for_each_conflict(self, order: &Order, access: Access, mut visit: impl FnMut(&Arc<Node>)) {
+    pub(crate) fn for_each_conflict(self, order: &Order, access: Access, mut visit: impl FnMut(&Arc<Node>)) {
         self.for_each_part(order, &mut |part| {
             let history = order.key.ro(&part.storage.history);
             history

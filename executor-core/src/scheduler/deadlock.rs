@@ -11,8 +11,6 @@ use super::{Scheduler, Shared};
 use crate::Error;
 use crate::runtime::{Kind, Node, Stage};
 
-const GATE: &str = "a closed gate";
-
 /// What a piece of simulated work is, and what it follows.
 pub(crate) struct Story {
     pub(crate) scheduler: Scheduler,
@@ -28,26 +26,28 @@ impl Scheduler {
         description: String,
         follows: impl Iterator<Item = &'a Arc<Node>>,
     ) {
-        let follows = follows.inspect(|earlier| {
-            if !self.can_explain(earlier) {
-                self.note_outside(earlier);
-            }
-        });
+        let follows = follows.inspect(|earlier| self.note_followed(earlier));
         let follows = follows.map(Arc::downgrade).collect();
         node.story.get_or_init(|| {
             Box::new(Story { scheduler: self.clone(), description: Mutex::new(description), follows })
         });
     }
 
-    /// Notes that something other than the simulation will end `node`.
-    pub(crate) fn note_outside(&self, node: &Arc<Node>) {
-        let (_, mut state) = self.lock();
-        state.outside.retain(|other| other.strong_count() > 0);
-        state.outside.push(Arc::downgrade(node));
+    /// Notes that some of its work, or one of its members, waits for `node`.
+    pub(super) fn note_followed(&self, node: &Arc<Node>) {
+        if node.kind == Kind::Gate {
+            self.lock().1.is_open_to_others = true;
+        } else if !node.scheduler().is_some_and(|other| other.is(self)) {
+            self.note_outside(node);
+        }
     }
 
-    fn can_explain(&self, node: &Node) -> bool {
-        node.kind == Kind::Gate || node.scheduler().is_some_and(|other| other.is(self))
+    /// Notes that something other than the simulation will end `node`, at a time that the seed does not decide.
+    pub(crate) fn note_outside(&self, node: &Arc<Node>) {
+        let (_, mut state) = self.lock();
+        (state.is_open_to_others, state.replayable) = (true, false);
+        state.outside.retain(|other| other.strong_count() > 0);
+        state.outside.push(Arc::downgrade(node));
     }
 }
 
@@ -65,8 +65,7 @@ impl Shared {
             waits.iter().map(|(name, awaited)| explain(name, awaited)).collect::<Option<String>>()
         });
         let Some(report) = report.flatten() else { return };
-        if report.contains(GATE) {
-            // A thread that the scheduler does not know may be about to open it.
+        if state.is_open_to_others {
             let start = Instant::now();
             while !state.can_run() && start.elapsed() < state.patience {
                 Self::unlocked(state, || std::thread::sleep(Duration::from_millis(1)));
@@ -110,6 +109,6 @@ fn explain(name: &str, awaited: &[Weak<Node>]) -> Option<String> {
 fn describe(node: &Node) -> Option<String> {
     match node.story.get() {
         Some(story) => Some(story.description.lock().clone()),
-        None => (node.kind == Kind::Gate).then(|| GATE.into()),
+        None => (node.kind == Kind::Gate).then(|| "a closed gate".into()),
     }
 }

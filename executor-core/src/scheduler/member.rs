@@ -195,9 +195,7 @@ pub(super) fn give_way(scheduler: &Scheduler, own: Party, insist: bool) -> bool 
 pub(super) fn note_awaited(node: &Arc<Node>) -> bool {
     let Some((scheduler, own)) = current().filter(|_| !is_in_task()) else { return false };
     let is_own = node.scheduler().is_none_or(|other| other.is(&scheduler));
-    if !is_own {
-        scheduler.note_outside(node);
-    }
+    scheduler.note_followed(node);
     let (node, (_, mut state)) = (Arc::downgrade(node), scheduler.lock());
     let awaited = &mut state.member(own).awaited;
     if !awaited.iter().any(|other| other.ptr_eq(&node)) {

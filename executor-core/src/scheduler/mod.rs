@@ -96,7 +96,8 @@ impl Scheduler {
         self.lock().1.patience = patience;
     }
 
-    /// Whether the seed alone has decided the order so far. It has not if the patience ever ran out.
+    /// Whether the seed alone has decided the order so far. It has not if the patience ever ran out, or if anything
+    /// waited for work outside the simulation.
     pub fn is_replayable(&self) -> bool {
         self.lock().1.replayable
     }

@@ -76,6 +76,8 @@ pub(super) struct State {
     pub(super) has_news: bool,
     /// Work that the simulation waits for but does not run. While any is unfinished, nothing is a deadlock.
     pub(super) outside: Vec<Weak<Node>>,
+    /// It has waited for a gate or for outside work, so a thread that it does not know may be about to wake something.
+    pub(super) is_open_to_others: bool,
     /// Work that guests have left wakers with.
     pub(super) sleepers: Vec<Weak<Node>>,
     pub(super) last_guest: Option<ThreadId>,
@@ -90,7 +92,7 @@ pub(super) struct State {
 }
 
 /// What moves when schedulers are merged.
-pub(super) type Work = (BTreeMap<Party, Runnable>, Vec<Arc<dyn Source>>, Vec<Weak<Node>>);
+pub(super) type Work = (BTreeMap<Party, Runnable>, Vec<Arc<dyn Source>>, Vec<Weak<Node>>, bool);
 
 impl State {
     pub(super) fn new(seed: u64) -> Self {
@@ -108,6 +110,7 @@ impl State {
             unpolled: false,
             has_news: false,
             outside: Vec::new(),
+            is_open_to_others: false,
             sleepers: Vec::new(),
             last_guest: None,
             attended: Instant::now(),
@@ -134,10 +137,12 @@ impl State {
 
     pub(super) fn take_work(&mut self) -> Work {
         use std::mem::take;
-        (take(&mut self.tasks), take(&mut self.sources), take(&mut self.outside))
+        (take(&mut self.tasks), take(&mut self.sources), take(&mut self.outside), self.is_open_to_others)
     }
 
-    pub(super) fn add_work(&mut self, (mut tasks, sources, outside): Work) {
+    pub(super) fn add_work(&mut self, (mut tasks, sources, outside, is_open_to_others): Work) {
+        self.is_open_to_others |= is_open_to_others;
+        self.replayable &= outside.is_empty();
         self.tasks.append(&mut tasks);
         self.sources.extend(sources);
         self.outside.extend(outside);

@@ -182,3 +182,38 @@ fn replayed_sends_let_go_of_their_buffer_before_they_are_received() {
         Ok(())
     });
 }
+
+#[test]
+fn a_recording_keeps_an_empty_buffer_that_was_split() {
+    on_every_device(async |device| {
+        let queue = device.queue()?;
+        let _recording = device.record(|| {
+            let mut nothing = device.alloc::<u32>(0)?;
+            // SAFETY: the closure touches nothing.
+            unsafe { queue.native("nothing", wakeline::args![&mut nothing], |_, _| Ok(())) }?;
+            nothing.split(&[0, 0]).map(drop)
+        })?;
+
+        queue.event()?.await?;
+
+        assert_eq!(device.counters().device_bytes_in_use, 256);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_wait_that_a_replay_could_not_keep_is_refused() {
+    on_every_backend(|backend| {
+        let test = async |comm: wakeline::comm::Communicator| {
+            let (queue, x, mut y) =
+                (comm.device().queue()?, comm.device().alloc::<u8>(1)?, comm.device().alloc::<u8>(1)?);
+            let recording = comm.device().record(|| comm.send(0, 0, &x).and_then(|_| queue.wait(&x.idle())));
+            comm.receive(0, 0, &mut y)?.await.map(|()| refusal(recording))
+        };
+        assert_eq!(
+            on_ranks(backend, 1, test)?,
+            ["a wait for a buffer to be idle after a send cannot be recorded"]
+        );
+        Ok(())
+    });
+}

@@ -248,3 +248,52 @@ fn a_run_outlasts_a_host_task_that_outlasts_the_patience() {
 
     assert_eq!(*log.lock().unwrap(), [1]);
 }
+
+#[test]
+fn work_that_follows_another_backends_is_no_deadlock_and_does_not_claim_to_replay() {
+    let real = wakeline::open("reference").unwrap().queue().unwrap();
+    for seed in 0..300 {
+        let (sim, (go, told)) = (patient(seed), std::sync::mpsc::channel());
+        let test = async {
+            let queue = sim.device()?.queue()?;
+            queue.wait(&real.host_task("wait", [], move |_| Ok(told.recv()))?.completion())?;
+            go.send(()).unwrap();
+            queue.event()?.await
+        };
+        assert_eq!((within_deadline(|| sim.run(test)), sim.is_replayable()), (Ok(()), false));
+    }
+}
+
+#[test]
+fn a_gate_that_holds_only_a_peers_send_is_given_its_time_too() {
+    let sim = patient(0);
+    let body = async |comm: Communicator| {
+        let ((queue, gate), peer) = (held_queue(comm.device())?, 1 - comm.rank());
+        comm.send(peer, 0, &queue.upload_new(vec![1u8])?)?;
+        std::thread::spawn(|| {
+            std::thread::sleep(Duration::from_millis(30));
+            gate.open();
+        });
+        comm.receive(peer, 0, &mut comm.device().alloc::<u8>(1)?)?.await
+    };
+    within_deadline(|| InProcess::new().run(vec![sim.device()?, sim.device()?], body)).unwrap();
+}
+
+#[test]
+fn a_future_that_was_dropped_is_not_waited_for() {
+    let body = async |comm: Communicator| {
+        let (queue, x, mut y) =
+            (comm.device().queue()?, comm.device().alloc::<u8>(1)?, comm.device().alloc::<u8>(1)?);
+        let (receive, download) = (comm.receive(0, 0, &mut y)?, queue.download(&y)?);
+        assert!(futures::FutureExt::now_or_never(receive).is_none());
+        let (sender, later) = futures::channel::oneshot::channel();
+        std::thread::spawn(|| {
+            std::thread::sleep(Duration::from_millis(30));
+            sender.send(())
+        });
+        later.await.unwrap();
+        comm.send(0, 0, &x)?;
+        download.await.map(drop)
+    };
+    within_deadline(|| InProcess::new().run(vec![patient(0).device()?], body)).unwrap();
+}
