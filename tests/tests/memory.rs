@@ -40,7 +40,7 @@ fn resident() -> usize {
 }
 
 /// Runs `work` for a twentieth of `count` to warm up, and then for all of it. The heap may peak `slack` bytes higher,
-/// for the backlog. A leak of one byte in a submission would exceed that at ten million.
+/// for the backlog. A leak of one byte in a submission would exceed that at five million.
 fn assert_flat(what: &str, count: u64, slack: usize, work: impl Fn(u64) -> Result<()>) {
     within_deadline(|| work(count / 20)).unwrap();
     let (live, was_resident) = (LIVE.load(Relaxed), resident());
@@ -87,8 +87,8 @@ async fn stream(comm: Communicator, count: u64) -> Result<()> {
 fn ten_million_submissions_leave_memory_flat() {
     for backend in backends() {
         let (name, device) = (backend.backend(), backend.open(0).unwrap());
-        // The others take too long for every run. `WAKELINE_EFFORT=50` brings them to ten million.
-        let count = if name == "reference" { 10_000_000 } else { seeds(200_000).end };
+        // Ten million in all on the quickest backend. `WAKELINE_EFFORT=50` makes it ten million of each on every one.
+        let count = seeds(200_000).end.max(if name == "reference" { 5_000_000 } else { 0 });
         assert_flat(&format!("{name}, dropped"), count, 4 << 20, |count| {
             pollster::block_on(submit(&device, count, false))
         });

@@ -1,9 +1,12 @@
 //! Submission: finds what an operation must follow, and issues or holds it.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use qcell::QCell;
 
+use super::timeline::RETIRE_INTERVAL;
 use super::{
     Access, Backlog, Dependencies, Kind, Mark, Node, Operation, Order, Runtime, Span, Stage, Timeline,
 };
@@ -34,8 +37,26 @@ pub(crate) struct Lane {
 
 #[derive(Default)]
 struct Tail {
-    last: Option<Arc<Node>>,
+    /// The latest operations, the oldest first.
+    recent: VecDeque<Arc<Node>>,
     backlog: Backlog,
+}
+
+/// By the time that this many have followed it, an operation has usually been retired, and its node can be used again.
+const RECENT: usize = RETIRE_INTERVAL as usize + 32;
+
+impl Tail {
+    #[inline]
+    fn next_node(&mut self, timeline: &Arc<Timeline>) -> Arc<Node> {
+        if self.recent.len() >= RECENT
+            && let Some(mut oldest) = self.recent.pop_front()
+            && let Some(node) = Arc::get_mut(&mut oldest)
+        {
+            node.reset();
+            return oldest;
+        }
+        Node::new(Kind::Other, Some(timeline.clone()))
+    }
 }
 
 impl Lane {
@@ -68,6 +89,7 @@ impl Lane {
 
     /// An operation between one and two marker intervals from the tail.
     pub(crate) fn checkpoint(&self) -> Option<Arc<Node>> {
+        self.timeline.is_paced.store(true, Ordering::Relaxed);
         self.runtime().order.lock().key.ro(&self.tail).backlog.checkpoint()
     }
 
@@ -83,16 +105,17 @@ impl Lane {
         let (timeline, runtime) = (&self.timeline, self.runtime());
         runtime.check()?;
         uses.clone().try_for_each(|(span, _)| span.check_device(runtime))?;
-        let node = Node::new(Kind::Other, Some(timeline.clone()));
         let mut after = Dependencies::default();
         let queue = (self.role != Role::Staging).then_some(timeline.id);
 
         let mut order = runtime.order.lock();
         let tail = order.key.rw(&self.tail);
+        let node = tail.next_node(timeline);
         let overrun = tail.backlog.note(&node);
-        if let Some(last) = queue.and_then(|_| tail.last.replace(node.clone())) {
-            after.add(&node, &last, false);
+        if let Some(last) = queue.and(tail.recent.back()) {
+            after.add(&node, last, false);
         }
+        tail.recent.push_back(node.clone());
         if order.recorders.is_recording() && !matches!(operation, Operation::Stamp(_)) {
             self.record(&mut order, &node, uses.clone(), inputs, mark, operation);
         }
@@ -218,7 +241,7 @@ impl Lane {
 impl Drop for Lane {
     /// Nodes in flight and their timeline refer to each other until the nodes are retired.
     fn drop(&mut self) {
-        if let Some(last) = &self.tail.get_mut().last {
+        if let Some(last) = self.tail.get_mut().recent.back() {
             last.watch();
         }
     }

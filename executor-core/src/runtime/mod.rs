@@ -92,7 +92,11 @@ impl Runtime {
     /// Fails if the device has faulted.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
+        #[cold]
+        fn failed(fault: &Error) -> Result<()> {
+            Err(fault.clone())
+        }
+        self.fault.get().map_or(Ok(()), failed)
     }
 
     /// Marks the device as faulted. The first cause is the one that stays.

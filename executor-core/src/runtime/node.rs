@@ -52,6 +52,12 @@ impl Node {
         })
     }
 
+    /// Makes it stand for new work on the same timeline.
+    #[inline]
+    pub(super) fn reset(&mut self) {
+        (self.signal, self.error, self.story) = Default::default();
+    }
+
     /// A node on no timeline, which its maker must [`finish`](Self::finish).
     pub(crate) fn external(kind: Kind) -> Arc<Self> {
         Self::new(kind, None)
@@ -65,10 +71,12 @@ impl Node {
         own >= stage || (own == Stage::Issued && passed())
     }
 
+    #[inline]
     pub(super) fn sequence(&self) -> u64 {
         self.sequence.load(Ordering::Relaxed)
     }
 
+    #[inline]
     pub(super) fn is_on(&self, timeline: &Arc<Timeline>) -> bool {
         self.timeline.as_ref().is_some_and(|own| Arc::ptr_eq(own, timeline))
     }
@@ -81,6 +89,7 @@ impl Node {
         self.error.get().map_or(Ok(()), |error| Err((**error).clone()))
     }
 
+    #[inline]
     pub(super) fn has_failed(&self) -> bool {
         self.error.get().is_some()
     }
@@ -213,6 +222,7 @@ impl Reached {
         Self { node, stage: Stage::Done, key: None, is_programs: true }
     }
 
+    #[inline]
     fn forget_waker(&mut self) -> Option<u64> {
         let key = self.key.take()?;
         self.node.awaiters.fetch_sub(self.is_programs.into(), Ordering::Relaxed);
@@ -244,6 +254,7 @@ impl Future for Reached {
 }
 
 impl Drop for Reached {
+    #[inline]
     fn drop(&mut self) {
         if let Some(key) = self.forget_waker() {
             self.node.signal.unregister(key);

@@ -9,7 +9,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
@@ -21,10 +21,11 @@ use crate::backend::{Event, QueueHandle};
 use crate::error::catch_panic;
 use crate::{Error, Result};
 
-/// Every this many operations, the issuing thread records a marker.
+/// Every this many operations, the issuing thread records a marker and retires what has ended. Each of those costs a
+/// driver about as much as a launch.
+pub(super) const RETIRE_INTERVAL: u64 = 128;
+/// A queue that is paced by [`Queue::ready`](crate::Queue::ready) gets a marker this often.
 pub(super) const MARKER_INTERVAL: u64 = 32;
-/// Every this many, it retires what has ended. Querying an event costs a driver about as much as a launch.
-const RETIRE_INTERVAL: u64 = 4 * MARKER_INTERVAL;
 /// With more than this in flight, a driver's queue may be full, and recording would block.
 const SHALLOW: usize = 256;
 /// How many other timelines a timeline remembers having waited for.
@@ -50,6 +51,8 @@ pub(crate) struct Timeline {
     owner: Mutex<Option<Box<dyn Send>>>,
     /// For traces and reports.
     pub(super) name: Mutex<String>,
+    /// It orders nothing.
+    pub(super) is_paced: AtomicBool,
     driver: Mutex<()>,
     flight: Mutex<Flight>,
     /// All work up to this number has ended. Its `Release` in `retire` pairs with the `Acquire` in `has_passed`.
@@ -85,6 +88,7 @@ impl Timeline {
             handle,
             owner: Mutex::new(owner),
             name: Mutex::new(format!("{name} {id}")),
+            is_paced: AtomicBool::new(false),
             driver: Mutex::new(()),
             flight: Mutex::default(),
             passed: AtomicU64::new(0),
@@ -138,11 +142,13 @@ impl Timeline {
         drop(flight);
 
         let is_eager = !runtime.capabilities.events;
-        if mark != Mark::OnDemand || is_eager || sequence.is_multiple_of(MARKER_INTERVAL) {
+        let retire = is_eager || sequence.is_multiple_of(RETIRE_INTERVAL);
+        let is_checkpoint = sequence.is_multiple_of(MARKER_INTERVAL) && self.is_paced.load(Ordering::Relaxed);
+        if mark != Mark::OnDemand || retire || is_checkpoint {
             self.record(&driver);
         }
         drop(driver);
-        if is_eager || sequence.is_multiple_of(RETIRE_INTERVAL) {
+        if retire {
             self.advance();
         }
         node.mark_issued();

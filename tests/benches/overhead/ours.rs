@@ -1,4 +1,4 @@
-//! Wakeline, with every wait an await under pollster.
+//! Wakeline. A wait for one launch is an await under pollster, and one for a batch blocks, as the peers' do.
 
 use pollster::block_on;
 use wakeline::backend::Memory;
@@ -65,7 +65,7 @@ impl Contender for Ours {
     }
 
     fn synchronize(&mut self) -> Result {
-        Ok(block_on(self.sum.idle())?)
+        Ok(self.sum.idle().wait()?)
     }
 
     fn take_sums(&mut self) -> Result<Vec<u32>> {

@@ -106,7 +106,7 @@ pub(super) async fn kernels_on_buffers_of_one_queue_record_few_events(open: Open
 
     (0..320).try_for_each(|k| step.apply(&queue, &x, &mut y, k).map(drop))?;
 
-    let expected = if device.info().capabilities.events { 10 } else { 320 };
+    let expected = if device.info().capabilities.events { 2 } else { 320 };
     assert_eq!(device.counters().events_recorded - before, expected);
     queue.event()?.await
 }
