@@ -189,7 +189,7 @@ unsafe impl Executor for CudaExecutor {
         let launch = || unsafe { crate::launch::launch(stream(queue), kernel.0 as _, grid, args) };
         match self.context.enter(launch) {
             CUresult::CUDA_SUCCESS => Ok(()),
-            code => check("cuLaunchKernel", code).map_err(|error| self.launch_failed(kernel, error)),
+            code => check("cuLaunchKernelEx", code).map_err(|error| self.launch_failed(kernel, error)),
         }
     }
 
