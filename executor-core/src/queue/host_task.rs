@@ -53,14 +53,15 @@ impl Queue {
 
         let earlier = [self.lane.point(&[], Mark::AtOnce)?];
         let (node, slot) = (Node::external(Kind::Other), Arc::new(Mutex::new(None)));
-        let describe = || format!("the host task `{name}`");
+        let label = format!("the host task `{name}`");
+        let describe = || label.clone();
         let after = runtime.enter(Entry { node: &node, uses: &uses, inputs: &earlier, describe: &describe });
         let request = Request::promised(node.clone(), slot.clone());
 
         let (device, own) = (runtime.clone(), node.clone());
         runtime.issuer.run(false, async move {
             let inputs = after.done().await.and_then(|()| device.check());
-            let (tracer, label) = (device.tracer.get(), format!("the host task `{name}`"));
+            let tracer = device.tracer.get();
             // Even a task that will not run is dropped there, since that is the user's code too.
             run_elsewhere(&device, label, own, move || {
                 inputs?;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::Queue;
 use crate::error::ensure;
-use crate::runtime::{Mark, Operation, Runtime, Stamp};
-use crate::{Completion, Error, Result};
+use crate::runtime::{Runtime, Stamp};
+use crate::{Completion, Result};
 
 /// The time at which a queue got to some point, from [`Queue::timestamp`].
 ///
@@ -30,9 +30,7 @@ pub struct Timestamp {
 impl Queue {
     /// Notes the device's time when all that has been submitted here has ended. A recording leaves it out.
     pub fn timestamp(&self) -> Result<Timestamp> {
-        let stamp = Arc::new(OnceLock::new());
-        let node =
-            self.lane.submit(std::iter::empty(), &[], Mark::AtOnce, &Operation::Stamp(stamp.clone()))?;
+        let (stamp, node) = self.lane.stamp()?;
         Ok(Timestamp { stamp, taken: Completion::one(node), runtime: self.runtime().clone() })
     }
 }
@@ -43,8 +41,8 @@ impl Timestamp {
     pub async fn since(&self, earlier: &Self) -> Result<Duration> {
         ensure!(Arc::ptr_eq(&self.runtime, &earlier.runtime), "the timestamps are from different devices");
         earlier.taken.clone().and(self.taken.clone()).await?;
-        let missing = || Error::System("a timestamp was never taken".into());
-        let (own, earlier) = self.stamp.get().zip(earlier.stamp.get()).ok_or_else(missing)?;
+
+        let (own, earlier) = self.stamp.get().zip(earlier.stamp.get()).ok_or_else(Stamp::never_taken)?;
         Ok(Duration::try_from_secs_f64(own.since(earlier)?).unwrap_or_default())
     }
 }

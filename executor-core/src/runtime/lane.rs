@@ -1,14 +1,14 @@
 //! Submission: finds what an operation must follow, and issues or holds it.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
 use qcell::QCell;
 
 use super::timeline::RETIRE_INTERVAL;
 use super::{
-    Access, Backlog, Dependencies, Kind, Mark, Node, Operation, Order, Runtime, Span, Stage, Timeline,
+    Access, Backlog, Dependencies, Kind, Mark, Node, Operation, Order, Runtime, Span, Stage, Stamp, Timeline,
 };
 use crate::Result;
 use crate::backend::{Priority, QueueHandle, Scheduler};
@@ -223,6 +223,13 @@ impl Lane {
     /// Submits a point that follows `inputs`.
     pub(crate) fn point(self: &Arc<Self>, inputs: &[Arc<Node>], mark: Mark) -> Result<Arc<Node>> {
         self.submit(std::iter::empty(), inputs, mark, &Operation::Nothing)
+    }
+
+    /// Submits a reading of the device's clock, which is in the slot once the node is done.
+    pub(crate) fn stamp(self: &Arc<Self>) -> Result<(Arc<OnceLock<Stamp>>, Arc<Node>)> {
+        let slot = Arc::new(OnceLock::new());
+        let node = self.submit(std::iter::empty(), &[], Mark::AtOnce, &Operation::Stamp(slot.clone()))?;
+        Ok((slot, node))
     }
 
     /// Submits a copy between spans of the same size, one of them at least on the device.

@@ -22,10 +22,8 @@ impl Stamp {
             // SAFETY: our caller makes the same promise.
             return unsafe { runtime.executor.stamp(queue) }.map(Self::Device);
         }
-        let (own, theirs) = {
-            let slot = Arc::new(OnceLock::new());
-            (slot.clone(), slot)
-        };
+        let own = Arc::new(OnceLock::new());
+        let theirs = own.clone();
         let read_clock = move || {
             theirs.get_or_init(Instant::now);
             Ok(())
@@ -40,8 +38,12 @@ impl Stamp {
         match (self, earlier, self.instant().zip(earlier.instant())) {
             (Self::Device(own), Self::Device(earlier), _) => own.since(&**earlier),
             (.., Some((own, earlier))) => Ok(seconds_between(earlier, own)),
-            _ => Err(Error::System("a timestamp was never taken".into())),
+            _ => Err(Self::never_taken()),
         }
+    }
+
+    pub(crate) fn never_taken() -> Error {
+        Error::System("a timestamp was never taken".into())
     }
 
     pub(crate) fn instant(&self) -> Option<Instant> {

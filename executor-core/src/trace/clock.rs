@@ -9,8 +9,8 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 
 use crate::backend::Dialect;
-use crate::runtime::{Lane, Mark, Operation, Role, Runtime, Stamp, seconds_between};
-use crate::{Completion, Error, Result};
+use crate::runtime::{Lane, Role, Runtime, Stamp, seconds_between};
+use crate::{Completion, Result};
 
 /// Clocks drift by some microseconds in this time, which is about an anchor's own error.
 const RENEWAL: Duration = Duration::from_millis(250);
@@ -61,16 +61,16 @@ impl Clock {
 
 impl Anchor {
     fn stamp(&self) -> Result<&Stamp> {
-        self.stamp.get().ok_or_else(|| Error::System("a timestamp was never taken".into()))
+        self.stamp.get().ok_or_else(Stamp::never_taken)
     }
 }
 
 fn measure(lane: &Arc<Lane>, patience: Duration) -> Result<Option<Anchor>> {
     let mut best: Option<(Duration, Anchor)> = None;
     for _ in 0..TRIES {
-        let (stamp, start) = (Arc::new(OnceLock::new()), Instant::now());
-        let node = lane.submit(std::iter::empty(), &[], Mark::AtOnce, &Operation::Stamp(stamp.clone()))?;
-        let taken = Completion::of([node]);
+        let start = Instant::now();
+        let (stamp, node) = lane.stamp()?;
+        let taken = Completion::one(node);
         while taken.status()?.is_pending() {
             if start.elapsed() > patience {
                 return Ok(best.map(|(_, anchor)| anchor));
@@ -92,7 +92,7 @@ pub(super) fn time_of(stamp: &Stamp, anchor: Option<&Anchor>) -> Result<u64> {
             Ok(nanoseconds(anchor.at).saturating_add_signed((1e9 * stamp.since(anchor.stamp()?)?) as i64))
         }
         (None, Some(instant)) => Ok(nanoseconds(instant)),
-        (None, None) => Err(Error::System("a timestamp was never taken".into())),
+        (None, None) => Err(Stamp::never_taken()),
     }
 }
 
