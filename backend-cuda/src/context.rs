@@ -83,16 +83,12 @@ impl Context {
         Ok(context)
     }
 
-    /// Lets this context copy straight from another card's, where the hardware can. If not, the driver stages the copies.
-    pub(crate) fn connect(&self, other: &Self) {
-        let mut possible = 0;
-        // SAFETY: both contexts are live, and the output is a local.
-        unsafe {
-            sys::cuDeviceCanAccessPeer(&mut possible, self.card, other.card);
-            if possible != 0 {
-                self.enter(|| sys::cuCtxEnablePeerAccess(other.raw, 0));
-            }
-        }
+    /// Lets this context's kernels and copies use the other's memory directly, and says whether they can.
+    pub(crate) fn connect(&self, other: &Self) -> bool {
+        // SAFETY: both contexts are live.
+        let enable = || self.enter(|| unsafe { sys::cuCtxEnablePeerAccess(other.raw, 0) });
+        self.raw == other.raw
+            || matches!(enable(), CUresult::CUDA_SUCCESS | CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
     }
 
     /// Makes a driver call in this context. If the thread has another one current, it gets that back.

@@ -62,5 +62,8 @@ fn describe_card(index: i32) -> Result<DeviceInfo, cudarc::driver::DriverError> 
     capabilities.cache_bytes = get(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into();
     capabilities.max_group_size = get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
     capabilities.max_shared_bytes = get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-    Ok(DeviceInfo::new(NAME, index as usize, device::get_name(card)?, DeviceKind::Gpu, capabilities))
+    let mut info =
+        DeviceInfo::new(NAME, index as usize, device::get_name(card)?, DeviceKind::Gpu, capabilities);
+    info.uuid = Some(device::get_uuid(card)?.bytes.map(|byte| byte as u8));
+    Ok(info)
 }

@@ -10,8 +10,8 @@ use cudarc::driver::result::device;
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUresult};
 use parking_lot::RwLock;
 use wakeline_core::backend::{
-    Event, Executor, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Polled,
-    Priority, QueueHandle, RawArg, Rows, Space, Stamp, unblock,
+    Event, Executor, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, MemoryTicket, NativeCall,
+    Place, Polled, Priority, QueueHandle, RawArg, Rows, Space, Stamp, unblock,
 };
 use wakeline_core::{DeviceInfo, Error, Grid, Result};
 
@@ -248,10 +248,35 @@ unsafe impl Executor for CudaExecutor {
     }
 
     fn reaches(&self, other: &dyn Executor) -> bool {
-        (other as &dyn Any)
-            .downcast_ref::<Self>()
-            .inspect(|other| self.context.connect(&other.context))
-            .is_some()
+        // Where kernels cannot address it, the driver stages the copies.
+        self.addresses(other) || (other as &dyn Any).is::<Self>()
+    }
+
+    fn addresses(&self, other: &dyn Executor) -> bool {
+        (other as &dyn Any).downcast_ref::<Self>().is_some_and(|other| self.context.connect(&other.context))
+    }
+
+    unsafe fn export(&self, memory: Memory) -> Result<MemoryTicket> {
+        let (mut handle, start) =
+            (sys::CUipcMemHandle { reserved: [0; 64] }, device_pointer(memory.handle, 0));
+        // SAFETY: the caller promised that it is one of our allocations, and the output is a local.
+        self.context.call("cuIpcGetMemHandle", || unsafe { sys::cuIpcGetMemHandle(&mut handle, start) })?;
+        Ok(MemoryTicket(handle.reserved.map(|byte| byte as u8)))
+    }
+
+    unsafe fn import(&self, ticket: &MemoryTicket) -> Result<usize> {
+        let (handle, mut start) = (sys::CUipcMemHandle { reserved: ticket.0.map(|byte| byte as _) }, 0);
+        let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+        // SAFETY: the driver checks the handle, and the output is a local.
+        self.context.call("cuIpcOpenMemHandle", || unsafe {
+            sys::cuIpcOpenMemHandle_v2(&mut start, handle, flags)
+        })?;
+        Ok(start as usize)
+    }
+
+    unsafe fn close_import(&self, address: usize) {
+        // SAFETY: the caller promised that it is imported and out of use. A failure leaks it.
+        self.context.enter(|| unsafe { sys::cuIpcCloseMemHandle(address as sys::CUdeviceptr) });
     }
 
     fn context(&self) -> usize {

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::Result;
 use crate::backend::{Event, Status};
-use crate::runtime::{Node, Reached, Stage, engine, pump};
+use crate::runtime::{Node, Reached, Stage, engine, inner, pump};
 use crate::scheduler::{self, Scheduler};
 
 /// While a backend is on the work, the future asks to be polled again for this long before it leaves the waiting
@@ -42,10 +42,6 @@ impl Completion {
         self.parts.iter().map(Reached::node)
     }
 
-    fn outcome(&self) -> Result<()> {
-        self.nodes().try_for_each(|node| node.outcome())
-    }
-
     /// An event for the end of both. If both fail, it has this one's error.
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
@@ -53,10 +49,16 @@ impl Completion {
         self
     }
 
+    /// Fails if the work is already known to have failed, as a launch that the driver refused is. Unlike
+    /// [`status`](Self::status), it does not ask the backend.
+    pub fn check(&self) -> Result<()> {
+        self.nodes().try_for_each(|node| node.outcome())
+    }
+
     /// Tests the work without blocking.
     pub fn status(&self) -> Status {
         let Some(unfinished) = self.nodes().find(|node| !node.test()) else {
-            return Poll::Ready(self.outcome());
+            return Poll::Ready(self.check());
         };
         pump::run(None);
         unfinished.scheduler().map(Scheduler::let_others_run);
@@ -88,6 +90,10 @@ impl Future for Completion {
             if node.test() {
                 continue;
             }
+            if inner::depth() > 0 {
+                std::task::ready!(part.poll_unpin(cx));
+                continue;
+            }
             pump::run(Some(cx.waker()));
             let is_short = node.scheduler().is_none()
                 && node.is_running()
@@ -98,7 +104,7 @@ impl Future for Completion {
             }
             std::task::ready!(part.poll_unpin(cx));
         }
-        Poll::Ready(this.outcome())
+        Poll::Ready(this.check())
     }
 }
 
@@ -117,6 +123,6 @@ impl Clone for Completion {
 impl fmt::Debug for Completion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let done = self.nodes().all(|node| node.has_reached(Stage::Done));
-        f.debug_struct("Completion").field("outcome", &done.then(|| self.outcome())).finish()
+        f.debug_struct("Completion").field("outcome", &done.then(|| self.check())).finish()
     }
 }

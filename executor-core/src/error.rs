@@ -118,7 +118,7 @@ pub enum Error {
     #[error("deadlock:{0}")]
     Deadlock(String),
 
-    /// The simulator found that the ranks did not call the same collectives in the same order.
+    /// The ranks did not call the same collectives in the same order.
     #[error("mismatched collectives: {0}")]
     Mismatch(String),
 
@@ -137,27 +137,33 @@ fn of_budget(budget: Option<u64>) -> String {
 }
 
 /// Returns [`Error::InvalidArgument`] with a formatted message unless the condition holds.
+#[macro_export]
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {
-            return Err($crate::error::refusal(format_args!($($message)+)));
+            return Err($crate::Error::refusal(format_args!($($message)+)));
         }
     };
 }
 pub(crate) use ensure;
 
-#[cold]
-pub(crate) fn refusal(message: std::fmt::Arguments<'_>) -> Error {
-    Error::InvalidArgument(message.to_string())
+impl Error {
+    /// For [`ensure!`], out of line so that a check costs a branch.
+    #[doc(hidden)]
+    #[cold]
+    pub fn refusal(message: std::fmt::Arguments<'_>) -> Self {
+        Self::InvalidArgument(message.to_string())
+    }
 }
 
 /// Runs `call`, and turns a panic into its message.
 #[inline]
 pub(crate) fn catch_panic<T>(call: impl FnOnce() -> T) -> Result<T, String> {
-    fn describe(payload: &(dyn Any + Send)) -> String {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
-        format!("panicked: {}", text.unwrap_or("no message"))
-    }
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)).map_err(|payload| describe(&*payload))
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)).map_err(|payload| describe_panic(&*payload))
+}
+
+pub(crate) fn describe_panic(payload: &(dyn Any + Send)) -> String {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
+    format!("panicked: {}", text.unwrap_or("no message"))
 }

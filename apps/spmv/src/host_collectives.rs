@@ -54,13 +54,6 @@ impl<'a> HostCollectives<'a> {
         self.queue.download(&values)?.await
     }
 
-    /// Every rank's value, in order of rank.
-    pub(crate) async fn allgather<T: Element>(&self, value: T) -> Result<Pinned<T>> {
-        let mut all = self.comm.device().alloc(self.comm.size())?;
-        self.comm.allgather(&self.queue.upload_new(vec![value])?, &mut all)?.await?;
-        self.queue.download(&all)?.await
-    }
-
     /// Sends `counts[r]` values to each rank `r` in turn. Returns what arrives, and how much from each rank.
     pub(crate) async fn shuffle<T: Element>(
         &self,
@@ -104,7 +97,7 @@ impl<'a> HostCollectives<'a> {
     /// Of the ranks' failures, each a number and a text, the text of the first with the lowest number.
     async fn first_failure(&self, own: Option<(u64, &str)>) -> Result<Option<String>> {
         let (number, text) = own.unwrap_or((u64::MAX, ""));
-        let all = self.allgather([number, text.len() as u64]).await?;
+        let all = self.comm.allgather_value([number, text.len() as u64]).await?;
         let failed = (0..all.len()).filter(|&rank| all[rank][0] != u64::MAX);
         let Some(first) = failed.min_by_key(|&rank| all[rank][0]) else { return Ok(None) };
         let mut bytes = text.as_bytes().to_vec();
@@ -116,7 +109,7 @@ impl<'a> HostCollectives<'a> {
 
     /// Fails on every rank unless all have the same partition, of these very ranks.
     pub(crate) async fn check_partition(&self, partition: &Partition) -> Result<()> {
-        let all = self.allgather(partition.fingerprint()).await?;
+        let all = self.comm.allgather_value(partition.fingerprint()).await?;
         let other = all.iter().position(|&fingerprint| fingerprint != all[0]).unwrap_or(0);
         ensure!(other == 0, "ranks 0 and {other} were given different partitions");
         let (ranks, size) = (partition.ranks(), self.comm.size());

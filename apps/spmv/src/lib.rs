@@ -48,20 +48,10 @@ pub use scalar::Scalar;
 pub use schedule::Schedule;
 pub use source::{Distribution, MatrixSource};
 pub use vector::{VectorSummary, read_vector, summarize, write_vector};
-use wakeline_core::Kernel;
+use wakeline_core::{Kernel, ensure};
 
 /// Every kernel that this crate may launch for `T`, so that a test can compile them for a card that is not there.
 #[doc(hidden)]
 pub fn kernels<T: Scalar>() -> Vec<Kernel> {
     block::kernels::<T>().chain([row_gatherer::pack_kernel::<T>()]).collect()
 }
-
-/// Returns [`wakeline_core::Error::InvalidArgument`] with a formatted message unless the condition holds.
-macro_rules! ensure {
-    ($condition:expr, $($message:tt)+) => {
-        if !$condition {
-            return Err(wakeline_core::Error::InvalidArgument(format!($($message)+)));
-        }
-    };
-}
-use ensure;

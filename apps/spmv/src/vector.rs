@@ -91,7 +91,7 @@ pub async fn summarize<T: Scalar>(comm: &Communicator, part: &Buffer<T>) -> Resu
     let host = HostCollectives::new(comm)?;
     let part = host.queue.download(part)?.await?;
     let values = part.iter().map(|&value| value.into());
-    let parts = host.allgather([values.clone().sum(), norm2(values)]).await?;
+    let parts = comm.allgather_value([values.clone().sum(), norm2(values)]).await?;
     // Adding zero turns the −0 of an empty sum into 0.
     let sum = parts.iter().map(|part| part[0]).sum::<f64>() + 0.0;
     Ok(VectorSummary { sum, norm2: norm2(parts.iter().map(|part| part[1])) })

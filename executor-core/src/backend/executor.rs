@@ -5,8 +5,8 @@ use std::any::Any;
 use async_trait::async_trait;
 
 use super::{
-    DeviceInfo, Event, KernelHandle, KernelSource, Memory, MemoryHandle, Place, Priority, QueueHandle,
-    RawArg, Rows, Scheduler, Space,
+    DeviceInfo, Event, KernelHandle, KernelSource, Memory, MemoryHandle, MemoryTicket, Place, Priority,
+    QueueHandle, RawArg, Rows, Scheduler, Space,
 };
 use crate::{Error, Grid, Result};
 
@@ -148,6 +148,36 @@ pub unsafe trait Executor: Any + Send + Sync {
     fn reaches(&self, _other: &dyn Executor) -> bool {
         false
     }
+
+    /// Lets this device's kernels use the addresses of `other`'s memory, and says whether they can.
+    fn addresses(&self, _other: &dyn Executor) -> bool {
+        false
+    }
+
+    /// Makes a ticket with which another process of this machine can [`import`](Self::import) an allocation.
+    ///
+    /// # Safety
+    ///
+    /// `memory` is a live device allocation of this executor.
+    unsafe fn export(&self, _memory: Memory) -> Result<MemoryTicket> {
+        Err(lacks(self.info(), "memory that other processes can map"))
+    }
+
+    /// Maps another process's allocation, and returns the address at which this device's kernels find it.
+    ///
+    /// # Safety
+    ///
+    /// The allocation lives until [`close_import`](Self::close_import).
+    unsafe fn import(&self, _ticket: &MemoryTicket) -> Result<usize> {
+        Err(lacks(self.info(), "way to map another process's memory"))
+    }
+
+    /// Undoes one [`import`](Self::import). It may block.
+    ///
+    /// # Safety
+    ///
+    /// That returned `address`, and nothing uses it any more.
+    unsafe fn close_import(&self, _address: usize) {}
 
     /// The driver's handle on the context, such as a `CUcontext` or a `cl_context`; 0 if there is none.
     fn context(&self) -> usize {

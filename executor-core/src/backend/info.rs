@@ -14,6 +14,8 @@ pub struct DeviceInfo {
     pub kind: DeviceKind,
     /// What it can do.
     pub capabilities: Capabilities,
+    /// What tells the hardware from any other, in any process, if the backend knows.
+    pub uuid: Option<[u8; 16]>,
 }
 
 impl DeviceInfo {
@@ -25,7 +27,7 @@ impl DeviceInfo {
         kind: DeviceKind,
         capabilities: Capabilities,
     ) -> Self {
-        Self { backend, index, name: name.into(), kind, capabilities }
+        Self { backend, index, name: name.into(), kind, capabilities, uuid: None }
     }
 }
 

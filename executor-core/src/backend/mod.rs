@@ -16,8 +16,8 @@ pub use future::{AsyncRequest, Event, Status};
 pub use info::{Capabilities, DeviceInfo, DeviceKind, Dialect};
 pub use polled::{Polled, StatusQuery};
 pub use raw::{
-    Access, KernelHandle, KernelSource, Memory, MemoryHandle, Place, Priority, QueueHandle, RawArg, Rows,
-    Space, ValueBytes,
+    Access, KernelHandle, KernelSource, Memory, MemoryHandle, MemoryTicket, Place, Priority, QueueHandle,
+    RawArg, Rows, Space, ValueBytes,
 };
 
 pub use crate::scheduler::Scheduler;

@@ -67,6 +67,11 @@ impl Memory {
     }
 }
 
+/// What another process needs to map an allocation, such as a `CUipcMemHandle`.
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct MemoryTicket(pub [u8; 64]);
+
 /// One side of a copy.
 #[derive(Clone, Copy, Debug)]
 pub enum Place {

@@ -54,6 +54,11 @@ impl Communicator {
         &self.channel.device
     }
 
+    /// How long this rank waits for a peer.
+    pub fn timeout(&self) -> Duration {
+        self.channel.timeout
+    }
+
     /// A communicator among the same ranks, whose messages never meet this one's. It is a collective, and takes
     /// its place among them when it is called.
     pub fn duplicate(&self) -> impl Future<Output = Result<Self>> + Send + use<> {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use futures::future::{Either, select};
@@ -11,6 +11,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::Communicator;
 use super::ledger::Ledger;
+use super::meeting::Seat;
 use crate::error::catch_panic;
 use crate::runtime::engine::Timer;
 use crate::runtime::{Kind, Node, Stage, pump};
@@ -27,6 +28,8 @@ pub(super) struct Traffic {
     failure: Arc<Node>,
     /// The rank has ended.
     closed: RwLock<bool>,
+    /// Its meetings, which must hear of that.
+    seats: Mutex<Vec<Weak<Seat>>>,
     /// A job has one if a scheduler runs all its ranks.
     pub(super) ledger: Option<Arc<Ledger>>,
 }
@@ -37,6 +40,7 @@ impl Traffic {
             posts: Mutex::default(),
             failure: Node::external(Kind::Other),
             closed: RwLock::default(),
+            seats: Mutex::default(),
             ledger,
         })
     }
@@ -62,6 +66,14 @@ impl Traffic {
 
     pub(super) fn close(&self) {
         *self.closed.write() = true;
+        let seats = std::mem::take(&mut *self.seats.lock());
+        seats.iter().filter_map(Weak::upgrade).for_each(|seat| seat.leave());
+    }
+
+    pub(super) fn note_seat(&self, seat: &Arc<Seat>) {
+        let mut seats = self.seats.lock();
+        seats.retain(|other| other.strong_count() > 0);
+        seats.push(Arc::downgrade(seat));
     }
 
     pub(super) fn note_failure(&self, error: &Error) {

@@ -26,11 +26,16 @@ mod in_process;
 mod job;
 mod ledger;
 mod mailbox;
+mod meeting;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod post;
 mod reduce;
+mod segment;
+mod topology;
 mod transport;
+mod verdict;
+mod window;
 
 #[cfg(feature = "mpi")]
 pub use self::mpi::Mpi;
@@ -38,5 +43,9 @@ pub use communicator::Communicator;
 pub use exchange::Exchange;
 pub use in_process::InProcess;
 pub use job::DEFAULT_TIMEOUT;
+pub(crate) use meeting::Appointment;
+pub use meeting::{Joint, Meeting, Round, Subject};
 pub use reduce::{ReduceOp, Reducible};
+pub use topology::Topology;
 pub use transport::{Message, Transfer, Transport};
+pub use window::Window;

@@ -36,10 +36,10 @@ pub(super) enum Start<'a> {
 }
 
 /// One message that the transport has.
-struct Posted {
+pub(super) struct Posted {
     peer: usize,
     bytes: usize,
-    transfer: Transfer,
+    pub(super) transfer: Transfer,
 }
 
 fn describe(direction: Direction, tag: Tag, peers: impl Iterator<Item = usize>) -> String {
@@ -109,7 +109,12 @@ impl Channel {
         node
     }
 
-    fn start(&self, direction: Direction, tag: u32, messages: Vec<(usize, Message)>) -> Result<Vec<Posted>> {
+    pub(super) fn start(
+        &self,
+        direction: Direction,
+        tag: u32,
+        messages: Vec<(usize, Message)>,
+    ) -> Result<Vec<Posted>> {
         self.check(&[])?;
         let (_open, runtime) = (self.traffic.while_open()?, self.device.runtime());
         let start = |(peer, message): (usize, Message)| {

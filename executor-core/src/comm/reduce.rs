@@ -9,8 +9,8 @@ use crate::backend::{Access, Space};
 use crate::runtime::{Entry, Kind, Node, Span, Storage};
 use crate::{Element, Request, Result, ViewMut};
 
-/// How [`Communicator::allreduce`] combines the ranks' values. Integers wrap, and a NaN is never lost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How a reduction combines the ranks' values. Integers wrap, and a NaN is never lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ReduceOp {
     /// Their sum.
@@ -21,6 +21,8 @@ pub enum ReduceOp {
     Min,
     /// The greatest.
     Max,
+    /// Their sum over their number. For integers that is rounded towards zero, and the sum wraps only at 64 bits.
+    Average,
 }
 
 /// A number that [`Communicator::allreduce`] can combine: a primitive integer or float of up to 64 bits.
@@ -33,11 +35,13 @@ mod sealed {
         fn plus(self, other: Self) -> Self;
         /// The product.
         fn times(self, other: Self) -> Self;
+        /// The average of `count` terms, of which this is the first.
+        fn average(self, others: impl Iterator<Item = Self>, count: usize) -> Self;
     }
 }
 
 macro_rules! reducible {
-    ($plus:path, $times:path: $($number:ty),*) => {$(
+    ($plus:path, $times:path: $($number:ty as $wide:ty),*) => {$(
         impl Reducible for $number {}
         impl sealed::Arithmetic for $number {
             fn plus(self, other: Self) -> Self {
@@ -46,11 +50,15 @@ macro_rules! reducible {
             fn times(self, other: Self) -> Self {
                 $times(self, other)
             }
+            fn average(self, others: impl Iterator<Item = Self>, count: usize) -> Self {
+                (others.fold(self as $wide, |sum, term| sum.plus(term as $wide)) / count as $wide) as Self
+            }
         }
     )*};
 }
-reducible!(Self::wrapping_add, Self::wrapping_mul: u8, u16, u32, u64, i8, i16, i32, i64);
-reducible!(std::ops::Add::add, std::ops::Mul::mul: f32, f64);
+reducible!(Self::wrapping_add, Self::wrapping_mul: u8 as u64, u16 as u64, u32 as u64, u64 as u64);
+reducible!(Self::wrapping_add, Self::wrapping_mul: i8 as i64, i16 as i64, i32 as i64, i64 as i64);
+reducible!(std::ops::Add::add, std::ops::Mul::mul: f32 as f32, f64 as f64);
 
 impl Communicator {
     /// Replaces each element of `data` by its combination over all ranks. Every rank gets the same bits, and so
@@ -109,22 +117,26 @@ fn reduce_on_host<T: Reducible>(op: ReduceOp, terms: Span<'_>, reduced: Span<'_>
                 ptr::copy_nonoverlapping(from, to, len);
                 (slice::from_raw_parts(from, count), slice::from_raw_parts_mut(to, len))
             };
-            terms.chunks_exact(len.max(1)).skip(1).for_each(|term| combine(op, reduced, term));
+            combine(op, reduced, &terms[len..]);
         }));
     });
 }
 
+/// `terms` is any number of arrays like `totals`.
 fn combine<T: Reducible>(op: ReduceOp, totals: &mut [T], terms: &[T]) {
-    let pairs = totals.iter_mut().zip(terms.iter().copied());
-    let is_nan = |value: T| value.partial_cmp(&value).is_none();
-    match op {
-        ReduceOp::Sum => pairs.for_each(|(total, term)| *total = total.plus(term)),
-        ReduceOp::Product => pairs.for_each(|(total, term)| *total = total.times(term)),
-        ReduceOp::Min => {
-            pairs.filter(|(total, term)| term < total || is_nan(*term)).for_each(|(t, term)| *t = term)
-        }
-        ReduceOp::Max => {
-            pairs.filter(|(total, term)| term > total || is_nan(*term)).for_each(|(t, term)| *t = term)
-        }
+    let (len, is_nan) = (totals.len(), |value: T| value.partial_cmp(&value).is_none());
+    for (index, total) in totals.iter_mut().enumerate() {
+        let others = terms.iter().copied().skip(index).step_by(len);
+        *total = match op {
+            ReduceOp::Sum => others.fold(*total, T::plus),
+            ReduceOp::Product => others.fold(*total, T::times),
+            ReduceOp::Min => {
+                others.fold(*total, |least, term| if term < least || is_nan(term) { term } else { least })
+            }
+            ReduceOp::Max => {
+                others.fold(*total, |most, term| if term > most || is_nan(term) { term } else { most })
+            }
+            ReduceOp::Average => total.average(others, 1 + terms.len() / len),
+        };
     }
 }

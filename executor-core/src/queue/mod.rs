@@ -41,6 +41,10 @@ impl Queue {
         self.lane.runtime()
     }
 
+    pub(crate) fn into_lane(self) -> Arc<Lane> {
+        self.lane
+    }
+
     /// Gives it a name, for traces and for the simulator's reports.
     #[must_use]
     pub fn named(self, name: &str) -> Self {

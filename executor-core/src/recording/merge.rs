@@ -46,7 +46,7 @@ impl Step {
     fn lane(&self) -> Option<*const Lane> {
         match &self.action {
             Action::Submit { lane, .. } => Some(Arc::as_ptr(lane)),
-            Action::Call(_) => None,
+            Action::Call(_) | Action::Meet(_) => None,
         }
     }
 
@@ -66,7 +66,7 @@ pub(super) fn into_runs(runtime: &Runtime, steps: &mut [Step], awaited: &HashSet
         if let [Step { action: Action::Submit { lane, .. }, .. }, _, ..] = run {
             let operations = run.iter().filter_map(|step| match &step.action {
                 Action::Submit { operation, .. } => Some(operation),
-                Action::Call(_) => None,
+                Action::Call(_) | Action::Meet(_) => None,
             });
             let graph = Operation::capture(runtime, &operations.collect::<Vec<_>>())?;
             let (uses, key) = (combined_uses(run), |(span, access): &(OwnedSpan, Access)| {

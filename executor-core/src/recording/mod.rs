@@ -10,6 +10,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::backend::Access;
+use crate::comm::Appointment;
 use crate::runtime::{Lane, Mark, Node, Operation, OwnedSpan, Span};
 use crate::{Completion, Request, Result};
 use merge::Run;
@@ -56,6 +57,8 @@ pub(crate) enum Action {
     },
     /// A message or a collective, which takes staging and tags anew.
     Call(Box<dyn Fn() -> Result<Request> + Send + Sync>),
+    /// A call to a meeting.
+    Meet(Appointment),
 }
 
 /// The work of one replay, with the number of each piece's step.
@@ -88,18 +91,25 @@ impl Recording {
     }
 
     fn submit_steps(&self, steps: Range<usize>, submitted: &mut Submitted) -> Result<()> {
-        for Step { uses, inputs, number, action } in &self.steps[steps] {
-            match action {
+        let steps = &self.steps[steps];
+        for (index, Step { uses, inputs, number, action }) in steps.iter().enumerate() {
+            let request = match action {
                 Action::Submit { lane, mark, operation } => {
                     let nodes_of = |input| submitted.iter().filter(move |(number, _)| number == input);
                     let inputs: Vec<_> =
                         inputs.iter().flat_map(nodes_of).map(|(_, node)| node.clone()).collect();
                     submitted.push((*number, lane.submit(borrowed(uses), &inputs, *mark, operation)?));
+                    continue;
                 }
-                Action::Call(call) => {
-                    submitted.extend(call()?.completion().nodes().map(|node| (*number, node.clone())))
+                Action::Call(call) => call()?,
+                Action::Meet(call) => {
+                    call.keep(steps.get(index + 1).and_then(|next| match &next.action {
+                        Action::Meet(next) => Some(next),
+                        _ => None,
+                    }))?
                 }
-            }
+            };
+            submitted.extend(request.completion().nodes().map(|node| (*number, node.clone())));
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::thread::{self, ThreadId};
 use super::{Action, Recording, Step, merge};
 use crate::backend::Access;
 use crate::error::ensure;
-use crate::runtime::{Node, Operation, Runtime, Span};
+use crate::runtime::{Node, Operation, Runtime, Span, inner};
 use crate::{Error, Request, Result};
 
 /// The recordings in progress on a device. They live under the lock of its order of submission.
@@ -16,13 +16,20 @@ use crate::{Error, Request, Result};
 pub(crate) struct Recorders(Vec<Recorder>);
 
 struct Recorder {
-    thread: ThreadId,
+    author: Author,
     steps: Vec<Step>,
     /// The step of each piece of work, by its address. Keeping the work keeps that unique.
     numbers: HashMap<usize, (usize, Arc<Node>)>,
     /// Work within a call that its request does not stand for, so that a replay could not wait for it.
     hidden: Vec<Arc<Node>>,
     waits_for_hidden: bool,
+}
+
+/// A thread, and how deep it is in joint operations.
+type Author = (ThreadId, u32);
+
+fn author() -> Author {
+    (thread::current().id(), inner::depth())
 }
 
 fn includes(nodes: &[Arc<Node>], node: &Arc<Node>) -> bool {
@@ -32,7 +39,7 @@ fn includes(nodes: &[Arc<Node>], node: &Arc<Node>) -> bool {
 impl Recorders {
     #[inline]
     fn position(&self) -> Option<usize> {
-        self.0.iter().position(|recorder| recorder.thread == thread::current().id())
+        self.0.iter().position(|recorder| recorder.author == author())
     }
 
     #[inline]
@@ -136,7 +143,7 @@ pub(crate) fn record(runtime: &Arc<Runtime>, body: impl FnOnce() -> Result<()>) 
     let mut order = runtime.order.lock();
     ensure!(!order.recorders.is_recording(), "this thread is recording on this device already");
     let (steps, numbers, hidden, waits_for_hidden) = Default::default();
-    let recorder = Recorder { thread: thread::current().id(), steps, numbers, hidden, waits_for_hidden };
+    let recorder = Recorder { author: author(), steps, numbers, hidden, waits_for_hidden };
     order.recorders.0.push(recorder);
     drop(order);
 

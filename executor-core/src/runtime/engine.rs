@@ -155,6 +155,21 @@ pub(crate) fn dispose(value: Box<dyn Send>) {
     }
 }
 
+/// A value that is [`dispose`]d of wherever it is dropped.
+pub(crate) struct Disposed(Option<Box<dyn Send>>);
+
+impl Disposed {
+    pub(crate) fn new(value: impl Send + 'static) -> Self {
+        Self(Some(Box::new(value)))
+    }
+}
+
+impl Drop for Disposed {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(dispose);
+    }
+}
+
 /// Sleeps until `limit`, shortly before the next timer, or new work.
 fn rest(limit: Option<Instant>) {
     INBOX.sleep(|state| {

@@ -8,7 +8,8 @@ use qcell::QCell;
 
 use super::timeline::RETIRE_INTERVAL;
 use super::{
-    Access, Backlog, Dependencies, Kind, Mark, Node, Operation, Order, Runtime, Span, Stage, Stamp, Timeline,
+    Access, Backlog, Dependencies, Held, Kind, Mark, Node, Operation, Order, Overrun, Runtime, Span, Stage,
+    Stamp, Timeline,
 };
 use crate::Result;
 use crate::backend::{Priority, QueueHandle, Scheduler};
@@ -46,6 +47,23 @@ struct Tail {
 const RECENT: usize = RETIRE_INTERVAL as usize + 32;
 
 impl Tail {
+    /// Adds a node, which follows the last if the lane keeps its work `in_order`.
+    #[inline(always)]
+    fn extend(
+        &mut self,
+        timeline: &Arc<Timeline>,
+        in_order: bool,
+        after: &mut Dependencies,
+    ) -> (Arc<Node>, Option<Overrun>) {
+        let node = self.next_node(timeline);
+        let overrun = self.backlog.note(&node);
+        if let Some(last) = self.recent.back().filter(|_| in_order) {
+            after.add(&node, last, false);
+        }
+        self.recent.push_back(node.clone());
+        (node, overrun)
+    }
+
     #[inline]
     fn next_node(&mut self, timeline: &Arc<Timeline>) -> Arc<Node> {
         if self.recent.len() >= RECENT
@@ -109,13 +127,7 @@ impl Lane {
         let queue = (self.role != Role::Staging).then_some(timeline.id);
 
         let mut order = runtime.order.lock();
-        let tail = order.key.rw(&self.tail);
-        let node = tail.next_node(timeline);
-        let overrun = tail.backlog.note(&node);
-        if let Some(last) = queue.and(tail.recent.back()) {
-            after.add(&node, last, false);
-        }
-        tail.recent.push_back(node.clone());
+        let (node, overrun) = order.key.rw(&self.tail).extend(timeline, queue.is_some(), &mut after);
         if order.recorders.is_recording() && !matches!(operation, Operation::Stamp(_)) {
             self.record(&mut order, &node, uses.clone(), inputs, mark, operation);
         }
@@ -142,13 +154,45 @@ impl Lane {
         } else {
             self.issue_or_hold(&node, after, mark, operation);
         }
+        self.after_submitting(overrun);
+        Ok(node)
+    }
+
+    /// The waits that a submission owes, to be made with no lock held.
+    #[inline]
+    pub(crate) fn after_submitting(&self, overrun: Option<Overrun>) {
         if let Some(overrun) = overrun {
             overrun.wait();
         }
-        if let Some(scheduler) = &runtime.scheduler {
+        if let Some(scheduler) = &self.runtime().scheduler {
             scheduler.pause();
         }
-        Ok(node)
+    }
+
+    /// Tracks work that the caller will issue, on a lane that has only such work. A recording takes it as `step`.
+    pub(crate) fn hold<'a>(
+        &self,
+        uses: impl Iterator<Item = (Span<'a>, Access)> + Clone,
+        step: impl FnOnce() -> Action,
+        describe: impl FnOnce() -> String,
+    ) -> Result<(Held, Option<Overrun>)> {
+        let (timeline, runtime, mut after) = (&self.timeline, self.runtime(), Dependencies::default());
+        runtime.check()?;
+        let mut order = runtime.order.lock();
+        let (node, overrun) = order.key.rw(&self.tail).extend(timeline, true, &mut after);
+        if order.recorders.is_recording() {
+            order.recorders.note([&node], uses.clone(), &[], step());
+        }
+        let mut is_shared = false;
+        for (span, access) in uses {
+            is_shared |= span.track(&mut order, access, &node, Some(timeline.id), &mut after);
+        }
+        drop(order);
+        runtime
+            .scheduler
+            .as_ref()
+            .inspect(|scheduler| scheduler.tell_story(&node, describe(), after.nodes()));
+        Ok((Held { node, after, is_shared }, overrun))
     }
 
     #[cold]

@@ -5,10 +5,13 @@
 //! of the device's [`issuer`] thread. The process's [`engine`] polls timelines that somebody waits on, and
 //! finishes their nodes.
 
+mod alarm;
 mod backlog;
 pub(crate) mod engine;
 pub(crate) mod exit;
+mod held;
 mod inbox;
+pub(crate) mod inner;
 mod issuer;
 mod lane;
 mod node;
@@ -34,7 +37,10 @@ use crate::counters::Counts;
 use crate::recording::Recorders;
 use crate::trace::TracerSlot;
 use crate::{Error, Result};
+pub(crate) use alarm::Alarm;
+use alarm::Alarms;
 pub(crate) use backlog::{Backlog, Overrun};
+pub(crate) use held::Held;
 use issuer::Issuer;
 pub(crate) use lane::{Lane, Role};
 pub(crate) use node::{Kind, Node, Reached};
@@ -59,6 +65,7 @@ pub(crate) struct Runtime {
     pub(crate) scheduler: Option<Scheduler>,
     pub(crate) order: Mutex<Order>,
     pub(crate) tracer: TracerSlot,
+    pub(crate) alarms: Alarms,
     order_id: QCellOwnerID,
     pool: Pool,
     queues: AtomicU64,
@@ -79,6 +86,7 @@ impl Runtime {
             order_id: key.id(),
             order: Mutex::new(Order { key, recorders: Recorders::default() }),
             tracer: TracerSlot::default(),
+            alarms: Alarms::default(),
             queues: AtomicU64::new(0),
             executor,
             counts: Counts::default(),

@@ -162,18 +162,11 @@ impl Timeline {
         after: &Dependencies,
         operation: &Operation<'_>,
     ) -> (MutexGuard<'_, ()>, Result<(), Box<Error>>) {
-        let (runtime, waits) = (&*self.runtime, self.markers_to_wait_for(after));
+        let runtime = &*self.runtime;
         let traced =
             runtime.tracer.get().and_then(|tracer| Some((tracer.begin(operation.name(runtime)?), tracer)));
 
-        let driver = self.driver.lock();
-        for (other, (sequence, marker)) in waits {
-            // SAFETY: the queue lives as long as `self`, and the marker is from a timeline of the same executor.
-            if self.call(|| unsafe { runtime.executor.wait(self.handle, &*marker) }).is_some() {
-                runtime.counts.queue_waits.add(1);
-                self.flight.lock().note_wait(other, sequence);
-            }
-        }
+        let driver = self.wait_for(after);
         let outcome = self.attempt(|| {
             after.inputs()?;
             let Some((begun, tracer)) = traced else { return operation.issue(runtime, self.handle) };
@@ -186,6 +179,20 @@ impl Timeline {
             Ok(())
         });
         (driver, outcome)
+    }
+
+    /// Takes the driver, and makes the backend's queue wait for the unfinished work of other queues in `after`.
+    pub(super) fn wait_for(self: &Arc<Self>, after: &Dependencies) -> MutexGuard<'_, ()> {
+        let (runtime, waits) = (&*self.runtime, self.markers_to_wait_for(after));
+        let driver = self.driver.lock();
+        for (other, (sequence, marker)) in waits {
+            // SAFETY: the queue lives as long as `self`, and the marker is from a timeline of the same executor.
+            if self.call(|| unsafe { runtime.executor.wait(self.handle, &*marker) }).is_some() {
+                runtime.counts.queue_waits.add(1);
+                self.flight.lock().note_wait(other, sequence);
+            }
+        }
+        driver
     }
 
     /// Makes backend calls whose failure is their operation's alone, unless it is a fault.
@@ -296,7 +303,10 @@ impl Timeline {
         let (mut reach, mut advanced) = (0, false);
         loop {
             let marker = self.flight.lock().markers.get(reach).cloned();
-            let has_ended = |event: &dyn Event| self.call(|| Ok(event.status()?.is_ready())) == Some(true);
+            let has_ended = |event: &dyn Event| {
+                let query = || Ok(event.status()?.is_ready() && self.runtime.alarms.check().map(|()| true)?);
+                self.call(query) == Some(true)
+            };
             match marker.filter(|(_, event)| has_ended(&**event)) {
                 Some((sequence, _)) => {
                     self.retire(sequence, &Ok(()));

@@ -161,6 +161,13 @@ impl OwnedSpan {
     pub(crate) fn span(&self) -> Span<'_> {
         Span { storage: &self.storage, offset: self.offset, bytes: self.bytes }
     }
+
+    /// The work that a writer would follow, even if its storage has been split since.
+    pub(crate) fn users(&self) -> Vec<Arc<Node>> {
+        let (order, mut users) = (self.storage.allocation.runtime.order.lock(), Vec::new());
+        self.span().for_each_conflict(&order, Access::Update, |user| users.push(user.clone()));
+        users
+    }
 }
 
 impl<'a> Span<'a> {
@@ -170,6 +177,11 @@ impl<'a> Span<'a> {
 
     pub(crate) fn owned(self) -> OwnedSpan {
         OwnedSpan { storage: self.storage.clone(), offset: self.offset, bytes: self.bytes }
+    }
+
+    /// The same memory with a history of its own, so nothing orders the users of the two.
+    pub(crate) fn alias(self) -> Storage {
+        Storage::part(self.allocation().clone(), self.offset..self.offset + self.bytes, History::default())
     }
 
     /// The same for all spans of one storage, while that lives.

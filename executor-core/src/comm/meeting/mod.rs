@@ -1,0 +1,257 @@
+//! Operations that all ranks do together, on each other's memory or by many steps of their own.
+//!
+//! An operation is one piece of work on the meeting's queue, and is held there until its rank's [`driver`] has seen it
+//! through. The ranks first check that they are making the same call: on one node at its [`board`], and across nodes by a
+//! [`roll_call`]. So a rank that is late, absent or mistaken is found on the host, before anything waits for it on a device.
+
+mod board;
+mod driver;
+mod roll_call;
+mod round;
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{Communicator, Topology};
+use crate::backend::Access;
+use crate::error::ensure;
+use crate::recording::Action;
+use crate::runtime::{Held, Lane, OwnedSpan};
+use crate::{Arg, Error, Queue, Request, Result};
+use board::Board;
+use driver::Driver;
+pub use round::Round;
+
+/// All that the ranks must agree on about one operation of a [`Meeting`], in any encoding.
+pub type Subject = [u64; 4];
+type Describe = fn(&Subject) -> String;
+
+/// One rank's part in the operations of a [`Meeting`].
+pub trait Joint: Send + 'static {
+    /// Says what a call is, for errors and traces.
+    fn describe(subject: &Subject) -> String;
+
+    /// Whether such a call may share a [`Round`] with the calls next to it. None of them counts as done before all do.
+    fn is_brief(_subject: &Subject) -> bool {
+        false
+    }
+
+    /// Does this rank's part, once every rank is about to do its own. It runs on the device's thread, or on an eager
+    /// backend perhaps on the caller's, and may submit and await work of its own, which no recording sees.
+    ///
+    /// When it resolves, the work on the buffers has ended or is on the meeting's queue.
+    fn run(&mut self, round: &mut Round<'_>) -> impl Future<Output = Result<()>> + Send;
+}
+
+trait AnyJoint: Send {
+    fn run<'a>(&'a mut self, round: &'a mut Round<'_>) -> BoxFuture<'a, Result<()>>;
+}
+
+impl<J: Joint> AnyJoint for J {
+    fn run<'a>(&'a mut self, round: &'a mut Round<'_>) -> BoxFuture<'a, Result<()>> {
+        Joint::run(self, round).boxed()
+    }
+}
+
+/// The ground on which to build collectives: each operation is tracked by its buffers, can be recorded, and is carried out
+/// by a [`Joint`] once all ranks have submitted it with the same [`Subject`].
+///
+/// Operations run one at a time, in order. Subjects that differ are an [`Error::Mismatch`] that describes both, and a rank
+/// that does not come is an [`Error::Timeout`] that names it. Any failure ends the meeting on all ranks, and fails the job.
+///
+/// ```
+/// use wakeline_core::comm::{InProcess, Joint, Meeting, Round, Subject, Topology};
+/// use wakeline_core::{Result, args};
+///
+/// /// Replaces each rank's byte by the greatest.
+/// struct Greatest;
+///
+/// impl Joint for Greatest {
+///     fn describe(_: &Subject) -> String {
+///         "greatest".into()
+///     }
+///
+///     async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
+///         round.ready().await?;
+///         let byte = round.raw(0)[0].as_ptr::<u8>() as usize;
+///         let mut greatest = 0;
+///         // SAFETY: the buffer is host memory, and is this round's to read and write.
+///         let own = unsafe { *(byte as *const u8) };
+///         round.with_notes(&[own], |notes| Ok(greatest = notes.iter().map(|note| note[0]).fold(0, u8::max))).await?;
+///         // SAFETY: as above.
+///         Ok(unsafe { *(byte as *mut u8) = greatest })
+///     }
+/// }
+///
+/// # fn main() -> Result<()> {
+/// let devices = vec![wakeline_reference::open()?, wakeline_reference::open()?];
+/// let bytes = InProcess::new().run(devices, async |comm| {
+///     let (queue, topology) = (comm.device().queue()?, Topology::discover(&comm, 0).await?);
+///     let meeting = Meeting::new(&comm, &topology, comm.device().queue()?, 0, Greatest).await?;
+///     let mut x = queue.upload_new(vec![4 + comm.rank() as u8])?;
+///     meeting.submit([0; 4], &args![&mut x])?;
+///     queue.download(&x)?.await.map(|x| x[0])
+/// })?;
+/// assert_eq!(bytes, [5, 5]);
+/// # Ok(()) }
+/// ```
+pub struct Meeting(Arc<Seat>);
+
+/// One rank's side of a meeting. Recordings and the driver share it.
+pub(super) struct Seat {
+    /// A duplicate of its own.
+    comm: Communicator,
+    lane: Arc<Lane>,
+    board: Arc<Board>,
+    is_one_node: bool,
+    describe: Describe,
+    is_brief: fn(&Subject) -> bool,
+    /// Taken before the device's order of submission.
+    waiting: Mutex<Waiting>,
+}
+
+struct Waiting {
+    calls: VecDeque<Call>,
+    /// How many at the back belong to a replay that has more to submit.
+    withheld: usize,
+    /// `None` while it runs.
+    driver: Option<Driver>,
+}
+
+type Uses = SmallVec<[(OwnedSpan, Access); 2]>;
+
+struct Call {
+    subject: Subject,
+    uses: Uses,
+    held: Held,
+    origin: Origin,
+}
+
+/// Where a call comes from.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Program,
+    /// A replay, whose next step is another call to this meeting.
+    WithinReplay,
+    EndOfReplay,
+}
+
+/// A recorded call.
+#[derive(Clone)]
+pub(crate) struct Appointment {
+    seat: Arc<Seat>,
+    subject: Subject,
+    uses: Uses,
+}
+
+impl Meeting {
+    /// Sets one up. It is a collective.
+    ///
+    /// Its operations take their place on `queue`. Ranks that share a process and a CUDA context can all
+    /// [adopt](crate::Device::adopt_queue) one stream for that, so that one of them can launch for all. Each rank of a
+    /// node adds the same number of `shared_bytes` to [`Round::shared_memory`].
+    pub async fn new<J: Joint>(
+        comm: &Communicator,
+        topology: &Topology,
+        queue: Queue,
+        shared_bytes: usize,
+        joint: J,
+    ) -> Result<Self> {
+        let lane = queue.into_lane();
+        ensure!(Arc::ptr_eq(lane.runtime(), comm.device().runtime()), "the queue belongs to another device");
+        let seat = Arc::new(Seat {
+            board: Board::new(comm, topology, shared_bytes).await?,
+            comm: comm.duplicate().await?,
+            lane,
+            is_one_node: topology.nodes() == 1,
+            describe: J::describe,
+            is_brief: J::is_brief,
+            waiting: Mutex::new(Waiting {
+                calls: VecDeque::new(),
+                withheld: 0,
+                driver: Some(Driver::new(joint)),
+            }),
+        });
+        comm.channel.traffic.note_seat(&seat);
+        Ok(Self(seat))
+    }
+
+    /// Submits an operation on these buffers, which are read or written as for a kernel.
+    pub fn submit(&self, subject: Subject, buffers: &[Arg<'_>]) -> Result<Request> {
+        let uses: Uses =
+            buffers.iter().filter_map(Arg::usage).map(|(span, access)| (span.owned(), access)).collect();
+        ensure!(uses.len() == buffers.len(), "a joint operation takes only buffers");
+        self.0.submit(subject, uses, Origin::Program)
+    }
+}
+
+impl Seat {
+    fn submit(self: &Arc<Self>, subject: Subject, uses: Uses, origin: Origin) -> Result<Request> {
+        let (channel, mut waiting) = (&self.comm.channel, self.waiting.lock());
+        let spans = uses.iter().map(|(span, access)| (span.span(), *access));
+        let appointment = || Action::Meet(Appointment { seat: self.clone(), subject, uses: uses.clone() });
+        let entered = channel
+            .check(&spans.clone().map(|(span, _)| span).collect::<SmallVec<[_; 2]>>())
+            .and_then(|()| self.lane.hold(spans, appointment, || (self.describe)(&subject)));
+        let entered = entered.map(|(held, overrun)| {
+            let node = held.node.clone();
+            channel.traffic.enter(&node);
+            waiting.calls.push_back(Call { subject, uses, held, origin });
+            (node, overrun)
+        });
+
+        // A replay's calls are shown to the driver together, so that they make the same round each time.
+        let has_more = origin == Origin::WithinReplay && entered.is_ok();
+        waiting.withheld = if has_more { (waiting.withheld + 1) % Round::MAX_CALLS } else { 0 };
+        let driver = (waiting.withheld == 0).then(|| waiting.driver.take()).flatten();
+        drop(waiting);
+        if let Some(driver) = driver {
+            driver.start(self.clone());
+        }
+
+        let (node, overrun) = entered?;
+        self.lane.after_submitting(overrun);
+        Ok(Request::of([node]))
+    }
+
+    /// For when the rank has ended.
+    pub(super) fn leave(&self) {
+        self.board.leave();
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+impl Appointment {
+    /// Submits the call again. `next` is the step after it, if that is a call too.
+    pub(crate) fn keep(&self, next: Option<&Self>) -> Result<Request> {
+        let has_more = next.is_some_and(|next| Arc::ptr_eq(&next.seat, &self.seat));
+        self.seat.submit(
+            self.subject,
+            self.uses.clone(),
+            if has_more { Origin::WithinReplay } else { Origin::EndOfReplay },
+        )
+    }
+}
+
+fn mismatch(describe: Describe, first: (usize, &Subject), second: (usize, &Subject)) -> Error {
+    let [first, second] =
+        [first, second].map(|(rank, subject)| format!("rank {rank} called {}", describe(subject)));
+    Error::Mismatch(format!("{second} where {first}"))
+}
+
+impl fmt::Debug for Meeting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Meeting").field(&self.0.comm).finish()
+    }
+}

@@ -1,0 +1,110 @@
+//! Checks, by messages, that ranks on several nodes are making the same call.
+//!
+//! Each rank reports to its parent in a tree once its children have, and the root's verdict goes back down. A timeout
+//! travels as a verdict too, and each level waits one timeout longer than that below it. So every rank names the rank
+//! that is absent, and not one that is waiting for it.
+
+use std::ptr;
+use std::time::Instant;
+
+use bytemuck::{Pod, Zeroable};
+use futures::future::{Either, select};
+
+use super::{Describe, Subject, mismatch};
+use crate::backend::Space;
+use crate::comm::channel::{Channel, Tag};
+use crate::comm::post::Direction;
+use crate::comm::verdict::Verdict;
+use crate::comm::{Message, Transfer};
+use crate::runtime::Storage;
+use crate::runtime::engine::Timer;
+use crate::{Error, Result};
+
+const CHILDREN: usize = 8;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Report {
+    subject: Subject,
+    verdict: Verdict,
+}
+
+fn depth(rank: usize) -> u32 {
+    rank.checked_sub(1).map_or(0, |before| 1 + depth(before / CHILDREN))
+}
+
+/// `own` is whether this rank can go ahead.
+pub(super) async fn roll_call(
+    channel: &Channel,
+    subject: Subject,
+    own: Result<()>,
+    describe: Describe,
+) -> Result<()> {
+    let (rank, size) = (channel.transport.rank(), channel.transport.size());
+    let tag = channel.collective_tag("roll call", format_args!(""));
+    let call = RollCall { channel, tag, subject, began: Instant::now() };
+    let (levels, children) = (depth(size - 1), (rank * CHILDREN + 1..size).take(CHILDREN));
+
+    let (mut outcome, mut present) = (own, Vec::new());
+    let reports: Result<Vec<_>> =
+        children.map(|child| call.post(Direction::Receive, child, &Ok(()))).collect();
+    for posted in reports? {
+        let child = posted.0;
+        let agrees = call.finish(posted, levels - depth(rank)).await.and_then(|report| {
+            present.push(child);
+            report.verdict.outcome()?;
+            (report.subject == subject)
+                .then_some(())
+                .ok_or_else(|| mismatch(describe, (rank, &subject), (child, &report.subject)))
+        });
+        outcome = outcome.and(agrees);
+    }
+
+    if let Some(parent) = rank.checked_sub(1).map(|before| before / CHILDREN) {
+        let (sent, answer) =
+            (call.post(Direction::Send, parent, &outcome)?, call.post(Direction::Receive, parent, &Ok(()))?);
+        let patience = levels + depth(rank);
+        let heard = async {
+            call.finish(answer, patience).await?.verdict.outcome().and(call.finish(sent, patience).await)
+        };
+        outcome = outcome.and(heard.await.map(drop));
+    }
+
+    let answers: Result<Vec<_>> =
+        present.iter().map(|&child| call.post(Direction::Send, child, &outcome)).collect();
+    for posted in answers.map_err(|error| outcome.clone().err().unwrap_or(error))? {
+        outcome = outcome.and(call.finish(posted, 2 * levels + 1).await.map(drop));
+    }
+    outcome
+}
+
+struct RollCall<'a> {
+    channel: &'a Channel,
+    tag: Tag,
+    subject: Subject,
+    began: Instant,
+}
+
+impl RollCall<'_> {
+    /// Starts to send a report of `outcome`, or to receive one.
+    fn post(&self, direction: Direction, peer: usize, outcome: &Result<()>) -> Result<(usize, Transfer)> {
+        let verdict = Verdict::of(outcome.as_ref().copied(), self.channel.transport.rank());
+        let staging = Storage::new(self.channel.device.runtime(), Space::Pinned, size_of::<Report>())?;
+        let message = Message::new(staging.span());
+        // SAFETY: the memory is the host's, aligned, of this size, and ours alone.
+        unsafe { message.as_ptr().cast::<Report>().write(Report { subject: self.subject, verdict }) };
+        Ok((peer, self.channel.start(direction, self.tag.number, vec![(peer, message)])?.remove(0).transfer))
+    }
+
+    /// Waits for a transfer until this many timeouts have passed since the call began.
+    async fn finish(&self, (peer, transfer): (usize, Transfer), timeouts: u32) -> Result<Report> {
+        let after = self.channel.timeout.saturating_mul(timeouts);
+        match select(transfer, Timer::new(self.began, after)).await {
+            Either::Left((message, _)) => {
+                // SAFETY: it holds a report, and the transport is done with it.
+                message.map(|message| unsafe { ptr::read(message.as_ptr().cast()) })
+            }
+            Either::Right(_) => Err(Error::Timeout { rank: self.channel.transport.rank(), peer, after }),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What a joint operation can use while it runs.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::board::NOTE_BYTES;
+use super::{Call, Origin, Seat, Subject};
+use crate::comm::Communicator;
+use crate::error::{catch_panic, ensure};
+use crate::runtime::{Node, OwnedSpan, Stage};
+use crate::{Buffer, Element, Error, RawBuffer, Result};
+
+/// One or more consecutive calls to a [`Meeting`](super::Meeting), which all ranks have submitted and are now carrying out.
+///
+/// Work that is put on the meeting's queue follows all that the calls must follow. For any other work, first await
+/// [`ready`](Self::ready). A future from here must be awaited to its end. A method that takes a `call` panics if there is
+/// no such call.
+pub struct Round<'a> {
+    pub(super) seat: &'a Seat,
+    pub(super) calls: &'a [Call],
+    pub(super) previous: Option<&'a Arc<Node>>,
+    pub(super) spin: Duration,
+    pub(super) lent: &'a mut Vec<OwnedSpan>,
+}
+
+impl<'a> Round<'a> {
+    /// The most calls in a round.
+    pub const MAX_CALLS: usize = 64;
+
+    /// The calls, in order. There are several only if all are [brief](super::Joint::is_brief).
+    pub fn subjects(&self) -> impl ExactSizeIterator<Item = &'a Subject> + use<'a> {
+        self.calls.iter().map(|call| &call.subject)
+    }
+
+    /// Whether this rank's calls come from a replay, and so are likely to come again.
+    pub fn is_replay(&self) -> bool {
+        self.calls[0].origin != Origin::Program
+    }
+
+    /// The meeting's own communicator, among all the ranks.
+    pub fn comm(&self) -> &'a Communicator {
+        &self.seat.comm
+    }
+
+    /// Where the buffers of a call are.
+    pub fn raw(&self, call: usize) -> impl std::ops::Deref<Target = [RawBuffer]> + Send + use<> {
+        self.calls[call].uses.iter().map(|(span, _)| RawBuffer::of(span.span())).collect::<SmallVec<[_; 2]>>()
+    }
+
+    /// Waits for the end of all that the calls must follow, earlier rounds included.
+    pub async fn ready(&self) -> Result<()> {
+        for earlier in self.calls.iter().flat_map(|call| call.held.after.nodes()).chain(self.previous) {
+            earlier.reached(Stage::Done).await;
+        }
+        self.seat.lane.runtime().check()
+    }
+
+    /// The buffers of a call as bytes, for work that the joint submits. The call ends only when that work has.
+    ///
+    /// # Safety
+    ///
+    /// The round is [`ready`](Self::ready). They are used only in this round, and written only if the call may write them.
+    /// Nothing else uses the same memory in a way that conflicts, such as another loan of it.
+    pub unsafe fn lend(&mut self, call: usize) -> Vec<Buffer<u8>> {
+        let aliases = self.calls[call].uses.iter().map(|(span, _)| span.span().alias());
+        aliases.inspect(|alias| self.lent.push(alias.span().owned())).map(Buffer::of).collect()
+    }
+
+    /// Host memory that all the ranks of this node share. It starts as zeros, is aligned to 128 bytes, and lasts from round
+    /// to round. Use [`barrier`](Self::barrier) to order its accesses.
+    pub fn shared_memory(&self) -> *mut [u8] {
+        self.seat.board.shared()
+    }
+
+    /// Waits for all the ranks of this node, and makes what each wrote to host memory visible to all.
+    pub async fn barrier(&mut self) -> Result<()> {
+        // SAFETY: the driver has lent us the board, and we are borrowed exclusively.
+        unsafe { self.seat.board.pass(&[], self.spin, |_| ()) }.await
+    }
+
+    /// Each rank of this node leaves a note, all of one length and of at most 2 KiB. Then each calls `work` with all the
+    /// notes, in order of rank. It resolves only when those in this process have all returned from `work`, and fails if one
+    /// of them did. So a note can lend them the addresses of the rank's buffers.
+    pub async fn with_notes<T: Element>(
+        &mut self,
+        note: &[T],
+        work: impl FnOnce(&[&[T]]) -> Result<()>,
+    ) -> Result<()> {
+        const { assert!(2048 <= NOTE_BYTES && size_of::<T>() > 0) };
+        let (board, bytes) = (&self.seat.board, size_of_val(note));
+        ensure!(bytes <= 2048, "a note of {bytes} bytes exceeds the limit of 2048");
+        // SAFETY: as in `barrier`, and the notes are not kept.
+        let notes: SmallVec<[&[T]; 16]> = unsafe {
+            board.pass(bytemuck::cast_slice(note), self.spin, |_| ()).await?;
+            (0..board.ranks.len()).map(|position| bytemuck::cast_slice(board.note(position, bytes))).collect()
+        };
+        let outcome = catch_panic(|| work(&notes));
+        let outcome =
+            outcome.unwrap_or_else(|panic| Err(Error::System(format!("a joint operation {panic}"))));
+        board.give_back(self.spin, outcome).await
+    }
+}
+
+impl fmt::Debug for Round<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.subjects().map(self.seat.describe)).finish()
+    }
+}

@@ -1,0 +1,157 @@
+//! Device memory that the kernels of all a node's ranks can address.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::segment::Segment;
+use super::verdict::Verdict;
+use super::{Communicator, Topology};
+use crate::backend::{MemoryTicket, Polled, Space};
+use crate::runtime::{Alarm, Allocation, Runtime};
+use crate::{Error, Result};
+
+/// A block of device memory for each rank of a node, which kernels on all of that node's devices can read and write: through
+/// peer access within a process, and through CUDA IPC between processes.
+///
+/// Nothing tracks it, and its contents start undefined. Keep it until the kernels that use it have ended, as a
+/// [`Joint`](super::Joint) is kept. A rank's block is reused only when every rank has dropped its window.
+pub struct Window {
+    ranks: usize,
+    addresses: Vec<usize>,
+    imported: Vec<usize>,
+    runtime: Arc<Runtime>,
+    /// The blocks of the ranks in this process.
+    blocks: Vec<Arc<Block>>,
+    alarm: Arc<Alarm>,
+    /// Counts the ranks that have dropped theirs.
+    dropped: Arc<Segment>,
+    timeout: Duration,
+}
+
+struct Block {
+    memory: Result<Allocation>,
+    alarm: Arc<Alarm>,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Export {
+    ticket: MemoryTicket,
+    verdict: Verdict,
+}
+
+impl Window {
+    /// Makes a window of `bytes` on every rank. It is a collective over all nodes.
+    ///
+    /// If some of a node's devices cannot reach each other, all its ranks get the same [`Error::Unsupported`], and the
+    /// communicator can still be used.
+    pub async fn new(comm: &Communicator, topology: &Topology, bytes: usize) -> Result<Self> {
+        let (ranks, rank, runtime) = (topology.neighbours(comm)?, comm.rank(), comm.device().runtime());
+        let is_local = |other: usize| topology.share_a_process(rank, other);
+        let memory = Allocation::new(runtime, Space::Device, bytes);
+        let own = Arc::new(Block { memory, alarm: Alarm::new(runtime, comm.timeout())? });
+        let ticket = own.memory.as_ref().map_err(Error::clone).and_then(|allocation| {
+            match ranks.iter().all(|&other| is_local(other)) {
+                true => Ok(MemoryTicket::zeroed()),
+                // SAFETY: it is this executor's, and is kept until every rank has closed it.
+                false => unsafe { runtime.executor.export(allocation.memory) },
+            }
+        });
+        let verdict = Verdict::of(ticket.as_ref().map(drop), rank);
+        let exports =
+            comm.allgather_value(Export { ticket: ticket.unwrap_or(Zeroable::zeroed()), verdict }).await?;
+        let (blocks, dropped) = (comm.share(own).await?, Segment::join(comm, topology, 8).await?);
+
+        let local: Vec<_> = ranks.iter().filter_map(|&other| blocks[other].clone()).collect();
+        let mut window = Self {
+            ranks: ranks.len(),
+            addresses: Vec::new(),
+            imported: Vec::new(),
+            runtime: runtime.clone(),
+            alarm: local[0].alarm.clone(),
+            blocks: local,
+            dropped,
+            timeout: comm.timeout(),
+        };
+        let opened = ranks.iter().try_for_each(|&other| {
+            exports[other].verdict.outcome()?;
+            window.open(other, blocks[other].as_deref(), &exports[other].ticket)
+        });
+        let verdicts = comm.allgather_value(Verdict::of(opened.as_ref().copied(), rank)).await?;
+        let refused =
+            |cause: Error| Error::Unsupported(format!("the ranks cannot share device memory: {cause}"));
+        ranks.iter().try_for_each(|&other| verdicts[other].outcome()).map_err(refused)?;
+        runtime.alarms.watch(&window.alarm);
+        Ok(window)
+    }
+
+    fn open(&mut self, rank: usize, block: Option<&Block>, ticket: &MemoryTicket) -> Result<()> {
+        let executor = &*self.runtime.executor;
+        let address = match block {
+            Some(block) => {
+                let theirs = block.memory.as_ref().map_err(Error::clone)?;
+                if !executor.addresses(&*theirs.runtime.executor) {
+                    return Err(Error::Unsupported(format!(
+                        "kernels cannot address the device of rank {rank}"
+                    )));
+                }
+                theirs.memory.address
+            }
+            // SAFETY: another process exported it, and keeps it until we have closed it.
+            None => unsafe { executor.import(ticket) }.inspect(|&address| self.imported.push(address))?,
+        };
+        self.addresses.push(address);
+        Ok(())
+    }
+
+    /// Where this rank's kernels find the block of each rank of the node, in order of rank.
+    pub fn addresses(&self) -> &[usize] {
+        &self.addresses
+    }
+
+    /// The address of a `u64` in pinned memory, for kernels that wait for each other. One that gives up on a peer stores
+    /// `1 << 63 | waiting_rank << 32 | peer_rank` there. That faults the devices of the node's ranks in this process, with
+    /// the message of an [`Error::Timeout`], so no result of that kernel is ever taken as good.
+    pub fn alarm(&self) -> usize {
+        self.alarm.address()
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        if self.runtime.check().is_err() {
+            // Its kernels may not have ended, so the count must never be reached.
+            return std::mem::forget(std::mem::take(&mut self.blocks));
+        }
+        for &address in &self.imported {
+            // SAFETY: it was imported once for this entry, and the kernels that use it have ended.
+            unsafe { self.runtime.executor.close_import(address) };
+        }
+        // SAFETY: the segment is only this count.
+        let count = |segment: &Segment| unsafe { segment.atomic(0) }.load(Ordering::Acquire);
+        // SAFETY: as above.
+        unsafe { self.dropped.atomic(0) }.fetch_add(1, Ordering::Release);
+        if self.dropped.waiters.is_none() {
+            let (segment, ranks, began, timeout) =
+                (self.dropped.clone(), self.ranks, Instant::now(), self.timeout);
+            let all_closed = move || match count(&segment) >= ranks as u64 {
+                true => Poll::Ready(Ok(())),
+                false if began.elapsed() < timeout => Poll::Pending,
+                false => Poll::Ready(Err(Error::System("a rank kept its window".into()))),
+            };
+            // The engine keeps the blocks until then, and leaks them if that never comes.
+            drop(Polled::request(all_closed, std::mem::take(&mut self.blocks)));
+        }
+    }
+}
+
+impl fmt::Debug for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Window").field("addresses", &self.addresses).finish_non_exhaustive()
+    }
+}

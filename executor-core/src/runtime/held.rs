@@ -1,0 +1,63 @@
+//! Work that has its place on a queue, and that something other than the queue's lane will issue.
+
+use std::sync::Arc;
+
+use super::{Dependencies, Mark, Node, Operation, Timeline};
+use crate::Result;
+
+/// From [`Lane::hold`](super::Lane::hold). Those of one lane must be issued in order.
+pub(crate) struct Held {
+    pub(crate) node: Arc<Node>,
+    pub(crate) after: Dependencies,
+    /// Another queue or a message has used one of its buffers.
+    pub(crate) is_shared: bool,
+}
+
+impl Held {
+    fn timeline(&self) -> &Arc<Timeline> {
+        self.node.timeline.as_ref().expect("it was made on a lane")
+    }
+
+    /// What it follows on other queues.
+    fn elsewhere(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.after.nodes().filter(|earlier| !earlier.is_on(self.timeline()))
+    }
+
+    /// Whether the backend can wait for all that it follows on other queues.
+    pub(crate) fn is_unblocked(&self) -> bool {
+        self.elsewhere().all(|earlier| earlier.has_reached(self.timeline().requires(earlier)))
+    }
+
+    pub(crate) async fn unblocked(&self) {
+        for earlier in self.elsewhere() {
+            earlier.reached(self.timeline().requires(earlier)).await;
+        }
+    }
+
+    /// Fails if an input is poisoned.
+    pub(crate) fn inputs(&self) -> Result<()> {
+        self.after.inputs()
+    }
+
+    /// Changes what the report of a deadlock calls it.
+    pub(crate) fn describe(&self, description: impl FnOnce() -> String) {
+        self.node.story.get().inspect(|story| *story.description.lock() = description());
+    }
+
+    /// Makes the backend's queue wait for all that it follows. It must be unblocked.
+    pub(crate) fn wait_on_device(&self) {
+        if self.elsewhere().next().is_some() {
+            drop(self.timeline().wait_for(&self.after));
+        }
+    }
+
+    /// Ends it with the work that is on the backend's queue now, which has waited for it.
+    pub(crate) fn issue(self, with_marker: bool, outcome: &Result<()>) -> Arc<Node> {
+        if let Err(error) = outcome {
+            self.node.place(0, Err(Box::new(error.clone())));
+        }
+        let mark = if with_marker { Mark::AtOnce } else { Mark::OnDemand };
+        self.timeline().issue(&self.node, &Dependencies::default(), mark, &Operation::Nothing);
+        self.node
+    }
+}
