@@ -1,7 +1,7 @@
 //! The [conformance suite](mod@conformance) for backends, and what Wakeline's cross-backend tests and benchmarks share.
 //!
 //! A test that needs something that the machine lacks says so on standard error, and passes. Naming the thing in
-//! `WAKELINE_REQUIRE` (`cuda`, `nvrtc`, `opencl`, `mpi` or `data`, with commas between) makes it fail instead.
+//! `WAKELINE_REQUIRE` (`cuda`, `nvrtc`, `opencl`, `mpi`, `nccl` or `data`, with commas between) makes it fail instead.
 //!
 //! ```
 //! wakeline_tests::on_every_device(async |device| {
@@ -14,11 +14,15 @@ pub mod conformance;
 mod deadline;
 mod environment;
 mod random;
+mod rerun;
 mod samples;
 mod step;
 
 pub use deadline::{Finished, eventually, run_to_end, start_together, within_deadline};
 pub use environment::{backends, mpirun, on_every_backend, on_every_device, on_ranks, seeds, skip};
-pub use random::Random;
+pub use random::{Random, median};
+#[cfg(feature = "mpi")]
+pub use rerun::{as_rank, under_mpirun};
+pub use rerun::{relaunch, rerun, role};
 pub use samples::{Sample, samples};
 pub use step::{Step, held_queue, pattern, read, refusal};

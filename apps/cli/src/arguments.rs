@@ -10,6 +10,8 @@ use wakeline::comm::InProcess;
 use wakeline::{Error, Selection};
 use wakeline_spmv::MatrixSource;
 
+use crate::allreduce::AllreduceOptions;
+
 /// Asynchronous GPU pipelines over in-process or MPI ranks.
 #[derive(Parser)]
 #[command(name = "wakeline", version)]
@@ -56,6 +58,9 @@ pub(crate) enum Command {
     /// Multiply a sparse matrix by a vector, and time it
     #[command(after_help = "Example:\n  wakeline spmv stencil27:64 --ranks 4")]
     Spmv(SpmvOptions),
+    /// Check and time an allreduce, or another collective, over a range of sizes
+    #[command(after_help = "Example:\n  wakeline allreduce --ranks 4 --max-bytes 6MiB")]
+    Allreduce(AllreduceOptions),
 }
 
 #[derive(Args)]

@@ -30,5 +30,5 @@ pub(crate) fn run(job: &Job) -> Result<Report> {
     text += &format!("\nCommands would use {chosen}.");
     let json =
         json!({ "backend": chosen, "ranks": job.ranks(), "devices": devices, "unavailable": unavailable });
-    Ok(Report { json, text })
+    Ok(Report::new(json, text))
 }

@@ -1,9 +1,11 @@
 //! The `wakeline` command. `docs/command.md` is its manual.
 
+mod allreduce;
 mod arguments;
 mod devices;
 mod job;
 mod report;
+mod size;
 mod spmv;
 mod trace_file;
 
@@ -32,6 +34,10 @@ fn run(arguments: &Arguments, job: &mut Job) -> Result<()> {
     let report = match &arguments.command {
         Command::Devices => devices::run(job)?,
         Command::Spmv(options) => spmv::run(job, options)?,
+        Command::Allreduce(options) => allreduce::run(job, options)?,
     };
-    if job.reports() { report.print(arguments.json) } else { Ok(()) }
+    if job.reports() {
+        report.print(arguments.json)?;
+    }
+    report.failure.map_or(Ok(()), Err)
 }

@@ -8,6 +8,7 @@ use clap::CommandFactory;
 use clap::error::ErrorKind;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
+use wakeline::comm::Communicator;
 use wakeline::{Error, Result};
 
 use crate::arguments::Arguments;
@@ -16,13 +17,25 @@ use crate::arguments::Arguments;
 pub(crate) struct Report {
     pub(crate) json: Value,
     pub(crate) text: String,
+    /// Why the command fails, once it has reported.
+    pub(crate) failure: Option<Error>,
 }
 
 impl Report {
+    pub(crate) fn new(json: Value, text: String) -> Self {
+        Self { json, text, failure: None }
+    }
+
     pub(crate) fn print(&self, as_json: bool) -> Result<()> {
         let text = if as_json { &self.json.to_string() } else { self.text.trim_end() };
         writeln!(io::stdout(), "{text}").map_err(|error| Error::Data(format!("standard output: {error}")))
     }
+}
+
+/// The line of a report that says where the job ran.
+pub(crate) fn backend_line(comm: &Communicator) -> String {
+    let (info, ranks) = (comm.device().info(), comm.size());
+    format!("backend  {} ({}), {ranks} rank{}", info.backend, info.name, if ranks == 1 { "" } else { "s" })
 }
 
 /// In one write, so that a launcher does not mix lines. If it fails, there is nobody to tell.

@@ -12,7 +12,7 @@ use wakeline_spmv::{
 
 use crate::arguments::{Dtype, PartitionName, ScheduleName, SpmvOptions};
 use crate::job::Job;
-use crate::report::{Report, progress};
+use crate::report::{Report, backend_line, progress};
 
 pub(crate) fn run(job: &mut Job, options: &SpmvOptions) -> Result<Report> {
     job.run(async |comm| match options.dtype {
@@ -62,12 +62,7 @@ async fn on_rank<T: Scalar>(comm: &Communicator, options: &SpmvOptions) -> Resul
         "y_norm2": summary.norm2, "y_sum": summary.sum, "seconds_per_apply": seconds,
     });
     let text = [
-        format!(
-            "backend  {} ({}), {ranks} rank{}",
-            info.backend,
-            info.name,
-            if ranks == 1 { "" } else { "s" }
-        ),
+        backend_line(comm),
         format!("matrix   {rows} × {cols}, {nnz} entries, {dtype}"),
         format!("y        norm {:?}, sum {:?}", summary.norm2, summary.sum),
         format!(
@@ -77,7 +72,7 @@ async fn on_rank<T: Scalar>(comm: &Communicator, options: &SpmvOptions) -> Resul
             2e-9 * nnz as f64 / seconds
         ),
     ];
-    Ok(Report { json, text: text.join("\n") })
+    Ok(Report::new(json, text.join("\n")))
 }
 
 async fn load<T: Scalar>(comm: &Communicator, options: &SpmvOptions) -> Result<DistributedMatrix<T>> {

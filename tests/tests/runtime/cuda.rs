@@ -1,12 +1,11 @@
 //! What only the CUDA backend has: its sources, its handles and its faults.
 
-use std::process::Command;
 use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, DevicePtr, result};
 use wakeline::backend::{Memory, QueueHandle};
 use wakeline::{Error, Grid, Kernel, args};
-use wakeline_tests::{eventually, run_to_end, skip, within_deadline};
+use wakeline_tests::{eventually, rerun, role, skip, within_deadline};
 
 use crate::{Step, held_queue, pattern, read};
 
@@ -101,12 +100,9 @@ fn our_context_stream_and_memory_work_with_the_drivers_own_calls() {
 /// A fault spoils the context for the whole process, so the test runs itself again.
 #[test]
 fn an_illegal_address_reaches_the_awaiting_task_as_an_error() {
-    const IN_CHILD: &str = "WAKELINE_TEST_FAULT";
     on_a_card(async || {
-        if std::env::var_os(IN_CHILD).is_none() {
-            let (mut child, test) = (Command::new(std::env::current_exe()?), std::thread::current());
-            let child =
-                run_to_end(child.args(["--exact", test.name().unwrap(), "--nocapture"]).env(IN_CHILD, "1"));
+        if role().is_none() {
+            let child = rerun(None, "child");
             assert!(
                 child.status == Some(0) && child.stdout.contains("<CUDA_ERROR_ILLEGAL_ADDRESS>"),
                 "{child:#?}"

@@ -1,59 +1,15 @@
 //! The MPI transport. Each test runs itself again under `mpirun`, once for each backend.
 
-use std::env;
 use std::time::Duration;
 
 use wakeline::comm::{Communicator, Mpi};
-use wakeline::{Error, Result, Selection};
-use wakeline_tests::{Finished, backends, mpirun, run_to_end};
+use wakeline::{Error, Result};
+use wakeline_tests::{Finished, relaunch, role, under_mpirun};
 
 use crate::collectives::{check_collectives, check_concurrent_duplicates};
 use crate::{pattern, read};
 
-/// Set in the processes that `mpirun` starts.
-pub(crate) const BACKEND: &str = "WAKELINE_TEST_RANK_ON";
-
-/// In the test's own process, runs the job and checks how it ended. In a rank, runs `body` and prints its outcome.
-fn under_mpirun(
-    ranks: usize,
-    timeout: Duration,
-    body: impl AsyncFnOnce(Communicator) -> Result<()>,
-    check: impl Fn(Finished),
-) {
-    if let Ok(backend) = env::var(BACKEND) {
-        let mut mpi = Mpi::init().unwrap().timeout(timeout);
-        let outcome = mpi.run(|local_rank| Selection::new(&backend)?.open(local_rank), body);
-        return println!(
-            "<{} {}>",
-            mpi.rank(),
-            outcome.map_or_else(|error| error.to_string(), |()| "passed".into())
-        );
-    }
-    relaunch(ranks, check);
-}
-
-pub(crate) fn relaunch(ranks: usize, check: impl Fn(Finished)) {
-    let test = std::thread::current().name().unwrap().to_owned();
-    for backend in backends() {
-        let Some(mut command) = mpirun(ranks) else { return };
-        command
-            .arg(env::current_exe().unwrap())
-            .args(["--exact", &test, "--nocapture"])
-            .env(BACKEND, backend.backend());
-        check(run_to_end(&mut command));
-    }
-}
-
 const PATIENT: Duration = Duration::from_secs(100);
-
-pub(crate) fn ends_in_order(job: &Finished, outcomes: &[&str]) {
-    let said = |(rank, outcome)| job.stdout.contains(&format!("<{rank} {outcome}>"));
-    assert!(job.status == Some(0) && outcomes.iter().enumerate().all(said), "{job:#?}");
-}
-
-fn is_aborted(job: &Finished, message: &str) {
-    assert!(job.status == Some(1) && job.stderr.contains(&format!("error: {message}\n")), "{job:#?}");
-}
 
 #[test]
 fn messages_and_collectives_work_between_processes() {
@@ -70,7 +26,7 @@ fn messages_and_collectives_work_between_processes() {
         assert!(matches!(Mpi::init(), Err(Error::Unavailable { .. })));
         Ok(())
     };
-    under_mpirun(3, PATIENT, body, |job| ends_in_order(&job, &["passed"; 3]));
+    under_mpirun(3, PATIENT, body, |job| job.ends_in_order(&["passed"; 3]));
 }
 
 #[test]
@@ -79,7 +35,7 @@ fn a_rank_that_fails_while_others_wait_aborts_the_job_with_its_message() {
         1 => Err(Error::Data("no disk".into())),
         _ => comm.barrier()?.await,
     };
-    under_mpirun(3, PATIENT, body, |job| is_aborted(&job, "rank 1 failed: no disk"));
+    under_mpirun(3, PATIENT, body, |job| job.is_aborted("rank 1 failed: no disk"));
 }
 
 #[test]
@@ -88,7 +44,7 @@ fn a_rank_that_panics_aborts_the_job_with_its_message() {
         assert!(comm.rank() != 1, "no disk");
         comm.barrier()?.await
     };
-    under_mpirun(2, PATIENT, body, |job| is_aborted(&job, "rank 1 failed: panicked: no disk"));
+    under_mpirun(2, PATIENT, body, |job| job.is_aborted("rank 1 failed: panicked: no disk"));
 }
 
 #[test]
@@ -97,7 +53,7 @@ fn a_failure_with_nothing_in_flight_reaches_every_rank_as_an_error() {
         comm.barrier()?.await?;
         if comm.rank() == 1 { Err(Error::Data("no disk".into())) } else { Ok(()) }
     };
-    under_mpirun(2, PATIENT, body, |job| ends_in_order(&job, &["rank 1 failed: no disk", "no disk"]));
+    under_mpirun(2, PATIENT, body, |job| job.ends_in_order(&["rank 1 failed: no disk", "no disk"]));
 }
 
 #[test]
@@ -107,7 +63,7 @@ fn a_timeout_names_the_peer() {
         _ => std::future::pending().await,
     };
     let message = "rank 0 failed: rank 0 timed out after 50ms waiting for rank 1";
-    under_mpirun(2, Duration::from_millis(50), body, |job| is_aborted(&job, message));
+    under_mpirun(2, Duration::from_millis(50), body, |job| job.is_aborted(message));
 }
 
 async fn broadcast_of(comm: Communicator, lens: [usize; 2]) -> Result<()> {
@@ -119,14 +75,14 @@ async fn broadcast_of(comm: Communicator, lens: [usize; 2]) -> Result<()> {
 #[test]
 fn a_message_that_is_too_short_is_an_error() {
     let error = "the message from rank 0 to rank 1 failed: 3 bytes were sent where 4 were expected";
-    let check = |job| ends_in_order(&job, &[&format!("rank 1 failed: {error}"), error]);
+    let check = |job: Finished| job.ends_in_order(&[&format!("rank 1 failed: {error}"), error]);
     under_mpirun(2, PATIENT, async |comm| broadcast_of(comm, [3, 4]).await, check);
 }
 
 #[test]
 fn a_message_that_is_too_long_is_an_error_and_overruns_nothing() {
     let error = "the message from rank 0 to rank 1 failed: 50000000 bytes were sent where 8192 were expected";
-    let check = |job| ends_in_order(&job, &[&format!("rank 1 failed: {error}"), error]);
+    let check = |job: Finished| job.ends_in_order(&[&format!("rank 1 failed: {error}"), error]);
     under_mpirun(2, PATIENT, async |comm| broadcast_of(comm, [50_000_000, 8192]).await, check);
 }
 
@@ -144,13 +100,13 @@ fn receives_of_one_tag_are_filled_in_order() {
         }
         Ok(())
     };
-    under_mpirun(2, PATIENT, body, |job| ends_in_order(&job, &["passed"; 2]));
+    under_mpirun(2, PATIENT, body, |job| job.ends_in_order(&["passed"; 2]));
 }
 
 #[test]
 fn a_rank_that_leaves_before_the_run_is_named_at_once() {
-    if env::var(BACKEND).is_err() {
-        return relaunch(2, |job| ends_in_order(&job, &["rank 1 failed: it left before this run"]));
+    if role().is_none() {
+        return relaunch(2, |job| job.ends_in_order(&["rank 1 failed: it left before this run"]));
     }
     let mut mpi = Mpi::init().unwrap();
     if mpi.rank() == 0 {
@@ -161,8 +117,8 @@ fn a_rank_that_leaves_before_the_run_is_named_at_once() {
 
 #[test]
 fn a_message_that_nobody_received_never_reaches_a_later_communicator() {
-    if env::var(BACKEND).is_err() {
-        return relaunch(2, |job| ends_in_order(&job, &["[222]"; 2]));
+    if role().is_none() {
+        return relaunch(2, |job| job.ends_in_order(&["[222]"; 2]));
     }
     let (mut mpi, open) = (Mpi::init().unwrap(), |_| wakeline::open("reference"));
     let mut run = |value, rank_1_receives: bool| {

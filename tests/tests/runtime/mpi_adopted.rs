@@ -1,6 +1,5 @@
 //! Joining a program that initialized MPI itself. Each test runs itself again under `mpirun`.
 
-use std::env;
 use std::time::Duration;
 
 use mpi::Threading;
@@ -9,15 +8,15 @@ use wakeline::comm::{Communicator, Mpi};
 use wakeline::{Error, Result};
 
 use crate::collectives::{check_collectives, check_concurrent_duplicates};
-use crate::mpi::{BACKEND, ends_in_order, relaunch};
 use crate::{pattern, read, refusal};
+use wakeline_tests::{relaunch, role};
 
 /// Large enough that the sender, too, has to keep calling MPI.
 const LEN: usize = 300_000;
 
 fn joins_at(level: Threading) {
-    let Ok(backend) = env::var(BACKEND) else {
-        return relaunch(2, |job| ends_in_order(&job, &["passed"; 2]));
+    let Some(backend) = role() else {
+        return relaunch(2, |job| job.ends_in_order(&["passed"; 2]));
     };
     // SAFETY: MPI is not initialized, which is refused before the handle is looked at.
     assert!(refusal(unsafe { Mpi::adopt(0) }).contains("has not initialized it"));

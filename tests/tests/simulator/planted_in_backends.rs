@@ -2,7 +2,6 @@
 //!
 //! Such a backend breaks its promises to the core, so each runs in a process of its own.
 
-use std::process::Command;
 use std::task::Poll;
 
 use async_trait::async_trait;
@@ -12,7 +11,7 @@ use wakeline::backend::{
 };
 use wakeline::reference::ReferenceExecutor;
 use wakeline::{Device, DeviceInfo, Grid, Result};
-use wakeline_tests::{conformance, run_to_end};
+use wakeline_tests::{conformance, rerun, role};
 
 use crate::threaded::Threaded;
 
@@ -82,21 +81,15 @@ unsafe impl<E: Executor> Executor for Planted<E> {
 }
 
 fn is_caught_by_the_suite(bug: Bug) {
-    const IN_CHILD: &str = "WAKELINE_TEST_PLANTED";
     const CASE: &str = "work_waits_for_slow_work_that_the_backend_is_running";
-    if std::env::var_os(IN_CHILD).is_some() {
+    if role().is_some() {
         conformance::run(CASE, || open(ReferenceExecutor::new(), bug));
         println!("<the eager backend passed>");
         // A busy machine can hold the fast work back for as long as the slow work takes.
         return (0..20).for_each(|_| conformance::run(CASE, || open(Threaded::new(), bug)));
     }
-    let (mut child, test) = (Command::new(std::env::current_exe().unwrap()), std::thread::current());
-    child
-        .args(["--exact", test.name().unwrap(), "--nocapture"])
-        .env(IN_CHILD, "1")
-        .env_remove("WAKELINE_ONLY");
 
-    let child = run_to_end(&mut child);
+    let child = rerun(None, "child");
 
     assert!(
         child.stdout.contains("<the eager backend passed>") && child.stderr.contains(" overtook "),

@@ -1,0 +1,160 @@
+//! The calls that a program makes.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use wakeline_core::comm::{Communicator, Meeting, ReduceOp};
+use wakeline_core::{Arg, Error, Request, Result, View, ensure};
+
+use crate::call::{Call, Collective};
+use crate::number::Kind;
+use crate::plan::{Party, Shards};
+use crate::selector::Selector;
+use crate::worker::Worker;
+use crate::{Algorithm, Number, Operands, Options};
+
+/// One rank's handle on collectives among all the ranks of a communicator. See the [crate](crate) for an example.
+///
+/// Every rank must make the same calls in the same order. They run one at a time, so give each concurrent pipeline a
+/// handle of its own. It can be dropped while calls are in flight.
+///
+/// An `Err` from a call means that nothing was submitted. A call that differs between ranks fails on all of them with an
+/// [`Error::Mismatch`] that describes both forms, and one that a rank never makes with an [`Error::Timeout`] that names it.
+/// After any such failure, or an input that is poisoned, all later calls fail too.
+pub struct Collectives {
+    meeting: Meeting,
+    selector: Arc<Selector>,
+    algorithm: Algorithm,
+    rank: usize,
+    ranks: usize,
+    has_f64: bool,
+}
+
+impl Collectives {
+    /// Sets them up. That is itself a collective on `comm`, which stays free for other use afterwards.
+    pub async fn new(comm: &Communicator) -> Result<Self> {
+        Self::with_options(comm, Options::new()).await
+    }
+
+    /// The same with other than the default options.
+    pub async fn with_options(comm: &Communicator, options: Options) -> Result<Self> {
+        let (meeting, selector) = Worker::start(comm, &options).await?;
+        let has_f64 = comm.device().info().capabilities.fp64;
+        Ok(Self {
+            meeting,
+            selector,
+            algorithm: Algorithm::Auto,
+            rank: comm.rank(),
+            ranks: comm.size(),
+            has_f64,
+        })
+    }
+
+    /// Fails, with the reason, if these ranks cannot use `algorithm`.
+    pub fn check(&self, algorithm: Algorithm) -> Result<()> {
+        self.selector.check(algorithm)
+    }
+
+    /// Makes later calls use `algorithm`, if it passes [`check`](Self::check). All ranks must choose alike.
+    pub fn set_algorithm(&mut self, algorithm: Algorithm) -> Result<()> {
+        self.check(algorithm).map(|()| self.algorithm = algorithm)
+    }
+
+    /// What a call on a whole array of this many bytes would use now. It is never [`Algorithm::Auto`].
+    pub fn algorithm_for(&self, bytes: usize) -> Algorithm {
+        if self.algorithm == Algorithm::Auto { self.selector.choose(bytes) } else { self.algorithm }
+    }
+
+    /// This rank's *shard* of `len` elements. Shards are in order of rank, and the first `len % ranks` have one more element.
+    pub fn shard(&self, len: usize) -> Range<usize> {
+        Shards::new(len, self.ranks, 1).of(self.rank)
+    }
+
+    /// Gives every rank the combination of all ranks' inputs, element by element.
+    pub fn allreduce<'a, T: Number>(
+        &self,
+        op: ReduceOp,
+        data: impl Into<Operands<'a, T>>,
+    ) -> Result<Request> {
+        self.submit(Collective::Allreduce(op), data.into())
+    }
+
+    /// Gives each rank its [`shard`](Self::shard) of the combination. Out of place, the output is only that shard. In place,
+    /// the rest of the buffer stays as it is.
+    pub fn reduce_scatter<'a, T: Number>(
+        &self,
+        op: ReduceOp,
+        data: impl Into<Operands<'a, T>>,
+    ) -> Result<Request> {
+        self.submit(Collective::ReduceScatter(op), data.into())
+    }
+
+    /// Gives the combination to `root` alone. On other ranks nothing is written, and an output may have any length.
+    pub fn reduce<'a, T: Number>(
+        &self,
+        op: ReduceOp,
+        root: usize,
+        data: impl Into<Operands<'a, T>>,
+    ) -> Result<Request> {
+        self.submit(Collective::Reduce(op, root), data.into())
+    }
+
+    /// Gives every rank each rank's [`shard`](Self::shard). Out of place, the input is only that shard.
+    pub fn allgather<'a, T: Number>(&self, data: impl Into<Operands<'a, T>>) -> Result<Request> {
+        self.submit(Collective::Allgather, data.into())
+    }
+
+    /// Gives every rank the input of `root`. On other ranks an input is not read, and may have any length.
+    pub fn broadcast<'a, T: Number>(&self, root: usize, data: impl Into<Operands<'a, T>>) -> Result<Request> {
+        self.submit(Collective::Broadcast(root), data.into())
+    }
+
+    fn submit<T: Number>(
+        &self,
+        collective: Collective,
+        Operands { input, output }: Operands<'_, T>,
+    ) -> Result<Request> {
+        if let Collective::Reduce(_, root) | Collective::Broadcast(root) = collective {
+            ensure!(root < self.ranks, "there is no rank {root} among {}", self.ranks);
+        }
+        let only_moves = matches!(collective, Collective::Allgather | Collective::Broadcast(_));
+        if T::KIND == Kind::F64 && !only_moves && !self.has_f64 {
+            return Err(Error::Unsupported("this device cannot compute in f64".into()));
+        }
+        let len = input.filter(|_| !only_moves).map_or(output.len(), |input| input.len());
+        let call =
+            Call { collective, kind: T::KIND, len, algorithm: self.algorithm_for(len * size_of::<T>()) };
+        let (plan, subject) = (call.plan(self.ranks), call.encode()?);
+
+        let takes_part = |party: Party| party.includes(self.rank, self.rank);
+        let check = |role, party, len| {
+            let needed = plan.share(party, self.rank).len() / size_of::<T>();
+            ensure!(
+                len == needed,
+                "{call} needs an {role} of {needed} elements on rank {}, not {len}",
+                self.rank
+            );
+            Ok(())
+        };
+        // The worker takes one buffer to be the whole array.
+        match input {
+            _ if !takes_part(plan.source) => self.meeting.submit(subject, &[Arg::overwrite(output)]),
+            _ if !takes_part(plan.target) => {
+                self.meeting.submit(subject, &[input.unwrap_or(View::from(&output)).into()])
+            }
+            None => self.meeting.submit(subject, &[output.into()]),
+            Some(input) => {
+                check("input", plan.source, input.len())?;
+                check("output", plan.target, output.len())?;
+                self.meeting.submit(subject, &[input.into(), Arg::overwrite(output)])
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Collectives {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Collectives(rank {} of {}, {})", self.rank, self.ranks, self.algorithm)
+    }
+}

@@ -1,0 +1,218 @@
+//! Reductions on the host's processor, over raw addresses since a result may replace one of its terms.
+
+use std::ptr;
+
+use bytemuck::Pod;
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use smallvec::SmallVec;
+use wakeline_core::comm::ReduceOp;
+
+use super::{OPERATIONS, Pass};
+use crate::number::Kind;
+
+/// The elements that are taken through all terms together. As `f32` they fill half of the vector registers.
+const BLOCK: usize = 32;
+
+/// Copies `bytes`, unless they are in their place already.
+///
+/// # Safety
+///
+/// As for [`reduce_on_host`].
+pub(crate) unsafe fn copy_on_host(source: usize, target: usize, bytes: usize) {
+    if source != target && bytes > 0 {
+        let (source, target) =
+            (ptr::with_exposed_provenance::<u8>(source), ptr::with_exposed_provenance_mut(target));
+        // SAFETY: our caller vouches for both.
+        unsafe { ptr::copy_nonoverlapping(source, target, bytes) };
+    }
+}
+
+/// Combines `len` elements at each of `sources`, in that order, and writes the result at each of `targets`.
+///
+/// # Safety
+///
+/// There is a source. All are valid for that many elements, and nothing else writes them or reads a target. Any two are either
+/// the same or apart.
+pub(crate) unsafe fn reduce_on_host(pass: Pass, sources: &[usize], targets: &[usize], len: usize) {
+    let (fold, [from, to]) = (fold_for(pass), pass.kinds().map(Kind::size));
+    let (whole, rest) = (len / BLOCK * BLOCK, len % BLOCK);
+    // SAFETY: our caller vouches for the blocks.
+    unsafe { fold(sources, targets, len / BLOCK, pass.divisor) };
+    if rest > 0 {
+        let mut padded = SmallVec::<[_; 9]>::from_elem([0u64; BLOCK], sources.len() + 1);
+        let blocks: SmallVec<[_; 9]> =
+            padded.iter_mut().map(|block| block.as_mut_ptr().expose_provenance()).collect();
+        let (result, terms) = blocks.split_at(1);
+        // SAFETY: our caller vouches for the rest too, and each padded block holds one of any type.
+        unsafe {
+            sources
+                .iter()
+                .zip(terms)
+                .for_each(|(&source, &term)| copy_on_host(source + whole * from, term, rest * from));
+            fold(terms, result, 1, pass.divisor);
+            targets.iter().for_each(|&target| copy_on_host(result[0], target + whole * to, rest * to));
+        }
+    }
+}
+
+type Fold = unsafe fn(sources: &[usize], targets: &[usize], blocks: usize, divisor: u32);
+
+fn fold_for(pass: Pass) -> Fold {
+    let [from, to] = pass.kinds();
+    match if from.size() < to.size() { from } else { to } {
+        Kind::F16 => fold_of::<f16, f32, f32>(pass),
+        Kind::Bf16 => fold_of::<bf16, f32, f32>(pass),
+        Kind::F32 => fold_of::<f32, f32, f32>(pass),
+        Kind::F64 => fold_of::<f64, f64, f64>(pass),
+        Kind::I8 => fold_of::<i8, i8, i64>(pass),
+        Kind::U8 => fold_of::<u8, u8, u64>(pass),
+        Kind::I32 => fold_of::<i32, i32, i64>(pass),
+        Kind::U32 => fold_of::<u32, u32, u64>(pass),
+        Kind::I64 => fold_of::<i64, i64, i64>(pass),
+        Kind::U64 => fold_of::<u64, u64, u64>(pass),
+    }
+}
+
+/// `T` is accumulated in `A`, or for an average in `W`. A pass that changes the type has one term.
+fn fold_of<T: Stored<A> + Stored<W>, A: Total, W: Total + Stored<W>>(pass: Pass) -> Fold {
+    let [from, to] = pass.kinds().map(Kind::size);
+    match OPERATIONS[pass.op as usize].0 {
+        _ if from < to => fold::<T, W, W, SUM>,
+        _ if from > to => fold::<W, W, T, SUM>,
+        ReduceOp::Sum => fold::<T, A, T, SUM>,
+        ReduceOp::Product => fold::<T, A, T, PRODUCT>,
+        ReduceOp::Min => fold::<T, A, T, MIN>,
+        ReduceOp::Max => fold::<T, A, T, MAX>,
+        _ => fold::<T, W, T, SUM>,
+    }
+}
+
+const SUM: u8 = 0;
+const PRODUCT: u8 = 1;
+const MIN: u8 = 2;
+const MAX: u8 = 3;
+
+/// # Safety
+///
+/// As for [`reduce_on_host`], with this many blocks.
+unsafe fn fold<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(
+    sources: &[usize],
+    targets: &[usize],
+    blocks: usize,
+    divisor: u32,
+) {
+    for block in 0..blocks {
+        let term = |source| {
+            // SAFETY: the block is within the source.
+            F::widen(unsafe {
+                ptr::with_exposed_provenance::<[F; BLOCK]>(source).add(block).read_unaligned()
+            })
+        };
+        let mut totals = term(sources[0]);
+        for &source in &sources[1..] {
+            for (total, term) in totals.iter_mut().zip(term(source)) {
+                let is_nan = term.partial_cmp(&term).is_none();
+                *total = match OP {
+                    SUM => total.plus(term),
+                    PRODUCT => total.times(term),
+                    _ if is_nan | (if OP == MIN { term < *total } else { term > *total }) => term,
+                    _ => *total,
+                };
+            }
+        }
+        if divisor > 1 {
+            totals.iter_mut().for_each(|total| *total = total.over(divisor));
+        }
+        let result = T::narrow(totals);
+        for &target in targets {
+            // SAFETY: the block is within the target, and has been read from every source.
+            unsafe {
+                ptr::with_exposed_provenance_mut::<[T; BLOCK]>(target).add(block).write_unaligned(result)
+            };
+        }
+    }
+}
+
+trait Total: Pod + PartialOrd {
+    fn plus(self, other: Self) -> Self;
+    fn times(self, other: Self) -> Self;
+    /// It is called only for a widest type, which holds any divisor.
+    fn over(self, divisor: u32) -> Self;
+}
+
+macro_rules! totals {
+    ($plus:path, $times:path: $($total:ty),*) => {$(
+        impl Total for $total {
+            #[inline(always)]
+            fn plus(self, other: Self) -> Self {
+                $plus(self, other)
+            }
+            #[inline(always)]
+            fn times(self, other: Self) -> Self {
+                $times(self, other)
+            }
+            #[inline(always)]
+            fn over(self, divisor: u32) -> Self {
+                self / divisor as Self
+            }
+        }
+    )*};
+}
+totals!(Self::wrapping_add, Self::wrapping_mul: i8, u8, i32, u32, i64, u64);
+totals!(std::ops::Add::add, std::ops::Mul::mul: f32, f64);
+
+/// A type that can be accumulated in `A`.
+trait Stored<A>: Pod {
+    fn widen(block: [Self; BLOCK]) -> [A; BLOCK];
+    fn narrow(block: [A; BLOCK]) -> [Self; BLOCK];
+}
+
+impl<A: Total> Stored<A> for A {
+    #[inline(always)]
+    fn widen(block: [A; BLOCK]) -> [A; BLOCK] {
+        block
+    }
+    #[inline(always)]
+    fn narrow(block: [A; BLOCK]) -> [A; BLOCK] {
+        block
+    }
+}
+
+macro_rules! stored {
+    ($($narrow:ty as $wide:ty: $widen:expr, $round:expr;)*) => {$(
+        impl Stored<$wide> for $narrow {
+            #[inline(always)]
+            fn widen(block: [Self; BLOCK]) -> [$wide; BLOCK] {
+                $widen(block)
+            }
+            #[inline(always)]
+            fn narrow(block: [$wide; BLOCK]) -> [Self; BLOCK] {
+                $round(block)
+            }
+        }
+    )*};
+}
+stored! {
+    i8 as i64: each(i64::from), each(|total| total as i8);
+    u8 as u64: each(u64::from), each(|total| total as u8);
+    i32 as i64: each(i64::from), each(|total| total as i32);
+    u32 as u64: each(u64::from), each(|total| total as u32);
+    bf16 as f32: each(|term: bf16| f32::from_bits(u32::from(term.to_bits()) << 16)), each(bf16::from_f32);
+    f16 as f32: by_slice(<[f16]>::convert_to_f32_slice), by_slice(|from, to: &mut [f16]| to.convert_from_f32_slice(from));
+}
+
+#[inline(always)]
+fn each<F, T>(convert: impl Fn(F) -> T) -> impl FnOnce([F; BLOCK]) -> [T; BLOCK] {
+    |block| block.map(convert)
+}
+
+/// For conversions that have vector instructions only in this form.
+#[inline(always)]
+fn by_slice<F, T: Pod>(convert: impl Fn(&[F], &mut [T])) -> impl FnOnce([F; BLOCK]) -> [T; BLOCK] {
+    move |block| {
+        let mut converted = [T::zeroed(); BLOCK];
+        convert(&block, &mut converted);
+        converted
+    }
+}

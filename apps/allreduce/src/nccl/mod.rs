@@ -1,0 +1,193 @@
+//! Collectives by NCCL, as native operations.
+//!
+//! NCCL rounds small floats at every hop and averages in its own way, so those reductions are widened first and finished
+//! afterwards, as across nodes.
+
+mod library;
+
+use std::ffi::c_int;
+use std::sync::{Arc, OnceLock};
+
+use bytemuck::Zeroable;
+use library::{Library, UniqueId};
+use wakeline_core::comm::Communicator;
+use wakeline_core::{Arg, Completion, Queue, Result, View, ViewMut};
+
+use crate::combine::{Combiner, code_of};
+use crate::data::{Data, origins};
+use crate::messages::Pending;
+use crate::number::Kind;
+use crate::plan::{Party, Plan};
+use crate::scratch::Scratch;
+
+/// Fails if the library is not there.
+pub(crate) fn check() -> Result<()> {
+    Library::get().map(drop)
+}
+
+#[derive(Default)]
+pub(crate) struct Nccl {
+    /// Made by the first call, since that takes about a second.
+    connection: Option<Arc<Connection>>,
+    widened: Scratch,
+}
+
+struct Connection {
+    library: &'static Library,
+    handle: OnceLock<usize>,
+    rank: usize,
+    ranks: usize,
+}
+
+impl Nccl {
+    pub(crate) async fn run(
+        &mut self,
+        combiner: &mut Combiner,
+        comm: &Communicator,
+        plan: &Plan,
+        data: &mut Data<'_>,
+    ) -> Result<()> {
+        let connection = match &self.connection {
+            Some(connection) => connection,
+            None => self.connection.insert(Connection::open(comm, &combiner.queue).await?),
+        };
+        let Some(reduction) = plan.reduction.filter(|&reduction| reduction != reduction.partial()) else {
+            return connection.submit(&combiner.queue, *plan, data.buffers())?.await;
+        };
+        combiner.load(reduction).await?;
+        let wide = Plan {
+            shards: plan.shards.scaled(|bytes| reduction.widened(bytes)),
+            reduction: Some(reduction.partial()),
+            ..*plan
+        };
+        let (mut widened, mut pending) =
+            (self.widened.take(comm.device(), wide.bytes())?, Pending::default());
+        pending.add(combiner.run(reduction.widen()?, data.input(0..plan.bytes())?, (&mut widened).into())?);
+        pending.add(connection.submit(&combiner.queue, wide, (None, (&mut widened).into()))?);
+        let [kept, totals] = [plan, &wide].map(|plan| plan.share(plan.target, comm.rank()));
+        if !kept.is_empty() {
+            pending.add(combiner.run(
+                reduction.finish()?,
+                View::from(&widened).slice(totals)?,
+                data.output(kept)?,
+            )?);
+        }
+        pending.end().await
+    }
+}
+
+impl Connection {
+    async fn open(comm: &Communicator, queue: &Queue) -> Result<Arc<Self>> {
+        let (library, mut id) = (Library::get()?, UniqueId::zeroed());
+        if comm.rank() == 0 {
+            // SAFETY: the output is a local.
+            library.check("to start", unsafe { (library.unique_id)(&mut id) })?;
+        }
+        let id = comm.allgather_value(id).await?[0];
+        let connection =
+            Arc::new(Self { library, handle: OnceLock::new(), rank: comm.rank(), ranks: comm.size() });
+        let this = connection.clone();
+        let connect = move |_, []: [_; 0]| {
+            let mut handle = 0;
+            // SAFETY: the output is a local, and the context is current.
+            library.check("to connect", unsafe {
+                (library.connect)(&mut handle, this.ranks as c_int, id, this.rank as c_int)
+            })?;
+            this.handle.get_or_init(|| handle);
+            Ok(())
+        };
+        // SAFETY: the device is a CUDA one, and the closure queues nothing. It waits only for the other ranks' same call.
+        unsafe { queue.native("connect to NCCL", [], connect) }?.await?;
+        Ok(connection)
+    }
+
+    fn submit(
+        self: &Arc<Self>,
+        queue: &Queue,
+        plan: Plan,
+        (input, output): (Option<View<'_, u8>>, ViewMut<'_, u8>),
+    ) -> Result<Completion> {
+        let this = self.clone();
+        // SAFETY: the buffers have the lengths that the plan needs, and NCCL orders its work on the stream that it is given.
+        unsafe {
+            match input {
+                None => queue.native("NCCL", [Arg::from(output)], move |stream, raw| {
+                    this.call(&plan, origins(&plan, this.rank, &raw), stream.0)
+                }),
+                Some(input) => queue.native("NCCL", [input.into(), output.into()], move |stream, raw| {
+                    this.call(&plan, origins(&plan, this.rank, &raw), stream.0)
+                }),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The buffers are this device's and suit the plan, and the stream is live.
+    unsafe fn call(&self, plan: &Plan, origins: [usize; 2], stream: usize) -> Result<()> {
+        let (nccl, comm) = (self.library, *self.handle.get().expect("it has connected"));
+        let kind = plan.reduction.map_or(Kind::U8, |reduction| reduction.kind);
+        // Our first four operations have NCCL's numbers.
+        let (op, dtype) =
+            (plan.reduction.map_or(Ok(0), |reduction| code_of(reduction.op))? as c_int, dtype_of(kind));
+        let ([input, output], count) = (origins, plan.bytes() / kind.size());
+        let at = |origin: usize, rank| origin.wrapping_add(plan.shards.start(rank));
+        let (is_even, each) = (plan.shards.longest() * self.ranks == plan.bytes(), count / self.ranks);
+
+        // SAFETY: our caller vouches for the ranges. NCCL does not touch the buffer of a rank that is no source or no target.
+        let code = unsafe {
+            match (plan.source, plan.target) {
+                (Party::All, Party::All) => (nccl.allreduce)(input, output, count, dtype, op, comm, stream),
+                (_, Party::Root(root)) => {
+                    (nccl.reduce)(input, output, count, dtype, op, root as c_int, comm, stream)
+                }
+                (Party::Root(root), _) => {
+                    (nccl.broadcast)(input, output, count, dtype, root as c_int, comm, stream)
+                }
+                (Party::All, _) if is_even => {
+                    (nccl.reduce_scatter)(input, at(output, self.rank), each, dtype, op, comm, stream)
+                }
+                _ if is_even => (nccl.allgather)(at(input, self.rank), output, each, dtype, comm, stream),
+                // Its own forms need shards of one length.
+                (source, _) => {
+                    let mut codes = vec![(nccl.start_group)()];
+                    for owner in (0..self.ranks).filter(|&owner| !plan.shards.of(owner).is_empty()) {
+                        let (from, to, count) =
+                            (at(input, owner), at(output, owner), plan.shards.of(owner).len() / kind.size());
+                        codes.push(match source {
+                            Party::All => {
+                                (nccl.reduce)(from, to, count, dtype, op, owner as c_int, comm, stream)
+                            }
+                            _ => (nccl.broadcast)(from, to, count, dtype, owner as c_int, comm, stream),
+                        });
+                    }
+                    codes.push((nccl.end_group)());
+                    codes.into_iter().find(|&code| code != 0).unwrap_or(0)
+                }
+            }
+        };
+        nccl.check("in a collective", code)
+    }
+}
+
+fn dtype_of(kind: Kind) -> c_int {
+    match kind {
+        Kind::I8 => 0,
+        Kind::U8 => 1,
+        Kind::I32 => 2,
+        Kind::U32 => 3,
+        Kind::I64 => 4,
+        Kind::U64 => 5,
+        Kind::F16 => 6,
+        Kind::F32 => 7,
+        Kind::F64 => 8,
+        Kind::Bf16 => 9,
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and every operation on it kept this alive until its end. A failure leaks it.
+        self.handle.get().map(|&handle| unsafe { (self.library.destroy)(handle) });
+    }
+}

@@ -1,0 +1,131 @@
+//! The kernels over peer memory, and the layouts that they share with the host.
+
+use bytemuck::{Pod, Zeroable};
+use wakeline_core::Kernel;
+use wakeline_core::comm::ReduceOp;
+
+use crate::Algorithm;
+use crate::combine::{Reduction, code_of, with_numbers};
+use crate::number::Kind;
+use crate::plan::{Party, Plan};
+
+pub(crate) fn tune(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+}
+
+/// A thread holds one term from each rank in its registers.
+pub(super) const MAX_RANKS: usize = 16;
+/// The most blocks for one rank, and the most of those that can use packets.
+const MAX_BLOCKS: usize = 256;
+fn packet_blocks() -> usize {
+    tune("PB", 32)
+}
+fn threads() -> usize {
+    tune("DT", 256)
+}
+fn packet_threads() -> usize {
+    tune("PT", 256)
+}
+/// The kernels are compiled so that a multiprocessor can hold this many blocks.
+pub(super) fn blocks_per_sm() -> usize {
+    tune("BPS", 2)
+}
+
+/// The start of a window that must begin as zeros.
+pub(super) fn count_bytes() -> usize {
+    (MAX_BLOCKS + packet_blocks()) * MAX_RANKS * 8 + 128
+}
+
+/// The size of `Window` in `peers.cu`.
+pub(super) fn window_bytes(ranks: usize) -> usize {
+    count_bytes() + packet_blocks() * 2 * 2 * ranks * packet_threads() * 16
+}
+
+/// The kernels' argument. `peers.cu` describes it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Task {
+    pub(super) inputs: [u64; MAX_RANKS],
+    pub(super) outputs: [u64; MAX_RANKS],
+    pub(super) windows: [u64; MAX_RANKS],
+    pub(super) starts: [u64; MAX_RANKS + 1],
+    pub(super) alarm: u64,
+    pub(super) patience_ns: u64,
+    pub(super) stage_bytes: u64,
+    pub(super) sources: u32,
+    pub(super) targets: u32,
+    pub(super) flag_mask: u64,
+    pub(super) job_ranks: [u32; MAX_RANKS],
+    pub(super) members: [u8; MAX_RANKS],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Method {
+    OneShot,
+    TwoShot,
+    Direct,
+}
+
+impl Method {
+    pub(crate) const ALL: [Self; 3] = [Self::OneShot, Self::TwoShot, Self::Direct];
+
+    /// `None` for an algorithm that is not over peer memory.
+    pub(crate) fn of(algorithm: Algorithm) -> Option<Self> {
+        match algorithm {
+            Algorithm::OneShot => Some(Self::OneShot),
+            Algorithm::TwoShot => Some(Self::TwoShot),
+            Algorithm::Direct => Some(Self::Direct),
+            _ => None,
+        }
+    }
+
+    /// A reduce-scatter or an allgather is one of the two shots already.
+    pub(super) fn for_plan(self, plan: &Plan) -> Self {
+        let is_half = [plan.source, plan.target].contains(&Party::Owner);
+        if self == Self::OneShot && is_half { Self::TwoShot } else { self }
+    }
+
+    pub(super) fn threads(self) -> u32 {
+        (if self == Self::Direct { threads() } else { packet_threads() }) as u32
+    }
+
+    /// The most blocks that one rank has use for.
+    pub(super) fn blocks(self, plan: &Plan, ranks: usize) -> usize {
+        match self {
+            Self::OneShot => plan.bytes().div_ceil(8 * packet_threads()).min(packet_blocks()),
+            Self::TwoShot => plan.shards.longest().div_ceil(8 * packet_threads()).min(packet_blocks()),
+            Self::Direct => {
+                plan.shards.longest().div_ceil(16 * threads() * (8 / ranks).max(1)).min(MAX_BLOCKS)
+            }
+        }
+    }
+}
+
+/// Without a reduction, it only moves data. It has no form for the host.
+pub(crate) fn kernel(method: Method, reduction: Option<Reduction>, ranks: usize) -> Kernel {
+    let (name, source) = match method {
+        Method::Direct => ("direct", include_str!("../kernels/direct.cu")),
+        _ => ("packets", include_str!("../kernels/packets.cu")),
+    };
+    let arithmetic = reduction.unwrap_or(Reduction { kind: Kind::U32, op: ReduceOp::Sum, ranks });
+    let stored = match arithmetic.kind {
+        Kind::F16 | Kind::Bf16 => "u16",
+        kind => kind.name(),
+    };
+    let source = [include_str!("../kernels/peers.cu"), source].concat();
+    with_numbers(name, &source, |_| unreachable!("only CUDA has peers"), arithmetic.partial().kind)
+        .define("stored_t", stored)
+        .define("STORED_KIND", arithmetic.kind as u32)
+        .define("OP", code_of(arithmetic.op).expect("the call was encoded"))
+        .define("REDUCES", u8::from(reduction.is_some()))
+        .define("RANKS", ranks)
+        .define("SHOTS", if method == Method::OneShot { 1 } else { 2 })
+        .define("MAX_RANKS", MAX_RANKS)
+        .define("MAX_BLOCKS", MAX_BLOCKS)
+        .define("PACKET_BLOCKS", packet_blocks())
+        .define("THREADS", threads())
+        .define("PACKET_THREADS", packet_threads())
+        .define("BLOCKS_PER_SM", blocks_per_sm())
+        .define("LOAD", ["__ldcg", "__ldcs"][tune("LD", 0)])
+        .define("STORE", ["__stcg", "__stcs"][tune("ST", 0)])
+}

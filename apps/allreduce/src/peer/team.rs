@@ -1,0 +1,72 @@
+//! Which of a node's ranks share a launch.
+//!
+//! Kernels that spin on each other must all be on their cards at once. Separate streams do not promise that, so the ranks of one
+//! process and context form a *team*, whose first rank launches for all.
+
+use wakeline_core::{Error, Result};
+
+use super::kernel::{MAX_RANKS, blocks_per_sm};
+use crate::survey::Survey;
+
+/// How the ranks of a node share cards.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Sharing {
+    /// They are one team.
+    OneLaunch,
+    /// Each team has a card to itself.
+    Cards,
+    /// Some teams take turns on a card, so a kernel that spins uses up its turn.
+    TimeSlices,
+}
+
+pub(super) struct Teams {
+    /// This rank's team, by position on the node.
+    pub(super) members: Vec<usize>,
+    pub(super) sharing: Sharing,
+    /// The most blocks that each rank can count on being resident together. All ranks have the same number.
+    pub(super) resident_blocks: usize,
+}
+
+impl Teams {
+    /// It fails on all nodes or on none.
+    pub(super) fn form(survey: &Survey) -> Result<Self> {
+        if !survey.is_all_cuda() {
+            return Err(Error::Unsupported(
+                "it needs every rank on CUDA, with compute capability 7.0 or more".into(),
+            ));
+        }
+        if let Some(ranks) = survey.nodes().iter().find(|ranks| ranks.len() > MAX_RANKS) {
+            return Err(Error::Unsupported(format!(
+                "a node has {} ranks, and it takes {MAX_RANKS}",
+                ranks.len()
+            )));
+        }
+        let (ranks, positions) = (&survey.neighbours, 0..survey.neighbours.len());
+        let site = |position: usize| &survey.sites[ranks[position]];
+        let are_mates = |one: usize, other: usize| {
+            survey.topology.share_a_process(ranks[one], ranks[other])
+                && site(one).context == site(other).context
+        };
+        let team_of = |one| positions.clone().filter(|&other| are_mates(one, other)).collect::<Vec<_>>();
+        let is_sliced =
+            |one| positions.clone().any(|other| site(one).card == site(other).card && !are_mates(one, other));
+
+        let members = team_of(survey.position);
+        let sharing = match members.len() == ranks.len() {
+            true => Sharing::OneLaunch,
+            false if positions.clone().any(is_sliced) => Sharing::TimeSlices,
+            false => Sharing::Cards,
+        };
+        let resident = |one| {
+            let units = site(one).compute_units as usize;
+            // Between cards, a launch that filled its own could keep out that of another pipeline, which has filled the next.
+            (if sharing == Sharing::OneLaunch { units * blocks_per_sm() } else { units / 2 })
+                / team_of(one).len()
+        };
+        Ok(Self {
+            resident_blocks: positions.clone().map(resident).min().unwrap_or(1).max(1),
+            members,
+            sharing,
+        })
+    }
+}

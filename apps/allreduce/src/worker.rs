@@ -1,0 +1,98 @@
+//! Carries out the calls that all ranks have agreed on, each by its algorithm.
+
+use std::sync::Arc;
+
+use wakeline_core::Result;
+use wakeline_core::comm::{Communicator, Joint, Meeting, Round, Subject};
+
+use crate::call::Call;
+use crate::data::{Data, origins};
+use crate::hierarchical::Hierarchy;
+use crate::messages::Group;
+use crate::node::Node;
+use crate::peer::{Launch, Method};
+use crate::selector::Selector;
+use crate::survey::Survey;
+use crate::{Algorithm, Options};
+
+/// A kernel on less than this is over before the ranks could meet again, so such calls share a round.
+const BRIEF_BYTES: usize = 4 << 20;
+
+pub(crate) struct Worker {
+    node: Node,
+    hierarchy: Hierarchy,
+    #[cfg(feature = "nccl")]
+    nccl: crate::nccl::Nccl,
+    everyone: Vec<usize>,
+}
+
+impl Worker {
+    /// A collective.
+    pub(crate) async fn start(comm: &Communicator, options: &Options) -> Result<(Meeting, Arc<Selector>)> {
+        let survey = Survey::take(comm, options).await?;
+        let node = Node::new(comm, &survey, options).await?;
+        let (queue, selector, shared_bytes) =
+            (node.meeting_queue()?, node.selector.clone(), node.shared.bytes_each());
+        let worker = Self {
+            node,
+            hierarchy: Hierarchy::new(&survey, comm.rank(), options),
+            #[cfg(feature = "nccl")]
+            nccl: Default::default(),
+            everyone: (0..comm.size()).collect(),
+        };
+        Ok((
+            Meeting::new(comm, &survey.topology, queue.named("collectives"), shared_bytes, worker).await?,
+            selector,
+        ))
+    }
+}
+
+impl Joint for Worker {
+    fn describe(subject: &Subject) -> String {
+        Call::decode(subject).map_or_else(|unknown| unknown.to_string(), |call| call.to_string())
+    }
+
+    fn is_brief(subject: &Subject) -> bool {
+        Call::decode(subject)
+            .is_ok_and(|call| Method::of(call.algorithm).is_some() && call.bytes() <= BRIEF_BYTES)
+    }
+
+    async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
+        let (comm, call) =
+            (round.comm(), Call::decode(round.subjects().next().expect("a round has a call"))?);
+        let (rank, plan) = (comm.rank(), call.plan(comm.size()));
+
+        if Method::of(call.algorithm).is_some() {
+            let launch = |(index, subject)| {
+                let call = Call::decode(subject)?;
+                let plan = call.plan(comm.size());
+                let method = Method::of(call.algorithm).expect("only such calls share a round");
+                Ok(Launch { method, plan, origins: origins(&plan, rank, &round.raw(index)) })
+            };
+            let launches = round.subjects().enumerate().map(launch).collect::<Result<Vec<_>>>()?;
+            // SAFETY: the buffers are those of the calls, which end when the meeting's queue has passed the kernels.
+            return unsafe { self.node.peers()?.launch(round, &launches) }.await;
+        }
+
+        if plan.bytes() == 0 {
+            return Ok(());
+        }
+        round.ready().await?;
+        if call.algorithm == Algorithm::SharedMemory {
+            // SAFETY: the buffers are those of the call, and it is ready.
+            return unsafe { self.node.shared.run(round, &plan, origins(&plan, rank, &round.raw(0))) }.await;
+        }
+        // SAFETY: the call is ready, and an algorithm writes only the output of a target.
+        let mut buffers = unsafe { round.lend(0) };
+        let mut data = Data::of(&plan, rank, &mut buffers);
+        match call.algorithm {
+            Algorithm::Hierarchical => self.hierarchy.run(&mut self.node, round, &plan, &mut data).await,
+            #[cfg(feature = "nccl")]
+            Algorithm::Nccl => self.nccl.run(&mut self.node.messages.combiner, comm, &plan, &mut data).await,
+            algorithm => {
+                let group = Group { comm, ranks: &self.everyone, position: rank };
+                self.node.messages.run(algorithm, group, &plan, &mut data).await
+            }
+        }
+    }
+}

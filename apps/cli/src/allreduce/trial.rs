@@ -1,0 +1,124 @@
+//! Checks and times one collective at one size.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use wakeline::comm::Communicator;
+use wakeline::{Buffer, Completion, Queue, Result};
+use wakeline_allreduce::{Collectives, Operands};
+
+use super::options::{AllreduceOptions, Collective};
+use super::pattern::{Pattern, Sample, count_wrong, repeat};
+
+/// A batch has as many calls as move this much, within [`CALLS`].
+const BATCH_BYTES: usize = 128 << 20;
+const CALLS: [usize; 2] = [2, 20];
+/// Batches are timed for about this long.
+const SECONDS: f64 = 0.05;
+
+/// Over all ranks.
+pub(super) struct Outcome {
+    pub(super) seconds: f64,
+    pub(super) wrong: usize,
+}
+
+pub(super) struct Trial<'a, T> {
+    pub(super) comm: &'a Communicator,
+    pub(super) collectives: &'a Collectives,
+    pub(super) options: &'a AllreduceOptions,
+    pub(super) queue: Queue,
+    /// Long enough for every size.
+    pub(super) input: Buffer<T>,
+    pub(super) output: Buffer<T>,
+}
+
+impl<T: Sample> Trial<'_, T> {
+    pub(super) async fn run(&mut self, len: usize, in_place: bool) -> Result<Outcome> {
+        let wrong = self.check(len, in_place).await?;
+        let wrong = self.comm.allgather_value(wrong).await?.iter().sum();
+        Ok(Outcome { seconds: self.time(len, in_place).await?, wrong })
+    }
+
+    /// The parts of the whole array that this rank gives, and gets.
+    fn parts(&self, len: usize) -> [Range<usize>; 2] {
+        match self.options.collective {
+            Collective::ReduceScatter => [0..len, self.collectives.shard(len)],
+            Collective::Allgather => [self.collectives.shard(len), 0..len],
+            Collective::Reduce if self.comm.rank() != 0 => [0..len, 0..0],
+            _ => [0..len, 0..len],
+        }
+    }
+
+    fn call(&mut self, len: usize, in_place: bool) -> Result<Completion> {
+        let ([gives, gets], op) = (self.parts(len), self.options.op.into());
+        let data: Operands<'_, T> = match in_place {
+            true => self.output.slice_mut(..len)?.into(),
+            false => (self.input.slice(gives)?, self.output.slice_mut(gets)?).into(),
+        };
+        let request = match self.options.collective {
+            Collective::Allreduce => self.collectives.allreduce(op, data),
+            Collective::ReduceScatter => self.collectives.reduce_scatter(op, data),
+            Collective::Allgather => self.collectives.allgather(data),
+            Collective::Broadcast => self.collectives.broadcast(0, data),
+            Collective::Reduce => self.collectives.reduce(op, 0, data),
+        };
+        Ok(request?.completion())
+    }
+
+    /// Makes one call on fresh data, and counts this rank's wrong elements.
+    async fn check(&mut self, len: usize, in_place: bool) -> Result<usize> {
+        let seed = self.options.seed.wrapping_add(2 * len as u64 + u64::from(in_place));
+        let (pattern, gets) =
+            (Pattern { op: self.options.op, ranks: self.comm.size(), seed }, self.parts(len)[1].clone());
+        let mut values = self.comm.device().alloc_pinned(len)?;
+        repeat(&pattern.input(self.comm.rank()), 0, &mut values);
+        let given = if in_place { &mut self.output } else { &mut self.input };
+        let values = self.queue.upload(values, given.slice_mut(..len)?)?.await?;
+
+        self.call(len, in_place)?.await?;
+
+        let values = self.queue.download_into(self.output.slice(..len)?, values)?.await?;
+        let wrong_in =
+            |period: Vec<T>, range: Range<usize>| count_wrong(&period, range.start, &values[range]);
+        Ok(match self.options.collective {
+            Collective::Broadcast => wrong_in(pattern.input(0), gets),
+            Collective::Allgather => {
+                let shards =
+                    self.comm.allgather_value([self.parts(len)[0].start, self.parts(len)[0].end]).await?;
+                shards
+                    .iter()
+                    .enumerate()
+                    .map(|(rank, &[start, end])| wrong_in(pattern.input(rank), start..end))
+                    .sum()
+            }
+            _ => wrong_in(pattern.reduced(), gets),
+        })
+    }
+
+    /// The time for one of many calls that follow each other with no wait, on the slowest rank.
+    async fn time(&mut self, len: usize, in_place: bool) -> Result<f64> {
+        let (comm, no_replay) = (self.comm, self.options.no_replay);
+        let calls = (BATCH_BYTES / (len * size_of::<T>()).max(1)).clamp(CALLS[0], CALLS[1]);
+        let mut submit = || {
+            (1..calls)
+                .try_for_each(|_| self.call(len, in_place).map(drop))
+                .and_then(|()| self.call(len, in_place))
+        };
+        let mut recording = (!no_replay).then(|| comm.device().record(|| submit().map(drop))).transpose()?;
+        let mut batch = || recording.as_mut().map_or_else(&mut submit, |recording| recording.replay());
+        let mut time_of = async |batches: usize| {
+            comm.barrier()?.await?;
+            let start = Instant::now();
+            (1..batches).try_for_each(|_| batch().map(drop))?;
+            batch()?.wait()?;
+            let all = comm.allgather_value(start.elapsed().as_secs_f64() / batches as f64).await?;
+            Ok::<_, wakeline::Error>(all.into_iter().fold(0.0, f64::max))
+        };
+        // A replay becomes a graph the second time.
+        time_of(2).await?;
+        // A simulation's order must not depend on a clock.
+        let is_simulated = comm.device().info().backend == wakeline::sim::NAME;
+        let batches = if is_simulated { 1 } else { (SECONDS / time_of(1).await?).clamp(1.0, 200.0) as usize };
+        Ok(time_of(batches).await? / calls as f64)
+    }
+}

@@ -1,0 +1,51 @@
+//! The command, as a script would use it.
+
+mod allreduce;
+mod spmv;
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use wakeline_tests::{Finished, backends, run_to_end};
+
+const WAKELINE: &str = env!("CARGO_BIN_EXE_wakeline");
+
+fn wakeline(folder: &Path, arguments: &str) -> Finished {
+    run_to_end(Command::new(WAKELINE).current_dir(folder).args(arguments.split(' ')))
+}
+
+fn report(run: &Finished) -> Value {
+    assert_eq!(run.status, Some(0), "{run:#?}");
+    serde_json::from_str(&run.stdout).expect("standard output is one JSON object")
+}
+
+/// The one message of a run that failed.
+fn message(run: &Finished, status: i32) -> &str {
+    let messages: Vec<_> = run.stderr.lines().filter_map(|line| line.strip_prefix("error: ")).collect();
+    assert!(run.status == Some(status) && run.stdout.is_empty() && messages.len() == 1, "{run:#?}");
+    messages[0]
+}
+
+fn folder_with(files: &[(&str, &str)]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+    folder
+}
+
+#[test]
+fn devices_lists_every_backend_as_usable_or_not() {
+    let report = report(&wakeline(Path::new("."), "devices --json --backend reference"));
+
+    let names =
+        |key: &str| report[key].as_array().unwrap().iter().map(|entry| entry["backend"].as_str().unwrap());
+    assert_eq!((&report["backend"], &report["ranks"]), (&json!("reference"), &json!(1)));
+    assert!(backends().iter().all(|backend| names("devices").any(|name| name == backend.backend())));
+    for backend in ["cuda", "opencl", "reference"] {
+        assert_ne!(
+            names("devices").any(|name| name == backend),
+            names("unavailable").any(|name| name == backend)
+        );
+    }
+}

@@ -1,0 +1,67 @@
+//! Collectives between processes: shared memory on the host, and IPC on a card.
+
+use std::time::Duration;
+
+use wakeline::comm::Communicator;
+use wakeline_allreduce::{Algorithm, Collectives, Options, ReduceOp};
+use wakeline_tests::under_mpirun;
+
+use crate::rig::{Rig, every_type_and_operation, random_cases};
+
+const PATIENT: Duration = Duration::from_secs(100);
+
+#[test]
+fn every_algorithm_works_between_processes() {
+    let body = async |comm: Communicator| {
+        let mut rig = Rig::new(&comm, Options::new().chunk_bytes(256).flag_bits(3)).await?;
+        let without_messages: &[_] = match comm.device().info().backend {
+            "cuda" => &[Algorithm::OneShot, Algorithm::TwoShot, Algorithm::Direct],
+            "opencl" => &[],
+            _ => &[Algorithm::SharedMemory],
+        };
+        rig.check_by(without_messages, &every_type_and_operation()).await?;
+        rig.check(&random_cases(1, 10, 500)).await?;
+        Rig::new(&comm, Options::new())
+            .await?
+            .check_by(without_messages, &random_cases(2, 10, 200_000))
+            .await
+            .map(drop)
+    };
+    under_mpirun(3, PATIENT, body, |job| job.ends_in_order(&["passed"; 3]));
+}
+
+#[test]
+fn groups_of_processes_can_be_declared_to_be_nodes() {
+    let body = async |comm: Communicator| {
+        let mut rig =
+            Rig::new(&comm, Options::new().node([0, 1, 0, 1, 1][comm.rank()]).chunk_bytes(1024)).await?;
+        assert_eq!(rig.collectives.algorithm_for(4), Algorithm::Hierarchical);
+        rig.check_by(&[Algorithm::Auto], &random_cases(3, 25, 1500)).await.map(drop)
+    };
+    under_mpirun(5, PATIENT, body, |job| job.ends_in_order(&["passed"; 5]));
+}
+
+#[test]
+fn processes_that_pass_different_lengths_both_get_the_error() {
+    let body = async |comm: Communicator| {
+        let mut collectives = Collectives::new(&comm).await?;
+        collectives.set_algorithm(Algorithm::Chunked)?;
+        collectives.allreduce(ReduceOp::Sum, &mut comm.device().alloc::<f64>(3 + comm.rank())?)?.await
+    };
+    let both = "rank 1 called allreduce (sum) of 4 f64 by chunked where rank 0 called allreduce (sum) of 3 f64 by chunked";
+    let message = format!("mismatched collectives: {both}");
+    under_mpirun(2, PATIENT, body, |job| job.ends_in_order(&[&message, &message]));
+}
+
+#[test]
+fn a_process_that_never_arrives_is_named() {
+    let body = async |comm: Communicator| {
+        let collectives = Collectives::new(&comm).await?;
+        match comm.rank() {
+            0 => collectives.allreduce(ReduceOp::Sum, &mut comm.device().alloc::<u8>(1)?)?.await,
+            _ => std::future::pending().await,
+        }
+    };
+    let message = "rank 0 failed: rank 0 timed out after 1s waiting for rank 1";
+    under_mpirun(2, Duration::from_secs(1), body, |job| job.is_aborted(message));
+}
