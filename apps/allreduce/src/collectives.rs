@@ -4,13 +4,16 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use wakeline_core::comm::{Communicator, Meeting, ReduceOp};
-use wakeline_core::{Arg, Error, Request, Result, View, ensure};
+use wakeline_core::comm::{Communicator, Meeting, ReduceOp, Topology};
+use wakeline_core::{Arg, Buffer, Element, Error, Request, Result, View, ensure};
 
 use crate::call::{Call, Collective};
+use crate::node::Node;
 use crate::number::Kind;
 use crate::plan::{Party, Shards};
+use crate::regions::Regions;
 use crate::selector::Selector;
+use crate::survey::Survey;
 use crate::worker::Worker;
 use crate::{Algorithm, Number, Operands, Options};
 
@@ -25,10 +28,12 @@ use crate::{Algorithm, Number, Operands, Options};
 pub struct Collectives {
     meeting: Meeting,
     selector: Arc<Selector>,
+    regions: Arc<Regions>,
+    comm: Communicator,
+    topology: Topology,
     algorithm: Algorithm,
     rank: usize,
     ranks: usize,
-    has_f64: bool,
 }
 
 impl Collectives {
@@ -39,16 +44,33 @@ impl Collectives {
 
     /// The same with other than the default options.
     pub async fn with_options(comm: &Communicator, options: Options) -> Result<Self> {
-        let (meeting, selector) = Worker::start(comm, &options).await?;
-        let has_f64 = comm.device().info().capabilities.fp64;
+        // Addresses travel on it, so nothing that the program sends may be taken for them.
+        let comm = &comm.duplicate().await?;
+        let survey = Survey::take(comm, &options).await?;
+        let node = Node::new(comm, &survey, &options).await?;
         Ok(Self {
-            meeting,
-            selector,
+            selector: node.selector.clone(),
+            regions: node.regions.clone(),
+            meeting: Worker::start(comm, &survey, node, &options).await?,
+            comm: comm.clone(),
+            topology: survey.topology,
             algorithm: Algorithm::Auto,
             rank: comm.rank(),
             ranks: comm.size(),
-            has_f64,
         })
+    }
+
+    /// Allocates `len` zeroed elements in memory that the other ranks map. It is a collective, and is slow, so keep
+    /// the buffer. Lengths may differ.
+    ///
+    /// It is an ordinary buffer, but makes calls faster between processes or cards. If all ranks' inputs come from one
+    /// `alloc`, and all their outputs do, [`Algorithm::SharedMemory`] and [`Algorithm::Direct`] stage nothing. Where neither of
+    /// those would stage, this is [`Device::alloc`](wakeline_core::Device::alloc).
+    pub async fn alloc<T: Element>(&mut self, len: usize) -> Result<Buffer<T>> {
+        match self.selector.stages() {
+            true => self.regions.alloc(&self.comm, &self.topology, len).await,
+            false => self.comm.device().alloc(len),
+        }
     }
 
     /// Fails, with the reason, if these ranks cannot use `algorithm`.
@@ -119,7 +141,7 @@ impl Collectives {
             ensure!(root < self.ranks, "there is no rank {root} among {}", self.ranks);
         }
         let only_moves = matches!(collective, Collective::Allgather | Collective::Broadcast(_));
-        if T::KIND == Kind::F64 && !only_moves && !self.has_f64 {
+        if T::KIND == Kind::F64 && !only_moves && !self.comm.device().info().capabilities.fp64 {
             return Err(Error::Unsupported("this device cannot compute in f64".into()));
         }
         let len = input.filter(|_| !only_moves).map_or(output.len(), |input| input.len());

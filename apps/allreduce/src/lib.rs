@@ -42,6 +42,7 @@ mod operands;
 mod options;
 mod peer;
 mod plan;
+mod regions;
 mod scratch;
 mod selector;
 mod shared_memory;

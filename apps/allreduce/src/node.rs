@@ -9,6 +9,7 @@ use crate::data::Data;
 use crate::messages::{Group, Messages};
 use crate::peer::{Launch, Method, Peers};
 use crate::plan::Plan;
+use crate::regions::{Place, Regions};
 use crate::selector::Selector;
 use crate::shared_memory::SharedMemory;
 use crate::survey::Survey;
@@ -16,6 +17,7 @@ use crate::{Algorithm, Operands, Options};
 
 pub(crate) struct Node {
     pub(crate) selector: Arc<Selector>,
+    pub(crate) regions: Arc<Regions>,
     pub(crate) shared: SharedMemory,
     pub(crate) messages: Messages,
     pub(crate) ranks: Vec<usize>,
@@ -28,7 +30,8 @@ pub(crate) struct Node {
 impl Node {
     /// A collective over all nodes.
     pub(crate) async fn new(comm: &Communicator, survey: &Survey, options: &Options) -> Result<Self> {
-        let peers = match Peers::connect(comm, survey, options).await {
+        let regions = Arc::new(Regions::default());
+        let peers = match Peers::connect(comm, survey, options, regions.clone()).await {
             Err(error) if !matches!(error, Error::Unsupported(_)) => return Err(error),
             peers => peers,
         };
@@ -36,13 +39,15 @@ impl Node {
             ranks: comm.size(),
             nodes: survey.topology.nodes(),
             ranks_on_node: survey.neighbours.len(),
+            is_one_process: survey.is_one_process(&survey.neighbours),
             is_all_host: survey.is_all_host(),
             is_all_cuda: survey.is_all_cuda(),
             peers: peers.as_ref().map(Peers::sharing).map_err(Error::clone),
         };
         Ok(Self {
             selector: Arc::new(selector),
-            shared: SharedMemory::new(survey, options),
+            shared: SharedMemory::new(survey, options, regions.clone()),
+            regions,
             messages: Messages::new(comm.device(), options)?,
             ranks: survey.neighbours.clone(),
             position: survey.position,
@@ -76,12 +81,15 @@ impl Node {
         if let Some(method) = Method::of(algorithm) {
             // SAFETY: our caller vouches for the buffers, and they stay borrowed until the kernel has ended.
             unsafe {
-                self.peers()?.launch_and_wait(round, Launch { method, plan: *plan, origins: data.origins() })
+                self.peers()?.launch_and_wait(
+                    round,
+                    Launch { method, plan: *plan, place: Place::private(data.origins()) },
+                )
             }
             .await
         } else if algorithm == Algorithm::SharedMemory {
             // SAFETY: our caller makes the same promise.
-            unsafe { self.shared.run(round, plan, data.origins()) }.await
+            unsafe { self.shared.run(round, plan, Place::private(data.origins())) }.await
         } else {
             let group = Group { comm: round.comm(), ranks: &self.ranks, position: self.position };
             self.messages.run(algorithm, group, plan, &mut data).await

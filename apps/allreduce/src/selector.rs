@@ -10,6 +10,7 @@ pub(crate) struct Selector {
     pub(crate) ranks: usize,
     pub(crate) nodes: usize,
     pub(crate) ranks_on_node: usize,
+    pub(crate) is_one_process: bool,
     pub(crate) is_all_host: bool,
     pub(crate) is_all_cuda: bool,
     /// How this node's ranks share cards, or why their kernels cannot reach each other.
@@ -35,6 +36,12 @@ impl Selector {
             Nccl => crate::nccl::check(),
             _ => Ok(()),
         }
+    }
+
+    /// Whether calls on ordinary buffers are staged in memory that the ranks share.
+    pub(crate) fn stages(&self) -> bool {
+        let has_teams = matches!(self.peers, Ok(Sharing::Cards | Sharing::TimeSlices));
+        self.nodes == 1 && (has_teams || (self.is_all_host && !self.is_one_process))
     }
 
     pub(crate) fn choose(&self, bytes: usize) -> Algorithm {

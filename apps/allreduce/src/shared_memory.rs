@@ -1,10 +1,12 @@
 //! Collectives on host memory within a node.
 //!
-//! Ranks of one process read and write each other's buffers. Between processes, chunks pass through shared memory in a
-//! pipeline. In each step a rank hands in one chunk of every other shard, reduces the chunk before that of its own, and
-//! collects the results of the chunk before that. A barrier ends the step, so two copies of each slot are enough.
+//! Each rank reduces its shard straight from and to the others' buffers, if they are in its process or in
+//! [regions](crate::regions). If not, chunks pass through shared memory in a pipeline. In each step a rank hands in one chunk
+//! of every other shard, reduces the chunk before that of its own, and collects the results of the chunk before that. A barrier
+//! ends the step, so two copies of each slot are enough.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 use wakeline_core::Result;
@@ -14,10 +16,11 @@ use crate::Options;
 use crate::combine::{copy_on_host, reduce_on_host};
 use crate::data::Origins;
 use crate::plan::{Party, Plan, Shards};
+use crate::regions::{Place, Regions};
 use crate::survey::Survey;
 
 /// What a rank hands in at one step. It should stay in the cache of a core, beside the data that it is copied from.
-const STEP_BYTES: usize = 256 << 10;
+const STEP_BYTES: usize = 512 << 10;
 const LEAST_CHUNK_BYTES: usize = 8 << 10;
 
 type Addresses = SmallVec<[usize; 16]>;
@@ -25,21 +28,20 @@ type Addresses = SmallVec<[usize; 16]>;
 pub(crate) struct SharedMemory {
     ranks: usize,
     position: usize,
-    /// `None` if nothing is staged.
+    /// `None` if all the ranks are in this process.
     chunk_bytes: Option<usize>,
+    regions: Arc<Regions>,
 }
 
 impl SharedMemory {
-    pub(crate) fn new(survey: &Survey, options: &Options) -> Self {
-        let (neighbours, ranks) = (&survey.neighbours, survey.neighbours.len());
-        let is_one_process =
-            neighbours.iter().all(|&other| survey.topology.share_a_process(neighbours[0], other));
-        let usual = (std::env::var("STEP").map_or(STEP_BYTES, |s| s.parse().unwrap()) / ranks)
+    pub(crate) fn new(survey: &Survey, options: &Options, regions: Arc<Regions>) -> Self {
+        let ranks = survey.neighbours.len();
+        let usual = (crate::peer::tune("STP", STEP_BYTES) / ranks)
             .max(LEAST_CHUNK_BYTES)
             .next_multiple_of(Shards::LINE);
-        let chunk_bytes =
-            (survey.is_all_host() && !is_one_process).then(|| options.chunk_bytes.unwrap_or(usual));
-        Self { ranks, position: survey.position, chunk_bytes }
+        let is_staged = survey.is_all_host() && !survey.is_one_process(&survey.neighbours);
+        let chunk_bytes = is_staged.then(|| options.chunk_bytes.unwrap_or(usual));
+        Self { ranks, position: survey.position, chunk_bytes, regions }
     }
 
     /// What each rank adds to the node's shared memory: twice a slot for every rank.
@@ -51,47 +53,68 @@ impl SharedMemory {
     ///
     /// `own` are host buffers of the lengths that the plan needs, which nothing else uses until this resolves. All the node's
     /// ranks run the same plan.
-    pub(crate) async unsafe fn run(&self, round: &mut Round<'_>, plan: &Plan, own: Origins) -> Result<()> {
+    pub(crate) async unsafe fn run(&self, round: &mut Round<'_>, plan: &Plan, own: Place) -> Result<()> {
         let Some(chunk_bytes) = self.chunk_bytes else {
-            // SAFETY: every rank lends its buffers until all have returned, and uses only its own shard of them.
-            return round.with_notes(&own, |notes| unsafe { self.between_threads(plan, notes) }).await;
+            // SAFETY: every rank lends its buffers until all have returned.
+            let work =
+                |notes: &[&[usize]]| unsafe { self.own_shard(plan, |rank| [notes[rank][0], notes[rank][1]]) };
+            return round.with_notes(&own.origins, work).await;
         };
-        let staging = Staging {
-            plan,
-            own,
-            start: round.shared_memory().expose_provenance(),
-            chunk_bytes,
-            ranks: self.ranks,
-            position: self.position,
-        };
-        let (chunks, collects) = (plan.shards.longest().div_ceil(chunk_bytes), plan.target != Party::Owner);
-        // The last step only collects, so it needs no barrier: the next call writes no result before its first.
-        for step in 0..chunks + 2 {
-            // SAFETY: our caller vouches for the buffers. A slot is written in one step and read in the next, and the
-            // same copy of it is written again only in the one after.
-            unsafe {
-                step.checked_sub(2).filter(|_| collects).inspect(|&chunk| staging.collect(chunk));
-                step.checked_sub(1).map_or(Ok(()), |chunk| staging.reduce(chunk))?;
-                staging.hand_in(step);
-            }
-            if step <= chunks {
-                round.barrier().await?;
-            }
+        let (start, ranks, position) = (round.shared_memory().expose_provenance(), self.ranks, self.position);
+        let staging = Staging { plan, own: own.origins, start, chunk_bytes, ranks, position };
+
+        // The barrier of the first step also tells whether the pipeline is needed, which a rank guesses from its own buffers.
+        if !own.is_mapped() {
+            // SAFETY: our caller vouches for the buffers, and the slots are free between calls.
+            unsafe { staging.hand_in(0) };
         }
+        let (mut reached, mut some_held_back) = (None, false);
+        let compare = |notes: &[&[Place]]| {
+            reached = self.regions.reach(notes.iter().map(|note| note[0]));
+            some_held_back = notes.iter().any(|note| note[0].is_mapped());
+            Ok(())
+        };
+        round.with_notes(&[own], compare).await?;
+        if let Some(origins) = reached {
+            // SAFETY: every rank lends its buffers until the barrier, and they stay mapped here even if that fails.
+            unsafe { self.own_shard(plan, |rank| origins[rank]) }?;
+            return round.barrier().await;
+        }
+        if some_held_back {
+            // SAFETY: as above, since nobody has read a slot yet.
+            unsafe { staging.hand_in(0) };
+            round.barrier().await?;
+        }
+
+        let chunks = plan.shards.longest().div_ceil(chunk_bytes);
+        for chunk in 0..chunks {
+            // SAFETY: our caller vouches for the buffers. Between two barriers, a slot is written by one rank or only read.
+            unsafe {
+                staging.reduce(chunk)?;
+                chunk.checked_sub(1).inspect(|&earlier| staging.collect(earlier));
+                staging.hand_in(chunk + 1);
+            }
+            round.barrier().await?;
+        }
+        // No barrier follows: before its first, the next call writes only slots that no other rank collects from.
+        // SAFETY: as above.
+        chunks.checked_sub(1).inspect(|&last| unsafe { staging.collect(last) });
         Ok(())
     }
 
     /// # Safety
     ///
-    /// `notes` are every rank's [`Origins`], and nothing else uses this rank's shard of their buffers.
-    unsafe fn between_threads(&self, plan: &Plan, notes: &[&[usize]]) -> Result<()> {
+    /// `of` gives every rank's buffers, and nothing else uses this rank's shard of them.
+    unsafe fn own_shard(&self, plan: &Plan, of: impl Fn(usize) -> Origins) -> Result<()> {
         let shard = plan.shards.of(self.position);
-        let of = |party: Party, buffer: usize| -> Addresses {
-            let members = party.members(self.position, self.ranks);
-            members.map(|rank| notes[rank][buffer].wrapping_add(shard.start)).collect()
+        let addresses = |party: Party, buffer: usize| -> Addresses {
+            party
+                .members(self.position, self.ranks)
+                .map(|rank| of(rank)[buffer].wrapping_add(shard.start))
+                .collect()
         };
         // SAFETY: our caller makes the same promise.
-        unsafe { deliver(plan, &of(plan.source, 0), &of(plan.target, 1), shard.len()) }
+        unsafe { deliver(plan, &addresses(plan.source, 0), &addresses(plan.target, 1), shard.len()) }
     }
 }
 
@@ -99,13 +122,14 @@ impl SharedMemory {
 ///
 /// As for [`reduce_on_host`].
 unsafe fn deliver(plan: &Plan, sources: &[usize], targets: &[usize], bytes: usize) -> Result<()> {
-    match plan.reduction {
-        // SAFETY: our caller makes the same promise.
-        Some(reduction) => unsafe {
-            reduce_on_host(reduction.whole()?, sources, targets, bytes / reduction.kind.size())
-        },
-        // SAFETY: as above.
-        None => targets.iter().for_each(|&target| unsafe { copy_on_host(sources[0], target, bytes) }),
+    // SAFETY: our caller makes the same promise.
+    unsafe {
+        match plan.reduction {
+            Some(reduction) => {
+                reduce_on_host(reduction.whole()?, sources, targets, bytes / reduction.kind.size())
+            }
+            None => targets.iter().for_each(|&target| copy_on_host(sources[0], target, bytes)),
+        }
     }
     Ok(())
 }
@@ -121,9 +145,15 @@ struct Staging<'a> {
 }
 
 impl Staging<'_> {
-    /// Where `from` leaves a chunk of the shard of `owner`. What the owner itself leaves is the result.
+    /// Where `from` leaves a chunk of the shard of `owner`.
     fn slot(&self, owner: usize, from: usize, chunk: usize) -> usize {
         self.start + ((owner * 2 + chunk % 2) * self.ranks + from) * self.chunk_bytes
+    }
+
+    /// Whether a result takes the place of each rank's term, or else has the owner's own slot. Then a line of the cache goes
+    /// there and back where it would cross four times, which between distant cores is three times as fast.
+    fn answers_in_place(&self) -> bool {
+        self.plan.source == Party::All && crate::peer::tune("INP", 1) == 1
     }
 
     /// The other ranks' chunks for which this rank is in `party`, starting with the next rank's.
@@ -145,24 +175,24 @@ impl Staging<'_> {
         let (Plan { source, target, shards, .. }, me) = (*self.plan, self.position);
         let range = shards.chunk(me, chunk, self.chunk_bytes);
         let [input, output] = self.own.map(|origin| origin.wrapping_add(range.start));
-        let sources: Addresses = source
-            .members(me, self.ranks)
-            .map(|from| if from == me { input } else { self.slot(me, from, chunk) })
-            .collect();
-        let (for_me, for_others) = (target.includes(me, me), target.only(me) != Some(me));
-        let targets: Addresses = [for_me.then_some(output), for_others.then(|| self.slot(me, me, chunk))]
-            .into_iter()
-            .flatten()
-            .collect();
+        let slot = |rank| self.slot(me, rank, chunk);
+        let sources: Addresses =
+            source.members(me, self.ranks).map(|from| if from == me { input } else { slot(from) }).collect();
+        let mut targets: Addresses =
+            target.members(me, self.ranks).filter(|&to| to != me).map(slot).collect();
+        if !self.answers_in_place() && !targets.is_empty() {
+            targets = Addresses::from_slice(&[slot(me)]);
+        }
+        targets.extend(target.includes(me, me).then_some(output));
         // SAFETY: the range is in the buffers that this rank takes part with, and fits the slots.
         unsafe { deliver(self.plan, &sources, &targets, range.len()) }
     }
 
     unsafe fn collect(&self, chunk: usize) {
         for (owner, range) in self.others(self.plan.target, chunk) {
-            let (from, to) = (self.slot(owner, owner, chunk), self.own[1].wrapping_add(range.start));
+            let from = self.slot(owner, if self.answers_in_place() { self.position } else { owner }, chunk);
             // SAFETY: the range is in the output and fits the slot.
-            unsafe { copy_on_host(from, to, range.len()) };
+            unsafe { copy_on_host(from, self.own[1].wrapping_add(range.start), range.len()) };
         }
     }
 }

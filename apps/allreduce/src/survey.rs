@@ -69,6 +69,10 @@ impl Survey {
         self.sites.iter().all(|site| site.is_cuda != 0)
     }
 
+    pub(crate) fn is_one_process(&self, ranks: &[usize]) -> bool {
+        ranks.iter().all(|&other| self.topology.share_a_process(ranks[0], other))
+    }
+
     /// The ranks of each node.
     pub(crate) fn nodes(&self) -> Vec<Vec<usize>> {
         (0..self.topology.nodes()).map(|node| self.topology.ranks_on(node)).collect()

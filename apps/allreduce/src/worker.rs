@@ -1,17 +1,14 @@
 //! Carries out the calls that all ranks have agreed on, each by its algorithm.
 
-use std::sync::Arc;
-
 use wakeline_core::Result;
 use wakeline_core::comm::{Communicator, Joint, Meeting, Round, Subject};
 
 use crate::call::Call;
-use crate::data::{Data, origins};
+use crate::data::Data;
 use crate::hierarchical::Hierarchy;
 use crate::messages::Group;
 use crate::node::Node;
 use crate::peer::{Launch, Method};
-use crate::selector::Selector;
 use crate::survey::Survey;
 use crate::{Algorithm, Options};
 
@@ -28,22 +25,21 @@ pub(crate) struct Worker {
 
 impl Worker {
     /// A collective.
-    pub(crate) async fn start(comm: &Communicator, options: &Options) -> Result<(Meeting, Arc<Selector>)> {
-        let survey = Survey::take(comm, options).await?;
-        let node = Node::new(comm, &survey, options).await?;
-        let (queue, selector, shared_bytes) =
-            (node.meeting_queue()?, node.selector.clone(), node.shared.bytes_each());
+    pub(crate) async fn start(
+        comm: &Communicator,
+        survey: &Survey,
+        node: Node,
+        options: &Options,
+    ) -> Result<Meeting> {
+        let (queue, shared_bytes) = (node.meeting_queue()?.named("collectives"), node.shared.bytes_each());
         let worker = Self {
             node,
-            hierarchy: Hierarchy::new(&survey, comm.rank(), options),
+            hierarchy: Hierarchy::new(survey, comm.rank(), options),
             #[cfg(feature = "nccl")]
             nccl: Default::default(),
             everyone: (0..comm.size()).collect(),
         };
-        Ok((
-            Meeting::new(comm, &survey.topology, queue.named("collectives"), shared_bytes, worker).await?,
-            selector,
-        ))
+        Meeting::new(comm, &survey.topology, queue, shared_bytes, worker).await
     }
 }
 
@@ -67,7 +63,7 @@ impl Joint for Worker {
                 let call = Call::decode(subject)?;
                 let plan = call.plan(comm.size());
                 let method = Method::of(call.algorithm).expect("only such calls share a round");
-                Ok(Launch { method, plan, origins: origins(&plan, rank, &round.raw(index)) })
+                Ok(Launch { method, plan, place: self.node.regions.place(&plan, rank, &round.raw(index)) })
             };
             let launches = round.subjects().enumerate().map(launch).collect::<Result<Vec<_>>>()?;
             // SAFETY: the buffers are those of the calls, which end when the meeting's queue has passed the kernels.
@@ -79,8 +75,9 @@ impl Joint for Worker {
         }
         round.ready().await?;
         if call.algorithm == Algorithm::SharedMemory {
+            let place = self.node.regions.place(&plan, rank, &round.raw(0));
             // SAFETY: the buffers are those of the call, and it is ready.
-            return unsafe { self.node.shared.run(round, &plan, origins(&plan, rank, &round.raw(0))) }.await;
+            return unsafe { self.node.shared.run(round, &plan, place) }.await;
         }
         // SAFETY: the call is ready, and an algorithm writes only the output of a target.
         let mut buffers = unsafe { round.lend(0) };

@@ -13,13 +13,16 @@ use super::verdict::Verdict;
 use super::{Communicator, Topology};
 use crate::backend::{MemoryTicket, Polled, Space};
 use crate::runtime::{Alarm, Allocation, Runtime};
-use crate::{Error, Result};
+use crate::{Device, Dialect, Error, Result};
 
-/// A block of device memory for each rank of a node, which kernels on all of that node's devices can read and write: through
-/// peer access within a process, and through CUDA IPC between processes.
+/// Blocks in shared memory start at multiples of this.
+const PAGE: usize = 4096;
+
+/// A zeroed block of device memory for each rank of a node, which kernels on all of that node's devices can read and write. On
+/// CUDA that is through peer access within a process, and IPC between processes. On the host it is shared memory.
 ///
-/// Nothing tracks it, and its contents start undefined. Keep it until the kernels that use it have ended, as a
-/// [`Joint`](super::Joint) is kept. A rank's block is reused only when every rank has dropped its window.
+/// Nothing tracks it. Keep it until the kernels that use it have ended, as a [`Joint`](super::Joint) is kept. A rank's block is
+/// reused only when every rank has dropped its window.
 pub struct Window {
     ranks: usize,
     addresses: Vec<usize>,
@@ -28,13 +31,14 @@ pub struct Window {
     /// The blocks of the ranks in this process.
     blocks: Vec<Arc<Block>>,
     alarm: Arc<Alarm>,
-    /// Counts the ranks that have dropped theirs.
+    /// Counts the ranks that have dropped theirs. On the host, the blocks follow that.
     dropped: Arc<Segment>,
     timeout: Duration,
 }
 
 struct Block {
-    memory: Result<Allocation>,
+    /// `None` on the host.
+    memory: Result<Option<Arc<Allocation>>>,
     alarm: Arc<Alarm>,
 }
 
@@ -53,19 +57,31 @@ impl Window {
     pub async fn new(comm: &Communicator, topology: &Topology, bytes: usize) -> Result<Self> {
         let (ranks, rank, runtime) = (topology.neighbours(comm)?, comm.rank(), comm.device().runtime());
         let is_local = |other: usize| topology.share_a_process(rank, other);
-        let memory = Allocation::new(runtime, Space::Device, bytes);
+        let (is_host, room) =
+            (runtime.capabilities.dialect == Dialect::Host, runtime.capabilities.memory_bytes);
+        let stride = if is_host { bytes.checked_next_multiple_of(PAGE).unwrap_or(usize::MAX) } else { 0 };
+        let shared_bytes = stride.saturating_mul(ranks.len()).saturating_add(PAGE);
+        if is_host && room > 0 && shared_bytes as u64 > room {
+            return Err(Error::OutOfMemory {
+                space: Space::Device,
+                requested: shared_bytes as u64,
+                in_use: 0,
+                budget: None,
+            });
+        }
+        let memory = if is_host { Ok(None) } else { zeroed(comm.device(), bytes).await.map(Some) };
         let own = Arc::new(Block { memory, alarm: Alarm::new(runtime, comm.timeout())? });
-        let ticket = own.memory.as_ref().map_err(Error::clone).and_then(|allocation| {
-            match ranks.iter().all(|&other| is_local(other)) {
-                true => Ok(MemoryTicket::zeroed()),
-                // SAFETY: it is this executor's, and is kept until every rank has closed it.
-                false => unsafe { runtime.executor.export(allocation.memory) },
-            }
+        let ticket = own.memory.clone().and_then(|memory| match memory {
+            // SAFETY: it is this executor's, and is kept until every rank has closed it.
+            Some(own) if !ranks.iter().all(|&other| is_local(other)) => unsafe {
+                runtime.executor.export(own.memory)
+            },
+            _ => Ok(MemoryTicket::zeroed()),
         });
         let verdict = Verdict::of(ticket.as_ref().map(drop), rank);
         let exports =
             comm.allgather_value(Export { ticket: ticket.unwrap_or(Zeroable::zeroed()), verdict }).await?;
-        let (blocks, dropped) = (comm.share(own).await?, Segment::join(comm, topology, 8).await?);
+        let (blocks, dropped) = (comm.share(own).await?, Segment::join(comm, topology, shared_bytes).await?);
 
         let local: Vec<_> = ranks.iter().filter_map(|&other| blocks[other].clone()).collect();
         let mut window = Self {
@@ -78,9 +94,14 @@ impl Window {
             dropped,
             timeout: comm.timeout(),
         };
-        let opened = ranks.iter().try_for_each(|&other| {
+        let opened = ranks.iter().enumerate().try_for_each(|(position, &other)| {
             exports[other].verdict.outcome()?;
-            window.open(other, blocks[other].as_deref(), &exports[other].ticket)
+            let address = match is_host {
+                true => window.dropped.at(PAGE + position * stride, stride).expose_provenance(),
+                false => window.open(other, blocks[other].as_deref(), &exports[other].ticket)?,
+            };
+            window.addresses.push(address);
+            Ok(())
         });
         let verdicts = comm.allgather_value(Verdict::of(opened.as_ref().copied(), rank)).await?;
         let refused =
@@ -90,23 +111,16 @@ impl Window {
         Ok(window)
     }
 
-    fn open(&mut self, rank: usize, block: Option<&Block>, ticket: &MemoryTicket) -> Result<()> {
+    /// The address of another rank's block on its device.
+    fn open(&mut self, rank: usize, block: Option<&Block>, ticket: &MemoryTicket) -> Result<usize> {
         let executor = &*self.runtime.executor;
-        let address = match block {
-            Some(block) => {
-                let theirs = block.memory.as_ref().map_err(Error::clone)?;
-                if !executor.addresses(&*theirs.runtime.executor) {
-                    return Err(Error::Unsupported(format!(
-                        "kernels cannot address the device of rank {rank}"
-                    )));
-                }
-                theirs.memory.address
-            }
+        let Some(block) = block else {
             // SAFETY: another process exported it, and keeps it until we have closed it.
-            None => unsafe { executor.import(ticket) }.inspect(|&address| self.imported.push(address))?,
+            return unsafe { executor.import(ticket) }.inspect(|&address| self.imported.push(address));
         };
-        self.addresses.push(address);
-        Ok(())
+        let theirs = block.memory.clone()?.filter(|theirs| executor.addresses(&*theirs.runtime.executor));
+        let refused = || Error::Unsupported(format!("kernels cannot address the device of rank {rank}"));
+        theirs.map(|theirs| theirs.memory.address).ok_or_else(refused)
     }
 
     /// Where this rank's kernels find the block of each rank of the node, in order of rank.
@@ -120,6 +134,11 @@ impl Window {
     pub fn alarm(&self) -> usize {
         self.alarm.address()
     }
+}
+
+async fn zeroed(device: &Device, bytes: usize) -> Result<Arc<Allocation>> {
+    let buffer = device.alloc::<u8>(bytes)?;
+    buffer.idle().await.map(|()| buffer.storage.span().allocation().clone())
 }
 
 impl Drop for Window {
@@ -136,7 +155,9 @@ impl Drop for Window {
         let count = |segment: &Segment| unsafe { segment.atomic(0) }.load(Ordering::Acquire);
         // SAFETY: as above.
         unsafe { self.dropped.atomic(0) }.fetch_add(1, Ordering::Release);
-        if self.dropped.waiters.is_none() {
+        if self.dropped.waiters.is_none()
+            && self.blocks.iter().any(|block| matches!(block.memory, Ok(Some(_))))
+        {
             let (segment, ranks, began, timeout) =
                 (self.dropped.clone(), self.ranks, Instant::now(), self.timeout);
             let all_closed = move || match count(&segment) >= ranks as u64 {

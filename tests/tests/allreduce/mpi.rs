@@ -1,5 +1,6 @@
 //! Collectives between processes: shared memory on the host, and IPC on a card.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use wakeline::comm::Communicator;
@@ -26,6 +27,33 @@ fn every_algorithm_works_between_processes() {
             .check_by(without_messages, &random_cases(2, 10, 200_000))
             .await
             .map(drop)
+    };
+    under_mpirun(3, PATIENT, body, |job| job.ends_in_order(&["passed"; 3]));
+}
+
+#[test]
+fn mapped_buffers_give_the_same_results_whoever_uses_them() {
+    let body = async |comm: Communicator| {
+        let mut rig = Rig::new(&comm, Options::new().chunk_bytes(256)).await?;
+        let algorithm = match comm.device().info().backend {
+            "cuda" => Algorithm::Direct,
+            "opencl" => {
+                return rig.collectives.alloc::<u8>(3).await.map(|buffer| assert_eq!(buffer.len(), 3));
+            }
+            _ => Algorithm::SharedMemory,
+        };
+        let len = (1 << 20) + comm.rank();
+        let (first, second) =
+            (Arc::new(rig.collectives.alloc(len).await?), Arc::new(rig.collectives.alloc(len).await?));
+        assert!(rig.queue.download(&*second)?.await?.iter().eq(&vec![0; len]));
+        // All ranks use the same one, rank 1 uses another, and rank 1 uses none.
+        for (seed, of_rank_1) in (0..).zip([Some(&first), Some(&second), None]) {
+            rig.arena = (if comm.rank() == 1 { of_rank_1 } else { Some(&first) }).cloned();
+            rig.check_by(&[algorithm], &random_cases(seed, 20, 3000)).await?;
+        }
+        let too_long = rig.collectives.alloc::<u64>(usize::MAX / 4).await.unwrap_err().to_string();
+        assert!(too_long.contains("out of device memory") || too_long.contains("exceed"), "{too_long}");
+        Ok(())
     };
     under_mpirun(3, PATIENT, body, |job| job.ends_in_order(&["passed"; 3]));
 }

@@ -2,11 +2,13 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use wakeline::backend::Memory;
 use wakeline::comm::Communicator;
-use wakeline::{Queue, Result};
+use wakeline::{Buffer, Queue, Result};
 use wakeline_allreduce::{Algorithm, Collectives, Number, Operands, Options, ReduceOp, bf16, f16};
 use wakeline_tests::Random;
 
@@ -66,10 +68,15 @@ struct Submitted {
     after: BoxFuture<'static, Result<[Vec<u8>; 2]>>,
 }
 
+/// Of an arena, for each buffer.
+const SLOT_BYTES: usize = 32 << 10;
+
 pub(crate) struct Rig {
     pub(crate) comm: Communicator,
     pub(crate) collectives: Collectives,
     pub(crate) queue: Queue,
+    /// If there is one, the calls' buffers are cut from it.
+    pub(crate) arena: Option<Arc<Buffer<u8>>>,
     submitted: Vec<Submitted>,
     rounds: u64,
     /// Of the results that all ranks get.
@@ -83,6 +90,7 @@ impl Rig {
             comm: comm.clone(),
             collectives,
             queue,
+            arena: None,
             submitted: Vec::new(),
             rounds: 0,
             digest: DefaultHasher::new(),
@@ -169,8 +177,18 @@ impl Rig {
         call: &Call,
         before: &[Vec<u8>; 2],
     ) -> Result<BoxFuture<'static, Result<[Vec<u8>; 2]>>> {
-        let upload = |bytes: &[u8]| self.queue.upload_new(bytemuck::pod_collect_to_vec::<u8, T>(bytes));
-        let (x, mut y) = (upload(&before[0])?, upload(&before[1])?);
+        let upload = |which: usize| {
+            let values = bytemuck::pod_collect_to_vec::<u8, T>(&before[which]);
+            let Some(arena) = &self.arena else { return self.queue.upload_new(values) };
+            let start = (2 * self.submitted.len() + which) * SLOT_BYTES;
+            assert!(before[which].len() <= SLOT_BYTES && start + SLOT_BYTES <= arena.len());
+            // SAFETY: the slot is in the arena, and the last call that had it has been verified.
+            let mut slot = unsafe {
+                self.queue.adopt_buffer(Memory::at(arena.raw().address + start), values.len(), arena.clone())
+            }?;
+            self.queue.upload(values, &mut slot).map(|_| slot)
+        };
+        let (x, mut y) = (upload(0)?, upload(1)?);
         let output = y.slice_mut(call.output.clone())?;
         let data: Operands<'_, T> = match call.input.clone() {
             Some(input) => (x.slice(input)?, output).into(),

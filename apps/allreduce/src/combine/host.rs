@@ -11,8 +11,8 @@ use wakeline_core::comm::ReduceOp;
 use super::{OPERATIONS, Pass};
 use crate::number::Kind;
 
-/// The elements that are taken through all terms together. As `f32` they fill half of the vector registers.
-const BLOCK: usize = 32;
+/// The elements that are taken through all terms together. As `f32` they fill half of AVX2's registers.
+const BLOCK: usize = 64;
 
 /// Copies `bytes`, unless they are in their place already.
 ///
@@ -102,16 +102,43 @@ unsafe fn fold<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(
     blocks: usize,
     divisor: u32,
 ) {
-    for block in 0..blocks {
-        let term = |source| {
-            // SAFETY: the block is within the source.
-            F::widen(unsafe {
-                ptr::with_exposed_provenance::<[F; BLOCK]>(source).add(block).read_unaligned()
-            })
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2(work: impl FnOnce()) {
+            work();
+        }
+        // SAFETY: the processor has AVX2, and our caller makes the other promises.
+        return unsafe {
+            with_avx2(
+                #[inline(always)]
+                || fold_blocks::<F, A, T, OP>(sources, targets, blocks, divisor),
+            )
         };
-        let mut totals = term(sources[0]);
+    }
+    // SAFETY: our caller makes the same promise.
+    unsafe { fold_blocks::<F, A, T, OP>(sources, targets, blocks, divisor) }
+}
+
+/// # Safety
+///
+/// As for [`fold`].
+#[inline(always)]
+unsafe fn fold_blocks<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(
+    sources: &[usize],
+    targets: &[usize],
+    blocks: usize,
+    divisor: u32,
+) {
+    for block in 0..blocks {
+        // SAFETY: the block is within the source.
+        let term = |source| unsafe {
+            ptr::with_exposed_provenance::<[F; BLOCK]>(source).add(block).read_unaligned()
+        };
+        let mut totals = F::widen(term(sources[0]));
         for &source in &sources[1..] {
-            for (total, term) in totals.iter_mut().zip(term(source)) {
+            let terms = F::widen(term(source));
+            for (total, &term) in totals.iter_mut().zip(&terms) {
                 let is_nan = term.partial_cmp(&term).is_none();
                 *total = match OP {
                     SUM => total.plus(term),
@@ -203,13 +230,16 @@ stored! {
 }
 
 #[inline(always)]
-fn each<F, T>(convert: impl Fn(F) -> T) -> impl FnOnce([F; BLOCK]) -> [T; BLOCK] {
-    |block| block.map(convert)
+fn each<F: Pod, T: Pod>(convert: impl Fn(F) -> T) -> impl FnOnce([F; BLOCK]) -> [T; BLOCK] {
+    by_slice(
+        #[inline(always)]
+        move |from: &[F], to: &mut [T]| to.iter_mut().zip(from).for_each(|(to, &from)| *to = convert(from)),
+    )
 }
 
-/// For conversions that have vector instructions only in this form.
 #[inline(always)]
 fn by_slice<F, T: Pod>(convert: impl Fn(&[F], &mut [T])) -> impl FnOnce([F; BLOCK]) -> [T; BLOCK] {
+    #[inline(always)]
     move |block| {
         let mut converted = [T::zeroed(); BLOCK];
         convert(&block, &mut converted);

@@ -6,13 +6,11 @@
 // the first barrier, and their results out after the second, one piece at a time. A block has the same tiles of every shard
 // throughout, so it needs to wait only for its namesakes.
 
-typedef Pack<16> Data;
-
 // Each thread has about eight loads in flight, however many ranks there are.
 #define UNROLL (RANKS < 8 ? 8 / RANKS : 1)
-#define TILE (THREADS * sizeof(Data))
+#define TILE (THREADS * sizeof(Pack))
 #define EACH_TILE(at, bytes) \
-    for (u64 at = blockIdx.y * UNROLL * TILE + threadIdx.x * sizeof(Data); (i64)at < (bytes); at += gridDim.y * UNROLL * TILE)
+    for (u64 at = blockIdx.y * UNROLL * TILE + threadIdx.x * sizeof(Pack); (i64)at < (bytes); at += gridDim.y * UNROLL * TILE)
 #define EACH_COPY(copy) _Pragma("unroll") for (u32 copy = 0; copy < UNROLL; copy++)
 
 FUNCTION u8* stage(const Task& task, u32 rank, u32 owner) { return (u8*)(task.windows[rank] + 1) + owner * task.stage_bytes; }
@@ -27,10 +25,10 @@ FUNCTION void shuttle(const Task& task, u32 me, u64 piece, i64 bytes) {
             const u32 party = INWARD ? sources_of(task, owner) : targets_of(task, owner);
             return owner != me && (i64)at < bytes && left(owner) > 0 && HAS(party, me);
         };
-        Data packs[RANKS];
+        Pack packs[RANKS];
         EACH_RANK(owner) if (moves(owner)) {
             const u8* const own = task.inputs[me] + task.starts[owner] + piece;
-            packs[owner] = load<16>((INWARD ? own : stage(task, me, owner)) + at, left(owner));
+            packs[owner] = load((INWARD ? own : stage(task, me, owner)) + at, left(owner));
         }
         EACH_RANK(owner) if (moves(owner)) {
             u8* const own = task.outputs[me] + task.starts[owner] + piece;
@@ -51,24 +49,24 @@ FUNCTION void reduce_shard(const Task& task, u32 me, u64 piece, i64 bytes) {
         misalignment |= (u64)from[rank] | (u64)to[rank];
     }
     EACH_TILE(at, bytes) {
-        if (misalignment % sizeof(Data) == 0 && (i64)(at + (UNROLL - 1) * TILE + sizeof(Data)) <= bytes) {
-            Data terms[UNROLL][RANKS] = {};
+        if (misalignment % sizeof(Pack) == 0 && (i64)(at + (UNROLL - 1) * TILE + sizeof(Pack)) <= bytes) {
+            Pack terms[UNROLL][RANKS] = {};
             EACH_COPY(copy) EACH_RANK(rank) if (HAS(sources, rank)) {
-                const uint4 words = LOAD((const uint4*)(from[rank] + at + copy * TILE));
+                const uint4 words = __ldcg((const uint4*)(from[rank] + at + copy * TILE));
                 terms[copy][rank] = {{words.x, words.y, words.z, words.w}};
             }
             EACH_COPY(copy) {
-                const Data result = reduce(terms[copy]);
+                const Pack result = reduce(terms[copy]);
                 const uint4 words = {result.words[0], result.words[1], result.words[2], result.words[3]};
-                EACH_RANK(rank) if (HAS(targets, rank)) STORE((uint4*)(to[rank] + at + copy * TILE), words);
+                EACH_RANK(rank) if (HAS(targets, rank)) __stcg((uint4*)(to[rank] + at + copy * TILE), words);
             }
             continue;
         }
 #pragma unroll 1
         for (u64 next = at; next < at + UNROLL * TILE && (i64)next < bytes; next += TILE) {
-            Data terms[RANKS] = {};
-            EACH_RANK(rank) if (HAS(sources, rank)) terms[rank] = load_ragged<16>(from[rank] + next, bytes - next);
-            const Data result = reduce(terms);
+            Pack terms[RANKS] = {};
+            EACH_RANK(rank) if (HAS(sources, rank)) terms[rank] = load_ragged(from[rank] + next, bytes - next);
+            const Pack result = reduce(terms);
             EACH_RANK(rank) if (HAS(targets, rank)) store_ragged(to[rank] + next, bytes - next, result);
         }
     }

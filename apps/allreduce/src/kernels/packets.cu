@@ -2,89 +2,95 @@
 // Collectives in packets, for small arrays. A packet is one 16-byte store of two words of data, each beside a flag, so
 // whoever sees the flags has the data, with no fence and no barrier.
 //
-// In each step a thread takes 8 bytes of every shard. It sends each to its owner, reduces those of its own shard and sends
-// out the result. With SHOTS of 1 there are no shards: it sends its 8 bytes of the array to all who need the result.
+// Each thread deals with one peer and 16 bytes in a step, which keeps the chain of instructions short. It sends the peer its
+// term of the peer's shard, and gets the peer's term of its own. The block reduces those through shared memory. Then the
+// thread sends the peer that result, and gets the peer's. With SHOTS of 1 there are no shards and no second half: the terms
+// are those of the whole array.
 //
 // The flag is the number of the step, so old packets need no clearing until that wraps. Steps alternate between two places,
 // so a block may run one step ahead of a peer. A rank that only sends could run further, which the counts of steps prevent.
 
-typedef Pack<8> Data;
-
-FUNCTION void send(uint4* to, const Data& data, u32 flag) {
-    asm volatile("st.volatile.global.v4.u32 [%0], {%1, %2, %3, %2};" ::"l"(to), "r"(data.words[0]), "r"(flag), "r"(data.words[1])
-                 : "memory");
+FUNCTION void send(Packets& to, u32 lane, const Pack& data, u32 flag) {
+#pragma unroll
+    for (u32 half = 0; half < 2; half++) {
+        asm volatile("st.volatile.global.v4.u32 [%0], {%1, %2, %3, %2};"
+                     :
+                     : "l"(&to[half][lane]), "r"(data.words[2 * half]), "r"(flag), "r"(data.words[2 * half + 1])
+                     : "memory");
+    }
 }
 
-// Spins for this thread's packet from each of `senders`. All their loads are in flight together.
-FUNCTION bool receive(const Task& task, u32 me, const uint4 (*from)[PACKET_THREADS], u32 senders, u32 flag, Data (&data)[RANKS]) {
-    for (Patience patience = {}; senders;) {
-        uint4 packets[RANKS];
-        EACH_RANK(rank) if (HAS(senders, rank)) {
+FUNCTION bool receive(const Task& task, u32 me, const Packets& from, u32 lane, u32 flag, Pack& data) {
+    Patience patience = {};
+    do {
+        u32 flags[4];
+#pragma unroll
+        for (u32 half = 0; half < 2; half++) {
             asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(packets[rank].x), "=r"(packets[rank].y), "=r"(packets[rank].z), "=r"(packets[rank].w)
-                         : "l"(&from[rank][threadIdx.x])
+                         : "=r"(data.words[2 * half]), "=r"(flags[2 * half]), "=r"(data.words[2 * half + 1]),
+                           "=r"(flags[2 * half + 1])
+                         : "l"(&from[half][lane])
                          : "memory");
         }
-        EACH_RANK(rank) if (HAS(senders, rank) && packets[rank].y == flag && packets[rank].w == flag) {
-            data[rank] = {{packets[rank].x, packets[rank].z}};
-            senders ^= 1u << rank;
-        }
-        if (senders && !patience.lasts(task, me, task.windows[me]->steps[blockIdx.y])) return false;
-    }
-    return true;
+        if (flags[0] == flag && flags[1] == flag && flags[2] == flag && flags[3] == flag) return true;
+    } while (patience.lasts(task, me, task.windows[me]->steps[blockIdx.y]));
+    return false;
 }
 
 // Before flags are used again, and before the first. Nobody sends between the two barriers.
-__device__ __noinline__ bool clear_packets(const Task& task, u32 me) {
+__device__ __noinline__ bool clear_packets(const Task& task, u32 me, bool is_good) {
     u64 passed = peek(&task.windows[me]->barriers[blockIdx.y][me]);
-    if (!barrier(task, me, passed)) return false;
-    uint4* const packets = task.windows[me]->packets[blockIdx.y][0][0][0];
-    for (u32 slot = 0; slot < 2 * 2 * RANKS; slot++) packets[slot * PACKET_THREADS + threadIdx.x] = {};
+    if (!__syncthreads_and(is_good) || !barrier(task, me, passed)) return false;
+    auto& packets = task.windows[me]->packets[blockIdx.y];
+    for (u32 index = threadIdx.x; index < sizeof(packets) / sizeof(uint4); index += blockDim.x) {
+        ((uint4*)packets)[index] = {};
+    }
     return barrier(task, me, passed);
 }
 
-KERNEL void __launch_bounds__(PACKET_THREADS, BLOCKS_PER_SM) packets(const __grid_constant__ Task task) {
-    const u32 me = task.members[blockIdx.x], block = blockIdx.y, thread = threadIdx.x;
-    const u64* const steps = task.windows[me]->steps[block];
-    const u8* const input = task.inputs[me];
-    u8* const output = task.outputs[me];
-    const u64 length = task.starts[SHOTS == 1 ? RANKS : 1], tile = PACKET_THREADS * sizeof(Data);
+KERNEL void __launch_bounds__(THREADS, BLOCKS_PER_SM) packets(const __grid_constant__ Task task) {
+    __shared__ Pack shared[2][RANKS][LANES];
+    const u32 me = task.members[blockIdx.x], block = blockIdx.y, peer = threadIdx.x / LANES, lane = threadIdx.x % LANES;
+    Window &own = *task.windows[me], &theirs = *task.windows[peer];
+    u64 step = peek(&own.steps[block][me]);
+    bool is_good = !peek(&own.has_failed);
 
-    bool is_good = !peek(&task.windows[me]->has_failed);
-    for (u64 first = block * tile, step = peek(steps + me); first < length; first += gridDim.y * tile, step++) {
-        const u64 at = first + thread * sizeof(Data), seen = thread < RANKS ? peek(steps + thread) : 0;
-        const auto start = [&](u32 owner) { return SHOTS == 1 ? at : task.starts[owner] + at; };
-        const auto left = [&](u32 owner) { return SHOTS == 1 ? (i64)(length - at) : left_of(task, owner, at); };
-        const auto gives = [&](u32 owner) {
-            return left(owner) > 0 && HAS(sources_of(task, owner), me) && (SHOTS == 2 || HAS(task.targets, owner));
-        };
-        const auto box = [&](u32 rank, u32 shot) { return task.windows[rank]->packets[block][step % 2][shot]; };
+    const u64 length = task.starts[SHOTS == 1 ? RANKS : 1], tile = LANES * sizeof(Pack);
+    const u64 my_start = SHOTS == 1 ? 0 : task.starts[me], my_end = SHOTS == 1 ? length : task.starts[me + 1];
+    const u64 start = SHOTS == 1 ? 0 : task.starts[peer], end = SHOTS == 1 ? length : task.starts[peer + 1];
+    const bool gives = HAS(sources_of(task, peer), me) && (SHOTS == 2 || HAS(task.targets, peer));
+    const bool takes = HAS(sources_of(task, me), peer) && (SHOTS == 2 || HAS(task.targets, me));
+    const bool answers = (SHOTS == 2 || peer == me) && HAS(targets_of(task, me), peer);
+    const bool keeps = (SHOTS == 2 || peer == me) && HAS(targets_of(task, peer), me);
 
-        Data terms[RANKS] = {}, whole = {};
-        if (SHOTS == 1 && left(me) > 0 && HAS(sources_of(task, me), me)) whole = load<8>(input + at, left(me));
-        EACH_RANK(owner) if (gives(owner)) terms[owner] = SHOTS == 1 ? whole : load<8>(input + start(owner), left(owner));
+    for (u64 first = block * tile; first < length; first += gridDim.y * tile, step++) {
+        const u64 at = first + lane * sizeof(Pack), seen = peek(&own.steps[block][peer]);
+        const i64 left = end - start - at, my_left = my_end - my_start - at;
+        Pack data = {};
+        if (gives && left > 0) data = load(task.inputs[me] + start + at, left);
 
-        // A peer that has begun the last step is done with the packets of the one before, whose places these take.
-        if (!__syncthreads_and(is_good && reaches(task, me, steps, seen, step))) return;
-        if ((step & task.flag_mask) == 0 && !clear_packets(task, me)) return;
-        const u32 flag = (step & task.flag_mask) + 1, others = ~(1u << me);
-        EACH_RANK(owner) if (owner != me && gives(owner)) send(&box(owner, 0)[me][thread], terms[owner], flag);
-        if (thread < RANKS) *(volatile u64*)&task.windows[thread]->steps[block][me] = step + 1;
-
-        if (left(me) > 0 && (SHOTS == 2 || HAS(task.targets, me))) {
-            EACH_RANK(rank) if (!HAS(sources_of(task, me), rank)) terms[rank] = {};
-            if (!(is_good = receive(task, me, box(me, 0), sources_of(task, me) & others, flag, terms))) continue;
-            const Data result = reduce(terms);
-            EACH_RANK(rank) if (SHOTS == 2 && HAS(targets_of(task, me) & others, rank)) {
-                send(&box(rank, 1)[me][thread], result, flag);
-            }
-            if (HAS(targets_of(task, me), me)) store(output + start(me), left(me), result);
+        const u32 parity = step % 2, flag = ((u32)step & task.flag_mask) + 1;
+        if (flag == 1 && !clear_packets(task, me, is_good)) return;
+        if (peer != me) {
+            // A peer that has counted the last step is done with the packets of the one before, whose places these take.
+            is_good = is_good && (seen >= step || reaches(task, me, own.steps[block], peer, step));
+            if (is_good && gives && left > 0) send(theirs.packets[block][parity][0][me], lane, data, flag);
+            data = {};
+            if (is_good && takes && my_left > 0) is_good = receive(task, me, own.packets[block][parity][0][peer], lane, flag, data);
         }
-        if (SHOTS == 1) continue;
+        shared[parity][peer][lane] = data;
+        if (!__syncthreads_and(is_good)) return;
 
-        u32 owners = 0;
-        EACH_RANK(owner) owners |= (owner != me && left(owner) > 0 && HAS(targets_of(task, owner), me)) << owner;
-        if (!(is_good = receive(task, me, box(me, 1), owners, flag, terms))) continue;
-        EACH_RANK(owner) if (HAS(owners, owner)) store(output + start(owner), left(owner), terms[owner]);
+        if (answers && my_left > 0) {
+            Pack terms[RANKS];
+            EACH_RANK(rank) terms[rank] = shared[parity][rank][lane];
+            data = reduce(terms);
+            if (peer != me) send(theirs.packets[block][parity][1][me], lane, data, flag);
+        }
+        if (lane == 0) *(volatile u64*)&theirs.steps[block][me] = step + 1;
+        if (keeps && left > 0) {
+            if (peer != me) is_good = receive(task, me, own.packets[block][parity][1][peer], lane, flag, data);
+            if (is_good) store(task.outputs[me] + start + at, left, data);
+        }
     }
 }

@@ -7,7 +7,7 @@
 
 // As in `task.rs`. Ranks are given by their position on the node.
 struct Task {
-    // Of the ranks in this launch: where the first byte of the whole array would be.
+    // Where the first byte of the whole array would be. If anything is staged, a rank uses only its own.
     const u8* inputs[MAX_RANKS];
     u8* outputs[MAX_RANKS];
     struct Window* windows[MAX_RANKS];
@@ -15,15 +15,20 @@ struct Task {
     u64 starts[MAX_RANKS + 1];
     u64* alarm;
     u64 patience_ns;
-    // How much of each shard is staged at a time, or 0 if all ranks are in this launch.
+    // How much of each shard is staged at a time, or 0 if the ranks can address each other's buffers.
     u64 stage_bytes;
     // Sets of ranks. The empty set stands for a shard's owner.
     u32 sources, targets;
-    u64 flag_mask;
+    u32 flag_mask;
+    // Whether some ranks are in other launches.
+    u32 is_apart;
     u32 job_ranks[MAX_RANKS];
     // The ranks in this launch.
     u8 members[MAX_RANKS];
 };
+
+// What one rank sends another in one shot of one step of a block.
+typedef uint4 Packets[2][LANES];
 
 // The start of a rank's window. The staging of `direct.cu` follows it. The counts have an entry for each rank, which only
 // that rank writes. They live on the device so that a graph can be replayed, and are too long to wrap.
@@ -32,8 +37,8 @@ struct Window {
     u64 steps[PACKET_BLOCKS][MAX_RANKS];
     // Set for good when a block gives up, since its counts are then out of step.
     u64 has_failed, padding[15];
-    // By block, parity of the step, shot, sender and thread.
-    uint4 packets[PACKET_BLOCKS][2][2][RANKS][PACKET_THREADS];
+    // By block, parity of the step, shot and sender.
+    Packets packets[PACKET_BLOCKS][2][2][RANKS];
 };
 
 #define EACH_RANK(rank) _Pragma("unroll") for (u32 rank = 0; rank < RANKS; rank++)
@@ -53,46 +58,41 @@ FUNCTION i64 left_of(const Task& task, u32 owner, u64 offset) {
 FUNCTION u64 peek(const u64* word) { return *(const volatile u64*)word; }
 
 // What one thread loads or stores at once.
-template <int BYTES>
-union __align__(BYTES) Pack {
-    u32 words[BYTES / 4];
-    stored_t lanes[BYTES / sizeof(stored_t)];
+union __align__(16) Pack {
+    u32 words[16 / 4];
+    stored_t lanes[16 / sizeof(stored_t)];
 };
 
 // For a pack that is not aligned, or of which only `left` bytes exist.
-template <int BYTES>
-__device__ __noinline__ Pack<BYTES> load_ragged(const u8* from, i64 left) {
-    Pack<BYTES> pack = {};
+__device__ __noinline__ Pack load_ragged(const u8* from, i64 left) {
+    Pack pack = {};
     const bool has_words = (u64)from % 4 == 0;
 #pragma unroll
-    for (int at = 0; at < BYTES; at += 4) {
+    for (int at = 0; at < 16; at += 4) {
         if (has_words && at + 4 <= left) pack.words[at / 4] = *(const u32*)(from + at);
         else for (int byte = 0; byte < 4 && at + byte < left; byte++) pack.words[at / 4] |= (u32)from[at + byte] << 8 * byte;
     }
     return pack;
 }
 
-template <int BYTES>
-__device__ __noinline__ void store_ragged(u8* to, i64 left, Pack<BYTES> pack) {
+__device__ __noinline__ void store_ragged(u8* to, i64 left, Pack pack) {
     const bool has_words = (u64)to % 4 == 0;
 #pragma unroll
-    for (int at = 0; at < BYTES; at += 4) {
+    for (int at = 0; at < 16; at += 4) {
         if (has_words && at + 4 <= left) *(u32*)(to + at) = pack.words[at / 4];
         else for (int byte = 0; byte < 4 && at + byte < left; byte++) to[at + byte] = (u8)(pack.words[at / 4] >> 8 * byte);
     }
 }
 
-template <int BYTES>
-FUNCTION Pack<BYTES> load(const u8* from, i64 left) {
+FUNCTION Pack load(const u8* from, i64 left) {
     __builtin_assume(__isGlobal(from));
-    if (left >= BYTES && (u64)from % BYTES == 0) return *(const Pack<BYTES>*)from;
-    return load_ragged<BYTES>(from, left);
+    if (left >= 16 && (u64)from % 16 == 0) return *(const Pack*)from;
+    return load_ragged(from, left);
 }
 
-template <int BYTES>
-FUNCTION void store(u8* to, i64 left, const Pack<BYTES>& pack) {
+FUNCTION void store(u8* to, i64 left, const Pack& pack) {
     __builtin_assume(__isGlobal(to));
-    if (left >= BYTES && (u64)to % BYTES == 0) *(Pack<BYTES>*)to = pack;
+    if (left >= 16 && (u64)to % 16 == 0) *(Pack*)to = pack;
     else store_ragged(to, left, pack);
 }
 
@@ -108,11 +108,10 @@ FUNCTION void store(u8* to, i64 left, const Pack<BYTES>& pack) {
 #endif
 
 // In order of rank, with one rounding at the end.
-template <int BYTES>
-FUNCTION Pack<BYTES> reduce(const Pack<BYTES> (&terms)[RANKS]) {
-    Pack<BYTES> result;
+FUNCTION Pack reduce(const Pack (&terms)[RANKS]) {
+    Pack result;
 #pragma unroll
-    for (u32 lane = 0; lane < BYTES / sizeof(stored_t); lane++) {
+    for (u32 lane = 0; lane < 16 / sizeof(stored_t); lane++) {
         total_t total = WIDEN(terms[0].lanes[lane]);
         EACH_RANK(rank) if (rank > 0) total = combine(total, WIDEN(terms[rank].lanes[lane]), OP);
         result.lanes[lane] = NARROW(OP == OP_AVERAGE ? divide(total, RANKS) : total);
@@ -120,41 +119,45 @@ FUNCTION Pack<BYTES> reduce(const Pack<BYTES> (&terms)[RANKS]) {
     return result;
 }
 
+// The time at which a thread began to wait, given that or 0 for now. If it has waited too long, this raises the alarm about the
+// rank whose count is lowest, and returns 0.
+__device__ __noinline__ u64 mind_deadline(const Task& task, u32 me, const u64* counts, u64 since) {
+    u64 now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    if (peek(&task.windows[me]->has_failed)) return 0;
+    if (since == 0) return now;
+    if (now - since < task.patience_ns) return since;
+    u32 slowest = me == 0 ? RANKS - 1 : 0;
+#pragma unroll 1
+    for (u32 rank = 0; rank < RANKS; rank++) {
+        if (rank != me && peek(counts + rank) < peek(counts + slowest)) slowest = rank;
+    }
+    *(volatile u64*)task.alarm = 1ull << 63 | (u64)task.job_ranks[me] << 32 | task.job_ranks[slowest];
+    __threadfence_system();
+    *(volatile u64*)&task.windows[me]->has_failed = 1;
+    return 0;
+}
+
 // Bounds one thread's spinning. Reading the clock is slow, so it is done only now and then.
 struct Patience {
     u32 looks;
     u64 since;
 
-    // When it runs out, it raises the alarm about the rank whose count is lowest.
     __device__ __forceinline__ bool lasts(const Task& task, u32 me, const u64* counts) {
-        if (++looks % 1024 != 0) return true;
-        u64 now;
-        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-        if (since == 0) since = now;
-        if (peek(&task.windows[me]->has_failed)) return false;
-        if (now - since < task.patience_ns) return true;
-        u32 slowest = me == 0 ? RANKS - 1 : 0;
-#pragma unroll 1
-        for (u32 rank = 0; rank < RANKS; rank++) {
-            if (rank != me && peek(counts + rank) < peek(counts + slowest)) slowest = rank;
-        }
-        *(volatile u64*)task.alarm = 1ull << 63 | (u64)task.job_ranks[me] << 32 | task.job_ranks[slowest];
-        __threadfence_system();
-        *(volatile u64*)&task.windows[me]->has_failed = 1;
-        return false;
+        return ++looks % 1024 != 0 || (since = mind_deadline(task, me, counts, since)) != 0;
     }
 };
 
-// Each of the first threads waits for one rank's count to reach `least`, starting from what it has `seen`.
-FUNCTION bool reaches(const Task& task, u32 me, const u64* counts, u64 seen, u64 least) {
-    for (Patience patience = {}; threadIdx.x < RANKS && seen < least; seen = peek(counts + threadIdx.x)) {
+// Waits for one rank's count to reach `least`.
+FUNCTION bool reaches(const Task& task, u32 me, const u64* counts, u32 rank, u64 least) {
+    for (Patience patience = {}; peek(counts + rank) < least;) {
         if (!patience.lasts(task, me, counts)) return false;
     }
     return true;
 }
 
 FUNCTION void fence(const Task& task) {
-    if (task.stage_bytes) asm volatile("fence.acq_rel.sys;" ::: "memory");
+    if (task.is_apart) asm volatile("fence.acq_rel.sys;" ::: "memory");
     else asm volatile("fence.acq_rel.gpu;" ::: "memory");
 }
 
@@ -167,7 +170,7 @@ FUNCTION bool barrier(const Task& task, u32 me, u64& passed) {
     if (threadIdx.x < RANKS) {
         fence(task);
         *(volatile u64*)&task.windows[threadIdx.x]->barriers[blockIdx.y][me] = passed;
-        is_good = reaches(task, me, task.windows[me]->barriers[blockIdx.y], 0, passed);
+        is_good = reaches(task, me, task.windows[me]->barriers[blockIdx.y], threadIdx.x, passed);
         fence(task);
     }
     return __syncthreads_and(is_good);

@@ -10,35 +10,29 @@ use crate::number::Kind;
 use crate::plan::{Party, Plan};
 
 pub(crate) fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+    static ALL: std::sync::LazyLock<Vec<(String, String)>> =
+        std::sync::LazyLock::new(|| std::env::vars().filter(|v| v.0.len() < 4).collect());
+    ALL.iter().find(|v| v.0 == name).map_or(default, |v| v.1.parse().unwrap())
 }
 
 /// A thread holds one term from each rank in its registers.
 pub(super) const MAX_RANKS: usize = 16;
 /// The most blocks for one rank, and the most of those that can use packets.
 const MAX_BLOCKS: usize = 256;
-fn packet_blocks() -> usize {
-    tune("PB", 32)
-}
-fn threads() -> usize {
-    tune("DT", 256)
-}
-fn packet_threads() -> usize {
-    tune("PT", 256)
-}
-/// The kernels are compiled so that a multiprocessor can hold this many blocks.
-pub(super) fn blocks_per_sm() -> usize {
-    tune("BPS", 2)
-}
+const PACKET_BLOCKS: usize = 128;
+/// What precedes the packets in a window.
+const COUNT_BYTES: usize = (MAX_BLOCKS + PACKET_BLOCKS) * MAX_RANKS * 8 + 128;
+/// What a thread loads at once.
+const PACK_BYTES: usize = 16;
 
-/// The start of a window that must begin as zeros.
-pub(super) fn count_bytes() -> usize {
-    (MAX_BLOCKS + packet_blocks()) * MAX_RANKS * 8 + 128
+/// The threads for each peer in a block that uses packets.
+fn lanes(ranks: usize) -> usize {
+    32 * (8 / ranks).max(1)
 }
 
 /// The size of `Window` in `peers.cu`.
 pub(super) fn window_bytes(ranks: usize) -> usize {
-    count_bytes() + packet_blocks() * 2 * 2 * ranks * packet_threads() * 16
+    COUNT_BYTES + PACKET_BLOCKS * 2 * 2 * ranks * lanes(ranks) * 2 * PACK_BYTES
 }
 
 /// The kernels' argument. `peers.cu` describes it.
@@ -54,7 +48,8 @@ pub(super) struct Task {
     pub(super) stage_bytes: u64,
     pub(super) sources: u32,
     pub(super) targets: u32,
-    pub(super) flag_mask: u64,
+    pub(super) flag_mask: u32,
+    pub(super) is_apart: u32,
     pub(super) job_ranks: [u32; MAX_RANKS],
     pub(super) members: [u8; MAX_RANKS],
 }
@@ -85,18 +80,22 @@ impl Method {
         if self == Self::OneShot && is_half { Self::TwoShot } else { self }
     }
 
-    pub(super) fn threads(self) -> u32 {
-        (if self == Self::Direct { threads() } else { packet_threads() }) as u32
+    pub(super) fn threads(self, ranks: usize) -> usize {
+        if self == Self::Direct { 256 } else { ranks * lanes(ranks) }
+    }
+
+    /// The kernel is compiled so that a multiprocessor can hold this many of its blocks.
+    pub(super) fn blocks_per_sm(self, ranks: usize) -> usize {
+        if self == Self::Direct { 2 } else { 768 / self.threads(ranks) }
     }
 
     /// The most blocks that one rank has use for.
     pub(super) fn blocks(self, plan: &Plan, ranks: usize) -> usize {
+        let packs =
+            (if self == Self::OneShot { plan.bytes() } else { plan.shards.longest() }).div_ceil(PACK_BYTES);
         match self {
-            Self::OneShot => plan.bytes().div_ceil(8 * packet_threads()).min(packet_blocks()),
-            Self::TwoShot => plan.shards.longest().div_ceil(8 * packet_threads()).min(packet_blocks()),
-            Self::Direct => {
-                plan.shards.longest().div_ceil(16 * threads() * (8 / ranks).max(1)).min(MAX_BLOCKS)
-            }
+            Self::Direct => packs.div_ceil(self.threads(ranks) * (8 / ranks).max(1)).min(MAX_BLOCKS),
+            _ => packs.div_ceil(lanes(ranks)).min(PACKET_BLOCKS),
         }
     }
 }
@@ -113,6 +112,9 @@ pub(crate) fn kernel(method: Method, reduction: Option<Reduction>, ranks: usize)
         kind => kind.name(),
     };
     let source = [include_str!("../kernels/peers.cu"), source].concat();
+    let source = std::env::var("KSRC").map_or(source, |d| {
+        ["peers", name].map(|f| std::fs::read_to_string(format!("{d}/{f}.cu")).unwrap()).concat()
+    });
     with_numbers(name, &source, |_| unreachable!("only CUDA has peers"), arithmetic.partial().kind)
         .define("stored_t", stored)
         .define("STORED_KIND", arithmetic.kind as u32)
@@ -122,10 +124,8 @@ pub(crate) fn kernel(method: Method, reduction: Option<Reduction>, ranks: usize)
         .define("SHOTS", if method == Method::OneShot { 1 } else { 2 })
         .define("MAX_RANKS", MAX_RANKS)
         .define("MAX_BLOCKS", MAX_BLOCKS)
-        .define("PACKET_BLOCKS", packet_blocks())
-        .define("THREADS", threads())
-        .define("PACKET_THREADS", packet_threads())
-        .define("BLOCKS_PER_SM", blocks_per_sm())
-        .define("LOAD", ["__ldcg", "__ldcs"][tune("LD", 0)])
-        .define("STORE", ["__stcg", "__stcs"][tune("ST", 0)])
+        .define("PACKET_BLOCKS", PACKET_BLOCKS)
+        .define("LANES", lanes(ranks))
+        .define("THREADS", method.threads(ranks))
+        .define("BLOCKS_PER_SM", method.blocks_per_sm(ranks))
 }

@@ -11,18 +11,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-pub(crate) use kernel::{Method, kernel};
-use kernel::{Task, count_bytes, window_bytes};
+pub(crate) use kernel::{Method, kernel, tune};
+use kernel::{Task, window_bytes};
 pub(crate) use team::Sharing;
 use team::Teams;
-use wakeline_core::backend::Memory;
 use wakeline_core::comm::{Communicator, Round, Window};
 use wakeline_core::{Arg, Device, Grid, LoadedKernel, Queue, Recording, Result};
 
 use crate::Options;
 use crate::combine::Reduction;
-use crate::data::Origins;
 use crate::plan::{Party, Plan, Shards};
+use crate::regions::{Place, Regions};
 use crate::survey::Survey;
 
 /// What a rank stages at a time for ranks in other launches, over all shards.
@@ -34,7 +33,7 @@ const MOST_GRAPHS: usize = 256;
 pub(crate) struct Launch {
     pub(crate) method: Method,
     pub(crate) plan: Plan,
-    pub(crate) origins: Origins,
+    pub(crate) place: Place,
 }
 
 impl Launch {
@@ -54,12 +53,18 @@ pub(crate) struct Peers {
     kernels: HashMap<(Method, Option<Reduction>), LoadedKernel>,
     /// By the subjects and addresses of a round. There is none until that has come twice.
     graphs: HashMap<Vec<u64>, Option<Recording>>,
-    _window: Arc<Window>,
+    regions: Arc<Regions>,
+    _window: Window,
 }
 
 impl Peers {
     /// A collective over all nodes. It is [`Unsupported`](wakeline_core::Error::Unsupported) on all of a node's ranks or on none.
-    pub(crate) async fn connect(comm: &Communicator, survey: &Survey, options: &Options) -> Result<Self> {
+    pub(crate) async fn connect(
+        comm: &Communicator,
+        survey: &Survey,
+        options: &Options,
+        regions: Arc<Regions>,
+    ) -> Result<Self> {
         let (teams, ranks, queue) =
             (Teams::form(survey)?, survey.neighbours.len(), Arc::new(comm.device().queue()?));
         let stream = comm.share(queue.clone()).await?.swap_remove(survey.neighbours[teams.members[0]]);
@@ -67,18 +72,7 @@ impl Peers {
         let stage_bytes =
             if teams.sharing == Sharing::OneLaunch { 0 } else { options.chunk_bytes.unwrap_or(usual) };
 
-        let window = Window::new(comm, &survey.topology, window_bytes(ranks) + ranks * stage_bytes).await;
-        let window = Arc::new(window?);
-        // SAFETY: the block is this device's, longer than that, and kept until the upload has ended. No kernel uses it before
-        // all ranks have gone on to set up their meeting.
-        let mut counts = unsafe {
-            queue.adopt_buffer::<u8>(
-                Memory::at(window.addresses()[survey.position]),
-                count_bytes(),
-                window.clone(),
-            )
-        }?;
-        queue.upload(vec![0; count_bytes()], &mut counts)?.await?;
+        let window = Window::new(comm, &survey.topology, window_bytes(ranks) + ranks * stage_bytes).await?;
 
         let fixed = Task {
             windows: array::from_fn(|position| {
@@ -87,6 +81,7 @@ impl Peers {
             alarm: window.alarm() as u64,
             patience_ns: comm.timeout().as_nanos().try_into().unwrap_or(u64::MAX),
             stage_bytes: stage_bytes as u64,
+            is_apart: (teams.sharing != Sharing::OneLaunch).into(),
             flag_mask: (1 << options.flag_bits) - 1,
             job_ranks: array::from_fn(|position| {
                 survey.neighbours.get(position).map_or(0, |&rank| rank as u32)
@@ -102,6 +97,7 @@ impl Peers {
             ranks,
             kernels: HashMap::new(),
             graphs: HashMap::new(),
+            regions,
             _window: window,
         })
     }
@@ -130,9 +126,9 @@ impl Peers {
                     .insert(key, self.stream.device().load(&kernel(method, reduction, self.ranks)).await?);
             }
         }
-        let own: Vec<_> = launches.iter().map(|launch| launch.origins.map(|origin| origin as u64)).collect();
+        let own: Vec<_> = launches.iter().map(|launch| launch.place).collect();
         let (is_graph, subjects) = (round.is_replay() && launches.len() > 1, round.subjects());
-        let work = |notes: &[&[[u64; 2]]]| {
+        let work = |notes: &[&[Place]]| {
             if !self.is_leader {
                 return Ok(());
             }
@@ -141,8 +137,8 @@ impl Peers {
             if !is_graph {
                 return launch_all(self);
             }
-            let addresses = self.teams.members.iter().flat_map(|&member| notes[member].as_flattened());
-            let key: Vec<_> = subjects.flatten().copied().chain(addresses.copied()).collect();
+            let addresses = notes.iter().flat_map(|note| bytemuck::cast_slice::<Place, usize>(note));
+            let key: Vec<_> = subjects.flatten().copied().chain(addresses.map(|&word| word as u64)).collect();
             let graph = match self.graphs.get_mut(&key) {
                 Some(Some(graph)) => return graph.replay()?.check(),
                 Some(None) => Some(self.stream.device().record(|| launch_all(self))?),
@@ -174,8 +170,8 @@ impl Peers {
 
     /// # Safety
     ///
-    /// `notes` has the [`Origins`] of each launch for each member, as [`launch`](Self::launch) describes them.
-    unsafe fn launch_all(&self, launches: &[Launch], notes: &[&[[u64; 2]]]) -> Result<()> {
+    /// `notes` has each rank's buffers for each launch, as [`launch`](Self::launch) describes them.
+    unsafe fn launch_all(&self, launches: &[Launch], notes: &[&[Place]]) -> Result<()> {
         let set = |party| match party {
             Party::All => (1 << self.ranks) - 1,
             Party::Owner => 0,
@@ -185,13 +181,21 @@ impl Peers {
             let starts = array::from_fn(|rank| plan.shards.start(rank) as u64);
             let mut task =
                 Task { starts, sources: set(plan.source), targets: set(plan.target), ..self.fixed };
-            for &member in &self.teams.members {
-                [task.inputs[member], task.outputs[member]] = notes[member][index];
+            let reached = self.regions.reach(notes.iter().map(|note| note[index]));
+            for (rank, note) in notes.iter().enumerate() {
+                let origins = reached.as_ref().map_or(note[index].origins, |reached| reached[rank]);
+                [task.inputs[rank], task.outputs[rank]] = origins.map(|origin| origin as u64);
+            }
+            if reached.is_some() {
+                task.stage_bytes = 0;
             }
             let key @ (method, _) = launch.kernel();
-            let blocks = method.blocks(plan, self.ranks).min(self.teams.resident_blocks);
+            let blocks = method
+                .blocks(plan, self.ranks)
+                .min(self.teams.resident_blocks(method.blocks_per_sm(self.ranks)));
             // The ranks run along the first axis, so the blocks that wait for each other start together.
-            let grid = Grid::new([self.teams.members.len(), blocks, 1], [method.threads(), 1, 1]);
+            let grid =
+                Grid::new([self.teams.members.len(), blocks, 1], [method.threads(self.ranks) as u32, 1, 1]);
             // SAFETY: the argument matches the source, our caller vouches for the buffers, and the window outlives the round.
             unsafe { self.stream.launch(&self.kernels[&key], grid, [Arg::value(task)]) }?.check()?;
         }

@@ -5,7 +5,7 @@
 
 use wakeline_core::{Error, Result};
 
-use super::kernel::{MAX_RANKS, blocks_per_sm};
+use super::kernel::MAX_RANKS;
 use crate::survey::Survey;
 
 /// How the ranks of a node share cards.
@@ -23,8 +23,9 @@ pub(super) struct Teams {
     /// This rank's team, by position on the node.
     pub(super) members: Vec<usize>,
     pub(super) sharing: Sharing,
-    /// The most blocks that each rank can count on being resident together. All ranks have the same number.
-    pub(super) resident_blocks: usize,
+    /// The fewest multiprocessors of any card, and the most ranks of any team.
+    units: usize,
+    largest: usize,
 }
 
 impl Teams {
@@ -57,16 +58,16 @@ impl Teams {
             false if positions.clone().any(is_sliced) => Sharing::TimeSlices,
             false => Sharing::Cards,
         };
-        let resident = |one| {
-            let units = site(one).compute_units as usize;
-            // Between cards, a launch that filled its own could keep out that of another pipeline, which has filled the next.
-            (if sharing == Sharing::OneLaunch { units * blocks_per_sm() } else { units / 2 })
-                / team_of(one).len()
-        };
-        Ok(Self {
-            resident_blocks: positions.clone().map(resident).min().unwrap_or(1).max(1),
-            members,
-            sharing,
-        })
+        let units =
+            positions.clone().map(|one| site(one).compute_units as usize).fold(usize::MAX, usize::min);
+        let largest = positions.clone().map(|one| team_of(one).len()).fold(1, usize::max);
+        Ok(Self { members, sharing, units, largest })
+    }
+
+    /// The most blocks of a kernel that each rank can count on being resident together. All ranks get the same number.
+    pub(super) fn resident_blocks(&self, blocks_per_sm: usize) -> usize {
+        // Between cards, a launch that filled its own could keep out that of another pipeline, which has filled the next.
+        let share = if self.sharing == Sharing::OneLaunch { 1 } else { 4 };
+        (self.units * blocks_per_sm / share / self.largest).max(1)
     }
 }

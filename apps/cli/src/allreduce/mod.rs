@@ -60,7 +60,11 @@ async fn measure<T: Sample>(
     let mut collectives = Collectives::with_options(comm, Options::new().node(node)).await?;
     collectives.set_algorithm(options.algorithm)?;
 
-    let (queue, input, output) = (device.queue()?, device.alloc::<T>(longest)?, device.alloc(longest)?);
+    let mut alloc = async || match options.no_map {
+        true => device.alloc::<T>(longest),
+        false => collectives.alloc(longest).await,
+    };
+    let (queue, input, output) = (device.queue()?, alloc().await?, alloc().await?);
     let mut trial = Trial { comm, collectives: &collectives, options, queue, input, output };
     let (bar, mut rows) = (progress(comm.rank() == 0, lengths.len() as u64), Vec::new());
     for len in lengths {
@@ -107,6 +111,7 @@ fn report(comm: &Communicator, options: &AllreduceOptions, rows: &[Row]) -> Repo
     let json = json!({
         "backend": info.backend, "ranks": comm.size(), "device": info.name,
         "collective": name_of(collective), "dtype": dtype, "op": op, "replayed": !options.no_replay,
+        "mapped": !options.no_map,
         "results": rows.iter().map(result).collect::<Vec<_>>(),
     });
 
@@ -118,9 +123,11 @@ fn report(comm: &Communicator, options: &AllreduceOptions, rows: &[Row]) -> Repo
             .trim_end()
             .to_owned()
     };
+    let replayed = if options.no_replay { "not replayed" } else { "replayed" };
+    let allocator = if options.no_map { "Device" } else { "Collectives" };
     let mut text = vec![
         format!("# {}", backend_line(comm)),
-        format!("# {}, {}", name_of(collective), if options.no_replay { "not replayed" } else { "replayed" }),
+        format!("# {}, {replayed}, on buffers from {allocator}::alloc", name_of(collective)),
         format!("#{:42}{:^33}{:^33}", "", "out-of-place", "in-place").trim_end().to_owned(),
         line(
             "#",

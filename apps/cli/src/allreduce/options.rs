@@ -44,6 +44,10 @@ pub(crate) struct AllreduceOptions {
     #[arg(long)]
     pub(super) no_replay: bool,
 
+    /// Use ordinary buffers, and not ones that all processes map
+    #[arg(long)]
+    pub(super) no_map: bool,
+
     /// Chooses the data
     #[arg(long, default_value_t = 0)]
     pub(super) seed: u64,

@@ -97,15 +97,18 @@ fn wrong_usage_and_what_cannot_run_are_named() {
 #[cfg(feature = "mpi")]
 #[test]
 fn under_mpirun_rank_0_reports_and_host_memory_is_shared() {
-    let Some(mut command) = wakeline_tests::mpirun(3) else { return };
-    command
-        .arg(crate::WAKELINE)
-        .args("allreduce --mpi --json --backend reference --min-bytes 1MiB --max-bytes 1MiB".split(' '));
+    for flags in ["--seed 1", "--no-map"] {
+        let Some(mut command) = wakeline_tests::mpirun(3) else { return };
+        command
+            .arg(crate::WAKELINE)
+            .args("allreduce --mpi --json --backend reference --min-bytes 1MiB --max-bytes 1MiB".split(' '))
+            .args(flags.split(' '));
 
-    let report = report(&wakeline_tests::run_to_end(&mut command));
+        let report = report(&wakeline_tests::run_to_end(&mut command));
 
-    assert_eq!(
-        [column(&report, "algorithm"), column(&report, "wrong")],
-        [json!(["shared-memory"]), json!([0])]
-    );
+        assert_eq!(
+            [column(&report, "algorithm"), column(&report, "wrong")],
+            [json!(["shared-memory"]), json!([0])]
+        );
+    }
 }
