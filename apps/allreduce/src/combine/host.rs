@@ -1,5 +1,7 @@
 //! Reductions on the host's processor, over raw addresses since a result may replace one of its terms.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64;
 use std::ptr;
 
 use bytemuck::Pod;
@@ -13,6 +15,8 @@ use crate::number::Kind;
 
 /// The elements that are taken through all terms together. As `f32` they fill half of AVX2's registers.
 const BLOCK: usize = 64;
+/// Results of this size leave the cache anyway, and going past it saves reading what they replace.
+const STREAMED_BYTES: usize = 8 << 20;
 
 /// Copies `bytes`, unless they are in their place already.
 ///
@@ -37,8 +41,11 @@ pub(crate) unsafe fn copy_on_host(source: usize, target: usize, bytes: usize) {
 pub(crate) unsafe fn reduce_on_host(pass: Pass, sources: &[usize], targets: &[usize], len: usize) {
     let (fold, [from, to]) = (fold_for(pass), pass.kinds().map(Kind::size));
     let (whole, rest) = (len / BLOCK * BLOCK, len % BLOCK);
+    let streams = len * to * targets.len() >= crate::peer::tune("NTB", STREAMED_BYTES)
+        && targets.iter().all(|target| target.is_multiple_of(64) && !sources.contains(target));
+    let job = Job { sources, targets, blocks: len / BLOCK, divisor: pass.divisor, streams };
     // SAFETY: our caller vouches for the blocks.
-    unsafe { fold(sources, targets, len / BLOCK, pass.divisor) };
+    unsafe { fold(job) };
     if rest > 0 {
         let mut padded = SmallVec::<[_; 9]>::from_elem([0u64; BLOCK], sources.len() + 1);
         let blocks: SmallVec<[_; 9]> =
@@ -50,13 +57,23 @@ pub(crate) unsafe fn reduce_on_host(pass: Pass, sources: &[usize], targets: &[us
                 .iter()
                 .zip(terms)
                 .for_each(|(&source, &term)| copy_on_host(source + whole * from, term, rest * from));
-            fold(terms, result, 1, pass.divisor);
+            fold(Job { sources: terms, targets: result, blocks: 1, streams: false, ..job });
             targets.iter().for_each(|&target| copy_on_host(result[0], target + whole * to, rest * to));
         }
     }
 }
 
-type Fold = unsafe fn(sources: &[usize], targets: &[usize], blocks: usize, divisor: u32);
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    sources: &'a [usize],
+    targets: &'a [usize],
+    blocks: usize,
+    divisor: u32,
+    /// Whether the stores go past the cache. Then the targets start on lines of it.
+    streams: bool,
+}
+
+type Fold = unsafe fn(Job<'_>);
 
 fn fold_for(pass: Pass) -> Fold {
     let [from, to] = pass.kinds();
@@ -95,13 +112,8 @@ const MAX: u8 = 3;
 
 /// # Safety
 ///
-/// As for [`reduce_on_host`], with this many blocks.
-unsafe fn fold<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(
-    sources: &[usize],
-    targets: &[usize],
-    blocks: usize,
-    divisor: u32,
-) {
+/// As for [`reduce_on_host`], with the job's blocks.
+unsafe fn fold<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(job: Job<'_>) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
@@ -112,12 +124,12 @@ unsafe fn fold<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(
         return unsafe {
             with_avx2(
                 #[inline(always)]
-                || fold_blocks::<F, A, T, OP>(sources, targets, blocks, divisor),
+                || fold_blocks::<F, A, T, OP>(job),
             )
         };
     }
     // SAFETY: our caller makes the same promise.
-    unsafe { fold_blocks::<F, A, T, OP>(sources, targets, blocks, divisor) }
+    unsafe { fold_blocks::<F, A, T, OP>(job) }
 }
 
 /// # Safety
@@ -125,10 +137,7 @@ unsafe fn fold<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(
 /// As for [`fold`].
 #[inline(always)]
 unsafe fn fold_blocks<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(
-    sources: &[usize],
-    targets: &[usize],
-    blocks: usize,
-    divisor: u32,
+    Job { sources, targets, blocks, divisor, streams }: Job<'_>,
 ) {
     for block in 0..blocks {
         // SAFETY: the block is within the source.
@@ -153,12 +162,36 @@ unsafe fn fold_blocks<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(
         }
         let result = T::narrow(totals);
         for &target in targets {
-            // SAFETY: the block is within the target, and has been read from every source.
-            unsafe {
-                ptr::with_exposed_provenance_mut::<[T; BLOCK]>(target).add(block).write_unaligned(result)
-            };
+            let to = ptr::with_exposed_provenance_mut::<[T; BLOCK]>(target).wrapping_add(block);
+            // SAFETY: the block is within the target, and has been read from every source. The fence comes below.
+            unsafe { if streams { stream(to, &result) } else { to.write_unaligned(result) } }
         }
     }
+    #[cfg(target_arch = "x86_64")]
+    if streams {
+        // SAFETY: every such processor has it.
+        unsafe { x86_64::_mm_sfence() };
+    }
+}
+
+/// Stores a block past the cache, where the processor can.
+///
+/// # Safety
+///
+/// `to` is valid and aligned to 16 bytes, and nothing uses it before this thread's next store fence.
+#[inline(always)]
+unsafe fn stream<T: Pod>(to: *mut [T; BLOCK], block: &[T; BLOCK]) {
+    #[cfg(target_arch = "x86_64")]
+    for index in 0..size_of_val(block) / 16 {
+        let (from, to) = (block.as_ptr().cast::<x86_64::__m128i>(), to.cast::<x86_64::__m128i>());
+        // SAFETY: our caller vouches for the target, and a block is a whole number of these.
+        unsafe { x86_64::_mm_stream_si128(to.add(index), from.add(index).read_unaligned()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: our caller vouches for the target.
+    unsafe {
+        to.write(*block)
+    };
 }
 
 trait Total: Pod + PartialOrd {
@@ -244,5 +277,28 @@ fn by_slice<F, T: Pod>(convert: impl Fn(&[F], &mut [T])) -> impl FnOnce([F; BLOC
         let mut converted = [T::zeroed(); BLOCK];
         convert(&block, &mut converted);
         converted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::combine::Reduction;
+
+    #[test]
+    fn a_result_that_goes_past_the_cache_reaches_every_target() {
+        let len = STREAMED_BYTES / 8 + 77;
+        let mut memory: Vec<u32> = (0..5 * len as u32).collect();
+        let (first, stride) = (memory.as_ptr().align_offset(64), len.next_multiple_of(16));
+        let at = [0, 1, 2, 3].map(|array| first + array * stride);
+        let start = memory.as_mut_ptr().expose_provenance();
+        let (addresses, sum) =
+            (at.map(|at| start + 4 * at), Reduction { kind: Kind::U32, op: ReduceOp::Sum, ranks: 2 });
+
+        // SAFETY: the four arrays are apart, and within the memory.
+        unsafe { reduce_on_host(sum.whole().unwrap(), &addresses[..2], &addresses[2..], len) };
+
+        let sums = (0..len).map(|index| (at[0] + at[1] + 2 * index) as u32);
+        assert!(at[2..].iter().all(|&at| memory[at..][..len].iter().copied().eq(sums.clone())));
     }
 }
