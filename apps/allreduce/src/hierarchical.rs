@@ -127,10 +127,8 @@ impl Hierarchy {
         if plan.source != Party::Owner && !part.is_empty() {
             let shards = Shards::new(totals.len(), layout.nodes.len(), Shards::LINE);
             let across = Plan { source: source_nodes, target: target_nodes, shards, reduction: partial };
-            let (lane, algorithm) = (
-                Group { comm, ranks: &layout.lane, position: layout.node },
-                by_messages(totals.len(), layout.nodes.len()),
-            );
+            let (lane, algorithm) =
+                (Group { comm, ranks: &layout.lane, position: layout.node }, by_messages(totals.len()));
             node.messages
                 .run(algorithm, lane, &across, &mut Data::new(&across, layout.node, &mut totals))
                 .await?;

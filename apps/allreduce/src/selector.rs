@@ -5,6 +5,15 @@ use wakeline_core::{Error, Result};
 use crate::Algorithm;
 use crate::peer::Sharing;
 
+/// One shot moves the array between every pair of ranks, and wins while size × ranks² is no more than this.
+const ONE_SHOT_BYTES: usize = 1280 << 10;
+/// Packets save two barriers but double the traffic, and win while size × ranks is no more than this.
+const TWO_SHOT_BYTES: usize = 2 << 20;
+/// Up to this size, fewer messages matter more than fewer bytes.
+const DOUBLING_BYTES: usize = 768 << 10;
+/// Where processes take turns on a card, a kernel that spins costs milliseconds, in which messages move this much.
+const TIME_SLICED_BYTES: usize = 12 << 20;
+
 /// It is the same on all ranks of a node. What it chooses for a whole call is the same on all nodes.
 pub(crate) struct Selector {
     pub(crate) ranks: usize,
@@ -47,7 +56,7 @@ impl Selector {
     pub(crate) fn choose(&self, bytes: usize) -> Algorithm {
         match self.nodes {
             1 => self.within_node(bytes),
-            nodes if nodes == self.ranks => by_messages(bytes, nodes),
+            nodes if nodes == self.ranks => by_messages(bytes),
             _ => Algorithm::Hierarchical,
         }
     }
@@ -56,14 +65,48 @@ impl Selector {
         let ranks = self.ranks_on_node;
         match self.peers {
             _ if self.is_all_host => Algorithm::SharedMemory,
-            Ok(_) if bytes * ranks <= 128 << 10 => Algorithm::OneShot,
-            Ok(_) if bytes <= 256 << 10 => Algorithm::TwoShot,
+            Err(_) => by_messages(bytes),
+            Ok(Sharing::TimeSlices) if bytes <= TIME_SLICED_BYTES => by_messages(bytes),
+            Ok(_) if bytes <= ONE_SHOT_BYTES / ranks / ranks => Algorithm::OneShot,
+            Ok(_) if bytes <= TWO_SHOT_BYTES / ranks => Algorithm::TwoShot,
             Ok(_) => Algorithm::Direct,
-            Err(_) => by_messages(bytes, ranks),
         }
     }
 }
 
-pub(crate) fn by_messages(bytes: usize, _ranks: usize) -> Algorithm {
-    if bytes <= 64 << 10 { Algorithm::RecursiveDoubling } else { Algorithm::Chunked }
+pub(crate) fn by_messages(bytes: usize) -> Algorithm {
+    if bytes <= DOUBLING_BYTES { Algorithm::RecursiveDoubling } else { Algorithm::Chunked }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_choice_follows_the_size_the_ranks_and_where_they_are() {
+        use Algorithm::*;
+        let choices = |ranks, nodes, peers| {
+            let selector = Selector {
+                ranks,
+                nodes,
+                ranks_on_node: ranks / nodes,
+                is_one_process: true,
+                is_all_host: false,
+                is_all_cuda: true,
+                peers,
+            };
+            [12, 192, 3072, 49_152].map(|kib| selector.choose(kib << 10))
+        };
+        assert_eq!(choices(8, 1, Ok(Sharing::OneLaunch)), [OneShot, TwoShot, Direct, Direct]);
+        assert_eq!(choices(2, 1, Ok(Sharing::Cards)), [OneShot, OneShot, Direct, Direct]);
+        assert_eq!(
+            choices(4, 1, Ok(Sharing::TimeSlices)),
+            [RecursiveDoubling, RecursiveDoubling, Chunked, Direct]
+        );
+        assert_eq!(
+            choices(4, 4, Ok(Sharing::OneLaunch)),
+            [RecursiveDoubling, RecursiveDoubling, Chunked, Chunked]
+        );
+        assert_eq!(choices(4, 2, Ok(Sharing::Cards)), [Hierarchical; 4]);
+    }
 }

@@ -36,9 +36,7 @@ pub(crate) struct SharedMemory {
 impl SharedMemory {
     pub(crate) fn new(survey: &Survey, options: &Options, regions: Arc<Regions>) -> Self {
         let ranks = survey.neighbours.len();
-        let usual = (crate::peer::tune("STP", STEP_BYTES) / ranks)
-            .max(LEAST_CHUNK_BYTES)
-            .next_multiple_of(Shards::LINE);
+        let usual = (STEP_BYTES / ranks).max(LEAST_CHUNK_BYTES).next_multiple_of(Shards::LINE);
         let is_staged = survey.is_all_host() && !survey.is_one_process(&survey.neighbours);
         let chunk_bytes = is_staged.then(|| options.chunk_bytes.unwrap_or(usual));
         Self { ranks, position: survey.position, chunk_bytes, regions }
@@ -153,7 +151,7 @@ impl Staging<'_> {
     /// Whether a result takes the place of each rank's term, or else has the owner's own slot. Then a line of the cache goes
     /// there and back where it would cross four times, which between distant cores is three times as fast.
     fn answers_in_place(&self) -> bool {
-        self.plan.source == Party::All && crate::peer::tune("INP", 1) == 1
+        self.plan.source == Party::All
     }
 
     /// The other ranks' chunks for which this rank is in `party`, starting with the next rank's.

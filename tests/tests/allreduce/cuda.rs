@@ -156,8 +156,11 @@ mod between_processes {
                 ["two-shot", "direct"].iter().filter_map(|name| Some((name, card().and(mpirun(3))?)))
             {
                 let job = rerun(Some(launcher), algorithm);
-                assert!(format!("{job:?}").contains("timed out after 3s waiting for rank 1"), "{job:#?}");
-                assert!(!job.stdout.contains("passed>"), "{job:#?}");
+                let said = format!("{}{}", job.stdout, job.stderr);
+                assert!(
+                    said.contains("timed out after 3s waiting for rank 1") && !said.contains("passed>"),
+                    "{job:#?}"
+                );
             }
             return;
         };

@@ -41,7 +41,7 @@ pub(crate) unsafe fn copy_on_host(source: usize, target: usize, bytes: usize) {
 pub(crate) unsafe fn reduce_on_host(pass: Pass, sources: &[usize], targets: &[usize], len: usize) {
     let (fold, [from, to]) = (fold_for(pass), pass.kinds().map(Kind::size));
     let (whole, rest) = (len / BLOCK * BLOCK, len % BLOCK);
-    let streams = len * to * targets.len() >= crate::peer::tune("NTB", STREAMED_BYTES)
+    let streams = len * to * targets.len() >= STREAMED_BYTES
         && targets.iter().all(|target| target.is_multiple_of(64) && !sources.contains(target));
     let job = Job { sources, targets, blocks: len / BLOCK, divisor: pass.divisor, streams };
     // SAFETY: our caller vouches for the blocks.

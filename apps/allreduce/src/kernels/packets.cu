@@ -20,7 +20,7 @@ FUNCTION void send(Packets& to, u32 lane, const Pack& data, u32 flag) {
     }
 }
 
-FUNCTION bool receive(const Task& task, u32 me, const Packets& from, u32 lane, u32 flag, Pack& data) {
+FUNCTION bool receive(const Task& task, u32 me, u32 peer, const Packets& from, u32 lane, u32 flag, Pack& data) {
     Patience patience = {};
     do {
         u32 flags[4];
@@ -33,7 +33,7 @@ FUNCTION bool receive(const Task& task, u32 me, const Packets& from, u32 lane, u
                          : "memory");
         }
         if (flags[0] == flag && flags[1] == flag && flags[2] == flag && flags[3] == flag) return true;
-    } while (patience.lasts(task, me, task.windows[me]->steps[blockIdx.y]));
+    } while (patience.lasts(task, me, task.windows[me]->steps[blockIdx.y], peer));
     return false;
 }
 
@@ -76,7 +76,9 @@ KERNEL void __launch_bounds__(THREADS, BLOCKS_PER_SM) packets(const __grid_const
             is_good = is_good && (seen >= step || reaches(task, me, own.steps[block], peer, step));
             if (is_good && gives && left > 0) send(theirs.packets[block][parity][0][me], lane, data, flag);
             data = {};
-            if (is_good && takes && my_left > 0) is_good = receive(task, me, own.packets[block][parity][0][peer], lane, flag, data);
+            if (is_good && takes && my_left > 0) {
+                is_good = receive(task, me, peer, own.packets[block][parity][0][peer], lane, flag, data);
+            }
         }
         shared[parity][peer][lane] = data;
         if (!__syncthreads_and(is_good)) return;
@@ -89,7 +91,7 @@ KERNEL void __launch_bounds__(THREADS, BLOCKS_PER_SM) packets(const __grid_const
         }
         if (lane == 0) *(volatile u64*)&theirs.steps[block][me] = step + 1;
         if (keeps && left > 0) {
-            if (peer != me) is_good = receive(task, me, own.packets[block][parity][1][peer], lane, flag, data);
+            if (peer != me) is_good = receive(task, me, peer, own.packets[block][parity][1][peer], lane, flag, data);
             if (is_good) store(task.outputs[me] + start + at, left, data);
         }
     }

@@ -119,15 +119,14 @@ FUNCTION Pack reduce(const Pack (&terms)[RANKS]) {
     return result;
 }
 
-// The time at which a thread began to wait, given that or 0 for now. If it has waited too long, this raises the alarm about the
-// rank whose count is lowest, and returns 0.
-__device__ __noinline__ u64 mind_deadline(const Task& task, u32 me, const u64* counts, u64 since) {
+// The time at which a thread began to wait, given that or 0 for now. If it has waited too long, this raises the alarm and returns
+// 0. It names the `slowest` rank that it is given, unless the counts show one further behind.
+__device__ __noinline__ u64 mind_deadline(const Task& task, u32 me, const u64* counts, u32 slowest, u64 since) {
     u64 now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
     if (peek(&task.windows[me]->has_failed)) return 0;
     if (since == 0) return now;
     if (now - since < task.patience_ns) return since;
-    u32 slowest = me == 0 ? RANKS - 1 : 0;
 #pragma unroll 1
     for (u32 rank = 0; rank < RANKS; rank++) {
         if (rank != me && peek(counts + rank) < peek(counts + slowest)) slowest = rank;
@@ -143,15 +142,15 @@ struct Patience {
     u32 looks;
     u64 since;
 
-    __device__ __forceinline__ bool lasts(const Task& task, u32 me, const u64* counts) {
-        return ++looks % 1024 != 0 || (since = mind_deadline(task, me, counts, since)) != 0;
+    __device__ __forceinline__ bool lasts(const Task& task, u32 me, const u64* counts, u32 peer) {
+        return ++looks % 1024 != 0 || (since = mind_deadline(task, me, counts, peer, since)) != 0;
     }
 };
 
 // Waits for one rank's count to reach `least`.
 FUNCTION bool reaches(const Task& task, u32 me, const u64* counts, u32 rank, u64 least) {
     for (Patience patience = {}; peek(counts + rank) < least;) {
-        if (!patience.lasts(task, me, counts)) return false;
+        if (!patience.lasts(task, me, counts, rank)) return false;
     }
     return true;
 }

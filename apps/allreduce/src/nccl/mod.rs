@@ -10,10 +10,10 @@ use std::sync::{Arc, OnceLock};
 
 use bytemuck::Zeroable;
 use library::{Library, UniqueId};
-use wakeline_core::comm::Communicator;
-use wakeline_core::{Arg, Completion, Queue, Result, View, ViewMut};
+use wakeline_core::comm::{Communicator, ReduceOp};
+use wakeline_core::{Arg, Completion, Error, Queue, Result, View, ViewMut};
 
-use crate::combine::{Combiner, code_of};
+use crate::combine::Combiner;
 use crate::data::{Data, origins};
 use crate::messages::Pending;
 use crate::number::Kind;
@@ -127,9 +127,7 @@ impl Connection {
     unsafe fn call(&self, plan: &Plan, origins: [usize; 2], stream: usize) -> Result<()> {
         let (nccl, comm) = (self.library, *self.handle.get().expect("it has connected"));
         let kind = plan.reduction.map_or(Kind::U8, |reduction| reduction.kind);
-        // Our first four operations have NCCL's numbers.
-        let (op, dtype) =
-            (plan.reduction.map_or(Ok(0), |reduction| code_of(reduction.op))? as c_int, dtype_of(kind));
+        let (op, dtype) = (plan.reduction.map_or(Ok(0), |reduction| op_of(reduction.op))?, dtype_of(kind));
         let ([input, output], count) = (origins, plan.bytes() / kind.size());
         let at = |origin: usize, rank| origin.wrapping_add(plan.shards.start(rank));
         let (is_even, each) = (plan.shards.longest() * self.ranks == plan.bytes(), count / self.ranks);
@@ -168,6 +166,13 @@ impl Connection {
         };
         nccl.check("in a collective", code)
     }
+}
+
+fn op_of(op: ReduceOp) -> Result<c_int> {
+    let code = [ReduceOp::Sum, ReduceOp::Product, ReduceOp::Max, ReduceOp::Min]
+        .iter()
+        .position(|&known| known == op);
+    code.map(|code| code as c_int).ok_or_else(|| Error::Unsupported(format!("NCCL cannot reduce by {op:?}")))
 }
 
 fn dtype_of(kind: Kind) -> c_int {

@@ -9,12 +9,6 @@ use crate::combine::{Reduction, code_of, with_numbers};
 use crate::number::Kind;
 use crate::plan::{Party, Plan};
 
-pub(crate) fn tune(name: &str, default: usize) -> usize {
-    static ALL: std::sync::LazyLock<Vec<(String, String)>> =
-        std::sync::LazyLock::new(|| std::env::vars().filter(|v| v.0.len() < 4).collect());
-    ALL.iter().find(|v| v.0 == name).map_or(default, |v| v.1.parse().unwrap())
-}
-
 /// A thread holds one term from each rank in its registers.
 pub(super) const MAX_RANKS: usize = 16;
 /// The most blocks for one rank, and the most of those that can use packets.
@@ -112,9 +106,6 @@ pub(crate) fn kernel(method: Method, reduction: Option<Reduction>, ranks: usize)
         kind => kind.name(),
     };
     let source = [include_str!("../kernels/peers.cu"), source].concat();
-    let source = std::env::var("KSRC").map_or(source, |d| {
-        ["peers", name].map(|f| std::fs::read_to_string(format!("{d}/{f}.cu")).unwrap()).concat()
-    });
     with_numbers(name, &source, |_| unreachable!("only CUDA has peers"), arithmetic.partial().kind)
         .define("stored_t", stored)
         .define("STORED_KIND", arithmetic.kind as u32)

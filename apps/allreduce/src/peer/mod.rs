@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
-pub(crate) use kernel::{Method, kernel, tune};
+pub(crate) use kernel::{Method, kernel};
 use kernel::{Task, window_bytes};
 pub(crate) use team::Sharing;
 use team::Teams;
