@@ -49,6 +49,10 @@ pub(crate) async fn check_collectives(comm: &Communicator) -> Result<()> {
             results.push(("allreduce", data, (0..size).map(scrambled).reduce(merge).unwrap()));
         }
     }
+    // The sum of these is past 32 bits, and their average is not.
+    let mut large = queue.upload_new(vec![u32::MAX - 2 * rank as u32, rank as u32])?;
+    comm.allreduce(ReduceOp::Average, &mut large)?;
+    results.push(("average", large, vec![u32::MAX - (size as u32 - 1), (size as u32 - 1) / 2]));
     for (name, buffer, expected) in results {
         assert!(
             read(&queue, &buffer).await? == expected,
