@@ -136,7 +136,8 @@ fn of_budget(budget: Option<u64>) -> String {
     budget.map_or(String::new(), |budget| format!(", of a budget of {budget}"))
 }
 
-/// Returns [`Error::InvalidArgument`] with a formatted message unless the condition holds.
+/// Returns [`Error::InvalidArgument`] with a formatted message unless the condition holds. It is for this workspace's crates.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {

@@ -28,7 +28,8 @@ pub enum Algorithm {
     Chunked,
     /// Reduces within each node in the best way there, and sends messages between the nodes.
     Hierarchical,
-    /// NVIDIA's library, with the `nccl` feature. It needs a card for each rank, and `Auto` never chooses it.
+    /// NVIDIA's library, with the `nccl` feature. It needs a card for each rank, and `Auto` never chooses it. Its min and max
+    /// pass over a NaN, and its waits have no deadline.
     Nccl,
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use wakeline_core::comm::{Communicator, Meeting, ReduceOp, Topology};
 use wakeline_core::{Arg, Buffer, Element, Error, Request, Result, View, ensure};
@@ -20,7 +21,8 @@ use crate::{Algorithm, Number, Operands, Options};
 /// One rank's handle on collectives among all the ranks of a communicator. See the [crate](crate) for an example.
 ///
 /// Every rank must make the same calls in the same order. They run one at a time, so give each concurrent pipeline a
-/// handle of its own. It can be dropped while calls are in flight.
+/// handle of its own. Between cards, at most four handles may have calls in flight that the ranks make in different orders.
+/// It can be dropped while calls are in flight.
 ///
 /// An `Err` from a call means that nothing was submitted. A call that differs between ranks fails on all of them with an
 /// [`Error::Mismatch`] that describes both forms, and one that a rank never makes with an [`Error::Timeout`] that names it.
@@ -64,7 +66,8 @@ impl Collectives {
     /// the buffer. Lengths may differ.
     ///
     /// It is an ordinary buffer, but makes calls faster between processes or cards. If all ranks' inputs come from one
-    /// `alloc`, and all their outputs do, [`Algorithm::SharedMemory`] and [`Algorithm::Direct`] stage nothing. Where neither of
+    /// `alloc`, and all their outputs do, [`Algorithm::SharedMemory`] and [`Algorithm::Direct`] stage nothing, except in a
+    /// reduce or a broadcast out of place. Where neither of
     /// those would stage, this is [`Device::alloc`](wakeline_core::Device::alloc).
     pub async fn alloc<T: Element>(&mut self, len: usize) -> Result<Buffer<T>> {
         match self.selector.stages() {
@@ -73,7 +76,13 @@ impl Collectives {
         }
     }
 
-    /// Fails, with the reason, if these ranks cannot use `algorithm`.
+    /// How many calls, or steps of them, have gone through staging for want of buffers from [`alloc`](Self::alloc).
+    pub fn staged_calls(&self) -> u64 {
+        self.regions.staged.load(Ordering::Relaxed)
+    }
+
+    /// Fails, with the reason, if these ranks cannot use `algorithm`. Whether NCCL accepts their cards shows only at its
+    /// first call.
     pub fn check(&self, algorithm: Algorithm) -> Result<()> {
         self.selector.check(algorithm)
     }

@@ -4,6 +4,7 @@
 //! call with the same regions, each can reach every buffer of the call.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 
 use bytemuck::{Pod, Zeroable};
@@ -47,6 +48,8 @@ struct Region {
 pub(crate) struct Regions {
     /// Those that may be alive, and how many there have been.
     all: Mutex<(Vec<Region>, usize)>,
+    /// A count for the program. It orders nothing.
+    pub(crate) staged: AtomicU64,
 }
 
 impl Regions {
@@ -79,7 +82,8 @@ impl Regions {
             own: start..start + bytes,
             shifts,
         });
-        // SAFETY: the block is this device's, zeroed and long enough. Other ranks use it only within a call on the buffer.
+        // SAFETY: the block is this device's, zeroed and long enough. Other ranks use it only within a call on the buffer,
+        // which a process that has stalled past the timeout can outlast. The job has then failed, and the memory stays mapped.
         unsafe { comm.device().queue()?.adopt_buffer(Memory::at(start), len, window) }
     }
 

@@ -7,6 +7,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use smallvec::SmallVec;
 use wakeline_core::Result;
@@ -78,6 +79,7 @@ impl SharedMemory {
             unsafe { self.own_shard(plan, |rank| origins[rank]) }?;
             return round.barrier().await;
         }
+        self.regions.staged.fetch_add(1, Ordering::Relaxed);
         if some_held_back {
             // SAFETY: as above, since nobody has read a slot yet.
             unsafe { staging.hand_in(0) };

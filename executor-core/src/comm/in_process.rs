@@ -85,7 +85,7 @@ impl InProcess {
                     channel: Channel::new(device, transport, self.timeout, traffic, Vec::new())?,
                 })
             };
-            let value = run_rank(rank, connect, &body).map_err(|failure| fail(rank, failure)).ok();
+            let value = run_rank(rank, connect, &body, |failure| fail(rank, failure)).ok();
             network.leave(rank);
             value
         };

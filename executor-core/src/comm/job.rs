@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::pin::pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use futures::future::{Either, select};
@@ -11,7 +12,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::Communicator;
 use super::ledger::Ledger;
-use super::meeting::Seat;
+use super::meeting::Board;
 use crate::error::catch_panic;
 use crate::runtime::engine::Timer;
 use crate::runtime::{Kind, Node, Stage, pump};
@@ -28,8 +29,10 @@ pub(super) struct Traffic {
     failure: Arc<Node>,
     /// The rank has ended.
     closed: RwLock<bool>,
-    /// Its meetings, which must hear of that.
-    seats: Mutex<Vec<Weak<Seat>>>,
+    /// Those of its meetings, which must hear of that.
+    boards: Mutex<Vec<Arc<Board>>>,
+    /// The most timeouts that one of its meetings may take to name an absent rank, or 0 if it has had none.
+    meeting_timeouts: AtomicU32,
     /// A job has one if a scheduler runs all its ranks.
     pub(super) ledger: Option<Arc<Ledger>>,
 }
@@ -40,7 +43,8 @@ impl Traffic {
             posts: Mutex::default(),
             failure: Node::external(Kind::Other),
             closed: RwLock::default(),
-            seats: Mutex::default(),
+            boards: Mutex::default(),
+            meeting_timeouts: AtomicU32::new(0),
             ledger,
         })
     }
@@ -66,14 +70,15 @@ impl Traffic {
 
     pub(super) fn close(&self) {
         *self.closed.write() = true;
-        let seats = std::mem::take(&mut *self.seats.lock());
-        seats.iter().filter_map(Weak::upgrade).for_each(|seat| seat.leave());
+        let boards = std::mem::take(&mut *self.boards.lock());
+        boards.iter().for_each(|board| board.leave());
     }
 
-    pub(super) fn note_seat(&self, seat: &Arc<Seat>) {
-        let mut seats = self.seats.lock();
-        seats.retain(|other| other.strong_count() > 0);
-        seats.push(Arc::downgrade(seat));
+    pub(super) fn note_meeting(&self, board: &Arc<Board>, timeouts: u32) {
+        self.meeting_timeouts.fetch_max(timeouts, Ordering::Relaxed);
+        let mut boards = self.boards.lock();
+        boards.retain(|other| !other.is_deserted());
+        boards.push(board.clone());
     }
 
     pub(super) fn note_failure(&self, error: &Error) {
@@ -87,8 +92,11 @@ impl Traffic {
     /// Waits until every post has ended or one has failed. A posted message has a deadline of its own, which is
     /// left to pass first because it names the peer. This one is for posts that a closed gate holds.
     pub(super) async fn drain(&self, timeout: Duration) -> Result<()> {
-        let (patience, mut failed) =
-            (timeout.saturating_add(Duration::from_secs(1)), self.failure.reached(Stage::Done));
+        let timeouts = self.meeting_timeouts.load(Ordering::Relaxed).max(1);
+        let (patience, mut failed) = (
+            timeout.saturating_mul(timeouts).saturating_add(Duration::from_secs(1)),
+            self.failure.reached(Stage::Done),
+        );
         loop {
             let before = self.unfinished();
             let posts = self.posts.lock().clone();
@@ -119,19 +127,25 @@ pub(super) struct Failure<E> {
 }
 
 /// Runs one rank on this thread. It fails if `connect` or `body` fails or panics, or if any of its messages
-/// failed, awaited or not.
-pub(super) fn run_rank<T, E: From<Error> + Display>(
+/// failed, awaited or not. Then `failed` hears of it before any other rank can.
+pub(super) fn run_rank<T, E: From<Error> + Display, F>(
     rank: usize,
     connect: impl FnOnce() -> Result<Communicator>,
     body: impl AsyncFnOnce(Communicator) -> Result<T, E>,
-) -> Result<T, Failure<E>> {
+    failed: impl FnOnce(Failure<E>) -> F,
+) -> Result<T, F> {
     let mut traffic = None;
     let run = || {
         let comm = connect()?;
         let (traffic, timeout) = (traffic.insert(comm.channel.traffic.clone()), comm.channel.timeout);
+        let device = comm.device().clone();
         let mut rank = pin!(async {
             let value = body(comm).await?;
             traffic.drain(timeout).await?;
+            if traffic.meeting_timeouts.load(Ordering::Relaxed) > 0 {
+                // A kernel that gave up on a peer is a message that failed.
+                device.runtime().check()?;
+            }
             Ok(value)
         });
         // Messages go on even while the body awaits something else.
@@ -140,12 +154,19 @@ pub(super) fn run_rank<T, E: From<Error> + Display>(
             rank.as_mut().poll(cx)
         }))?
     };
-    let outcome = catch_panic(run);
-    traffic.inspect(|traffic| traffic.close());
-    match outcome {
+    let outcome = match catch_panic(run) {
         Ok(outcome) => outcome.map_err(|error: E| Failure { reason: error.to_string(), error }),
         Err(reason) => {
             Err(Failure { error: Error::RankFailed { rank, reason: reason.clone() }.into(), reason })
         }
+    };
+    let cause =
+        outcome.as_ref().err().map(|failure| Error::RankFailed { rank, reason: failure.reason.clone() });
+    let outcome = outcome.map_err(failed);
+    if let Some(traffic) = traffic {
+        let boards = traffic.boards.lock().clone();
+        cause.inspect(|cause| boards.iter().for_each(|board| board.fail(cause)));
+        traffic.close();
     }
+    outcome
 }

@@ -28,7 +28,7 @@ pub struct Topology {
 }
 
 impl Topology {
-    /// Finds out. It is a collective. Ranks with different values of `group` count as being on different nodes, which lets
+    /// Finds out. It is a collective, to be awaited before the next. Ranks with different values of `group` count as being on different nodes, which lets
     /// one machine stand for several.
     pub async fn discover(comm: &Communicator, group: u64) -> Result<Self> {
         let all = comm.allgather_value([*MACHINE, group, std::process::id().into()]).await?;
@@ -102,7 +102,8 @@ impl Drop for Offer {
 }
 
 impl Communicator {
-    /// Every rank's `value`, in order of rank. It is a collective on host data, for setting up.
+    /// Every rank's `value`, in order of rank. It is a collective on host data, for setting up. It takes its place among
+    /// collectives when it is first polled.
     pub async fn allgather_value<T: Element>(&self, value: T) -> Result<Vec<T>> {
         let (channel, runtime, size) = (&self.channel, self.device().runtime(), self.size());
         runtime.check_not_recording("a collective on host values")?;
@@ -122,7 +123,7 @@ impl Communicator {
             .to_vec())
     }
 
-    /// For each rank, its `value` if it is in this process. It is a collective.
+    /// For each rank, its `value` if it is in this process. It is a collective, to be awaited before the next.
     pub async fn share<T: Any + Send + Sync>(&self, value: Arc<T>) -> Result<Vec<Option<Arc<T>>>> {
         static KEYS: AtomicU64 = AtomicU64::new(0);
         let (offer, process) = (Offer(KEYS.fetch_add(1, Ordering::Relaxed)), std::process::id().into());

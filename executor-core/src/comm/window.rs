@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
-use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -33,7 +32,6 @@ pub struct Window {
     alarm: Arc<Alarm>,
     /// Counts the ranks that have dropped theirs. On the host, the blocks follow that.
     dropped: Arc<Segment>,
-    timeout: Duration,
 }
 
 struct Block {
@@ -50,15 +48,21 @@ struct Export {
 }
 
 impl Window {
-    /// Makes a window of `bytes` on every rank. It is a collective over all nodes.
+    /// Makes a window of `bytes` on every rank. It is a collective over all nodes, to be awaited before the next.
     ///
-    /// If some of a node's devices cannot reach each other, all its ranks get the same [`Error::Unsupported`], and the
+    /// If some of a node's devices cannot reach each other or have no room, all its ranks get the same [`Error::Unsupported`], and the
     /// communicator can still be used.
     pub async fn new(comm: &Communicator, topology: &Topology, bytes: usize) -> Result<Self> {
         let (ranks, rank, runtime) = (topology.neighbours(comm)?, comm.rank(), comm.device().runtime());
         let is_local = |other: usize| topology.share_a_process(rank, other);
         let (is_host, room) =
             (runtime.capabilities.dialect == Dialect::Host, runtime.capabilities.memory_bytes);
+        let wanted = comm.allgather_value([bytes, is_host.into()]).await?;
+        if let Some(other) = wanted.iter().position(|&theirs| theirs != wanted[0]) {
+            return Err(Error::Mismatch(format!(
+                "ranks 0 and {other} asked for windows of different sizes or kinds of memory"
+            )));
+        }
         let stride = if is_host { bytes.checked_next_multiple_of(PAGE).unwrap_or(usize::MAX) } else { 0 };
         let shared_bytes = stride.saturating_mul(ranks.len()).saturating_add(PAGE);
         if is_host && room > 0 && shared_bytes as u64 > room {
@@ -92,7 +96,6 @@ impl Window {
             alarm: local[0].alarm.clone(),
             blocks: local,
             dropped,
-            timeout: comm.timeout(),
         };
         let opened = ranks.iter().enumerate().try_for_each(|(position, &other)| {
             exports[other].verdict.outcome()?;
@@ -158,14 +161,10 @@ impl Drop for Window {
         if self.dropped.waiters.is_none()
             && self.blocks.iter().any(|block| matches!(block.memory, Ok(Some(_))))
         {
-            let (segment, ranks, began, timeout) =
-                (self.dropped.clone(), self.ranks, Instant::now(), self.timeout);
-            let all_closed = move || match count(&segment) >= ranks as u64 {
-                true => Poll::Ready(Ok(())),
-                false if began.elapsed() < timeout => Poll::Pending,
-                false => Poll::Ready(Err(Error::System("a rank kept its window".into()))),
-            };
-            // The engine keeps the blocks until then, and leaks them if that never comes.
+            let (segment, ranks) = (self.dropped.clone(), self.ranks as u64);
+            let all_closed =
+                move || if count(&segment) >= ranks { Poll::Ready(Ok(())) } else { Poll::Pending };
+            // The engine keeps the blocks until then.
             drop(Polled::request(all_closed, std::mem::take(&mut self.blocks)));
         }
     }

@@ -8,7 +8,7 @@ use crate::Result;
 /// From [`Lane::hold`](super::Lane::hold). Those of one lane must be issued in order.
 pub(crate) struct Held {
     pub(crate) node: Arc<Node>,
-    pub(crate) after: Dependencies,
+    pub(super) after: Dependencies,
     /// Another queue or a message has used one of its buffers.
     pub(crate) is_shared: bool,
 }
@@ -19,7 +19,7 @@ impl Held {
     }
 
     /// What it follows on other queues.
-    fn elsewhere(&self) -> impl Iterator<Item = &Arc<Node>> {
+    pub(crate) fn elsewhere(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.after.nodes().filter(|earlier| !earlier.is_on(self.timeline()))
     }
 

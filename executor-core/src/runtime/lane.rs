@@ -105,6 +105,10 @@ impl Lane {
         *self.timeline.name.lock() = name.into();
     }
 
+    pub(crate) fn is_unused(&self) -> bool {
+        self.runtime().order.lock().key.ro(&self.tail).recent.is_empty()
+    }
+
     /// An operation between one and two marker intervals from the tail.
     pub(crate) fn checkpoint(&self) -> Option<Arc<Node>> {
         self.timeline.is_paced.store(true, Ordering::Relaxed);

@@ -133,6 +133,29 @@ fn one_rank_launches_for_all_and_a_replay_is_one_graph() {
     });
 }
 
+/// Two contexts of one card stand for two cards.
+#[test]
+fn teams_of_several_ranks_work_beside_each_other() {
+    if card().is_none() {
+        return;
+    }
+    let contexts = [0, 0].map(|card| cudarc::driver::CudaContext::new_non_primary(card, 0).unwrap());
+    // SAFETY: each context is valid while its owner lives.
+    let adopt = |team: usize| unsafe {
+        wakeline::cuda::adopt(contexts[team].cu_ctx() as usize, contexts[team].clone())
+    };
+    let job = async |comm| {
+        let mut rig = Rig::new(&comm, Options::new().chunk_bytes(2048)).await?;
+        rig.check_by(&OVER_PEER_MEMORY, &mixed_cases(8, 15, 10_000)).await?;
+        assert_eq!(rig.collectives.staged_calls(), 15);
+        Ok::<_, Error>(())
+    };
+    within_deadline(|| {
+        wakeline::comm::InProcess::new().run([0, 1, 0, 1, 1].map(|team| adopt(team).unwrap()).to_vec(), job)
+    })
+    .unwrap();
+}
+
 #[cfg(feature = "mpi")]
 mod between_processes {
     use std::time::Duration;

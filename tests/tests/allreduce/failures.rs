@@ -281,3 +281,33 @@ fn with_a_fault_at_any_step_every_future_resolves_and_no_wrong_result_is_given()
         }
     }
 }
+
+#[test]
+fn the_job_returns_the_error_of_a_rank_that_others_are_waiting_for() {
+    let job = async |comm: Communicator| {
+        let (collectives, mut x) = (Collectives::new(&comm).await?, comm.device().alloc::<f32>(10)?);
+        let call = (comm.rank() != 1).then(|| collectives.allreduce(ReduceOp::Sum, &mut x)).transpose()?;
+        comm.barrier()?.await?;
+        call.ok_or(Error::Data("no disk".into()))?.await
+    };
+    on_every_backend(|backend| {
+        (0..10).for_each(|_| assert_eq!(on_ranks(backend, 3, job), Err(Error::Data("no disk".into()))));
+        Ok(())
+    });
+}
+
+#[test]
+fn across_nodes_a_call_that_nobody_awaits_still_names_the_absent_rank() {
+    let (devices, timeout) =
+        ((0..2).map(|_| wakeline::open("reference").unwrap()).collect(), Duration::from_millis(1200));
+    let job = async |comm: Communicator| {
+        let collectives = Collectives::with_options(&comm, Options::new().node(comm.rank() as u64)).await?;
+        match comm.rank() {
+            0 => std::thread::sleep(3 * timeout),
+            _ => drop(collectives.allgather(&mut comm.device().alloc::<u8>(2)?)?),
+        }
+        Ok::<_, Error>(())
+    };
+    let outcome = within_deadline(|| InProcess::new().timeout(timeout).run(devices, job));
+    assert!(matches!(outcome, Err(Error::Timeout { rank: 1, peer: 0, .. })), "{outcome:?}");
+}

@@ -3,16 +3,17 @@
 use std::sync::{Arc, Mutex};
 
 use wakeline::comm::{Communicator, Joint, Meeting, Round, Subject, Topology};
-use wakeline::{Result, args};
+use wakeline::{Error, Result, args};
 use wakeline_tests::{held_queue, on_every_backend, on_ranks, refusal};
 
 type Rounds = Arc<Mutex<Vec<Vec<u64>>>>;
 
-/// Notes the numbers of each round's calls. Those below 100 are brief, and at 13 rank 1 panics.
+/// Notes the numbers of each round's calls. Those below 100 are brief. From 200 on, rank 1 misbehaves.
 struct Minutes(Rounds);
 
 impl Joint for Minutes {
     fn describe(subject: &Subject) -> String {
+        assert!(subject[0] != 666);
         format!("number {}", subject[0])
     }
 
@@ -23,8 +24,24 @@ impl Joint for Minutes {
     async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
         let (numbers, rank) =
             (round.subjects().map(|subject| subject[0]).collect::<Vec<_>>(), round.comm().rank());
+        round.ready().await?;
+        match (numbers[0], rank) {
+            (201, 1) => std::mem::forget(futures::FutureExt::now_or_never(round.barrier())),
+            (201, _) => return Ok(()),
+            (202, 1) => return round.barrier().await,
+            (202, _) => return round.with_notes(&[0u8], |_| Ok(())).await,
+            (203, _) => {
+                let (device, queue) = (round.comm().device(), round.comm().device().queue()?);
+                let mut staged = device.alloc_host::<u8>(1)?;
+                queue
+                    .host_task("load", args![&mut staged], |_| Err::<(), _>(Error::Data("no disk".into())))?;
+                // SAFETY: the round is ready, and the call may write its buffer.
+                return queue.copy(&staged, &mut unsafe { round.lend(0) }[0]).map(drop);
+            }
+            _ => {}
+        }
         let check = |notes: &[&[usize]]| {
-            assert!(numbers != [13] || rank != 1, "unlucky");
+            assert!(numbers != [200] || rank != 1, "unlucky");
             assert!(notes.iter().enumerate().all(|(rank, note)| *note == [rank, numbers.len()]));
             Ok(())
         };
@@ -66,7 +83,7 @@ fn a_panic_with_the_notes_fails_every_rank_that_lent_them() {
     on_every_backend(|backend| {
         let outcome = on_ranks(backend, 3, async |comm| {
             let (meeting, rounds) = meet(&comm).await?;
-            let outcome = meeting.submit([13, 0, 0, 0], &[])?.await;
+            let outcome = meeting.submit([200, 0, 0, 0], &[])?.await;
             assert!(outcome.is_err() && rounds.lock().unwrap().is_empty());
             outcome
         });
@@ -94,4 +111,41 @@ fn ranks_learn_where_they_run_and_share_values_within_a_process() {
         Ok(())
     };
     on_every_backend(|backend| on_ranks(backend, 5, job).map(drop));
+}
+
+#[test]
+fn a_joint_that_misbehaves_gets_an_error_and_no_hang() {
+    let outcome_of = |backend: &wakeline::Selection, numbers: [u64; 2]| {
+        on_ranks(backend, 2, async |comm| {
+            let meeting = meet(&comm).await?.0;
+            meeting
+                .submit([numbers[comm.rank()], 0, 0, 0], &args![&mut comm.device().alloc::<u8>(1)?])?
+                .await?;
+            comm.barrier()?.await
+        })
+    };
+    on_every_backend(|backend| {
+        for (numbers, cause) in [
+            ([201; 2], "a joint operation went on without having passed its barrier"),
+            ([203; 2], "no disk"),
+            ([5, 666], "rank 1 called [666, 0, 0, 0] where rank 0 called number 5"),
+        ] {
+            let message = refusal(outcome_of(backend, numbers));
+            assert!(message.ends_with(cause), "{message}");
+        }
+        outcome_of(backend, [202; 2]).map(drop)
+    });
+}
+
+#[test]
+fn a_queue_that_has_had_work_is_refused() {
+    let job = async |comm: Communicator| {
+        let (topology, queue) = (Topology::discover(&comm, 0).await?, comm.device().queue()?);
+        queue.event()?;
+        Ok(refusal(Meeting::new(&comm, &topology, queue, 0, Minutes(Rounds::default())).await))
+    };
+    on_every_backend(|backend| {
+        on_ranks(backend, 1, job)
+            .map(|said| assert_eq!(said, ["a meeting needs a queue that has had no work"]))
+    });
 }

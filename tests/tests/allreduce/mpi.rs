@@ -49,7 +49,14 @@ fn mapped_buffers_give_the_same_results_whoever_uses_them() {
         // All ranks use the same one, rank 1 uses another, and rank 1 uses none.
         for (seed, of_rank_1) in (0..).zip([Some(&first), Some(&second), None]) {
             rig.arena = (if comm.rank() == 1 { of_rank_1 } else { Some(&first) }).cloned();
-            rig.check_by(&[algorithm], &random_cases(seed, 20, 3000)).await?;
+            let cases: Vec<_> =
+                random_cases(seed, 20, 3000).into_iter().filter(|case| case.len > 0).collect();
+            let before = rig.collectives.staged_calls();
+            rig.check_by(&[algorithm], &cases).await?;
+            assert_eq!(
+                rig.collectives.staged_calls() - before,
+                if seed == 0 { 0 } else { cases.len() as u64 }
+            );
         }
         let too_long = rig.collectives.alloc::<u64>(usize::MAX / 4).await.unwrap_err().to_string();
         assert!(too_long.contains("out of device memory") || too_long.contains("exceed"), "{too_long}");
@@ -79,6 +86,18 @@ fn processes_that_pass_different_lengths_both_get_the_error() {
     let both = "rank 1 called allreduce (sum) of 4 f64 by chunked where rank 0 called allreduce (sum) of 3 f64 by chunked";
     let message = format!("mismatched collectives: {both}");
     under_mpirun(2, PATIENT, body, |job| job.ends_in_order(&[&message, &message]));
+}
+
+#[test]
+fn the_error_of_a_process_that_fails_reaches_those_that_wait_for_it() {
+    let body = async |comm: Communicator| {
+        let collectives = Collectives::new(&comm).await?;
+        match comm.rank() {
+            0 => collectives.allreduce(ReduceOp::Sum, &mut comm.device().alloc::<u8>(1)?)?.await,
+            _ => Err(wakeline::Error::Data("no disk".into())),
+        }
+    };
+    under_mpirun(2, PATIENT, body, |job| job.ends_in_order(&["rank 1 failed: no disk", "no disk"]));
 }
 
 #[test]

@@ -133,11 +133,18 @@ fn arrays_longer_than_the_default_chunks() {
 
 #[test]
 fn every_run_gives_the_same_bits() {
-    let cases: Vec<_> =
-        random_cases(7, 5, 300).into_iter().map(|case| Case { of: F32, op: OPS[0], ..case }).collect();
-    let run = |backend: &Selection| -> Result<u64> {
-        Ok(on_ranks(backend, 5, async |comm| Rig::new(&comm, Options::new()).await?.check(&cases).await)?[0])
+    let cases = [(F32, 0), (F64, 1), (F32, 4)].map(|(of, op)| Case {
+        collective: COLLECTIVES[0],
+        of,
+        op: OPS[op],
+        len: 300,
+    });
+    let job = async |comm: wakeline::comm::Communicator| {
+        let on_two_nodes =
+            Rig::new(&comm, Options::new().node(comm.rank() as u64 % 2)).await?.check(&cases).await?;
+        Ok([on_two_nodes, Rig::new(&comm, Options::new()).await?.check(&cases).await?])
     };
+    let run = |backend: &Selection| -> Result<_> { Ok(on_ranks(backend, 5, job)?[0]) };
     on_every_backend(|backend| {
         assert_eq!(run(backend)?, run(backend)?);
         Ok(())

@@ -9,6 +9,7 @@ mod team;
 use std::array;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytemuck::Zeroable;
 pub(crate) use kernel::{Method, kernel};
@@ -129,6 +130,14 @@ impl Peers {
         let own: Vec<_> = launches.iter().map(|launch| launch.place).collect();
         let (is_graph, subjects) = (round.is_replay() && launches.len() > 1, round.subjects());
         let work = |notes: &[&[Place]]| {
+            let is_staged = |&(index, launch): &(usize, &Launch)| {
+                self.fixed.stage_bytes > 0
+                    && launch.method == Method::Direct
+                    && self.regions.reach(notes.iter().map(|note| note[index])).is_none()
+            };
+            self.regions
+                .staged
+                .fetch_add(launches.iter().enumerate().filter(is_staged).count() as u64, Ordering::Relaxed);
             if !self.is_leader {
                 return Ok(());
             }

@@ -23,7 +23,7 @@ pub(super) struct Teams {
     /// This rank's team, by position on the node.
     pub(super) members: Vec<usize>,
     pub(super) sharing: Sharing,
-    /// The fewest multiprocessors of any card, and the most ranks of any team.
+    /// The fewest multiprocessors of any card, and the most ranks on any. Under MPS, those of different teams run together too.
     units: usize,
     largest: usize,
 }
@@ -60,7 +60,8 @@ impl Teams {
         };
         let units =
             positions.clone().map(|one| site(one).compute_units as usize).fold(usize::MAX, usize::min);
-        let largest = positions.clone().map(|one| team_of(one).len()).fold(1, usize::max);
+        let on_card_of = |one| positions.clone().filter(|&other| site(one).card == site(other).card).count();
+        let largest = positions.clone().map(on_card_of).fold(1, usize::max);
         Ok(Self { members, sharing, units, largest })
     }
 

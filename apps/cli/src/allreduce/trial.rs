@@ -34,9 +34,21 @@ pub(super) struct Trial<'a, T> {
 
 impl<T: Sample> Trial<'_, T> {
     pub(super) async fn run(&mut self, len: usize, in_place: bool) -> Result<Outcome> {
-        let wrong = self.check(len, in_place).await?;
-        let wrong = self.comm.allgather_value(wrong).await?.iter().sum();
-        Ok(Outcome { seconds: self.time(len, in_place).await?, wrong })
+        let seed = self.options.seed.wrapping_add(2 * len as u64 + u64::from(in_place));
+        let pattern = Pattern { op: self.options.op, ranks: self.comm.size(), seed };
+        let mut values = self.comm.device().alloc_pinned(len)?;
+        repeat(&pattern.input(self.comm.rank()), 0, &mut values);
+        let given = if in_place { &mut self.output } else { &mut self.input };
+        self.queue.upload(values, given.slice_mut(..len)?)?.await?;
+
+        self.call(len, in_place)?.await?;
+        let mut wrong = self.count_wrong(len, pattern).await?;
+        let seconds = self.time(len, in_place).await?;
+        if !in_place {
+            // The timed calls have the same right result.
+            wrong = wrong.max(self.count_wrong(len, pattern).await?);
+        }
+        Ok(Outcome { seconds, wrong: self.comm.allgather_value(wrong).await?.iter().sum() })
     }
 
     /// The parts of the whole array that this rank gives, and gets.
@@ -65,19 +77,9 @@ impl<T: Sample> Trial<'_, T> {
         Ok(request?.completion())
     }
 
-    /// Makes one call on fresh data, and counts this rank's wrong elements.
-    async fn check(&mut self, len: usize, in_place: bool) -> Result<usize> {
-        let seed = self.options.seed.wrapping_add(2 * len as u64 + u64::from(in_place));
-        let (pattern, gets) =
-            (Pattern { op: self.options.op, ranks: self.comm.size(), seed }, self.parts(len)[1].clone());
-        let mut values = self.comm.device().alloc_pinned(len)?;
-        repeat(&pattern.input(self.comm.rank()), 0, &mut values);
-        let given = if in_place { &mut self.output } else { &mut self.input };
-        let values = self.queue.upload(values, given.slice_mut(..len)?)?.await?;
-
-        self.call(len, in_place)?.await?;
-
-        let values = self.queue.download_into(self.output.slice(..len)?, values)?.await?;
+    /// On this rank.
+    async fn count_wrong(&self, len: usize, pattern: Pattern) -> Result<usize> {
+        let (values, [_, gets]) = (self.queue.download(self.output.slice(..len)?)?.await?, self.parts(len));
         let wrong_in =
             |period: Vec<T>, range: Range<usize>| count_wrong(&period, range.start, &values[range]);
         Ok(match self.options.collective {

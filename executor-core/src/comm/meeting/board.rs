@@ -38,12 +38,15 @@ const ARRIVED: usize = 0;
 const RETURNED: usize = 8;
 const SPOILT: usize = 16;
 const LEFT: usize = 24;
+/// What that last word can say. A rank that has only dropped its meeting may be about to fail, and its error is the one to give.
+const DROPPED: u64 = 1;
+const ENDED: u64 = 2;
 const SLOT_BYTES: usize = LINE + 2 * NOTE_BYTES;
 /// Peers that are running arrive within this many looks. After that, a waiter yields between looks.
 const QUICK_LOOKS: u32 = 48;
 
 /// One rank's place at its node's board. Ranks are given by their position among the node's.
-pub(super) struct Board {
+pub(in crate::comm) struct Board {
     segment: Arc<Segment>,
     pub(super) ranks: Vec<usize>,
     pub(super) position: usize,
@@ -143,7 +146,7 @@ impl Board {
         std::future::poll_fn(|cx| {
             let missing = self.missing(turn).next().map(|position| self.ranks[position]);
             missing.map(&waiting);
-            if deadline.as_mut().poll(cx).is_ready() {
+            if deadline.as_mut().poll(cx).is_ready() && self.status(turn).is_pending() {
                 let rank = self.ranks[self.position];
                 self.fail(&Error::Timeout { rank, peer: missing.unwrap_or(rank), after: self.timeout });
             }
@@ -153,7 +156,7 @@ impl Board {
     }
 
     /// Says that this rank is done with what was lent at the latest barrier, and waits for those in its process to be.
-    /// They have all passed it, and do nothing in between that can wait or be skipped, so no failure cuts this short. It then
+    /// They have all passed it, and say so by the end of their round at the latest, so no failure cuts this short. It then
     /// fails if any of them has an error.
     pub(super) async fn give_back(self: &Arc<Self>, spin: Duration, own: Result<()>) -> Result<()> {
         let turn = self.turn();
@@ -161,9 +164,7 @@ impl Board {
             self.fail(error);
             self.word_of(self.position, SPOILT).store(turn, Ordering::Relaxed);
         }
-        // This `Release` pairs with the `Acquire` below, and publishes what the rank wrote into the loans.
-        self.word_of(self.position, RETURNED).store(turn, Ordering::Release);
-        self.wake_all();
+        self.return_loans();
         let status = move |board: &Self| {
             let has_returned =
                 |&position: &usize| board.word_of(position, RETURNED).load(Ordering::Acquire) >= turn;
@@ -178,6 +179,16 @@ impl Board {
             self.watch(move |board| board.status(turn + 1)).await?;
         }
         Ok(())
+    }
+
+    /// Says that this rank is done with all that has been lent so far.
+    pub(super) fn return_loans(&self) {
+        let (returned, turn) = (self.word_of(self.position, RETURNED), self.turn());
+        if returned.load(Ordering::Relaxed) < turn {
+            // This `Release` pairs with the `Acquire` in `give_back`, and publishes what the rank wrote into the loans.
+            returned.store(turn, Ordering::Release);
+            self.wake_all();
+        }
     }
 
     fn missing(&self, turn: u64) -> impl Iterator<Item = usize> {
@@ -198,7 +209,7 @@ impl Board {
 
     fn status_minding_departures(&self, turn: u64) -> Status {
         let has_gone = |&position: &usize| {
-            self.word_of(position, LEFT).load(Ordering::Acquire) != 0
+            self.word_of(position, LEFT).load(Ordering::Acquire) == ENDED
                 && self.word_of(position, ARRIVED).load(Ordering::Relaxed) < turn
         };
         if let Some(position) = self.missing(turn).find(has_gone) {
@@ -220,7 +231,7 @@ impl Board {
     }
 
     /// Fails every barrier that has not passed, on all ranks. The first cause is the one that stays.
-    pub(super) fn fail(&self, error: &Error) {
+    pub(in crate::comm) fn fail(&self, error: &Error) {
         if self.word(CLAIM).swap(1, Ordering::Relaxed) == 0 {
             let verdict = Verdict::of(Err(error), self.ranks[self.position]);
             // SAFETY: it is aligned, only the one rank with the claim writes it, and nobody reads it before the bit is set.
@@ -230,10 +241,19 @@ impl Board {
         }
     }
 
-    /// Says that this rank will come to no further barrier.
-    pub(super) fn leave(&self) {
-        self.word_of(self.position, LEFT).store(1, Ordering::Release);
+    /// Says that this rank has ended.
+    pub(in crate::comm) fn leave(&self) {
+        self.word_of(self.position, LEFT).store(ENDED, Ordering::Release);
         self.wake_all();
+    }
+
+    pub(super) fn note_dropped(&self) {
+        self.word_of(self.position, LEFT).fetch_max(DROPPED, Ordering::Relaxed);
+    }
+
+    /// Whether no rank can come to it again.
+    pub(in crate::comm) fn is_deserted(&self) -> bool {
+        (0..self.ranks.len()).all(|position| self.word_of(position, LEFT).load(Ordering::Relaxed) != 0)
     }
 
     fn wake_all(&self) {

@@ -12,7 +12,7 @@ use super::roll_call::roll_call;
 use super::{AnyJoint, Call, Joint, Origin, Round, Seat, Subject, mismatch};
 use crate::Result;
 use crate::error::{Error, describe_panic};
-use crate::runtime::{Node, OwnedSpan, engine, inner};
+use crate::runtime::{Node, OwnedSpan, Stage, engine, inner};
 
 /// How long a rank spins for its peers to arrive, before it leaves the waiting to others. On an eager backend this is the
 /// caller's time, and being woken would cost about as much.
@@ -66,9 +66,11 @@ impl Driver {
                 Ok(_) => self.run(&seat, &mut lent).await,
                 Err(error) => Err(error),
             };
-            let outcome = outcome.map_err(|error| seat.fail(error));
+            let mut outcome = outcome.map_err(|error| seat.fail(error));
+            seat.board.return_loans();
             for user in lent.drain(..).flat_map(|loan| loan.users()) {
-                user.reached(crate::runtime::Stage::Done).await;
+                user.reached(Stage::Done).await;
+                outcome = outcome.and_then(|()| user.outcome().map_err(|error| seat.fail(error)));
             }
             self.conclude(&seat, began, &outcome);
         }
@@ -134,9 +136,20 @@ impl Driver {
     async fn run(&mut self, seat: &Seat, lent: &mut Vec<OwnedSpan>) -> Result<()> {
         let spin =
             seat.spin(if seat.lane.runtime().capabilities.events { ARRIVAL_SPIN } else { WORKING_SPIN });
-        let mut round = Round { seat, calls: &self.calls, previous: self.last.as_ref(), spin, lent };
+        let mut round = Round {
+            seat,
+            calls: &self.calls,
+            previous: self.last.as_ref(),
+            spin,
+            lent,
+            is_at_barrier: false,
+        };
         let joint = self.joint.as_mut().expect("it is not being dropped");
-        let outcome = AssertUnwindSafe(async { joint.run(&mut round).await }).catch_unwind().await;
+        let outcome = AssertUnwindSafe(async {
+            joint.run(&mut round).await.and_then(|()| round.check_barrier_ended())
+        })
+        .catch_unwind()
+        .await;
         outcome.unwrap_or_else(|panic| {
             Err(Error::System(format!("a joint operation {}", describe_panic(&*panic))))
         })

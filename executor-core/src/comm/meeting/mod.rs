@@ -20,11 +20,11 @@ use smallvec::SmallVec;
 
 use super::{Communicator, Topology};
 use crate::backend::Access;
-use crate::error::ensure;
+use crate::error::{catch_panic, ensure};
 use crate::recording::Action;
 use crate::runtime::{Held, Lane, OwnedSpan};
 use crate::{Arg, Error, Queue, Request, Result};
-use board::Board;
+pub(super) use board::Board;
 use driver::Driver;
 pub use round::Round;
 
@@ -104,7 +104,7 @@ impl<J: Joint> AnyJoint for J {
 pub struct Meeting(Arc<Seat>);
 
 /// One rank's side of a meeting. Recordings and the driver share it.
-pub(super) struct Seat {
+struct Seat {
     /// A duplicate of its own.
     comm: Communicator,
     lane: Arc<Lane>,
@@ -151,10 +151,11 @@ pub(crate) struct Appointment {
 }
 
 impl Meeting {
-    /// Sets one up. It is a collective.
+    /// Sets one up. It is a collective, to be awaited before the next on `comm`.
     ///
-    /// Its operations take their place on `queue`. Ranks that share a process and a CUDA context can all
-    /// [adopt](crate::Device::adopt_queue) one stream for that, so that one of them can launch for all. Each rank of a
+    /// Its operations take their place on `queue`, which must be new. A joint that puts work there needs a second
+    /// [adoption](crate::Device::adopt_queue) of the same stream. Ranks that share a process and a CUDA context can all
+    /// adopt one, so that one of them can launch for all. Each rank of a
     /// node adds the same number of `shared_bytes` to [`Round::shared_memory`].
     pub async fn new<J: Joint>(
         comm: &Communicator,
@@ -165,20 +166,25 @@ impl Meeting {
     ) -> Result<Self> {
         let lane = queue.into_lane();
         ensure!(Arc::ptr_eq(lane.runtime(), comm.device().runtime()), "the queue belongs to another device");
+        ensure!(lane.is_unused(), "a meeting needs a queue that has had no work");
         let seat = Arc::new(Seat {
             board: Board::new(comm, topology, shared_bytes).await?,
             comm: comm.duplicate().await?,
             lane,
             is_one_node: topology.nodes() == 1,
-            describe: J::describe,
-            is_brief: J::is_brief,
+            // They are the program's code, and `describe` also gets what other ranks pass.
+            describe: |subject| {
+                catch_panic(|| J::describe(subject)).unwrap_or_else(|_| format!("{subject:?}"))
+            },
+            is_brief: |subject| catch_panic(|| J::is_brief(subject)).unwrap_or(false),
             waiting: Mutex::new(Waiting {
                 calls: VecDeque::new(),
                 withheld: 0,
                 driver: Some(Driver::new(joint)),
             }),
         });
-        comm.channel.traffic.note_seat(&seat);
+        let timeouts = if seat.is_one_node { 1 } else { roll_call::most_timeouts(comm.size()) };
+        comm.channel.traffic.note_meeting(&seat.board, timeouts);
         Ok(Self(seat))
     }
 
@@ -219,16 +225,11 @@ impl Seat {
         self.lane.after_submitting(overrun);
         Ok(Request::of([node]))
     }
-
-    /// For when the rank has ended.
-    pub(super) fn leave(&self) {
-        self.board.leave();
-    }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.leave();
+        self.board.note_dropped();
     }
 }
 

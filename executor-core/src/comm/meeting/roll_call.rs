@@ -33,6 +33,11 @@ fn depth(rank: usize) -> u32 {
     rank.checked_sub(1).map_or(0, |before| 1 + depth(before / CHILDREN))
 }
 
+/// The longest that a roll call takes, in timeouts.
+pub(super) fn most_timeouts(size: usize) -> u32 {
+    2 * depth(size - 1) + 1
+}
+
 /// `own` is whether this rank can go ahead.
 pub(super) async fn roll_call(
     channel: &Channel,
@@ -73,7 +78,7 @@ pub(super) async fn roll_call(
     let answers: Result<Vec<_>> =
         present.iter().map(|&child| call.post(Direction::Send, child, &outcome)).collect();
     for posted in answers.map_err(|error| outcome.clone().err().unwrap_or(error))? {
-        outcome = outcome.and(call.finish(posted, 2 * levels + 1).await.map(drop));
+        outcome = outcome.and(call.finish(posted, most_timeouts(size)).await.map(drop));
     }
     outcome
 }

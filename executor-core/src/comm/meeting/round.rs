@@ -16,7 +16,7 @@ use crate::{Buffer, Element, Error, RawBuffer, Result};
 /// One or more consecutive calls to a [`Meeting`](super::Meeting), which all ranks have submitted and are now carrying out.
 ///
 /// Work that is put on the meeting's queue follows all that the calls must follow. For any other work, first await
-/// [`ready`](Self::ready). A future from here must be awaited to its end. A method that takes a `call` panics if there is
+/// [`ready`](Self::ready). To give up on a barrier fails the call. A method that takes a `call` panics if there is
 /// no such call.
 pub struct Round<'a> {
     pub(super) seat: &'a Seat,
@@ -24,6 +24,8 @@ pub struct Round<'a> {
     pub(super) previous: Option<&'a Arc<Node>>,
     pub(super) spin: Duration,
     pub(super) lent: &'a mut Vec<OwnedSpan>,
+    /// It stays set if a barrier fails, or if its future is dropped or forgotten.
+    pub(super) is_at_barrier: bool,
 }
 
 impl<'a> Round<'a> {
@@ -52,7 +54,7 @@ impl<'a> Round<'a> {
 
     /// Waits for the end of all that the calls must follow, earlier rounds included.
     pub async fn ready(&self) -> Result<()> {
-        for earlier in self.calls.iter().flat_map(|call| call.held.after.nodes()).chain(self.previous) {
+        for earlier in self.calls.iter().flat_map(|call| call.held.elsewhere()).chain(self.previous) {
             earlier.reached(Stage::Done).await;
         }
         self.seat.lane.runtime().check()
@@ -77,8 +79,21 @@ impl<'a> Round<'a> {
 
     /// Waits for all the ranks of this node, and makes what each wrote to host memory visible to all.
     pub async fn barrier(&mut self) -> Result<()> {
-        // SAFETY: the driver has lent us the board, and we are borrowed exclusively.
-        unsafe { self.seat.board.pass(&[], self.spin, |_| ()) }.await
+        self.pass(&[]).await
+    }
+
+    async fn pass(&mut self, note: &[u8]) -> Result<()> {
+        self.check_barrier_ended()?;
+        self.is_at_barrier = true;
+        // SAFETY: the driver has lent us the board, the last barrier has ended, and we are borrowed exclusively.
+        unsafe { self.seat.board.pass(note, self.spin, |_| ()) }.await?;
+        self.is_at_barrier = false;
+        Ok(())
+    }
+
+    pub(super) fn check_barrier_ended(&self) -> Result<()> {
+        ensure!(!self.is_at_barrier, "a joint operation went on without having passed its barrier");
+        Ok(())
     }
 
     /// Each rank of this node leaves a note, all of one length and of at most 2 KiB. Then each calls `work` with all the
@@ -92,9 +107,9 @@ impl<'a> Round<'a> {
         const { assert!(2048 <= NOTE_BYTES && size_of::<T>() > 0) };
         let (board, bytes) = (&self.seat.board, size_of_val(note));
         ensure!(bytes <= 2048, "a note of {bytes} bytes exceeds the limit of 2048");
-        // SAFETY: as in `barrier`, and the notes are not kept.
+        self.pass(bytemuck::cast_slice(note)).await?;
+        // SAFETY: the barrier has passed, and the notes are not kept.
         let notes: SmallVec<[&[T]; 16]> = unsafe {
-            board.pass(bytemuck::cast_slice(note), self.spin, |_| ()).await?;
             (0..board.ranks.len()).map(|position| bytemuck::cast_slice(board.note(position, bytes))).collect()
         };
         let outcome = catch_panic(|| work(&notes));

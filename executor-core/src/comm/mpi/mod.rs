@@ -163,7 +163,7 @@ impl Mpi {
         self.meet()?;
         let transport = self.control.duplicate(true).map(MpiTransport::new);
         let connect = || Communicator::new(open(self.local_rank)?, Arc::new(transport?), self.timeout);
-        let outcome = run_rank(self.rank(), connect, body);
+        let outcome = run_rank(self.rank(), connect, body, |failure| failure);
         let reason = outcome.as_ref().err().map(|failure| failure.reason.as_str());
         match (self.agree(reason), outcome) {
             (Ok(_), Err(failure)) => Err(failure.error),
