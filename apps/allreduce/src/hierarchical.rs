@@ -15,7 +15,6 @@ use crate::messages::{Group, Pending, Tag};
 use crate::node::Node;
 use crate::plan::{Party, Plan, Shards, overlap, pieces};
 use crate::scratch::Scratch;
-use crate::selector::by_messages;
 use crate::survey::Survey;
 
 /// A longer array goes in pieces with parts of this size, which bounds the scratch.
@@ -127,8 +126,10 @@ impl Hierarchy {
         if plan.source != Party::Owner && !part.is_empty() {
             let shards = Shards::new(totals.len(), layout.nodes.len(), Shards::LINE);
             let across = Plan { source: source_nodes, target: target_nodes, shards, reduction: partial };
-            let (lane, algorithm) =
-                (Group { comm, ranks: &layout.lane, position: layout.node }, by_messages(totals.len()));
+            let (lane, algorithm) = (
+                Group { comm, ranks: &layout.lane, position: layout.node },
+                node.selector.by_messages(totals.len(), layout.nodes.len()),
+            );
             node.messages
                 .run(algorithm, lane, &across, &mut Data::new(&across, layout.node, &mut totals))
                 .await?;

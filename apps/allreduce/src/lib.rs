@@ -23,7 +23,7 @@
 //! - **The ranks agree first**, on the host. A rank that calls something else, or nothing, is an error that names it, and
 //!   no kernel is left spinning for it.
 //! - **Results repeat.** On devices of one kind, every rank gets the same bits, and so does every run with the same [`Algorithm`] and ranks.
-//!   [`f16`] and [`bf16`] accumulate in `f32` and round once.
+//!   `f16` and `bf16` accumulate in `f32` and round once.
 //! - **One model covers all five.** The data is cut into a shard for each rank. A collective says whose values make up a
 //!   shard, and who gets the result, so each algorithm is written once.
 

@@ -11,8 +11,10 @@ const ONE_SHOT_BYTES: usize = 1280 << 10;
 const TWO_SHOT_BYTES: usize = 2 << 20;
 /// Up to this size, fewer messages matter more than fewer bytes.
 const DOUBLING_BYTES: usize = 768 << 10;
+/// The same on the host with more than two ranks, where a message costs less to start.
+const HOST_DOUBLING_BYTES: usize = 192 << 10;
 /// Where processes take turns on a card, a kernel that spins costs milliseconds, in which messages move this much.
-const TIME_SLICED_BYTES: usize = 12 << 20;
+const TIME_SLICED_BYTES: usize = 24 << 20;
 
 /// It is the same on all ranks of a node. What it chooses for a whole call is the same on all nodes.
 pub(crate) struct Selector {
@@ -56,7 +58,7 @@ impl Selector {
     pub(crate) fn choose(&self, bytes: usize) -> Algorithm {
         match self.nodes {
             1 => self.within_node(bytes),
-            nodes if nodes == self.ranks => by_messages(bytes),
+            nodes if nodes == self.ranks => self.by_messages(bytes, nodes),
             _ => Algorithm::Hierarchical,
         }
     }
@@ -65,17 +67,18 @@ impl Selector {
         let ranks = self.ranks_on_node;
         match self.peers {
             _ if self.is_all_host => Algorithm::SharedMemory,
-            Err(_) => by_messages(bytes),
-            Ok(Sharing::TimeSlices) if bytes <= TIME_SLICED_BYTES => by_messages(bytes),
+            Err(_) => self.by_messages(bytes, ranks),
+            Ok(Sharing::TimeSlices) if bytes <= TIME_SLICED_BYTES => self.by_messages(bytes, ranks),
             Ok(_) if bytes <= ONE_SHOT_BYTES / ranks / ranks => Algorithm::OneShot,
             Ok(_) if bytes <= TWO_SHOT_BYTES / ranks => Algorithm::TwoShot,
             Ok(_) => Algorithm::Direct,
         }
     }
-}
 
-pub(crate) fn by_messages(bytes: usize) -> Algorithm {
-    if bytes <= DOUBLING_BYTES { Algorithm::RecursiveDoubling } else { Algorithm::Chunked }
+    pub(crate) fn by_messages(&self, bytes: usize, ranks: usize) -> Algorithm {
+        let most = if self.is_all_host && ranks > 2 { HOST_DOUBLING_BYTES } else { DOUBLING_BYTES };
+        if bytes <= most { Algorithm::RecursiveDoubling } else { Algorithm::Chunked }
+    }
 }
 
 #[cfg(test)]

@@ -48,7 +48,7 @@ struct Export {
 }
 
 impl Window {
-    /// Makes a window of `bytes` on every rank. It is a collective over all nodes, to be awaited before the next.
+    /// Makes a window of `bytes` on every rank of a node. It is a collective over all nodes, to be awaited before the next.
     ///
     /// If some of a node's devices cannot reach each other or have no room, all its ranks get the same [`Error::Unsupported`], and the
     /// communicator can still be used.
@@ -58,9 +58,10 @@ impl Window {
         let (is_host, room) =
             (runtime.capabilities.dialect == Dialect::Host, runtime.capabilities.memory_bytes);
         let wanted = comm.allgather_value([bytes, is_host.into()]).await?;
-        if let Some(other) = wanted.iter().position(|&theirs| theirs != wanted[0]) {
+        if let Some(other) = ranks.iter().find(|&&other| wanted[other] != wanted[ranks[0]]) {
+            let first = ranks[0];
             return Err(Error::Mismatch(format!(
-                "ranks 0 and {other} asked for windows of different sizes or kinds of memory"
+                "ranks {first} and {other} asked for windows of different sizes or kinds of memory"
             )));
         }
         let stride = if is_host { bytes.checked_next_multiple_of(PAGE).unwrap_or(usize::MAX) } else { 0 };

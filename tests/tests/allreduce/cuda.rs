@@ -133,9 +133,9 @@ fn one_rank_launches_for_all_and_a_replay_is_one_graph() {
     });
 }
 
-/// Two contexts of one card stand for two cards.
+/// The driver gives two contexts of one card no peer access.
 #[test]
-fn teams_of_several_ranks_work_beside_each_other() {
+fn ranks_that_cannot_address_each_other_use_messages_and_say_why() {
     if card().is_none() {
         return;
     }
@@ -146,9 +146,9 @@ fn teams_of_several_ranks_work_beside_each_other() {
     };
     let job = async |comm| {
         let mut rig = Rig::new(&comm, Options::new().chunk_bytes(2048)).await?;
-        rig.check_by(&OVER_PEER_MEMORY, &mixed_cases(8, 15, 10_000)).await?;
-        assert_eq!(rig.collectives.staged_calls(), 15);
-        Ok::<_, Error>(())
+        let why = wakeline_tests::refusal(rig.collectives.check(Algorithm::Direct));
+        assert!(why.ends_with("kernels cannot address the device of rank 1"), "{why}");
+        rig.check_by(&[Algorithm::Auto], &mixed_cases(8, 5, 1000)).await
     };
     within_deadline(|| {
         wakeline::comm::InProcess::new().run([0, 1, 0, 1, 1].map(|team| adopt(team).unwrap()).to_vec(), job)

@@ -162,7 +162,16 @@ impl Driver {
             let name = if more == 0 { name } else { format!("{name}, and {more} more") };
             tracer.add_ended("collectives", name, began, None);
         }
-        let (count, needs_marker) = (self.calls.len(), self.calls.iter().any(|call| call.held.is_shared));
+        // Every rank's marker takes its time on the stream, so between brief rounds they are left until somebody asks.
+        let is_followed = (seat.is_brief)(&self.calls[0].subject)
+            && seat
+                .waiting
+                .lock()
+                .calls
+                .front()
+                .is_some_and(|next| (seat.is_brief)(&next.subject) && next.held.is_unblocked());
+        let (count, needs_marker) =
+            (self.calls.len(), !is_followed && self.calls.iter().any(|call| call.held.is_shared));
         for (index, Call { uses, held, .. }) in self.calls.drain(..).enumerate() {
             // First, so that whoever sees the call end finds dropped buffers back in their pool.
             drop(uses);
