@@ -31,6 +31,7 @@
 //! - A file is written whole or not at all.
 
 mod dense;
+mod dtype;
 mod error;
 mod huge_pages;
 mod input;
@@ -41,9 +42,11 @@ mod number;
 mod staged_file;
 mod table;
 mod utf16;
+mod value_type;
 
 pub use dense::{Dense, read_dense};
 pub use error::{Error, Result};
 pub use matrix_market::{Entry, MatrixMarket};
 pub use npy::{NpyElement, NpyWriter, write_npy};
 pub use staged_file::StagedFile;
+pub use value_type::ValueType;

@@ -1,6 +1,6 @@
 //! The header: a magic string, a version, a length and a Python dictionary.
 
-use super::dtype::Dtype;
+use crate::dtype::Dtype;
 use crate::error::{Parsed, quote};
 use crate::input::Input;
 use crate::number::parse_count;

@@ -1,6 +1,5 @@
 //! NumPy's `.npy` files.
 
-mod dtype;
 mod header;
 mod reader;
 mod writer;

@@ -32,7 +32,7 @@ pub(crate) fn read(mut input: Input) -> Result<Dense> {
         bytes.clear();
         let outcome = input.append(&mut bytes, wanted * dtype.size);
         values.try_reserve(wanted).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
-        dtype.widen(&bytes, &mut values);
+        dtype.widen(&mut bytes, &mut values);
         let present = values.len() as u64;
         if outcome.map_err(|cause| fail(present.min(count - 1), cause))? < wanted * dtype.size {
             return Err(cut_off(present));
