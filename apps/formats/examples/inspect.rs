@@ -2,16 +2,18 @@
 //!
 //! ```text
 //! inspect dense FILE              the shape and values of an array
+//! inspect points FILE             the shape and type of a point set, and a hash of its values
 //! inspect entries FILE            the entries of a Matrix Market file
 //! inspect time FILE [PARTS]       how long one share of a Matrix Market file takes to read
 //! ```
 
 use std::error::Error;
+use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use wakeline_formats::{Entry, MatrixMarket, read_dense};
+use wakeline_formats::{Entry, MatrixMarket, RowFile, read_dense};
 
 fn run(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
     let mut out = io::stdout().lock();
@@ -19,6 +21,25 @@ fn run(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
         ["dense", path] => {
             let array = read_dense(path)?;
             writeln!(out, "{:?}\n{:?}", array.shape(), array.values())?;
+        }
+        ["points", path] => {
+            let file = RowFile::open(path)?;
+            let row_bytes = file.dims() * file.value_type().size();
+            let batch = (4usize << 20).div_ceil(row_bytes);
+            let (mut bytes, mut hasher) = (Vec::new(), DefaultHasher::new());
+            for first_row in (0..file.rows()).step_by(batch) {
+                bytes.resize((file.rows() - first_row).min(batch as u64) as usize * row_bytes, 0);
+                file.read(first_row, &mut bytes)?;
+                hasher.write(&bytes);
+            }
+            writeln!(
+                out,
+                "{} x {} {:?} {:016x}",
+                file.rows(),
+                file.dims(),
+                file.value_type(),
+                hasher.finish()
+            )?;
         }
         ["entries", path] => {
             for Entry { row, col, value } in MatrixMarket::open(path)?.read()? {
@@ -31,7 +52,7 @@ fn run(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
             let entries = MatrixMarket::open(path)?.read_part(0, parts.parse()?)?;
             writeln!(out, "{} entries in {:.3} s", entries.len(), start.elapsed().as_secs_f64())?;
         }
-        _ => return Err("usage: inspect dense FILE | entries FILE | time FILE [PARTS]".into()),
+        _ => return Err("usage: inspect dense FILE | points FILE | entries FILE | time FILE [PARTS]".into()),
     }
     Ok(())
 }

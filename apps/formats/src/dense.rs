@@ -3,15 +3,17 @@
 use std::path::Path;
 
 use crate::error::{Error, OUT_OF_MEMORY, Result};
-use crate::input::Input;
-use crate::lines::Lines;
-use crate::{Entry, MatrixMarket, npy, table};
+use crate::source::Source;
+use crate::{Entry, MatrixMarket, RowFile, npy, table};
 
 /// A coordinate file may always fill this many cells (1 GiB), however few entries it has.
 const FREE_CELLS: u64 = 1 << 27;
 
 /// Beyond that, it may fill this many cells for each entry.
 const CELLS_PER_ENTRY: u64 = 16;
+
+/// Bytes of a raw file that are read and converted at a time, unless one row is longer.
+const BATCH_BYTES: usize = 256 << 10;
 
 /// An array of any number of dimensions, converted to `f64`.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,7 +23,7 @@ pub struct Dense {
 }
 
 impl Dense {
-    /// The length of each axis. Text and Matrix Market files always have two, so a column is `[n, 1]`.
+    /// The length of each axis. Every format but `.npy` always has two, so a column is `[n, 1]`.
     pub fn shape(&self) -> &[u64] {
         &self.shape
     }
@@ -37,7 +39,10 @@ impl Dense {
     }
 }
 
-/// Reads a `.npy`, Matrix Market, CSV or text file, plain or gzipped. The content decides which it is.
+/// Reads a whole array, plain or gzipped.
+///
+/// The extension marks a `.fbin`, `.u8bin`, `.i8bin`, `.fvecs` or `.bvecs` file, which is read as by
+/// [`RowFile`]. Otherwise the content decides between `.npy`, Matrix Market, CSV and text.
 ///
 /// A coordinate Matrix Market file is filled with zeros, and its duplicates are summed. Text has a row on
 /// each line, and may have a header.
@@ -46,26 +51,31 @@ impl Dense {
 /// If the file cannot be read, is invalid or ambiguous, holds anything but real numbers, or does not fit in
 /// memory. A coordinate file of more than 2²⁷ cells is refused unless it has an entry for every 16.
 pub fn read_dense(path: impl AsRef<Path>) -> Result<Dense> {
-    read(Input::open(path.as_ref())?)
-}
-
-pub(crate) fn read(input: Input) -> Result<Dense> {
-    if input.has_magic(npy::MAGIC) {
-        return npy::read(input);
-    }
-    let path = input.path().to_owned();
-    let mut lines = Lines::new(input, table::LINE_LIMIT);
-    loop {
-        match lines.peek_line()?.map(<[u8]>::trim_ascii_start) {
-            Some([]) => lines.next_line()?,
-            // Even without a valid banner: as a table, the size line would pass for data.
-            Some([b'%', ..]) => return fill(&path, MatrixMarket::from_lines(lines)?),
-            _ => return table::read(lines),
-        };
+    let path = path.as_ref();
+    match Source::open(path)? {
+        Source::Npy(input) => npy::read(input),
+        Source::MatrixMarket(matrix) => fill(path, matrix),
+        Source::Table(lines) => table::read(lines),
+        raw @ Source::Raw(..) => widen(&RowFile::from_source(path, raw)?),
     }
 }
 
-fn fill(path: &Path, matrix: MatrixMarket) -> Result<Dense> {
+fn widen(file: &RowFile) -> Result<Dense> {
+    let row_bytes = file.dims() * file.value_type().size();
+    let batch = BATCH_BYTES.div_ceil(row_bytes);
+    let (mut values, mut bytes) = (Vec::new(), Vec::new());
+    for first_row in (0..file.rows()).step_by(batch) {
+        let rows = (file.rows() - first_row).min(batch as u64) as usize;
+        bytes.resize(rows * row_bytes, 0);
+        file.read(first_row, &mut bytes)?;
+        values.try_reserve(rows * file.dims()).map_err(|_| Error::new(file.path(), OUT_OF_MEMORY))?;
+        file.value_type().widen(&bytes, &mut values);
+    }
+    values.shrink_to_fit();
+    Ok(Dense { shape: vec![file.rows(), file.dims() as u64], values })
+}
+
+pub(crate) fn fill(path: &Path, matrix: MatrixMarket) -> Result<Dense> {
     let (rows, cols, is_array, size_line) =
         (matrix.rows(), matrix.cols(), matrix.is_array(), matrix.size_line());
     let entries = matrix.read()?;

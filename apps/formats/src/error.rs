@@ -37,6 +37,12 @@ impl Error {
         Self { place: Place::Row(row), ..Self::new(path, cause) }
     }
 
+    /// Adds a likely reason to the cause, if there is one.
+    pub(crate) fn with_hint(mut self, hint: Option<String>) -> Self {
+        self.cause.extend(hint.map(|hint| format!("; {hint}")));
+        self
+    }
+
     /// The file, as the caller named it.
     pub fn path(&self) -> &Path {
         &self.path
@@ -79,7 +85,8 @@ pub(crate) fn quote(text: &[u8]) -> String {
     format!("`{}{}`", printable(&shown), if text.len() > SHOWN { "..." } else { "" })
 }
 
-fn printable(text: &str) -> String {
+/// Spells out invisible characters, so that a message stays on one line.
+pub(crate) fn printable(text: &str) -> String {
     let invisible = |c: char| c.is_control() || (c.is_whitespace() && c != ' ') || c == '\u{feff}';
     text.chars().map(|c| if invisible(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }

@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use flate2::read::MultiGzDecoder;
 
 use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result};
 use crate::utf16::Utf16Reader;
 
-const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+pub(crate) const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
 
 /// Containers that are recognised only to refuse them by name.
@@ -21,6 +22,13 @@ const UNSUPPORTED: [(&[u8], &str); 5] = [
     (GZIP_MAGIC, "compressed twice"),
 ];
 
+/// Formats that are recognised only to refuse them by name.
+const FOREIGN: [(&[u8], &str); 2] = [
+    (b"\x89HDF", "HDF5"),
+    // The start of the first page tells it from a column named `PAR1`.
+    (b"PAR1\x15", "Parquet"),
+];
+
 /// A stream of a file's content. It never seeks, so a pipe serves as well as a file.
 pub(crate) struct Input {
     path: PathBuf,
@@ -28,17 +36,26 @@ pub(crate) struct Input {
     head: Vec<u8>,
     regular: bool,
     length: Option<u64>,
+    file: Option<Arc<File>>,
 }
 
 impl Input {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let fail = |error| Error::new(path, format_args!("cannot open the file: {error}"));
-        let file = File::open(path).map_err(fail)?;
-        let metadata = file.metadata().map_err(fail)?;
-        if metadata.is_dir() {
-            return Err(Error::new(path, "this is a directory, not a file"));
+        let (file, length) = open_file(path)?;
+        Ok(Self { file: Some(file.clone()), ..Self::decode(path, file, length)? })
+    }
+
+    /// Opens a file that may start with any bytes, so that they decide nothing unless `may_be_gzip`.
+    pub(crate) fn open_raw(path: &Path, may_be_gzip: bool) -> Result<Self> {
+        let (file, mut length) = open_file(path)?;
+        let regular = length.is_some();
+        let peek = |reader| peek(reader).map_err(|error| Error::new(path, describe(&error)));
+        let (mut head, mut reader) = peek(Box::new(file.clone()))?;
+        if may_be_gzip && head.starts_with(GZIP_MAGIC) {
+            (head, reader) = peek(Box::new(MultiGzDecoder::new(reader)))?;
+            length = None;
         }
-        Self::decode(path, file, metadata.is_file().then_some(metadata.len()))
+        Ok(Self { path: path.to_owned(), reader, head, regular, length, file: Some(file) })
     }
 
     /// Wraps `raw`, which has `length` bytes if it is a regular file.
@@ -57,11 +74,14 @@ impl Input {
         if let Some((_, what)) = UNSUPPORTED.iter().find(|(magic, _)| head.starts_with(magic)) {
             return Err(Error::at_line(path, 1, format_args!("the file is {what}: unpack it first")));
         }
+        if let Some((_, name)) = FOREIGN.iter().find(|(magic, _)| head.starts_with(magic)) {
+            return Err(unsupported(path, name));
+        }
         if let Some(unit) = Utf16Reader::detect(&head) {
             (head, reader) = peek(Box::new(Utf16Reader::new(reader, unit)))?;
             length = None;
         }
-        let mut input = Self { path: path.to_owned(), reader, head, regular, length };
+        let mut input = Self { path: path.to_owned(), reader, head, regular, length, file: None };
         if input.head.starts_with(UTF8_BOM) {
             input.append(&mut Vec::new(), UTF8_BOM.len()).map_err(|cause| Error::at_line(path, 1, cause))?;
         }
@@ -70,6 +90,11 @@ impl Input {
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// The first eight bytes of the content, or all of it if it is shorter.
+    pub(crate) fn head(&self) -> &[u8] {
+        &self.head
     }
 
     pub(crate) fn has_magic(&self, magic: &[u8]) -> bool {
@@ -86,6 +111,11 @@ impl Input {
         self.length
     }
 
+    /// The file and its length, if the content lies in it as it is and can be read by position.
+    pub(crate) fn plain_file(&self) -> Option<(Arc<File>, u64)> {
+        self.file.clone().zip(self.length)
+    }
+
     /// Appends `count` bytes, or fewer at the end of the content, and returns how many.
     ///
     /// On an error, `buffer` keeps what came before it.
@@ -93,6 +123,22 @@ impl Input {
         buffer.try_reserve(count).map_err(|_| OUT_OF_MEMORY)?;
         self.reader.by_ref().take(count as u64).read_to_end(buffer).map_err(|error| describe(&error))
     }
+}
+
+/// The refusal of a format that is known by `name`, but not read.
+pub(crate) fn unsupported(path: &Path, name: &str) -> Error {
+    Error::new(path, format_args!("the {name} format is unsupported: save the array as .npy"))
+}
+
+/// The file, and its length if it is a regular one.
+fn open_file(path: &Path) -> Result<(Arc<File>, Option<u64>)> {
+    let fail = |error| Error::new(path, format_args!("cannot open the file: {error}"));
+    let file = File::open(path).map_err(fail)?;
+    let metadata = file.metadata().map_err(fail)?;
+    if metadata.is_dir() {
+        return Err(Error::new(path, "this is a directory, not a file"));
+    }
+    Ok((Arc::new(file), metadata.is_file().then_some(metadata.len())))
 }
 
 /// The first bytes of `reader`, and a reader that still yields them.

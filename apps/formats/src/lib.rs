@@ -1,9 +1,10 @@
-//! Readers and writers for Matrix Market, NumPy and text arrays.
+//! Readers and writers for Matrix Market, NumPy, point sets and text arrays.
 //!
 //! | To | Use |
 //! |---|---|
 //! | read a sparse matrix, whole or a share for each rank | [`MatrixMarket`] |
 //! | read a dense array in any format | [`read_dense`] |
+//! | read any rows of a point set that may be larger than memory | [`RowFile`] |
 //! | write a `.npy` file | [`write_npy`], or [`NpyWriter`] to stream it |
 //!
 //! ```
@@ -25,8 +26,9 @@
 //!
 //! # Design
 //!
-//! - Content decides a file's format and compression; its name plays no part.
-//! - Input that is damaged or ambiguous gives an [`Error`] that names the file and the line.
+//! - Content decides a file's format and compression. Only `.fbin`, `.u8bin`, `.i8bin`, `.fvecs` and `.bvecs`
+//!   files, which have no signature, go by their extension.
+//! - Input that is damaged or ambiguous gives an [`Error`] that names the file and the line or row.
 //! - Memory grows with the data that has been read, whatever size a header claims.
 //! - A file is written whole or not at all.
 
@@ -39,6 +41,9 @@ mod lines;
 mod matrix_market;
 mod npy;
 mod number;
+mod raw_format;
+mod row_file;
+mod source;
 mod staged_file;
 mod table;
 mod utf16;
@@ -48,5 +53,6 @@ pub use dense::{Dense, read_dense};
 pub use error::{Error, Result};
 pub use matrix_market::{Entry, MatrixMarket};
 pub use npy::{NpyElement, NpyWriter, write_npy};
+pub use row_file::RowFile;
 pub use staged_file::StagedFile;
 pub use value_type::ValueType;

@@ -18,6 +18,11 @@ pub(crate) fn parse_real(word: &[u8]) -> Parsed<f64> {
     }
 }
 
+/// Refuses a NaN or an infinity, which was spelled `word`.
+pub(crate) fn require_finite(value: f64, word: &[u8]) -> Parsed<()> {
+    if value.is_finite() { Ok(()) } else { Err(format!("{} is not a finite number", quote(word))) }
+}
+
 /// Reads anything that is spelled as a real number; what overflows is infinite.
 pub(crate) fn parse_literal(word: &[u8]) -> Option<f64> {
     let (value, length) = fast_float2::parse_partial(word).ok()?;

@@ -11,7 +11,7 @@ use super::Entry;
 use super::header::{Field, Header, Layout, Symmetry, words};
 use super::position::{Position, is_data};
 use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result, quote};
-use crate::number::{parse_count, parse_real};
+use crate::number::{parse_count, parse_real, require_finite};
 
 /// Parses whole lines that begin at `start`, and expands symmetry. `entries` is an empty buffer to fill.
 pub(super) fn parse(
@@ -146,6 +146,9 @@ fn careful_line(header: &Header, line: &[u8], (mut row, mut col): (u64, u64)) ->
     if header.field != Field::Pattern {
         let word = word()?;
         value = parse_real(word)?;
+        if header.finite_only {
+            require_finite(value, word)?;
+        }
         if header.field == Field::Integer && value.fract() != 0.0 {
             return Err(format!("{} is not a whole number, but the banner says `integer`", quote(word)));
         }

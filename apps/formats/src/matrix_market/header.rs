@@ -36,6 +36,8 @@ pub(super) struct Header {
     pub(super) cols: u64,
     /// How many data lines must follow.
     pub(super) entries: u64,
+    /// Whether a NaN or an infinity is refused. The caller decides this, not the file.
+    pub(super) finite_only: bool,
 }
 
 impl Header {
@@ -154,7 +156,7 @@ fn parse_size((layout, field, symmetry): (Layout, Field, Symmetry), line: &[u8])
     if symmetry != Symmetry::General && rows != cols {
         return Err(format!("a symmetric or skew-symmetric matrix must be square, not {rows} x {cols}"));
     }
-    let mut header = Header { layout, field, symmetry, rows, cols, entries: 0 };
+    let mut header = Header { layout, field, symmetry, rows, cols, entries: 0, finite_only: false };
     header.entries = match entries {
         Some(entries) => parse_count(entries, "entry count")?,
         None => u64::try_from(header.cells_before(cols))

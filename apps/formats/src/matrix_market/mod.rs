@@ -76,6 +76,11 @@ impl MatrixMarket {
         self.header.layout == Layout::Array
     }
 
+    /// Makes a NaN or an infinity an error at its line.
+    pub(crate) fn require_finite(&mut self) {
+        self.header.finite_only = true;
+    }
+
     /// The number of the size line.
     pub(crate) fn size_line(&self) -> u64 {
         self.lines.count()

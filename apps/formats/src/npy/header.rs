@@ -13,16 +13,16 @@ const MAX_DICTIONARY: usize = 1 << 16;
 /// NumPy's own limit.
 const MAX_AXES: usize = 64;
 
-pub(super) struct Header {
-    pub(super) dtype: Dtype,
-    pub(super) fortran_order: bool,
-    pub(super) shape: Vec<u64>,
+pub(crate) struct Header {
+    pub(crate) dtype: Dtype,
+    pub(crate) fortran_order: bool,
+    pub(crate) shape: Vec<u64>,
     /// Where the data starts.
-    pub(super) length: u64,
+    pub(crate) length: u64,
 }
 
 impl Header {
-    pub(super) fn read(input: &mut Input) -> Parsed<Self> {
+    pub(crate) fn read(input: &mut Input) -> Parsed<Self> {
         let mut take = |count| {
             let mut bytes = Vec::new();
             let complete = input.append(&mut bytes, count)? == count;
@@ -66,7 +66,7 @@ impl Header {
 }
 
 /// How many elements of `size` bytes a shape has, if NumPy can represent the array.
-pub(super) fn element_count(shape: &[u64], size: usize) -> Parsed<u64> {
+pub(crate) fn element_count(shape: &[u64], size: usize) -> Parsed<u64> {
     if shape.len() > MAX_AXES {
         return Err(format!("the array has {} axes; the limit is {MAX_AXES}", shape.len()));
     }

@@ -43,9 +43,12 @@ impl DecimalMark {
     }
 
     /// At the end of a table: the line and cause, if all its commas could be thousands separators.
-    pub(super) fn doubt(self) -> Option<(u64, String)> {
-        let (line, cell) = self.doubtful.filter(|_| !self.proven)?;
-        Some((line, format!("the comma in {cell} may mark decimals or thousands: use a point, or remove it")))
+    pub(super) fn doubt(&self) -> Option<(u64, String)> {
+        let (line, cell) = self.doubtful.as_ref().filter(|_| !self.proven)?;
+        Some((
+            *line,
+            format!("the comma in {cell} may mark decimals or thousands: use a point, or remove it"),
+        ))
     }
 }
 

@@ -5,12 +5,12 @@
 mod cells;
 mod decimal_mark;
 
-use std::path::Path;
-
 use crate::dense::Dense;
 use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result, quote};
 use crate::lines::Lines;
-use crate::number::parse_literal;
+use crate::number::{parse_literal, require_finite};
+use crate::raw_format::RawFormat;
+use crate::row_file::MAX_DIMS;
 use cells::{Separator, has_bare_comma, is_blank, strip_comment};
 use decimal_mark::DecimalMark;
 
@@ -23,20 +23,23 @@ const NOT_NAMES: [&str; 7] = ["na", "n/a", "null", "none", "missing", "true", "f
 const SEMICOLON_HINT: &str = "for decimal commas, make `sep=;` the first line";
 const TITLE_HINT: &str = "start a title with `#`";
 
-pub(crate) fn read(mut lines: Lines) -> Result<Dense> {
-    let path = &lines.path().to_owned();
+pub(crate) fn read(lines: Lines) -> Result<Dense> {
     let mut table = Table::default();
-    while let Some((number, line)) = lines.next_line()? {
-        let line = strip_comment(line);
-        if !is_blank(line) {
-            table.add_line(number, line).map_err(|cause| Error::at_line(path, number, cause))?;
-        }
-    }
-    table.finish(path, lines.count() + 1)
+    let width = table.read(lines, |_| Ok(()))?;
+    table.values.shrink_to_fit();
+    Ok(Dense { shape: vec![(table.values.len() / width) as u64, width as u64], values: table.values })
+}
+
+/// Hands each row to `take` and keeps none. Returns the width.
+pub(crate) fn stream_points(lines: Lines, mut take: impl FnMut(&[f64]) -> Result<()>) -> Result<usize> {
+    Table { holds_points: true, ..Table::default() }
+        .read(lines, |values| take(values).map(|()| values.clear()))
 }
 
 #[derive(Default)]
 struct Table {
+    /// Whether values must be finite, and no more than [`MAX_DIMS`] to a row.
+    holds_points: bool,
     /// From a `sep=` line, or else the first row of numbers.
     separator: Option<Separator>,
     header: Option<Vec<u8>>,
@@ -47,6 +50,26 @@ struct Table {
 }
 
 impl Table {
+    /// Reads all lines, and calls `after_line` with the values held. Returns the width.
+    fn read(
+        &mut self,
+        mut lines: Lines,
+        mut after_line: impl FnMut(&mut Vec<f64>) -> Result<()>,
+    ) -> Result<usize> {
+        let path = &lines.path().to_owned();
+        while let Some((number, line)) = lines.next_line()? {
+            let line = strip_comment(line);
+            if !is_blank(line) {
+                self.add_line(number, line).map_err(|cause| Error::at_line(path, number, cause))?;
+                after_line(&mut self.values)?;
+            }
+        }
+        let Some(width) = self.width.filter(|&width| width > 0) else {
+            return Err(Error::at_line(path, lines.count() + 1, "the file ends without any numbers"));
+        };
+        self.mark.doubt().map_or(Ok(width), |(line, cause)| Err(Error::at_line(path, line, cause)))
+    }
+
     fn add_line(&mut self, number: u64, line: &[u8]) -> Parsed<()> {
         let separator = self.separator.unwrap_or_else(|| Separator::detect(line));
         if self.width.is_none() && self.take_preamble(line, separator)? {
@@ -62,10 +85,17 @@ impl Table {
 
         let start = self.values.len();
         for cell in separator.cells(line) {
-            let value = match cell? {
-                [] => Err(format!("column {} is empty", self.values.len() - start + 1)),
-                cell => self.mark.parse(cell, separator, number),
-            }?;
+            let (cell, column) = (cell?, self.values.len() - start + 1);
+            if cell.is_empty() {
+                return Err(format!("column {column} is empty"));
+            }
+            let value = self.mark.parse(cell, separator, number)?;
+            if self.holds_points {
+                require_finite(value, cell)?;
+                if column > MAX_DIMS {
+                    return Err(format!("the row has more values than the limit of {MAX_DIMS}"));
+                }
+            }
             self.values.try_reserve(1).map_err(|_| OUT_OF_MEMORY)?;
             self.values.push(value);
         }
@@ -87,7 +117,7 @@ impl Table {
     /// Takes a line before the first row of numbers if it names the separator or the columns.
     fn take_preamble(&mut self, line: &[u8], separator: Separator) -> Parsed<bool> {
         if line.contains(&0) {
-            return Err("the file is binary, but not .npy".into());
+            return Err(format!("the file is binary, but not .npy, nor named {}", RawFormat::extensions()));
         }
         if let Some(declared) = Separator::declared_by(line) {
             self.separator = Some(declared);
@@ -124,17 +154,6 @@ impl Table {
             1 => Err(format!("the row's length is {width}, but the header has one name: {TITLE_HINT}")),
             names => Err(format!("the row's length is {width}, but that of the header is {names}")),
         }
-    }
-
-    fn finish(mut self, path: &Path, end_line: u64) -> Result<Dense> {
-        let Some(width) = self.width.filter(|&width| width > 0) else {
-            return Err(Error::at_line(path, end_line, "the file ends without any numbers"));
-        };
-        if let Some((line, cause)) = self.mark.doubt() {
-            return Err(Error::at_line(path, line, cause));
-        }
-        self.values.shrink_to_fit();
-        Ok(Dense { shape: vec![(self.values.len() / width) as u64, width as u64], values: self.values })
     }
 }
 
