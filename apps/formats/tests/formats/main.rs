@@ -3,6 +3,9 @@
 mod matrix_market;
 mod npy_reader;
 mod npy_writer;
+mod point_files;
+mod row_errors;
+mod row_file;
 mod samples;
 mod table;
 
@@ -14,7 +17,12 @@ use tempfile::NamedTempFile;
 use wakeline_formats::{Dense, Result, read_dense};
 
 fn file(content: impl AsRef<[u8]>) -> NamedTempFile {
-    let mut file = NamedTempFile::new().unwrap();
+    named("", content)
+}
+
+/// A file whose name ends in `suffix`.
+fn named(suffix: &str, content: impl AsRef<[u8]>) -> NamedTempFile {
+    let mut file = NamedTempFile::with_suffix(suffix).unwrap();
     file.write_all(content.as_ref()).unwrap();
     file
 }

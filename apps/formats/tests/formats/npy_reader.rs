@@ -9,7 +9,7 @@ fn with_dictionary(version: u8, dictionary: &str, data: &[u8]) -> Vec<u8> {
     [b"\x93NUMPY", &[version, 0][..], length, dictionary.as_bytes(), data].concat()
 }
 
-fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+pub(crate) fn npy(descr: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     with_dictionary(
         1,
         &format!("{{'descr': {descr}, 'fortran_order': {fortran}, 'shape': {shape}, }} \n"),

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use serde_json::Value;
-use wakeline_formats::{Entry, MatrixMarket, Result, read_dense};
+use wakeline_formats::{Entry, MatrixMarket, Result, RowFile, ValueType, read_dense};
 
 use crate::assert_refused;
+use crate::point_files::read_rows;
 
 const INVALID: [(&str, u64, &str); 13] = [
     ("coordinate_hermitian_row", 1, "complex"),
@@ -87,12 +88,34 @@ fn matrices_match_scipy_or_are_refused_at_the_right_line() {
 #[test]
 fn point_sets_have_the_right_shape_and_distinct_rows() {
     for (path, facts) in samples("points") {
-        if path.extension().is_some_and(|extension| extension == "npy" || extension == "csv") {
-            let array = read_dense(&path).unwrap();
-            assert_eq!([&facts["rows"], &facts["dims"]], array.shape(), "{path:?}");
-            let bits: &[u64] = bytemuck::cast_slice(array.values());
-            let distinct: HashSet<_> = bits.chunks(array.shape()[1] as usize).collect();
-            assert_eq!(facts["distinct_rows"], distinct.len(), "{path:?}");
+        let array = read_dense(&path).unwrap();
+        assert_eq!([&facts["rows"], &facts["dims"]], array.shape(), "{path:?}");
+        let bits: &[u64] = bytemuck::cast_slice(array.values());
+        let distinct: HashSet<_> = bits.chunks(array.shape()[1] as usize).collect();
+        assert_eq!(facts["distinct_rows"], distinct.len(), "{path:?}");
+    }
+}
+
+#[test]
+fn point_sets_keep_their_type_and_the_digits_agree_in_every_format() {
+    let mut digits = Vec::new();
+    for (path, facts) in samples("points") {
+        let file = RowFile::open(&path).unwrap();
+        assert_eq!([&facts["rows"], &facts["dims"]], [file.rows(), file.dims() as u64], "{path:?}");
+
+        let bytes = read_rows(&file, 0..file.rows() as usize).unwrap();
+        let values: Vec<f64> = match (facts["dtype"].as_str().unwrap(), file.value_type()) {
+            ("uint8", ValueType::U8) => bytes.into_iter().map(f64::from).collect(),
+            ("float32", ValueType::F32) => {
+                bytes.as_chunks().0.iter().map(|&value| f32::from_ne_bytes(value).into()).collect()
+            }
+            ("float64", ValueType::F64) => bytemuck::pod_collect_to_vec(&bytes),
+            types => panic!("{path:?}: {types:?}"),
+        };
+        assert!(values == read_dense(&path).unwrap().values(), "{path:?}");
+        if path.file_stem().unwrap() == "digits" {
+            digits.push(values);
         }
     }
+    assert!(digits.is_empty() || (digits.len() == 3 && digits.iter().all(|values| *values == digits[0])));
 }
