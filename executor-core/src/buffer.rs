@@ -79,6 +79,11 @@ impl<T: Element> Buffer<T> {
         ViewMut::from(self).slice(range)
     }
 
+    /// The same memory as bytes.
+    pub fn into_bytes(self) -> Buffer<u8> {
+        Buffer::of(self.storage)
+    }
+
     /// Cuts the buffer, without a copy, into consecutive parts whose lengths add up to its own. Each part is
     /// tracked by itself, so work on different parts can overlap.
     pub fn split(self, lens: &[usize]) -> Result<Vec<Self>> {

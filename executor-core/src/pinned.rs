@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use crate::backend::Space;
 use crate::buffer::bytes_of;
-use crate::runtime::{Allocation, Runtime};
-use crate::{Element, Result};
+use crate::runtime::{Allocation, Runtime, Storage};
+use crate::{Buffer, Element, Result};
 
 /// An array in pinned host memory, which a device copies at full speed and without blocking the caller.
 ///
@@ -36,6 +36,13 @@ impl<T: Element> Pinned<T> {
 
     fn start(&self) -> *mut T {
         ptr::with_exposed_provenance_mut(self.allocation.memory.address)
+    }
+}
+
+/// Makes it a [host buffer](crate::Device::alloc_host), without a copy.
+impl<T: Element> From<Pinned<T>> for Buffer<T> {
+    fn from(pinned: Pinned<T>) -> Self {
+        Self::of(Storage::whole(pinned.allocation, pinned.len * size_of::<T>()))
     }
 }
 

@@ -24,5 +24,5 @@ pub use random::{Random, median};
 #[cfg(feature = "mpi")]
 pub use rerun::{as_rank, under_mpirun};
 pub use rerun::{relaunch, rerun, role};
-pub use samples::{Sample, samples};
+pub use samples::{Sample, files_of, samples};
 pub use step::{Step, held_queue, pattern, read, refusal};

@@ -1,4 +1,4 @@
-//! Public sample matrices with known products. They are not part of the repository.
+//! Public sample files with known answers. They are not part of the repository.
 
 use std::path::{Path, PathBuf};
 
@@ -37,17 +37,19 @@ impl Sample {
     }
 }
 
-/// The samples in `../shared/data`, or none if that folder is absent.
+/// The sample matrices in `../shared/data`, or none if that folder is absent.
 pub fn samples() -> Vec<Sample> {
+    files_of("matrices").into_iter().map(|(path, expected)| Sample { path, expected }).collect()
+}
+
+/// The files that `expected.json` lists under this key, with what it says of each. There are none if the folder is absent.
+pub fn files_of(kind: &str) -> Vec<(PathBuf, Value)> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data");
     let Ok(text) = std::fs::read_to_string(folder.join("expected.json")) else {
         skip("data", "there is no ../shared/data");
         return Vec::new();
     };
     let all: Value = serde_json::from_str(&text).expect("expected.json is JSON");
-    let matrices = all["matrices"].as_object().expect("expected.json lists matrices");
-    matrices
-        .iter()
-        .map(|(name, expected)| Sample { path: folder.join(name), expected: expected.clone() })
-        .collect()
+    let files = all[kind].as_object().expect("expected.json lists that kind");
+    files.iter().map(|(name, expected)| (folder.join(name), expected.clone())).collect()
 }

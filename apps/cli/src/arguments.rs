@@ -11,6 +11,7 @@ use wakeline::{Error, Selection};
 use wakeline_spmv::MatrixSource;
 
 use crate::allreduce::AllreduceOptions;
+use crate::kmeans::KmeansOptions;
 
 /// Asynchronous GPU pipelines over in-process or MPI ranks.
 #[derive(Parser)]
@@ -58,6 +59,9 @@ pub(crate) enum Command {
     /// Multiply a sparse matrix by a vector, and time it
     #[command(after_help = "Example:\n  wakeline spmv stencil27:64 --ranks 4")]
     Spmv(SpmvOptions),
+    /// Cluster rows, however many there are
+    #[command(after_help = "Example:\n  wakeline kmeans blobs:1000000x64 -k 100 --labels labels.npy")]
+    Kmeans(Box<KmeansOptions>),
     /// Check and time an allreduce, or another collective, over a range of sizes
     #[command(after_help = "Example:\n  wakeline allreduce --ranks 4 --max-bytes 6MiB")]
     Allreduce(AllreduceOptions),

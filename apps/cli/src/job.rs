@@ -54,6 +54,11 @@ impl Job {
         self.place().1
     }
 
+    /// Whether other processes take part.
+    pub(crate) fn has_other_processes(&self) -> bool {
+        self.options.mpi && self.ranks() > 1
+    }
+
     /// Whether this process speaks for the job.
     pub(crate) fn reports(&self) -> bool {
         self.place().0 == 0

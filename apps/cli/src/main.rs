@@ -4,6 +4,7 @@ mod allreduce;
 mod arguments;
 mod devices;
 mod job;
+mod kmeans;
 mod report;
 mod size;
 mod spmv;
@@ -34,6 +35,7 @@ fn run(arguments: &Arguments, job: &mut Job) -> Result<()> {
     let report = match &arguments.command {
         Command::Devices => devices::run(job)?,
         Command::Spmv(options) => spmv::run(job, options)?,
+        Command::Kmeans(options) => kmeans::run(job, options)?,
         Command::Allreduce(options) => allreduce::run(job, options)?,
     };
     if job.reports() {

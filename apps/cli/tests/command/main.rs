@@ -1,6 +1,7 @@
 //! The command, as a script would use it.
 
 mod allreduce;
+mod kmeans;
 mod spmv;
 
 use std::fs;

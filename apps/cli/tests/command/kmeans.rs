@@ -1,0 +1,181 @@
+//! `wakeline kmeans`.
+
+use std::io::Write;
+use std::path::Path;
+
+use serde_json::json;
+use wakeline_formats::read_dense;
+use wakeline_tests::{backends, run_to_end};
+
+use crate::{WAKELINE, folder_with, message, report, wakeline};
+
+const POINTS: &str = "x,y\n0,0\n0,2\n10,0\n10,2\n10,4\n";
+
+fn values(folder: &Path, name: &str) -> Vec<f64> {
+    read_dense(folder.join(name)).unwrap().into_values()
+}
+
+#[test]
+fn it_reports_and_writes_the_same_on_every_backend_and_rank_count() {
+    for (backend, ranks) in
+        backends().iter().map(|backend| backend.backend()).zip([3, 1, 7].into_iter().cycle())
+    {
+        let folder = folder_with(&[("p.csv", POINTS), ("c.txt", "1 1\n2 1\n")]);
+        let flags = format!(
+            "--init c.txt --centroids c.npy --labels l.npy --json --backend {backend} --ranks {ranks}"
+        );
+
+        let report = report(&wakeline(folder.path(), &format!("kmeans p.csv -k 2 {flags}")));
+
+        let fixed =
+            ["backend", "ranks", "rows", "dims", "k", "iterations", "inertia"].map(|key| report[key].clone());
+        assert_eq!(json!(fixed), json!([backend, ranks, 5, 2, 2, 2, 10.0]));
+        assert!(
+            report["fit_seconds"].as_f64() > Some(0.0) && report["bytes_uploaded"].as_u64() >= Some(80),
+            "{report}"
+        );
+        assert_eq!(
+            [values(folder.path(), "c.npy"), values(folder.path(), "l.npy")],
+            [&[0.0, 1.0, 10.0, 2.0][..], &[0.0, 0.0, 1.0, 1.0, 1.0]]
+        );
+        assert!(
+            std::fs::read(folder.path().join("l.npy")).unwrap().windows(5).any(|bytes| bytes == b"'<i8'")
+        );
+    }
+}
+
+#[test]
+fn a_run_that_is_resumed_from_its_centroids_ends_as_one_that_was_not_stopped() {
+    let folder = folder_with(&[]);
+    let run = |flags| {
+        report(&wakeline(
+            folder.path(),
+            &format!("kmeans blobs:2000x3 -k 9 --json --backend reference --tol 0 {flags}"),
+        ))
+    };
+
+    let whole = run("--init random");
+    run("--init random --max-iter 2 --centroids c.npy");
+    let resumed = run("--init c.npy --centroids c.npy");
+
+    assert_eq!(resumed["iterations"].as_u64().map(|rest| 2 + rest), whole["iterations"].as_u64());
+    let only_assigned = run("--init c.npy --max-iter 0");
+    for other in [resumed, only_assigned] {
+        assert!(
+            (other["inertia"].as_f64().unwrap() / whole["inertia"].as_f64().unwrap() - 1.0).abs() < 1e-9,
+            "{other}"
+        );
+    }
+}
+
+#[test]
+fn more_clusters_than_distinct_rows_is_a_warning() {
+    let folder = folder_with(&[("p.txt", "1\n1\n5\n5\n5\n")]);
+
+    let run =
+        wakeline(folder.path(), "kmeans p.txt -k 4 --json --backend reference --ranks 2 --centroids c.npy");
+
+    assert_eq!(report(&run)["inertia"], 0.0);
+    assert_eq!(
+        run.stderr,
+        "warning: only 2 of the 4 clusters have rows: there may be fewer distinct rows than k\n"
+    );
+    assert!(values(folder.path(), "c.npy").iter().all(|centre| [1.0, 5.0].contains(centre)));
+}
+
+#[test]
+fn bad_input_is_named_and_nothing_is_written() {
+    let folder = folder_with(&[
+        ("p.csv", POINTS),
+        ("nan.csv", "1,2.5\n3,nan\n"),
+        ("c.txt", "1 2 3\n4 5 6\n"),
+        ("w.txt", "1\n2\n-3\n4\n5\n"),
+    ]);
+    wakeline_formats::write_npy(
+        folder.path().join("nan.npy"),
+        &[3, 2],
+        &[1.0f32, 2.0, 3.0, 4.0, 5.0, f32::NAN],
+    )
+    .unwrap();
+    for (flags, status, part) in [
+        ("p.csv -k 6", 1, "k is 6, and there are only 5 rows"),
+        ("nan.npy -k 2 --ranks 3", 1, "nan.npy: row 2: column 1 is NaN"),
+        ("nan.csv -k 1", 1, "nan.csv: line 2: "),
+        ("p.csv -k 2 --metric cosine", 1, "p.csv: row 0: it is all zeros"),
+        ("p.csv -k 2 --init c.txt", 1, "c.txt: it has 2 × 3 values, and 2 centroids of 2 are needed"),
+        ("p.csv -k 2 --init kmeans+", 1, "kmeans+: cannot open"),
+        ("p.csv -k 2 --weights w.txt", 1, "w.txt: the weight of row 2 is -3"),
+        ("p.csv -k 2 --device-memory 1KB", 1, "a device budget of 1000 bytes is too small"),
+        ("p.csv -k 2 --host-memory 10", 1, "a host budget of 10 bytes is too small"),
+        ("p.csv -k 3 --train-rows 2", 1, "only 2 rows to train on"),
+        ("p.csv -k 2 --assignment wgmma", 1, "cannot assign rows by wgmma"),
+        ("blobs:10x70000 -k 2", 1, "from 1 to 65536 values"),
+        ("p.csv -k 0", 2, "invalid value '0'"),
+        ("p.csv -k 2 --tol -1", 2, "expected a number from 0 up"),
+        ("blobs:10 -k 2", 2, "expected blobs:ROWSxDIMS"),
+    ] {
+        let run = wakeline(
+            folder.path(),
+            &format!("kmeans {flags} --backend reference --labels l.npy --centroids out.npy"),
+        );
+        assert!(message(&run, status).contains(part), "{run:#?}");
+    }
+    let run = wakeline(
+        folder.path(),
+        "kmeans p.csv -k 2 --backend reference --ranks 2 --labels l.npy --centroids no/c.npy",
+    );
+    assert!(message(&run, 1).starts_with("no/c.npy: cannot write"), "{run:#?}");
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 5);
+}
+
+/// GNU `time` is not everywhere, so the kernel's own figure is read while the command waits to write its labels into a pipe.
+#[cfg(target_os = "linux")]
+#[test]
+fn peak_memory_stays_within_the_budgets_on_a_file_ten_times_their_size() {
+    let folder = folder_with(&[]);
+    let peak_kib = |rows: u32, dims: u32| {
+        let mut file = std::fs::File::create(folder.path().join("p.u8bin")).unwrap();
+        file.write_all(&[rows.to_le_bytes(), dims.to_le_bytes()].concat()).unwrap();
+        let period: Vec<_> = (0..100_003u32).map(|at| (at.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
+        let len = (rows * dims) as usize;
+        (0..len)
+            .step_by(period.len())
+            .for_each(|at| file.write_all(&period[..period.len().min(len - at)]).unwrap());
+        let script = r#"rm -f out; mkfifo out
+            "$0" kmeans p.u8bin -k 2 --init random --max-iter 1 --backend reference --device-memory 3MiB --host-memory 1MiB --labels out &
+            exec 3<out; head -c $(( $1 * 8 - 200000 )) <&3 >/dev/null; grep VmHWM /proc/$!/status; cat <&3 >/dev/null; wait $!"#;
+        let mut command = std::process::Command::new("sh");
+        let run = run_to_end(command.current_dir(&folder).env("RAYON_NUM_THREADS", "2").args([
+            "-c",
+            script,
+            WAKELINE,
+            &rows.to_string(),
+        ]));
+        assert_eq!(run.status, Some(0), "{run:#?}");
+        run.stdout.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap()
+    };
+
+    // The labels alone are more than the budgets.
+    let (idle, busy) = (peak_kib(30_000, 1), peak_kib(1_320_000, 32));
+
+    assert!(busy <= idle + 4096, "{busy} KiB, and {idle} on a tiny file");
+}
+
+#[cfg(feature = "mpi")]
+#[test]
+fn under_mpirun_rank_0_writes_all_the_labels() {
+    let folder = folder_with(&[]);
+    let flags = "kmeans blobs:40000x5 -k 4 --json --backend reference --max-iter 3 --labels";
+    let alone = report(&wakeline(folder.path(), &format!("{flags} alone.npy")));
+    let Some(mut command) = wakeline_tests::mpirun(3) else { return };
+
+    let together = report(&run_to_end(
+        command.current_dir(&folder).arg(WAKELINE).args(flags.split(' ')).args(["all.npy", "--mpi"]),
+    ));
+
+    assert!(
+        (together["inertia"].as_f64().unwrap() / alone["inertia"].as_f64().unwrap() - 1.0).abs() < 1e-9,
+        "{together}"
+    );
+    assert!(values(folder.path(), "all.npy") == values(folder.path(), "alone.npy"));
+}

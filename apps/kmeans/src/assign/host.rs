@@ -1,0 +1,234 @@
+//! The kernels of assignment on the host.
+//!
+//! `nearest` ranks the centroids by |c|²/2 − x·c on centred values, which is half the work of squared differences. If a row's two
+//! best are closer than rounding could make them, the row is done again by squared differences.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rayon::prelude::*;
+use wakeline_core::HostArgs;
+
+use super::lanes::{Job, sweep, vectorize};
+use crate::kernel::HostRows;
+use crate::real::Real;
+
+/// The rows of one task.
+const GRAIN: usize = 1024;
+/// With fewer values in a row, the search costs more than the sums, and the exact form has the simpler search.
+const LEAST_DIMS: usize = 16;
+
+/// The centroids, centred.
+struct Ranking<'a, R> {
+    centre: &'a [R],
+    centred: Vec<R>,
+    halves: Vec<R>,
+    shortest: f64,
+    longest: f64,
+}
+
+#[inline(always)]
+fn squared_length<R: Real>(values: impl Iterator<Item = R>) -> f64 {
+    values.map(|value| value.into() * value.into()).sum()
+}
+
+impl<'a, R: Real> Ranking<'a, R> {
+    fn new(centroids: &[R], centre: &'a [R]) -> Self {
+        let centred: Vec<_> = centroids
+            .chunks(centre.len())
+            .flat_map(|own| own.iter().zip(centre).map(|(&own, &middle)| own - middle))
+            .collect();
+        let squares: Vec<_> =
+            centred.chunks(centre.len()).map(|own| squared_length(own.iter().copied())).collect();
+        Self {
+            centre,
+            centred,
+            halves: squares.iter().map(|square| R::of(square / 2.0)).collect(),
+            shortest: squares.iter().copied().fold(f64::INFINITY, f64::min).sqrt(),
+            longest: squares.iter().copied().fold(0.0, f64::max).sqrt(),
+        }
+    }
+
+    /// The most that rounding, or underflow, changes a score by. A centroid longer than `reach` loses by far more than its own error.
+    fn error(&self, length: f64) -> f64 {
+        let reach = self.longest.min(3.0 * length + 2.0 * self.shortest);
+        let least_normal = if size_of::<R>() == 4 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+        1.01 * (self.centre.len() + 6) as f64 * R::ROUNDING * (reach * (length + reach / 2.0) + least_normal)
+    }
+}
+
+/// Fills a panel with these rows less `centre`, if there is one. Spare lanes keep what they had.
+#[inline(always)]
+fn pack<R: Real, const W: usize>(
+    rows: &HostRows<'_, R>,
+    which: impl Iterator<Item = usize>,
+    centre: &[R],
+    row: &mut [R],
+    panel: &mut [[R; W]],
+) {
+    for (lane, number) in (0..W).zip(which) {
+        rows.read(number, row);
+        panel.iter_mut().zip(&*row).for_each(|(lanes, &value)| lanes[lane] = value);
+    }
+    for (lanes, &middle) in panel.iter_mut().zip(centre) {
+        lanes.iter_mut().for_each(|value| *value = *value - middle);
+    }
+}
+
+struct Nearest<'a, R> {
+    rows: &'a HostRows<'a, R>,
+    centroids: &'a [R],
+    ranking: Option<&'a Ranking<'a, R>>,
+    first: usize,
+    labels: &'a mut [u32],
+    rechecked: &'a AtomicUsize,
+}
+
+impl<R: Real> Job<R> for Nearest<'_, R> {
+    #[inline(always)]
+    fn run<const W: usize, const FMA: bool>(self) {
+        let Self { rows, centroids, ranking, first, labels, rechecked } = self;
+        let (mut row, mut panel, mut doubtful) =
+            (rows.new_row(), vec![[R::of(0.0); W]; rows.dims], Vec::new());
+        for (start, labels) in (0..).step_by(W).zip(labels.chunks_mut(W)) {
+            let Some(ranking) = ranking else {
+                doubtful.extend(start..start + labels.len());
+                continue;
+            };
+            pack(rows, first + start..first + start + labels.len(), ranking.centre, &mut row, &mut panel);
+            let (mut best, mut second, mut winners) =
+                ([R::of(f64::INFINITY); W], [R::of(f64::INFINITY); W], [0; W]);
+            sweep::<R, W, FMA, false>(
+                &panel,
+                &ranking.centred,
+                #[inline(always)]
+                |centroid, products| {
+                    let half = ranking.halves[centroid];
+                    for lane in 0..W {
+                        let (score, least) = (half - products[lane], best[lane]);
+                        let loser = if score < least { least } else { score };
+                        second[lane] = if loser < second[lane] { loser } else { second[lane] };
+                        winners[lane] = if score < least { centroid as u32 } else { winners[lane] };
+                        best[lane] = if score < least { score } else { least };
+                    }
+                },
+            );
+            let mut squares = [R::of(0.0); W];
+            for lanes in &panel {
+                squares.iter_mut().zip(lanes).for_each(|(square, &value)| *square = *square + value * value);
+            }
+            labels.copy_from_slice(&winners[..labels.len()]);
+            let is_sure = |lane: usize| {
+                second[lane].into() - best[lane].into() > 2.0 * ranking.error(squares[lane].into().sqrt())
+            };
+            doubtful.extend((0..labels.len()).filter(|&lane| !is_sure(lane)).map(|lane| start + lane));
+        }
+        rechecked.fetch_add(ranking.map_or(0, |_| doubtful.len()), Ordering::Relaxed);
+
+        for some in doubtful.chunks(W) {
+            pack(rows, some.iter().map(|row| first + row), &[], &mut row, &mut panel);
+            let (mut best, mut winners) = ([R::of(f64::INFINITY); W], [0; W]);
+            sweep::<R, W, FMA, true>(
+                &panel,
+                centroids,
+                #[inline(always)]
+                |centroid, distances| {
+                    for lane in 0..W {
+                        winners[lane] =
+                            if distances[lane] < best[lane] { centroid as u32 } else { winners[lane] };
+                        best[lane] = if distances[lane] < best[lane] { distances[lane] } else { best[lane] };
+                    }
+                },
+            );
+            some.iter().zip(winners).for_each(|(&row, winner)| labels[row] = winner);
+        }
+    }
+}
+
+/// After the portable kernel's arguments it takes the centre, and the tally of rechecked rows.
+pub(super) fn nearest<R: Real>(args: &mut HostArgs<'_>) {
+    let (rows, centroids, labels, centre) =
+        (&HostRows::<R>::take(args), args.read(), args.write::<u32>(), args.read());
+    let (ranking, rechecked) =
+        ((rows.dims >= LEAST_DIMS).then(|| Ranking::new(centroids, centre)), &AtomicUsize::new(0));
+    labels.par_chunks_mut(GRAIN).enumerate().for_each(|(task, labels)| {
+        vectorize(Nearest {
+            rows,
+            centroids,
+            ranking: ranking.as_ref(),
+            first: task * GRAIN,
+            labels,
+            rechecked,
+        });
+    });
+    args.write::<f64>().iter_mut().for_each(|count| *count += rechecked.load(Ordering::Relaxed) as f64);
+}
+
+struct AllDistances<'a, R> {
+    rows: &'a HostRows<'a, R>,
+    centroids: &'a [R],
+    first: usize,
+    results: &'a mut [f64],
+}
+
+impl<R: Real> Job<R> for AllDistances<'_, R> {
+    #[inline(always)]
+    fn run<const W: usize, const FMA: bool>(self) {
+        let Self { rows, centroids, first, results } = self;
+        let (k, mut row, mut panel) =
+            (rows.shape.k as usize, rows.new_row(), vec![[R::of(0.0); W]; rows.dims]);
+        for (start, results) in (first..).step_by(W).zip(results.chunks_mut(W * k)) {
+            pack(rows, start..start + results.len() / k, &[], &mut row, &mut panel);
+            sweep::<R, W, FMA, true>(&panel, centroids, |centroid, distances| {
+                results
+                    .chunks_exact_mut(k)
+                    .zip(distances)
+                    .for_each(|(results, &distance)| results[centroid] = distance.into());
+            });
+        }
+    }
+}
+
+pub(super) fn distances<R: Real>(args: &mut HostArgs<'_>) {
+    let (rows, centroids, results) = (&HostRows::<R>::take(args), args.read(), args.write::<f64>());
+    let tasks = results.par_chunks_mut(GRAIN * rows.shape.k as usize).enumerate();
+    tasks.for_each(|(task, results)| {
+        vectorize(AllDistances { rows, centroids, first: task * GRAIN, results })
+    });
+}
+
+/// Sets each of `results` from its row.
+fn for_each_row<R: Real, T: Send>(
+    rows: &HostRows<'_, R>,
+    results: &mut [T],
+    compute: impl Fn(usize, &[R]) -> T + Sync,
+) {
+    results.par_chunks_mut(GRAIN).enumerate().for_each(|(task, results)| {
+        let mut values = rows.new_row();
+        for (row, result) in (task * GRAIN..).zip(results) {
+            rows.read(row, &mut values);
+            *result = compute(row, &values);
+        }
+    });
+}
+
+pub(super) fn measure<R: Real>(args: &mut HostArgs<'_>) {
+    let (rows, centroids, labels) = (HostRows::<R>::take(args), args.read::<R>(), args.read::<u32>());
+    for_each_row(&rows, args.write::<f64>(), |row, values| {
+        // Four sums, so that the additions do not wait for each other.
+        let mut sums = [0.0; 4];
+        for (own, theirs) in values.chunks(4).zip(centroids[labels[row] as usize * rows.dims..].chunks(4)) {
+            sums.iter_mut()
+                .zip(own)
+                .zip(theirs)
+                .for_each(|((sum, &own), &theirs)| *sum += (own.into() - theirs.into()).powi(2));
+        }
+        sums.iter().sum()
+    });
+}
+
+pub(super) fn find_factors<R: Real>(args: &mut HostArgs<'_>) {
+    for_each_row(&HostRows::<R>::unscaled(args), args.write::<R>(), |_, values| {
+        let factor = R::of(squared_length(values.iter().copied()).sqrt().recip());
+        if factor.into() > 0.0 && factor.into().is_finite() { factor } else { R::of(f64::NAN) }
+    });
+}

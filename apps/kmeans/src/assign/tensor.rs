@@ -1,0 +1,273 @@
+//! Candidates from tensor cores, on 16-bit copies of the rows and the centroids. `candidates.cu` has the bound.
+
+use std::sync::Arc;
+
+use wakeline_core::{Arg, Buffer, Device, Grid, Kernel, LoadedKernel, Queue, Result, Variant, ViewMut, args};
+
+use super::{Centroids, exact_kernel};
+use crate::Assignment;
+use crate::block::Block;
+use crate::dataset::Dataset;
+use crate::kernel::{Form, NOT_ON_HOST, covering, load};
+
+pub(crate) fn tune(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+}
+
+/// A row, its number of candidates, and up to thirty of those.
+pub(crate) const RECORD_WORDS: usize = 32;
+/// The rows in a tile of a batch's copy, and of the centroids'.
+const ROW_TILE: usize = 128;
+const CENTROID_TILE: usize = 256;
+/// The blocks of the wgmma kernel that share the centroids' tiles.
+fn cluster() -> usize {
+    tune("CL", 2)
+}
+
+/// The size of a [`Sketch`] with this many rows in a tile.
+pub(crate) fn sketch_bytes(rows: usize, tile: usize, dims: usize) -> usize {
+    rows.next_multiple_of(tile) * (2 * dims.next_multiple_of(64) + 8)
+}
+
+/// A kernel for CUDA alone, compiled for the length of a row.
+pub(crate) fn cuda_kernel(form: &Form, name: &str, source: &str) -> Kernel {
+    form.kernel(name, source, NOT_ON_HOST).define("DIMS", form.dims).define("RECORD_WORDS", RECORD_WORDS)
+}
+
+pub(crate) const SETTLE: &str = include_str!("../kernels/settle.cu");
+
+fn sketch_kernel(form: &Form, are_centroids: bool) -> Kernel {
+    cuda_kernel(form, "sketch", include_str!("../kernels/sketch.cu"))
+        .define("TILE", if are_centroids { CENTROID_TILE } else { ROW_TILE })
+        .define("ARE_CENTROIDS", u8::from(are_centroids))
+}
+
+fn candidates_kernel(form: &Form, assignment: Assignment) -> Kernel {
+    let shared = [include_str!("../kernels/points.cl"), include_str!("../kernels/candidates.cu")].concat();
+    let shared = std::env::var("KSRC").map_or(shared, |d| {
+        ["points.cl", "candidates.cu"].map(|f| std::fs::read_to_string(format!("{d}/{f}")).unwrap()).concat()
+    });
+    let variant = match assignment {
+        Assignment::Wgmma => Variant::cuda(
+            shared
+                + &std::env::var("KSRC").map_or(include_str!("../kernels/candidates_wgmma.cu").into(), |d| {
+                    std::fs::read_to_string(format!("{d}/candidates_wgmma.cu")).unwrap()
+                }),
+        )
+        .exactly(90),
+        _ => Variant::cuda(shared + include_str!("../kernels/candidates_mma.cu")).at_least(80),
+    };
+    // Turns need the ring to hold two products' stages.
+    let takes_turns = form.dims <= tune("TT", 128);
+    cuda_kernel(form, "candidates", "")
+        .variant(variant)
+        .define("CLUSTER", cluster())
+        .define("TAKES_TURNS", u8::from(takes_turns))
+}
+
+pub(crate) fn kernels(form: &Form, assignment: Assignment) -> [Kernel; 6] {
+    [
+        sketch_kernel(form, false),
+        sketch_kernel(&form.of_centroids(), true),
+        candidates_kernel(form, assignment),
+        cuda_kernel(form, "settle", SETTLE),
+        cuda_kernel(form, "tally", SETTLE),
+        exact_kernel(form, false, true, 100),
+    ]
+}
+
+/// A 16-bit copy, as `sketch.cu` lays it out.
+pub(crate) struct Sketch {
+    pub(crate) tiles: Buffer<u16>,
+    pub(crate) norms: Buffer<[f32; 2]>,
+}
+
+pub(crate) struct Sketcher {
+    kernel: LoadedKernel,
+    form: Form,
+    tile: usize,
+    centre: Arc<Buffer<u8>>,
+    scale: f64,
+}
+
+impl Sketcher {
+    pub(crate) async fn of_rows(
+        device: &Device,
+        form: Form,
+        centre: Arc<Buffer<u8>>,
+        scale: f64,
+    ) -> Result<Self> {
+        Ok(Self {
+            kernel: device.load(&sketch_kernel(&form, false)).await?,
+            form,
+            tile: ROW_TILE,
+            centre,
+            scale,
+        })
+    }
+
+    /// Submits the copy of a block. If there is no sketch yet, it makes one with room for `most_rows`, as it must have had if there is.
+    pub(crate) fn run<'a>(
+        &self,
+        queue: &Queue,
+        block: Block<'_>,
+        into: &'a mut Option<Sketch>,
+        most_rows: usize,
+    ) -> Result<&'a Sketch> {
+        let (padded, device) = (most_rows.next_multiple_of(self.tile), queue.device());
+        let new = || {
+            Ok(Sketch {
+                tiles: device.alloc(padded * self.form.dims.next_multiple_of(64))?,
+                norms: device.alloc(padded)?,
+            })
+        };
+        let sketch = into.take().map_or_else(new, Ok::<_, wakeline_core::Error>)?;
+        let Sketch { tiles, norms } = into.insert(sketch);
+        assert!(block.rows <= norms.len());
+        let args =
+            args![block.shape(0), block.values, block.factors, &*self.centre, self.scale, tiles, norms];
+        // SAFETY: the arguments match the source, and the sketch has room for these rows' tiles.
+        unsafe { queue.launch(&self.kernel, covering(8 * block.rows.next_multiple_of(self.tile)), args) }?;
+        Ok(into.as_ref().expect("it was just put there"))
+    }
+}
+
+pub(crate) struct Tensor {
+    assignment: Assignment,
+    /// The device's multiprocessors.
+    pub(crate) units: usize,
+    candidates: LoadedKernel,
+    settle: LoadedKernel,
+    tally: LoadedKernel,
+    sketcher: Sketcher,
+    most_centroids: usize,
+    of_centroids: Option<Sketch>,
+    no_weights: Buffer<f64>,
+    pub(crate) records: Buffer<u32>,
+    /// The rows with more candidates than a record holds.
+    pub(crate) overflows: Buffer<u32>,
+    /// Of the records and of the overflows.
+    pub(crate) counts: Buffer<u32>,
+}
+
+impl Tensor {
+    pub(super) async fn new(dataset: &Dataset<'_>, most_centroids: usize) -> Result<Self> {
+        let (device, form, layout) = (dataset.rows.ranks.device(), dataset.rows.form, &dataset.layout);
+        let [_, sketch, candidates, settle, tally, _] = kernels(&form, layout.assignment);
+        let [kernel, candidates, settle, tally] = load(device, [sketch, candidates, settle, tally]).await?;
+        let (form, centre, scale) = (form.of_centroids(), dataset.centre.clone(), dataset.scale);
+        Ok(Self {
+            assignment: layout.assignment,
+            units: device.info().capabilities.compute_units as usize,
+            candidates,
+            settle,
+            tally,
+            sketcher: Sketcher { kernel, form, tile: CENTROID_TILE, centre, scale },
+            most_centroids,
+            of_centroids: None,
+            no_weights: device.alloc(0)?,
+            records: device.alloc(layout.batch_rows * RECORD_WORDS)?,
+            overflows: device.alloc(layout.batch_rows)?,
+            counts: device.alloc(2)?,
+        })
+    }
+
+    pub(super) fn prepare(&mut self, queue: &Queue, Centroids { values, k }: Centroids<'_>) -> Result<()> {
+        let block = Block {
+            form: &self.sketcher.form,
+            rows: k,
+            values,
+            factors: values.slice(..0)?,
+            weights: &self.no_weights,
+            sketch: None,
+        };
+        self.sketcher.run(queue, block, &mut self.of_centroids, self.most_centroids).map(drop)
+    }
+
+    /// Labels the rows that have one candidate, and lists the others. [`end_batch`](Self::end_batch) must follow.
+    ///
+    /// # Safety
+    ///
+    /// `sketch` is of `rows` rows, no more than a batch, and there are as many `labels`. The `k` centroids have been prepared.
+    pub(crate) unsafe fn find_candidates(
+        &mut self,
+        queue: &Queue,
+        sketch: &Sketch,
+        rows: usize,
+        k: usize,
+        labels: ViewMut<'_, u32>,
+    ) -> Result<()> {
+        let (tiles, of_centroids) =
+            (rows.div_ceil(ROW_TILE), self.of_centroids.as_ref().expect("they have been prepared"));
+        let grid = match self.assignment {
+            Assignment::Wgmma => Grid::new(
+                [tiles.next_multiple_of(cluster()).min(self.units / cluster() * cluster()), 1, 1],
+                [384, 1, 1],
+            )
+            .with_shared_bytes(4 * (48 << 10) + 1024)
+            .with_cluster([cluster() as u32, 1, 1]),
+            _ => Grid::new([tiles, 1, 1], [128, 1, 1]).with_shared_bytes(64 << 10),
+        };
+        let args = args![
+            rows as u32,
+            k as u32,
+            &sketch.tiles,
+            &sketch.norms,
+            &of_centroids.tiles,
+            &of_centroids.norms,
+            Arg::overwrite(labels),
+            &mut self.records,
+            &mut self.overflows,
+            &mut self.counts,
+        ];
+        // SAFETY: the arguments match the source, our caller vouches for the sizes, and the counts start at zero.
+        unsafe { queue.launch(&self.candidates, grid, args) }.map(drop)
+    }
+
+    /// The grid of a kernel that goes through the records of this many rows.
+    pub(crate) fn over_records(&self, rows: usize) -> Grid {
+        Grid::new([rows.div_ceil(8).min(16 * self.units), 1, 1], [256, 1, 1])
+    }
+
+    /// # Safety
+    ///
+    /// The candidates of this block have just been found, among these centroids.
+    pub(super) unsafe fn settle(
+        &self,
+        queue: &Queue,
+        block: Block<'_>,
+        centroids: Centroids<'_>,
+        labels: ViewMut<'_, u32>,
+    ) -> Result<()> {
+        let args = args![
+            block.shape(centroids.k),
+            block.values,
+            block.factors,
+            centroids.values,
+            &self.records,
+            &self.counts,
+            labels
+        ];
+        // SAFETY: the arguments match the source, and the records have only rows and centroids that exist.
+        unsafe { queue.launch(&self.settle, self.over_records(block.rows), args) }.map(drop)
+    }
+
+    /// Clears the counts, after adding them to the tally if the rows were `rechecked`.
+    pub(crate) fn end_batch(
+        &mut self,
+        queue: &Queue,
+        tally: &mut Buffer<f64>,
+        rechecked: bool,
+    ) -> Result<()> {
+        assert_eq!(tally.len(), 2);
+        // SAFETY: the arguments match the source, and both buffers have two elements.
+        unsafe {
+            queue.launch(
+                &self.tally,
+                Grid::covering(1, 1),
+                args![&mut self.counts, tally, u32::from(rechecked)],
+            )
+        }
+        .map(drop)
+    }
+}

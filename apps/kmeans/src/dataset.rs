@@ -1,0 +1,250 @@
+//! Passes over one rank's rows. Whatever the [layout](crate::layout) lets stay on the device is loaded once.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use wakeline_core::{Buffer, DeviceKind, Result};
+
+use crate::assign::tensor::{Sketch, Sketcher};
+use crate::block::{Block, Extras, Preparer};
+use crate::frame::Rows;
+use crate::inspect::{Inspector, Spread};
+use crate::layout::{DEPTH, Layout, Needs, Tier};
+use crate::{Batch, Prefetch, Prefetcher, Resources};
+
+/// What stays of one batch.
+#[derive(Default)]
+struct Kept {
+    values: Option<(Buffer<u8>, Extras)>,
+    sketch: Option<Sketch>,
+}
+
+/// What a pass is for.
+#[derive(Clone, Copy)]
+pub(crate) struct Pass {
+    /// Whether batches of which only a copy stays are loaded again. If not, they are left out.
+    pub(crate) is_whole: bool,
+    pub(crate) needs_sketches: bool,
+}
+
+pub(crate) struct Dataset<'a> {
+    pub(crate) rows: Rows<'a>,
+    pub(crate) layout: Layout,
+    pub(crate) centre: Arc<Buffer<u8>>,
+    pub(crate) scale: f64,
+    /// Known after the first pass.
+    pub(crate) spread: Option<Spread>,
+    /// In order.
+    kept: Vec<Kept>,
+    prefetcher: Prefetcher,
+    depth: usize,
+    /// The batches that the prefetcher will give next.
+    requested: VecDeque<u64>,
+    /// The next batch of the pass to give, and the next to think of requesting.
+    cursor: (u64, u64),
+    pass: Pass,
+    has_looked_ahead: bool,
+    /// The one that was given last.
+    lent: Option<Batch>,
+    preparer: Preparer,
+    extras: Extras,
+    sketcher: Option<Sketcher>,
+    sketch: Option<Sketch>,
+    inspector: Option<Inspector>,
+}
+
+impl<'a> Dataset<'a> {
+    /// It leaves room for the work on `k` centroids. It is a collective.
+    pub(crate) async fn new(rows: Rows<'a>, k: usize, resources: &Resources) -> Result<Self> {
+        let (ranks, form, device) = (rows.ranks, rows.form, rows.ranks.device());
+        let needs = Needs {
+            form,
+            rows: rows.points.rows(),
+            k,
+            device: &device.info().capabilities,
+            is_gpu: device.info().kind == DeviceKind::Gpu,
+            budget: resources.device_bytes.unwrap_or(ranks.usual_budget),
+        };
+        let layout = Layout::new(needs, resources);
+        ranks.agree(layout.as_ref().map(drop).map_err(Clone::clone)).await?;
+        let (layout, frame) = (layout?, rows.frame().await?);
+        if resources.device_bytes.is_some() {
+            // What an earlier stage has left in the pool would count against the budget.
+            device.trim();
+        }
+
+        let (centre, depth) =
+            (Arc::new(ranks.queue.upload_new(frame.centre)?), if resources.prefetches { DEPTH } else { 1 });
+        let options = Prefetch::new(layout.batch_rows).depth(depth).staging_bytes(layout.staging_bytes);
+        let preparer = Preparer::new(device, form).await?;
+        let sketcher = match layout.assignment.uses_tensor_cores() {
+            true => Some(Sketcher::of_rows(device, form, centre.clone(), frame.scale).await?),
+            false => None,
+        };
+        Ok(Self {
+            rows,
+            centre,
+            scale: frame.scale,
+            spread: None,
+            kept: Vec::new(),
+            prefetcher: Prefetcher::new(device, rows.points, options)?,
+            depth,
+            requested: VecDeque::new(),
+            cursor: (0, 0),
+            pass: Pass { is_whole: true, needs_sketches: false },
+            has_looked_ahead: false,
+            lent: None,
+            extras: preparer.alloc(device, layout.batch_rows)?,
+            preparer,
+            sketcher,
+            sketch: None,
+            inspector: Some(Inspector::new(rows, layout.batch_rows).await?),
+            layout,
+        })
+    }
+
+    /// Starts a pass, whose batches [`next`](Self::next) gives. The first must be whole.
+    pub(crate) fn begin(&mut self, pass: Pass) -> Result<()> {
+        let first = if pass.is_whole { 0 } else { self.layout.sketched };
+        let expected =
+            (first..self.layout.batches()).filter(|&batch| self.must_load(batch)).take(self.requested.len());
+        if !expected.eq(self.requested.iter().copied()) {
+            self.requested.clear();
+            self.prefetcher.cancel()?;
+        }
+        self.has_looked_ahead = false;
+        (self.pass, self.cursor) = (pass, (first, self.requested.back().map_or(first, |last| last + 1)));
+        self.request_ahead()
+    }
+
+    fn must_load(&self, batch: u64) -> bool {
+        self.layout.tier(batch) != Tier::Resident || self.layout.kept_before(batch) >= self.kept.len() as u64
+    }
+
+    /// Keeps the prefetcher one request ahead of its slots, which takes no memory however many batches there are.
+    fn request_ahead(&mut self) -> Result<()> {
+        while self.requested.len() <= self.depth && self.cursor.1 < self.layout.batches() {
+            if self.must_load(self.cursor.1) {
+                self.prefetcher.request(self.layout.rows_of(self.cursor.1))?;
+                self.requested.push_back(self.cursor.1);
+            }
+            self.cursor.1 += 1;
+        }
+        Ok(())
+    }
+
+    /// Starts on the next pass's first streamed batches, once this pass has no more to request.
+    pub(crate) fn look_ahead(&mut self) -> Result<()> {
+        let batches = self.layout.batches();
+        if self.depth > 1 && self.cursor.1 == batches && !std::mem::replace(&mut self.has_looked_ahead, true)
+        {
+            for batch in
+                (0..batches).filter(|&batch| self.layout.tier(batch) == Tier::Streamed).take(self.depth)
+            {
+                self.prefetcher.request(self.layout.rows_of(batch))?;
+                self.requested.push_back(batch);
+            }
+        }
+        Ok(())
+    }
+
+    /// The pass's next batch, with its number. At the end of the first pass it is a collective, and fails if any row was bad.
+    pub(crate) async fn next(&mut self) -> Result<Option<(u64, Block<'_>)>> {
+        self.lent = None;
+self.prefetcher.start_uploads();
+ let (batch, queue, points) = (self.cursor.0, &self.rows.ranks.queue, self.rows.points);
+        if batch == self.layout.batches() {
+            if let Some(inspector) = self.inspector.take() {
+                self.spread = Some(inspector.finish(self.rows).await?);
+            }
+            return Ok(None);
+        }
+        let (range, tier, place) =
+            (self.layout.rows_of(batch), self.layout.tier(batch), self.layout.kept_before(batch) as usize);
+        let (rows, is_new) =
+            ((range.end - range.start) as usize, tier != Tier::Streamed && place == self.kept.len());
+        let weight = |row: usize| points.weight(range.start + row as u64);
+
+        if self.must_load(batch) {
+            self.requested.pop_front();
+            self.request_ahead()?;
+            self.lent = self.prefetcher.try_next().await?;
+        }
+        self.cursor.0 += 1;
+        self.kept.extend(is_new.then(Kept::default));
+        if let Some(lent) = self.lent.take_if(|_| tier == Tier::Resident) {
+            let mut extras = self.preparer.alloc(queue.device(), rows)?;
+            self.preparer.fill(queue, lent.values(), weight, &mut extras)?;
+            self.kept[place].values = Some((lent.keep(), extras));
+        } else if let Some(lent) = &self.lent {
+            self.preparer.fill(queue, lent.values(), weight, &mut self.extras)?;
+        }
+
+        let mut kept = self
+            .kept
+            .get_mut(place)
+            .filter(|_| tier != Tier::Streamed)
+            .map(|kept| (&kept.values, &mut kept.sketch));
+        let (values, extras) = match (&self.lent, kept.as_ref().and_then(|kept| kept.0.as_ref())) {
+            (Some(lent), _) => (lent.values(), &self.extras),
+            (None, Some((values, extras))) => (values.slice(..rows * points.row_bytes())?, extras),
+            (None, None) => unreachable!("a batch is loaded or resident"),
+        };
+        let mut block = Block {
+            form: &self.rows.form,
+            rows,
+            values,
+            factors: (&extras.factors).into(),
+            weights: &extras.weights,
+            sketch: None,
+        };
+        if let Some(inspector) = &mut self.inspector {
+            inspector.inspect(self.rows, block, range.start, &self.centre)?;
+        }
+        if let Some(sketcher) = &self.sketcher {
+            block.sketch = match kept.take().filter(|_| tier == Tier::Sketched || self.layout.keeps_sketches)
+            {
+                Some((_, Some(sketch))) => Some(sketch),
+                Some((_, sketch)) => Some(sketcher.run(queue, block, sketch, rows)?),
+                None if self.pass.needs_sketches => {
+                    Some(sketcher.run(queue, block, &mut self.sketch, self.layout.batch_rows)?)
+                }
+                None => None,
+            };
+        }
+        Ok(Some((batch, block)))
+    }
+
+    /// The copy of a batch of which only that stays.
+    pub(crate) fn sketch_of(&self, batch: u64) -> &Sketch {
+        self.kept[batch as usize].sketch.as_ref().expect("the first pass made it")
+    }
+
+    /// Starts to fetch scattered rows, between passes. [`next_gathered`](Self::next_gathered) gives them.
+    pub(crate) fn gather(&mut self, rows: Arc<[u64]>) -> Result<()> {
+        self.lent = None;
+        self.prefetcher.request_list(rows)
+    }
+
+    pub(crate) async fn next_gathered(&mut self, rows: &[u64]) -> Result<Block<'_>> {
+        self.lent = None;
+        let (queue, points) = (&self.rows.ranks.queue, self.rows.points);
+        let values = self.lent.insert(self.prefetcher.try_next().await?.expect("it was requested")).values();
+        self.preparer.fill(queue, values, |row| points.weight(rows[row]), &mut self.extras)?;
+        let (factors, weights) = ((&self.extras.factors).into(), &self.extras.weights);
+        let block = Block { form: &self.rows.form, rows: rows.len(), values, factors, weights, sketch: None };
+        let sketcher = self.sketcher.as_ref().expect("only tensor cores work from copies");
+        Ok(Block {
+            sketch: Some(sketcher.run(queue, block, &mut self.sketch, self.layout.batch_rows)?),
+            ..block
+        })
+    }
+
+    /// Waits for what it has started, so that its memory is free when it has gone.
+    pub(crate) async fn close(mut self) -> Result<()> {
+        // A batch that nobody needs may fail without harm.
+        let _ = self.prefetcher.cancel()?.await;
+        self.rows.ranks.queue.event()?.await
+    }
+}

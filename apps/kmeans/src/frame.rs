@@ -1,0 +1,100 @@
+//! All the ranks' rows as one array, with a centre and a scale.
+//!
+//! Those come from a sample, so no pass is spent on them. They need only be roughly right: they make rounding smaller, and no
+//! result depends on them.
+
+use wakeline_core::{Error, Result};
+
+use crate::kernel::Form;
+use crate::ranks::Ranks;
+use crate::real::{narrow, to_f64};
+use crate::{Metric, Points};
+
+/// The sample has about this many values, in up to 1,024 rows.
+const SAMPLE_VALUES: usize = 1 << 20;
+/// Its largest centred value is scaled to about this, which leaves `f16` room both ways.
+const SCALED_PEAK: f64 = 256.0;
+
+/// One rank's rows among those of all.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a> {
+    pub(crate) ranks: &'a Ranks,
+    pub(crate) points: &'a Points,
+    pub(crate) form: Form,
+    /// The global number of this rank's first.
+    pub(crate) first: u64,
+    pub(crate) all: u64,
+}
+
+pub(crate) struct Frame {
+    /// In the type to compute in.
+    pub(crate) centre: Vec<u8>,
+    /// A power of two.
+    pub(crate) scale: f64,
+}
+
+impl<'a> Rows<'a> {
+    /// A collective.
+    pub(crate) async fn new(ranks: &'a Ranks, points: &'a Points, metric: Metric) -> Result<Self> {
+        let form = Form::of(points, metric);
+        let forms = ranks.gather(form.shape(0, 0)).await?;
+        let differs = |shape| bytemuck::bytes_of(shape) != bytemuck::bytes_of(&forms[0]);
+        if let Some(other) = forms.iter().position(differs) {
+            return Err(Error::Mismatch(format!(
+                "the rows of ranks 0 and {other} differ in length, type, metric or having weights"
+            )));
+        }
+        let (first, all) = ranks.place(points.rows()).await?;
+        Ok(Self { ranks, points, form, first, all })
+    }
+
+    /// One of this rank's rows as kernels see it.
+    pub(crate) fn read(&self, row: u64, into: &mut [f64]) -> Result<()> {
+        let mut bytes = vec![0; self.form.row_bytes()];
+        self.points.read(row, &mut bytes)?;
+        crate::real::widen(self.form.value_type, &bytes, into);
+        if self.form.is_cosine() {
+            let length = into.iter().map(|value| value * value).sum::<f64>().sqrt();
+            into.iter_mut().for_each(|value| *value /= length);
+        }
+        Ok(())
+    }
+
+    /// The rows with these global numbers, each of which some rank names. It is a collective.
+    pub(crate) async fn fetch(&self, rows: impl ExactSizeIterator<Item = Option<u64>>) -> Result<Vec<f64>> {
+        let mut values = vec![0.0; rows.len() * self.form.dims];
+        let own = rows.map(|row| row?.checked_sub(self.first).filter(|&row| row < self.points.rows()));
+        for (row, into) in own.zip(values.chunks_mut(self.form.dims)) {
+            row.map_or(Ok(()), |row| self.read(row, into))?;
+        }
+        self.ranks.sum(&mut values).await.map(|()| values)
+    }
+
+    /// A collective. The centre is the sample's median, which no outlier moves.
+    pub(crate) async fn frame(&self) -> Result<Frame> {
+        let (dims, limit) = (self.form.dims, self.form.limit());
+        let count = self.all.min((SAMPLE_VALUES / dims).min(1024) as u64) as usize;
+        let sample = self.fetch((0..count).map(|place| Some(place as u64 * self.all / count as u64))).await?;
+        let column = |index| {
+            sample.iter().copied().skip(index).step_by(dims).filter(|value: &f64| value.abs() <= limit)
+        };
+        let median = |index| {
+            let mut values: Vec<_> = column(index).collect();
+            let middle = values.len() / 2;
+            if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(middle, f64::total_cmp).1 }
+        };
+        let centre = narrow(self.form.real(), &(0..dims).map(median).collect::<Vec<_>>());
+
+        // The peak of most rows, for the same reason.
+        let rounded = to_f64(self.form.real(), &centre);
+        let peak_of = |row: &[f64]| {
+            row.iter().zip(&rounded).map(|(value, middle)| (value - middle).abs()).fold(0.0, f64::max)
+        };
+        let mut peaks: Vec<_> = sample.chunks(dims).map(peak_of).filter(|peak| peak.is_normal()).collect();
+        peaks.sort_by(f64::total_cmp);
+        let exponent =
+            peaks.get(peaks.len() * 9 / 10).map_or(0.0, |peak| (SCALED_PEAK / peak).log2().floor());
+        let most = if self.form.real().size() == 8 { 1000.0 } else { 120.0 };
+        Ok(Frame { centre, scale: 2f64.powi(exponent.clamp(-most, most) as i32) })
+    }
+}

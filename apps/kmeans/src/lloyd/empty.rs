@@ -1,0 +1,55 @@
+//! Gives each empty cluster one of the rows that are farthest from their centroids, as scikit-learn does.
+
+use wakeline_core::Result;
+
+use super::Lloyd;
+use crate::real::to_f64;
+use crate::seeding::race::Race;
+
+impl Lloyd<'_> {
+    /// Moves those rows in this pass's sums, and says whether there were any. It takes a pass, and is a collective.
+    pub(super) async fn refill(&mut self, empty: &[usize]) -> Result<bool> {
+        let (rows, mut race) = (self.dataset.rows, Race::new(empty.len()));
+        let mut take = |first: u64, labels: &[u32], distances: &[f64]| {
+            for (row, (&label, &distance)) in (first..).zip(labels.iter().zip(distances)) {
+                if distance > 0.0 && rows.points.weight(row) > 0.0 {
+                    race.enter(distance.recip(), rows.first + row, label);
+                }
+            }
+            Ok(())
+        };
+        self.dataset.find_nearest(&mut self.assigner, &self.centroids, &mut take).await?;
+        self.passes += 1;
+        let farthest = race.finish(rows.ranks).await?;
+        if farthest.is_empty() {
+            return Ok(false);
+        }
+
+        let own = |row: u64| row.checked_sub(rows.first).filter(|&row| row < rows.points.rows());
+        let mut weights: Vec<_> =
+            farthest.iter().map(|&(row, _)| own(row).map_or(0.0, |row| rows.points.weight(row))).collect();
+        rows.ranks.sum(&mut weights).await?;
+        let (values, queue, dims) = (
+            rows.fetch(farthest.iter().map(|&(row, _)| Some(row))).await?,
+            &rows.ranks.queue,
+            rows.form.dims,
+        );
+        let centre = to_f64(rows.form.real(), &queue.download(&*self.dataset.centre)?.await?);
+        for (((values, weight), (_, donor)), &cluster) in
+            values.chunks(dims).zip(weights).zip(farthest).zip(empty)
+        {
+            let share: Vec<_> = values
+                .iter()
+                .zip(&centre)
+                .map(|(value, middle)| weight * (value - middle))
+                .chain([weight, 1.0])
+                .collect();
+            let of = |cluster: usize| cluster * (dims + 2)..(cluster + 1) * (dims + 2);
+            let mut rest = queue.download(self.sums.slice(of(donor as usize))?)?.await?;
+            rest.iter_mut().zip(&share).for_each(|(sum, share)| *sum -= share);
+            queue.upload(rest, self.sums.slice_mut(of(donor as usize))?)?;
+            queue.upload(share, self.sums.slice_mut(of(cluster))?)?;
+        }
+        Ok(true)
+    }
+}

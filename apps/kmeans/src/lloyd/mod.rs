@@ -1,0 +1,292 @@
+//! Lloyd's algorithm: assign every row, sum each cluster, and move its centroid to the mean.
+//!
+//! Rows that stay on the device keep their labels, and their sums are only corrected for those that change. Streamed rows keep
+//! nothing, so memory does not grow with them. If no label changes, the sums have the same bits and no centroid moves, so the move
+//! alone says when to stop.
+
+mod empty;
+mod means;
+pub(crate) mod screen;
+mod sums;
+
+use std::time::Instant;
+
+use means::{Means, Summary};
+use screen::Screen;
+use sums::Adder;
+pub(crate) use sums::chunks_for;
+use wakeline_core::{Buffer, Kernel, Result};
+
+use crate::assign::Assigner;
+use crate::dataset::{Dataset, Pass};
+use crate::frame::Rows;
+use crate::kernel::Form;
+use crate::layout::Tier;
+use crate::model::weighted_sum;
+use crate::real::to_f64;
+use crate::{Empty, Resources};
+
+/// The inertia follows from the sums, with no need for the rows, if no more of it cancels than leaves this share.
+const LEAST_UNCANCELLED: f64 = 1e-6;
+
+pub(crate) fn kernels(form: &Form) -> Vec<Kernel> {
+    [&sums::kernels(form)[..], &means::kernels(form)].concat()
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Rules {
+    pub(crate) max_iter: usize,
+    /// Relative to the variance.
+    pub(crate) tol: f64,
+    pub(crate) empty: Empty,
+}
+
+/// One iteration, as it has just ended.
+#[derive(Clone, Copy)]
+pub(crate) struct Step<'a> {
+    /// From 1.
+    pub(crate) number: usize,
+    pub(crate) inertia: f64,
+    pub(crate) shift: f64,
+    pub(crate) seconds: f64,
+    pub(crate) lloyd: &'a Lloyd<'a>,
+}
+
+/// Gets the first row of some, with their labels.
+pub(crate) type LabelSink<'a> = dyn FnMut(u64, &[u32]) -> Result<()> + Send + 'a;
+
+/// Its async methods are collectives.
+pub(crate) struct Lloyd<'a> {
+    pub(crate) dataset: Dataset<'a>,
+    k: usize,
+    assigner: Assigner<'a>,
+    adder: Adder<'a>,
+    means: Means<'a>,
+    screen: Option<Screen>,
+    centroids: Buffer<u8>,
+    moved: Buffer<u8>,
+    /// Of the rows that stay, and their sums. Both are valid if `has_labels`.
+    labels: Buffer<u32>,
+    kept_sums: Buffer<f64>,
+    has_labels: bool,
+    /// Of the streamed rows, and at the end of a pass of all rows on all ranks.
+    sums: Buffer<f64>,
+    /// That have assigned every row.
+    passes: u64,
+    /// That of the last pass over the inertia about the centre.
+    uncancelled: f64,
+}
+
+impl<'a> Lloyd<'a> {
+    pub(crate) async fn new(rows: Rows<'a>, k: usize, resources: &Resources) -> Result<Self> {
+        let (dataset, device, form) =
+            (Dataset::new(rows, k, resources).await?, rows.ranks.device(), rows.form);
+        let (layout, sums) = (&dataset.layout, || device.alloc(k * (form.dims + 2)));
+        let (assigner, adder, means) = futures::future::try_join3(
+            Assigner::new(&dataset, k),
+            Adder::new(&dataset, k),
+            Means::new(&dataset, k),
+        )
+        .await?;
+        Ok(Self {
+            k,
+            assigner,
+            adder,
+            means,
+            screen: if layout.sketched > 0 {
+                Some(Screen::new(device, &form, layout.batch_rows).await?)
+            } else {
+                None
+            },
+            centroids: device.alloc(k * form.of_centroids().row_bytes())?,
+            moved: device.alloc(k * form.of_centroids().row_bytes())?,
+            labels: device.alloc((layout.resident + layout.sketched) as usize * layout.batch_rows)?,
+            kept_sums: sums()?,
+            has_labels: false,
+            sums: sums()?,
+            passes: 0,
+            uncancelled: 0.0,
+            dataset,
+        })
+    }
+
+    /// Starts again from these centroids.
+    pub(crate) fn start(&mut self, centroids: &[f64]) -> Result<()> {
+        let rows = self.dataset.rows;
+        (self.has_labels, self.uncancelled) = (false, 0.0);
+        rows.ranks
+            .queue
+            .upload(crate::real::narrow(rows.form.real(), centroids), &mut self.centroids)
+            .map(drop)
+    }
+
+    /// Returns the number of iterations, and whether the centroids came to rest.
+    pub(crate) async fn run(
+        &mut self,
+        start: &[f64],
+        rules: Rules,
+        observe: &mut (dyn FnMut(Step<'_>) -> Result<()> + Send),
+    ) -> Result<(usize, bool)> {
+        self.start(start)?;
+        for number in 1..=rules.max_iter {
+            let began = Instant::now();
+            let (inertia, mut summary) = self.pass().await?;
+            if rules.empty == Empty::Split && !summary.empty.is_empty() && self.refill(&summary.empty).await?
+            {
+                summary =
+                    self.means.compute(&self.dataset, &self.sums, &self.centroids, &mut self.moved).await?;
+            }
+            std::mem::swap(&mut self.centroids, &mut self.moved);
+            observe(Step {
+                number,
+                inertia,
+                shift: summary.shift,
+                seconds: began.elapsed().as_secs_f64(),
+                lloyd: self,
+            })?;
+            if summary.shift <= rules.tol * self.dataset.spread.expect("a pass has ended").variance {
+                return Ok((number, true));
+            }
+        }
+        Ok((rules.max_iter, false))
+    }
+
+    /// Assigns and sums all rows, and computes where the centroids would move. Returns the inertia before that.
+    async fn pass(&mut self) -> Result<(f64, Summary)> {
+        let (ranks, layout, centroids) =
+            (self.dataset.rows.ranks, self.dataset.layout.clone(), self.dataset.centroids(&self.centroids));
+        self.assigner.prepare(centroids)?;
+        self.means.merge(&mut self.sums, None)?;
+        if !self.has_labels {
+            self.means.merge(&mut self.kept_sums, None)?;
+        }
+        let screens = self.has_labels && layout.sketched > 0;
+
+        self.dataset.begin(Pass { is_whole: !screens, needs_sketches: true })?;
+        while let Some((batch, block)) = self.dataset.next().await? {
+            let labels = self.assigner.assign(block, centroids)?;
+            let first = layout.kept_before(batch) as usize * layout.batch_rows;
+            // SAFETY: `assign` gives labels below `k`, and those that were kept came from it.
+            unsafe {
+                if layout.tier(batch) == Tier::Streamed {
+                    self.adder.add(block, labels, None, &mut self.sums)?;
+                } else {
+                    let previous =
+                        self.has_labels.then(|| self.labels.slice(first..first + block.rows)).transpose()?;
+                    self.adder.add(block, labels, previous, &mut self.kept_sums)?;
+                    ranks.queue.copy(labels, self.labels.slice_mut(first..first + block.rows)?)?;
+                }
+            }
+            if !screens {
+                self.dataset.look_ahead()?;
+            }
+        }
+        if screens {
+            self.update_sketched().await?;
+            self.dataset.look_ahead()?;
+        }
+        (self.has_labels, self.passes) = (true, self.passes + 1);
+
+        self.means.merge(&mut self.sums, Some(&self.kept_sums))?;
+        ranks.sum_on_device(&mut self.sums)?;
+        let summary = self.means.compute(&self.dataset, &self.sums, &self.centroids, &mut self.moved).await?;
+        let spread = self.dataset.spread.expect("a pass has ended").inertia;
+        self.uncancelled = (spread + summary.gain) / spread;
+        Ok(((spread + summary.gain).max(0.0) * self.dataset.rows.form.metric.cost(), summary))
+    }
+
+    /// The final pass. Returns the inertia at the present centroids, and the number of those that have no rows.
+    pub(crate) async fn finish(&mut self, sink: Option<&mut LabelSink<'_>>) -> Result<(f64, usize)> {
+        let (rows, layout) = (self.dataset.rows, self.dataset.layout.clone());
+        // If every label is kept, one more iteration's pass gives them all, and moves the fewest rows.
+        let keeps_all =
+            rows.ranks.gather(u8::from(layout.resident + layout.sketched == layout.batches())).await?;
+        if !keeps_all.contains(&0) && self.uncancelled > LEAST_UNCANCELLED {
+            let (inertia, summary) = self.pass().await?;
+            if self.uncancelled > LEAST_UNCANCELLED {
+                if let Some(sink) = sink {
+                    for range in (0..layout.batches()).map(|batch| layout.rows_of(batch)) {
+                        sink(
+                            range.start,
+                            &rows
+                                .ranks
+                                .queue
+                                .download(self.labels.slice(range.start as usize..range.end as usize)?)?
+                                .await?,
+                        )?;
+                    }
+                }
+                return Ok((inertia, summary.empty.len()));
+            }
+        }
+        let mut totals = Totals::new(rows, self.k);
+        let mut sink = sink;
+        let mut take = |first, labels: &[u32], distances: &[f64]| {
+            totals.take(first, labels, distances, sink.as_deref_mut())
+        };
+        self.dataset.find_nearest(&mut self.assigner, &self.centroids, &mut take).await?;
+        self.passes += 1;
+        totals.finish().await
+    }
+
+    pub(crate) async fn centroids(&self) -> Result<Vec<f64>> {
+        Ok(to_f64(
+            self.dataset.rows.form.real(),
+            &self.dataset.rows.ranks.queue.download(&self.centroids)?.await?,
+        ))
+    }
+
+    /// The same for a callback. It blocks, and is no collective.
+    pub(crate) fn wait_for_centroids(&self) -> Result<Vec<f64>> {
+        Ok(to_f64(
+            self.dataset.rows.form.real(),
+            &self.dataset.rows.ranks.queue.download(&self.centroids)?.wait()?,
+        ))
+    }
+
+    /// The share of all assignments so far that were rechecked in full precision.
+    pub(crate) async fn rechecked(&self) -> Result<f64> {
+        let rows = self.dataset.rows;
+        let own = rows.ranks.queue.download(&self.assigner.tally)?.await?[0];
+        Ok(rows.ranks.gather(own).await?.iter().sum::<f64>() / (rows.all as f64 * self.passes.max(1) as f64))
+    }
+
+    pub(crate) async fn close(self) -> Result<()> {
+        self.dataset.close().await
+    }
+}
+
+/// The inertia and the clusters in use, from rows' labels and distances on the host.
+pub(crate) struct Totals<'a> {
+    rows: Rows<'a>,
+    /// The count of each cluster, and then the sum of squared distances.
+    sums: Vec<f64>,
+}
+
+impl<'a> Totals<'a> {
+    pub(crate) fn new(rows: Rows<'a>, k: usize) -> Self {
+        Self { rows, sums: vec![0.0; k + 1] }
+    }
+
+    pub(crate) fn take(
+        &mut self,
+        first: u64,
+        labels: &[u32],
+        distances: &[f64],
+        sink: Option<&mut LabelSink<'_>>,
+    ) -> Result<()> {
+        let (inertia, counts) = self.sums.split_last_mut().expect("there is one more");
+        *inertia += weighted_sum(self.rows.points, first, distances);
+        (first..)
+            .zip(labels)
+            .for_each(|(row, &label)| counts[label as usize] += self.rows.points.weight(row));
+        sink.map_or(Ok(()), |sink| sink(first, labels))
+    }
+
+    /// As [`Lloyd::finish`] returns them.
+    pub(crate) async fn finish(mut self) -> Result<(f64, usize)> {
+        self.rows.ranks.sum(&mut self.sums).await?;
+        let inertia = self.sums.pop().expect("there is one more") * self.rows.form.metric.cost();
+        Ok((inertia, self.sums.iter().filter(|&&count| count == 0.0).count()))
+    }
+}

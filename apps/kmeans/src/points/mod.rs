@@ -1,0 +1,205 @@
+//! Rows to cluster, wherever they are.
+
+mod blobs;
+mod memory;
+mod sample;
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use memory::Value;
+use wakeline_core::{Buffer, Pinned, Result, View, ensure};
+use wakeline_formats::{RowFile, ValueType};
+
+use crate::data_error;
+use crate::kernel::VALUE_TYPES;
+
+/// Rows that can be read by position. Implement it to cluster or prefetch your own.
+///
+/// Its answers must not change. It is read from many threads at once, in long runs and in single rows.
+pub trait Source: Send + Sync + 'static {
+    /// The number of rows.
+    fn rows(&self) -> u64;
+
+    /// The number of values in a row.
+    fn dims(&self) -> usize;
+
+    /// The type of the values.
+    fn value_type(&self) -> ValueType;
+
+    /// Fills `bytes` with whole rows from `first_row` on, in native byte order. It may block.
+    fn read(&self, first_row: u64, bytes: &mut [u8]) -> Result<()>;
+
+    /// How an error names a row.
+    fn name_of(&self, row: u64) -> String {
+        format!("row {row}")
+    }
+}
+
+impl Source for RowFile {
+    fn rows(&self) -> u64 {
+        self.rows()
+    }
+
+    fn dims(&self) -> usize {
+        self.dims()
+    }
+
+    fn value_type(&self) -> ValueType {
+        self.value_type()
+    }
+
+    fn read(&self, first_row: u64, bytes: &mut [u8]) -> Result<()> {
+        self.read(first_row, bytes).map_err(data_error)
+    }
+
+    fn name_of(&self, row: u64) -> String {
+        format!("{}: row {row}", self.path().display())
+    }
+}
+
+/// One rank's rows: a range of a [`Source`], perhaps with weights. Clones are cheap, and share the data.
+#[derive(Clone)]
+pub struct Points {
+    source: Arc<dyn Source>,
+    /// The same bytes, if a device can copy them by itself.
+    pinned: Option<Arc<Buffer<u8>>>,
+    range: Range<u64>,
+    /// With the source's row that the first is for.
+    weights: Option<(Arc<Vec<f64>>, u64)>,
+    dims: usize,
+    value_type: ValueType,
+}
+
+impl Points {
+    /// The most values in a row.
+    pub const MAX_DIMS: usize = 1 << 16;
+
+    /// All the rows of a source.
+    pub fn new(source: impl Source) -> Result<Self> {
+        let (rows, dims, value_type) = (source.rows(), source.dims(), source.value_type());
+        ensure!(
+            (1..=Self::MAX_DIMS).contains(&dims),
+            "a row must have from 1 to {} values, not {dims}",
+            Self::MAX_DIMS
+        );
+        ensure!(rows <= 1 << 48, "{rows} rows are more than the limit of 2⁴⁸");
+        ensure!(
+            VALUE_TYPES.iter().any(|&(known, _)| known == value_type),
+            "values of {value_type:?} are not supported"
+        );
+        Ok(Self { source: Arc::new(source), pinned: None, range: 0..rows, weights: None, dims, value_type })
+    }
+
+    /// A file in any format that [`RowFile`] reads. It can be larger than memory.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::new(RowFile::open(path).map_err(data_error)?)
+    }
+
+    /// Rows of `dims` values in ordinary memory.
+    pub fn from_vec<T: Value>(values: Vec<T>, dims: usize) -> Result<Self> {
+        Self::new(memory::InMemory::new::<T>(values.len(), dims, move |bytes, at| {
+            bytes.copy_from_slice(&bytemuck::cast_slice(&values)[at..][..bytes.len()]);
+        })?)
+    }
+
+    /// Rows of `dims` values in pinned memory, which the device that it is from uploads with no staging.
+    pub fn from_pinned<T: Value>(values: Pinned<T>, dims: usize) -> Result<Self> {
+        let (len, buffer) = (values.len(), Arc::new(Buffer::from(values).into_bytes()));
+        let kept = buffer.clone();
+        let source = memory::InMemory::new::<T>(len, dims, move |bytes, at| {
+            // SAFETY: it is initialized host memory, which nothing can write any more.
+            let all = unsafe { std::slice::from_raw_parts(kept.raw().as_ptr::<u8>(), kept.len()) };
+            bytes.copy_from_slice(&all[at..][..bytes.len()]);
+        });
+        Ok(Self { pinned: Some(buffer), ..Self::new(source?)? })
+    }
+
+    /// Rows of `f32` that are made as they are read. Each is one of `blobs` centres, which are uniform in [−10, 10), plus noise
+    /// that is nearly normal with a deviation of 1.
+    pub fn blobs(rows: u64, dims: usize, blobs: usize, seed: u64) -> Result<Self> {
+        ensure!(blobs > 0, "there must be at least one blob");
+        Self::new(blobs::Blobs::new(rows, dims, blobs, seed))
+    }
+
+    /// Gives each row a weight, which counts as that many copies of it.
+    pub fn with_weights(self, weights: Vec<f64>) -> Result<Self> {
+        let (count, rows) = (weights.len(), self.rows());
+        ensure!(count as u64 == rows, "{count} weights were given for {rows} rows");
+        if let Some(row) = weights.iter().position(|weight| !(0.0..=1e15).contains(weight)) {
+            ensure!(false, "the weight of row {row} is {}, and not from 0 to 1e15", weights[row]);
+        }
+        Ok(Self { weights: Some((Arc::new(weights), self.range.start)), ..self })
+    }
+
+    /// One of `ranks` consecutive parts, as even as can be. Only its own rows are ever read through it.
+    pub fn shard(&self, rank: usize, ranks: usize) -> Result<Self> {
+        ensure!(rank < ranks, "there is no rank {rank} among {ranks}");
+        let start = |rank| self.range.start + (u128::from(self.rows()) * rank as u128 / ranks as u128) as u64;
+        Ok(Self { range: start(rank)..start(rank + 1), ..self.clone() })
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
+    /// The number of values in a row.
+    pub fn dims(&self) -> usize {
+        self.dims
+    }
+
+    /// The type of the values. `F64` is computed in `f64`, and the others in `f32`.
+    pub fn value_type(&self) -> ValueType {
+        self.value_type
+    }
+
+    pub(crate) fn row_bytes(&self) -> usize {
+        self.dims * self.value_type.size()
+    }
+
+    pub(crate) fn is_weighted(&self) -> bool {
+        self.weights.is_some()
+    }
+
+    pub(crate) fn weights(&self) -> Option<&[f64]> {
+        self.weights
+            .as_ref()
+            .map(|(all, first)| &all[(self.range.start - first) as usize..][..self.rows() as usize])
+    }
+
+    pub(crate) fn weight(&self, row: u64) -> f64 {
+        self.weights().map_or(1.0, |weights| weights[row as usize])
+    }
+
+    pub(crate) fn name_of(&self, row: u64) -> String {
+        self.source.name_of(self.range.start + row)
+    }
+
+    pub(crate) fn read(&self, first_row: u64, bytes: &mut [u8]) -> Result<()> {
+        self.source.read(self.range.start + first_row, bytes)
+    }
+
+    /// Reads these rows, with one call for each run of consecutive ones.
+    pub(crate) fn gather(&self, rows: &[u64], mut bytes: &mut [u8]) -> Result<()> {
+        rows.chunk_by(|row, next| row + 1 == *next).try_for_each(|run| {
+            self.read(
+                run[0],
+                bytes.split_off_mut(..run.len() * self.row_bytes()).expect("there is room for every row"),
+            )
+        })
+    }
+
+    pub(crate) fn pinned(&self, rows: &Range<u64>) -> Option<Result<View<'_, u8>>> {
+        let at = |row| (self.range.start + row) as usize * self.row_bytes();
+        self.pinned.as_ref().map(|pinned| pinned.slice(at(rows.start)..at(rows.end)))
+    }
+}
+
+impl fmt::Debug for Points {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Points({} × {} of {:?})", self.rows(), self.dims, self.value_type)
+    }
+}

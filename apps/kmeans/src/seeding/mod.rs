@@ -1,0 +1,37 @@
+//! The first centroids. Every random choice follows from the seed and from global row numbers.
+
+mod parallel;
+mod plus_plus;
+pub(crate) mod race;
+
+use std::collections::BTreeSet;
+
+pub(crate) use parallel::parallel;
+pub(crate) use plus_plus::plus_plus;
+use race::Race;
+use wakeline_core::Result;
+
+use crate::frame::Rows;
+use crate::random::Stream;
+
+/// `k` different rows, drawn by weight. If fewer have any weight, they repeat.
+pub(crate) async fn random(rows: Rows<'_>, k: usize, stream: Stream) -> Result<Vec<f64>> {
+    let chosen: Vec<_> = match rows.points.weights() {
+        Some(weights) => {
+            let mut race = Race::new(k);
+            (rows.first..).zip(weights).for_each(|(row, &weight)| race.draw(stream, row, weight));
+            race.finish(rows.ranks).await?.into_iter().map(|(row, _)| row).cycle().take(k).collect()
+        }
+        None => {
+            // Floyd's algorithm.
+            let mut chosen = BTreeSet::new();
+            for last in rows.all - k as u64..rows.all {
+                if !chosen.insert(stream.below(last, last + 1)) {
+                    chosen.insert(last);
+                }
+            }
+            chosen.into_iter().collect()
+        }
+    };
+    rows.fetch(chosen.into_iter().map(Some)).await
+}

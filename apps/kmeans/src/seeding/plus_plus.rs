@@ -1,0 +1,129 @@
+//! Greedy k-means++. Each centroid is the best of a few rows, drawn by their weighted squared distance to the centroids so far.
+//!
+//! It takes a pass for each centroid, and the host keeps a few numbers for each row.
+
+use wakeline_core::Result;
+
+use crate::Resources;
+use crate::assign::Distances;
+use crate::dataset::Dataset;
+use crate::frame::Rows;
+use crate::random::Stream;
+
+/// There are 2 + ln k trials, as in scikit-learn, and never more than this.
+const MOST_TRIALS: usize = 20;
+/// A later trial must win by this share. Two can be equal but for the order of a sum, which depends on the number of ranks.
+const MARGIN: f64 = 1e-9;
+
+/// One set of centroids for each stream.
+pub(crate) async fn plus_plus(
+    rows: Rows<'_>,
+    k: usize,
+    streams: &[Stream],
+    resources: &Resources,
+) -> Result<Vec<Vec<f64>>> {
+    let trials = (2 + (k as f64).ln() as usize).min(MOST_TRIALS);
+    let mut dataset = Dataset::new(rows, trials, resources).await?;
+    let (kernel, mut all) = (Distances::new(&dataset, trials).await?, Vec::new());
+    for &stream in streams {
+        all.push(seed(&mut dataset, &kernel, k, trials, stream).await?);
+    }
+    dataset.close().await.map(|()| all)
+}
+
+async fn seed(
+    dataset: &mut Dataset<'_>,
+    kernel: &Distances,
+    k: usize,
+    trials: usize,
+    stream: Stream,
+) -> Result<Vec<f64>> {
+    let (rows, count) = (dataset.rows, dataset.rows.points.rows() as usize);
+    let weights: Vec<_> = (0..count as u64).map(|row| rows.points.weight(row)).collect();
+    let weight_of_ranks = rows.ranks.gather(weights.iter().sum::<f64>()).await?;
+    // Each row's weighted squared distance to its nearest centroid, and what that would be after each trial.
+    let (mut masses, mut tried) = (vec![f64::INFINITY; count], vec![0.0; count * trials]);
+    let (mut centroids, mut mass_of_ranks) = (Vec::new(), vec![0.0]);
+
+    for step in 0..k {
+        // At first, and once every row has a centroid on it, only the weights count.
+        let is_by_weight = mass_of_ranks.iter().all(|&mass| mass == 0.0);
+        let (own, of_ranks) =
+            if is_by_weight { (&weights, &weight_of_ranks) } else { (&masses, &mass_of_ranks) };
+        let (trials, stream) = (if is_by_weight { 1 } else { trials }, stream.child(step as u64));
+        let drawn =
+            locate(own, of_ranks, rows.ranks.rank, (0..trials as u64).map(|trial| stream.unit(trial)));
+        let candidates = rows.fetch(drawn.into_iter().map(|row| Some(rows.first + row? as u64))).await?;
+
+        let mut sums = [0.0; MOST_TRIALS];
+        let mut take = |first: u64, distances: &mut [f64]| {
+            let (first, mut own) = (first as usize, [0.0; MOST_TRIALS]);
+            let of_rows =
+                distances.chunks_exact(trials).zip(tried[first * trials..].chunks_exact_mut(trials));
+            for (((distances, tried), &mass), &weight) in of_rows.zip(&masses[first..]).zip(&weights[first..])
+            {
+                for ((tried, sum), distance) in tried.iter_mut().zip(&mut own).zip(distances) {
+                    *tried = if weight * distance < mass { weight * distance } else { mass };
+                    *sum += *tried;
+                }
+            }
+            sums.iter_mut().zip(own).for_each(|(sum, own)| *sum += own);
+            Ok(())
+        };
+        dataset.find_distances(kernel, &dataset.upload(&candidates)?, &mut take).await?;
+
+        let sums = rows.ranks.gather(sums).await?;
+        let total = |trial: usize| sums.iter().map(|sums| sums[trial]).sum::<f64>();
+        let best = (1..trials)
+            .fold(0, |best, trial| if total(trial) < (1.0 - MARGIN) * total(best) { trial } else { best });
+        masses.iter_mut().zip(tried.chunks_exact(trials)).for_each(|(mass, tried)| *mass = tried[best]);
+        mass_of_ranks = sums.iter().map(|sums| sums[best]).collect();
+        centroids.extend_from_slice(&candidates[best * rows.form.dims..][..rows.form.dims]);
+    }
+    Ok(centroids)
+}
+
+/// For each share of the whole mass, the row at which that is reached, if it is this rank's.
+fn locate(
+    masses: &[f64],
+    of_ranks: &[f64],
+    rank: usize,
+    shares: impl Iterator<Item = f64>,
+) -> Vec<Option<usize>> {
+    const BLOCK: usize = 256;
+    /// The position at which `target` is reached, and what is left of it there. Rounding never leads to one with no mass.
+    fn find(masses: &[f64], mut target: f64) -> (usize, f64) {
+        let last = masses.iter().rposition(|&mass| mass > 0.0).unwrap_or(0);
+        for (position, &mass) in masses[..last].iter().enumerate() {
+            if target < mass {
+                return (position, target);
+            }
+            target -= mass;
+        }
+        (last, target)
+    }
+    let (of_blocks, total): (Vec<f64>, f64) =
+        (masses.chunks(BLOCK).map(|block| block.iter().sum()).collect(), of_ranks.iter().sum());
+    let row_at = |share: f64| {
+        let (owner, target) = find(of_ranks, share * total);
+        (owner == rank && !masses.is_empty()).then(|| {
+            let (block, target) = find(&of_blocks, target);
+            block * BLOCK + find(masses.chunks(BLOCK).nth(block).expect("it was summed"), target).0
+        })
+    };
+    shares.map(row_at).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_of_the_mass_falls_on_one_row_of_one_rank_and_never_on_one_without() {
+        let (masses, shares) = ([0.0, 1.0, 0.0, 3.0, 0.0], [0.0, 0.49, 0.5, 0.62, 0.63, 1.0]);
+        assert_eq!(
+            locate(&masses, &[4.0, 4.0, 0.0], 1, shares.into_iter()),
+            [None, None, Some(1), Some(1), Some(3), Some(3)]
+        );
+    }
+}

@@ -1,0 +1,64 @@
+//! Keeps the rows with the lowest keys, over all ranks.
+
+use std::collections::BinaryHeap;
+
+use wakeline_core::Result;
+
+use crate::random::Stream;
+use crate::ranks::Ranks;
+
+pub(crate) struct Race {
+    places: usize,
+    /// A key's bits, which order as it does, then the row and what goes with it. The worst is on top.
+    leaders: BinaryHeap<(u64, u64, u32)>,
+}
+
+impl Race {
+    pub(crate) fn new(places: usize) -> Self {
+        Self { places, leaders: BinaryHeap::new() }
+    }
+
+    #[inline]
+    fn could_place(&self, key: f64) -> bool {
+        self.leaders.len() < self.places
+            || self.leaders.peek().is_some_and(|worst| key < f64::from_bits(worst.0))
+    }
+
+    /// `key` is not negative. Of equal keys, the one that is entered first wins.
+    #[inline]
+    pub(crate) fn enter(&mut self, key: f64, row: u64, label: u32) {
+        if self.could_place(key) {
+            self.leaders.push((key.to_bits(), row, label));
+            if self.leaders.len() > self.places {
+                self.leaders.pop();
+            }
+        }
+    }
+
+    /// Gives a row an exponential time with the rate `mass`. The winners are then a sample by mass, without replacement.
+    #[inline]
+    pub(crate) fn draw(&mut self, stream: Stream, row: u64, mass: f64) {
+        let unit = stream.unit(row);
+        // The time is no less than this, which spares most rows the logarithm.
+        if mass > 0.0 && self.could_place(unit / mass) {
+            self.enter((-unit).ln_1p().abs() / mass, row, 0);
+        }
+    }
+
+    /// The winners' rows and labels, the best first. It is a collective.
+    pub(crate) async fn finish(self, ranks: &Ranks) -> Result<Vec<(u64, u32)>> {
+        let own = self
+            .leaders
+            .iter()
+            .flat_map(|&(key, row, label)| [f64::from_bits(key), row as f64, label.into()]);
+        let all = ranks.concatenate(&own.collect::<Vec<_>>()).await?;
+        let mut all: Vec<_> = all
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&[key, row, label]| (key.to_bits(), row as u64, label as u32))
+            .collect();
+        all.sort_unstable();
+        Ok(all.into_iter().take(self.places).map(|(_, row, label)| (row, label)).collect())
+    }
+}

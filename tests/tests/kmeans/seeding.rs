@@ -1,0 +1,132 @@
+//! Starts, restarts and samples.
+
+use wakeline::Selection;
+use wakeline_kmeans::{Init, KMeans, Residency, Resources, ValueType};
+use wakeline_tests::{Random, on_every_backend, within_deadline};
+
+use crate::oracle::Data;
+use crate::{assert_close, fit, on_real_backends};
+
+/// Eight tight clusters on a line, of which the last has only two rows.
+fn far_clusters() -> Data {
+    let noise = Random::new(1).values(2 * 702);
+    Data::new(
+        noise.iter().enumerate().map(|(at, noise)| noise + 1000.0 * (at / 200) as f64),
+        2,
+        ValueType::F32,
+    )
+}
+
+#[test]
+fn both_careful_starts_find_every_far_cluster_out_of_core() {
+    let (data, resources) = (far_clusters(), Resources::new().batch_rows(90).residency(Residency::Off));
+    on_every_backend(|backend| {
+        for init in [Init::PlusPlus, Init::Parallel] {
+            let (fit, labels) = fit(backend, 2, &data.points(), || {
+                KMeans::new(8).init(init.clone()).max_iter(0).resources(resources.clone())
+            })?;
+            assert!(
+                fit.inertia < 2.0 * 702.0 && labels.chunk_by(|one, next| one == next).count() == 8,
+                "{fit:?}"
+            );
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_start_is_the_same_for_any_ranks_backend_and_budget() {
+    let mut data = Data::blobs(2, 500, 5, 4, ValueType::F32);
+    let reference = Selection::new("reference").unwrap();
+    for (turn, init) in [Init::PlusPlus, Init::Parallel, Init::Random, Init::Random].into_iter().enumerate() {
+        data.weights =
+            (turn % 3 == 0).then(|| Random::new(3).values(500).iter().map(|value| value.abs()).collect());
+        let kmeans = |seed, resources| {
+            KMeans::new(6)
+                .init(init.clone())
+                .seed(seed)
+                .max_iter(0)
+                .train_rows(400)
+                .seeding_rows(250)
+                .resources(resources)
+        };
+        let start = |backend, ranks, seed, resources: Resources| {
+            fit(backend, ranks, &data.points(), || kmeans(seed, resources.clone()))
+                .map(|(fit, _)| fit.model.centroids().to_vec())
+        };
+        let expected = within_deadline(|| start(&reference, 1, 5, Resources::new())).unwrap();
+        assert_ne!(within_deadline(|| start(&reference, 1, 6, Resources::new())).unwrap(), expected);
+        on_real_backends(|backend| {
+            let found = fit(backend, 3, &data.points(), || {
+                kmeans(5, Resources::new().batch_rows(40).residency(Residency::Off))
+            })?
+            .0;
+            found
+                .model
+                .centroids()
+                .iter()
+                .zip(&expected)
+                .for_each(|(&found, &expected)| assert_close(found, expected, 1e-6));
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn rows_are_drawn_by_weight_and_by_squared_distance() {
+    let data = Data {
+        weights: Some(vec![1.0, 0.0, 3.0, 4.0]),
+        ..Data::new([0.0, 1.0, 2.0, 3.0], 1, ValueType::F64)
+    };
+    let device = wakeline::open("reference").unwrap();
+    let count = |k, init: Init, is_counted: &dyn Fn(&[f64]) -> bool| {
+        let start = |seed| {
+            pollster::block_on(
+                KMeans::new(k).init(init.clone()).seed(seed).max_iter(0).fit(&device, &data.points()),
+            )
+            .unwrap()
+        };
+        within_deadline(|| (0..400).filter(|&seed| is_counted(start(seed).model.centroids())).count())
+    };
+    for init in [Init::Random, Init::PlusPlus] {
+        assert!((115..185).contains(&count(1, init, &|start| {
+            assert_ne!(start, [1.0]);
+            start == [2.0]
+        })));
+    }
+    // From 3, the masses of 0 and 2 are 9 and 3. Of two trials, 0 wins unless both are 2. So 1/2 × 15/16 of the starts are these.
+    assert!((155..220).contains(&count(2, Init::PlusPlus, &|start| start == [3.0, 0.0])));
+}
+
+#[test]
+fn restarts_keep_the_best_and_give_its_labels() {
+    let data = far_clusters();
+    on_real_backends(|backend| {
+        let inertias = std::sync::Arc::new(std::sync::Mutex::new([0.0; 6]));
+        let (fit, labels) = fit(backend, 2, &data.points(), || {
+            let inertias = inertias.clone();
+            KMeans::new(8).init(Init::Random).restarts(6).tol(0.0).on_iteration(move |step| {
+                inertias.lock().unwrap()[step.restart] = step.inertia;
+                Ok(())
+            })
+        })?;
+        let inertias = *inertias.lock().unwrap();
+        assert!(inertias.iter().any(|&inertia| inertia > 1.5 * fit.inertia), "{inertias:?}");
+        assert_close(fit.inertia, inertias.into_iter().fold(f64::INFINITY, f64::min), 1e-6);
+        data.assert_nearest(&labels, fit.model.centroids());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_fit_on_a_sample_labels_and_costs_all_the_rows() {
+    let data = Data::new((0..3000).map(f64::from), 1, ValueType::F32);
+    on_every_backend(|backend| {
+        let (fit, labels) = fit(backend, 3, &data.points(), || KMeans::new(1).train_rows(30))?;
+        // One row from each hundred.
+        assert!(fit.model.centroids()[0] != 1499.5 && (fit.model.centroids()[0] - 1499.5).abs() < 25.0);
+        assert_eq!((labels, fit.resident_rows), (vec![0; 3000], 10));
+        assert_close(fit.inertia, data.assign(fit.model.centroids()).1, 1e-12);
+        Ok(())
+    });
+}
