@@ -27,7 +27,7 @@ fn main() -> Result<()> {
         println!("{}, which uploads {:.1} GB/s from pinned memory", device.info().name, rate / 1e9);
         for (name, blobs) in [("clustered", K), ("structureless", 1)] {
             let points = Points::from_pinned(generate(&device, rows, blobs).await?, DIMS)?;
-            if blobs == K {
+            if blobs == 1 {
                 streaming(&device, &points.shard(0, 4)?, rate).await?;
             }
             println!(
@@ -112,7 +112,7 @@ async fn run(
 async fn streaming(device: &Device, pinned: &Points, rate: f64) -> Result<()> {
     let (copy, off) =
         ((pinned.rows() as usize * DIMS * 4) as f64 / rate, Resources::new().residency(Residency::Off));
-    let ordinary = Points::from_vec(generate(device, pinned.rows(), K).await?.to_vec(), DIMS)?;
+    let ordinary = Points::from_vec(generate(device, pinned.rows(), 1).await?.to_vec(), DIMS)?;
     let [from_pinned, from_ordinary] =
         [run(device, pinned, K, 6, off.clone()).await?, run(device, &ordinary, K, 6, off.clone()).await?];
     assert!(from_pinned.labels == from_ordinary.labels);

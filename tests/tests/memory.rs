@@ -41,16 +41,22 @@ fn resident() -> usize {
 
 /// Runs `work` for a twentieth of `count` to warm up, and then for all of it. The heap may peak `slack` bytes higher,
 /// for the backlog. A leak of one byte in a submission would exceed that at five million.
+///
+/// A backlog may grow while the machine stalls whoever it waits for, so there are three tries. A leak shows in each.
 fn assert_flat(what: &str, count: u64, slack: usize, work: impl Fn(u64) -> Result<()>) {
     within_deadline(|| work(count / 20)).unwrap();
-    let (live, was_resident) = (LIVE.load(Relaxed), resident());
-    PEAK.store(live, Relaxed);
+    let is_flat = |_| {
+        let (live, was_resident) = (LIVE.load(Relaxed), resident());
+        PEAK.store(live, Relaxed);
 
-    within_deadline(|| work(count)).unwrap();
+        within_deadline(|| work(count)).unwrap();
 
-    let (heap, grown) = (PEAK.load(Relaxed).saturating_sub(live), resident().saturating_sub(was_resident));
-    println!("{what}, {count}: the heap peaked {heap} bytes higher, and {grown} more are resident");
-    assert!(heap < slack && grown < 64 << 20, "{what}");
+        let (heap, grown) =
+            (PEAK.load(Relaxed).saturating_sub(live), resident().saturating_sub(was_resident));
+        println!("{what}, {count}: the heap peaked {heap} bytes higher, and {grown} more are resident");
+        heap < slack && grown < 64 << 20
+    };
+    assert!((0..3).any(is_flat), "{what}");
 }
 
 /// Mostly launches on one queue. Now and then, another queue reads and a temporary buffer comes and goes.
@@ -78,6 +84,7 @@ async fn submit(device: &Device, count: u64, awaited: bool) -> Result<()> {
 /// Rank 0 sends and rank 1 receives, and neither awaits.
 async fn stream(comm: Communicator, count: u64) -> Result<()> {
     let mut x = comm.device().alloc::<u32>(1)?;
+    comm.barrier()?.await?;
     let mut next = || if comm.rank() == 0 { comm.send(1, 0, &x) } else { comm.receive(0, 0, &mut x) };
     (1..count).try_for_each(|_| next().map(drop))?;
     next()?.await

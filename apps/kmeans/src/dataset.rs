@@ -33,6 +33,7 @@ pub(crate) struct Dataset<'a> {
     pub(crate) layout: Layout,
     pub(crate) centre: Arc<Buffer<u8>>,
     pub(crate) scale: f64,
+    pub(crate) typical: Option<f64>,
     /// Known after the first pass.
     pub(crate) spread: Option<Spread>,
     /// In order.
@@ -86,6 +87,7 @@ impl<'a> Dataset<'a> {
             rows,
             centre,
             scale: frame.scale,
+            typical: frame.typical,
             spread: None,
             kept: Vec::new(),
             prefetcher: Prefetcher::new(device, rows.points, options)?,
@@ -152,8 +154,8 @@ impl<'a> Dataset<'a> {
     /// The pass's next batch, with its number. At the end of the first pass it is a collective, and fails if any row was bad.
     pub(crate) async fn next(&mut self) -> Result<Option<(u64, Block<'_>)>> {
         self.lent = None;
-self.prefetcher.start_uploads();
- let (batch, queue, points) = (self.cursor.0, &self.rows.ranks.queue, self.rows.points);
+        self.prefetcher.start_uploads();
+        let (batch, queue, points) = (self.cursor.0, &self.rows.ranks.queue, self.rows.points);
         if batch == self.layout.batches() {
             if let Some(inspector) = self.inspector.take() {
                 self.spread = Some(inspector.finish(self.rows).await?);

@@ -31,6 +31,8 @@ pub(crate) struct Frame {
     pub(crate) centre: Vec<u8>,
     /// A power of two.
     pub(crate) scale: f64,
+    /// How far from the centre a value of most rows gets, unless the sample is all one row.
+    pub(crate) typical: Option<f64>,
 }
 
 impl<'a> Rows<'a> {
@@ -92,9 +94,9 @@ impl<'a> Rows<'a> {
         };
         let mut peaks: Vec<_> = sample.chunks(dims).map(peak_of).filter(|peak| peak.is_normal()).collect();
         peaks.sort_by(f64::total_cmp);
-        let exponent =
-            peaks.get(peaks.len() * 9 / 10).map_or(0.0, |peak| (SCALED_PEAK / peak).log2().floor());
+        let typical = peaks.get(peaks.len() * 9 / 10).copied();
+        let exponent = typical.map_or(0.0, |peak| (SCALED_PEAK / peak).log2().floor());
         let most = if self.form.real().size() == 8 { 1000.0 } else { 120.0 };
-        Ok(Frame { centre, scale: 2f64.powi(exponent.clamp(-most, most) as i32) })
+        Ok(Frame { centre, typical, scale: 2f64.powi(exponent.clamp(-most, most) as i32) })
     }
 }

@@ -16,7 +16,9 @@ const SPAN_ROWS: usize = 512;
 pub(crate) struct Spread {
     /// The mean over the columns, without weights.
     pub(crate) variance: f64,
-    /// The weighted squared distances of the rows to the centre.
+    /// The squared distances of the rows to the centre.
+    pub(crate) squares: f64,
+    /// The same with weights.
     pub(crate) inertia: f64,
 }
 
@@ -92,6 +94,7 @@ impl Inspector {
             columns.iter().map(|[sum, squares, _]| (squares / count - (sum / count).powi(2)).max(0.0));
         Ok(Spread {
             variance: variances.sum::<f64>() / columns.len() as f64,
+            squares: columns.iter().map(|[_, squares, _]| squares).sum(),
             inertia: columns.iter().map(|[_, _, weighted]| weighted).sum(),
         })
     }

@@ -161,7 +161,7 @@ impl<'a> KMeans<'a> {
         fn seed(seed: u64) seed = seed;
         /// Fits this many times from different starts, and keeps the lowest inertia. Given centroids are run once.
         fn restarts(count: usize) restarts = count;
-        /// Trains on a random sample of this many of all ranks' rows. The labels and the inertia are still those of all.
+        /// Trains on this many of all ranks' rows, drawn by weight. The labels and the inertia are still those of all.
         fn train_rows(rows: u64) train_rows = Some(rows);
         /// Sets the size of the sample for k-means++. The default is 32 rows for each centroid, and at least 32,768. The host
         /// keeps 4 + ln k numbers for each, outside its budget.
@@ -169,7 +169,7 @@ impl<'a> KMeans<'a> {
         /// Sets what this rank may use.
         fn resources(resources: Resources) resources = resources;
         /// Has rank 0 write the centroids to this `.npy` file as it goes, for up to a twentieth of the time, and at the end. The
-        /// file is always whole, so [`Init::Given`] can resume from it.
+        /// file is always whole, so [`Init::Given`] can resume from it. After the first restart, it has the best so far.
         fn save_centroids(path: impl Into<PathBuf>) centroids_path = Some(path.into());
         /// Has rank 0 write the final labels of all ranks to this `.npy` file as `int64`, whole or not at all.
         fn save_labels(path: impl Into<PathBuf>) labels_path = Some(path.into());
@@ -180,6 +180,9 @@ impl<'a> KMeans<'a> {
     }
 
     /// Clusters the points. On a communicator it is a collective, and each rank passes its own.
+    ///
+    /// Bad options and bad rows fail it on all ranks. An error from a source, a callback or a device is one rank's, and leaves the
+    /// others waiting until that rank ends, so return it from the rank.
     pub async fn fit<'b>(&mut self, on: impl Into<On<'b>>, points: &Points) -> Result<Fit> {
         let ranks = Ranks::join(on.into()).await?;
         let all = Rows::new(&ranks, points, self.metric).await?;
@@ -188,11 +191,11 @@ impl<'a> KMeans<'a> {
             Some(path) => Some(LabelFile::create(all, path).await?),
             None => None,
         };
-        let sample = points
-            .sample(&ranks, self.train_rows.unwrap_or(u64::MAX), Stream::new(self.seed).child(0))
-            .await?;
+        let sample = match self.train_rows.filter(|&size| size < all.all) {
+            Some(size) => Some(points.sample(&ranks, size, Stream::new(self.seed).child(0)).await?),
+            None => None,
+        };
         let training = Rows::new(&ranks, sample.as_ref().unwrap_or(points), self.metric).await?;
-        check_weight(training, if sample.is_some() { "sampled row" } else { "row" }).await?;
         let starts = self.starts(training).await?;
 
         let (wants_labels, mut on_labels) =
@@ -279,6 +282,9 @@ impl<'a> KMeans<'a> {
         if let Init::Given(model) = &self.init {
             ensure!(model.k() == *k, "k is {k}, and {} centroids were given", model.k());
         }
+        let has_weight =
+            rows.points.weights().is_none_or(|weights| weights.iter().any(|&weight| weight > 0.0));
+        ensure!(ranks.gather(u8::from(has_weight)).await?.contains(&1), "no row has a weight above 0");
         let Some(path) = &self.centroids_path else { return Ok(()) };
         // A writer that is dropped leaves nothing behind.
         ranks
@@ -306,9 +312,12 @@ impl<'a> KMeans<'a> {
             }
             Init::PlusPlus => {
                 let size = self.seeding_rows.unwrap_or((32 * k as u64).max(1 << 15));
-                let sample = rows.points.sample(rows.ranks, size, stream.child(1)).await?;
+                let sample = if size < rows.all {
+                    Some(rows.points.sample(rows.ranks, size, stream.child(1)).await?)
+                } else {
+                    None
+                };
                 let rows = Rows::new(rows.ranks, sample.as_ref().unwrap_or(rows.points), self.metric).await?;
-                check_weight(rows, "row in the sample for k-means++").await?;
                 seeding::plus_plus(rows, k, &streams, &self.resources).await
             }
         }
@@ -331,7 +340,7 @@ impl<'a> KMeans<'a> {
                     Iteration { restart, number, inertia, shift, seconds, lloyd, resources },
                     Instant::now(),
                 );
-                if let Some(path) = path.filter(|_| now >= next_save) {
+                if let Some(path) = path.filter(|_| restart == 0 && now >= next_save) {
                     iteration.model()?.save(path)?;
                     next_save = now + Duration::max(20 * now.elapsed(), Duration::from_millis(100));
                 }
@@ -347,6 +356,7 @@ impl<'a> KMeans<'a> {
                 let [resident_rows, sketched_rows] =
                     [Tier::Resident, Tier::Sketched].map(|tier| layout.rows_in(tier));
                 let rechecked = 0.0;
+                path.filter(|_| restart + 1 < starts.len()).map_or(Ok(()), |path| model.save(path))?;
                 best = Some(Fit {
                     model,
                     inertia,
@@ -370,12 +380,6 @@ impl<'a> KMeans<'a> {
         let rechecked = lloyd.rechecked().await?;
         lloyd.close().await.map(|()| Fit { rechecked, ..best })
     }
-}
-
-async fn check_weight(rows: Rows<'_>, what: &str) -> Result<()> {
-    let has_any = rows.points.weights().is_none_or(|weights| weights.iter().any(|&weight| weight > 0.0));
-    ensure!(rows.ranks.gather(u8::from(has_any)).await?.contains(&1), "no {what} has a weight above 0");
-    Ok(())
 }
 
 impl fmt::Debug for KMeans<'_> {

@@ -37,6 +37,8 @@ pub(crate) struct Layout {
     /// Whether resident batches keep their 16-bit copies too.
     pub(crate) keeps_sketches: bool,
     pub(crate) staging_bytes: usize,
+    /// Some that both budgets have left, if nothing stays.
+    pub(crate) spare_bytes: usize,
 }
 
 /// What is to be laid out.
@@ -145,7 +147,7 @@ impl Needs<'_> {
         let extras = |rows: usize| {
             pooled(4 * rows) + pooled(8 * rows) * (u64::from(form.is_cosine()) + u64::from(form.is_weighted))
         };
-        let staging_bytes = (host_bytes / 2 / 9 * 8).min(96 << 20);
+        let staging_bytes = (host_bytes / 2 / 9 * 8).min(64 << 20);
         let empty = |batch_rows| Layout {
             assignment,
             rows: self.rows,
@@ -154,6 +156,7 @@ impl Needs<'_> {
             sketched: 0,
             keeps_sketches: false,
             staging_bytes,
+            spare_bytes: 0,
         };
 
         let usual_bytes = if self.is_gpu { 256 << 20 } else { 16 << 20 };
@@ -204,7 +207,9 @@ impl Needs<'_> {
         let fitting = |each: u64| (room / (each + extras(rows))).min(layout.batches());
         let (resident, sketched) = (fitting(slot(rows)), fitting(self.sketch(rows)));
         Ok(match resources.residency {
-            Residency::Off => layout,
+            Residency::Off => {
+                Layout { spare_bytes: (room.min(64 << 20) as usize).min(host_bytes / 4), ..layout }
+            }
             Residency::Auto
                 if is_tensor && 5 * resident < 4 * layout.batches() && 2 * sketched > 3 * resident =>
             {

@@ -71,7 +71,7 @@ impl Model {
         Self { centroids, dims: form.dims, metric: form.metric, is_single, resources: resources.clone() }
     }
 
-    /// Reads centroids from a file in any dense format, one in each row.
+    /// Reads centroids from a file in any dense format, one in each row. A file has no metric, so set that [anew](Self::with_metric).
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let (dense, about) =
             (read_dense(&path).map_err(data_error)?, |cause| format!("{}: {cause}", path.as_ref().display()));

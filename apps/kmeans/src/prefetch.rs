@@ -19,7 +19,7 @@ use wakeline_core::{Arg, Buffer, Completion, Device, Queue, Result, View, ensure
 use crate::Points;
 
 /// One thread copies about a sixth of what the link carries, so the ring has up to this many chunks.
-const MOST_CHUNKS: usize = 12;
+const MOST_CHUNKS: usize = 16;
 /// A shorter chunk would cost more to submit than to copy.
 const LEAST_CHUNK_BYTES: usize = 1 << 20;
 
@@ -32,9 +32,9 @@ pub struct Prefetch {
 }
 
 impl Prefetch {
-    /// Batches of up to this many rows, three deep, through up to 96 MiB of pinned memory.
+    /// Batches of up to this many rows, three deep, through up to 64 MiB of pinned memory.
     pub fn new(batch_rows: usize) -> Self {
-        Self { batch_rows, depth: 3, staging_bytes: MOST_CHUNKS * (8 << 20) }
+        Self { batch_rows, depth: 3, staging_bytes: MOST_CHUNKS * (4 << 20) }
     }
 
     /// Sets how many batches can be on the device at once. With 1, an upload waits for the work on the batch before.
@@ -66,7 +66,8 @@ struct Returns {
 
 /// Some rows on the device, packed, in the type that they are stored in.
 ///
-/// Drop it as soon as the work on it has been submitted. Its memory then takes the next batch, once that work has ended.
+/// Drop it as soon as the work on it has been submitted. Its memory then takes the next batch, once that work has ended. While
+/// you hold as many as the prefetcher is deep, no other comes.
 pub struct Batch {
     rows: Rows,
     bytes: usize,
@@ -152,6 +153,7 @@ impl Prefetcher {
         ensure!((1..=1024).contains(&depth), "a prefetcher must be from 1 to 1024 batches deep, not {depth}");
         let batch_rows = batch_rows.min(points.rows().max(1).try_into().unwrap_or(usize::MAX));
         let threads = std::thread::available_parallelism().map_or(1, usize::from).clamp(3, MOST_CHUNKS);
+
         let staged_rows = (staging_bytes / points.row_bytes()).max(1);
         Ok(Self {
             points: points.clone(),

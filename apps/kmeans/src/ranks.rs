@@ -52,12 +52,13 @@ impl Ranks {
             sharers = neighbours.iter().filter(|&&rank| cards[rank] == card).count() as u64;
             others = Some((comm.clone(), Collectives::new(&comm).await?));
         }
-        let usual_budget =
+        let budget =
             device.budget(Space::Device).unwrap_or(match (info.capabilities.memory_bytes, info.kind) {
                 (0, _) => u64::MAX / 2,
                 (bytes, DeviceKind::Cpu) => bytes / 2 / sharers,
                 (bytes, _) => bytes / 5 * 4 / sharers,
             });
+        let usual_budget = budget.saturating_sub(device.counters().device_bytes_in_use);
         let (rank, count) = comm.map_or((0, 1), |comm| (comm.rank(), comm.size()));
         Ok(Self { queue: device.queue()?.named("k-means"), rank, count, usual_budget, others })
     }

@@ -54,13 +54,15 @@ impl Resources {
     }
 
     /// Limits the device memory. The default is the device's own [budget](wakeline_core::Device::set_budget), or else four fifths
-    /// of a GPU or half of the host's memory, divided among the ranks that share it.
+    /// of a GPU or half of the host's memory, divided among the ranks that share it, less what the device's buffers hold already.
+    /// It does not know of other programs. With several ranks, the allreduce has scratch of its own.
     #[must_use]
     pub fn device_memory(self, bytes: u64) -> Self {
         Self { device_bytes: Some(bytes), ..self }
     }
 
-    /// Limits the host memory for rows on their way to the device, and for results on their way back.
+    /// Limits the host memory for rows on their way to the device, and for results on their way back. Weights, a few
+    /// copies of the centroids for each restart, and a sample of up to 8 MiB are apart from that.
     #[must_use]
     pub fn host_memory(self, bytes: u64) -> Self {
         Self { host_bytes: Some(bytes), ..self }

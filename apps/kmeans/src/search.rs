@@ -63,8 +63,9 @@ impl Dataset<'_> {
     ) -> Result<()> {
         let (queue, centroids, layout) =
             (&self.rows.ranks.queue, self.centroids(centroids), self.layout.clone());
-        // They take the room that the layout leaves for an assignment, which has at least this much for a row and for a centroid.
-        let step = (3 * layout.batch_rows / centroids.k).clamp(1, layout.batch_rows);
+        // They take the room that the layout leaves for labels and for sums, and some of what is spare.
+        let step = ((3 * layout.batch_rows + layout.spare_bytes / 16) / centroids.k + self.rows.form.dims)
+            .min(layout.batch_rows);
         let mut distances = queue.device().alloc(step * centroids.k)?;
         self.begin(Pass { is_whole: true, needs_sketches: false })?;
         while let Some((batch, block)) = self.next().await? {

@@ -124,7 +124,7 @@ fn one_rank_launches_for_all_and_a_replay_is_one_graph() {
         let mut recording = device
             .record(|| (0..3).try_for_each(|_| rig.collectives.allreduce(ReduceOp::Sum, &mut x).map(drop)))?;
         for _ in 0..4 {
-            recording.replay()?;
+            recording.replay()?.await?;
         }
         assert_eq!(*rig.queue.download(&x)?.await?, [6 << 28; 100]);
         let counts = (device.counters().launches, device.counters().graph_launches);

@@ -65,6 +65,8 @@ fn brief_calls_that_all_ranks_have_made_share_a_round_and_so_do_those_of_a_repla
         let mut recording =
             comm.device().record(|| [1, 2, 100, 3, 4, 5].into_iter().try_for_each(|n| call(n).map(drop)))?;
         recording.replay()?;
+        let mut brief = comm.device().record(|| [8, 9].into_iter().try_for_each(|n| call(n).map(drop)))?;
+        (0..2).try_for_each(|_| brief.replay().map(drop))?;
         // Rank 1 makes its next call only later, so the others' must wait for a round of its own.
         let sixth = call(6)?;
         let seventh = (comm.rank() != 1).then(|| call(7));
@@ -72,7 +74,8 @@ fn brief_calls_that_all_ranks_have_made_share_a_round_and_so_do_those_of_a_repla
         sixth.await?;
         seventh.unwrap_or_else(|| call(7))?.await?;
         let rounds = rounds.lock().unwrap();
-        assert_eq!(*rounds, [&[1, 2][..], &[100], &[3, 4, 5], &[1, 2], &[100], &[3, 4, 5], &[6], &[7]]);
+        assert_eq!(rounds[..6], [&[1, 2][..], &[100], &[3, 4, 5], &[1, 2], &[100], &[3, 4, 5]]);
+        assert_eq!(rounds[6..], [&[8, 9][..], &[8, 9, 8, 9], &[6], &[7]]);
         Ok(())
     };
     on_every_backend(|backend| on_ranks(backend, 3, job).map(drop));

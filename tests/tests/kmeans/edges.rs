@@ -4,7 +4,7 @@ use wakeline::comm::InProcess;
 use wakeline::sim::{Fault, Simulation};
 use wakeline::{Error, Result};
 use wakeline_kmeans::{Empty, Init, KMeans, Metric, Points, Residency, Resources, ValueType};
-use wakeline_tests::{on_every_backend, on_ranks, refusal, seeds, within_deadline};
+use wakeline_tests::{Random, on_every_backend, on_ranks, refusal, seeds, within_deadline};
 
 use crate::oracle::Data;
 use crate::{fit, on_real_backends};
@@ -110,12 +110,45 @@ fn ties_go_to_the_lowest_index() {
 
 #[test]
 fn more_clusters_than_distinct_rows_leave_some_empty_and_all_finite() {
-    let data = Data::new([0.1, 0.7, 0.1, 0.1, 0.7, 0.3, 0.1], 1, ValueType::F32);
     on_every_backend(|backend| {
-        for init in INITS {
-            let (fit, _) = fit(backend, 2, &data.points(), || KMeans::new(6).init(init.clone()))?;
-            assert!(fit.converged && (fit.empty_clusters, fit.inertia) == (3, 0.0), "{fit:?}");
-            assert!(fit.model.centroids().iter().all(|centre| data.values.contains(centre)));
+        for (turn, init) in INITS.iter().cycle().take(4).enumerate() {
+            let (stored, metric) =
+                ([ValueType::F32, ValueType::F64][turn % 2], [Metric::L2, Metric::Cosine][turn / 2]);
+            let data = Data { metric, ..Data::new([0.1, 0.7, 1.3, 0.1, -0.3, 0.9].repeat(37), 2, stored) };
+            let (fit, _) = fit(backend, 2, &data.points(), || {
+                KMeans::new(6).init(init.clone()).metric(metric).tol(0.0)
+            })?;
+            assert!(fit.iterations < 6 && fit.empty_clusters == 3 && fit.inertia < 1e-10, "{fit:?}");
+            assert!(fit.model.centroids().iter().all(|centre| centre.abs() <= 1.31));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_vast_row_leaves_no_trace_in_the_cluster_that_it_leaves() {
+    let noise = Random::new(5).values(200);
+    let near = || noise.iter().enumerate().map(|(row, noise)| noise + [0.0, 10.0][row % 2]);
+    let heavy = Data {
+        weights: Some([vec![0.01; 200], vec![1e15]].concat()),
+        ..Data::new(near().chain([30.0]), 1, ValueType::F64)
+    };
+    on_real_backends(|backend| {
+        for data in [
+            Data::new(near().chain([1e17]), 1, ValueType::F32),
+            Data::new(near().chain([1e20]), 1, ValueType::F64),
+            heavy.clone(),
+        ] {
+            let (fit, labels) = fit(backend, 1, &data.points(), || {
+                KMeans::new(3).init(data.init(vec![0.0, 10.0, -1000.0])).tol(0.0)
+            })?;
+            let means = data.means(&labels, fit.model.centroids());
+            assert_eq!(fit.empty_clusters, 0);
+            fit.model
+                .centroids()
+                .iter()
+                .zip(means)
+                .for_each(|(&found, mean)| crate::assert_close(found, mean, 1e-6));
         }
         Ok(())
     });
@@ -167,6 +200,11 @@ fn what_cannot_be_fitted_is_refused_with_the_numbers() {
     );
     assert_eq!(refusal(Points::from_vec(vec![1u8; 5], 2)), "5 values do not make whole rows of 2");
     assert_eq!(refusal(data.points().with_weights(vec![1.0])), "1 weights were given for 3 rows");
+    let tiny = Data::new([0.0, 4e-25], 1, ValueType::F32).points();
+    assert!(
+        refusal(fit(&backend, 1, &tiny, || KMeans::new(2)))
+            .ends_with("so their distances underflow: scale them up")
+    );
     let weightless = data.points().with_weights(vec![0.0; 3]).unwrap();
     assert_eq!(refusal(fit(&backend, 2, &weightless, || KMeans::new(1))), "no row has a weight above 0");
 

@@ -130,3 +130,24 @@ fn a_fit_on_a_sample_labels_and_costs_all_the_rows() {
         Ok(())
     });
 }
+
+#[test]
+fn a_sample_favours_no_position_and_goes_by_weight() {
+    let reference = Selection::new("reference").unwrap();
+    let mean_of = |data: &Data, size| {
+        within_deadline(|| fit(&reference, 3, &data.points(), || KMeans::new(1).train_rows(size)))
+            .unwrap()
+            .0
+            .model
+            .centroids()[0]
+    };
+    let mut data = Data::new([0.0, 1.0, 1.0].repeat(10_000), 1, ValueType::F64);
+    assert_close(mean_of(&data, 20_000), 2.0 / 3.0, 0.02);
+
+    data.weights = Some(
+        (0..30_000)
+            .map(|row| [(9, 3.0), (29_000, 1.0)].iter().find(|own| own.0 == row).map_or(0.0, |own| own.1))
+            .collect(),
+    );
+    assert_eq!(mean_of(&data, 100), 0.25);
+}

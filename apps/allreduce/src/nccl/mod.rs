@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytemuck::Zeroable;
 use library::{Library, UniqueId};
+use parking_lot::RwLock;
 use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::{Arg, Completion, Error, Queue, Result, View, ViewMut};
 
@@ -94,6 +95,8 @@ impl Connection {
                 (library.connect)(&mut handle, this.ranks as c_int, id, this.rank as c_int)
             })?;
             this.handle.get_or_init(|| handle);
+            // SAFETY: the handler only takes a lock.
+            unsafe { libc::atexit(stop_destroying) };
             Ok(())
         };
         // SAFETY: the device is a CUDA one, and the closure queues nothing. It waits only for the other ranks' same call.
@@ -190,9 +193,18 @@ fn dtype_of(kind: Kind) -> c_int {
     }
 }
 
+/// A connection is dropped on a thread of the runtime's, perhaps while the process exits and NCCL takes itself apart.
+static IS_EXITING: RwLock<bool> = RwLock::new(false);
+
+/// It is registered after NCCL's own handlers, and so runs before them.
+extern "C" fn stop_destroying() {
+    *IS_EXITING.write() = true;
+}
+
 impl Drop for Connection {
     fn drop(&mut self) {
+        let is_exiting = IS_EXITING.read();
         // SAFETY: it is ours, and every operation on it kept this alive until its end. A failure leaks it.
-        self.handle.get().map(|&handle| unsafe { (self.library.destroy)(handle) });
+        self.handle.get().filter(|_| !*is_exiting).map(|&handle| unsafe { (self.library.destroy)(handle) });
     }
 }

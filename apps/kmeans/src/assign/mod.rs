@@ -5,7 +5,7 @@ mod lanes;
 pub(crate) mod tensor;
 
 use tensor::Tensor;
-use wakeline_core::{Arg, Buffer, Grid, Kernel, LoadedKernel, Queue, Result, View, ViewMut, args};
+use wakeline_core::{Arg, Buffer, HostFn, Kernel, LoadedKernel, Queue, Result, View, ViewMut, args};
 
 use crate::block::Block;
 use crate::dataset::Dataset;
@@ -15,10 +15,11 @@ use crate::kernel::{Form, covering, is_host, load};
 const TILE_ROWS: usize = 64;
 
 /// One of the kernels of `exact.cl`. For few centroids, its tile is narrower.
-fn exact_kernel(form: &Form, writes_all: bool, is_listed: bool, k: usize) -> Kernel {
-    let (name, host): (_, [wakeline_core::HostFn; 2]) = match writes_all {
-        true => ("distances", [host::distances::<f32>, host::distances::<f64>]),
-        false => ("nearest", [host::nearest::<f32>, host::nearest::<f64>]),
+fn exact_kernel(form: &Form, name: &str, is_listed: bool, k: usize) -> Kernel {
+    let writes_all = name == "distances";
+    let host: [HostFn; 2] = match writes_all {
+        true => [host::distances::<f32>, host::distances::<f64>],
+        false => [host::nearest::<f32>, host::nearest::<f64>],
     };
     form.kernel(name, include_str!("../kernels/exact.cl"), host)
         .define("WRITES_ALL", u8::from(writes_all))
@@ -38,8 +39,8 @@ pub(crate) fn find_factors_kernel(form: &Form) -> Kernel {
 
 pub(crate) fn kernels(form: &Form, k: usize) -> [Kernel; 4] {
     [
-        exact_kernel(form, false, false, k),
-        exact_kernel(form, true, false, k),
+        exact_kernel(form, "nearest", false, k),
+        exact_kernel(form, "distances", false, k),
         measure_kernel(form),
         find_factors_kernel(form),
     ]
@@ -69,8 +70,14 @@ impl<'a> Assigner<'a> {
     pub(crate) async fn new(dataset: &Dataset<'a>, k: usize) -> Result<Self> {
         let (queue, form, layout) = (&dataset.rows.ranks.queue, dataset.rows.form, &dataset.layout);
         let is_tensor = layout.assignment.uses_tensor_cores();
-        let [nearest, measure] =
-            load(queue.device(), [exact_kernel(&form, false, is_tensor, k), measure_kernel(&form)]).await?;
+        let [nearest, measure] = load(
+            queue.device(),
+            [
+                exact_kernel(&form, "nearest", is_tensor, if is_tensor { usize::MAX } else { k }),
+                measure_kernel(&form),
+            ],
+        )
+        .await?;
         let tensor = if is_tensor { Some(Tensor::new(dataset, k).await?) } else { None };
         let (labels, tally) = (queue.device().alloc(layout.batch_rows)?, queue.device().alloc(2)?);
         Ok(Self { queue, centre: dataset.centre.clone(), nearest, measure, tensor, labels, tally })
@@ -97,12 +104,7 @@ impl<'a> Assigner<'a> {
                     (&mut labels).into(),
                 )?;
                 tensor.settle(queue, block, centroids, (&mut labels).into())?;
-                let grid = Grid::new([tiles.min(4 * tensor.units), 1, 1], [256, 1, 1]);
-                queue.launch(
-                    &self.nearest,
-                    grid,
-                    args![block.shape(k), values, factors, all, labels, &tensor.overflows, &tensor.counts],
-                )?;
+                tensor.rescan(queue, &self.nearest, block, centroids, labels)?;
                 tensor.end_batch(queue, &mut self.tally, true)?;
             } else if is_host(queue.device()) {
                 let args = args![
@@ -152,7 +154,13 @@ pub(crate) struct Distances(LoadedKernel);
 
 impl Distances {
     pub(crate) async fn new(dataset: &Dataset<'_>, k: usize) -> Result<Self> {
-        dataset.rows.ranks.device().load(&exact_kernel(&dataset.rows.form, true, false, k)).await.map(Self)
+        dataset
+            .rows
+            .ranks
+            .device()
+            .load(&exact_kernel(&dataset.rows.form, "distances", false, k))
+            .await
+            .map(Self)
     }
 
     pub(crate) fn run(

@@ -10,19 +10,13 @@ use crate::block::Block;
 use crate::dataset::Dataset;
 use crate::kernel::{Form, NOT_ON_HOST, covering, load};
 
-pub(crate) fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
-
 /// A row, its number of candidates, and up to thirty of those.
 pub(crate) const RECORD_WORDS: usize = 32;
 /// The rows in a tile of a batch's copy, and of the centroids'.
 const ROW_TILE: usize = 128;
 const CENTROID_TILE: usize = 256;
 /// The blocks of the wgmma kernel that share the centroids' tiles.
-fn cluster() -> usize {
-    tune("CL", 2)
-}
+const CLUSTER: usize = 2;
 
 /// The size of a [`Sketch`] with this many rows in a tile.
 pub(crate) fn sketch_bytes(rows: usize, tile: usize, dims: usize) -> usize {
@@ -44,35 +38,29 @@ fn sketch_kernel(form: &Form, are_centroids: bool) -> Kernel {
 
 fn candidates_kernel(form: &Form, assignment: Assignment) -> Kernel {
     let shared = [include_str!("../kernels/points.cl"), include_str!("../kernels/candidates.cu")].concat();
-    let shared = std::env::var("KSRC").map_or(shared, |d| {
-        ["points.cl", "candidates.cu"].map(|f| std::fs::read_to_string(format!("{d}/{f}")).unwrap()).concat()
-    });
     let variant = match assignment {
-        Assignment::Wgmma => Variant::cuda(
-            shared
-                + &std::env::var("KSRC").map_or(include_str!("../kernels/candidates_wgmma.cu").into(), |d| {
-                    std::fs::read_to_string(format!("{d}/candidates_wgmma.cu")).unwrap()
-                }),
-        )
-        .exactly(90),
+        Assignment::Wgmma => {
+            Variant::cuda(shared + include_str!("../kernels/candidates_wgmma.cu")).exactly(90)
+        }
         _ => Variant::cuda(shared + include_str!("../kernels/candidates_mma.cu")).at_least(80),
     };
     // Turns need the ring to hold two products' stages.
-    let takes_turns = form.dims <= tune("TT", 128);
+    let takes_turns = form.dims <= 128;
     cuda_kernel(form, "candidates", "")
         .variant(variant)
-        .define("CLUSTER", cluster())
+        .define("CLUSTER", CLUSTER)
         .define("TAKES_TURNS", u8::from(takes_turns))
 }
 
-pub(crate) fn kernels(form: &Form, assignment: Assignment) -> [Kernel; 6] {
+pub(crate) fn kernels(form: &Form, assignment: Assignment) -> [Kernel; 7] {
     [
         sketch_kernel(form, false),
         sketch_kernel(&form.of_centroids(), true),
         candidates_kernel(form, assignment),
         cuda_kernel(form, "settle", SETTLE),
         cuda_kernel(form, "tally", SETTLE),
-        exact_kernel(form, false, true, 100),
+        exact_kernel(form, "choose", true, usize::MAX),
+        exact_kernel(form, "nearest", true, usize::MAX),
     ]
 }
 
@@ -135,17 +123,18 @@ impl Sketcher {
 pub(crate) struct Tensor {
     assignment: Assignment,
     /// The device's multiprocessors.
-    pub(crate) units: usize,
+    units: usize,
     candidates: LoadedKernel,
     settle: LoadedKernel,
     tally: LoadedKernel,
+    choose: LoadedKernel,
     sketcher: Sketcher,
     most_centroids: usize,
     of_centroids: Option<Sketch>,
     no_weights: Buffer<f64>,
     pub(crate) records: Buffer<u32>,
     /// The rows with more candidates than a record holds.
-    pub(crate) overflows: Buffer<u32>,
+    overflows: Buffer<u32>,
     /// Of the records and of the overflows.
     pub(crate) counts: Buffer<u32>,
 }
@@ -153,8 +142,9 @@ pub(crate) struct Tensor {
 impl Tensor {
     pub(super) async fn new(dataset: &Dataset<'_>, most_centroids: usize) -> Result<Self> {
         let (device, form, layout) = (dataset.rows.ranks.device(), dataset.rows.form, &dataset.layout);
-        let [_, sketch, candidates, settle, tally, _] = kernels(&form, layout.assignment);
-        let [kernel, candidates, settle, tally] = load(device, [sketch, candidates, settle, tally]).await?;
+        let [_, sketch, candidates, settle, tally, choose, _] = kernels(&form, layout.assignment);
+        let [kernel, candidates, settle, tally, choose] =
+            load(device, [sketch, candidates, settle, tally, choose]).await?;
         let (form, centre, scale) = (form.of_centroids(), dataset.centre.clone(), dataset.scale);
         Ok(Self {
             assignment: layout.assignment,
@@ -162,6 +152,7 @@ impl Tensor {
             candidates,
             settle,
             tally,
+            choose,
             sketcher: Sketcher { kernel, form, tile: CENTROID_TILE, centre, scale },
             most_centroids,
             of_centroids: None,
@@ -201,11 +192,11 @@ impl Tensor {
             (rows.div_ceil(ROW_TILE), self.of_centroids.as_ref().expect("they have been prepared"));
         let grid = match self.assignment {
             Assignment::Wgmma => Grid::new(
-                [tiles.next_multiple_of(cluster()).min(self.units / cluster() * cluster()), 1, 1],
+                [tiles.next_multiple_of(CLUSTER).min(self.units / CLUSTER * CLUSTER), 1, 1],
                 [384, 1, 1],
             )
             .with_shared_bytes(4 * (48 << 10) + 1024)
-            .with_cluster([cluster() as u32, 1, 1]),
+            .with_cluster([CLUSTER as u32, 1, 1]),
             _ => Grid::new([tiles, 1, 1], [128, 1, 1]).with_shared_bytes(64 << 10),
         };
         let args = args![
@@ -250,6 +241,38 @@ impl Tensor {
         ];
         // SAFETY: the arguments match the source, and the records have only rows and centroids that exist.
         unsafe { queue.launch(&self.settle, self.over_records(block.rows), args) }.map(drop)
+    }
+
+    /// Takes the rows with too many candidates through all the centroids, by the listed form of `nearest`.
+    ///
+    /// # Safety
+    ///
+    /// This block has just been settled, so that the memory of its records is free.
+    pub(super) unsafe fn rescan(
+        &mut self,
+        queue: &Queue,
+        nearest: &LoadedKernel,
+        block: Block<'_>,
+        centroids: Centroids<'_>,
+        labels: ViewMut<'_, u32>,
+    ) -> Result<()> {
+        let (groups, records, overflows, counts) =
+            (4 * self.units, &mut self.records, &self.overflows, &self.counts);
+        let args = args![
+            block.shape(centroids.k),
+            block.values,
+            block.factors,
+            centroids.values,
+            &mut *records,
+            overflows,
+            counts
+        ];
+        // SAFETY: the arguments match the source, and a record has room for eight winners.
+        unsafe {
+            queue.launch(nearest, covering(256 * groups), args)?;
+            let args = args![block.shape(centroids.k), groups as u32, &*records, overflows, counts, labels];
+            queue.launch(&self.choose, covering(64 * groups), args).map(drop)
+        }
     }
 
     /// Clears the counts, after adding them to the tally if the rows were `rechecked`.

@@ -142,23 +142,28 @@ struct Search {
     template <int STRIDE>
     __device__ __forceinline__ void end(u32 first_row, u32 rows, const Outputs& outputs) const {
         const u32 lane = threadIdx.x % 32;
+        u32 before[2], all[2], leaders = 0;
 #pragma unroll
         for (u32 i = 0; i < 2; i++) {
-            const u32 row = first_row + 8 * i, own = count[i] > SLOTS ? RECORD_WORDS : count[i];
-            const u32 pair = own + __shfl_xor_sync(~0u, own, 1), others = __shfl_xor_sync(~0u, pair, 2), all = pair + others;
-            const bool is_recorded = row < rows && all > 1 && all <= RECORD_WORDS - 2;
-            // One atomic for the warp, since they all go to one address.
-            const u32 leaders = __ballot_sync(~0u, is_recorded && lane % 4 == 0);
-            u32 place = lane == 0 && leaders ? atomicAdd(outputs.counts, __popc(leaders)) : 0;
-            place = __shfl_sync(~0u, place, 0) + __popc(leaders & ((1u << lane / 4 * 4) - 1));
+            const u32 own = count[i] > SLOTS ? RECORD_WORDS : count[i], pair = own + __shfl_xor_sync(~0u, own, 1);
+            const u32 others = __shfl_xor_sync(~0u, pair, 2);
+            before[i] = (lane & 1 ? pair - own : 0) + (lane & 2 ? others : 0);
+            all[i] = pair + others;
+            leaders |= __ballot_sync(~0u, first_row + 8 * i < rows && all[i] > 1 && all[i] <= RECORD_WORDS - 2 && lane % 4 == i);
+        }
+        // One atomic for the warp's records, since they all go to one address.
+        const u32 first_place = __shfl_sync(~0u, lane == 0 && leaders ? atomicAdd(outputs.counts, __popc(leaders)) : 0, 0);
+#pragma unroll
+        for (u32 i = 0; i < 2; i++) {
+            const u32 row = first_row + 8 * i, leader = lane / 4 * 4 + i;
             if (row >= rows) continue;
-            if (all == 1 ? own == 1 : lane % 4 == 0) outputs.labels[row] = all == 1 ? lists[i * STRIDE] : NONE;
-            if (is_recorded) {
-                u32* const record = outputs.records + (u64)place * RECORD_WORDS;
-                const u32 before = (lane & 1 ? pair - own : 0) + (lane & 2 ? others : 0);
-                if (lane % 4 == 0) *(uint2*)record = {row, all};
-                for (u32 slot = 0; slot < own; slot++) record[2 + before + slot] = lists[(2 * slot + i) * STRIDE];
-            } else if (all != 1 && lane % 4 == 0) {
+            if (all[i] == 1 ? count[i] == 1 : lane == leader) outputs.labels[row] = all[i] == 1 ? lists[i * STRIDE] : NONE;
+            if (leaders >> leader & 1) {
+                u32* const record = outputs.records + (u64)(first_place + __popc(leaders & ((1u << leader) - 1))) * RECORD_WORDS;
+                if (lane == leader) *(uint2*)record = {row, all[i]};
+#pragma unroll 1
+                for (u32 slot = 0; slot < count[i]; slot++) record[2 + before[i] + slot] = lists[(2 * slot + i) * STRIDE];
+            } else if (all[i] != 1 && lane == leader) {
                 outputs.overflows[atomicAdd(outputs.counts + 1, 1)] = row;
             }
         }

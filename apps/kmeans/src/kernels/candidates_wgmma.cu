@@ -102,13 +102,16 @@ KERNEL void __launch_bounds__(384, 1) candidates(CANDIDATES_PARAMETERS) {
         for (u32 tile = blockIdx.x; tile - member < tiles; tile += gridDim.x) {
             Search search;
             search.begin(norms, min(tile, tiles - 1) * 128 + own_row, range, lists + threadIdx.x);
+            const float2* const next_norms = norms + min(tile + gridDim.x, tiles - 1) * 128 + own_row + lane % 2 * 8;
+            asm volatile("prefetch.global.L1 [%0];" ::"l"(next_norms));
             for (u32 column_tile = 0; column_tile < column_tiles; column_tile++) {
                 const u32 first_column = 256 * column_tile + lane % 4 * 2;
                 const Columns* const own_columns = columns + 8 * column_tile;
                 const Reaches<128> reaches(own_columns);
                 f32 scores[128];
                 search.prime(scores, own_columns, reaches);
-                if (TAKES_TURNS) asm volatile("bar.sync %0, 256;" ::"r"(1 + half));
+                // Naming the scores keeps their priming out of the turn.
+                if (TAKES_TURNS) asm volatile("bar.sync %128, 256;" : ALL_SCORES : "r"(1 + half));
 #pragma unroll 2
                 for (u32 block = 0; block < BLOCKS; block++, step++) {
                     const u32 from = ring + step % STAGES * STAGE_BYTES;

@@ -3,15 +3,40 @@
 // centroids, 16 × SPAN at a time and 16 columns at a time. Each work-item has 4 rows and SPAN centroids.
 //
 // `nearest` keeps only each row's best, with ties to the lowest index. `distances` writes them all. With IS_LISTED, the rows are
-// those in a list whose length is on the device.
+// those in a list whose length is on the device. That is usually short, so the centroids are then cut into slices for the idle
+// groups, and `choose` takes the best of each row's slices.
 
 #define TILE_ROWS 64
 #define DEPTH 16
 
+#if IS_LISTED
+struct Winner {
+    f64 distance;
+    u32 label;
+};
+
+// There is room for eight winners for each row of the batch.
+FUNCTION u32 slices_for(Shape shape, u32 count, u32 groups) {
+    return max(min(min(groups / (count / TILE_ROWS + 1), 8 * shape.rows / max(count, 1u)), shape.k / (16 * SPAN)), 1u);
+}
+
+KERNEL void choose(Shape shape, u32 groups, const Winner* winners, const u32* list, const u32* counts, u32* labels) {
+    const u32 count = counts[1], slices = slices_for(shape, count, groups);
+    for (u32 position = GLOBAL_ID; position < count; position += GROUP_COUNT * GROUP_SIZE) {
+        Winner best = winners[position];
+        for (u32 slice = 1; slice < slices; slice++) {
+            const Winner next = winners[slice * count + position];
+            if (next.distance < best.distance || (next.distance == best.distance && next.label < best.label)) best = next;
+        }
+        labels[list[position]] = best.label;
+    }
+}
+#endif
+
 #if WRITES_ALL
 KERNEL void distances(POINTS, IN(real, centroids), OUT(f64, results)) {
 #elif IS_LISTED
-KERNEL void nearest(POINTS, IN(real, centroids), OUT(u32, results), IN(u32, list), IN(u32, counts)) {
+KERNEL void nearest(POINTS, IN(real, centroids), OUT(Winner, results), IN(u32, list), IN(u32, counts)) {
 #else
 KERNEL void nearest(POINTS, IN(real, centroids), OUT(u32, results)) {
 #endif
@@ -24,14 +49,15 @@ KERNEL void nearest(POINTS, IN(real, centroids), OUT(u32, results)) {
 #if IS_LISTED
     BIND(list);
     BIND(counts);
-    const u32 count = counts[1];
+    const u32 count = counts[1], slices = slices_for(shape, count, GROUP_COUNT);
 #define ROW(position) list[position]
-    for (u32 first = GROUP_ID * TILE_ROWS; first < count; first += GROUP_COUNT * TILE_ROWS)
+    for (u32 item = GROUP_ID; item / slices * TILE_ROWS < count; item += GROUP_COUNT)
 #else
-    const u32 count = shape.rows, first = GROUP_ID * TILE_ROWS;
+    const u32 count = shape.rows, slices = 1, item = GROUP_ID;
 #define ROW(position) (position)
 #endif
     {
+        const u32 first = item / slices * TILE_ROWS, slice = item % slices;
         u32 rows[4], labels[4];
         real best[4], factor[4];
         for (u32 i = 0; i < 4; i++) {
@@ -40,7 +66,7 @@ KERNEL void nearest(POINTS, IN(real, centroids), OUT(u32, results)) {
             best[i] = INFINITY;
             labels[i] = 0;
         }
-        for (u32 base = 0; base < shape.k; base += 16 * SPAN) {
+        for (u32 base = slice * 16 * SPAN; base < shape.k; base += slices * 16 * SPAN) {
             real sums[4][SPAN];
             for (u32 i = 0; i < 4; i++) {
                 for (u32 j = 0; j < SPAN; j++) sums[i][j] = 0;
@@ -97,7 +123,11 @@ KERNEL void nearest(POINTS, IN(real, centroids), OUT(u32, results)) {
                     label = winners[other][own];
                 }
             }
-            results[ROW(first + own)] = label;
+#if IS_LISTED
+            results[slice * count + first + own] = {least, label};
+#else
+            results[first + own] = label;
+#endif
         }
 #endif
     }

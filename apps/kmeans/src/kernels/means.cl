@@ -39,7 +39,9 @@ KERNEL void move_centroids(Shape shape, IN(f64, sums), IN(real, centre), IN(real
     f64 shift = 0, inertia = 0;
     for (u32 column = LOCAL_ID; column < shape.dims; column += 64) {
         const u64 at = (u64)GROUP_ID * shape.dims + column;
-        const real value = stays ? old[at] : (real)((centre[column] + own[column] / weight) / length);
+        const f64 mean = (centre[column] + own[column] / weight) / length;
+        const bool is_noise = fabs(mean - old[at]) <= NOISE * (fabs((f64)old[at]) + fabs((f64)centre[column]));
+        const real value = stays || is_noise ? old[at] : (real)mean;
         const f64 step = (f64)value - old[at], centred = (f64)old[at] - centre[column];
         moved[at] = value;
         shift += step * step;

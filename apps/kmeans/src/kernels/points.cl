@@ -32,7 +32,9 @@ FUNCTION f32 WIDEN(u16 bits) { return vload_half(0, (const half*)&bits); }
 
 // PoCL prints a warning for each loop that it cannot unroll.
 #ifdef WAKELINE_CUDA
+#define UNROLL _Pragma("unroll")
 #define UNROLL_8 _Pragma("unroll 8")
 #else
+#define UNROLL
 #define UNROLL_8
 #endif

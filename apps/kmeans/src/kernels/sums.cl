@@ -39,13 +39,13 @@ KERNEL void add_entries(POINTS, IN(f64, weights), IN(real, centre), IN(u32, star
             // All eight loads are in flight before the first is used.
             u32 rows[8], labels[8];
             real loaded[8];
-            UNROLL_8 for (u32 i = 0; i < 8; i++) {
+            UNROLL for (u32 i = 0; i < 8; i++) {
                 const u32 at = min(start + i, end - 1);
                 rows[i] = entries[2 * at];
                 labels[i] = LABEL_AT(at);
                 loaded[i] = VALUE(rows[i] & ~REMOVES, column);
             }
-            UNROLL_8 for (u32 i = 0; i < 8; i++) {
+            UNROLL for (u32 i = 0; i < 8; i++) {
                 if (start + i >= end) break;
                 if (labels[i] != label) {
                     put(starts_here ? sums + (u64)label * width : carries + (u64)span * width, starts_here, column, shape.dims,

@@ -3,6 +3,8 @@
 use wakeline_core::Result;
 
 use super::Lloyd;
+use super::means::NOISE;
+use crate::ValueType;
 use crate::real::to_f64;
 use crate::seeding::race::Race;
 
@@ -10,9 +12,23 @@ impl Lloyd<'_> {
     /// Moves those rows in this pass's sums, and says whether there were any. It takes a pass, and is a collective.
     pub(super) async fn refill(&mut self, empty: &[usize]) -> Result<bool> {
         let (rows, mut race) = (self.dataset.rows, Race::new(empty.len()));
+        let centre = to_f64(rows.form.real(), &rows.ranks.queue.download(&*self.dataset.centre)?.await?);
+        // A row that is off its centroid only by rounding would be split off again and again.
+        let squares = |values: &[f64]| values.iter().map(|value| value * value).sum::<f64>();
+        let noise = if rows.form.is_cosine() && rows.form.real() == ValueType::F32 {
+            2.0 * f64::from(f32::EPSILON)
+        } else {
+            100.0 * NOISE
+        };
+        let floors: Vec<_> = self
+            .centroids()
+            .await?
+            .chunks(centre.len())
+            .map(|centroid: &[f64]| noise * noise * (squares(centroid) + squares(&centre)))
+            .collect();
         let mut take = |first: u64, labels: &[u32], distances: &[f64]| {
             for (row, (&label, &distance)) in (first..).zip(labels.iter().zip(distances)) {
-                if distance > 0.0 && rows.points.weight(row) > 0.0 {
+                if distance > floors[label as usize] && rows.points.weight(row) > 0.0 {
                     race.enter(distance.recip(), rows.first + row, label);
                 }
             }
@@ -34,7 +50,6 @@ impl Lloyd<'_> {
             &rows.ranks.queue,
             rows.form.dims,
         );
-        let centre = to_f64(rows.form.real(), &queue.download(&*self.dataset.centre)?.await?);
         for (((values, weight), (_, donor)), &cluster) in
             values.chunks(dims).zip(weights).zip(farthest).zip(empty)
         {

@@ -6,8 +6,16 @@ use crate::dataset::Dataset;
 use crate::kernel::{Form, Shape, covering, load};
 use crate::real::Real;
 
+/// A mean can be off by this share of the values in it, from rounding in its sum. A centroid does not move by so little, or two on
+/// one point could trade its rows for ever.
+pub(super) const NOISE: f64 = 1e-14;
+
 pub(super) fn kernels(form: &Form) -> [Kernel; 2] {
-    let kernel = |name, host| form.of_centroids().kernel(name, include_str!("../kernels/means.cl"), host);
+    let kernel = |name, host| {
+        form.of_centroids()
+            .kernel(name, include_str!("../kernels/means.cl"), host)
+            .define("NOISE", format!("{NOISE:e}"))
+    };
     [
         kernel("merge_sums", [merge; 2]),
         kernel("move_centroids", [move_centroids::<f32>, move_centroids::<f64>]),
@@ -104,13 +112,15 @@ fn move_centroids<R: Real>(args: &mut HostArgs<'_>) {
         };
         *report = [0.0, 0.0, count];
         for column in 0..dims {
-            moved[column] = if count > 0.0 && weight > 0.0 && length > 0.0 {
+            let (was, middle): (f64, f64) = (old[column].into(), centre[column].into());
+            let is_real = (mean(column) / length - was).abs() > NOISE * (was.abs() + middle.abs());
+            moved[column] = if count > 0.0 && weight > 0.0 && length > 0.0 && is_real {
                 R::of(mean(column) / length)
             } else {
                 old[column]
             };
-            let centred = old[column].into() - centre[column].into();
-            report[0] += (moved[column].into() - old[column].into()).powi(2);
+            let centred = was - middle;
+            report[0] += (moved[column].into() - was).powi(2);
             report[1] += if count > 0.0 { centred * (weight * centred - 2.0 * sums[column]) } else { 0.0 };
         }
     }

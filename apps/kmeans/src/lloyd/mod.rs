@@ -6,6 +6,7 @@
 
 mod empty;
 mod means;
+mod range;
 pub(crate) mod screen;
 mod sums;
 
@@ -69,6 +70,8 @@ pub(crate) struct Lloyd<'a> {
     labels: Buffer<u32>,
     kept_sums: Buffer<f64>,
     has_labels: bool,
+    /// Known after the first pass. If it is false, every pass sums all its rows anew.
+    corrects_sums: Option<bool>,
     /// Of the streamed rows, and at the end of a pass of all rows on all ranks.
     sums: Buffer<f64>,
     /// That have assigned every row.
@@ -103,6 +106,7 @@ impl<'a> Lloyd<'a> {
             labels: device.alloc((layout.resident + layout.sketched) as usize * layout.batch_rows)?,
             kept_sums: sums()?,
             has_labels: false,
+            corrects_sums: None,
             sums: sums()?,
             passes: 0,
             uncancelled: 0.0,
@@ -185,7 +189,10 @@ impl<'a> Lloyd<'a> {
             self.update_sketched().await?;
             self.dataset.look_ahead()?;
         }
-        (self.has_labels, self.passes) = (true, self.passes + 1);
+        if self.corrects_sums.is_none() {
+            self.corrects_sums = Some(self.dataset.sums_can_be_corrected().await?);
+        }
+        (self.has_labels, self.passes) = (self.corrects_sums == Some(true), self.passes + 1);
 
         self.means.merge(&mut self.sums, Some(&self.kept_sums))?;
         ranks.sum_on_device(&mut self.sums)?;

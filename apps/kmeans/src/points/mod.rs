@@ -101,7 +101,7 @@ impl Points {
     /// Rows of `dims` values in ordinary memory.
     pub fn from_vec<T: Value>(values: Vec<T>, dims: usize) -> Result<Self> {
         Self::new(memory::InMemory::new::<T>(values.len(), dims, move |bytes, at| {
-            bytes.copy_from_slice(&bytemuck::cast_slice(&values)[at..][..bytes.len()]);
+            memory::stage(bytes, &bytemuck::cast_slice(&values)[at..][..bytes.len()]);
         })?)
     }
 
@@ -112,7 +112,7 @@ impl Points {
         let source = memory::InMemory::new::<T>(len, dims, move |bytes, at| {
             // SAFETY: it is initialized host memory, which nothing can write any more.
             let all = unsafe { std::slice::from_raw_parts(kept.raw().as_ptr::<u8>(), kept.len()) };
-            bytes.copy_from_slice(&all[at..][..bytes.len()]);
+            memory::stage(bytes, &all[at..][..bytes.len()]);
         });
         Ok(Self { pinned: Some(buffer), ..Self::new(source?)? })
     }

@@ -1,6 +1,7 @@
 //! A random sample of the rows of all ranks, which is the same however they are divided.
 //!
-//! It has one row from each of as many equal stretches, so it is in order, and takes no memory.
+//! The rows are laid end to end, each as long as its weight, and one is drawn from each of as many equal stretches. So the sample is
+//! in order, and needs no weights of its own. A row that reaches into several stretches may be drawn from more than one.
 
 use std::ops::Range;
 
@@ -13,46 +14,66 @@ use crate::ranks::Ranks;
 
 struct Sample {
     points: Points,
-    /// Of those points, among all the rows.
-    first_row: u64,
-    all_rows: u64,
-    size: u64,
-    /// The places in the whole sample whose rows are this rank's.
+    draws: Draws,
+    /// Where this rank's rows start.
+    start: f64,
+    /// The stretches whose draws fall on this rank.
     own: Range<u64>,
+    /// With weights, the row of each of those. Without, it follows from the draw.
+    rows: Option<Vec<u64>>,
+}
+
+#[derive(Clone, Copy)]
+struct Draws {
+    count: u64,
+    length: f64,
     stream: Stream,
 }
 
-impl Sample {
-    fn global_row(&self, place: u64) -> u64 {
-        let start = |place| (u128::from(place) * u128::from(self.all_rows) / u128::from(self.size)) as u64;
-        start(place) + self.stream.below(place, start(place + 1) - start(place))
+impl Draws {
+    /// Where the draw from a stretch falls. It never decreases, and is short of the end.
+    fn at(&self, stretch: u64) -> f64 {
+        ((stretch as f64 + self.stream.unit(stretch)) * (self.length / self.count as f64))
+            .min(self.length.next_down())
     }
 
-    /// The first place whose row is `row` or later.
-    fn place_of(&self, row: u64) -> u64 {
-        let near = (u128::from(row) * u128::from(self.size) / u128::from(self.all_rows)) as u64;
-        (near.saturating_sub(1)..self.size).find(|&place| self.global_row(place) >= row).unwrap_or(self.size)
-    }
-
-    fn original(&self, row: u64) -> u64 {
-        self.global_row(self.own.start + row) - self.first_row
+    /// The first stretch whose draw is at `position` or later.
+    fn first_from(&self, position: f64) -> u64 {
+        let near = (position / self.length * self.count as f64) as u64;
+        (near.saturating_sub(2)..self.count)
+            .find(|&stretch| self.at(stretch) >= position)
+            .unwrap_or(self.count)
     }
 }
 
 impl Points {
-    /// This rank's part of a sample of `size` rows, or `None` if there are no more than that. It is a collective.
-    pub(crate) async fn sample(&self, ranks: &Ranks, size: u64, stream: Stream) -> Result<Option<Self>> {
-        let (first_row, all_rows) = ranks.place(self.rows()).await?;
-        if size >= all_rows {
-            return Ok(None);
-        }
-        let mut sample = Sample { points: self.clone(), first_row, all_rows, size, own: 0..0, stream };
-        sample.own = sample.place_of(first_row)..sample.place_of(first_row + self.rows());
-        let weights = self
-            .is_weighted()
-            .then(|| (0..sample.rows()).map(|row| self.weight(sample.original(row))).collect());
-        let points = Self::new(sample)?;
-        weights.into_iter().try_fold(points, Self::with_weights).map(Some)
+    /// This rank's part of a sample of `size` rows. Some row must have weight. It is a collective.
+    pub(crate) async fn sample(&self, ranks: &Ranks, size: u64, stream: Stream) -> Result<Self> {
+        let lengths =
+            ranks.gather(self.weights().map_or(self.rows() as f64, |weights| weights.iter().sum())).await?;
+        let [start, end, length] =
+            [ranks.rank, ranks.rank + 1, ranks.count].map(|rank| lengths[..rank].iter().sum());
+        let draws = Draws { count: size, length, stream };
+        let own = draws.first_from(start)..draws.first_from(end);
+        let rows = self.weights().map(|weights| {
+            let (mut row, mut passed, last) =
+                (0, start, weights.iter().rposition(|&weight| weight > 0.0).unwrap_or(0));
+            let row_of = |stretch| {
+                while row < last && passed + weights[row] <= draws.at(stretch) {
+                    (passed, row) = (passed + weights[row], row + 1);
+                }
+                row as u64
+            };
+            own.clone().map(row_of).collect()
+        });
+        Self::new(Sample { points: self.clone(), draws, start, own, rows })
+    }
+}
+
+impl Sample {
+    fn original(&self, row: u64) -> u64 {
+        let unweighted = || self.draws.at(self.own.start + row) as u64 - self.start as u64;
+        self.rows.as_ref().map_or_else(unweighted, |rows| rows[row as usize])
     }
 }
 
@@ -70,8 +91,13 @@ impl Source for Sample {
     }
 
     fn read(&self, first_row: u64, bytes: &mut [u8]) -> Result<()> {
-        let rows = (first_row..).zip(bytes.chunks_mut(self.points.row_bytes()));
-        rows.into_iter().try_for_each(|(row, bytes)| self.points.read(self.original(row), bytes))
+        const ROWS: usize = 1024;
+        let row_bytes = self.points.row_bytes();
+        (first_row..).step_by(ROWS).zip(bytes.chunks_mut(ROWS * row_bytes)).try_for_each(|(first, bytes)| {
+            let rows: Vec<_> =
+                (first..).take(bytes.len() / row_bytes).map(|row| self.original(row)).collect();
+            self.points.gather(&rows, bytes)
+        })
     }
 
     fn name_of(&self, row: u64) -> String {

@@ -90,11 +90,14 @@ impl Driver {
                 && call.held.inputs().is_ok()
         };
         while self.calls.len() < Round::MAX_CALLS
-            && self.calls.last().is_some_and(|last| last.origin != Origin::EndOfReplay)
             && waiting.calls.len() > waiting.withheld
             && can_join(&waiting.calls[0])
         {
             self.calls.extend(waiting.calls.pop_front());
+        }
+        // Only whole replays follow the first, so that the same few rounds come again.
+        if let Some(last) = self.calls.iter().rposition(|call| call.origin == Origin::EndOfReplay) {
+            self.calls.drain(last + 1..).rev().for_each(|call| waiting.calls.push_front(call));
         }
     }
 
