@@ -35,7 +35,7 @@ fn is_required(what: &str) -> bool {
 }
 
 pub(crate) fn is_selected(backend: &str) -> bool {
-    env::var("WAKELINE_ONLY").map_or(true, |only| only == backend)
+    env::var("WAKELINE_ONLY").map_or(true, |only| only.split(',').any(|name| name.trim() == backend))
 }
 
 /// This many seeds for a test, or as many times more as `WAKELINE_EFFORT` says.
@@ -44,8 +44,17 @@ pub fn seeds(count: u64) -> Range<u64> {
         * env::var("WAKELINE_EFFORT").map_or(1, |times| times.parse().expect("WAKELINE_EFFORT is a number"))
 }
 
-/// Every backend that runs here. `WAKELINE_ONLY` narrows the tests to one.
+/// Every backend that runs here, or those of them that `WAKELINE_ONLY` lists.
 pub fn backends() -> Vec<Selection> {
+    backends_where(is_selected)
+}
+
+/// The backends for a test under `mpirun`. Listing `mpi` selects them all.
+pub fn mpi_backends() -> Vec<Selection> {
+    backends_where(|name| is_selected("mpi") || is_selected(name))
+}
+
+pub(crate) fn backends_where(is_selected: impl Fn(&str) -> bool) -> Vec<Selection> {
     let usable = |name| match Selection::new(name) {
         Ok(selection) => Some(selection),
         Err(Error::NotCompiledIn(_)) if !is_required(name) => None,

@@ -19,7 +19,9 @@ mod samples;
 mod step;
 
 pub use deadline::{Finished, eventually, run_to_end, start_together, within_deadline};
-pub use environment::{backends, mpirun, on_every_backend, on_every_device, on_ranks, seeds, skip};
+pub use environment::{
+    backends, mpi_backends, mpirun, on_every_backend, on_every_device, on_ranks, seeds, skip,
+};
 pub use random::{Random, median};
 #[cfg(feature = "mpi")]
 pub use rerun::{as_rank, under_mpirun};

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::{env, thread};
 
-use crate::{Finished, backends, mpirun, run_to_end};
+use crate::{Finished, mpi_backends, mpirun, run_to_end};
 
 const ROLE: &str = "WAKELINE_TEST_ROLE";
 
@@ -28,7 +28,7 @@ pub fn rerun(launcher: Option<Command>, role: &str) -> Finished {
 
 /// Runs the present test under `mpirun` once for each backend, and checks how each job ended.
 pub fn relaunch(ranks: usize, check: impl Fn(Finished)) {
-    for backend in backends() {
+    for backend in mpi_backends() {
         let Some(launcher) = mpirun(ranks) else { return };
         check(rerun(Some(launcher), backend.backend()));
     }

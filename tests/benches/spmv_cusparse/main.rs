@@ -1,54 +1,67 @@
-//! Our product beside cuSPARSE's, on one card, in f64 with random values. `docs/performance.md` has the results.
+//! Our product beside cuSPARSE's, on one card, in f64 and f32 with random values. `docs/performance.md` has the results.
 //!
 //! `cargo bench --features cuda --bench spmv_cusparse [-- MATRIX...]`
 
+mod matrices;
 mod peer;
 
 use std::error::Error;
 use std::time::Instant;
 
-use peer::{Algorithm, Peer};
+use matrices::Pattern;
+use peer::{Peer, Real};
+use rayon::prelude::*;
 use wakeline::comm::{Communicator, InProcess};
-use wakeline_spmv::{CsrRows, DistributedMatrix, Generator, MatrixSource, Partition};
+use wakeline_spmv::{CsrRows, DistributedMatrix, Partition};
 use wakeline_tests::Random;
 
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
-const MATRICES: [&str; 3] = ["stencil7:224", "stencil27:160", "powerlaw:4000000"];
 /// Contenders take turns, so that a drift in the clocks meets them all.
-const ROUNDS: usize = 9;
-const PRODUCTS_A_ROUND: usize = 40;
+const ROUNDS: usize = 7;
+const PRODUCTS_A_ROUND: usize = 20;
 
 fn main() -> Result<()> {
     let mut names: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect();
     if names.is_empty() {
-        names = MATRICES.map(String::from).to_vec();
+        names = matrices::KINDS.map(String::from).to_vec();
     }
-    let device = wakeline::open("cuda")?;
+    let (device, mut speed_ups) = (wakeline::open("cuda")?, Vec::new());
     println!("{}, median ms of {ROUNDS} rounds of {PRODUCTS_A_ROUND} products\n", device.info().name);
-    println!("| Matrix | Entries | Format | Wakeline | cuSPARSE CSR | Speed-up | cuSPARSE SELL | Speed-up |");
-    println!("|---|--:|---|--:|--:|--:|--:|--:|");
+    println!(
+        "| Matrix | Entries | Type | Format | Wakeline | cuSPARSE's best | Speed-up | Set-up, in products |"
+    );
+    println!("|---|--:|---|---|--:|--:|--:|--:|");
     for name in names {
-        let MatrixSource::Generated(generator) = name.parse()? else {
-            return Err(format!("`{name}` is not a generated matrix").into());
-        };
-        InProcess::new().run(vec![device.clone()], async |comm| compare(&comm, &name, generator).await)?;
+        let pattern = matrices::pattern(&name)?;
+        speed_ups.extend(InProcess::new().run(vec![device.clone()], async |comm| {
+            Result::Ok([
+                compare::<f64>(&comm, &name, &pattern).await?,
+                compare::<f32>(&comm, &name, &pattern).await?,
+            ])
+        })?);
+    }
+    for (index, name) in ["f64", "f32"].into_iter().enumerate() {
+        let ratios = speed_ups.iter().map(|pair| pair[index]);
+        let mean = (ratios.clone().map(f64::ln).sum::<f64>() / speed_ups.len() as f64).exp();
+        println!("{name}: geometric mean {mean:.2}×, least {:.2}×", ratios.fold(f64::INFINITY, f64::min));
     }
     Ok(())
 }
 
-async fn compare(comm: &Communicator, name: &str, generator: Generator) -> Result<()> {
-    let all = Partition::even(generator.size()?, 1)?;
-    let mut rows = generator.rows::<f64>(&all, 0)?;
-    let mut random = Random::new(1);
-    rows.values = random.values(rows.values.len());
-    let x = random.values(all.local_len(0));
-    let expected = product(&rows, &x);
+/// Prints a line of the table, and returns the speed-up.
+async fn compare<T: Real>(comm: &Communicator, name: &str, (offsets, columns): &Pattern) -> Result<f64> {
+    let (all, mut random) = (Partition::even(offsets.len() as u64 - 1, 1)?, Random::new(1));
+    let [values, x] = [columns.len(), offsets.len() - 1]
+        .map(|len| random.values(len).into_par_iter().map(T::from_f64).collect::<Vec<_>>());
+    let rows = CsrRows { offsets: offsets.clone(), columns: columns.clone(), values };
+    let (expected, peers) = (product(&rows, &x), Peer::all(&rows, &x)?);
 
-    let peers = Peer::all(&rows, &x)?;
+    let start = Instant::now();
     let mut matrix = DistributedMatrix::from_rows(comm, all.clone(), all, rows).await?;
+    let set_up = 1e3 * start.elapsed().as_secs_f64();
     let queue = comm.device().queue()?;
-    let (x, mut y) = (queue.upload_new(x)?, queue.upload_new(vec![f64::NAN; expected.len()])?);
+    let (x, mut y) = (queue.upload_new(x)?, queue.upload_new(vec![T::from_f64(f64::NAN); expected.len()])?);
 
     let (mut ours, mut theirs) = (Vec::new(), vec![Vec::new(); peers.len()]);
     for _ in 0..=ROUNDS {
@@ -64,19 +77,16 @@ async fn compare(comm: &Communicator, name: &str, generator: Generator) -> Resul
     peers.iter().try_for_each(|peer| check("cuSPARSE", &peer.result()?, &expected))?;
 
     let ours = median_ms(&mut ours);
-    let theirs: Vec<_> =
-        peers.iter().zip(&mut theirs).map(|(peer, times)| (peer.algorithm, median_ms(times))).collect();
-    let best = |sliced: bool| {
-        let of_kind =
-            theirs.iter().filter(|(algorithm, _)| matches!(algorithm, Algorithm::Sell(_)) == sliced);
-        let best = of_kind.min_by(|left, right| left.1.total_cmp(&right.1));
-        best.map_or("too much padding | ".into(), |(algorithm, ms)| {
-            format!("{ms:.3} ({algorithm}) | {:.2}×", ms / ours)
-        })
-    };
-    let (entries, format) = (matrix.nnz() as f64 / 1e6, matrix.format());
-    println!("| `{name}` | {entries:.0}M | {format:?} | {ours:.3} | {} | {} |", best(false), best(true));
-    Ok(())
+    let theirs = peers.iter().zip(&mut theirs).map(|(peer, times)| (peer.algorithm, median_ms(times)));
+    let (algorithm, best) =
+        theirs.min_by(|left, right| left.1.total_cmp(&right.1)).ok_or("cuSPARSE has no algorithm")?;
+    let (entries, dtype, format, speed_up) =
+        (matrix.nnz() as f64 / 1e6, T::NAME, matrix.format(), best / ours);
+    println!(
+        "| `{name}` | {entries:.0}M | {dtype} | {format:?} | {ours:.3} | {best:.3} ({algorithm}) | {speed_up:.2}× | {:.0} |",
+        set_up / ours
+    );
+    Ok(speed_up)
 }
 
 fn time(work: impl FnOnce() -> Result<()>) -> Result<f64> {
@@ -91,20 +101,21 @@ fn median_ms(rounds: &mut [f64]) -> f64 {
     1e3 * rounds[1 + ROUNDS / 2] / PRODUCTS_A_ROUND as f64
 }
 
-/// Each row's product, and the sum of its terms' magnitudes.
-fn product(rows: &CsrRows<f64>, x: &[f64]) -> Vec<(f64, f64)> {
-    let terms =
-        |row: &[usize]| (row[0]..row[1]).map(|entry| rows.values[entry] * x[rows.columns[entry] as usize]);
-    rows.offsets
-        .windows(2)
-        .map(|row| terms(row).fold((0.0, 0.0), |(sum, scale), t| (sum + t, scale + t.abs())))
-        .collect()
+/// Each row's product in f64, and a bound on the rounding of a sum of its terms in `T`.
+fn product<T: Real>(rows: &CsrRows<T>, x: &[T]) -> Vec<(f64, f64)> {
+    let of_row = |row: &[usize]| {
+        let terms =
+            (row[0]..row[1]).map(|entry| rows.values[entry].into() * x[rows.columns[entry] as usize].into());
+        let (sum, scale) = terms.fold((0.0, 0.0), |(sum, scale), term: f64| (sum + term, scale + term.abs()));
+        (sum, 8.0 * T::EPSILON * scale)
+    };
+    rows.offsets.par_windows(2).map(of_row).collect()
 }
 
-fn check(who: &str, y: &[f64], expected: &[(f64, f64)]) -> Result<()> {
-    let is_right = |(found, (wanted, scale)): (&f64, &(f64, f64))| (found - wanted).abs() <= 1e-13 * scale;
+fn check<T: Real>(who: &str, y: &[T], expected: &[(f64, f64)]) -> Result<()> {
+    let is_right = |(&found, &(wanted, bound)): (&T, &(f64, f64))| (found.into() - wanted).abs() <= bound;
     match y.iter().zip(expected).position(|row| !is_right(row)) {
-        Some(row) => Err(format!("{who} gave {} in row {row}, not {}", y[row], expected[row].0).into()),
+        Some(row) => Err(format!("{who} gave {:?} in row {row}, not {}", y[row], expected[row].0).into()),
         None => Ok(()),
     }
 }

@@ -6,16 +6,34 @@ use std::{fmt, ptr};
 
 use cudarc::cusparse::sys::{self, cusparseSpMVAlg_t as Alg};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, DeviceRepr};
-use wakeline_spmv::CsrRows;
+use wakeline_spmv::{CsrRows, Scalar};
 
 use crate::Result;
 
-const F64: sys::cudaDataType = sys::cudaDataType::CUDA_R_64F;
 const I32: sys::cusparseIndexType_t = sys::cusparseIndexType_t::CUSPARSE_INDEX_32I;
 const FROM_ZERO: sys::cusparseIndexBase_t = sys::cusparseIndexBase_t::CUSPARSE_INDEX_BASE_ZERO;
 const PLAIN: sys::cusparseOperation_t = sys::cusparseOperation_t::CUSPARSE_OPERATION_NON_TRANSPOSE;
-const ALPHA: *const c_void = ptr::from_ref(&1.0f64).cast();
-const BETA: *const c_void = ptr::from_ref(&0.0f64).cast();
+
+/// A type that both libraries compute in.
+pub(crate) trait Real: Scalar + DeviceRepr {
+    const TYPE: sys::cudaDataType;
+    const ALPHA: *const c_void;
+    const BETA: *const c_void;
+    const EPSILON: f64;
+}
+
+macro_rules! real {
+    ($float:ident, $type:ident) => {
+        impl Real for $float {
+            const TYPE: sys::cudaDataType = sys::cudaDataType::$type;
+            const ALPHA: *const c_void = ptr::from_ref::<Self>(&1.0).cast();
+            const BETA: *const c_void = ptr::from_ref::<Self>(&0.0).cast();
+            const EPSILON: f64 = $float::EPSILON as f64;
+        }
+    };
+}
+real!(f32, CUDA_R_32F);
+real!(f64, CUDA_R_64F);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Algorithm {
@@ -28,9 +46,9 @@ pub(crate) enum Algorithm {
 impl fmt::Display for Algorithm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Csr1 => f.write_str("ALG1"),
-            Self::Csr2 => f.write_str("ALG2"),
-            Self::Sell(rows) => write!(f, "slices of {rows}"),
+            Self::Csr1 => f.write_str("CSR 1"),
+            Self::Csr2 => f.write_str("CSR 2"),
+            Self::Sell(rows) => write!(f, "SELL {rows}"),
         }
     }
 }
@@ -45,7 +63,7 @@ impl Algorithm {
     }
 
     /// The offsets, columns and values in this format. `None` if padding would more than triple them.
-    fn arrays(self, rows: &CsrRows<f64>) -> Option<(Vec<i32>, Vec<i32>, Vec<f64>)> {
+    fn arrays<T: Real>(self, rows: &CsrRows<T>) -> Option<(Vec<i32>, Vec<i32>, Vec<T>)> {
         let Self::Sell(height) = self else {
             let offsets = rows.offsets.iter().map(|&offset| offset as i32).collect();
             return Some((
@@ -60,7 +78,7 @@ impl Algorithm {
             starts.push(starts[starts.len() - 1] + height * slice.iter().max()?);
         }
         let padded = *starts.last().filter(|&&padded| padded <= 3 * rows.values.len())?;
-        let (mut columns, mut values) = (vec![-1; padded], vec![0.0; padded]);
+        let (mut columns, mut values) = (vec![-1; padded], vec![T::ZERO; padded]);
         for (row, &len) in lens.iter().enumerate() {
             for place in 0..len {
                 let (at, entry) =
@@ -73,14 +91,14 @@ impl Algorithm {
 }
 
 /// One algorithm, ready to run on a square matrix. The descriptors are left to the end of the process.
-pub(crate) struct Peer {
+pub(crate) struct Peer<T> {
     pub(crate) algorithm: Algorithm,
     stream: Arc<CudaStream>,
     handle: sys::cusparseHandle_t,
     descriptors: (sys::cusparseSpMatDescr_t, sys::cusparseDnVecDescr_t, sys::cusparseDnVecDescr_t),
     workspace: CudaSlice<u8>,
-    y: CudaSlice<f64>,
-    _inputs: ([CudaSlice<i32>; 2], [CudaSlice<f64>; 2]),
+    y: CudaSlice<T>,
+    _inputs: ([CudaSlice<i32>; 2], [CudaSlice<T>; 2]),
 }
 
 fn check(status: sys::cusparseStatus_t) -> Result<()> {
@@ -95,9 +113,9 @@ fn address<T: DeviceRepr>(slice: &CudaSlice<T>) -> *mut c_void {
     slice.device_ptr(slice.stream()).0 as *mut c_void
 }
 
-impl Peer {
+impl<T: Real> Peer<T> {
     /// Every algorithm that suits the matrix.
-    pub(crate) fn all(rows: &CsrRows<f64>, x: &[f64]) -> Result<Vec<Self>> {
+    pub(crate) fn all(rows: &CsrRows<T>, x: &[T]) -> Result<Vec<Self>> {
         // SAFETY: loading cuSPARSE runs only its own initializers.
         if !unsafe { sys::is_culib_present() } {
             return Err("libcusparse was not found".into());
@@ -115,15 +133,15 @@ impl Peer {
     fn new(
         stream: &Arc<CudaStream>,
         algorithm: Algorithm,
-        rows: &CsrRows<f64>,
-        x: &[f64],
+        rows: &CsrRows<T>,
+        x: &[T],
     ) -> Result<Option<Self>> {
         let Some((offsets, columns, values)) = algorithm.arrays(rows) else { return Ok(None) };
         let (size, entries, stored) = (x.len() as i64, rows.values.len() as i64, values.len() as i64);
         let indices = [stream.clone_htod(&offsets)?, stream.clone_htod(&columns)?];
         let (numbers, y) = (
             [stream.clone_htod(&values)?, stream.clone_htod(x)?],
-            stream.clone_htod(&vec![f64::NAN; x.len()])?,
+            stream.clone_htod(&vec![T::from_f64(f64::NAN); x.len()])?,
         );
         let ([offsets, columns], [values, x]) =
             (indices.each_ref().map(address), numbers.each_ref().map(address));
@@ -149,27 +167,46 @@ impl Peer {
                     I32,
                     I32,
                     FROM_ZERO,
-                    F64,
+                    T::TYPE,
                 ),
                 _ => sys::cusparseCreateCsr(
-                    &mut a, size, size, entries, offsets, columns, values, I32, I32, FROM_ZERO, F64,
+                    &mut a,
+                    size,
+                    size,
+                    entries,
+                    offsets,
+                    columns,
+                    values,
+                    I32,
+                    I32,
+                    FROM_ZERO,
+                    T::TYPE,
                 ),
             })?;
-            check(sys::cusparseCreateDnVec(&mut from, size, x, F64))?;
-            check(sys::cusparseCreateDnVec(&mut to, size, address(&y), F64))?;
+            check(sys::cusparseCreateDnVec(&mut from, size, x, T::TYPE))?;
+            check(sys::cusparseCreateDnVec(&mut to, size, address(&y), T::TYPE))?;
             check(sys::cusparseSpMV_bufferSize(
-                handle, PLAIN, ALPHA, a, from, BETA, to, F64, alg, &mut bytes,
+                handle,
+                PLAIN,
+                T::ALPHA,
+                a,
+                from,
+                T::BETA,
+                to,
+                T::TYPE,
+                alg,
+                &mut bytes,
             ))?;
             let workspace = stream.alloc_zeros::<u8>(bytes.max(1))?;
             check(sys::cusparseSpMV_preprocess(
                 handle,
                 PLAIN,
-                ALPHA,
+                T::ALPHA,
                 a,
                 from,
-                BETA,
+                T::BETA,
                 to,
-                F64,
+                T::TYPE,
                 alg,
                 address(&workspace),
             ))?;
@@ -185,13 +222,13 @@ impl Peer {
         for _ in 0..count {
             // SAFETY: these are the descriptors and the workspace that were preprocessed together.
             check(unsafe {
-                sys::cusparseSpMV(self.handle, PLAIN, ALPHA, a, x, BETA, y, F64, alg, workspace)
+                sys::cusparseSpMV(self.handle, PLAIN, T::ALPHA, a, x, T::BETA, y, T::TYPE, alg, workspace)
             })?;
         }
         Ok(self.stream.synchronize()?)
     }
 
-    pub(crate) fn result(&self) -> Result<Vec<f64>> {
+    pub(crate) fn result(&self) -> Result<Vec<T>> {
         Ok(self.stream.clone_dtoh(&self.y)?)
     }
 }

@@ -3,7 +3,7 @@
 use wakeline::{Buffer, Result, Rows};
 
 use super::Open;
-use crate::{Random, Step, backends, held_queue, pattern, read};
+use crate::{Random, Step, held_queue, pattern, read};
 
 pub(super) async fn copies_of_any_size_and_offset_touch_only_their_range(open: Open<'_>) -> Result<()> {
     let device = open()?;
@@ -59,7 +59,7 @@ pub(super) async fn rectangles_are_copied_within_the_device_and_to_and_from_the_
 
 pub(super) async fn a_copy_between_devices_is_ordered_on_both(open: Open<'_>) -> Result<()> {
     let mut pairs = vec![(open()?, open()?)];
-    for other in backends() {
+    for other in crate::environment::backends_where(|_| true) {
         pairs.extend([(open()?, other.open(0)?), (other.open(0)?, open()?)]);
     }
     for (source, target) in pairs {

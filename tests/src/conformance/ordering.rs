@@ -3,7 +3,7 @@
 use wakeline::{Gate, Result};
 
 use super::Open;
-use crate::{Step, backends, held_queue, pattern, read};
+use crate::{Step, held_queue, pattern, read};
 
 pub(super) async fn a_reader_on_another_queue_waits_for_the_writer(open: Open<'_>) -> Result<()> {
     let device = open()?;
@@ -113,7 +113,10 @@ pub(super) async fn kernels_on_buffers_of_one_queue_record_few_events(open: Open
 
 pub(super) async fn events_cross_to_and_from_every_other_backend(open: Open<'_>) -> Result<()> {
     let device = open()?;
-    let others = backends().iter().map(|other| other.open(0)).collect::<Result<Vec<_>>>()?;
+    let others = crate::environment::backends_where(|_| true)
+        .iter()
+        .map(|other| other.open(0))
+        .collect::<Result<Vec<_>>>()?;
     for (source, target) in others.iter().flat_map(|other| [(other, &device), (&device, other)]) {
         let ((foreign, gate), queue) = (held_queue(source)?, target.queue()?);
         let upload = foreign.upload(pattern(9, 1), &mut foreign.device().alloc(9)?)?;

@@ -200,7 +200,7 @@ mod under_mpirun {
     use super::*;
 
     fn check_samples(name: &str) {
-        if !backends().iter().any(|backend| backend.backend() == name) {
+        if !wakeline_tests::mpi_backends().iter().any(|backend| backend.backend() == name) {
             return;
         }
         for sample in samples() {
