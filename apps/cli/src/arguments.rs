@@ -1,17 +1,17 @@
 //! The commands and their flags.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{OsStringValueParser, RangedU64ValueParser, TypedValueParser};
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use wakeline::comm::InProcess;
 use wakeline::{Error, Selection};
-use wakeline_spmv::MatrixSource;
 
 use crate::allreduce::AllreduceOptions;
 use crate::kmeans::KmeansOptions;
+use crate::matrix::MatrixOptions;
+use crate::solve::SolveOptions;
 
 /// Asynchronous GPU pipelines over in-process or MPI ranks.
 #[derive(Parser)]
@@ -59,6 +59,9 @@ pub(crate) enum Command {
     /// Multiply a sparse matrix by a vector, and time it
     #[command(after_help = "Example:\n  wakeline spmv stencil27:64 --ranks 4")]
     Spmv(SpmvOptions),
+    /// Solve a sparse linear system
+    #[command(after_help = "Example:\n  wakeline solve stencil7:64 --precond multigrid --output x.npy")]
+    Solve(SolveOptions),
     /// Cluster rows, however many there are
     #[command(after_help = "Example:\n  wakeline kmeans blobs:1000000x64 -k 100 --labels labels.npy")]
     Kmeans(Box<KmeansOptions>),
@@ -69,9 +72,8 @@ pub(crate) enum Command {
 
 #[derive(Args)]
 pub(crate) struct SpmvOptions {
-    /// A Matrix Market file (also .gz), stencil7:N or stencil27:N (an N³ grid), or powerlaw:N
-    #[arg(value_parser = OsStringValueParser::new().try_map(matrix))]
-    pub(crate) matrix: MatrixSource,
+    #[command(flatten)]
+    pub(crate) matrix: MatrixOptions,
 
     /// The vector, as .npy, text, CSV or Matrix Market [default: 1 + (i mod 7)/7]
     #[arg(long, value_name = "FILE")]
@@ -88,18 +90,6 @@ pub(crate) struct SpmvOptions {
     /// The order of packing, exchange and local product
     #[arg(long, value_enum, default_value = "async")]
     pub(crate) schedule: ScheduleName,
-
-    /// The type of the values
-    #[arg(long, value_enum, default_value = "f64")]
-    pub(crate) dtype: Dtype,
-
-    /// Give each rank about as many entries, or as many rows
-    #[arg(long, value_enum, default_value = "balanced")]
-    pub(crate) partition: PartitionName,
-
-    /// Chooses the powerlaw matrix
-    #[arg(long, default_value_t = 0)]
-    pub(crate) seed: u64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -107,18 +97,6 @@ pub(crate) enum ScheduleName {
     Blocking,
     Event,
     Async,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Dtype {
-    F32,
-    F64,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum PartitionName {
-    Balanced,
-    Even,
 }
 
 /// A name that means nothing is wrong usage. One that this machine cannot serve is a failure, reported later.
@@ -134,6 +112,28 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     duration.filter(|duration| !duration.is_zero()).ok_or("expected a positive number of seconds")
 }
 
-fn matrix(text: OsString) -> Result<MatrixSource, Error> {
-    text.to_str().map_or_else(|| Ok(MatrixSource::File(text.clone().into())), str::parse)
+pub(crate) fn tolerance(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|tolerance| (0.0..f64::INFINITY).contains(tolerance))
+        .ok_or("expected a number from 0 up")
 }
+
+/// Names on the command line for the variants of a library's enum.
+macro_rules! names {
+    ($($name:ident for $target:ident: $($variant:ident),*;)*) => {$(
+        #[derive(Clone, Copy, clap::ValueEnum)]
+        enum $name {
+            $($variant),*
+        }
+
+        impl From<$name> for $target {
+            fn from(name: $name) -> Self {
+                match name {
+                    $($name::$variant => Self::$variant),*
+                }
+            }
+        }
+    )*};
+}
+pub(crate) use names;

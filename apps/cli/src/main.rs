@@ -5,8 +5,10 @@ mod arguments;
 mod devices;
 mod job;
 mod kmeans;
+mod matrix;
 mod report;
 mod size;
+mod solve;
 mod spmv;
 mod trace_file;
 
@@ -35,6 +37,7 @@ fn run(arguments: &Arguments, job: &mut Job) -> Result<()> {
     let report = match &arguments.command {
         Command::Devices => devices::run(job)?,
         Command::Spmv(options) => spmv::run(job, options)?,
+        Command::Solve(options) => solve::run(job, options)?,
         Command::Kmeans(options) => kmeans::run(job, options)?,
         Command::Allreduce(options) => allreduce::run(job, options)?,
     };

@@ -5,17 +5,15 @@ use std::time::Instant;
 use serde_json::json;
 use wakeline::Result;
 use wakeline::comm::{Communicator, ReduceOp};
-use wakeline_spmv::{
-    DistributedMatrix, Distribution, Generator, MatrixSource, Scalar, Schedule, read_vector, summarize,
-    write_vector,
-};
+use wakeline_spmv::{Scalar, Schedule, read_vector, summarize, write_vector};
 
-use crate::arguments::{Dtype, PartitionName, ScheduleName, SpmvOptions};
+use crate::arguments::{ScheduleName, SpmvOptions};
 use crate::job::Job;
+use crate::matrix::Dtype;
 use crate::report::{Report, backend_line, progress};
 
 pub(crate) fn run(job: &mut Job, options: &SpmvOptions) -> Result<Report> {
-    job.run(async |comm| match options.dtype {
+    job.run(async |comm| match options.matrix.dtype {
         Dtype::F32 => on_rank::<f32>(&comm, options).await,
         Dtype::F64 => on_rank::<f64>(&comm, options).await,
     })
@@ -24,7 +22,12 @@ pub(crate) fn run(job: &mut Job, options: &SpmvOptions) -> Result<Report> {
 async fn on_rank<T: Scalar>(comm: &Communicator, options: &SpmvOptions) -> Result<Report> {
     let (device, rank) = (comm.device(), comm.rank());
     let bar = progress(rank == 0, options.repeat.into()).with_message("loading");
-    let mut matrix = load::<T>(comm, options).await?;
+    let mut matrix = options.matrix.load::<T>(comm).await?;
+    matrix.set_schedule(match options.schedule {
+        ScheduleName::Blocking => Schedule::Blocking,
+        ScheduleName::Event => Schedule::Event,
+        ScheduleName::Async => Schedule::Async,
+    });
     let x = match &options.x {
         Some(path) => read_vector(comm, path, matrix.col_partition()).await?,
         None => matrix.col_partition().map_local(rank, |i| T::from_f64(1.0 + (i % 7) as f64 / 7.0))?,
@@ -73,22 +76,4 @@ async fn on_rank<T: Scalar>(comm: &Communicator, options: &SpmvOptions) -> Resul
         ),
     ];
     Ok(Report::new(json, text.join("\n")))
-}
-
-async fn load<T: Scalar>(comm: &Communicator, options: &SpmvOptions) -> Result<DistributedMatrix<T>> {
-    let mut source = options.matrix.clone();
-    if let MatrixSource::Generated(Generator::PowerLaw { seed, .. }) = &mut source {
-        *seed = options.seed;
-    }
-    let distribution = match options.partition {
-        PartitionName::Balanced => Distribution::Balanced,
-        PartitionName::Even => Distribution::Even,
-    };
-    let mut matrix = DistributedMatrix::load(comm, &source, distribution).await?;
-    matrix.set_schedule(match options.schedule {
-        ScheduleName::Blocking => Schedule::Blocking,
-        ScheduleName::Event => Schedule::Event,
-        ScheduleName::Async => Schedule::Async,
-    });
-    Ok(matrix)
 }

@@ -1,10 +1,10 @@
 //! Huge pages for large results.
 //!
-//! Faulting in a result 4 KiB at a time takes about as long as parsing it.
+//! Faulting in a result 4 KiB at a time takes about as long as computing it.
 
 /// Asks the kernel to back a large vector's allocation with huge pages. It is only a hint.
 #[cfg(target_os = "linux")]
-pub(crate) fn advise<T>(vector: &Vec<T>) {
+pub fn advise<T>(vector: &Vec<T>) {
     /// Smaller allocations gain little, and may share their mapping with others.
     const LEAST_BYTES: usize = 8 << 20;
     let bytes = vector.capacity() * size_of::<T>();
@@ -21,5 +21,6 @@ pub(crate) fn advise<T>(vector: &Vec<T>) {
     unsafe { libc::madvise(start.cast_mut().cast(), lead + bytes, libc::MADV_HUGEPAGE) };
 }
 
+/// Does nothing here.
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn advise<T>(_: &Vec<T>) {}
+pub fn advise<T>(_: &Vec<T>) {}

@@ -35,7 +35,8 @@
 mod dense;
 mod dtype;
 mod error;
-mod huge_pages;
+#[doc(hidden)]
+pub mod huge_pages;
 mod input;
 mod lines;
 mod matrix_market;

@@ -1,75 +1,169 @@
-//! From a file's entries, spread over the ranks in any way, to each rank's own rows.
+//! New values for a matrix, on its device.
 
-use std::path::Path;
+use std::sync::Arc;
 
 use rayon::prelude::*;
-use wakeline_core::Result;
-use wakeline_core::comm::ReduceOp;
-use wakeline_formats::{Entry, MatrixMarket};
+use wakeline_core::{
+    Arg, Buffer, Completion, Error, Grid, HostArgs, Kernel, LoadedKernel, Queue, Result, View, args,
+};
 
+use crate::block::LocalRows;
 use crate::csr::filled;
-use crate::host_collectives::{FileFailure, HostCollectives};
-use crate::{CsrRows, Partition, Scalar};
+use crate::host_collectives::HostCollectives;
+use crate::scalar::Precision;
+use crate::triplets::{check_positions, send_to_owners};
+use crate::{DistributedMatrix, Index, IndexMap, RowGatherer, Scalar, ensure};
 
-/// How many entries a rank sends in one round, which bounds the staging memory: 6 MiB.
-const ENTRIES_A_ROUND: usize = 1 << 18;
-
-/// Reads this rank's part of a file, and returns the matrix's shape with it. If any rank fails, all return the
-/// error with the lowest line.
-pub(crate) async fn read_share(host: &HostCollectives<'_>, path: &Path) -> Result<((u64, u64), Vec<Entry>)> {
-    let (rank, ranks) = (host.comm.rank(), host.comm.size());
-    let read = || {
-        FileFailure::check_shareable(path, ranks)?;
-        let file = MatrixMarket::open(path)?;
-        let shape = (file.rows(), file.cols());
-        Partition::even(shape.0.max(shape.1), ranks).map_err(|error| FileFailure::about(path, error))?;
-        Ok((shape, file.read_part(rank, ranks)?))
-    };
-    host.agree(read()).await
+/// A plan for giving a matrix new values on its existing pattern, as a time step or a Newton step does.
+///
+/// Each rank names its positions once, in any order, for any rank's rows, and with repeats. After that, values in the same order
+/// go from one device buffer to their owners and are summed into the matrix, with no set-up and no wait.
+#[derive(Debug)]
+pub struct Assembly<T: Scalar> {
+    matrix: Arc<()>,
+    len: usize,
+    gatherer: RowGatherer<T>,
+    ghosts: Buffer<T>,
+    /// For each of the matrix's arrays of values.
+    sums: Vec<Sums>,
+    collect: LoadedKernel,
 }
 
-/// Sends each entry to the owner of its row, and sums repeats there in `f64`.
-pub(crate) async fn assemble<T: Scalar>(
-    host: &HostCollectives<'_>,
-    entries: Vec<Entry>,
-    partition: &Partition,
-) -> Result<CsrRows<T>> {
-    let entries =
-        if host.comm.size() > 1 { send_to_owners(host, entries, partition).await? } else { entries };
-    let local_row = |entry: &Entry| partition.locate(entry.row).expect("the reader checks indices").1;
-
-    // A counting sort. Each row's offset moves from its start to its end, which is the next row's start.
-    let mut offsets = filled(0, partition.local_len(host.comm.rank()) + 2)?;
-    entries.iter().for_each(|entry| offsets[local_row(entry) + 2] += 1);
-    (1..offsets.len()).for_each(|row| offsets[row] += offsets[row - 1]);
-    let (mut columns, mut values) = (filled(0, entries.len())?, filled(0.0, entries.len())?);
-    for entry in entries {
-        let slot = &mut offsets[local_row(&entry) + 1];
-        (columns[*slot], values[*slot]) = (entry.col, entry.value);
-        *slot += 1;
-    }
-    offsets.pop();
-
-    let mut rows = CsrRows { offsets, columns, values };
-    rows.sum_duplicates();
-    let values = rows.values.into_par_iter().map(T::from_f64).collect();
-    Ok(CsrRows { offsets: rows.offsets, columns: rows.columns, values })
+/// Value `i` is the sum of `sources[starts[i]..starts[i + 1]]`, which number this rank's own contributions and then its ghosts.
+#[derive(Debug)]
+struct Sums {
+    starts: Buffer<u32>,
+    sources: Buffer<u32>,
 }
 
-async fn send_to_owners(
-    host: &HostCollectives<'_>,
-    entries: Vec<Entry>,
-    partition: &Partition,
-) -> Result<Vec<Entry>> {
-    let owner = |entry: &Entry| partition.locate(entry.row).expect("the reader checks indices").0;
-    let mut batches = entries.chunks(ENTRIES_A_ROUND);
-    let rounds = host.allreduce(ReduceOp::Max, vec![batches.len() as u64]).await?[0];
-    let mut own = Vec::new();
-    for _ in 0..rounds {
-        let mut by_owner = vec![Vec::new(); host.comm.size()];
-        batches.next().unwrap_or_default().iter().for_each(|entry| by_owner[owner(entry)].push(*entry));
-        let counts: Vec<_> = by_owner.iter().map(Vec::len).collect();
-        own.extend_from_slice(&host.shuffle(by_owner.concat(), &counts).await?.0);
+impl<T: Scalar> Assembly<T> {
+    /// Plans for values at these (row, column). It is a collective, and fails on all ranks if a position is not in the pattern.
+    pub async fn new(matrix: &DistributedMatrix<T>, positions: &[(u64, u64)]) -> Result<Self> {
+        let (comm, rows, columns) = (matrix.comm(), matrix.row_partition(), matrix.index_map());
+        let host = HostCollectives::new(comm)?;
+        check_positions(&host, positions.iter().copied(), rows.len(), columns.partition().len()).await?;
+
+        // The contributions are a distributed vector, of which each row's owner gathers some.
+        let contributions = host.partition(positions.len()).await?;
+        let numbered = contributions
+            .indices(comm.rank())
+            .zip(positions)
+            .map(|(number, &(row, column))| [number, row, column]);
+        let mut arrived = send_to_owners(&host, numbered.collect(), rows, |item| item[1]).await?;
+        arrived.par_sort_unstable();
+        let numbers: Vec<_> = arrived.iter().map(|item| item[0]).collect();
+        let map = host.agree_on_arguments(IndexMap::new(contributions, comm.rank(), &numbers)).await?;
+        let sources = map.renumber(&numbers)?;
+
+        let panels = matrix.places(&host.queue).await?;
+        let local_row = |row| rows.locate(row).expect("it has been checked").1;
+        let find = |&[_, row, column]: &[u64; 3]| {
+            let place = columns.to_local(column).and_then(|index| {
+                let column = match index {
+                    Index::Owned(local) => local,
+                    Index::Ghost(position) => columns.owned() + position,
+                };
+                panels.iter().enumerate().find_map(|(array, (rows, _))| {
+                    Some((array, place_of(rows, local_row(row), column as u32)?))
+                })
+            });
+            place.ok_or_else(|| {
+                Error::InvalidArgument(format!(
+                    "the position ({row}, {column}) is not in the matrix's pattern"
+                ))
+            })
+        };
+        let places: Vec<_> = host.agree_on_arguments(arrived.par_iter().map(find).collect()).await?;
+
+        let mut sums = Vec::new();
+        for (array, (_, values)) in panels.iter().enumerate() {
+            let own = places.iter().zip(&sources).filter(|(place, _)| place.0 == array);
+            sums.push(Sums::new(&host.queue, values.len(), own.map(|(place, &source)| (place.1, source)))?);
+        }
+        let on_diagonal = arrived
+            .iter()
+            .zip(&sources)
+            .filter(|(item, _)| item[1] == item[2] && !matrix.diagonal.is_empty());
+        sums.push(Sums::new(
+            &host.queue,
+            matrix.diagonal.len(),
+            on_diagonal.map(|(item, &source)| (local_row(item[1]), source)),
+        )?);
+        Ok(Self {
+            matrix: matrix.identity.clone(),
+            len: positions.len(),
+            gatherer: RowGatherer::new(comm, &map, 1, 1).await?,
+            ghosts: comm.device().alloc(map.ghosts().len())?,
+            sums,
+            collect: comm.device().load(&collect_kernel(Precision::of::<T>())).await?,
+        })
     }
-    Ok(own)
+
+    /// Submits the replacement of all the matrix's values, by one for each of this rank's positions. An entry that no rank has named
+    /// becomes zero. It is a collective. Terms are added in order of rank and position, and preconditioners keep the old values.
+    pub fn apply<'a>(
+        &mut self,
+        queue: &Queue,
+        values: impl Into<View<'a, T>>,
+        matrix: &mut DistributedMatrix<T>,
+    ) -> Result<Completion> {
+        let own = values.into();
+        ensure!(Arc::ptr_eq(&self.matrix, &matrix.identity), "this assembly was planned for another matrix");
+        ensure!(own.len() == self.len, "{} values were given for {} positions", own.len(), self.len);
+        let mut all = self.gatherer.apply_async(queue, own, &mut self.ghosts)?.completion();
+        for (Sums { starts, sources }, values) in self.sums.iter().zip(matrix.values()) {
+            let len = values.len();
+            let args = args![
+                starts,
+                sources,
+                own,
+                &self.ghosts,
+                Arg::overwrite(values),
+                self.len as u32,
+                len as u64
+            ];
+            // SAFETY: the arguments match `collect.cl`, and the sums were made for this very array and for these lengths.
+            all = all.and(unsafe { queue.launch(&self.collect, Grid::covering(len, 256), args) }?);
+        }
+        Ok(all)
+    }
+}
+
+fn place_of(rows: &LocalRows<usize>, row: usize, column: u32) -> Option<usize> {
+    let entries = rows.entries_for(row);
+    Some(rows.values[entries.start + rows.columns[entries].binary_search(&column).ok()?])
+}
+
+impl Sums {
+    /// For `len` values, from each term's value and source.
+    fn new(queue: &Queue, len: usize, terms: impl Iterator<Item = (usize, u32)> + Clone) -> Result<Self> {
+        // A counting sort. Each value's start moves to its end, which is the next one's start.
+        let mut starts = filled(0u32, len + 2)?;
+        terms.clone().for_each(|(place, _)| starts[place + 2] += 1);
+        (1..starts.len()).for_each(|place| starts[place] += starts[place - 1]);
+        let mut sources = filled(0, starts[len + 1] as usize)?;
+        for (place, source) in terms {
+            sources[starts[place + 1] as usize] = source;
+            starts[place + 1] += 1;
+        }
+        starts.pop();
+        Ok(Self { starts: queue.upload_new(starts)?, sources: queue.upload_new(sources)? })
+    }
+}
+
+pub(crate) fn collect_kernel(precision: Precision) -> Kernel {
+    precision.kernel("collect", include_str!("kernels/collect.cl"), [collect::<f32>, collect::<f64>])
+}
+
+fn collect<T: Scalar>(args: &mut HostArgs<'_>) {
+    let (starts, sources, own, ghosts) =
+        (args.read::<u32>(), args.read::<u32>(), args.read::<T>(), args.read::<T>());
+    let term = |source: usize| if source < own.len() { own[source] } else { ghosts[source - own.len()] };
+    args.write::<T>().par_iter_mut().zip(starts.par_windows(2)).with_min_len(1 << 14).for_each(
+        |(value, ends)| {
+            *value = sources[ends[0] as usize..ends[1] as usize]
+                .iter()
+                .fold(T::ZERO, |sum, &source| sum + term(source as usize));
+        },
+    );
 }

@@ -25,14 +25,99 @@ pub(crate) fn with_room<T>(len: usize) -> Result<Vec<T>> {
     vector.try_reserve_exact(len).map_err(|_| {
         Error::System(format!("out of host memory: no room for {len} elements of {} bytes", size_of::<T>()))
     })?;
+    wakeline_formats::huge_pages::advise(&vector);
+    Ok(vector)
+}
+
+/// Collects in parallel, or fails if the host lacks the memory.
+pub(crate) fn collected<T: Send>(items: impl IndexedParallelIterator<Item = T>) -> Result<Vec<T>> {
+    let mut vector = with_room(items.len())?;
+    vector.par_extend(items);
     Ok(vector)
 }
 
 /// `len` copies of `value`, or an error if the host lacks the memory.
 pub(crate) fn filled<T: Clone + Send>(value: T, len: usize) -> Result<Vec<T>> {
-    let mut vector = with_room(len)?;
-    vector.par_extend(rayon::iter::repeat_n(value, len));
-    Ok(vector)
+    collected(rayon::iter::repeat_n(value, len))
+}
+
+/// Cuts `items` into consecutive parts of these lengths.
+pub(crate) fn parts<T>(mut items: &mut [T], lens: impl Iterator<Item = usize>) -> Vec<&mut [T]> {
+    lens.map(|len| items.split_off_mut(..len).expect("the parts add up to the whole")).collect()
+}
+
+/// Makes `rows` rows in parallel, and returns their offsets, columns and values. `fill` pushes the entries of one, with a `scratch`
+/// that it shares with its neighbours.
+pub(crate) fn build<C: Copy + Default + Send + Sync, V: Copy + Default + Send + Sync, S>(
+    rows: usize,
+    scratch: impl Fn() -> S + Sync,
+    fill: impl Fn(&mut S, usize, &mut Vec<(C, V)>) + Sync,
+) -> Result<(Vec<usize>, Vec<C>, Vec<V>)> {
+    let run = rows.div_ceil(4 * rayon::current_num_threads()).max(1024);
+    let mut offsets = filled(0, rows + 1)?;
+    let of_run = |(index, ends): (usize, &mut [usize])| {
+        let (mut scratch, mut row, mut entries) = (scratch(), Vec::new(), (Vec::new(), Vec::new()));
+        for (end, number) in ends.iter_mut().zip(index * run..) {
+            fill(&mut scratch, number, &mut row);
+            entries.0.extend(row.iter().map(|entry| entry.0));
+            entries.1.extend(row.drain(..).map(|entry| entry.1));
+            *end = entries.0.len();
+        }
+        entries
+    };
+    let runs: Vec<(Vec<C>, Vec<V>)> = offsets[1..].par_chunks_mut(run).enumerate().map(of_run).collect();
+
+    let lens = runs.iter().map(|run| run.0.len());
+    let starts: Vec<_> = lens.clone().scan(0, |end, len| Some(std::mem::replace(end, *end + len))).collect();
+    offsets[1..]
+        .par_chunks_mut(run)
+        .zip(starts)
+        .for_each(|(ends, start)| ends.iter_mut().for_each(|end| *end += start));
+    let (mut columns, mut values) =
+        (filled(C::default(), offsets[rows])?, filled(V::default(), offsets[rows])?);
+    (parts(&mut columns, lens.clone()), parts(&mut values, lens), runs).into_par_iter().for_each(
+        |(columns, values, run)| {
+            columns.copy_from_slice(&run.0);
+            values.copy_from_slice(&run.1);
+        },
+    );
+    Ok((offsets, columns, values))
+}
+
+impl<T: Copy + Default + Send + Sync> CsrRows<T> {
+    /// As [`build`].
+    pub(crate) fn build<S>(
+        rows: usize,
+        scratch: impl Fn() -> S + Sync,
+        fill: impl Fn(&mut S, usize, &mut Vec<(u64, T)>) + Sync,
+    ) -> Result<Self> {
+        build(rows, scratch, fill).map(|(offsets, columns, values)| Self { offsets, columns, values })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    /// The columns and values of one row.
+    pub(crate) fn row(&self, row: usize) -> impl Iterator<Item = (u64, T)> + Clone {
+        let entries = self.offsets[row]..self.offsets[row + 1];
+        self.columns[entries.clone()].iter().copied().zip(self.values[entries].iter().copied())
+    }
+
+    /// The same rows with other values.
+    pub(crate) fn map<U: Send>(self, convert: impl Fn(T) -> U + Send + Sync) -> Result<CsrRows<U>> {
+        let values = collected(self.values.into_par_iter().map(convert))?;
+        Ok(CsrRows { offsets: self.offsets, columns: self.columns, values })
+    }
+
+    /// The same, as a copy.
+    pub(crate) fn mapped<U: Send>(&self, convert: impl Fn(T) -> U + Send + Sync) -> Result<CsrRows<U>> {
+        Ok(CsrRows {
+            offsets: collected(self.offsets.par_iter().copied())?,
+            columns: collected(self.columns.par_iter().copied())?,
+            values: collected(self.values.par_iter().copied().map(convert))?,
+        })
+    }
 }
 
 impl<T: Copy + Send + Sync + std::ops::AddAssign> CsrRows<T> {

@@ -34,7 +34,7 @@ pub(crate) fn mix(word: u64) -> u64 {
 }
 
 /// A random word as a number in [0, 1).
-fn uniform(word: u64) -> f64 {
+pub(crate) fn uniform(word: u64) -> f64 {
     (word >> 11) as f64 / (1u64 << 53) as f64
 }
 

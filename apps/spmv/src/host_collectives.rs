@@ -6,7 +6,7 @@ use std::path::Path;
 use wakeline_core::comm::{Communicator, ReduceOp, Reducible};
 use wakeline_core::{Element, Error, Pinned, Queue, Result};
 
-use crate::{Partition, ensure};
+use crate::{IndexMap, Partition, ensure};
 
 /// What one rank found wrong with a file.
 pub(crate) struct FileFailure {
@@ -67,6 +67,48 @@ impl<'a> HostCollectives<'a> {
         Ok((self.all_to_all_v(values, counts, &counts_in).await?, counts_in))
     }
 
+    /// The local indices that other ranks have as ghosts, grouped by those ranks, and how many each has.
+    pub(crate) async fn wanted_by_others(&self, map: &IndexMap) -> Result<(Pinned<u32>, Vec<usize>)> {
+        let at_owner =
+            |&ghost: &u64| map.partition().locate(ghost).expect("a map's ghosts are in range").1 as u32;
+        let needs: Vec<_> = (0..self.comm.size()).map(|owner| map.ghosts_of(owner).len()).collect();
+        let (wanted, counts) = self.shuffle(map.ghosts().iter().map(at_owner).collect(), &needs).await?;
+        let (rank, owned) = (self.comm.rank(), map.owned());
+        ensure!(
+            wanted.iter().all(|&row| (row as usize) < owned),
+            "another rank asked rank {rank} for a row beyond its {owned}"
+        );
+        Ok((wanted, counts))
+    }
+
+    /// Gives each rank as many consecutive indices as it asks for.
+    pub(crate) async fn partition(&self, own: usize) -> Result<Partition> {
+        let mut bounds = vec![0];
+        for len in self.comm.allgather_value(own as u64).await? {
+            bounds.push(bounds[bounds.len() - 1] + len);
+        }
+        Partition::from_bounds(&bounds)
+    }
+
+    /// Fails on every rank unless all have the same value. `what` is in the plural.
+    pub(crate) async fn check_same(&self, what: &str, value: u64) -> Result<()> {
+        let all = self.comm.allgather_value(value).await?;
+        let other = all.iter().position(|&theirs| theirs != all[0]).unwrap_or(0);
+        ensure!(other == 0, "ranks 0 and {other} were given different {what}");
+        Ok(())
+    }
+
+    /// The least of the numbers that any ranks have.
+    pub(crate) async fn least(&self, own: Option<u64>) -> Result<Option<u64>> {
+        Ok(self
+            .comm
+            .allgather_value(own.unwrap_or(u64::MAX))
+            .await?
+            .into_iter()
+            .filter(|&one| one != u64::MAX)
+            .min())
+    }
+
     async fn all_to_all_v<T: Element>(
         &self,
         values: Vec<T>,
@@ -109,9 +151,7 @@ impl<'a> HostCollectives<'a> {
 
     /// Fails on every rank unless all have the same partition, of these very ranks.
     pub(crate) async fn check_partition(&self, partition: &Partition) -> Result<()> {
-        let all = self.comm.allgather_value(partition.fingerprint()).await?;
-        let other = all.iter().position(|&fingerprint| fingerprint != all[0]).unwrap_or(0);
-        ensure!(other == 0, "ranks 0 and {other} were given different partitions");
+        self.check_same("partitions", partition.fingerprint()).await?;
         let (ranks, size) = (partition.ranks(), self.comm.size());
         ensure!(ranks == size, "a partition among {ranks} ranks was given to a job of {size}");
         Ok(())

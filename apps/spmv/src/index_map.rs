@@ -5,6 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 use wakeline_core::Result;
 
+use crate::csr::with_room;
 use crate::{Partition, ensure};
 
 /// Where a rank keeps the entry with some global index.
@@ -67,6 +68,29 @@ impl IndexMap {
     /// The global index of each ghost.
     pub fn ghosts(&self) -> &[u64] {
         &self.ghosts
+    }
+
+    /// How many indices this rank owns.
+    pub(crate) fn owned(&self) -> usize {
+        self.partition.local_len(self.rank)
+    }
+
+    /// Numbers the owned indices first, and the ghosts after them. The map must have been made from these.
+    pub(crate) fn renumber(&self, indices: &[u64]) -> Result<Vec<u32>> {
+        let (mut numbers, owned) = (with_room(indices.len())?, self.owned());
+        numbers.par_extend(indices.par_iter().map(|&index| match self.to_local(index) {
+            Some(Index::Owned(local)) => local as u32,
+            Some(Index::Ghost(position)) => (owned + position) as u32,
+            None => unreachable!("the map was made from these indices"),
+        }));
+        Ok(numbers)
+    }
+
+    /// The global index of each of those numbers.
+    pub(crate) fn globals(&self) -> Result<Vec<u64>> {
+        let mut all = self.partition.map_local(self.rank, |index| index)?;
+        all.extend(&self.ghosts);
+        Ok(all)
     }
 
     /// The positions of the ghosts that `owner` owns.

@@ -1,4 +1,4 @@
-//! Distributed sparse matrix-vector products, in one body for every backend and transport.
+//! Distributed sparse matrices, their products and iterative solvers, in one body for every backend and transport.
 //!
 //! Each rank owns some rows of a [`DistributedMatrix`], and the matching parts of the vectors. A product packs the
 //! entries of `x` that other ranks need, multiplies by the columns that the rank owns while they travel, and then
@@ -6,52 +6,72 @@
 //!
 //! ```
 //! use wakeline_core::comm::InProcess;
-//! use wakeline_spmv::{DistributedMatrix, Distribution};
+//! use wakeline_spmv::{DistributedMatrix, Distribution, Jacobi, Method, Options, Solver};
 //!
 //! # fn main() -> wakeline_core::Result<()> {
 //! let devices = vec![wakeline_reference::open()?, wakeline_reference::open()?];
 //! let parts = InProcess::new().run(devices, async |comm| {
-//!     let mut a = DistributedMatrix::<f64>::load(&comm, &"stencil7:2".parse()?, Distribution::Even).await?;
+//!     let mut a = DistributedMatrix::<f64>::load(&comm, &"stencil7:8".parse()?, Distribution::Even).await?;
 //!     let queue = comm.device().queue()?;
-//!     let x = queue.upload_new(vec![1.0; a.local_cols()])?;
-//!     let mut y = comm.device().alloc(a.local_rows())?;
-//!     a.apply(&queue, &x, &mut y)?;
-//!     queue.download(&y)?.await.map(|y| y.to_vec())
+//!     let ones = queue.upload_new(vec![1.0; a.local_cols()])?;
+//!     let (mut b, mut x) = (comm.device().alloc(a.local_rows())?, comm.device().alloc(a.local_cols())?);
+//!     a.apply(&queue, &ones, &mut b)?;
+//!
+//!     let (mut solver, mut jacobi) = (Solver::new(&comm, Options::new(Method::Cg)).await?, Jacobi::new(&a).await?);
+//!     solver.solve(&queue, &mut a, Some(&mut jacobi), &b, &mut x).await?.check()?;
+//!     queue.download(&x)?.await.map(|x| x.to_vec())
 //! })?;
-//! assert_eq!(parts, [[3.0; 4]; 2]); // 6 on the diagonal, and three neighbours of -1
+//! assert!(parts.concat().iter().all(|x| (x - 1.0).abs() < 1e-7));
 //! # Ok(()) }
 //! ```
 
 mod assembly;
 mod block;
 mod csr;
+mod fused;
 mod generator;
 mod host_collectives;
 mod index_map;
 mod matrix;
+mod operator;
 mod partition;
+mod preconditioner;
+mod reducer;
 mod row_gatherer;
 mod scalar;
 mod schedule;
+mod solver;
 mod source;
 mod split;
+mod threads;
+mod triplets;
 mod vector;
 
+pub use assembly::Assembly;
 pub use block::Format;
 pub use csr::CsrRows;
 pub use generator::Generator;
 pub use index_map::{Index, IndexMap};
 pub use matrix::DistributedMatrix;
+pub use operator::Operator;
 pub use partition::Partition;
+pub use preconditioner::{BlockJacobi, Chebyshev, Jacobi, Level, Multigrid, Preconditioner};
 pub use row_gatherer::{PackedRows, RowGatherer};
 pub use scalar::Scalar;
 pub use schedule::Schedule;
+pub use solver::{Method, Options, Report, Solver, Stop};
 pub use source::{Distribution, MatrixSource};
-pub use vector::{VectorSummary, read_vector, summarize, write_vector};
+pub use vector::{DistributedVector, Factor, Norm, VectorSummary, read_vector, summarize, write_vector};
 use wakeline_core::{Kernel, ensure};
 
 /// Every kernel that this crate may launch for `T`, so that a test can compile them for a card that is not there.
 #[doc(hidden)]
 pub fn kernels<T: Scalar>() -> Vec<Kernel> {
-    block::kernels::<T>().chain([row_gatherer::pack_kernel::<T>()]).collect()
+    let precision = scalar::Precision::of::<T>();
+    let single =
+        [row_gatherer::pack_kernel(precision), assembly::collect_kernel(precision), reducer::kernel()];
+    let solving = solver::kernels(precision)
+        .chain(preconditioner::kernels(precision))
+        .chain(vector::space::kernels(precision));
+    block::kernels(precision).chain(single).chain(solving).collect()
 }

@@ -1,12 +1,16 @@
 //! The distributed matrix and its product.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rayon::prelude::*;
 use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::{Buffer, Completion, Queue, Result, View, ViewMut};
 
-use crate::block::Block;
+use crate::block::{Block, LocalRows, read_back};
 use crate::host_collectives::HostCollectives;
 use crate::split::split;
-use crate::{CsrRows, Format, IndexMap, Partition, RowGatherer, Scalar, Schedule, ensure};
+use crate::{CsrRows, DistributedVector, Format, IndexMap, Partition, RowGatherer, Scalar, Schedule, ensure};
 
 /// One exchange can be on its way while the last is still being read.
 const EXCHANGES_IN_FLIGHT: usize = 2;
@@ -22,8 +26,11 @@ pub struct DistributedMatrix<T: Scalar> {
     nnz: u64,
     local: Block<T>,
     ghost: Block<T>,
-    gatherer: RowGatherer<T>,
-    halo: Buffer<T>,
+    /// A copy, for preconditioners. It is empty unless the rows and the columns are divided alike.
+    pub(crate) diagonal: Buffer<T>,
+    /// By number of columns. There is always one for 1.
+    halos: BTreeMap<usize, (RowGatherer<T>, Buffer<T>)>,
+    pub(crate) identity: Arc<()>,
     /// Packing goes here, so that it neither delays the local product nor waits behind other ranks' on the device.
     packing: Queue,
     schedule: Schedule,
@@ -50,11 +57,17 @@ impl<T: Scalar> DistributedMatrix<T> {
 
         let gatherer = RowGatherer::new(comm, &columns, 1, EXCHANGES_IN_FLIGHT).await?;
         let (local, ghost) = split(own, &columns)?;
+        let diagonal = host.queue.upload_new(if rows == *columns.partition() {
+            diagonal_of(&local)
+        } else {
+            Vec::new()
+        })?;
         let (local, ghost) = (Block::new(&host.queue, local).await?, Block::new(&host.queue, ghost).await?);
-        let halo = comm.device().alloc(columns.ghosts().len())?;
+        let halos = [(1, (gatherer, comm.device().alloc(columns.ghosts().len())?))].into();
         let packing = comm.device().side_queue()?.named("packing");
         host.queue.event()?.await?;
-        Ok(Self { rows, columns, nnz, local, ghost, gatherer, halo, packing, schedule: Schedule::default() })
+        let (identity, schedule) = (Arc::new(()), Schedule::default());
+        Ok(Self { rows, columns, nnz, local, ghost, diagonal, halos, identity, packing, schedule })
     }
 
     /// Submits y = Ax. The event is for the end of this rank's part of `y`, and of its messages.
@@ -76,11 +89,58 @@ impl<T: Scalar> DistributedMatrix<T> {
         beta: T,
         y: impl Into<ViewMut<'a, T>>,
     ) -> Result<Completion> {
-        let (x, mut y) = (x.into(), y.into());
+        let (x, y) = (x.into(), y.into());
         self.check_lens(x.len(), y.len())?;
-        let Self { local, ghost, gatherer, halo, packing, .. } = self;
+        self.submit(queue, (alpha, x), (beta, y), 1)
+    }
+
+    /// Submits Y = αAX + βY for vectors of any number of columns. The matrix is read once for every four, and all travel in one
+    /// message. The first product with a number of columns allocates, and may block while a kernel compiles.
+    pub fn apply_columns(
+        &mut self,
+        queue: &Queue,
+        alpha: T,
+        x: &DistributedVector<T>,
+        beta: T,
+        y: &mut DistributedVector<T>,
+    ) -> Result<Completion> {
+        let columns = x.columns();
+        ensure!(y.columns() == columns, "x has {columns} columns, but y has {}", y.columns());
+        ensure!(x.partition() == self.col_partition(), "x is not divided like the matrix's columns");
+        ensure!(y.partition() == self.row_partition(), "y is not divided like the matrix's rows");
+        let (x, y) = (View::from(x), ViewMut::from(y));
+        self.check_lens(x.len() / columns, y.len() / columns)?;
+        if !self.halos.contains_key(&columns) {
+            let device = self.comm().device().clone();
+            [&mut self.local, &mut self.ghost]
+                .into_iter()
+                .try_for_each(|block| pollster::block_on(block.load_for_several(&device)))?;
+            let halo = (
+                self.halos[&1].0.with_columns(columns)?,
+                device.alloc(self.columns.ghosts().len() * columns)?,
+            );
+            self.halos.insert(columns, halo);
+        }
+        self.submit(queue, (alpha, x), (beta, y), columns)
+    }
+
+    /// The lengths have been checked, and there is a halo for that many columns.
+    fn submit(
+        &mut self,
+        queue: &Queue,
+        (alpha, x): (T, View<'_, T>),
+        (beta, mut y): (T, ViewMut<'_, T>),
+        columns: usize,
+    ) -> Result<Completion> {
+        let Self { local, ghost, halos, packing, .. } = self;
+        let (gatherer, halo) = halos.get_mut(&columns).expect("the caller has made it");
         // SAFETY: `split` numbered the local block's columns within `x`, and its rows are those of `y`.
-        let mut multiply_local = || unsafe { local.apply(queue, alpha, x, beta, (&mut y).into()) };
+        let mut multiply_local =
+            || unsafe { local.apply(queue, (alpha, x), (beta, (&mut y).into()), columns) };
+        if gatherer.comm().size() == 1 {
+            // With no message in it, a recording is one graph.
+            return multiply_local();
+        }
         let (exchange, mut product) = match self.schedule {
             Schedule::Async => (gatherer.apply_async(packing, x, &mut *halo)?, multiply_local()?),
             Schedule::Event => {
@@ -100,7 +160,7 @@ impl<T: Scalar> DistributedMatrix<T> {
         if !halo.is_empty() {
             // SAFETY: `split` numbered the ghost block's columns within the halo, and its targets are distinct rows
             // of `y`.
-            product = unsafe { ghost.apply(queue, alpha, (&*halo).into(), T::ONE, y) }?;
+            product = unsafe { ghost.apply(queue, (alpha, (&*halo).into()), (T::ONE, y), columns) }?;
         }
         Ok(product.and(exchange.completion()))
     }
@@ -115,8 +175,8 @@ impl<T: Scalar> DistributedMatrix<T> {
     ) -> Result<Completion> {
         let (x, y) = (x.into(), y.into());
         self.check_lens(x.len(), y.len())?;
-        // SAFETY: as for the local block in `apply_scaled`.
-        unsafe { self.local.apply(queue, T::ONE, x, T::ZERO, y) }
+        // SAFETY: as for the local block in `submit`.
+        unsafe { self.local.apply(queue, (T::ONE, x), (T::ZERO, y), 1) }
     }
 
     fn check_lens(&self, x: usize, y: usize) -> Result<()> {
@@ -124,6 +184,48 @@ impl<T: Scalar> DistributedMatrix<T> {
         ensure!(x == cols, "x has {x} elements, but this rank owns {cols} columns");
         ensure!(y == rows, "y has {y} elements, but this rank owns {rows} rows");
         Ok(())
+    }
+
+    /// Downloads this rank's rows, each in order of column. It is not a collective.
+    pub async fn to_rows(&self) -> Result<CsrRows<T>> {
+        let (queue, globals, mut panels) =
+            (self.comm().device().queue()?, self.columns.globals()?, Vec::new());
+        for (rows, values) in self.places(&queue).await? {
+            panels.push((rows, read_back(&queue, values).await?));
+        }
+        CsrRows::build(
+            self.local_rows(),
+            || (),
+            |(), row, entries| {
+                for (rows, values) in &panels {
+                    entries
+                        .extend(rows.entries_for(row).map(|entry| {
+                            (globals[rows.columns[entry] as usize], values[rows.values[entry]])
+                        }));
+                }
+                entries.sort_unstable_by_key(|entry| entry.0);
+            },
+        )
+    }
+
+    /// As [`Block::places`] for both blocks in turn, with the ghosts numbered after the owned columns.
+    pub(crate) async fn places(&self, queue: &Queue) -> Result<Vec<(LocalRows<usize>, &Buffer<T>)>> {
+        let (mut all, owned) = (self.local.places(queue).await?, self.local_cols() as u32);
+        for (mut rows, values) in self.ghost.places(queue).await? {
+            rows.columns.iter_mut().for_each(|column| *column += owned);
+            all.push((rows, values));
+        }
+        Ok(all)
+    }
+
+    /// The values in the order of [`places`](Self::places), and then the diagonal.
+    pub(crate) fn values(&mut self) -> impl Iterator<Item = &mut Buffer<T>> {
+        self.local.values().chain(self.ghost.values()).chain([&mut self.diagonal])
+    }
+
+    /// The matrix's own.
+    pub(crate) fn comm(&self) -> &Communicator {
+        self.halos[&1].0.comm()
     }
 
     /// Chooses the order of the steps of later products.
@@ -165,4 +267,15 @@ impl<T: Scalar> DistributedMatrix<T> {
     pub fn format(&self) -> Format {
         self.local.format()
     }
+}
+
+/// Zero where a row has no entry there.
+fn diagonal_of<T: Scalar>(rows: &LocalRows<T>) -> Vec<T> {
+    let of_row = |row| {
+        let entries = rows.entries(row);
+        rows.columns[entries.clone()]
+            .binary_search(&(row as u32))
+            .map_or(T::ZERO, |place| rows.values[entries.start + place])
+    };
+    (0..rows.len()).into_par_iter().map(of_row).collect()
 }

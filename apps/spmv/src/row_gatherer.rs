@@ -10,7 +10,7 @@ use wakeline_core::{
 };
 
 use crate::host_collectives::HostCollectives;
-use crate::scalar::{check_supported, typed};
+use crate::scalar::{Precision, check_supported};
 use crate::{IndexMap, Scalar, ensure};
 
 /// Gathers the rows that an [`IndexMap`] lists as ghosts, talking only to the ranks that own or need some.
@@ -20,16 +20,26 @@ use crate::{IndexMap, Scalar, ensure};
 /// need no order with respect to other messages.
 #[derive(Debug)]
 pub struct RowGatherer<T: Scalar> {
-    pack: LoadedKernel,
-    /// The local rows that others need, grouped by the rank that needs them. All are below `owned_rows`.
-    wanted: Buffer<u32>,
-    owned_rows: usize,
-    ghost_rows: usize,
+    plan: Arc<Plan>,
     columns: usize,
     /// Pack buffers that no [`PackedRows`] holds, the least recently used first.
     spare: VecDeque<Buffer<T>>,
     exchange: Exchange<T>,
     identity: Arc<()>,
+}
+
+#[derive(Debug)]
+struct Plan {
+    comm: Communicator,
+    pack: LoadedKernel,
+    /// The local rows that others need, grouped by the rank that needs them. All are below `owned_rows`.
+    wanted: Buffer<u32>,
+    /// How many rows go to each rank, and how many come from each.
+    wants: Vec<usize>,
+    needs: Vec<usize>,
+    owned_rows: usize,
+    ghost_rows: usize,
+    in_flight: usize,
 }
 
 /// Rows that [`RowGatherer::prepare`] has packed, or is packing, for [`RowGatherer::finalize`] to send.
@@ -66,26 +76,48 @@ impl<T: Scalar> RowGatherer<T> {
         let host = HostCollectives::new(&comm)?;
         host.check_partition(partition).await?;
 
-        let at_owner = |&ghost: &u64| partition.locate(ghost).expect("a map's ghosts are in range").1 as u32;
-        let needs: Vec<_> = (0..comm.size()).map(|owner| map.ghosts_of(owner).len()).collect();
-        let (wanted, wants) = host.shuffle(map.ghosts().iter().map(at_owner).collect(), &needs).await?;
-        let owned_rows = partition.local_len(comm.rank());
-        let in_range = wanted.iter().all(|&row| (row as usize) < owned_rows);
-        ensure!(in_range, "another rank asked rank {} for a row beyond its {owned_rows}", comm.rank());
+        let (wanted, wants) = host.wanted_by_others(map).await?;
+        let needs = (0..comm.size()).map(|owner| map.ghosts_of(owner).len()).collect();
+        let plan = Plan {
+            wanted: host.queue.upload_new(wanted)?,
+            pack: device.load(&pack_kernel(Precision::of::<T>())).await?,
+            owned_rows: map.owned(),
+            ghost_rows: map.ghosts().len(),
+            wants,
+            needs,
+            in_flight,
+            comm,
+        };
+        Self::on(Arc::new(plan), columns)
+    }
 
+    fn on(plan: Arc<Plan>, columns: usize) -> Result<Self> {
         let neighbours = |rows: &[usize]| -> Vec<_> {
             rows.iter().map(|count| count * columns).enumerate().filter(|&(_, count)| count > 0).collect()
         };
         Ok(Self {
-            exchange: Exchange::new(&comm, &neighbours(&wants), &neighbours(&needs), in_flight)?,
-            spare: (0..in_flight).map(|_| device.alloc(wanted.len() * columns)).collect::<Result<_>>()?,
-            wanted: host.queue.upload_new(wanted)?,
-            pack: device.load(&pack_kernel::<T>()).await?,
-            owned_rows,
-            ghost_rows: map.ghosts().len(),
+            exchange: Exchange::new(
+                &plan.comm,
+                &neighbours(&plan.wants),
+                &neighbours(&plan.needs),
+                plan.in_flight,
+            )?,
+            spare: (0..plan.in_flight)
+                .map(|_| plan.comm.device().alloc(plan.wanted.len() * columns))
+                .collect::<Result<_>>()?,
+            plan,
             columns,
             identity: Arc::new(()),
         })
+    }
+
+    /// One for another number of columns, on the same communicator.
+    pub(crate) fn with_columns(&self, columns: usize) -> Result<Self> {
+        Self::on(self.plan.clone(), columns)
+    }
+
+    pub(crate) fn comm(&self) -> &Communicator {
+        &self.plan.comm
     }
 
     /// Packs on `queue`, sends the moment that packing ends, and receives into `ghosts`. It returns at once, and
@@ -97,7 +129,7 @@ impl<T: Scalar> RowGatherer<T> {
         ghosts: impl Into<ViewMut<'a, T>>,
     ) -> Result<Request> {
         let ghosts = ghosts.into();
-        self.check_len("ghost", ghosts.len(), self.ghost_rows)?;
+        self.check_len("ghost", ghosts.len(), self.plan.ghost_rows)?;
         let packed = self.prepare(queue, x)?;
         self.finalize(packed, ghosts)
     }
@@ -105,12 +137,12 @@ impl<T: Scalar> RowGatherer<T> {
     /// The first half of [`apply_async`](Self::apply_async): packs the rows that others need. Later writes to `x`
     /// do not change what is sent.
     pub fn prepare<'a>(&mut self, queue: &Queue, x: impl Into<View<'a, T>>) -> Result<PackedRows<T>> {
-        let (x, len) = (x.into(), self.wanted.len() * self.columns);
-        self.check_len("owned", x.len(), self.owned_rows)?;
+        let (x, len) = (x.into(), self.plan.wanted.len() * self.columns);
+        self.check_len("owned", x.len(), self.plan.owned_rows)?;
         let mut rows = self.spare.pop_front().map_or_else(|| queue.device().alloc(len), Ok)?;
-        let args = args![&self.wanted, x, Arg::overwrite(&mut rows), self.columns as u64, len as u64];
+        let args = args![&self.plan.wanted, x, Arg::overwrite(&mut rows), self.columns as u64, len as u64];
         // SAFETY: the arguments match `pack.cl`, every wanted row is within `x`, and each element has one writer.
-        let packed = unsafe { queue.launch(&self.pack, Grid::covering(len, 256), args) }?;
+        let packed = unsafe { queue.launch(&self.plan.pack, Grid::covering(len, 256), args) }?;
         Ok(PackedRows { rows, packed, gatherer: self.identity.clone() })
     }
 
@@ -122,7 +154,7 @@ impl<T: Scalar> RowGatherer<T> {
     ) -> Result<Request> {
         let ghosts = ghosts.into();
         ensure!(Arc::ptr_eq(&packed.gatherer, &self.identity), "these rows were packed by another gatherer");
-        self.check_len("ghost", ghosts.len(), self.ghost_rows)?;
+        self.check_len("ghost", ghosts.len(), self.plan.ghost_rows)?;
         let request = self.exchange.start(&packed.rows, &mut { ghosts });
         self.spare.push_back(packed.rows);
         request
@@ -138,8 +170,8 @@ impl<T: Scalar> RowGatherer<T> {
     }
 }
 
-pub(crate) fn pack_kernel<T: Scalar>() -> Kernel {
-    typed::<T>(Kernel::new("pack", include_str!("kernels/pack.cl"), pack_on_host::<T>))
+pub(crate) fn pack_kernel(precision: Precision) -> Kernel {
+    precision.kernel("pack", include_str!("kernels/pack.cl"), [pack_on_host::<f32>, pack_on_host::<f64>])
 }
 
 fn pack_on_host<T: Scalar>(args: &mut HostArgs<'_>) {

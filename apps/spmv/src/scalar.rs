@@ -1,9 +1,10 @@
 //! The types of a matrix's values.
 
+use std::borrow::Cow;
 use std::fmt::Debug;
-use std::ops::{Add, AddAssign, Mul};
+use std::ops::{Add, AddAssign, Mul, Sub, SubAssign};
 
-use wakeline_core::{Device, Element, Error, Kernel, Result};
+use wakeline_core::{Device, Element, Error, HostFn, Kernel, Result};
 use wakeline_formats::NpyElement;
 
 /// `f32` or `f64`.
@@ -11,10 +12,13 @@ pub trait Scalar:
     Element
     + NpyElement
     + Debug
+    + Default
     + PartialEq
     + Add<Output = Self>
     + Mul<Output = Self>
+    + Sub<Output = Self>
     + AddAssign
+    + SubAssign
     + Into<f64>
     + Sealed
 {
@@ -52,9 +56,27 @@ macro_rules! scalar {
 scalar!(f32);
 scalar!(f64);
 
-/// Makes `real` mean `T` in the kernel's sources.
-pub(crate) fn typed<T: Scalar>(kernel: Kernel) -> Kernel {
-    kernel.define("real", T::NAME)
+/// A [`Scalar`] as a value. Kernels are made from this, so that their host functions are compiled once, in this crate.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Precision {
+    Single,
+    Double,
+}
+
+impl Precision {
+    pub(crate) fn of<T: Scalar>() -> Self {
+        if size_of::<T>() == 4 { Self::Single } else { Self::Double }
+    }
+
+    /// A kernel in whose sources `real` is this type, from its host functions for `f32` and for `f64`.
+    pub(crate) fn kernel(
+        self,
+        name: &str,
+        source: impl Into<Cow<'static, str>>,
+        hosts: [HostFn; 2],
+    ) -> Kernel {
+        Kernel::new(name, source, hosts[self as usize]).define("real", ["f32", "f64"][self as usize])
+    }
 }
 
 pub(crate) fn check_supported<T: Scalar>(device: &Device) -> Result<()> {

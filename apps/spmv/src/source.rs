@@ -8,7 +8,7 @@ use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::{Error, Result};
 
 use crate::host_collectives::HostCollectives;
-use crate::{DistributedMatrix, Generator, Partition, Scalar, assembly, ensure};
+use crate::{DistributedMatrix, Generator, Partition, Scalar, ensure, triplets};
 
 /// Rows are weighed in at most this many bins, so that no rank needs a number for every row.
 const BINS: u64 = 1 << 16;
@@ -102,12 +102,12 @@ impl<T: Scalar> DistributedMatrix<T> {
         let (host, rank) = (HostCollectives::new(comm)?, comm.rank());
         let (by_row, by_col, rows) = match source {
             MatrixSource::File(path) => {
-                let (shape, entries) = assembly::read_share(&host, path).await?;
+                let (shape, entries) = triplets::read_share(&host, path).await?;
                 let weigh = |bin, weights: &mut [u64]| {
                     entries.iter().for_each(|e| weights[(e.row / bin) as usize] += 1)
                 };
                 let (by_row, by_col) = distribution.partitions(&host, shape, weigh).await?;
-                let rows = assembly::assemble(&host, entries, &by_row).await?;
+                let rows = triplets::assemble(&host, entries, &by_row).await?;
                 (by_row, by_col, rows)
             }
             MatrixSource::Generated(generator) => {

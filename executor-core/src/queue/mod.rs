@@ -69,14 +69,39 @@ impl Queue {
         grid: Grid,
         args: [Arg<'_>; N],
     ) -> Result<Completion> {
+        let raw: [RawArg; N] = std::array::from_fn(|index| args[index].to_raw());
+        self.submit_launch(kernel, grid, &args, &raw)
+    }
+
+    /// The same for a number of arguments that is known only at run time, as those of a generated kernel are.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch).
+    pub unsafe fn launch_with(
+        &self,
+        kernel: &LoadedKernel,
+        grid: Grid,
+        args: &[Arg<'_>],
+    ) -> Result<Completion> {
+        self.submit_launch(kernel, grid, args, &args.iter().map(Arg::to_raw).collect::<SmallVec<[_; 16]>>())
+    }
+
+    #[inline(always)]
+    fn submit_launch(
+        &self,
+        kernel: &LoadedKernel,
+        grid: Grid,
+        args: &[Arg<'_>],
+        raw: &[RawArg],
+    ) -> Result<Completion> {
         let handle = kernel.handle_on(self.runtime())?;
         grid.check(&self.runtime().capabilities)?;
         let uses = args.iter().filter_map(Arg::usage);
         ensure!(!uses.clone().any(|(span, _)| span.is_on_host()), "a kernel cannot use a host buffer");
-        let raw: [RawArg; N] = std::array::from_fn(|index| args[index].to_raw());
         let launch = match grid.is_empty() {
             true => Operation::Nothing,
-            false => Operation::Launch(handle, grid, Cow::Borrowed(&raw)),
+            false => Operation::Launch(handle, grid, Cow::Borrowed(raw)),
         };
         Ok(Completion::one(self.lane.submit(uses, &[], Mark::OnDemand, &launch)?))
     }

@@ -52,9 +52,12 @@ fn main() -> Result<()> {
 /// Prints a line of the table, and returns the speed-up.
 async fn compare<T: Real>(comm: &Communicator, name: &str, (offsets, columns): &Pattern) -> Result<f64> {
     let (all, mut random) = (Partition::even(offsets.len() as u64 - 1, 1)?, Random::new(1));
-    let [values, x] = [columns.len(), offsets.len() - 1]
-        .map(|len| random.values(len).into_par_iter().map(T::from_f64).collect::<Vec<_>>());
-    let rows = CsrRows { offsets: offsets.clone(), columns: columns.clone(), values };
+    let values_of = |run| Random::new(run as u64 + 2).values(1 << 16).into_iter().map(T::from_f64);
+    let mut values: Vec<_> =
+        (0..columns.len().div_ceil(1 << 16)).into_par_iter().flat_map_iter(values_of).collect();
+    values.truncate(columns.len());
+    let x: Vec<_> = random.values(offsets.len() - 1).into_iter().map(T::from_f64).collect();
+    let rows = CsrRows { offsets: offsets.clone(), columns: columns.par_iter().copied().collect(), values };
     let (expected, peers) = (product(&rows, &x), Peer::all(&rows, &x)?);
 
     let start = Instant::now();

@@ -6,6 +6,7 @@ use std::{fmt, ptr};
 
 use cudarc::cusparse::sys::{self, cusparseSpMVAlg_t as Alg};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, DeviceRepr};
+use rayon::prelude::*;
 use wakeline_spmv::{CsrRows, Scalar};
 
 use crate::Result;
@@ -65,12 +66,9 @@ impl Algorithm {
     /// The offsets, columns and values in this format. `None` if padding would more than triple them.
     fn arrays<T: Real>(self, rows: &CsrRows<T>) -> Option<(Vec<i32>, Vec<i32>, Vec<T>)> {
         let Self::Sell(height) = self else {
-            let offsets = rows.offsets.iter().map(|&offset| offset as i32).collect();
-            return Some((
-                offsets,
-                rows.columns.iter().map(|&column| column as i32).collect(),
-                rows.values.clone(),
-            ));
+            let offsets = rows.offsets.par_iter().map(|&offset| offset as i32).collect();
+            let columns = rows.columns.par_iter().map(|&column| column as i32).collect();
+            return Some((offsets, columns, rows.values.par_iter().copied().collect()));
         };
         let lens: Vec<_> = rows.offsets.windows(2).map(|row| row[1] - row[0]).collect();
         let mut starts = vec![0];
@@ -78,14 +76,15 @@ impl Algorithm {
             starts.push(starts[starts.len() - 1] + height * slice.iter().max()?);
         }
         let padded = *starts.last().filter(|&&padded| padded <= 3 * rows.values.len())?;
-        let (mut columns, mut values) = (vec![-1; padded], vec![T::ZERO; padded]);
-        for (row, &len) in lens.iter().enumerate() {
-            for place in 0..len {
-                let (at, entry) =
-                    (starts[row / height] + place * height + row % height, rows.offsets[row] + place);
-                (columns[at], values[at]) = (rows.columns[entry] as i32, rows.values[entry]);
+        let slot = |slice: &mut usize, at: usize| {
+            if !(starts[*slice]..starts[*slice + 1]).contains(&at) {
+                *slice = starts.partition_point(|&start| start <= at) - 1;
             }
-        }
+            let (row, place) = (*slice * height + at % height, (at - starts[*slice]) / height);
+            let entry = lens.get(row).filter(|&&len| place < len).map(|_| rows.offsets[row] + place);
+            entry.map_or((-1, T::ZERO), |entry| (rows.columns[entry] as i32, rows.values[entry]))
+        };
+        let (columns, values) = (0..padded).into_par_iter().map_with(0, slot).unzip();
         Some((starts.into_iter().map(|start| start as i32).collect(), columns, values))
     }
 }
@@ -127,17 +126,24 @@ impl<T: Real> Peer<T> {
         let stream = context.new_stream()?;
         let algorithms =
             [Algorithm::Csr1, Algorithm::Csr2].into_iter().chain([32, 64, 128].map(Algorithm::Sell));
-        algorithms.filter_map(|algorithm| Self::new(&stream, algorithm, rows, x).transpose()).collect()
+        let arrays: Vec<_> = algorithms
+            .par_bridge()
+            .filter_map(|algorithm| Some((algorithm, algorithm.arrays(rows)?)))
+            .collect();
+        arrays
+            .into_iter()
+            .map(|(algorithm, arrays)| Self::new(&stream, algorithm, arrays, rows.values.len(), x))
+            .collect()
     }
 
     fn new(
         stream: &Arc<CudaStream>,
         algorithm: Algorithm,
-        rows: &CsrRows<T>,
+        (offsets, columns, values): (Vec<i32>, Vec<i32>, Vec<T>),
+        entries: usize,
         x: &[T],
-    ) -> Result<Option<Self>> {
-        let Some((offsets, columns, values)) = algorithm.arrays(rows) else { return Ok(None) };
-        let (size, entries, stored) = (x.len() as i64, rows.values.len() as i64, values.len() as i64);
+    ) -> Result<Self> {
+        let (size, entries, stored) = (x.len() as i64, entries as i64, values.len() as i64);
         let indices = [stream.clone_htod(&offsets)?, stream.clone_htod(&columns)?];
         let (numbers, y) = (
             [stream.clone_htod(&values)?, stream.clone_htod(x)?],
@@ -213,7 +219,7 @@ impl<T: Real> Peer<T> {
             workspace
         };
         let (stream, descriptors) = (stream.clone(), (a, from, to));
-        Ok(Some(Self { algorithm, stream, handle, descriptors, workspace, y, _inputs: (indices, numbers) }))
+        Ok(Self { algorithm, stream, handle, descriptors, workspace, y, _inputs: (indices, numbers) })
     }
 
     /// Queues this many products, and waits for them.

@@ -1,13 +1,17 @@
-//! Distributed SpMV on every backend, against a serial product.
+//! Distributed matrices, vectors and solvers on every backend, against serial arithmetic.
 
 mod gatherer;
+mod matrices;
 mod overlap;
 mod products;
 mod samples;
+mod solvers;
+mod vectors;
 
 use wakeline::Result;
 use wakeline::comm::Communicator;
 use wakeline_spmv::{CsrRows, DistributedMatrix, Partition, Scalar};
+use wakeline_tests::Random;
 
 /// A whole matrix as (row, column, value), in any order and with repeats.
 #[derive(Clone)]
@@ -54,4 +58,20 @@ impl Triplets {
 /// The elements of `whole` that `rank` owns.
 fn part_of<T: Scalar>(whole: &[f64], partition: &Partition, rank: usize) -> Vec<T> {
     partition.indices(rank).map(|index| T::from_f64(whole[index as usize])).collect()
+}
+
+/// The same for a vector of several columns.
+fn rows_of<T: Scalar>(whole: &[f64], columns: usize, partition: &Partition, rank: usize) -> Vec<T> {
+    partition
+        .indices(rank)
+        .flat_map(|row| &whole[row as usize * columns..][..columns])
+        .map(|&value| T::from_f64(value))
+        .collect()
+}
+
+/// Ranges of random lengths and owners, which leave the last rank empty unless it is the only one.
+fn random_partition(len: usize, ranks: usize, random: &mut Random) -> Result<Partition> {
+    let mut bounds: Vec<_> = (0..6).map(|_| random.below(len + 1) as u64).chain([0, len as u64]).collect();
+    bounds.sort_unstable();
+    Partition::from_ranges(&bounds, &(0..7).map(|_| random.below(ranks - 1)).collect::<Vec<_>>(), ranks)
 }

@@ -4,7 +4,7 @@ use wakeline::{Result, Selection};
 use wakeline_spmv::{CsrRows, DistributedMatrix, Format, Partition, Scalar, Schedule};
 use wakeline_tests::{Random, on_every_backend, on_ranks};
 
-use crate::{Triplets, part_of};
+use crate::{Triplets, part_of, random_partition};
 
 /// y = Ax on even partitions, in global order, and the messages that the product sent.
 fn multiply(backend: &Selection, ranks: usize, a: &Triplets, x: &[f64]) -> Result<(Vec<f64>, u64)> {
@@ -72,20 +72,30 @@ fn matrices_without_rows_columns_or_entries_are_ordinary() {
     });
 }
 
-/// Structures that between them reach both formats, every width of offset, and long and short carries.
-fn random_matrix(kind: usize, random: &mut Random) -> (Triplets, Format) {
+pub(crate) const KINDS: usize = 7;
+
+/// Structures that between them reach every format, every width of offset, long and short carries, and rows that are left out.
+pub(crate) fn random_matrix(kind: usize, random: &mut Random) -> (Triplets, Format) {
+    use Format::*;
     let rows = 400 + random.below(300);
-    let (cols, format) = [(rows, Format::Sliced), (900, Format::Sliced), (200_000, Format::Sliced)]
-        .get(kind)
-        .copied()
-        .unwrap_or((20_000, Format::Balanced));
+    let (cols, format) = [
+        (rows, Sliced),
+        (900, Sliced),
+        (200_000, Sliced),
+        (20_000, Balanced),
+        (20_000, Balanced),
+        (3000, Mixed),
+        (900, Sliced),
+    ][kind];
     let mut entries = Vec::new();
     for row in 0..rows {
         let (len, band) = match kind {
             0 => (0, &[-40, -1, 0, 1, 2, 33][..]),
-            1 | 2 => (8 + random.below(3), &[][..]),
-            3 if row % 211 == 7 => (9000, &[][..]),
-            3 => ([0, 0, 1, 2, 5, 60, 300][random.below(7)], &[][..]),
+            1 | 2 => (3 + random.below(9), &[][..]),
+            3 if row % 311 == 7 => (9000, &[][..]),
+            3 => ([0, 0, 1, 2, 5, 60, 160][random.below(7)], &[][..]),
+            5 => (if row % 150 == 9 { 1000 } else { 0 }, &[0, 1][..]),
+            6 => ([4 + row % 3, 0, 0, 0][random.below(4)], &[][..]),
             // Rows that end exactly where lanes and tiles do.
             _ => (0, &[][..]),
         };
@@ -101,15 +111,8 @@ fn random_matrix(kind: usize, random: &mut Random) -> (Triplets, Format) {
     (Triplets { shape: (rows, cols), entries }, format)
 }
 
-/// Ranges of random lengths and owners, which leave the last rank empty unless it is the only one.
-fn random_partition(len: usize, ranks: usize, random: &mut Random) -> Result<Partition> {
-    let mut bounds: Vec<_> = (0..6).map(|_| random.below(len + 1) as u64).chain([0, len as u64]).collect();
-    bounds.sort_unstable();
-    Partition::from_ranges(&bounds, &(0..7).map(|_| random.below(ranks - 1)).collect::<Vec<_>>(), ranks)
-}
-
 fn check_random_products<T: Scalar>(backend: &Selection, tolerance: f64) -> Result<()> {
-    for (seed, (kind, ranks)) in (0..5).flat_map(|kind| [(kind, 1), (kind, 4)]).enumerate() {
+    for (seed, (kind, ranks)) in (0..KINDS).flat_map(|kind| [(kind, 1), (kind, 4)]).enumerate() {
         let mut random = Random::new(seed as u64);
         let (a, format) = random_matrix(kind, &mut random);
         let rows = random_partition(a.shape.0, ranks, &mut random)?;
@@ -247,7 +250,7 @@ fn one_ranks_bad_rows_fail_every_rank_and_leave_them_in_step() {
 #[test]
 fn an_infinity_in_x_reaches_only_the_rows_that_use_it() {
     on_every_backend(|backend| {
-        for kind in 0..5 {
+        for kind in 0..KINDS {
             let (a, _) = random_matrix(kind, &mut Random::new(9));
             let mut x = Random::new(10).values(a.shape.1);
             [0, 64, a.entries[50].1].into_iter().for_each(|column| x[column] = f64::INFINITY);

@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::Args;
 use clap::builder::{OsStringValueParser, RangedU64ValueParser, TypedValueParser};
-use clap::{Args, ValueEnum};
 use wakeline::{Error, Result};
 use wakeline_kmeans::{Assignment, Empty, Init, KMeans, Metric, Model, Residency, Resources};
 
+use crate::arguments::{names, tolerance};
 use crate::size;
 
 #[derive(Args)]
@@ -115,30 +116,6 @@ fn points(text: OsString) -> Result<PointsName, &'static str> {
     Ok(PointsName::Blobs { rows, dims })
 }
 
-fn tolerance(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|tolerance| (0.0..f64::INFINITY).contains(tolerance))
-        .ok_or("expected a number from 0 up")
-}
-
-/// Names on the command line for the variants of a library's enum.
-macro_rules! names {
-    ($($name:ident for $target:ident: $($variant:ident),*;)*) => {$(
-        #[derive(Clone, Copy, ValueEnum)]
-        enum $name {
-            $($variant),*
-        }
-
-        impl From<$name> for $target {
-            fn from(name: $name) -> Self {
-                match name {
-                    $($name::$variant => Self::$variant),*
-                }
-            }
-        }
-    )*};
-}
 names! {
     MetricName for Metric: L2, Cosine;
     EmptyName for Empty: Split, Keep;

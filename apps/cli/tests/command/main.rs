@@ -2,6 +2,7 @@
 
 mod allreduce;
 mod kmeans;
+mod solve;
 mod spmv;
 
 use std::fs;

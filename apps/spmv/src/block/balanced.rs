@@ -9,10 +9,10 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 use wakeline_core::{Arg, Buffer, Completion, Grid, Kernel, LoadedKernel, Queue, Result, Variant, args};
 
-use super::output::{configured, y_argument};
-use super::{LANES, LocalRows, Operands, balanced_host};
+use super::output::{AT_ONCE, Form, Operands};
+use super::{LANES, LocalRows, balanced_host, read_back};
 use crate::csr::filled;
-use crate::scalar::typed;
+use crate::scalar::Precision;
 use crate::{Scalar, ensure};
 
 /// The entries of one lane in a tile.
@@ -41,7 +41,7 @@ pub(super) fn interleaved(place: usize) -> usize {
     place % STEPS * LANES + place % TILE / STEPS
 }
 
-pub(super) fn kernel<T: Scalar>(targeted: bool) -> Kernel {
+pub(super) fn kernel(form: Form) -> Kernel {
     macro_rules! with_scan {
         ($scan:literal) => {
             concat!(
@@ -51,29 +51,34 @@ pub(super) fn kernel<T: Scalar>(targeted: bool) -> Kernel {
             )
         };
     }
-    let kernel = Kernel::new("balanced", with_scan!("kernels/scan_shared.cl"), balanced_host::multiply::<T>);
-    configured::<T>(kernel, targeted)
-        .variant(Variant::cuda(with_scan!("kernels/scan_shuffle.cu")))
-        .define("STEPS", STEPS)
-        .define("GROUP", GROUP)
-        .define("ROW_END", format!("{ROW_END}u"))
-        .define("NO_COLUMN", format!("{NO_COLUMN}u"))
+    form.kernel(
+        "balanced",
+        with_scan!("kernels/scan_shared.cl"),
+        [balanced_host::multiply::<f32>, balanced_host::multiply::<f64>],
+    )
+    .variant(Variant::cuda(with_scan!("kernels/scan_shuffle.cu")))
+    .define("STEPS", STEPS)
+    .define("GROUP", GROUP)
+    .define("ROW_END", format!("{ROW_END}u"))
+    .define("NO_COLUMN", format!("{NO_COLUMN}u"))
 }
 
-pub(super) fn carry_kernel<T: Scalar>() -> Kernel {
-    let source = include_str!("kernels/add_carries.cl");
-    typed::<T>(Kernel::new("add_carries", source, balanced_host::add_carries::<T>)).define("GROUP", GROUP)
+pub(super) fn carry_kernel(precision: Precision) -> Kernel {
+    let source = concat!(include_str!("kernels/output.cl"), include_str!("kernels/add_carries.cl"));
+    Form::plain(precision)
+        .kernel("add_carries", source, [balanced_host::add_carries::<f32>, balanced_host::add_carries::<f64>])
+        .define("GROUP", GROUP)
 }
 
 #[derive(Debug)]
 pub(super) struct Balanced<T: Scalar> {
-    multiply: LoadedKernel,
     add_carries: LoadedKernel,
     /// For each tile, the row of its first entry. Blank tiles fill up the last group.
     first_rows: Buffer<u32>,
     columns: Buffer<u32>,
-    values: Buffer<T>,
-    carries: Buffer<T>,
+    pub(super) values: Buffer<T>,
+    /// For one column and for several: as many for each tile as the kernel has columns.
+    carries: [Buffer<T>; 2],
     /// Those with many carries first.
     crossings: Buffer<Crossing>,
     long_crossings: usize,
@@ -113,7 +118,7 @@ impl<T: Scalar> Balanced<T> {
                 tiles: (last - first) as u32,
             })
         };
-        let mut crossings: Vec<_> = (0..rows.len()).filter_map(crossing).collect();
+        let mut crossings: Vec<_> = (0..rows.len()).into_par_iter().filter_map(crossing).collect();
         crossings.sort_by_key(|crossing| crossing.tiles <= FEW_CARRIES);
 
         let device = queue.device();
@@ -123,41 +128,65 @@ impl<T: Scalar> Balanced<T> {
             first_rows: queue.upload_new(first_rows)?,
             columns: queue.upload_new(columns)?,
             values: queue.upload_new(values)?,
-            carries: device.alloc(tiles)?,
-            multiply: device.load(&kernel::<T>(rows.targets.is_some())).await?,
-            add_carries: device.load(&carry_kernel::<T>()).await?,
+            carries: [device.alloc(tiles)?, device.alloc(AT_ONCE * tiles)?],
+
+            add_carries: device.load(&carry_kernel(Precision::of::<T>())).await?,
         })
+    }
+
+    /// The rows, without their targets, and with each entry's place in `values` as its value.
+    pub(super) async fn places(&self, queue: &Queue) -> Result<LocalRows<usize>> {
+        let (stored, mut rows) = (read_back(queue, &self.columns).await?, LocalRows::empty());
+        for place in 0..stored.len() {
+            let at = place - place % TILE + interleaved(place);
+            if stored[at] & !ROW_END != NO_COLUMN {
+                rows.columns.push(stored[at] & !ROW_END);
+                rows.values.push(at);
+            }
+            if stored[at] & ROW_END != 0 {
+                rows.offsets.push(rows.columns.len());
+            }
+        }
+        Ok(rows)
     }
 
     /// # Safety
     ///
-    /// As for [`Block::apply`](super::Block::apply).
-    pub(super) unsafe fn apply(&mut self, queue: &Queue, operands: Operands<'_, T>) -> Result<Completion> {
-        let Operands { alpha, x, beta, mut y, targets } = operands;
-        let grid = Grid::covering(self.carries.len() * LANES, GROUP as u32);
-        let (carries, output) = (Arg::overwrite(&mut self.carries), y_argument((&mut y).into(), beta));
-        let (first_rows, columns, values) = (&self.first_rows, &self.columns, &self.values);
+    /// As for [`Block::apply`](super::Block::apply), and `multiply` is this format's kernel for the operands.
+    pub(super) unsafe fn apply(
+        &mut self,
+        queue: &Queue,
+        multiply: &LoadedKernel,
+        mut operands: Operands<'_, T>,
+    ) -> Result<Completion> {
+        let (tiles, &Operands { x, band, alpha, .. }) = (self.first_rows.len(), &operands);
+        let carries = &mut self.carries[usize::from(band.stride > 1)];
+        let [targets, y, factor, beta, of_band] = operands.output();
         let args = args![
-            first_rows,
-            columns,
-            values,
+            &self.first_rows,
+            &self.columns,
+            &self.values,
             x,
-            carries,
+            Arg::overwrite(&mut *carries),
             targets,
-            output,
-            Arg::value(alpha),
-            Arg::value(beta)
+            y,
+            factor,
+            beta,
+            of_band
         ];
         // SAFETY: the arguments match `balanced.cl`, and the grid has exactly one lane for each of the tiles'. It
         // reads `x` only at the block's columns, and each row ends once. The caller vouches for both ranges.
-        let multiplied = unsafe { queue.launch(&self.multiply, grid, args) }?;
+        let multiplied =
+            unsafe { queue.launch(multiply, Grid::covering(tiles * LANES, GROUP as u32), args) }?;
 
         let (long, count) = (self.long_crossings, self.crossings.len());
         if count == 0 {
             return Ok(multiplied);
         }
-        let grid = Grid::covering(long * GROUP + count - long, GROUP as u32);
-        let args = args![&self.crossings, &self.carries, y, Arg::value(alpha), long as u32, count as u32];
+        let grid =
+            Grid::new([long + (count - long).div_ceil(GROUP), band.count as usize, 1], [GROUP as u32, 1, 1]);
+        let (alpha, band) = (Arg::value(alpha), Arg::value(band));
+        let args = args![&self.crossings, &*carries, operands.y, alpha, band, long as u32, count as u32];
         // SAFETY: the arguments match `add_carries.cl`, and the crossings are of distinct rows and of real tiles.
         unsafe { queue.launch(&self.add_carries, grid, args) }
     }

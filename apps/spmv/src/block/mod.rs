@@ -1,25 +1,34 @@
-//! One block of a matrix on a device, in the format that suits its row lengths.
+//! One block of a matrix on a device, in the formats that suit its row lengths.
 
 mod balanced;
 mod balanced_host;
+mod local_rows;
 mod output;
 mod panels;
 mod sliced;
 mod sliced_host;
 mod sliced_layout;
 
-use std::ops::Range;
-
-use wakeline_core::{Buffer, Completion, Kernel, Queue, Result, View, ViewMut};
+use rayon::prelude::*;
+use wakeline_core::{
+    Arg, Buffer, Completion, Device, Element, Grid, HostArgs, Kernel, LoadedKernel, Queue, Result, View,
+    ViewMut, args,
+};
 
 use crate::Scalar;
+use crate::csr::filled;
+use crate::scalar::Precision;
 use balanced::Balanced;
+pub(crate) use local_rows::LocalRows;
+use output::{AT_ONCE, Band, Form, Operands};
 use sliced::Sliced;
 
 /// Rows go in lockstep in groups of this many, as the threads of a warp do.
 const LANES: usize = 32;
+/// The elements of `y` that one work-item scales.
+const SCALE_STEPS: usize = 4;
 
-/// How a block is stored. Both formats add each row's terms in a fixed order.
+/// How a block is stored. Each adds a row's terms in a fixed order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
@@ -27,99 +36,25 @@ pub enum Format {
     Sliced,
     /// For skewed rows: equal tiles of entries, whichever rows they are in.
     Balanced,
+    /// Some entries in each, as when a few rows are far longer than the rest.
+    Mixed,
 }
 
-/// A block on the host. No row has a column twice.
-pub(crate) struct LocalRows<T> {
-    pub(crate) offsets: Vec<usize>,
-    /// Each is below [`Partition::MAX_LOCAL`](crate::Partition::MAX_LOCAL).
-    pub(crate) columns: Vec<u32>,
-    pub(crate) values: Vec<T>,
-    /// The element of `y` that each row goes to, in increasing order, if that is not the row's own number.
-    pub(crate) targets: Option<Vec<u32>>,
-}
-
-impl<T: Scalar> LocalRows<T> {
-    /// No rows yet, for [`move_entries`](Self::move_entries) to add those that get entries.
-    pub(crate) fn sparse() -> Self {
-        Self { offsets: vec![0], columns: Vec::new(), values: Vec::new(), targets: Some(Vec::new()) }
-    }
-
-    /// Makes the entries pushed since the last row, if there are any, a row that goes to `target`.
-    fn end_row(&mut self, target: u32) {
-        if self.offsets.last() != Some(&self.columns.len()) {
-            self.offsets.push(self.columns.len());
-            self.targets.get_or_insert_default().push(target);
-        }
-    }
-
-    /// Moves the entries for which `taker` names one of `others` there, under the column that it gives.
-    pub(crate) fn move_entries(&mut self, others: &mut [Self], taker: impl Fn(u32) -> Option<(usize, u32)>) {
-        let (mut kept, mut start) = (0, 0);
-        for row in 0..self.len() {
-            for entry in start..self.offsets[row + 1] {
-                let (column, value) = (self.columns[entry], self.values[entry]);
-                if let Some((other, column)) = taker(column) {
-                    others[other].columns.push(column);
-                    others[other].values.push(value);
-                } else {
-                    (self.columns[kept], self.values[kept]) = (column, value);
-                    kept += 1;
-                }
-            }
-            start = std::mem::replace(&mut self.offsets[row + 1], kept);
-            let target = self.targets.as_ref().map_or(row as u32, |targets| targets[row]);
-            others.iter_mut().for_each(|other| other.end_row(target));
-        }
-        self.columns.truncate(kept);
-        self.values.truncate(kept);
-    }
-
-    fn len(&self) -> usize {
-        self.offsets.len() - 1
-    }
-
-    fn entries(&self, row: usize) -> Range<usize> {
-        self.offsets[row]..self.offsets[row + 1]
-    }
-
-    fn rows_of_slice(&self, slice: usize) -> Range<usize> {
-        slice * LANES..self.len().min((slice + 1) * LANES)
-    }
-
-    /// The length of a slice's longest row.
-    fn slice_width(&self, slice: usize) -> usize {
-        self.rows_of_slice(slice).map(|row| self.entries(row).len()).max().unwrap_or(0)
-    }
-
-    fn best_format(&self) -> Format {
-        /// One thread walks each row of a slice. Beyond this length, a slice must be a small share of the work.
-        const SHORT_ROW: usize = 128;
-        /// About the slices that a large GPU runs at once.
-        const RESIDENT_SLICES: usize = 4096;
-        let widths = (0..self.len().div_ceil(LANES)).map(|slice| self.slice_width(slice));
-        let (total, widest) =
-            widths.fold((0, 0), |(total, widest), width| (total + width, widest.max(width)));
-        // A padded slot moves about 10 bytes, and an entry or an empty row of a tile 12 with more work.
-        let empty_rows = (0..self.len()).filter(|&row| self.entries(row).is_empty()).count();
-        let pads_little = 2 * LANES * total <= 3 * (self.columns.len() + empty_rows);
-        if pads_little && widest <= SHORT_ROW.max(total / RESIDENT_SLICES) {
-            Format::Sliced
-        } else {
-            Format::Balanced
-        }
-    }
-}
-
-/// The sum of one or more panels. Only the first has all of the block's rows.
+/// The sum of one or more panels.
 #[derive(Debug)]
-pub(crate) struct Block<T: Scalar>(Vec<Panel<T>>);
+pub(crate) struct Block<T: Scalar> {
+    panels: Vec<Panel<T>>,
+    /// If the block must write every row and its first panel does not.
+    scale: Option<LoadedKernel>,
+}
 
 #[derive(Debug)]
 struct Panel<T: Scalar> {
     storage: Storage<T>,
     /// Empty if the rows go to `y` in order.
     targets: Buffer<u32>,
+    for_one_column: LoadedKernel,
+    for_several: Option<LoadedKernel>,
 }
 
 #[derive(Debug)]
@@ -128,66 +63,146 @@ enum Storage<T: Scalar> {
     Balanced(Balanced<T>),
 }
 
-/// The operands of y = αAx + βy.
-struct Operands<'a, T> {
-    alpha: T,
-    x: View<'a, T>,
-    beta: T,
-    y: ViewMut<'a, T>,
-    targets: &'a Buffer<u32>,
+impl<T: Scalar> Storage<T> {
+    fn kernel(&self, targets: &Buffer<u32>, has_several_columns: bool) -> Kernel {
+        let form =
+            Form { precision: Precision::of::<T>(), is_targeted: !targets.is_empty(), has_several_columns };
+        match self {
+            Self::Sliced(panel) => panel.kernel(form),
+            Self::Balanced(_) => balanced::kernel(form),
+        }
+    }
 }
 
 impl<T: Scalar> Block<T> {
     pub(crate) async fn new(queue: &Queue, rows: LocalRows<T>) -> Result<Self> {
-        let (format, mut panels) = (rows.best_format(), Vec::new());
-        let cache_bytes = queue.device().info().capabilities.cache_bytes;
-        for rows in if format == Format::Balanced { panels::cut(rows, cache_bytes) } else { vec![rows] } {
+        let (device, has_all_rows, mut panels) = (queue.device(), rows.targets.is_none(), Vec::new());
+        for (rows, format) in panels::divide(rows, device.info().capabilities.cache_bytes)? {
             let storage = match format {
-                Format::Sliced => Storage::Sliced(Sliced::new(queue, &rows).await?),
-                Format::Balanced => Storage::Balanced(Balanced::new(queue, &rows).await?),
+                Format::Sliced => Storage::Sliced(Sliced::new(queue, &rows)?),
+                _ => Storage::Balanced(Balanced::new(queue, &rows).await?),
             };
-            panels.push(Panel { storage, targets: queue.upload_new(rows.targets.unwrap_or_default())? });
+            let targets = queue.upload_new(rows.targets.unwrap_or_default())?;
+            let for_one_column = device.load(&storage.kernel(&targets, false)).await?;
+            panels.push(Panel { storage, targets, for_one_column, for_several: None });
         }
-        Ok(Self(panels))
+        let scale = match has_all_rows && !panels[0].targets.is_empty() {
+            true => Some(device.load(&scale_kernel(Precision::of::<T>())).await?),
+            false => None,
+        };
+        Ok(Self { panels, scale })
+    }
+
+    /// Makes it ready for products with several columns.
+    pub(crate) async fn load_for_several(&mut self, device: &Device) -> Result<()> {
+        for Panel { storage, targets, for_several, .. } in &mut self.panels {
+            *for_several = Some(device.load(&storage.kernel(targets, true)).await?);
+        }
+        Ok(())
     }
 
     pub(crate) fn format(&self) -> Format {
-        match self.0[0].storage {
-            Storage::Sliced(_) => Format::Sliced,
-            Storage::Balanced(_) => Format::Balanced,
+        match self.panels.iter().filter(|panel| matches!(panel.storage, Storage::Sliced(_))).count() {
+            0 => Format::Balanced,
+            sliced if sliced == self.panels.len() => Format::Sliced,
+            _ => Format::Mixed,
         }
     }
 
-    /// Submits y = αAx + βy on the block's rows. If β is zero, `y` is not read, and the block must cover it.
+    /// Each panel's values. Where there is no entry they are zero.
+    pub(crate) fn values(&mut self) -> impl Iterator<Item = &mut Buffer<T>> {
+        self.panels.iter_mut().map(|panel| match &mut panel.storage {
+            Storage::Sliced(panel) => &mut panel.values,
+            Storage::Balanced(panel) => &mut panel.values,
+        })
+    }
+
+    /// Each panel's rows, with an entry's place among the panel's values as its value, and those values.
+    pub(crate) async fn places(&self, queue: &Queue) -> Result<Vec<(LocalRows<usize>, &Buffer<T>)>> {
+        let mut all = Vec::new();
+        for Panel { storage, targets, .. } in &self.panels {
+            let (rows, values) = match storage {
+                Storage::Sliced(panel) => (panel.places(queue).await?, &panel.values),
+                Storage::Balanced(panel) => (panel.places(queue).await?, &panel.values),
+            };
+            let targets = Some(read_back(queue, targets).await?)
+                .filter(|targets| !targets.is_empty() || rows.len() == 0);
+            all.push((LocalRows { targets, ..rows }, values));
+        }
+        Ok(all)
+    }
+
+    /// Submits y = αAx + βy. If the block was made with targets, β is 1. If β is zero, `y` is not read.
     ///
     /// # Safety
     ///
-    /// The block's columns are within `x`, and its rows or their targets within `y`.
+    /// `x` and `y` have rows of `columns` elements. The block's columns are within `x`, and its rows or their targets within `y`.
     pub(crate) unsafe fn apply(
         &mut self,
         queue: &Queue,
-        alpha: T,
-        x: View<'_, T>,
-        beta: T,
-        mut y: ViewMut<'_, T>,
+        (alpha, x): (T, View<'_, T>),
+        (mut beta, mut y): (T, ViewMut<'_, T>),
+        columns: usize,
     ) -> Result<Completion> {
-        let mut last = None;
-        for Panel { storage, targets } in &mut self.0 {
-            let beta = if last.is_none() { beta } else { T::ONE };
-            let operands = Operands { alpha, x, beta, y: (&mut y).into(), targets };
-            // SAFETY: the caller makes the same promise, and a panel has some of the block's rows and columns.
-            last = Some(unsafe {
-                match storage {
-                    Storage::Sliced(panel) => panel.apply(queue, operands)?,
-                    Storage::Balanced(panel) => panel.apply(queue, operands)?,
-                }
-            });
+        if let Some(scale) = self.scale.as_ref().filter(|_| beta != T::ONE) {
+            let (len, y) = (y.len(), ViewMut::from(&mut y));
+            let args = args![
+                if beta == T::ZERO { Arg::overwrite(y) } else { y.into() },
+                Arg::value(beta),
+                len as u64
+            ];
+            // SAFETY: the arguments match `scale.cl`, which stops at the end of `y`.
+            unsafe { queue.launch(scale, Grid::covering(len.div_ceil(SCALE_STEPS), 256), args) }?;
+            beta = T::ONE;
         }
-        Ok(last.expect("a block has a panel"))
+        let mut last = None;
+        for Panel { storage, targets, for_one_column, for_several } in &mut self.panels {
+            let kernel =
+                if columns == 1 { for_one_column } else { for_several.as_ref().expect("it has been loaded") };
+            for first in (0..columns).step_by(AT_ONCE) {
+                let band = Band {
+                    stride: columns as u32,
+                    first: first as u32,
+                    count: AT_ONCE.min(columns - first) as u32,
+                };
+                let operands = Operands { alpha, x, beta, y: (&mut y).into(), band, targets };
+                // SAFETY: the caller makes the same promise, and a panel has some of the block's rows and columns.
+                last = Some(unsafe {
+                    match storage {
+                        Storage::Sliced(panel) => panel.apply(queue, kernel, operands)?,
+                        Storage::Balanced(panel) => panel.apply(queue, kernel, operands)?,
+                    }
+                });
+            }
+            beta = T::ONE;
+        }
+        Ok(last.expect("a block has a panel, and a vector a column"))
     }
 }
 
-pub(crate) fn kernels<T: Scalar>() -> impl Iterator<Item = Kernel> {
-    let each = |targeted| [sliced::kernel::<T>(targeted), balanced::kernel::<T>(targeted)];
-    [false, true].into_iter().flat_map(each).chain([balanced::carry_kernel::<T>()])
+/// Downloads into ordinary memory, since pinning it would take longer than the copy.
+pub(crate) async fn read_back<T: Element>(queue: &Queue, buffer: &Buffer<T>) -> Result<Vec<T>> {
+    queue.download_into(buffer, filled(T::zeroed(), buffer.len())?)?.await
+}
+
+fn scale_kernel(precision: Precision) -> Kernel {
+    fn on_host<T: Scalar>(args: &mut HostArgs<'_>) {
+        let (y, beta) = (args.write::<T>(), args.value::<T>());
+        y.par_iter_mut()
+            .with_min_len(1 << 16)
+            .for_each(|y| *y = if beta == T::ZERO { T::ZERO } else { beta * *y });
+    }
+    precision
+        .kernel("scale", include_str!("kernels/scale.cl"), [on_host::<f32>, on_host::<f64>])
+        .define("STEPS", SCALE_STEPS)
+}
+
+pub(crate) fn kernels(precision: Precision) -> impl Iterator<Item = Kernel> {
+    let forms = [false, true].map(|both| Form { precision, is_targeted: both, has_several_columns: both });
+    let products = forms.into_iter().flat_map(|form| [sliced::kernel(form, false), balanced::kernel(form)]);
+    products.chain([
+        sliced::kernel(forms[0], true),
+        balanced::carry_kernel(precision),
+        scale_kernel(precision),
+    ])
 }

@@ -1,54 +1,133 @@
-//! Cuts a block with scattered columns into panels, each of which reads only as much of `x` as stays in the cache.
+//! Divides a block into panels that add up to it, and gives each the format that suits it.
 
-use super::LocalRows;
+use rayon::prelude::*;
+use wakeline_core::Result;
+
+use super::sliced_layout::MOST_WIDTH;
+use super::{Format, LANES, LocalRows};
 use crate::Scalar;
 
+/// One thread walks each row of a slice. Beyond this length, a slice must be a small share of the work.
+const SHORT_ROW: usize = 128;
+/// About the slices that a large GPU runs at once.
+const RESIDENT_SLICES: usize = 4096;
+/// An idle lane moves no bytes, but it has no loads in flight either.
+const MOST_LANES_AN_ENTRY: f64 = 2.5;
 /// Each panel updates `y` again, which pays only if a row has this many entries in it on average.
 const LEAST_ENTRIES_A_ROW: usize = 4;
 
-/// Returns the panels in order of column. The first keeps every row.
+/// There is at least one. Only the first can have all the rows.
+pub(super) fn divide<T: Scalar>(rows: LocalRows<T>, cache_bytes: u64) -> Result<Vec<(LocalRows<T>, Format)>> {
+    let mut panels = Vec::new();
+    for part in set_long_rows_apart(rows)? {
+        for rows in cut_columns(part, cache_bytes)? {
+            let empty_rows = rows.offsets.par_windows(2).filter(|ends| ends[0] == ends[1]).count();
+            let is_first = panels.is_empty();
+            if is_first || !rows.columns.is_empty() {
+                let drops_rows = 2 * empty_rows > rows.len() && !rows.columns.is_empty();
+                let rows = if drops_rows { rows.without_empty_rows() } else { rows };
+                let format = if suits_slices(&rows, usize::MAX) { Format::Sliced } else { Format::Balanced };
+                panels.push((rows, format));
+            }
+        }
+    }
+    Ok(panels)
+}
+
+/// Whether the rows of up to `longest` entries would keep enough of their slices' lanes busy.
+fn suits_slices<T: Sync>(rows: &LocalRows<T>, longest: usize) -> bool {
+    let of_slice = |slice| {
+        let lens = rows.rows_of_slice(slice).map(|row| rows.entries(row).len()).filter(|&len| len <= longest);
+        let width = lens.clone().max().unwrap_or(0);
+        (lens.map(|len| len.max(1)).sum::<usize>(), width, width)
+    };
+    let slices = (0..rows.len().div_ceil(LANES)).into_par_iter().map(of_slice);
+    let (entries, total, widest) = slices.reduce(|| (0, 0, 0), |a, b| (a.0 + b.0, a.1 + b.1, a.2.max(b.2)));
+    (LANES * total) as f64 <= MOST_LANES_AN_ENTRY * entries as f64
+        && widest <= (total / RESIDENT_SLICES).clamp(SHORT_ROW, MOST_WIDTH)
+}
+
+/// Two parts if only a few long rows keep the others from being sliced.
+fn set_long_rows_apart<T: Scalar>(rows: LocalRows<T>) -> Result<Vec<LocalRows<T>>> {
+    let is_long = |row| rows.entries(row).len() > SHORT_ROW;
+    let long_rows = (0..rows.len()).into_par_iter().filter(|&row| is_long(row)).count();
+    if long_rows == 0
+        || LANES * long_rows > rows.len()
+        || suits_slices(&rows, usize::MAX)
+        || !suits_slices(&rows, SHORT_ROW)
+    {
+        return Ok(vec![rows]);
+    }
+    let part = |long| rows.select(|row, column| (is_long(row) == long).then_some(column));
+    Ok(vec![part(false)?, part(true)?.without_empty_rows()])
+}
+
+/// Cuts rows with scattered columns into parts, in order of column, each of which reads only as much of `x` as stays in the cache.
 ///
 /// An H100 reports 50 MB, in two halves that each keep their own copy of a line. There, gathering from 32 MB took
 /// 0.82 ms, from two panels of 16 MB 0.64 ms, and from more panels hardly less.
-pub(super) fn cut<T: Scalar>(mut rows: LocalRows<T>, cache_bytes: u64) -> Vec<LocalRows<T>> {
-    let columns = rows.columns.iter().max().map_or(0, |&last| last as usize + 1);
+fn cut_columns<T: Scalar>(rows: LocalRows<T>, cache_bytes: u64) -> Result<Vec<LocalRows<T>>> {
     let widest = (cache_bytes * 2 / 5) as usize / size_of::<T>();
-    let count = if widest == 0 { 1 } else { columns.div_ceil(widest) };
-    if count <= 1 || count * LEAST_ENTRIES_A_ROW * rows.len() > rows.columns.len() {
-        return vec![rows];
+    let of_row = |ends: &[usize]| match &rows.columns[ends[0]..ends[1]] {
+        row @ [first, .., last] if (last - first) as usize > widest => (row.len(), *last),
+        row => (0, row.last().copied().unwrap_or(0)),
+    };
+    let (scattered, last) =
+        rows.offsets.par_windows(2).map(of_row).reduce(|| (0, 0), |a, b| (a.0 + b.0, a.1.max(b.1)));
+    let count = if widest == 0 { 1 } else { (last as usize + 1).div_ceil(widest) };
+    if count <= 1
+        || 2 * scattered < rows.columns.len()
+        || count * LEAST_ENTRIES_A_ROW * rows.len() > rows.columns.len()
+    {
+        return Ok(vec![rows]);
     }
-    let width = columns.div_ceil(count) as u32;
-    let mut later: Vec<_> = (1..count).map(|_| LocalRows::sparse()).collect();
-    rows.move_entries(&mut later, |column| Some(((column / width).checked_sub(1)? as usize, column)));
-    [rows].into_iter().chain(later.into_iter().filter(|panel| panel.len() > 0)).collect()
+    let width = (last + 1).div_ceil(count as u32);
+    (0..count as u32)
+        .map(|part| rows.select(|_, column| (column / width == part).then_some(column)))
+        .collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Rows 5 and 9 of `y`, with the columns 0..12 and 20..36.
-    fn cut_for(cache_bytes: u64) -> Vec<LocalRows<f64>> {
-        let columns: Vec<_> = (0..12).chain(20..36).collect();
-        let values = columns.iter().map(|&column| f64::from(column)).collect();
-        cut(LocalRows { offsets: vec![0, 12, 28], columns, values, targets: Some(vec![5, 9]) }, cache_bytes)
+    fn panels(
+        rows: impl Iterator<Item = Vec<u32>>,
+        cache_bytes: u64,
+    ) -> Vec<(Format, usize, Option<Vec<u32>>)> {
+        let mut all = LocalRows::<f64>::empty();
+        for row in rows {
+            all.columns.extend(row);
+            all.offsets.push(all.columns.len());
+        }
+        all.values = vec![1.0; all.columns.len()];
+        divide(all, cache_bytes)
+            .unwrap()
+            .into_iter()
+            .map(|(rows, format)| (format, rows.columns.len(), rows.targets))
+            .collect()
     }
 
     #[test]
-    fn later_panels_have_only_the_rows_that_reach_them() {
-        let panels = cut_for(12 * 8 * 5 / 2);
-
-        let shapes: Vec<_> =
-            panels.iter().map(|panel| (&panel.offsets[..], panel.targets.as_deref().unwrap())).collect();
-        assert_eq!(shapes, [(&[0, 12, 12][..], &[5, 9][..]), (&[0, 4], &[9]), (&[0, 12], &[9])]);
-        assert_eq!(
-            (&panels[1].columns[..], &panels[1].values[..]),
-            (&[20, 21, 22, 23][..], &[20.0, 21.0, 22.0, 23.0][..])
-        );
+    fn a_few_long_rows_get_a_panel_of_their_own() {
+        let rows = (0..64).map(|row| if row == 9 { (0..500).collect() } else { vec![row, row + 1] });
+        assert_eq!(panels(rows, 0), [(Format::Sliced, 126, None), (Format::Balanced, 500, Some(vec![9]))]);
     }
 
     #[test]
-    fn a_block_stays_whole_if_x_fits_or_the_panels_would_be_thin() {
-        assert_eq!([0, 100, 720].map(|cache_bytes| cut_for(cache_bytes).len()), [1; 3]);
+    fn rows_are_left_out_if_most_are_empty() {
+        let rows = (0..320).map(|row| if row % 10 == 3 { vec![row, row + 7] } else { vec![] });
+        assert_eq!(panels(rows, 0), [(Format::Sliced, 64, Some((3..320).step_by(10).collect()))]);
+    }
+
+    #[test]
+    fn only_scattered_columns_beyond_the_cache_are_cut() {
+        let scattered = || (0..32).map(|row| (0..12).map(|place| 100 * place + row).collect());
+        let banded = (0..1200).map(|row| (row..row + 12).collect());
+        let for_400_columns = 400 * 8 * 5 / 2;
+
+        assert_eq!(panels(scattered(), for_400_columns), vec![(Format::Sliced, 128, None); 3]);
+        assert_eq!(panels(banded, for_400_columns).len(), 1);
+        assert_eq!([0, 1000, 100_000].map(|cache_bytes| panels(scattered(), cache_bytes).len()), [1; 3]);
     }
 }

@@ -15,8 +15,8 @@ const GRAIN: usize = 256;
 struct Product<'a, T> {
     slices: &'a [Slice],
     heads: &'a [Head],
-    offsets: &'a [[u16; LANES]],
-    values: &'a [[T; LANES]],
+    offsets: &'a [u16],
+    values: &'a [T],
     x: &'a [T],
 }
 
@@ -29,7 +29,7 @@ pub(super) fn multiply<T: Scalar>(args: &mut HostArgs<'_>) {
         x: args.read(),
     };
     let (output, rows) = (Output::take(args), args.value::<u32>() as usize);
-    output.in_parallel(
+    output.in_parallel::<()>(
         0..product.slices.len(),
         GRAIN,
         &mut [],
@@ -54,25 +54,41 @@ impl<T: Scalar> Product<'_, T> {
 
     #[inline(always)]
     fn run(&self, slices: Range<usize>, rows: usize, mut output: Output<'_, T>) {
-        for index in slices {
-            let sums = self.sum_slice(&self.slices[index]);
-            output.store(index * LANES, &sums[..LANES.min(rows - index * LANES)]);
+        let band = output.band;
+        for (index, slice) in slices.clone().zip(&self.slices[slices]) {
+            for column in 0..band.count as usize {
+                let sums = match (band.stride, slice.offset_bytes) {
+                    (1, 0) => self.sum_diagonals(slice),
+                    (1, _) => self.sum_entries(slice, |row| row),
+                    _ => self.sum_entries(slice, |row| band.place(row, column)),
+                };
+                output.store(index * LANES, column, &sums[..LANES.min(rows - index * LANES)]);
+            }
         }
     }
 
     #[inline(always)]
-    fn sum_slice(&self, slice: &Slice) -> [T; LANES] {
-        let columns = slice.first_column as usize..slice.first_column as usize + slice.width as usize;
-        let (offsets, mut sums) = (&self.offsets[slice.first_plane as usize..], [T::ZERO; LANES]);
-        for (at, (head, values)) in self.heads[columns.clone()].iter().zip(&self.values[columns]).enumerate()
-        {
-            let whole = self.x.get(head.base as usize..).and_then(<[T]>::first_chunk::<LANES>);
-            let factors = match (slice.planes, whole) {
-                (0, Some(whole)) if head.mask == !0 => *whole,
-                (0, _) => self.gather(head, |lane| lane as u32),
-                (1, _) => self.gather(head, |lane| offsets[at][lane].into()),
-                _ => self.gather(head, |lane| {
-                    u32::from(offsets[2 * at][lane]) | u32::from(offsets[2 * at + 1][lane]) << 16
+    fn sum_entries(&self, slice: &Slice, place: impl Fn(usize) -> usize) -> [T; LANES] {
+        let mut sums = [T::ZERO; LANES];
+        slice.for_each_entry(self.heads, self.offsets, |lane, column, at| {
+            sums[lane] += self.values[at] * self.x[place(column as usize)]
+        });
+        sums
+    }
+
+    #[inline(always)]
+    fn sum_diagonals(&self, slice: &Slice) -> [T; LANES] {
+        let heads = &self.heads[slice.first_head as usize..][..slice.width.into()];
+        let (values, mut sums) =
+            (self.values[slice.first_value as usize * LANES..].as_chunks::<LANES>().0, [T::ZERO; LANES]);
+        for (head, values) in heads.iter().zip(values) {
+            let is_in = |lane: usize| head.mask >> lane & 1 != 0;
+            let factors = match self.x.get(head.base as usize..).and_then(<[T]>::first_chunk::<LANES>) {
+                Some(whole) if head.mask == !0 => *whole,
+                Some(whole) => std::array::from_fn(|lane| if is_in(lane) { whole[lane] } else { T::ZERO }),
+                None => std::array::from_fn(|lane| match is_in(lane) {
+                    true => self.x[head.base.wrapping_add(lane as u32) as usize],
+                    false => T::ZERO,
                 }),
             };
             for lane in 0..LANES {
@@ -80,17 +96,5 @@ impl<T: Scalar> Product<'_, T> {
             }
         }
         sums
-    }
-
-    /// The elements of `x` that a column multiplies, and zero in lanes without an entry.
-    #[inline(always)]
-    fn gather(&self, head: &Head, offset: impl Fn(usize) -> u32) -> [T; LANES] {
-        let mut factors = [T::ZERO; LANES];
-        for (lane, factor) in factors.iter_mut().enumerate() {
-            if head.mask >> lane & 1 != 0 {
-                *factor = self.x[head.base.wrapping_add(offset(lane)) as usize];
-            }
-        }
-        factors
     }
 }

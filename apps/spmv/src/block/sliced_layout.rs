@@ -1,31 +1,35 @@
 //! The sliced format, and how rows are laid out in it.
 //!
-//! A *slice* is 32 consecutive rows, one to a lane, stored as columns of 32 values. Each column has a [`Head`]: a
-//! mask of the lanes that have an entry, and a base. An entry's matrix column is the base plus an offset, for which
-//! the slice takes the cheapest of three forms:
+//! A *slice* is 32 consecutive rows, one to a lane, stored by column. Each column has a [`Head`]: a mask of the lanes
+//! that have an entry, and a base. An entry's matrix column is the base plus an offset, for which the slice takes the
+//! cheapest of three forms:
 //!
-//! | Planes | Offset | Suits |
+//! | Offset | A column stores | Suits |
 //! |---|---|---|
-//! | 0 | the lane's number, so that a column is a piece of a diagonal | stencils and bands |
-//! | 1 | 16 bits | meshes, whose neighbouring rows have nearby columns |
-//! | 2 | 32 bits, as a low and a high plane | anything else |
+//! | the lane's number, so that a column is a piece of a diagonal | all lanes, with zero where the mask has none | stencils and bands |
+//! | 16 bits | only the lanes of its mask | meshes, whose neighbouring rows have nearby columns |
+//! | 32 bits, from a base of 0 | the same | anything else |
 
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 use wakeline_core::Result;
 
 use super::{LANES, LocalRows};
-use crate::csr::filled;
+use crate::csr::{filled, parts};
 use crate::{Scalar, ensure};
 
+/// The longest row. With diagonals, a slice can be half as wide again.
+pub(super) const MOST_WIDTH: usize = 1 << 15;
+
+/// Its values and its offsets each begin at a multiple of 32, and are counted in those.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Slice {
-    pub(super) first_column: u32,
-    pub(super) width: u32,
-    pub(super) first_plane: u32,
-    /// Planes of offsets for each column.
-    pub(super) planes: u32,
+    pub(super) first_head: u32,
+    pub(super) first_value: u32,
+    pub(super) first_offset: u32,
+    pub(super) width: u16,
+    pub(super) offset_bytes: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -36,43 +40,58 @@ pub(super) struct Head {
     pub(super) mask: u32,
 }
 
-/// Slots that a mask leaves out hold zero.
 pub(super) struct Layout<T> {
     pub(super) slices: Vec<Slice>,
     pub(super) heads: Vec<Head>,
-    pub(super) offsets: Vec<[u16; LANES]>,
-    pub(super) values: Vec<[T; LANES]>,
+    /// A 32-bit offset takes two, the low one first.
+    pub(super) offsets: Vec<u16>,
+    pub(super) values: Vec<T>,
 }
 
 impl<T: Scalar> Layout<T> {
+    /// No row is longer than [`MOST_WIDTH`].
     pub(super) fn new(rows: &LocalRows<T>) -> Result<Self> {
         const SLICES_A_TASK: usize = 256;
         let shapes = (0..rows.len().div_ceil(LANES)).into_par_iter();
         let mut slices: Vec<_> =
             shapes.map_init(Vec::new, |bases, slice| shape(rows, slice, bases)).collect();
-        let (mut columns, mut planes) = (0, 0);
-        for slice in &mut slices {
-            (slice.first_column, slice.first_plane) = (columns as u32, planes as u32);
-            columns += slice.width as usize;
-            planes += slice.plane_count();
+        let (mut ends, mut runs) = ([0; 3], Vec::new());
+        for run in slices.chunks_mut(SLICES_A_TASK) {
+            let starts = ends;
+            for slice in run {
+                let (values, offsets) = (slice.first_value as usize, slice.first_offset as usize);
+                [slice.first_head, slice.first_value, slice.first_offset] = ends.map(|end| end as u32);
+                ends = [ends[0] + usize::from(slice.width), ends[1] + values, ends[2] + offsets];
+            }
+            runs.push([0, 1, 2].map(|kind| ends[kind] - starts[kind]));
         }
         ensure!(
-            columns.max(planes) <= u32::MAX as usize,
+            ends.iter().all(|&end| end <= u32::MAX as usize),
             "one rank cannot hold {} entries",
             rows.columns.len()
         );
 
-        let mut heads = filled(Head::zeroed(), columns)?;
-        let (mut offsets, mut values) = (filled([0; LANES], planes)?, filled([T::ZERO; LANES], columns)?);
-        let mut rest = Columns { heads: &mut heads, offsets: &mut offsets, values: &mut values };
-        rayon::scope(|scope| {
-            for (run, first) in slices.chunks(SLICES_A_TASK).zip((0..).step_by(SLICES_A_TASK)) {
-                let (mut own, mut bases) = (rest.take(run), Vec::new());
-                scope.spawn(move |_| {
-                    for (index, slice) in (first..).zip(run) {
-                        own.take(&[*slice]).fill(rows, index, slice, &mut bases);
-                    }
-                });
+        let (mut heads, mut values, mut offsets) = (
+            filled(Head::zeroed(), ends[0])?,
+            filled(T::ZERO, ends[1] * LANES)?,
+            filled(0, ends[2] * LANES)?,
+        );
+        let storage = (
+            parts(&mut heads, runs.iter().map(|run| run[0])),
+            parts(&mut values, runs.iter().map(|run| run[1] * LANES)),
+            parts(&mut offsets, runs.iter().map(|run| run[2] * LANES)),
+            slices.par_chunks(SLICES_A_TASK),
+        );
+        storage.into_par_iter().enumerate().for_each(|(task, (heads, values, offsets, run))| {
+            let mut bases = Vec::new();
+            for (index, slice) in (task * SLICES_A_TASK..).zip(run) {
+                let heads = &mut heads[(slice.first_head - run[0].first_head) as usize..];
+                let values = &mut values[(slice.first_value - run[0].first_value) as usize * LANES..];
+                let offsets = &mut offsets[(slice.first_offset - run[0].first_offset) as usize * LANES..];
+                match slice.offset_bytes {
+                    0 => fill_diagonals(rows, index, &mut bases, heads, values),
+                    bytes => fill_packed(rows, index, &mut bases, (heads, values, offsets), bytes == 4),
+                }
             }
         });
         Ok(Self { slices, heads, offsets, values })
@@ -80,85 +99,120 @@ impl<T: Scalar> Layout<T> {
 }
 
 impl Slice {
-    fn plane_count(&self) -> usize {
-        self.width as usize * self.planes as usize
+    /// Calls `visit` with each entry's lane, its column and its place among all the values, in order of column within a lane.
+    #[inline(always)]
+    pub(super) fn for_each_entry(
+        &self,
+        heads: &[Head],
+        offsets: &[u16],
+        mut visit: impl FnMut(usize, u32, usize),
+    ) {
+        let (offsets, first, mut at) =
+            (&offsets[self.first_offset as usize * LANES..], self.first_value as usize * LANES, 0);
+        for (index, head) in heads[self.first_head as usize..][..self.width.into()].iter().enumerate() {
+            let mut mask = head.mask;
+            while mask != 0 {
+                let lane = mask.trailing_zeros() as usize % LANES;
+                match self.offset_bytes {
+                    0 => visit(lane, head.base.wrapping_add(lane as u32), first + index * LANES + lane),
+                    2 => visit(lane, head.base + u32::from(offsets[at]), first + at),
+                    _ => visit(
+                        lane,
+                        u32::from(offsets[2 * at]) | u32::from(offsets[2 * at + 1]) << 16,
+                        first + at,
+                    ),
+                }
+                (mask, at) = (mask & (mask - 1), at + 1);
+            }
+        }
     }
 }
 
 /// The entries of a slice, each as its lane, its place in its row, and its index in `rows`.
-fn entries<T: Scalar>(rows: &LocalRows<T>, slice: usize) -> impl Iterator<Item = (usize, usize, usize)> {
+fn entries<T>(rows: &LocalRows<T>, slice: usize) -> impl Iterator<Item = (usize, usize, usize)> {
     let row = |(lane, row)| rows.entries(row).enumerate().map(move |(place, entry)| (lane, place, entry));
     rows.rows_of_slice(slice).enumerate().flat_map(row)
 }
 
+/// Where `base` is among the sorted `bases`, or belongs. In most slices that is the entry's place in its row.
+fn search(bases: &[i64], base: i64, place: usize) -> Result<usize, usize> {
+    if bases.get(place) == Some(&base) { Ok(place) } else { bases.binary_search(&base) }
+}
+
 /// Sets `bases` to the sorted bases of the slice's diagonals, and says whether there are at most `most`.
-fn find_diagonals<T: Scalar>(rows: &LocalRows<T>, slice: usize, most: usize, bases: &mut Vec<i64>) -> bool {
+fn find_diagonals<T>(rows: &LocalRows<T>, slice: usize, most: usize, bases: &mut Vec<i64>) -> bool {
     bases.clear();
-    entries(rows, slice).all(|(lane, _, entry)| {
+    entries(rows, slice).all(|(lane, place, entry)| {
         let base = i64::from(rows.columns[entry]) - lane as i64;
-        if let Err(position) = bases.binary_search(&base) {
+        if let Err(position) = search(bases, base, place) {
             bases.insert(position, base);
         }
         bases.len() <= most
     })
 }
 
-/// Sets `bases` to the least column at each place of the slice's rows, and says whether 16 bits reach the others.
-fn find_bases<T: Scalar>(rows: &LocalRows<T>, slice: usize, bases: &mut Vec<i64>) -> bool {
+/// Sets `bases` to the least column at each place of the slice's rows.
+fn find_bases<T>(rows: &LocalRows<T>, slice: usize, bases: &mut Vec<i64>) {
     bases.clear();
     bases.resize(rows.slice_width(slice), i64::MAX);
     entries(rows, slice)
         .for_each(|(_, place, entry)| bases[place] = bases[place].min(rows.columns[entry].into()));
-    entries(rows, slice)
-        .all(|(_, place, entry)| i64::from(rows.columns[entry]) - bases[place] <= u16::MAX.into())
 }
 
-/// The cheapest form of a slice, not yet placed.
-fn shape<T: Scalar>(rows: &LocalRows<T>, slice: usize, bases: &mut Vec<i64>) -> Slice {
-    let width = rows.slice_width(slice);
-    let as_cheap_as_one_plane = width * (size_of::<T>() + size_of::<u16>()) / size_of::<T>();
-    let planes = match find_diagonals(rows, slice, as_cheap_as_one_plane, bases) {
-        true => 0,
-        false if find_bases(rows, slice, bases) => 1,
-        false => 2,
-    };
-    Slice { first_column: 0, width: bases.len() as u32, first_plane: 0, planes }
-}
-
-/// The storage of some consecutive slices.
-struct Columns<'a, T> {
-    heads: &'a mut [Head],
-    offsets: &'a mut [[u16; LANES]],
-    values: &'a mut [[T; LANES]],
-}
-
-impl<T: Scalar> Columns<'_, T> {
-    /// Cuts off the storage of the first slices.
-    fn take(&mut self, slices: &[Slice]) -> Self {
-        let columns = ..slices.iter().map(|slice| slice.width as usize).sum::<usize>();
-        let planes = ..slices.iter().map(Slice::plane_count).sum::<usize>();
-        Self {
-            heads: self.heads.split_off_mut(columns).unwrap_or_default(),
-            offsets: self.offsets.split_off_mut(planes).unwrap_or_default(),
-            values: self.values.split_off_mut(columns).unwrap_or_default(),
-        }
-    }
-
-    fn fill(self, rows: &LocalRows<T>, index: usize, slice: &Slice, bases: &mut Vec<i64>) {
-        let planes = slice.planes as usize;
-        match planes {
-            0 => find_diagonals(rows, index, usize::MAX, bases),
-            _ => find_bases(rows, index, bases),
+/// The cheapest form of a slice. It is not placed yet, and has the lengths of its values and offsets where their starts will be.
+fn shape<T>(rows: &LocalRows<T>, slice: usize, bases: &mut Vec<i64>) -> Slice {
+    let own = rows.rows_of_slice(slice);
+    let count = rows.offsets[own.end] - rows.offsets[own.start];
+    let as_cheap_as_packed = count * (size_of::<T>() + size_of::<u16>()) / (LANES * size_of::<T>());
+    let (offset_bytes, values) = if find_diagonals(rows, slice, as_cheap_as_packed, bases) {
+        (0, bases.len())
+    } else {
+        find_bases(rows, slice, bases);
+        let is_near = |(_, place, entry): (usize, usize, usize)| {
+            i64::from(rows.columns[entry]) - bases[place] <= u16::MAX.into()
         };
-        for (lane, place, entry) in entries(rows, index) {
-            let column = i64::from(rows.columns[entry]);
-            let at =
-                if planes == 0 { bases.partition_point(|&base| base < column - lane as i64) } else { place };
-            self.heads[at] = Head { base: bases[at] as u32, mask: self.heads[at].mask | 1 << lane };
-            self.values[at][lane] = rows.values[entry];
-            for plane in 0..planes {
-                self.offsets[at * planes + plane][lane] = ((column - bases[at]) >> (16 * plane)) as u16;
+        (if entries(rows, slice).all(is_near) { 2 } else { 4 }, count.div_ceil(LANES))
+    };
+    let (first_value, first_offset) = (values as u32, (values * usize::from(offset_bytes) / 2) as u32);
+    Slice { first_head: 0, first_value, first_offset, width: bases.len() as u16, offset_bytes }
+}
+
+fn fill_diagonals<T: Copy>(
+    rows: &LocalRows<T>,
+    slice: usize,
+    bases: &mut Vec<i64>,
+    heads: &mut [Head],
+    values: &mut [T],
+) {
+    find_diagonals(rows, slice, usize::MAX, bases);
+    entries(rows, slice).for_each(|(lane, place, entry)| {
+        let at = search(bases, i64::from(rows.columns[entry]) - lane as i64, place)
+            .expect("it has just been found");
+        heads[at] = Head { base: bases[at] as u32, mask: heads[at].mask | 1 << lane };
+        values[at * LANES + lane] = rows.values[entry];
+    });
+}
+
+fn fill_packed<T: Copy>(
+    rows: &LocalRows<T>,
+    slice: usize,
+    bases: &mut Vec<i64>,
+    (heads, values, offsets): (&mut [Head], &mut [T], &mut [u16]),
+    is_wide: bool,
+) {
+    find_bases(rows, slice, bases);
+    let mut at = 0;
+    for (place, (head, &base)) in heads.iter_mut().zip(&*bases).enumerate() {
+        head.base = if is_wide { 0 } else { base as u32 };
+        for (lane, row) in rows.rows_of_slice(slice).enumerate() {
+            let Some(entry) = rows.entries(row).nth(place) else { continue };
+            let offset = rows.columns[entry] - head.base;
+            match is_wide {
+                true => [offsets[2 * at], offsets[2 * at + 1]] = [offset as u16, (offset >> 16) as u16],
+                false => offsets[at] = offset as u16,
             }
+            (head.mask, values[at]) = (head.mask | 1 << lane, rows.values[entry]);
+            at += 1;
         }
     }
 }
@@ -178,9 +232,23 @@ mod tests {
         assert_eq!((diagonal.heads, diagonal.offsets.len()), (vec![Head { base: 1_000_000, mask: !0 }], 0));
 
         let near = layout(|row| 7 + if row == 3 { 65_535 } else { 0 });
-        assert_eq!((near.heads[0].base, near.offsets.len(), near.offsets[0][3]), (7, 1, 65_535));
+        assert_eq!((near.heads[0].base, near.offsets.len(), near.offsets[3]), (7, 32, 65_535));
 
         let far = layout(|row| 7 + if row == 3 { 65_536 } else { 0 });
-        assert_eq!((far.offsets.len(), far.offsets[0][3], far.offsets[1][3]), (2, 0, 1));
+        assert_eq!((far.offsets.len(), &far.offsets[6..8]), (64, &[7, 1][..]));
+    }
+
+    #[test]
+    fn rows_of_different_lengths_are_packed() {
+        let (columns, values) = (vec![5, 90, 300, 7, 80], vec![1.0, 2.0, 3.0, 4.0, 5.0]);
+
+        let layout =
+            Layout::new(&LocalRows { offsets: vec![0, 3, 3, 5], columns, values, targets: None }).unwrap();
+
+        assert_eq!(layout.heads.iter().map(|head| head.mask).collect::<Vec<_>>(), [0b101, 0b101, 0b001]);
+        assert_eq!(
+            (&layout.values[..6], &layout.offsets[..5]),
+            (&[1.0, 4.0, 2.0, 5.0, 3.0, 0.0][..], &[0, 2, 10, 0, 0][..])
+        );
     }
 }

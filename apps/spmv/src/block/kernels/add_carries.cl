@@ -1,13 +1,14 @@
 // Adds to each row that crosses tiles the carries of the tiles that it leaves unfinished.
 //
 // The first `long_count` crossings get a group each, which sums as a tree. The others get a work-item each.
+// The second axis of the grid is for the columns of the band.
 
 typedef struct {
     u32 target, first_tile, tiles;
 } Crossing;
 
-KERNEL void add_carries(IN(Crossing, crossings), IN(real, carries), OUT(real, y), real alpha, u32 long_count,
-                        u32 count) {
+KERNEL void add_carries(IN(Crossing, crossings), IN(real, carries), OUT(real, y), real alpha, Band band,
+                        u32 long_count, u32 count) {
     BIND(crossings);
     BIND(carries);
     BIND(y);
@@ -19,7 +20,7 @@ KERNEL void add_carries(IN(Crossing, crossings), IN(real, carries), OUT(real, y)
     if (index < count) crossing = crossings[index];
     real sum = 0;
     for (u32 tile = is_long ? LOCAL_ID : 0; tile < crossing.tiles; tile += is_long ? GROUP : 1) {
-        sum += carries[crossing.first_tile + tile];
+        sum += carries[(u64)(crossing.first_tile + tile) * (band.stride == 1 ? 1 : AT_ONCE) + GROUP_ID_ON(1)];
     }
     // Every group passes the barriers: PoCL 3.1 miscompiles them under a condition, even a uniform one.
     sums[LOCAL_ID] = sum;
@@ -27,5 +28,6 @@ KERNEL void add_carries(IN(Crossing, crossings), IN(real, carries), OUT(real, y)
         BARRIER();
         if (is_long && LOCAL_ID < width) sums[LOCAL_ID] += sums[LOCAL_ID + width];
     }
-    if (is_long ? LOCAL_ID == 0 : index < count) y[crossing.target] += alpha * sums[LOCAL_ID];
+    const u64 at = (u64)crossing.target * band.stride + band.first + GROUP_ID_ON(1);
+    if (is_long ? LOCAL_ID == 0 : index < count) y[at] += alpha * sums[LOCAL_ID];
 }

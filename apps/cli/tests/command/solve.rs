@@ -1,0 +1,141 @@
+//! `wakeline solve`.
+
+use std::path::Path;
+
+use serde_json::Value;
+use wakeline_formats::read_dense;
+
+use crate::{folder_with, message, report, wakeline};
+
+const BANNER: &str = "%%MatrixMarket matrix coordinate real general\n";
+
+fn solution(folder: &Path) -> Vec<f64> {
+    read_dense(folder.join("x.npy")).unwrap().into_values()
+}
+
+#[test]
+fn every_method_and_preconditioner_finds_the_ones() {
+    let folder = folder_with(&[]);
+    let cases = [
+        ("cg", "jacobi"),
+        ("cg", "multigrid"),
+        ("pipelined-cg", "chebyshev"),
+        ("bicgstab", "block-jacobi"),
+        ("gmres", "none"),
+    ];
+    for (ranks, (method, precond)) in (1..).zip(cases) {
+        let flags = format!("--method {method} --precond {precond} --ranks {ranks}");
+
+        let found = report(&wakeline(
+            folder.path(),
+            &format!("solve stencil27:9 {flags} --backend reference --json --history --output x.npy"),
+        ));
+
+        assert!(
+            found["converged"] == true
+                && found["relative_residual"].as_f64().unwrap() <= 1e-8
+                && found["seconds"].is_f64(),
+            "{found}"
+        );
+        assert_eq!(
+            found["history"].as_array().unwrap().len() as u64,
+            found["iterations"].as_u64().unwrap() + 1
+        );
+        assert_eq!(found["levels"][0]["rows"] == 729, precond == "multigrid");
+        assert_eq!(
+            solution(folder.path()).iter().filter(|x| (*x - 1.0).abs() < 1e-6).count(),
+            729,
+            "{flags}"
+        );
+    }
+}
+
+#[test]
+fn it_takes_a_right_hand_side_and_a_guess() {
+    let matrix = format!("{BANNER}2 2 4\n1 1 4\n1 2 1\n2 1 1\n2 2 3\n");
+    let folder = folder_with(&[
+        ("a.mtx", &matrix),
+        ("b.txt", "6\n7\n"),
+        ("guess.txt", "1\n2\n"),
+        ("zero.txt", "0\n0\n"),
+    ]);
+    for (flags, iterations, x) in
+        [("b.txt", 2, [1.0, 2.0]), ("b.txt --guess guess.txt", 0, [1.0, 2.0]), ("zero.txt", 0, [0.0; 2])]
+    {
+        let found = report(&wakeline(
+            folder.path(),
+            &format!("solve a.mtx --backend reference --ranks 3 --json --output x.npy --rhs {flags}"),
+        ));
+
+        assert_eq!(found["iterations"], iterations, "{flags}");
+        assert!(solution(folder.path()).iter().zip(x).all(|(found, x)| (found - x).abs() < 1e-14), "{flags}");
+    }
+}
+
+#[test]
+fn a_solve_that_does_not_converge_reports_and_writes_and_then_fails() {
+    let (indefinite, rotation) =
+        (format!("{BANNER}2 2 2\n1 1 1\n2 2 -1\n"), format!("{BANNER}2 2 2\n1 2 1\n2 1 -1\n"));
+    let cases = [
+        ("stencil7:9 --max-iter 3", "after 3 iterations: it reached the limit on iterations"),
+        ("indefinite.mtx --precond none", "the matrix is indefinite"),
+        ("indefinite.mtx", "the preconditioner is indefinite"),
+        ("rotation.mtx --precond none --method bicgstab", "a breakdown"),
+    ];
+    for (flags, cause) in cases {
+        let folder = folder_with(&[("indefinite.mtx", &indefinite), ("rotation.mtx", &rotation)]);
+
+        let run = wakeline(
+            folder.path(),
+            &format!("solve {flags} --backend reference --ranks 2 --json --output x.npy"),
+        );
+
+        let found: Value = serde_json::from_str(&run.stdout).unwrap();
+        assert!(
+            run.status == Some(1) && run.stderr.contains(cause) && run.stderr.lines().count() == 1,
+            "{run:#?}"
+        );
+        assert!(found["converged"] == false && !solution(folder.path()).is_empty());
+    }
+}
+
+#[test]
+fn a_system_that_cannot_be_started_gets_one_message_and_no_file() {
+    let cases = [
+        ("2 3 1\n1 1 1\n", "a preconditioner needs a square matrix, and this one is 2 × 3"),
+        (
+            "2 2 2\n1 1 1\n2 1 1\n",
+            "the matrix has a zero on the diagonal, in row 1, and a Jacobi step would divide by it",
+        ),
+        ("2 2 3\n1 1 1\n2 1 nan\n2 2 1\n", "the matrix has a NaN or an infinity in row 1"),
+    ];
+    for (entries, cause) in cases {
+        let folder = folder_with(&[("a.mtx", &format!("{BANNER}{entries}"))]);
+        assert_eq!(
+            message(&wakeline(folder.path(), "solve a.mtx --backend reference --ranks 2 --output x.npy"), 1),
+            cause
+        );
+        assert!(!folder.path().join("x.npy").exists());
+    }
+    assert!(
+        message(&wakeline(Path::new("."), "solve stencil7:2 --rtol -1"), 2).contains("a number from 0 up")
+    );
+}
+
+#[cfg(feature = "mpi")]
+#[test]
+fn multigrid_runs_under_mpirun() {
+    let Some(mut command) = wakeline_tests::mpirun(3) else { return };
+    let flags = "solve stencil7:20 --precond multigrid --backend reference --json";
+
+    let found =
+        report(&wakeline_tests::run_to_end(command.args([crate::WAKELINE, "--mpi"]).args(flags.split(' '))));
+
+    let alone = report(&wakeline(Path::new("."), flags));
+    assert!(
+        found["ranks"] == 3
+            && found["iterations"] == alone["iterations"]
+            && found["levels"] == alone["levels"],
+        "{found}"
+    );
+}

@@ -1,0 +1,50 @@
+//! What a solver multiplies by.
+
+use wakeline_core::{Queue, Result, View, ViewMut};
+
+use crate::{DistributedMatrix, Partition, Scalar};
+
+/// A linear map between distributed vectors: a [`DistributedMatrix`], or your own kernels and messages.
+pub trait Operator<T: Scalar>: Send {
+    /// How `y` is divided among the ranks.
+    fn row_partition(&self) -> &Partition;
+
+    /// How `x` is divided. By default, like `y`.
+    fn col_partition(&self) -> &Partition {
+        self.row_partition()
+    }
+
+    /// Submits y = Ax on this rank's parts, without reading `y`. All ranks call it together.
+    ///
+    /// A solver [records](wakeline_core::Device::record) the work of one call and replays it, so every call must submit the same,
+    /// and wait for nothing. If it cannot, turn [`Options::replay`](crate::Options::replay) off. A few calls may come after the
+    /// solver has its answer.
+    fn apply(&mut self, queue: &Queue, x: View<'_, T>, y: ViewMut<'_, T>) -> Result<()>;
+}
+
+impl<T: Scalar> Operator<T> for DistributedMatrix<T> {
+    fn row_partition(&self) -> &Partition {
+        self.row_partition()
+    }
+
+    fn col_partition(&self) -> &Partition {
+        self.col_partition()
+    }
+
+    fn apply(&mut self, queue: &Queue, x: View<'_, T>, y: ViewMut<'_, T>) -> Result<()> {
+        DistributedMatrix::apply(self, queue, x, y).map(drop)
+    }
+}
+
+/// Refuses an operator whose output cannot be its input. `user` is what needs that.
+pub(crate) fn check_square<T: Scalar>(operator: &dyn Operator<T>, user: &str) -> Result<()> {
+    let (rows, columns) = (operator.row_partition(), operator.col_partition());
+    crate::ensure!(
+        rows.len() == columns.len(),
+        "{user} needs a square matrix, and this one is {} × {}",
+        rows.len(),
+        columns.len()
+    );
+    crate::ensure!(rows == columns, "{user} needs the matrix's rows and columns to be divided alike");
+    Ok(())
+}

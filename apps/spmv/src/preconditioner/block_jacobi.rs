@@ -1,0 +1,129 @@
+//! The inverses of small blocks along the diagonal.
+
+use rayon::prelude::*;
+use wakeline_core::{Error, Queue, Result, View, ViewMut};
+use wakeline_formats::Entry;
+
+use crate::host_collectives::HostCollectives;
+use crate::operator::check_square;
+use crate::triplets::{assemble, send_to_owners};
+use crate::{CsrRows, DistributedMatrix, Operator, Partition, Preconditioner, Scalar, ensure};
+
+/// Multiplies by the inverses of dense blocks along the diagonal, such as those of a node's several unknowns.
+#[derive(Debug)]
+pub struct BlockJacobi<T: Scalar>(DistributedMatrix<T>);
+
+impl<T: Scalar> BlockJacobi<T> {
+    /// For blocks of 1 to 64 consecutive rows, of which the last may have fewer. They may cross ranks. It is a collective, and fails on
+    /// all ranks if a block is singular.
+    pub async fn new(a: &DistributedMatrix<T>, block_size: usize) -> Result<Self> {
+        check_square(a, "a preconditioner")?;
+        let (host, rows) = (HostCollectives::new(a.comm())?, a.row_partition());
+        host.check_same("block sizes", block_size as u64).await?;
+        ensure!((1..=64).contains(&block_size), "a block must have from 1 to 64 rows, not {block_size}");
+        let inverse =
+            invert_blocks(&host, &a.to_rows().await?.map(Into::into)?, rows, block_size as u64, 0.0).await?;
+        let inverse = inverse.map_err(|first| {
+            Error::InvalidArgument(format!(
+                "the diagonal block that begins at row {first} is singular, or has a NaN"
+            ))
+        })?;
+        DistributedMatrix::from_rows(a.comm(), rows.clone(), rows.clone(), inverse.map(T::from_f64)?)
+            .await
+            .map(Self)
+    }
+}
+
+impl<T: Scalar> Preconditioner<T> for BlockJacobi<T> {
+    fn apply(
+        &mut self,
+        queue: &Queue,
+        _: &mut dyn Operator<T>,
+        r: View<'_, T>,
+        z: ViewMut<'_, T>,
+    ) -> Result<()> {
+        self.0.apply(queue, r, z).map(drop)
+    }
+}
+
+/// This rank's rows of the block-diagonal inverse, or the first row of the first singular block. The diagonal first grows by `shift`
+/// of itself. Each block is inverted by the owner of its first row.
+pub(super) async fn invert_blocks(
+    host: &HostCollectives<'_>,
+    own: &CsrRows<f64>,
+    rows: &Partition,
+    size: u64,
+    shift: f64,
+) -> Result<Result<CsrRows<f64>, u64>> {
+    let (start, mut entries) = (|row: u64| row - row % size, Vec::new());
+    for (local, row) in rows.indices(host.comm.rank()).enumerate() {
+        let in_block = own.row(local).filter(|&(col, _)| start(col) == start(row));
+        entries.extend(in_block.map(|(col, value)| Entry {
+            row,
+            col,
+            value: if row == col { value + shift * value } else { value },
+        }));
+    }
+    let mut entries = send_to_owners(host, entries, rows, |entry| start(entry.row)).await?;
+    entries.par_sort_unstable_by_key(|entry| entry.row);
+
+    let invert_block = |&first: &u64| {
+        let side = size.min(rows.len() - first) as usize;
+        let mut block = vec![0.0; side * side];
+        let own = entries[entries.partition_point(|entry| entry.row < first)..]
+            .iter()
+            .take_while(|entry| start(entry.row) == first);
+        own.for_each(|entry| {
+            block[(entry.row - first) as usize * side + (entry.col - first) as usize] = entry.value
+        });
+        let entry = move |(at, value)| Entry {
+            row: first + (at / side) as u64,
+            col: first + (at % side) as u64,
+            value,
+        };
+        invert(block, side).map(|inverse| inverse.into_iter().enumerate().map(entry)).ok_or(first)
+    };
+    let firsts: Vec<_> = rows.indices(host.comm.rank()).filter(|&row| start(row) == row).collect();
+    let inverses: Vec<_> = firsts.par_iter().map(invert_block).collect();
+    if let Some(first) =
+        host.least(inverses.iter().find_map(|inverse| inverse.as_ref().err().copied())).await?
+    {
+        return Ok(Err(first));
+    }
+    assemble(host, inverses.into_iter().flatten().flatten().collect(), rows).await.map(Ok)
+}
+
+/// Gauss-Jordan elimination of a matrix that is stored by row, with pivots chosen relative to their rows' largest entries.
+fn invert(mut a: Vec<f64>, side: usize) -> Option<Vec<f64>> {
+    let mut sizes: Vec<_> = a
+        .chunks(side)
+        .map(|row| row.iter().fold(f64::MIN_POSITIVE, |most, value| value.abs().max(most)))
+        .collect();
+    let mut inverse: Vec<_> = (0..side * side).map(|at| f64::from(at / side == at % side)).collect();
+    for k in 0..side {
+        let weight = |row: usize| a[row * side + k].abs() / sizes[row];
+        let best = (k..side).max_by(|&left, &right| weight(left).total_cmp(&weight(right)))?;
+        sizes.swap(k, best);
+        let pivot = a[best * side + k];
+        let factors: Vec<_> = (0..side).map(|row| a[if row == best { k } else { row } * side + k]).collect();
+        for matrix in [&mut a, &mut inverse] {
+            (0..side).for_each(|column| matrix.swap(k * side + column, best * side + column));
+            let unit: Vec<_> = matrix[k * side..][..side].iter().map(|value| value / pivot).collect();
+            for (row, values) in matrix.chunks_mut(side).enumerate() {
+                values.iter_mut().zip(&unit).for_each(|(value, unit)| {
+                    *value = if row == k { *unit } else { *value - factors[row] * unit }
+                });
+            }
+        }
+    }
+    inverse.iter().chain(&a).all(|value| value.is_finite()).then_some(inverse)
+}
+
+#[test]
+fn inversion_pivots_and_refuses_what_is_singular() {
+    assert_eq!(invert(vec![0.0, 2.0, 4.0, 2.0], 2), Some(vec![-0.25, 0.25, 0.5, 0.0]));
+    assert_eq!(
+        [[1.0, 2.0, 2.0, 4.0], [1.0, f64::NAN, 0.0, 1.0], [0.0; 4]].map(|a| invert(a.into(), 2)),
+        [None, None, None]
+    );
+}

@@ -1,0 +1,43 @@
+//! Approximate inverses.
+
+mod block_jacobi;
+mod chebyshev;
+mod jacobi;
+mod multigrid;
+mod spectrum;
+
+use wakeline_core::{Kernel, Queue, Result, View, ViewMut};
+
+use crate::scalar::Precision;
+use crate::{Operator, Scalar};
+pub use block_jacobi::BlockJacobi;
+pub use chebyshev::Chebyshev;
+pub use jacobi::Jacobi;
+pub use multigrid::{Level, Multigrid};
+
+/// A fixed linear map M that is near the inverse of an operator. CG needs it symmetric and definite.
+pub trait Preconditioner<T: Scalar>: Send {
+    /// Submits z = Mr on this rank's parts, without reading `z`. `a` is the operator that is being solved. All ranks call it together,
+    /// and it is recorded as [`Operator::apply`] is.
+    fn apply(
+        &mut self,
+        queue: &Queue,
+        a: &mut dyn Operator<T>,
+        r: View<'_, T>,
+        z: ViewMut<'_, T>,
+    ) -> Result<()>;
+
+    /// If M is diagonal, this rank's part of that. A solver then multiplies by it within its other passes, and never calls `apply`.
+    fn diagonal(&self) -> Option<View<'_, T>> {
+        None
+    }
+}
+
+pub(crate) fn kernels(precision: Precision) -> [Kernel; 4] {
+    [
+        jacobi::scale_rows().kernel(precision),
+        chebyshev::first_term().kernel(precision),
+        chebyshev::next_term().kernel(precision),
+        multigrid::subtract_from().kernel(precision),
+    ]
+}

@@ -1,0 +1,87 @@
+//! From one level to the next: the smoothed prolongation P, its transpose R, and the Galerkin product RAP.
+
+use wakeline_core::Result;
+
+use super::aggregation::{NONE, Strength};
+use super::host_matrix::HostMatrix;
+use crate::host_collectives::HostCollectives;
+use crate::triplets::transpose;
+use crate::{CsrRows, DistributedMatrix, Partition, Scalar};
+
+/// Ranks are merged until they have about this many rows each, below which messages cost more than products.
+const LEAST_ROWS_A_RANK: u64 = 4000;
+/// Of the step that smooths P, over the largest eigenvalue.
+const DAMPING: f64 = 1.5;
+/// The most entries in a row of P. Without a limit, one row with many neighbours would make the next level dense.
+const MOST_WEIGHTS: usize = 12;
+
+pub(super) struct Coarse<T: Scalar> {
+    pub(super) partition: Partition,
+    pub(super) prolongation: DistributedMatrix<T>,
+    pub(super) restriction: DistributedMatrix<T>,
+    /// This rank's rows.
+    pub(super) matrix: CsrRows<f64>,
+}
+
+/// `None` if aggregates would not make the level much smaller. `largest` is about the largest eigenvalue of D⁻¹A.
+pub(super) async fn coarsen<T: Scalar>(
+    host: &HostCollectives<'_>,
+    a: HostMatrix,
+    largest: f64,
+) -> Result<Option<Coarse<T>>> {
+    let (rows, strength) = (a.halo.map.partition(), Strength::new(host, &a).await?);
+    let (aggregates, roots) = strength.aggregate(host).await?;
+    if roots.is_empty() || roots.len() > rows.len() / 4 * 3 {
+        return Ok(None);
+    }
+    let (partition, damping) = (on_fewer_ranks(&roots)?, DAMPING / largest);
+
+    // One Jacobi step on the aggregates' indicator vectors, with weak couplings moved to the diagonal.
+    let prolongation = CsrRows::build(
+        a.len(),
+        || (),
+        |(), row, weights| {
+            let factor = -damping / a.diagonal(row);
+            let terms = a.row(row).map(|entry| {
+                (aggregates[if strength.is_strong(row, entry) { entry.0 } else { row }], factor * entry.1)
+            });
+            weights.extend(terms.chain([(aggregates[row], 1.0)]).filter(|weight| weight.0 != NONE));
+            weights.sort_by_key(|weight| weight.0);
+            weights.dedup_by(|later, first| (later.0 == first.0).then(|| first.1 += later.1).is_some());
+            if weights.len() > MOST_WEIGHTS {
+                weights.sort_by(|left, right| right.1.abs().total_cmp(&left.1.abs()));
+                weights[0].1 += weights.drain(MOST_WEIGHTS..).map(|weight| weight.1).sum::<f64>();
+                weights.sort_by_key(|weight| weight.0);
+            }
+        },
+    )?;
+    let restriction = transpose(host, &prolongation, rows, &partition).await?;
+    let transfers = (
+        on_device(host, rows, &partition, &prolongation).await?,
+        on_device(host, &partition, rows, &restriction).await?,
+    );
+    let product = a.times(host, prolongation, &partition).await?;
+    let matrix = HostMatrix::new(host, restriction, rows).await?.times(host, product, &partition).await?;
+    Ok(Some(Coarse { partition, prolongation: transfers.0, restriction: transfers.1, matrix }))
+}
+
+/// A collective.
+pub(super) async fn on_device<T: Scalar>(
+    host: &HostCollectives<'_>,
+    rows: &Partition,
+    columns: &Partition,
+    own: &CsrRows<f64>,
+) -> Result<DistributedMatrix<T>> {
+    DistributedMatrix::from_rows(host.comm, rows.clone(), columns.clone(), own.mapped(T::from_f64)?).await
+}
+
+/// Gives the rows of each group of neighbouring ranks to its first.
+fn on_fewer_ranks(rows: &Partition) -> Result<Partition> {
+    let group = rows.ranks().div_ceil((rows.len() / LEAST_ROWS_A_RANK).max(1) as usize);
+    let (mut bounds, mut owners) = (vec![0], Vec::new());
+    for (range, owner) in rows.ranges() {
+        bounds.push(range.end);
+        owners.push(owner - owner % group);
+    }
+    Partition::from_ranges(&bounds, &owners, rows.ranks())
+}

@@ -1,0 +1,55 @@
+//! Fetches what belongs to a rank's ghosts, on the host.
+
+use wakeline_core::{Element, Result};
+
+use crate::host_collectives::HostCollectives;
+use crate::{CsrRows, IndexMap};
+
+pub(super) struct Halo {
+    pub(super) map: IndexMap,
+    /// The local indices that other ranks need, grouped by those, and how many each needs.
+    wanted: Vec<u32>,
+    counts: Vec<usize>,
+}
+
+impl Halo {
+    pub(super) async fn new(host: &HostCollectives<'_>, map: IndexMap) -> Result<Self> {
+        let (wanted, counts) = host.wanted_by_others(&map).await?;
+        Ok(Self { map, wanted: wanted.to_vec(), counts })
+    }
+
+    /// Follows a value for each owned index with one for each ghost. It is a collective.
+    pub(super) async fn extend<E: Element>(
+        &self,
+        host: &HostCollectives<'_>,
+        mut own: Vec<E>,
+    ) -> Result<Vec<E>> {
+        let outgoing = self.wanted.iter().map(|&local| own[local as usize]).collect();
+        own.extend_from_slice(&host.shuffle(outgoing, &self.counts).await?.0);
+        Ok(own)
+    }
+
+    /// The same for the rows of a matrix.
+    pub(super) async fn extend_rows(
+        &self,
+        host: &HostCollectives<'_>,
+        mut own: CsrRows<f64>,
+    ) -> Result<CsrRows<f64>> {
+        let lens: Vec<_> = self.wanted.iter().map(|&local| own.row(local as usize).count() as u64).collect();
+        let mut rest = lens.iter();
+        let counts: Vec<_> =
+            self.counts.iter().map(|&rows| rest.by_ref().take(rows).sum::<u64>() as usize).collect();
+        let entries = self
+            .wanted
+            .iter()
+            .flat_map(|&local| own.row(local as usize))
+            .map(|(column, value)| [column, value.to_bits()]);
+        let (entries, _) = host.shuffle(entries.collect(), &counts).await?;
+        for len in host.shuffle(lens, &self.counts).await?.0.iter() {
+            own.offsets.push(own.offsets[own.len()] + *len as usize);
+        }
+        own.columns.extend(entries.iter().map(|entry| entry[0]));
+        own.values.extend(entries.iter().map(|entry| f64::from_bits(entry[1])));
+        Ok(own)
+    }
+}

@@ -1,0 +1,161 @@
+//! Smoothed-aggregation multigrid. The hierarchy is built on the ranks' hosts, and the cycle runs on their devices.
+
+mod aggregation;
+mod coarsening;
+mod halo;
+mod host_matrix;
+
+use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut};
+
+use super::block_jacobi::invert_blocks;
+use super::chebyshev::MARGIN;
+use super::spectrum::largest_eigenvalue;
+use crate::fused::{Sweep, sweep};
+use crate::host_collectives::HostCollectives;
+use crate::{Chebyshev, CsrRows, DistributedMatrix, Jacobi, Operator, Preconditioner, Scalar};
+use coarsening::on_device;
+use host_matrix::HostMatrix;
+
+/// A level with no more rows than this is inverted.
+const DENSE_ROWS: u64 = 256;
+/// The smoother's terms, and the share of the spectrum that it leaves to the coarser levels.
+const DEGREE: usize = 2;
+const LOW_END: f64 = 0.125;
+
+sweep! {
+    subtract_from: reads(b) writes() updates(r) { r = b - r; }
+}
+
+/// One V-cycle of smoothed-aggregation multigrid, with Chebyshev smoothing.
+///
+/// It suits scalar elliptic problems, whose smoothest error is nearly constant. Aggregates cross ranks, and if each rank has one range
+/// of rows, in order, the hierarchy is the same for any number of them. Small levels move to fewer ranks.
+#[derive(Debug)]
+pub struct Multigrid<T: Scalar> {
+    cycle: Cycle<T>,
+    subtract_from: Sweep<1, 1>,
+    levels: Vec<Level>,
+}
+
+/// The size of one level of a [`Multigrid`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Level {
+    /// Over all ranks.
+    pub rows: u64,
+    /// Its stored entries.
+    pub nnz: u64,
+}
+
+/// The work on one level and those below it.
+#[derive(Debug)]
+enum Cycle<T: Scalar> {
+    Inverse(Box<DistributedMatrix<T>>),
+    /// With no coarser level if no rows are coupled.
+    Smoothed(Box<Chebyshev<T>>, Option<Box<Coarser<T>>>),
+}
+
+#[derive(Debug)]
+struct Coarser<T: Scalar> {
+    restriction: DistributedMatrix<T>,
+    prolongation: DistributedMatrix<T>,
+    a: DistributedMatrix<T>,
+    b: Buffer<T>,
+    x: Buffer<T>,
+    cycle: Cycle<T>,
+}
+
+impl<T: Scalar> Multigrid<T> {
+    /// Builds the hierarchy from the matrix's present values. It is a collective, and works on the thread that polls it. The diagonal
+    /// must have one sign and no zero.
+    pub async fn new(a: &mut DistributedMatrix<T>) -> Result<Self> {
+        let (comm, mut levels) = (a.comm().clone(), Vec::new());
+        let own = a.to_rows().await?.map(Into::into)?;
+        let cycle = Cycle::new(&HostCollectives::new(&comm)?, a, own, &mut levels).await?;
+        Ok(Self { cycle, subtract_from: subtract_from().load::<T>(comm.device()).await?, levels })
+    }
+
+    /// The levels, from the matrix itself down.
+    pub fn levels(&self) -> &[Level] {
+        &self.levels
+    }
+}
+
+impl<T: Scalar> Cycle<T> {
+    /// `own` are this rank's rows of `a`.
+    async fn new(
+        host: &HostCollectives<'_>,
+        a: &mut DistributedMatrix<T>,
+        own: CsrRows<f64>,
+        levels: &mut Vec<Level>,
+    ) -> Result<Self> {
+        let (comm, rows) = (host.comm, a.row_partition().clone());
+        levels.push(Level { rows: rows.len(), nnz: a.nnz() });
+        let number = levels.len() - 1;
+        let on_level = |error| match error {
+            Error::InvalidArgument(cause) if number > 0 => Error::InvalidArgument(format!(
+                "multigrid does not suit this matrix, which may be indefinite: on level {number}, {cause}"
+            )),
+            error => error,
+        };
+        let mut jacobi = Jacobi::new(a).await.map_err(on_level)?;
+        if rows.len() <= DENSE_ROWS {
+            // The shift keeps a problem that is only defined up to a constant solvable.
+            let shift = if size_of::<T>() == 4 { 1e-5 } else { 1e-10 };
+            let inverse = invert_blocks(host, &own, &rows, DENSE_ROWS, shift).await?;
+            let inverse = inverse.map_err(|_| {
+                on_level(Error::InvalidArgument("the matrix is singular, or has a NaN".into()))
+            })?;
+            return Ok(Self::Inverse(Box::new(on_device(host, &rows, &rows, &inverse).await?)));
+        }
+
+        let estimate = largest_eigenvalue(comm, a, &mut jacobi).await.map_err(on_level)?;
+        let fine = HostMatrix::new(host, own, &rows).await?;
+        let high = (MARGIN * estimate).min(fine.gershgorin_bound(host).await?);
+        let smoother = Box::new(Chebyshev::on_interval(comm, jacobi, DEGREE, LOW_END * high, high).await?);
+        let Some(coarse) = coarsening::coarsen::<T>(host, fine, estimate.min(high)).await? else {
+            return Ok(Self::Smoothed(smoother, None));
+        };
+
+        let (below, len) = (&coarse.partition, coarse.partition.local_len(comm.rank()));
+        let (restriction, prolongation) = (coarse.restriction, coarse.prolongation);
+        let mut a = on_device(host, below, below, &coarse.matrix).await?;
+        let cycle = Box::pin(Self::new(host, &mut a, coarse.matrix, levels)).await?;
+        let (b, x) = (comm.device().alloc(len)?, comm.device().alloc(len)?);
+        Ok(Self::Smoothed(smoother, Some(Box::new(Coarser { restriction, prolongation, a, b, x, cycle }))))
+    }
+
+    fn run(
+        &mut self,
+        queue: &Queue,
+        subtract_from: &Sweep<1, 1>,
+        a: &mut dyn Operator<T>,
+        b: View<'_, T>,
+        mut x: ViewMut<'_, T>,
+    ) -> Result<()> {
+        let (smoother, coarser) = match self {
+            Self::Inverse(inverse) => return DistributedMatrix::apply(inverse, queue, b, x).map(drop),
+            Self::Smoothed(smoother, coarser) => (smoother, coarser),
+        };
+        smoother.smooth(queue, a, b, &mut x, true)?;
+        if let Some(below) = coarser.as_deref_mut() {
+            smoother.residual(queue, a, subtract_from, b, (&x).into())?;
+            below.restriction.apply(queue, &smoother.product, &mut below.b)?;
+            below.cycle.run(queue, subtract_from, &mut below.a, (&below.b).into(), (&mut below.x).into())?;
+            below.prolongation.apply_scaled(queue, T::ONE, &below.x, T::ONE, &mut x)?;
+        }
+        smoother.smooth(queue, a, b, &mut x, false)
+    }
+}
+
+impl<T: Scalar> Preconditioner<T> for Multigrid<T> {
+    fn apply(
+        &mut self,
+        queue: &Queue,
+        a: &mut dyn Operator<T>,
+        r: View<'_, T>,
+        z: ViewMut<'_, T>,
+    ) -> Result<()> {
+        self.cycle.run(queue, &self.subtract_from, a, r, z)
+    }
+}

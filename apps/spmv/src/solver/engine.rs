@@ -1,0 +1,162 @@
+//! What a method is written with.
+
+use wakeline_core::comm::ReduceOp;
+use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
+
+use crate::fused::{State, Step, Sweeper, sweep};
+use crate::reducer::Reducer;
+use crate::{Operator, Preconditioner, Scalar};
+
+/// Submits a sweep: `pass!(engine, sweep: inputs => outputs)`, where each is a reference to a buffer or a view.
+macro_rules! pass {
+    ($engine:ident, $sweep:expr; $($input:expr),* => $($output:expr),*) => {
+        $engine.sweeper.run::<T, _, _>($engine.queue, &$sweep, [$((&*$input).into()),*], [$((&mut *$output).into()),*], [0.0; 2])?
+    };
+}
+pub(super) use pass;
+
+/// Declares a struct of loaded sweeps and steps, with the list of their kernels.
+macro_rules! kernels {
+    ($name:ident { sweeps { $($sweep:ident: $inputs:literal => $outputs:literal),* } steps { $($step:ident),* } }) => {
+        pub(super) struct $name {
+            $(pub(super) $sweep: $crate::fused::Sweep<$inputs, $outputs>,)*
+            $(pub(super) $step: $crate::fused::Step,)*
+        }
+
+        impl $name {
+            pub(super) async fn load<T: $crate::Scalar>(device: &wakeline_core::Device) -> wakeline_core::Result<Self> {
+                Ok(Self { $($sweep: $sweep().load::<T>(device).await?,)* $($step: $step().load(device).await?,)* })
+            }
+
+            pub(super) fn sources(precision: $crate::scalar::Precision) -> Vec<wakeline_core::Kernel> {
+                vec![$($sweep().kernel(precision),)* $($step().kernel(),)*]
+            }
+        }
+    };
+}
+pub(super) use kernels;
+
+sweep! {
+    take_residual: reads(b, ax) writes(r) updates() scalars(inverse_scale) { r = (b - ax) * inverse_scale; }
+    multiply: reads(d, r) writes(z) updates() { z = d * r; }
+    dots: reads(u, v) writes() updates() sums(uu, uv) { uu += term(u, u); uv += term(u, v); }
+}
+kernels!(Common { sweeps { take_residual: 2 => 1, multiply: 2 => 1, dots: 2 => 0 } steps {} });
+
+/// The vectors that every method has.
+pub(super) struct Vectors<'a, T: Scalar> {
+    pub(super) x: ViewMut<'a, T>,
+    /// The residual over the scale.
+    pub(super) r: Buffer<T>,
+    /// Scratch.
+    pub(super) t: Buffer<T>,
+    /// The preconditioner if that is a diagonal, and else empty.
+    pub(super) d: Buffer<T>,
+}
+
+/// One Krylov method. Each call only submits work.
+pub(super) trait Iteration<T: Scalar>: Send {
+    /// Begins from the residual, with all its scalars zero.
+    fn start(&mut self, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<()>;
+
+    /// One iteration. It submits the same each time.
+    fn iterate(&mut self, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<()>;
+
+    /// Follows the iteration with this number, counted from the start.
+    fn renew(&mut self, _count: u64, _e: &mut Engine<'_, T>, _v: &mut Vectors<'_, T>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Brings `x` up to date, given the state that it ended in. The status on the device is running again, and may be set to a better reason.
+    fn finish(&mut self, _end: &State, _e: &mut Engine<'_, T>, _v: &mut Vectors<'_, T>) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub(super) struct Engine<'a, T: Scalar> {
+    pub(super) queue: &'a Queue,
+    pub(super) reducer: &'a Reducer,
+    pub(super) common: &'a Common,
+    pub(super) a: &'a mut dyn Operator<T>,
+    /// `None` if there is none, or if it is a diagonal, which sweeps apply as they go.
+    pub(super) m: Option<&'a mut dyn Preconditioner<T>>,
+    pub(super) b: View<'a, T>,
+    pub(super) sweeper: Sweeper,
+    pub(super) totals: Buffer<f64>,
+    pub(super) no_array: Buffer<f64>,
+}
+
+impl<T: Scalar> Engine<'_, T> {
+    pub(super) fn set_state(&mut self, state: State) -> Result<()> {
+        self.queue.upload(vec![state], &mut self.sweeper.state).map(drop)
+    }
+
+    pub(super) fn product(&mut self, x: &Buffer<T>, y: &mut Buffer<T>) -> Result<()> {
+        self.a.apply(self.queue, x.into(), y.into())
+    }
+
+    /// z = Mr, unless sweeps do that. It says whether it has.
+    pub(super) fn precondition_if_general(&mut self, r: &Buffer<T>, z: &mut Buffer<T>) -> Result<bool> {
+        let Some(m) = &mut self.m else { return Ok(false) };
+        m.apply(self.queue, self.a, r.into(), z.into()).map(|()| true)
+    }
+
+    /// z = Mr in any case.
+    pub(super) fn precondition(&mut self, d: &Buffer<T>, r: &Buffer<T>, z: &mut Buffer<T>) -> Result<()> {
+        if !self.precondition_if_general(r, z)? {
+            pass!(self, self.common.multiply; d, r => z);
+        }
+        Ok(())
+    }
+
+    /// Computes `r` from `x`, by way of `t`.
+    pub(super) fn residual(&mut self, v: &mut Vectors<'_, T>) -> Result<()> {
+        self.a.apply(self.queue, (&v.x).into(), (&mut v.t).into())?;
+        self.scale_residual(v)
+    }
+
+    /// The same, while `t` still has the product.
+    pub(super) fn scale_residual(&mut self, v: &mut Vectors<'_, T>) -> Result<()> {
+        self.sweeper.run(
+            self.queue,
+            &self.common.take_residual,
+            [self.b, (&v.t).into()],
+            [(&mut v.r).into()],
+            [0.0; 2],
+        )
+    }
+
+    /// Sums u·u and u·v for the next step.
+    pub(super) fn dots(&mut self, u: &Buffer<T>, v: &Buffer<T>) -> Result<()> {
+        pass!(self, self.common.dots; u, v =>);
+        Ok(())
+    }
+
+    /// Runs a step that has no array on the sums of the last sweep.
+    pub(super) fn step(&mut self, step: &Step) -> Result<()> {
+        self.step_after(step, |_| Ok(()))
+    }
+
+    /// The same, with other work to do while the ranks reduce. That must not sum.
+    pub(super) fn step_after(
+        &mut self,
+        step: &Step,
+        meanwhile: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let (is_alone, len) = (self.reducer.comm.size() == 1, step.sums * self.sweeper.groups);
+        if !is_alone {
+            self.reducer.total(
+                self.queue,
+                ReduceOp::Sum,
+                self.sweeper.partials.slice(..len)?,
+                self.totals.slice_mut(..step.sums)?,
+            )?;
+        }
+        meanwhile(self)?;
+        let sums =
+            if is_alone { self.sweeper.partials.slice(..len)? } else { self.totals.slice(..step.sums)? };
+        assert!(!step.has_array);
+        // SAFETY: a sweeper has one state, and the step has no array.
+        unsafe { step.run(self.queue, &mut self.sweeper.state, &mut self.no_array, sums) }
+    }
+}

@@ -1,0 +1,229 @@
+//! Krylov solvers whose scalars stay on the device.
+
+mod basis;
+mod bicgstab;
+mod cg;
+mod engine;
+mod gmres;
+mod options;
+mod pipelined_cg;
+mod report;
+mod restarts;
+mod watch;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use wakeline_core::comm::Communicator;
+use wakeline_core::{Device, DeviceKind, Kernel, Queue, Result, View, ViewMut};
+
+use crate::fused::{SUMS, Sweeper};
+use crate::host_collectives::HostCollectives;
+use crate::operator::check_square;
+use crate::reducer::Reducer;
+use crate::scalar::Precision;
+use crate::vector::space::Space;
+use crate::{Operator, Partition, Preconditioner, Scalar, ensure};
+use engine::{Common, Engine, Iteration, Vectors};
+pub use options::{Method, Options};
+pub use report::{Report, Stop};
+use watch::{Callback, Watch};
+
+/// Solves Ax = b, any number of times. See the [crate](crate) for an example.
+///
+/// An iteration is recorded once and replayed, and its scalars never leave the device. The host keeps a few iterations ahead, and
+/// those past the one that converged change nothing. Sums are taken in `f64` and in a fixed order, so a solve repeats exactly.
+pub struct Solver<T: Scalar> {
+    options: Options,
+    reducer: Arc<Reducer>,
+    is_on_cpus: bool,
+    common: Common,
+    kernels: Kernels,
+    scalar: PhantomData<T>,
+}
+
+enum Kernels {
+    Cg(cg::Kernels),
+    PipelinedCg(pipelined_cg::Kernels),
+    BiCgStab(bicgstab::Kernels),
+    Gmres(gmres::Kernels),
+}
+
+impl<T: Scalar> Solver<T> {
+    /// Sets up the reductions and compiles the method. It is a collective.
+    pub async fn new(comm: &Communicator, options: Options) -> Result<Self> {
+        let (device, all) = (comm.device(), comm.allgather_value(options.words()).await?);
+        let other = all.iter().position(|theirs| *theirs != all[0]).unwrap_or(0);
+        ensure!(other == 0, "ranks 0 and {other} gave the solver different options");
+        options.check()?;
+        let reducer = Arc::new(Reducer::new(comm).await?);
+        let is_on_cpus =
+            !comm.allgather_value(u8::from(device.info().kind == DeviceKind::Cpu)).await?.contains(&0);
+        let kernels = match options.method {
+            Method::Cg => Kernels::Cg(cg::Kernels::load::<T>(device).await?),
+            Method::PipelinedCg => Kernels::PipelinedCg(pipelined_cg::Kernels::load::<T>(device).await?),
+            Method::BiCgStab => Kernels::BiCgStab(bicgstab::Kernels::load::<T>(device).await?),
+            Method::Gmres => Kernels::Gmres(gmres::Kernels::load::<T>(device).await?),
+        };
+        let solver = Self {
+            options,
+            reducer,
+            is_on_cpus,
+            common: Common::load::<T>(device).await?,
+            kernels,
+            scalar: PhantomData,
+        };
+        // So that no solve waits for a compiler.
+        Space::<T>::new(solver.reducer.clone(), 0, 1).await?;
+        solver.method(device, 0).await?;
+        Ok(solver)
+    }
+
+    /// Improves `x`, which is the initial guess, until it solves Ax = b. Both are this rank's parts. It is a collective.
+    ///
+    /// A matrix that is not square, a wrong length or a NaN in the input is an error on all ranks, and leaves `x` as it was. Any
+    /// other failure to converge is in the [`Report`], with `x` as far as it got. If `b` is zero, so is `x`.
+    pub async fn solve<'a>(
+        &mut self,
+        queue: &Queue,
+        a: &mut dyn Operator<T>,
+        preconditioner: Option<&mut dyn Preconditioner<T>>,
+        b: impl Into<View<'a, T>>,
+        x: impl Into<ViewMut<'a, T>>,
+    ) -> Result<Report> {
+        self.run(queue, a, preconditioner, (b.into(), x.into()), None).await
+    }
+
+    /// The same, and gives `callback` each iteration's number, from 1, and its relative residual.
+    ///
+    /// It hears of them in bunches, when the host [looks](Options::check_every). If it breaks on any rank, all stop after the
+    /// iterations that are under way. Some ranks may call [`solve`](Self::solve) instead.
+    pub async fn solve_with<'a>(
+        &mut self,
+        queue: &Queue,
+        a: &mut dyn Operator<T>,
+        preconditioner: Option<&mut dyn Preconditioner<T>>,
+        b: impl Into<View<'a, T>>,
+        x: impl Into<ViewMut<'a, T>>,
+        mut callback: impl FnMut(u64, f64) -> ControlFlow<()> + Send,
+    ) -> Result<Report> {
+        self.run(queue, a, preconditioner, (b.into(), x.into()), Some(&mut callback)).await
+    }
+
+    async fn run<'a>(
+        &self,
+        queue: &Queue,
+        a: &mut dyn Operator<T>,
+        m: Option<&mut dyn Preconditioner<T>>,
+        (b, x): (View<'_, T>, ViewMut<'_, T>),
+        callback: Option<&'a mut Callback<'a>>,
+    ) -> Result<Report> {
+        let (comm, device) = (&self.reducer.comm, queue.device());
+        let (rows, diagonal) = (a.row_partition().clone(), m.as_ref().and_then(|m| m.diagonal()));
+        let (len, is_general) = (rows.local_len(comm.rank()), m.is_some() && diagonal.is_none());
+        let own = check_square(a, "a solver").and_then(|()| {
+            ensure!(
+                rows.ranks() == comm.size(),
+                "an operator on {} ranks was given to a solver on {}",
+                rows.ranks(),
+                comm.size()
+            );
+            for (name, found) in
+                [("b", b.len()), ("x", x.len()), ("the preconditioner", diagonal.map_or(len, |d| d.len()))]
+            {
+                ensure!(found == len, "{name} has {found} elements, but this rank owns {len} rows");
+            }
+            Ok(())
+        });
+        let has_callbacks =
+            agree(comm, own, [rows.fingerprint(), is_general.into(), callback.is_some().into()]).await?;
+
+        let mut d = device.alloc(diagonal.map_or(0, |d| d.len()))?;
+        diagonal.map(|diagonal| queue.copy(diagonal, &mut d)).transpose()?;
+        let mut vectors = Vectors { x, r: device.alloc(len)?, t: device.alloc(len)?, d };
+        let mut engine = Engine {
+            queue,
+            reducer: &self.reducer,
+            common: &self.common,
+            a,
+            m: m.filter(|_| is_general).map(|m| m as _),
+            b,
+            sweeper: Sweeper::new(device, len, true)?,
+            totals: device.alloc(SUMS)?,
+            no_array: device.alloc(0)?,
+        };
+        let every = self.options.check_every.unwrap_or_else(|| self.usual_interval(&rows, is_general)) as u64;
+        let replays = self.options.replays;
+        let watch = Watch {
+            every,
+            replays,
+            callback,
+            has_callbacks,
+            is_stopped: false,
+            norm_of_b: 0.0,
+            history: Vec::new(),
+        };
+        let (space, mut method) =
+            (Space::new(self.reducer.clone(), len, 1).await?, self.method(device, len).await?);
+        restarts::solve(&self.options, &space, watch, &mut *method, &mut engine, &mut vectors).await
+    }
+
+    async fn method(&self, device: &Device, len: usize) -> Result<Box<dyn Iteration<T> + '_>> {
+        Ok(match &self.kernels {
+            Kernels::Cg(k) => Box::new(cg::Cg::new(k, device, len)?),
+            Kernels::PipelinedCg(k) => Box::new(pipelined_cg::PipelinedCg::new(k, device, len)?),
+            Kernels::BiCgStab(k) => Box::new(bicgstab::BiCgStab::new(k, device, len)?),
+            Kernels::Gmres(k) => {
+                Box::new(gmres::Gmres::new(k, device, len, self.options.most_terms()).await?)
+            }
+        })
+    }
+
+    /// Enough iterations to hide a look behind. Up to twice as many products are wasted at the end.
+    fn usual_interval(&self, rows: &Partition, is_general: bool) -> usize {
+        let longest = (0..rows.ranks()).map(|rank| rows.local_len(rank)).max().unwrap_or(0).max(1);
+        let between_looks: usize = if self.is_on_cpus { 1 << 15 } else { 1 << 22 };
+        if is_general {
+            (between_looks / 16 / longest).clamp(1, 2)
+        } else {
+            (between_looks / longest).clamp(1, 16)
+        }
+    }
+}
+
+/// Fails on all ranks if any has bad arguments, or if their partitions or kinds of preconditioner differ. The last word says whether
+/// there is a callback, and the result whether any rank has one.
+async fn agree(comm: &Communicator, own: Result<()>, words: [u64; 3]) -> Result<bool> {
+    if comm.size() == 1 {
+        return own.map(|()| words[2] == 1);
+    }
+    let all = comm.allgather_value([words[0], words[1], words[2], own.is_err().into()]).await?;
+    if all.iter().any(|theirs| theirs[3] == 1) {
+        HostCollectives::new(comm)?.agree_on_arguments(own).await?;
+    }
+    let other = all.iter().position(|theirs| theirs[..2] != all[0][..2]).unwrap_or(0);
+    ensure!(
+        other == 0,
+        "ranks 0 and {other} gave the solver different partitions, or different kinds of preconditioner"
+    );
+    Ok(all.iter().any(|theirs| theirs[2] == 1))
+}
+
+impl<T: Scalar> fmt::Debug for Solver<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Solver").field(&self.options).finish()
+    }
+}
+
+pub(crate) fn kernels(precision: Precision) -> impl Iterator<Item = Kernel> {
+    let lists = [
+        Common::sources,
+        cg::Kernels::sources,
+        pipelined_cg::Kernels::sources,
+        bicgstab::Kernels::sources,
+        gmres::Kernels::sources,
+    ];
+    lists.into_iter().flat_map(move |list| list(precision)).chain(basis::kernels(precision))
+}

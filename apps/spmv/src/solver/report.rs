@@ -1,0 +1,78 @@
+//! How a solve ended.
+
+use std::fmt;
+
+use wakeline_core::{Error, Result};
+
+/// Why a solver stopped. It displays as a sentence for a user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stop {
+    /// The residual, recomputed from `x`, is within the tolerance.
+    Converged,
+    /// It has taken all the iterations that it may.
+    IterationLimit,
+    /// A callback said so.
+    Callback,
+    /// Restarts no longer reduce the residual.
+    Stagnated,
+    /// The residual has grown by 10¹².
+    Diverged,
+    /// The method would have to divide by zero, and starting afresh does not help.
+    Breakdown,
+    /// CG has found that pᵀAp is zero or changes its sign.
+    IndefiniteMatrix,
+    /// CG has found the same of the preconditioner.
+    IndefinitePreconditioner,
+    /// A NaN or an infinity arose along the way.
+    NotFinite,
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Converged => "it converged",
+            Self::IterationLimit => "it reached the limit on iterations",
+            Self::Callback => "a callback stopped it",
+            Self::Stagnated => "it stagnated: the tolerance may be below what rounding allows, or GMRES may need a longer restart",
+            Self::Diverged => "it diverged",
+            Self::Breakdown => "a breakdown: the method would divide by zero, so the matrix may be singular, or may need another method",
+            Self::IndefiniteMatrix => "the matrix is indefinite or singular, and CG needs a symmetric positive definite one: try GMRES",
+            Self::IndefinitePreconditioner => "the preconditioner is indefinite, as one made from an indefinite matrix can be, and CG needs both symmetric positive definite: try GMRES",
+            Self::NotFinite => "a NaN or an infinity arose, from overflow, the operator or the preconditioner",
+        })
+    }
+}
+
+/// The outcome of a solve, which is the same on all ranks.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[must_use = "the solver may not have converged"]
+pub struct Report {
+    /// Why it stopped.
+    pub stop: Stop,
+    /// Those that `x` has been through.
+    pub iterations: u64,
+    /// ‖b − Ax‖ / ‖b‖, recomputed from `x`. It is 0 if `b` is.
+    pub relative_residual: f64,
+    /// The same at the initial guess, and then as the method reckoned it after each iteration.
+    pub history: Vec<f64>,
+}
+
+impl Report {
+    /// Whether the recomputed residual is within the tolerance.
+    pub fn converged(&self) -> bool {
+        self.stop == Stop::Converged
+    }
+
+    /// An error that gives the reason, unless it converged.
+    pub fn check(&self) -> Result<()> {
+        let Self { stop, iterations, relative_residual, .. } = self;
+        match self.converged() {
+            true => Ok(()),
+            false => Err(Error::Data(format!(
+                "the solver did not converge, and left a relative residual of {relative_residual:.3e} after {iterations} iterations: {stop}"
+            ))),
+        }
+    }
+}

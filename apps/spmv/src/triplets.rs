@@ -1,0 +1,162 @@
+//! From entries, spread over the ranks in any way, to each rank's own rows.
+
+use std::path::Path;
+
+use rayon::prelude::*;
+use wakeline_core::comm::{Communicator, ReduceOp};
+use wakeline_core::{Element, Error, Result};
+use wakeline_formats::{Entry, MatrixMarket};
+
+use crate::csr::{collected, filled, parts};
+use crate::host_collectives::{FileFailure, HostCollectives};
+use crate::{CsrRows, DistributedMatrix, Partition, Scalar};
+
+/// How many entries a rank sends in one round, which bounds the staging memory: 6 MiB.
+const ENTRIES_A_ROUND: usize = 1 << 18;
+
+/// Reads this rank's part of a file, and returns the matrix's shape with it. If any rank fails, all return the
+/// error with the lowest line.
+pub(crate) async fn read_share(host: &HostCollectives<'_>, path: &Path) -> Result<((u64, u64), Vec<Entry>)> {
+    let (rank, ranks) = (host.comm.rank(), host.comm.size());
+    let read = || {
+        FileFailure::check_shareable(path, ranks)?;
+        let file = MatrixMarket::open(path)?;
+        let shape = (file.rows(), file.cols());
+        Partition::even(shape.0.max(shape.1), ranks).map_err(|error| FileFailure::about(path, error))?;
+        Ok((shape, file.read_part(rank, ranks)?))
+    };
+    host.agree(read()).await
+}
+
+/// Sends each entry to the owner of its row, and sums repeats there in `f64`.
+pub(crate) async fn assemble<T: Scalar>(
+    host: &HostCollectives<'_>,
+    entries: Vec<Entry>,
+    partition: &Partition,
+) -> Result<CsrRows<T>> {
+    let entries = send_to_owners(host, entries, partition, |entry| entry.row).await?;
+    let local_row = |entry: &Entry| partition.locate(entry.row).expect("rows have been checked").1 as u32;
+    let (homes, len) = (collected(entries.par_iter().map(local_row))?, partition.local_len(host.comm.rank()));
+
+    // A counting sort, in which each thread looks for its own run of rows. An offset moves from its row's start to its end.
+    let (mut offsets, run) = (filled(0, len + 1)?, len.div_ceil(rayon::current_num_threads()).max(1 << 12));
+    let within = |index: usize| {
+        let rows = homes.iter().map(move |&home| (home as usize).wrapping_sub(index * run));
+        rows.zip(&entries).filter(move |(row, _)| *row < run)
+    };
+    let count = |(index, starts): (usize, &mut [usize])| {
+        within(index).for_each(|(row, _)| starts[row] += 1);
+        starts.iter_mut().fold(0, |start, len| start + std::mem::replace(len, start))
+    };
+    let lens: Vec<_> = offsets[1..].par_chunks_mut(run).enumerate().map(count).collect();
+    let (mut columns, mut values) = (filled(0, entries.len())?, filled(0.0, entries.len())?);
+    let storage = (parts(&mut columns, lens.iter().copied()), parts(&mut values, lens.iter().copied()));
+    offsets[1..].par_chunks_mut(run).zip(storage).enumerate().for_each(
+        |(index, (ends, (columns, values)))| {
+            for (row, entry) in within(index) {
+                (columns[ends[row]], values[ends[row]]) = (entry.col, entry.value);
+                ends[row] += 1;
+            }
+            let before: usize = lens[..index].iter().sum();
+            ends.iter_mut().for_each(|end| *end += before);
+        },
+    );
+    drop((entries, homes));
+
+    let mut rows = CsrRows { offsets, columns, values };
+    rows.sum_duplicates();
+    rows.map(T::from_f64)
+}
+
+/// Sends each item to the owner of its row, which must be in range.
+pub(crate) async fn send_to_owners<E: Element>(
+    host: &HostCollectives<'_>,
+    mut items: Vec<E>,
+    partition: &Partition,
+    row: impl Fn(&E) -> u64,
+) -> Result<Vec<E>> {
+    if host.comm.size() == 1 {
+        return Ok(items);
+    }
+    let owner = |item: &E| partition.locate(row(item)).expect("rows have been checked").0;
+    let leaving: Vec<_> = items.extract_if(.., |item| owner(item) != host.comm.rank()).collect();
+    let mut batches = leaving.chunks(ENTRIES_A_ROUND);
+    let rounds = host.allreduce(ReduceOp::Max, vec![batches.len() as u64]).await?[0];
+    for _ in 0..rounds {
+        let mut by_owner = vec![Vec::new(); host.comm.size()];
+        batches.next().unwrap_or_default().iter().for_each(|item| by_owner[owner(item)].push(*item));
+        let counts: Vec<_> = by_owner.iter().map(Vec::len).collect();
+        items.extend_from_slice(&host.shuffle(by_owner.concat(), &counts).await?.0);
+    }
+    Ok(items)
+}
+
+/// This rank's rows of the transpose, from its rows of a matrix with these partitions.
+pub(crate) async fn transpose<T: Scalar>(
+    host: &HostCollectives<'_>,
+    own: &CsrRows<T>,
+    rows: &Partition,
+    columns: &Partition,
+) -> Result<CsrRows<T>> {
+    let entry = |(&row, &value): (&u64, &T)| Entry { row, col: 0, value: value.into() };
+    let mut entries = collected(own.columns.par_iter().zip(&own.values).map(entry))?;
+    let (globals, run) = (rows.map_local(host.comm.rank(), |index| index)?, 1 << 12);
+    let lens = globals
+        .chunks(run)
+        .zip((0..).step_by(run))
+        .map(|(part, first)| own.offsets[first + part.len()] - own.offsets[first]);
+    parts(&mut entries, lens).into_par_iter().zip(globals.par_chunks(run)).enumerate().for_each(
+        |(index, (entries, globals))| {
+            let ends = &own.offsets[index * run..];
+            for (row, &global) in globals.iter().enumerate() {
+                entries[ends[row] - ends[0]..ends[row + 1] - ends[0]]
+                    .iter_mut()
+                    .for_each(|entry| entry.col = global);
+            }
+        },
+    );
+    assemble(host, entries, columns).await
+}
+
+/// Fails on all ranks if any has a position outside the matrix.
+pub(crate) async fn check_positions(
+    host: &HostCollectives<'_>,
+    mut positions: impl Iterator<Item = (u64, u64)>,
+    rows: u64,
+    cols: u64,
+) -> Result<()> {
+    let outside = positions.find(|&(row, column)| row >= rows || column >= cols);
+    let refuse = |position| {
+        Err(Error::InvalidArgument(format!("the position {position:?} is outside a {rows} × {cols} matrix")))
+    };
+    host.agree_on_arguments(outside.map_or(Ok(()), refuse)).await
+}
+
+impl<T: Scalar> DistributedMatrix<T> {
+    /// Builds the matrix from (row, column, value), which any rank may give for any row. Values at one position are summed in
+    /// `f64` by the row's owner. It is a collective, like [`from_rows`](Self::from_rows).
+    pub async fn from_triplets(
+        comm: &Communicator,
+        rows: Partition,
+        columns: Partition,
+        triplets: impl IntoIterator<Item = (u64, u64, T)>,
+    ) -> Result<Self> {
+        let host = HostCollectives::new(comm)?;
+        let entries: Vec<_> =
+            triplets.into_iter().map(|(row, col, value)| Entry { row, col, value: value.into() }).collect();
+        host.check_partition(&rows).await?;
+        check_positions(&host, entries.iter().map(|entry| (entry.row, entry.col)), rows.len(), columns.len())
+            .await?;
+        let own = assemble(&host, entries, &rows).await?;
+        Self::from_rows(comm, rows, columns, own).await
+    }
+
+    /// The transpose, as a matrix of its own, so that its products are as fast and as reproducible as any. It is a collective.
+    /// Later changes to this one's values do not reach it.
+    pub async fn transposed(&self) -> Result<Self> {
+        let (host, rows, columns) =
+            (HostCollectives::new(self.comm())?, self.row_partition(), self.col_partition());
+        let own = transpose(&host, &self.to_rows().await?, rows, columns).await?;
+        Self::from_rows(self.comm(), columns.clone(), rows.clone(), own).await
+    }
+}
