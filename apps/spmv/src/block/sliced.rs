@@ -1,7 +1,7 @@
 //! A block in the sliced format, on a device.
 
 use rayon::prelude::*;
-use wakeline_core::{Buffer, Completion, Grid, Kernel, LoadedKernel, Queue, Result, args};
+use wakeline_core::{Buffer, Completion, Dialect, Grid, Kernel, LoadedKernel, Queue, Result, args};
 
 use super::output::{Form, Operands};
 use super::sliced_layout::{Head, Layout, Slice};
@@ -12,19 +12,29 @@ use crate::scalar::Precision;
 
 const SOURCE: &str = concat!(include_str!("kernels/output.cl"), include_str!("kernels/sliced.cl"));
 
-const GROUP: u32 = 128;
+/// The columns whose loads are in flight together. More cost occupancy.
+const BATCH: usize = 4;
+const LEAST_GROUP: u32 = 128;
 
-/// Without the code for packed slices, a kernel needs few enough registers to fill an H100.
+/// The largest group on CUDA, and how many must fit a multiprocessor together.
+///
+/// Packed slices gather `x` through the first-level cache, which holds more of what they need if a multiprocessor works on one run
+/// of rows. On an H100, rows that draw from 10,000 nearby columns took 0.37 ms in `f32` groups of 128, and 0.26 ms in those of 1,024.
+fn bounds(form: Form, has_only_diagonals: bool) -> (u32, u32) {
+    match form.precision {
+        _ if form.has_several_columns => (LEAST_GROUP, 1),
+        _ if has_only_diagonals => (LEAST_GROUP, 16),
+        Precision::Single => (1024, 2),
+        Precision::Double => (512, 1),
+    }
+}
+
 pub(super) fn kernel(form: Form, has_only_diagonals: bool) -> Kernel {
-    // The columns whose loads are in flight together. More cost occupancy, which packed f64 slices lack anyway.
-    let batch = match form.precision {
-        _ if form.has_several_columns => 2,
-        Precision::Double if !has_only_diagonals => 6,
-        _ => 4,
-    };
+    let (group, groups) = bounds(form, has_only_diagonals);
     form.kernel("sliced", SOURCE, [sliced_host::multiply::<f32>, sliced_host::multiply::<f64>])
-        .define("BATCH", batch)
+        .define("BATCH", if form.has_several_columns { BATCH / 2 } else { BATCH })
         .define("ONLY_DIAGONALS", u8::from(has_only_diagonals))
+        .define("BOUNDS", if groups == 1 { group.to_string() } else { format!("{group},{groups}") })
 }
 
 #[derive(Debug)]
@@ -34,12 +44,25 @@ pub(super) struct Sliced<T: Scalar> {
     offsets: Buffer<u16>,
     pub(super) values: Buffer<T>,
     rows: usize,
+    /// Then a kernel leaves out the code for packed slices, and needs fewer registers.
+    has_only_diagonals: bool,
+    /// For one column.
+    group: u32,
 }
 
 impl<T: Scalar> Sliced<T> {
     pub(super) fn new(queue: &Queue, rows: &LocalRows<T>) -> Result<Self> {
-        let layout = Layout::new(rows)?;
+        let (layout, capabilities) = (Layout::new(rows)?, &queue.device().info().capabilities);
+        let has_only_diagonals = layout.offsets.is_empty() && rows.targets.is_none();
+        let most = match capabilities.dialect {
+            Dialect::Cuda => bounds(Form::plain(Precision::of::<T>()), has_only_diagonals).0,
+            _ => LEAST_GROUP,
+        };
+        // A small block must still reach every multiprocessor, several times over.
+        let spread = rows.len() / (8 * capabilities.compute_units.max(1) as usize);
         Ok(Self {
+            has_only_diagonals,
+            group: 1 << spread.clamp(LEAST_GROUP as usize, most as usize).ilog2(),
             slices: queue.upload_new(layout.slices)?,
             heads: queue.upload_new(layout.heads)?,
             offsets: queue.upload_new(layout.offsets)?,
@@ -49,7 +72,7 @@ impl<T: Scalar> Sliced<T> {
     }
 
     pub(super) fn kernel(&self, form: Form) -> Kernel {
-        kernel(form, self.offsets.is_empty() && !form.is_targeted && !form.has_several_columns)
+        kernel(form, self.has_only_diagonals && !form.has_several_columns)
     }
 
     /// The rows, without their targets, and with each entry's place in `values` as its value.
@@ -67,12 +90,13 @@ impl<T: Scalar> Sliced<T> {
         kernel: &LoadedKernel,
         mut operands: Operands<'_, T>,
     ) -> Result<Completion> {
-        let (Self { slices, heads, offsets, values, rows }, x) = (self, operands.x);
+        let (Self { slices, heads, offsets, values, rows, .. }, x) = (self, operands.x);
+        let group = if operands.band.stride == 1 { self.group } else { LEAST_GROUP };
         let [targets, y, alpha, beta, band] = operands.output();
         let args = args![slices, heads, offsets, values, x, targets, y, alpha, beta, band, *rows as u32];
         // SAFETY: the arguments match `sliced.cl`. It reads `x` only at the block's columns, and one work-item
         // writes each row. The caller vouches for both ranges.
-        unsafe { queue.launch(kernel, Grid::covering(*rows, GROUP), args) }
+        unsafe { queue.launch(kernel, Grid::covering(*rows, group), args) }
     }
 }
 

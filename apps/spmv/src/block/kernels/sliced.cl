@@ -77,8 +77,14 @@ FUNCTION void sum_packed(real* sums, GLOBAL const Head* heads, GLOBAL const u16*
     }
 }
 
-KERNEL void sliced(IN(Slice, slices), IN(Head, heads), IN(u16, offsets), IN(real, values), IN(real, x),
-                   OUTPUT_PARAMETERS, u32 rows) {
+#ifdef WAKELINE_CUDA
+#define BOUNDED __launch_bounds__(BOUNDS)
+#else
+#define BOUNDED
+#endif
+
+KERNEL void BOUNDED sliced(IN(Slice, slices), IN(Head, heads), IN(u16, offsets), IN(real, values), IN(real, x),
+                           OUTPUT_PARAMETERS, u32 rows) {
     BIND(slices);
     BIND(heads);
     BIND(offsets);
