@@ -4,6 +4,8 @@
 //! inspect dense FILE              the shape and values of an array
 //! inspect points FILE             the shape and type of a point set, and a hash of its values
 //! inspect entries FILE            the entries of a Matrix Market file
+//! inspect edges FILE [weights]    the id, source, target and perhaps weight of each edge
+//! inspect ids FILE                a list of ids
 //! inspect time FILE [PARTS]       how long one share of a Matrix Market file takes to read
 //! ```
 
@@ -13,7 +15,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use wakeline_formats::{Entry, MatrixMarket, RowFile, read_dense};
+use wakeline_formats::{Entry, MatrixMarket, RowFile, read_dense, read_edges, read_ids};
+
+const USAGE: &str = "usage: inspect dense|points|entries|ids FILE | edges FILE [weights] | time FILE [PARTS]";
 
 fn run(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
     let mut out = io::stdout().lock();
@@ -46,13 +50,27 @@ fn run(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
                 writeln!(out, "{row} {col} {value:?}")?;
             }
         }
+        ["edges", path] | ["edges", path, "weights"] => {
+            let edges = read_edges(path, 0, 1, arguments.len() == 3)?;
+            for (at, id) in edges.ids.iter().enumerate() {
+                let weight = edges.weights.as_ref().map(|weights| format!(" {:?}", weights[at]));
+                writeln!(
+                    out,
+                    "{id}: {} {}{}",
+                    edges.sources[at],
+                    edges.targets[at],
+                    weight.unwrap_or_default()
+                )?;
+            }
+        }
+        ["ids", path] => writeln!(out, "{:?}", read_ids(path)?)?,
         ["time", path] => run(&["time", path, "1"])?,
         ["time", path, parts] => {
             let start = Instant::now();
             let entries = MatrixMarket::open(path)?.read_part(0, parts.parse()?)?;
             writeln!(out, "{} entries in {:.3} s", entries.len(), start.elapsed().as_secs_f64())?;
         }
-        _ => return Err("usage: inspect dense FILE | points FILE | entries FILE | time FILE [PARTS]".into()),
+        _ => return Err(USAGE.into()),
     }
     Ok(())
 }

@@ -60,7 +60,7 @@ pub fn read_dense(path: impl AsRef<Path>) -> Result<Dense> {
     }
 }
 
-fn widen(file: &RowFile) -> Result<Dense> {
+pub(crate) fn widen(file: &RowFile) -> Result<Dense> {
     let row_bytes = file.dims() * file.value_type().size();
     let batch = BATCH_BYTES.div_ceil(row_bytes);
     let (mut values, mut bytes) = (Vec::new(), Vec::new());

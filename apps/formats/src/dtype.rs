@@ -2,9 +2,19 @@
 
 use crate::ValueType::{self, F16, F32, F64, I8, U8};
 use crate::error::{Parsed, quote};
+use crate::id::Exact;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Boolean,
+    Signed,
+    Unsigned,
+    Float,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Dtype {
+    pub(crate) kind: Kind,
     /// Bytes to a stored element. A converted one has at least as many.
     pub(crate) size: usize,
     pub(crate) value_type: ValueType,
@@ -15,7 +25,12 @@ pub(crate) struct Dtype {
 
 impl Dtype {
     pub(crate) fn little_endian(value_type: ValueType) -> Self {
-        Self { size: value_type.size(), value_type, big_endian: false, cast: None }
+        let kind = match value_type {
+            I8 => Kind::Signed,
+            U8 => Kind::Unsigned,
+            F16 | F32 | F64 => Kind::Float,
+        };
+        Self { kind, size: value_type.size(), value_type, big_endian: false, cast: None }
     }
 
     pub(crate) fn native(value_type: ValueType) -> Self {
@@ -29,12 +44,19 @@ impl Dtype {
             [b'>', code @ ..] => (true, code),
             [b'|' | b'=', code @ ..] | code => (cfg!(target_endian = "big"), code),
         };
+        let kind = match code {
+            [b'i', ..] => Kind::Signed,
+            [b'u', ..] => Kind::Unsigned,
+            [b'f', ..] => Kind::Float,
+            _ => Kind::Boolean,
+        };
         macro_rules! cast {
             ($stored:ty, $value_type:expr, $convert:expr) => {{
                 let cast = |bytes: &mut [u8]| {
                     spread(bytes, |element| $convert(<$stored>::from_ne_bytes(element)).to_ne_bytes())
                 };
-                Ok(Self { size: size_of::<$stored>(), value_type: $value_type, big_endian, cast: Some(cast) })
+                let size = size_of::<$stored>();
+                Ok(Self { kind, size, value_type: $value_type, big_endian, cast: Some(cast) })
             }};
         }
         let keep = |value_type| Ok(Self { big_endian, ..Self::little_endian(value_type) });
@@ -90,6 +112,30 @@ impl Dtype {
         bytes.resize(bytes.len() / self.size * self.value_type.size(), 0);
         self.convert(bytes);
         self.value_type.widen(bytes, values);
+    }
+
+    /// Hands `take` each whole element in `bytes`, which it overwrites, without rounding.
+    pub(crate) fn for_each_exact(&self, bytes: &mut Vec<u8>, mut take: impl FnMut(Exact)) {
+        if self.size == 8 && self.kind != Kind::Float {
+            for &element in bytes.as_chunks().0 {
+                let bits =
+                    if self.big_endian { u64::from_be_bytes(element) } else { u64::from_le_bytes(element) };
+                take(Exact::Integer(if self.kind == Kind::Signed {
+                    (bits as i64).into()
+                } else {
+                    bits.into()
+                }));
+            }
+            return;
+        }
+        let mut values = Vec::new();
+        self.widen(bytes, &mut values);
+        for value in values {
+            take(match self.kind {
+                Kind::Float => Exact::Float(value, self.value_type),
+                _ => Exact::Integer((value as i64).into()),
+            });
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! An open file, decompressed and decoded as its first bytes require.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ const FOREIGN: [(&[u8], &str); 2] = [
     (b"PAR1\x15", "Parquet"),
 ];
 
-/// A stream of a file's content. It never seeks, so a pipe serves as well as a file.
+/// A stream of a file's content. It need not seek, so a pipe serves as well as a file.
 pub(crate) struct Input {
     path: PathBuf,
     reader: Box<dyn Read + Send + Sync>,
@@ -114,6 +114,12 @@ impl Input {
     /// The file and its length, if the content lies in it as it is and can be read by position.
     pub(crate) fn plain_file(&self) -> Option<(Arc<File>, u64)> {
         self.file.clone().zip(self.length)
+    }
+
+    /// Passes over `count` bytes unread, if that is possible. The [head](Self::head) must have been read.
+    pub(crate) fn try_skip(&mut self, count: u64) -> bool {
+        let plain = self.plain_file().zip(i64::try_from(count).ok());
+        plain.is_some_and(|((mut file, _), count)| file.seek_relative(count).is_ok())
     }
 
     /// Appends `count` bytes, or fewer at the end of the content, and returns how many.

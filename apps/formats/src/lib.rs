@@ -1,11 +1,14 @@
-//! Readers and writers for Matrix Market, NumPy, point sets and text arrays.
+//! Readers and writers for Matrix Market, NumPy, edge lists, point sets and text arrays.
 //!
 //! | To | Use |
 //! |---|---|
 //! | read a sparse matrix, whole or a share for each rank | [`MatrixMarket`] |
 //! | read a dense array in any format | [`read_dense`] |
 //! | read any rows of a point set that may be larger than memory | [`RowFile`] |
+//! | read a graph, whole or a share for each rank | [`read_edges`] |
+//! | read a list of node ids exactly | [`read_ids`] |
 //! | write a `.npy` file | [`write_npy`], or [`NpyWriter`] to stream it |
+//! | write several arrays to a `.npz` file | [`NpzWriter`] |
 //!
 //! ```
 //! use wakeline_formats::{MatrixMarket, read_dense, write_npy};
@@ -34,16 +37,21 @@
 
 mod dense;
 mod dtype;
+mod edges;
 mod error;
 #[doc(hidden)]
 pub mod huge_pages;
+mod id;
+mod id_list;
 mod input;
 mod lines;
 mod matrix_market;
 mod npy;
 mod number;
+mod position;
 mod raw_format;
 mod row_file;
+mod share;
 mod source;
 mod staged_file;
 mod table;
@@ -51,9 +59,11 @@ mod utf16;
 mod value_type;
 
 pub use dense::{Dense, read_dense};
+pub use edges::{EdgeList, read_edges};
 pub use error::{Error, Result};
+pub use id_list::read_ids;
 pub use matrix_market::{Entry, MatrixMarket};
-pub use npy::{NpyElement, NpyWriter, write_npy};
+pub use npy::{NpyElement, NpyWriter, NpzWriter, write_npy};
 pub use row_file::RowFile;
 pub use staged_file::StagedFile;
 pub use value_type::ValueType;

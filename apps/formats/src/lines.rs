@@ -157,3 +157,18 @@ pub(crate) fn line_boundary(text: &[u8], at: usize) -> usize {
     }
     memchr(b'\n', &text[at - 1..]).map_or(text.len(), |end| at + end)
 }
+
+/// Takes the first line off `text`, and returns it without its end.
+pub(crate) fn take_line<'a>(text: &mut &'a [u8]) -> &'a [u8] {
+    let line = &text[..memchr(b'\n', text).unwrap_or(text.len())];
+    *text = text.get(line.len() + 1..).unwrap_or_default();
+    line
+}
+
+#[inline]
+pub(crate) fn skip_spaces(mut text: &[u8]) -> &[u8] {
+    while let [b' ' | b'\t', rest @ ..] = text {
+        text = rest;
+    }
+    text
+}

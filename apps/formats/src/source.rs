@@ -21,6 +21,22 @@ pub(crate) enum Source {
 
 impl Source {
     pub(crate) fn open(path: &Path) -> Result<Self> {
+        let mut lines = match Self::open_unread(path)? {
+            Self::Table(lines) => lines,
+            binary => return Ok(binary),
+        };
+        loop {
+            match lines.peek_line()?.map(<[u8]>::trim_ascii_start) {
+                Some([]) => lines.next_line()?,
+                // Even without a valid banner: as a table, the size line would pass for data.
+                Some([b'%', ..]) => return MatrixMarket::from_lines(lines).map(Self::MatrixMarket),
+                _ => return Ok(Self::Table(lines)),
+            };
+        }
+    }
+
+    /// Tells the binary formats apart. All text is a `Table`, of which no line has been read.
+    pub(crate) fn open_unread(path: &Path) -> Result<Self> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         let (name, named_gzip) = name.strip_suffix(".gz").map_or((&name[..], false), |name| (name, true));
         if let Some(format) = RawFormat::of_name(name) {
@@ -34,14 +50,6 @@ impl Source {
         if input.has_magic(npy::MAGIC) {
             return Ok(Self::Npy(input));
         }
-        let mut lines = Lines::new(input, table::LINE_LIMIT);
-        loop {
-            match lines.peek_line()?.map(<[u8]>::trim_ascii_start) {
-                Some([]) => lines.next_line()?,
-                // Even without a valid banner: as a table, the size line would pass for data.
-                Some([b'%', ..]) => return MatrixMarket::from_lines(lines).map(Self::MatrixMarket),
-                _ => return Ok(Self::Table(lines)),
-            };
-        }
+        Ok(Self::Table(Lines::new(input, table::LINE_LIMIT)))
     }
 }

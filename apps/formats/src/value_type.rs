@@ -28,7 +28,7 @@ impl ValueType {
     }
 
     /// Appends the whole values in `bytes`, which are in native byte order.
-    pub(crate) fn widen(self, bytes: &[u8], values: &mut Vec<f64>) {
+    pub fn widen(self, bytes: &[u8], values: &mut Vec<f64>) {
         fn append<const N: usize>(bytes: &[u8], values: &mut Vec<f64>, widen: impl Fn([u8; N]) -> f64) {
             values.extend(bytes.as_chunks().0.iter().map(|&value| widen(value)));
         }

@@ -5,22 +5,30 @@
 
 use std::path::Path;
 
-use memchr::memchr;
-
 use super::Entry;
-use super::header::{Field, Header, Layout, Symmetry, words};
-use super::position::{Position, is_data};
+use super::header::{Field, Header, Layout, Symmetry, is_data, words};
 use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result, quote};
-use crate::number::{parse_count, parse_real, require_finite};
+use crate::lines::{skip_spaces, take_line};
+use crate::number::{parse_count, parse_real, quick_count, require_finite};
+use crate::position::Position;
 
-/// Parses whole lines that begin at `start`, and expands symmetry. `entries` is an empty buffer to fill.
-pub(super) fn parse(
+/// Where an entry comes from. A mirror image has the origin of its entry.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin<'a> {
+    /// How many data lines come before it.
+    pub(crate) number: u64,
+    pub(crate) line: &'a [u8],
+}
+
+/// Parses whole lines that begin at `start`, expands symmetry, and appends what `convert` makes of each entry.
+pub(super) fn parse<T>(
     path: &Path,
     header: &Header,
     mut text: &[u8],
     start: Position,
-    mut entries: Vec<Entry>,
-) -> Result<Vec<Entry>> {
+    convert: impl Fn(Entry, Origin<'_>) -> Parsed<Option<T>>,
+    items: &mut Vec<T>,
+) -> Result<()> {
     let is_array = header.layout == Layout::Array;
     let mut remaining = header.entries.saturating_sub(start.entry);
     let mut cell = if is_array && remaining > 0 { header.cell(start.entry) } else { (0, 0) };
@@ -29,14 +37,14 @@ pub(super) fn parse(
             break;
         }
         let fail = |cause| Error::at_line(path, line, cause);
+        let before = text;
         let entry = match quick_line(header, text, cell) {
             Some((entry, rest)) if remaining > 0 => {
                 text = rest;
                 entry
             }
             _ => {
-                let content = &text[..memchr(b'\n', text).unwrap_or(text.len())];
-                text = text.get(content.len() + 1..).unwrap_or_default();
+                let content = take_line(&mut text);
                 if !is_data(content) {
                     continue;
                 }
@@ -46,17 +54,25 @@ pub(super) fn parse(
                 careful_line(header, content, cell).map_err(fail)?
             }
         };
+        let origin =
+            Origin { number: header.entries - remaining, line: &before[..before.len() - text.len()] };
         remaining -= 1;
 
-        if entries.capacity() - entries.len() < 2 {
+        if items.capacity() - items.len() < 2 {
             // A first guess of 16 bytes a line spares most tasks any regrowth.
-            entries.try_reserve(2 + text.len() / 16).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
+            items.try_reserve(2 + text.len() / 16).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
         }
-        entries.push(entry);
+        let mut push = |entry| {
+            if let Some(item) = convert(entry, origin).map_err(fail)? {
+                items.push(item);
+            }
+            Ok(())
+        };
+        push(entry)?;
         let Entry { row, col, value } = entry;
         match header.symmetry {
-            Symmetry::Symmetric if row != col => entries.push(Entry { row: col, col: row, value }),
-            Symmetry::Skew if row != col => entries.push(Entry { row: col, col: row, value: -value }),
+            Symmetry::Symmetric if row != col => push(Entry { row: col, col: row, value })?,
+            Symmetry::Skew if row != col => push(Entry { row: col, col: row, value: -value })?,
             Symmetry::Skew if value != 0.0 => {
                 return Err(fail(format!(
                     "the diagonal of a skew-symmetric matrix must be 0, not {value:?}"
@@ -68,7 +84,7 @@ pub(super) fn parse(
             cell = if row + 1 < header.rows { (row + 1, col) } else { (header.first_row(col + 1), col + 1) };
         }
     }
-    Ok(entries)
+    Ok(())
 }
 
 /// Reads a plainly written, valid line from the front of `text`. An array's entry belongs at `cell`.
@@ -94,36 +110,9 @@ fn quick_line<'a>(header: &Header, text: &'a [u8], cell: (u64, u64)) -> Option<(
 /// Reads an index from 1 to `bound` and the spaces after it, and makes it count from 0.
 #[inline(always)]
 fn quick_index(text: &[u8], bound: u64) -> Option<(u64, &[u8])> {
-    let (mut index, mut length) = leading_digits(*text.first_chunk()?)?;
-    while let Some(digit @ b'0'..=b'9') = text.get(length) {
-        index = index.checked_mul(10)?.checked_add(u64::from(digit - b'0'))?;
-        length += 1;
-    }
-    let ends = matches!(text.get(length)?, b' ' | b'\t' | b'\n');
-    (ends && (1..=bound).contains(&index)).then(|| (index - 1, skip_spaces(&text[length..])))
-}
-
-/// The value and count of the digits that `bytes` start with, without a branch for each.
-#[inline(always)]
-fn leading_digits(bytes: [u8; 8]) -> Option<(u64, usize)> {
-    const EACH: u64 = 0x0101_0101_0101_0101;
-    let digits = u64::from_le_bytes(bytes) ^ (EACH * b'0' as u64);
-    // Adding 118 sets the top bit of a byte above 9. A carry spoils only bytes after the first such one.
-    let others = (digits.wrapping_add(EACH * 118) | digits) & (EACH * 0x80);
-    let count = others.trailing_zeros() / 8;
-    // The shift drops what follows the digits. Then neighbours merge into pairs, fours and eights.
-    let digits = digits.checked_shl(64 - 8 * count)?;
-    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
-    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
-    Some((fours.wrapping_mul(10_000 << 32 | 1) >> 32, count as usize))
-}
-
-#[inline]
-fn skip_spaces(mut text: &[u8]) -> &[u8] {
-    while let [b' ' | b'\t', rest @ ..] = text {
-        text = rest;
-    }
-    text
+    let (index, rest) = quick_count(text)?;
+    let ends = matches!(rest.first()?, b' ' | b'\t' | b'\n');
+    (ends && (1..=bound).contains(&index)).then(|| (index - 1, skip_spaces(rest)))
 }
 
 #[cold]

@@ -1,6 +1,5 @@
 //! The banner and the size line.
 
-use super::position::is_data;
 use crate::error::{Error, Parsed, Result, quote};
 use crate::lines::Lines;
 use crate::number::parse_count;
@@ -101,6 +100,11 @@ impl Header {
         }
         (self.first_row(col) + (entry - self.cells_before(col) as u64), col)
     }
+}
+
+/// Whether a line is neither blank nor a comment.
+pub(super) fn is_data(line: &[u8]) -> bool {
+    line.trim_ascii_start().first().is_some_and(|&first| first != b'%')
 }
 
 /// The words of a line.

@@ -2,30 +2,22 @@
 
 mod entries;
 mod header;
-mod position;
 #[cfg(test)]
 mod tests;
 
+use std::fmt;
 use std::path::Path;
-use std::{fmt, mem};
 
 use bytemuck::{Pod, Zeroable};
-use rayon::prelude::*;
 
-use crate::error::{Error, OUT_OF_MEMORY, Result};
-use crate::huge_pages;
+use crate::error::{Error, Parsed, Result};
 use crate::input::Input;
-use crate::lines::{Lines, line_boundary};
-use header::{Header, Layout};
-use position::Position;
+use crate::lines::Lines;
+use crate::share::{BLOCK_SIZE, Share, append};
+pub(crate) use entries::Origin;
+use header::{Header, Layout, is_data};
 
 const LINE_LIMIT: usize = 1 << 20;
-
-/// Bytes of text that are shared out among the parts at a time. A reader holds two such blocks.
-const BLOCK_SIZE: usize = 4 << 20;
-
-/// Tasks to a block: enough for threads to even out their load.
-const TASKS_PER_BLOCK: usize = 64;
 
 /// One stored element of a matrix.
 #[repr(C)]
@@ -114,47 +106,31 @@ impl MatrixMarket {
     }
 
     fn read_in_blocks(self, part: usize, parts: usize, block_size: usize) -> Result<Vec<Entry>> {
-        let Self { header, mut lines } = self;
-        let path = &lines.path().to_owned();
-        if part >= parts {
-            return Err(Error::new(
-                path,
-                format_args!("there is no part {part} of {parts}, counting from 0"),
-            ));
-        }
-        if parts > 1 && !lines.input().is_regular() {
-            return Err(Error::new(path, "several ranks cannot read one pipe: save it to a file first"));
-        }
-
-        let mut position = Position { line: lines.count() + 1, entry: 0 };
-        let (mut block, mut next_block) = (Vec::new(), Vec::new());
-        let (mut entries, mut parsed, mut spare) = (Vec::new(), Vec::new(), Vec::new());
-        let mut fetched = lines.next_block(&mut block, block_size);
-        while fetched.is_ok() && !block.is_empty() {
-            let tasks = share_out(&block, part, parts, block_size.div_ceil(TASKS_PER_BLOCK), &mut position);
-            let buffers: Vec<_> = tasks.iter().map(|_| spare.pop().unwrap_or_default()).collect();
-            // While the pool parses this block, this thread stores the last one and reads the next.
-            let previous = mem::take(&mut parsed);
-            rayon::in_place_scope(|scope| {
-                scope.spawn(|_| {
-                    let parse = |((text, start), buffer)| entries::parse(path, &header, text, start, buffer);
-                    parsed = tasks.into_par_iter().zip(buffers).map(parse).collect();
-                });
-                fetched = lines.next_block(&mut next_block, block_size);
-                store(path, previous, &mut entries, &mut spare)
-            })?;
-            mem::swap(&mut block, &mut next_block);
-        }
-        store(path, parsed, &mut entries, &mut spare)?;
-
-        fetched.map_err(|cause| Error::at_line(path, position.line, cause))?;
-        if position.entry < header.entries {
-            // This lies after every line of the file, so it never ties with another part's error.
-            let cause = format!("the file ends after {} of its {} entries", position.entry, header.entries);
-            return Err(Error::at_line(path, position.line, cause));
-        }
+        let share = Share { block_size, ..Share::new(self.lines.input(), part, parts)? };
+        let mut entries = Vec::new();
+        self.read_as(share, |entry, _| Ok(Some(entry)), |task| append(&mut entries, task.iter().copied()))?;
         entries.shrink_to_fit();
         Ok(entries)
+    }
+
+    /// Hands `store` what `convert` makes of the share's entries, in order.
+    pub(crate) fn read_as<T: Send>(
+        self,
+        share: Share,
+        convert: impl Fn(Entry, Origin<'_>) -> Parsed<Option<T>> + Sync,
+        store: impl FnMut(&[T]) -> Parsed<()>,
+    ) -> Result<()> {
+        let Self { header, mut lines } = self;
+        let path = &lines.path().to_owned();
+        let parse =
+            |text: &[u8], start, items: &mut _| entries::parse(path, &header, text, start, &convert, items);
+        let end = share.read(&mut lines, is_data, parse, store)?;
+        if end.entry < header.entries {
+            // This lies after every line of the file, so it never ties with another part's error.
+            let cause = format!("the file ends after {} of its {} entries", end.entry, header.entries);
+            return Err(Error::at_line(path, end.line, cause));
+        }
+        Ok(())
     }
 }
 
@@ -165,46 +141,4 @@ impl fmt::Debug for MatrixMarket {
             .field("header", &self.header)
             .finish()
     }
-}
-
-/// Cuts this part's piece of `block` into tasks, each with its start, and moves `position` past the block.
-fn share_out<'a>(
-    block: &'a [u8],
-    part: usize,
-    parts: usize,
-    task_size: usize,
-    position: &mut Position,
-) -> Vec<(&'a [u8], Position)> {
-    let cut =
-        |part: usize| line_boundary(block, (block.len() as u128 * part as u128 / parts as u128) as usize);
-    let (start, end) = (cut(part), cut(part + 1));
-    position.skip(&block[..start]);
-    let (mut own, mut tasks) = (&block[start..end], Vec::new());
-    while !own.is_empty() {
-        let (text, rest) = own.split_at(line_boundary(own, task_size));
-        tasks.push((text, *position));
-        position.skip(text);
-        own = rest;
-    }
-    position.skip(&block[end..]);
-    tasks
-}
-
-/// Appends the tasks' entries in order, up to the first error, and keeps their buffers in `spare`.
-fn store(
-    path: &Path,
-    parsed: Vec<Result<Vec<Entry>>>,
-    entries: &mut Vec<Entry>,
-    spare: &mut Vec<Vec<Entry>>,
-) -> Result<()> {
-    for task in parsed {
-        let mut task = task?;
-        if entries.capacity() - entries.len() < task.len() {
-            entries.try_reserve(task.len()).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
-            huge_pages::advise(entries);
-        }
-        entries.append(&mut task);
-        spare.push(task);
-    }
-    Ok(())
 }

@@ -63,12 +63,7 @@ impl<T: NpyElement> NpyWriter<T> {
     pub fn create(path: impl AsRef<Path>, shape: &[u64]) -> Result<Self> {
         let path = path.as_ref();
         let expected = element_count(shape, size_of::<T>()).map_err(|cause| cannot_write(path, cause))?;
-        let order = match size_of::<T>() {
-            1 => '|',
-            _ if cfg!(target_endian = "big") => '>',
-            _ => '<',
-        };
-        let header = encode(&format!("{order}{}{}", T::KIND, size_of::<T>()), shape);
+        let header = header_of::<T>(shape);
         let start = || -> io::Result<_> {
             let mut file = StagedFile::create(path)?;
             file.write_all(&header).map(|()| file)
@@ -115,10 +110,20 @@ pub fn write_npy<T: NpyElement>(path: impl AsRef<Path>, shape: &[u64], values: &
     writer.finish()
 }
 
-fn cannot_write(path: &Path, cause: impl fmt::Display) -> Error {
+/// The header of an array whose shape has passed [`element_count`].
+pub(super) fn header_of<T: NpyElement>(shape: &[u64]) -> Vec<u8> {
+    let order = match size_of::<T>() {
+        1 => '|',
+        _ if cfg!(target_endian = "big") => '>',
+        _ => '<',
+    };
+    encode(&format!("{order}{}{}", T::KIND, size_of::<T>()), shape)
+}
+
+pub(super) fn cannot_write(path: &Path, cause: impl fmt::Display) -> Error {
     Error::new(path, format_args!("cannot write the file: {cause}"))
 }
 
-fn wrong_count(path: &Path, written: u64, expected: u64) -> Error {
+pub(super) fn wrong_count(path: &Path, written: u64, expected: u64) -> Error {
     cannot_write(path, format_args!("{written} values were given for a shape that holds {expected}"))
 }

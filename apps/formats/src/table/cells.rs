@@ -10,9 +10,10 @@ use crate::error::{Parsed, quote};
 const FORMULA_ERRORS: [&str; 7] = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Separator {
+pub(crate) enum Separator {
     Semicolon,
     Tab,
+    Bar,
     Comma,
     /// Any run of white space.
     Blanks,
@@ -20,17 +21,18 @@ pub(super) enum Separator {
 
 impl Separator {
     /// The separator that a spreadsheet's `sep=;` line names.
-    pub(super) fn declared_by(line: &[u8]) -> Option<Self> {
+    pub(crate) fn declared_by(line: &[u8]) -> Option<Self> {
         match line.strip_prefix(b"sep=")? {
             b";" => Some(Self::Semicolon),
             b"\t" => Some(Self::Tab),
+            b"|" => Some(Self::Bar),
             b"," => Some(Self::Comma),
             _ => None,
         }
     }
 
-    /// The separator of a row. Commas yield to semicolons and tabs, between which they are decimal marks.
-    pub(super) fn detect(line: &[u8]) -> Self {
+    /// The separator of a row. Commas yield to the others, between which they are decimal marks.
+    pub(crate) fn detect(line: &[u8]) -> Self {
         let line = line.trim_ascii();
         let has = |separator| unquoted(line).any(|(_, byte)| byte == separator);
         let has_pair = |pair: &[u8]| line.windows(2).any(|bytes| bytes == pair);
@@ -40,6 +42,8 @@ impl Separator {
             Self::Semicolon
         } else if has(b'\t') && !tab_is_padding() {
             Self::Tab
+        } else if has(b'|') {
+            Self::Bar
         } else if has(b',') {
             Self::Comma
         } else {
@@ -47,17 +51,19 @@ impl Separator {
         }
     }
 
-    fn matches(self, byte: u8) -> bool {
+    #[inline]
+    pub(crate) fn matches(self, byte: u8) -> bool {
         match self {
             Self::Semicolon => byte == b';',
             Self::Tab => byte == b'\t',
+            Self::Bar => byte == b'|',
             Self::Comma => byte == b',',
             Self::Blanks => byte.is_ascii_whitespace(),
         }
     }
 
     /// The cells of a line, without padding or quotes. Separators at the end of the line add none.
-    pub(super) fn cells(self, line: &[u8]) -> impl Iterator<Item = Parsed<&[u8]>> {
+    pub(crate) fn cells(self, line: &[u8]) -> impl Iterator<Item = Parsed<&[u8]>> {
         let last = line.iter().rposition(|&byte| !self.matches(byte) && !byte.is_ascii_whitespace());
         let mut rest = last.map(|last| &line[..=last]);
         iter::from_fn(move || {
@@ -88,19 +94,24 @@ pub(super) fn has_bare_comma(line: &[u8]) -> bool {
 }
 
 /// Removes a comment: a `#` at the start of the line or after white space, and all that follows.
-pub(super) fn strip_comment(line: &[u8]) -> &[u8] {
+pub(crate) fn strip_comment(line: &[u8]) -> &[u8] {
     if memchr(b'#', line).is_none() {
         return line;
     }
     let starts_comment = |&(at, byte): &(usize, u8)| {
         byte == b'#'
             && line[..at].last().is_none_or(u8::is_ascii_whitespace)
-            && !FORMULA_ERRORS.iter().any(|error| line[at..].starts_with(error.as_bytes()))
+            && !is_formula_error(&line[at..])
     };
     unquoted(line).find(starts_comment).map_or(line, |(at, _)| &line[..at])
 }
 
+/// Whether `text` starts with what a spreadsheet writes for a failed formula.
+pub(crate) fn is_formula_error(text: &[u8]) -> bool {
+    FORMULA_ERRORS.iter().any(|error| text.starts_with(error.as_bytes()))
+}
+
 /// Whether a line has nothing but separators, as a spreadsheet's empty row does.
 pub(super) fn is_blank(line: &[u8]) -> bool {
-    line.iter().all(|byte| byte.is_ascii_whitespace() || b",;".contains(byte))
+    line.iter().all(|byte| byte.is_ascii_whitespace() || b",;|".contains(byte))
 }

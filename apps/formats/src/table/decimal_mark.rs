@@ -6,7 +6,7 @@ use crate::number::parse_real;
 
 /// What a table's numbers have shown of their decimal mark.
 #[derive(Default)]
-pub(super) struct DecimalMark {
+pub(crate) struct DecimalMark {
     /// The mark, and the first line that has it.
     seen: Option<(u8, u64)>,
     /// Whether some comma cannot be a thousands separator.
@@ -17,7 +17,7 @@ pub(super) struct DecimalMark {
 
 impl DecimalMark {
     /// Reads a cell of line `line`, with either mark, provided that the whole table keeps to it.
-    pub(super) fn parse(&mut self, cell: &[u8], separator: Separator, line: u64) -> Parsed<f64> {
+    pub(crate) fn parse(&mut self, cell: &[u8], separator: Separator, line: u64) -> Parsed<f64> {
         let Some(at) = cell.iter().position(|byte| b".,".contains(byte)) else { return parse_real(cell) };
         let value = if cell[at] == b'.' {
             parse_real(cell)?
@@ -43,7 +43,7 @@ impl DecimalMark {
     }
 
     /// At the end of a table: the line and cause, if all its commas could be thousands separators.
-    pub(super) fn doubt(&self) -> Option<(u64, String)> {
+    pub(crate) fn doubt(&self) -> Option<(u64, String)> {
         let (line, cell) = self.doubtful.as_ref().filter(|_| !self.proven)?;
         Some((
             *line,

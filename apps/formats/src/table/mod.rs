@@ -7,12 +7,14 @@ mod decimal_mark;
 
 use crate::dense::Dense;
 use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result, quote};
+use crate::id::parse_id;
 use crate::lines::Lines;
 use crate::number::{parse_literal, require_finite};
 use crate::raw_format::RawFormat;
 use crate::row_file::MAX_DIMS;
-use cells::{Separator, has_bare_comma, is_blank, strip_comment};
-use decimal_mark::DecimalMark;
+pub(crate) use cells::{Separator, is_formula_error, strip_comment};
+use cells::{has_bare_comma, is_blank};
+pub(crate) use decimal_mark::DecimalMark;
 
 /// Generous, because a long vector may be written as one row.
 pub(crate) const LINE_LIMIT: usize = 256 << 20;
@@ -21,7 +23,7 @@ pub(crate) const LINE_LIMIT: usize = 256 << 20;
 const NOT_NAMES: [&str; 7] = ["na", "n/a", "null", "none", "missing", "true", "false"];
 
 const SEMICOLON_HINT: &str = "for decimal commas, make `sep=;` the first line";
-const TITLE_HINT: &str = "start a title with `#`";
+pub(crate) const TITLE_HINT: &str = "start a title with `#`";
 
 pub(crate) fn read(lines: Lines) -> Result<Dense> {
     let mut table = Table::default();
@@ -36,6 +38,13 @@ pub(crate) fn stream_points(lines: Lines, mut take: impl FnMut(&[f64]) -> Result
         .read(lines, |values| take(values).map(|()| values.clear()))
 }
 
+/// Reads one row or one column of ids, which may be empty.
+pub(crate) fn read_ids(lines: Lines) -> Result<Vec<u64>> {
+    let mut table = Table { ids: Some(Vec::new()), ..Table::default() };
+    table.read(lines, |_| Ok(()))?;
+    Ok(table.ids.unwrap_or_default())
+}
+
 #[derive(Default)]
 struct Table {
     /// Whether values must be finite, and no more than [`MAX_DIMS`] to a row.
@@ -47,6 +56,8 @@ struct Table {
     width: Option<usize>,
     mark: DecimalMark,
     values: Vec<f64>,
+    /// The exact values, if the table must be a list of ids.
+    ids: Option<Vec<u64>>,
 }
 
 impl Table {
@@ -63,6 +74,9 @@ impl Table {
                 self.add_line(number, line).map_err(|cause| Error::at_line(path, number, cause))?;
                 after_line(&mut self.values)?;
             }
+        }
+        if self.ids.is_some() {
+            return Ok(self.width.unwrap_or(0));
         }
         let Some(width) = self.width.filter(|&width| width > 0) else {
             return Err(Error::at_line(path, lines.count() + 1, "the file ends without any numbers"));
@@ -88,6 +102,13 @@ impl Table {
             let (cell, column) = (cell?, self.values.len() - start + 1);
             if cell.is_empty() {
                 return Err(format!("column {column} is empty"));
+            }
+            if let Some(ids) = &mut self.ids {
+                if start > 0 && column > 1 {
+                    return Err("ids must be in one row or one column, but there are several of each".into());
+                }
+                ids.try_reserve(1).map_err(|_| OUT_OF_MEMORY)?;
+                ids.push(parse_id(cell, "id")?);
             }
             let value = self.mark.parse(cell, separator, number)?;
             if self.holds_points {
@@ -116,21 +137,12 @@ impl Table {
 
     /// Takes a line before the first row of numbers if it names the separator or the columns.
     fn take_preamble(&mut self, line: &[u8], separator: Separator) -> Parsed<bool> {
-        if line.contains(&0) {
-            return Err(format!("the file is binary, but not .npy, nor named {}", RawFormat::extensions()));
-        }
+        require_text(line)?;
         if let Some(declared) = Separator::declared_by(line) {
             self.separator = Some(declared);
             return Ok(true);
         }
-        let mut has_name = false;
-        for cell in separator.cells(line) {
-            let cell = cell?;
-            if parse_literal(cell).is_some() {
-                return Ok(false);
-            }
-            has_name |= is_name(cell);
-        }
+        let has_name = is_header(line, separator)?;
         if has_name && self.header.replace(line.to_vec()).is_some() {
             let found = quote(line.trim_ascii());
             return Err(format!("expected numbers after the header, found {found}: {TITLE_HINT}"));
@@ -155,6 +167,27 @@ impl Table {
             names => Err(format!("the row's length is {width}, but that of the header is {names}")),
         }
     }
+}
+
+/// Refuses a line that shows the file to be binary.
+pub(crate) fn require_text(line: &[u8]) -> Parsed<()> {
+    if line.contains(&0) {
+        return Err(format!("the file is binary, but not .npy, nor named {}", RawFormat::extensions()));
+    }
+    Ok(())
+}
+
+/// Whether a line has a name and no number.
+pub(crate) fn is_header(line: &[u8], separator: Separator) -> Parsed<bool> {
+    let mut has_name = false;
+    for cell in separator.cells(line) {
+        let cell = cell?;
+        if parse_literal(cell).is_some() {
+            return Ok(false);
+        }
+        has_name |= is_name(cell);
+    }
+    Ok(has_name)
 }
 
 /// Whether a cell starts with a letter, so that it is neither a mistyped number nor a missing value.

@@ -4,16 +4,16 @@ use memchr::memchr_iter;
 
 /// The start of a line.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Position {
+pub(crate) struct Position {
     /// The line's number, from 1.
-    pub(super) line: u64,
+    pub(crate) line: u64,
     /// How many data lines come before it.
-    pub(super) entry: u64,
+    pub(crate) entry: u64,
 }
 
 impl Position {
     /// Moves past `text`, which is whole lines.
-    pub(super) fn skip(&mut self, text: &[u8]) {
+    pub(crate) fn skip(&mut self, text: &[u8], is_data: fn(&[u8]) -> bool) {
         if let Some(lines) = count_plain_lines(text) {
             self.line += lines;
             self.entry += lines;
@@ -28,17 +28,13 @@ impl Position {
     }
 }
 
-/// Whether a line is neither blank nor a comment.
-pub(super) fn is_data(line: &[u8]) -> bool {
-    line.trim_ascii_start().first().is_some_and(|&first| first != b'%')
-}
-
-/// Counts lines if each shows by its first byte that it is data. White space and `%` sort before signs,
-/// points and digits, so that takes one comparison.
+/// Counts lines if each shows by its first byte that it is data. The minus sign and the point sort just
+/// before the digits, so that takes one comparison.
 fn count_plain_lines(text: &[u8]) -> Option<u64> {
     // Counters of one byte let the compiler vectorise the inner loop; a stride keeps them from overflowing.
     const STRIDE: usize = 192;
-    if *text.first()? <= b'%' {
+    let is_doubtful = |first: u8| !(b'-'..=b'9').contains(&first);
+    if is_doubtful(*text.first()?) {
         return None;
     }
     let mut lines = 1;
@@ -46,7 +42,7 @@ fn count_plain_lines(text: &[u8]) -> Option<u64> {
         let (mut ends, mut doubtful) = (0u8, 0u8);
         for (&byte, &successor) in bytes.iter().zip(successors) {
             ends += u8::from(byte == b'\n');
-            doubtful |= u8::from(byte == b'\n') & u8::from(successor <= b'%');
+            doubtful |= u8::from(byte == b'\n') & u8::from(is_doubtful(successor));
         }
         if doubtful != 0 {
             return None;

@@ -1,0 +1,100 @@
+//! Graphs as lists of edges, from whichever format a file is in.
+
+mod array;
+mod columns;
+mod matrix;
+mod preamble;
+mod rows;
+mod text;
+
+use std::path::Path;
+
+use crate::error::{Error, Parsed, Result};
+use crate::share::{Share, append};
+use crate::source::Source;
+
+/// Some or all of a graph's edges, in the file's order. The vectors have one element for each edge.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct EdgeList {
+    /// The node that each edge leaves, below 2⁶³.
+    pub sources: Vec<u64>,
+    /// The node that each edge enters, below 2⁶³.
+    pub targets: Vec<u64>,
+    /// Each edge's data line or index in an array, from 0. A mirrored edge shares the id of its entry.
+    pub ids: Vec<u64>,
+    /// The weights, if they were asked for. They are finite and not negative.
+    pub weights: Option<Vec<f64>>,
+    /// The rows of a matrix. Other formats do not declare their nodes.
+    pub nodes: Option<u64>,
+}
+
+/// Reads share `part` of `parts` of a graph's edges, for ranks that each open the same file.
+///
+/// The shares are disjoint, of about equal size, and together hold every edge, repeats included. Text is parsed
+/// on the current rayon pool. Any file may be gzipped.
+///
+/// | Format | An edge | Its weight |
+/// |---|---|---|
+/// | CSV or text | a line `u v` is u → v, unless a header names other columns | the third column, or `weight` |
+/// | `.npy` | a row of E × 2 or E × 3, or a column of 2 × E | the third column |
+/// | Matrix Market | entry (i, j) is i − 1 → j − 1, and is mirrored if symmetric | the value |
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("edges.csv");
+/// std::fs::write(&path, "src,dst,weight\n7,3,0.5\n3,9,2\n")?;
+///
+/// let edges = wakeline_formats::read_edges(&path, 0, 1, true)?;
+///
+/// assert_eq!((edges.sources, edges.targets), (vec![7, 3], vec![3, 9]));
+/// assert_eq!(edges.weights, Some(vec![0.5, 2.0]));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// If the file cannot be read, or is empty, invalid or ambiguous. If an id is not a whole number from 0 to
+/// 2⁶³ − 1. With `with_weights`, if a weight is missing, negative or not finite. If `part >= parts`, or several
+/// parts are to come from a pipe.
+///
+/// A part may succeed while another fails. The error with the lowest [line](Error::line), and among equals that
+/// of the lowest part, is the same for any number of parts.
+pub fn read_edges(path: impl AsRef<Path>, part: usize, parts: usize, with_weights: bool) -> Result<EdgeList> {
+    let path = path.as_ref();
+    let mut edges = EdgeList { weights: with_weights.then(Vec::new), ..EdgeList::default() };
+    match Source::open_unread(path)? {
+        Source::Npy(input) => array::read(Share::new(&input, part, parts)?, input, &mut edges),
+        Source::Table(lines) => text::read(Share::new(lines.input(), part, parts)?, lines, &mut edges),
+        _ => Err(Error::new(path, "this format holds points: save edges as text, .npy or Matrix Market")),
+    }?;
+    [&mut edges.sources, &mut edges.targets, &mut edges.ids].into_iter().for_each(Vec::shrink_to_fit);
+    edges.weights.iter_mut().for_each(Vec::shrink_to_fit);
+    Ok(edges)
+}
+
+/// An edge on its way from a parser into an [`EdgeList`].
+#[derive(Clone, Copy, Default)]
+struct Edge {
+    source: u64,
+    target: u64,
+    id: u64,
+    weight: f64,
+}
+
+impl EdgeList {
+    fn append(&mut self, edges: &[Edge]) -> Parsed<()> {
+        append(&mut self.sources, edges.iter().map(|edge| edge.source))?;
+        append(&mut self.targets, edges.iter().map(|edge| edge.target))?;
+        append(&mut self.ids, edges.iter().map(|edge| edge.id))?;
+        self.weights.iter_mut().try_for_each(|weights| append(weights, edges.iter().map(|edge| edge.weight)))
+    }
+}
+
+#[inline]
+fn check_weight(weight: f64) -> Parsed<f64> {
+    match weight {
+        0.0..f64::INFINITY => Ok(weight),
+        ..0.0 => Err(format!("the weight {weight:?} is negative")),
+        _ => Err(format!("the weight {weight:?} is not a finite number")),
+    }
+}
