@@ -7,6 +7,7 @@
 //! inspect edges FILE [weights]    the id, source, target and perhaps weight of each edge
 //! inspect ids FILE                a list of ids
 //! inspect time FILE [PARTS]       how long one share of a Matrix Market file takes to read
+//! inspect time-edges FILE PARTS   the same for an edge list
 //! ```
 
 use std::error::Error;
@@ -17,7 +18,8 @@ use std::time::Instant;
 
 use wakeline_formats::{Entry, MatrixMarket, RowFile, read_dense, read_edges, read_ids};
 
-const USAGE: &str = "usage: inspect dense|points|entries|ids FILE | edges FILE [weights] | time FILE [PARTS]";
+const USAGE: &str = "usage: inspect dense|points|entries|ids FILE | edges FILE [weights] \
+    | time FILE [PARTS] | time-edges FILE PARTS";
 
 fn run(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
     let mut out = io::stdout().lock();
@@ -69,6 +71,11 @@ fn run(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
             let start = Instant::now();
             let entries = MatrixMarket::open(path)?.read_part(0, parts.parse()?)?;
             writeln!(out, "{} entries in {:.3} s", entries.len(), start.elapsed().as_secs_f64())?;
+        }
+        ["time-edges", path, parts] => {
+            let start = Instant::now();
+            let edges = read_edges(path, 0, parts.parse()?, false)?;
+            writeln!(out, "{} edges in {:.3} s", edges.ids.len(), start.elapsed().as_secs_f64())?;
         }
         _ => return Err(USAGE.into()),
     }

@@ -1,6 +1,7 @@
 //! Telling from their names which columns hold the ends and the weight of an edge.
 
 use crate::error::{Parsed, quote};
+use crate::table::TITLE_HINT;
 
 const SOURCES: &[&str] = &["source", "sources", "src", "from", "origin", "sender"];
 const TARGETS: &[&str] =
@@ -67,7 +68,7 @@ impl Columns {
             Err(format!("the column {} leaves unclear where the ids are: {NAME_HINT}", quote(cells[at])))
         };
         let [left, right, rest @ ..] = &names[first..] else {
-            return Err(format!("the header names fewer than two columns: {NAME_HINT}"));
+            return Err(format!("the header names fewer than two columns: {TITLE_HINT}"));
         };
         let ends = match [left, right].map(|name| (name.mentions(SOURCES), name.mentions(TARGETS))) {
             [(true, false), (false, true)] => return Ok(Self::with_ends(&names, [first, first + 1])),
@@ -87,6 +88,11 @@ impl Columns {
 
     /// The columns that the words of a comment name, if they do, above rows of `width` cells.
     pub(super) fn of_comment(words: &[&[u8]], width: usize) -> Parsed<Option<Self>> {
+        // In `#,src,dst`, the mark itself may head a column of row numbers.
+        let words = match words {
+            [b"", rest @ ..] if words.len() != width => rest,
+            _ => words,
+        };
         let names: Vec<_> = words.iter().map(|word| Name::new(word)).collect();
         let Some(ends) = named_ends(&names) else { return Ok(None) };
         let all_known = names.iter().enumerate().all(|(at, name)| ends.contains(&at) || name.is_attribute());

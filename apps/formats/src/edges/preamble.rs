@@ -105,9 +105,9 @@ fn is_banner(comment: &[u8]) -> bool {
 
 /// The words of a comment, less a lead such as `Columns:`, and arrows.
 fn comment_words(text: &[u8]) -> Vec<&[u8]> {
-    let text = text.rsplit(|&byte| byte == b':').next().unwrap_or(text);
+    let text = text.iter().rposition(|&byte| byte == b':').map_or(text, |at| text[at + 1..].trim_ascii());
     let cells = Separator::detect(text).cells(text).take(MAX_NAMES).flatten();
-    cells.filter(|cell| cell.iter().any(u8::is_ascii_alphanumeric)).collect()
+    cells.filter(|cell| cell.is_empty() || cell.iter().any(u8::is_ascii_alphanumeric)).collect()
 }
 
 /// The separator that makes a line start with two numbers, whatever its further columns hold.

@@ -1,8 +1,12 @@
 //! The readers and writers, through the public API.
 
+mod edge_shares;
+mod edges;
+mod id_list;
 mod matrix_market;
 mod npy_reader;
 mod npy_writer;
+mod npz_writer;
 mod point_files;
 mod row_errors;
 mod row_file;

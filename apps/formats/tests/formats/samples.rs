@@ -1,14 +1,15 @@
 //! Published files, against values from SciPy. They lie outside the repository, in `../shared/data`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use serde_json::Value;
-use wakeline_formats::{Entry, MatrixMarket, Result, RowFile, ValueType, read_dense};
+use wakeline_formats::{Entry, MatrixMarket, Result, RowFile, ValueType, read_dense, read_edges, read_ids};
 
 use crate::assert_refused;
+use crate::edge_shares::read_together;
 use crate::point_files::read_rows;
 
 const INVALID: [(&str, u64, &str); 13] = [
@@ -118,4 +119,42 @@ fn point_sets_keep_their_type_and_the_digits_agree_in_every_format() {
         }
     }
     assert!(digits.is_empty() || (digits.len() == 3 && digits.iter().all(|values| *values == digits[0])));
+}
+
+#[test]
+fn graphs_have_the_right_nodes_edges_and_degrees() {
+    for (path, facts) in samples("graphs") {
+        let edges = read_together(&path, 1, false).unwrap();
+        assert!(edges == read_together(&path, 3, false).unwrap(), "{path:?}");
+
+        let lines: HashSet<_> = edges.iter().map(|edge| edge.0).collect();
+        let pairs: HashSet<_> = edges.iter().map(|edge| [edge.1, edge.2]).collect();
+        let nodes: HashSet<_> = match read_edges(&path, 0, 1, false).unwrap().nodes {
+            Some(count) => (0..count).collect(),
+            None => pairs.iter().flatten().copied().collect(),
+        };
+        let max_degree = |end: usize| {
+            let mut degrees = HashMap::new();
+            pairs.iter().for_each(|pair| *degrees.entry(pair[end]).or_insert(0) += 1);
+            degrees.into_values().max().unwrap()
+        };
+        for (key, found) in [
+            ("nodes", nodes.len() as u64),
+            ("min_id", *nodes.iter().min().unwrap()),
+            ("max_id", *nodes.iter().max().unwrap()),
+            ("edge_lines", lines.len() as u64),
+            ("edge_lines", lines.iter().max().unwrap() + 1),
+            ("directed_edges", pairs.len() as u64),
+            ("self_loops", pairs.iter().filter(|[source, target]| source == target).count() as u64),
+            ("max_out_degree", max_degree(0)),
+            ("max_in_degree", max_degree(1)),
+        ] {
+            assert_eq!(facts[key], found, "{key} of {path:?}");
+        }
+        if path.ends_with("cora.edges.csv") {
+            assert_eq!(facts["nodes"], read_ids(path.with_file_name("cora.labels.txt")).unwrap().len());
+            let features = read_edges(path.with_file_name("cora.features.mtx.gz"), 0, 1, false);
+            assert!(features.unwrap_err().to_string().contains("square"));
+        }
+    }
 }
