@@ -86,6 +86,18 @@ impl Device {
         Ok(buffer)
     }
 
+    /// The same without the zeroing, for output that a kernel is about to write. Where kernels are Rust functions, it zeroes anyway.
+    ///
+    /// # Safety
+    ///
+    /// No work reads an element before other work has written it.
+    pub unsafe fn alloc_uninit<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        match self.info().capabilities.dialect {
+            crate::Dialect::Host => self.alloc(len),
+            _ => Buffer::uninitialized(self.runtime(), len),
+        }
+    }
+
     /// Allocates `len` zeroed elements of pinned host memory.
     pub fn alloc_pinned<T: Element>(&self, len: usize) -> Result<Pinned<T>> {
         Pinned::zeroed(self.runtime(), len)

@@ -11,6 +11,7 @@ use wakeline::{Error, Selection};
 use crate::allreduce::AllreduceOptions;
 use crate::kmeans::KmeansOptions;
 use crate::matrix::MatrixOptions;
+use crate::sample::SampleOptions;
 use crate::solve::SolveOptions;
 
 /// Asynchronous GPU pipelines over in-process or MPI ranks.
@@ -68,6 +69,9 @@ pub(crate) enum Command {
     /// Check and time an allreduce, or another collective, over a range of sizes
     #[command(after_help = "Example:\n  wakeline allreduce --ranks 4 --max-bytes 6MiB")]
     Allreduce(AllreduceOptions),
+    /// Sample minibatches of a graph's neighbourhoods, in PyG's form
+    #[command(after_help = "Example:\n  wakeline sample rmat:14 --fanout 15,10,5 --output batches")]
+    Sample(SampleOptions),
 }
 
 #[derive(Args)]

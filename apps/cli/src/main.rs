@@ -7,6 +7,7 @@ mod job;
 mod kmeans;
 mod matrix;
 mod report;
+mod sample;
 mod size;
 mod solve;
 mod spmv;
@@ -39,6 +40,7 @@ fn run(arguments: &Arguments, job: &mut Job) -> Result<()> {
         Command::Spmv(options) => spmv::run(job, options)?,
         Command::Solve(options) => solve::run(job, options)?,
         Command::Kmeans(options) => kmeans::run(job, options)?,
+        Command::Sample(options) => sample::run(job, options)?,
         Command::Allreduce(options) => allreduce::run(job, options)?,
     };
     if job.reports() {

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use wakeline_core::{Error, Result, ensure};
 use wakeline_formats::NpyWriter;
+use wakeline_primitives::Random;
 
 use crate::frame::Rows;
 use crate::labels::LabelFile;
 use crate::layout::Tier;
 use crate::lloyd::{LabelSink, Lloyd, Rules, Step, Totals};
-use crate::random::Stream;
 use crate::ranks::Ranks;
 use crate::{Assignment, Metric, Model, On, Points, Resources, data_error, seeding};
 
@@ -192,7 +192,7 @@ impl<'a> KMeans<'a> {
             None => None,
         };
         let sample = match self.train_rows.filter(|&size| size < all.all) {
-            Some(size) => Some(points.sample(&ranks, size, Stream::new(self.seed).child(0)).await?),
+            Some(size) => Some(points.sample(&ranks, size, Random::new(self.seed).child(0)).await?),
             None => None,
         };
         let training = Rows::new(&ranks, sample.as_ref().unwrap_or(points), self.metric).await?;
@@ -239,7 +239,7 @@ impl<'a> KMeans<'a> {
             Init::Parallel => 1,
             Init::Random => 2,
             Init::Given(model) => {
-                model.centroids().iter().fold(3, |hash, value| Stream::new(hash).bits(value.to_bits()))
+                model.centroids().iter().fold(3, |hash, value| Random::new(hash).bits(value.to_bits()))
             }
         };
         let paths = u64::from(self.centroids_path.is_some()) + 2 * u64::from(self.labels_path.is_some());
@@ -298,7 +298,7 @@ impl<'a> KMeans<'a> {
 
     /// The first centroids of each restart.
     async fn starts(&self, rows: Rows<'_>) -> Result<Vec<Vec<f64>>> {
-        let (k, stream) = (self.k, Stream::new(self.seed));
+        let (k, stream) = (self.k, Random::new(self.seed));
         let streams: Vec<_> = (0..self.restarts as u64).map(|restart| stream.child(2 + restart)).collect();
         match &self.init {
             Init::Given(model) => Ok(vec![model.centroids_for(&rows.form)?]),

@@ -35,7 +35,6 @@ mod lloyd;
 mod model;
 mod points;
 mod prefetch;
-mod random;
 mod ranks;
 mod real;
 mod resources;

@@ -6,13 +6,13 @@ use rayon::prelude::*;
 use wakeline_core::{
     Arg, Buffer, Completion, Error, Grid, HostArgs, Kernel, LoadedKernel, Queue, Result, View, args,
 };
+use wakeline_primitives::{HostCollectives, filled};
 
 use crate::block::LocalRows;
-use crate::csr::filled;
-use crate::host_collectives::HostCollectives;
+use crate::owners::send_to_owners;
 use crate::scalar::Precision;
-use crate::triplets::{check_positions, send_to_owners};
-use crate::{DistributedMatrix, Index, IndexMap, RowGatherer, Scalar, ensure};
+use crate::triplets::check_positions;
+use crate::{DistributedMatrix, Index, IndexMap, Partition, RowGatherer, Scalar, ensure};
 
 /// A plan for giving a matrix new values on its existing pattern, as a time step or a Newton step does.
 ///
@@ -44,7 +44,7 @@ impl<T: Scalar> Assembly<T> {
         check_positions(&host, positions.iter().copied(), rows.len(), columns.partition().len()).await?;
 
         // The contributions are a distributed vector, of which each row's owner gathers some.
-        let contributions = host.partition(positions.len()).await?;
+        let contributions = Partition::from_bounds(&host.bounds(positions.len()).await?)?;
         let numbered = contributions
             .indices(comm.rank())
             .zip(positions)

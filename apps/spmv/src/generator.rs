@@ -2,8 +2,8 @@
 
 use rayon::prelude::*;
 use wakeline_core::{Error, Result};
+use wakeline_primitives::{filled, mix, uniform, with_room};
 
-use crate::csr::{filled, with_room};
 use crate::{CsrRows, Partition, Scalar};
 
 /// A square matrix given by a formula.
@@ -23,19 +23,6 @@ pub enum Generator {
         /// Chooses the matrix.
         seed: u64,
     },
-}
-
-/// A bijection that spreads every bit over the word: the finalizer of SplitMix64.
-pub(crate) fn mix(word: u64) -> u64 {
-    let word = word.wrapping_add(0x9e37_79b9_7f4a_7c15);
-    let word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    word ^ (word >> 31)
-}
-
-/// A random word as a number in [0, 1).
-pub(crate) fn uniform(word: u64) -> f64 {
-    (word >> 11) as f64 / (1u64 << 53) as f64
 }
 
 impl Generator {

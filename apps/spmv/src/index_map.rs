@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 use wakeline_core::Result;
+use wakeline_primitives::with_room;
 
-use crate::csr::with_room;
 use crate::{Partition, ensure};
 
 /// Where a rank keeps the entry with some global index.

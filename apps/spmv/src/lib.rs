@@ -30,10 +30,10 @@ mod block;
 mod csr;
 mod fused;
 mod generator;
-mod host_collectives;
 mod index_map;
 mod matrix;
 mod operator;
+mod owners;
 mod partition;
 mod preconditioner;
 mod reducer;
@@ -69,7 +69,7 @@ use wakeline_core::{Kernel, ensure};
 pub fn kernels<T: Scalar>() -> Vec<Kernel> {
     let precision = scalar::Precision::of::<T>();
     let single =
-        [row_gatherer::pack_kernel(precision), assembly::collect_kernel(precision), reducer::kernel()];
+        [wakeline_primitives::Take::kernel(), assembly::collect_kernel(precision), reducer::kernel()];
     let solving = solver::kernels(precision)
         .chain(preconditioner::kernels(precision))
         .chain(vector::space::kernels(precision));

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::{Buffer, Completion, Queue, Result, View, ViewMut};
+use wakeline_primitives::HostCollectives;
 
 use crate::block::{Block, LocalRows, read_back};
-use crate::host_collectives::HostCollectives;
+use crate::owners::check_partition;
 use crate::split::split;
 use crate::{CsrRows, DistributedVector, Format, IndexMap, Partition, RowGatherer, Scalar, Schedule, ensure};
 
@@ -46,8 +47,8 @@ impl<T: Scalar> DistributedMatrix<T> {
         mut own: CsrRows<T>,
     ) -> Result<Self> {
         let host = HostCollectives::new(comm)?;
-        host.check_partition(&rows).await?;
-        host.check_partition(&columns).await?;
+        check_partition(&host, &rows).await?;
+        check_partition(&host, &columns).await?;
         let map = own
             .check(rows.local_len(comm.rank()))
             .and_then(|()| IndexMap::new(columns, comm.rank(), &own.columns));

@@ -143,7 +143,7 @@ impl Partition {
     /// The values of a function of the global index, in the local order of `rank`: its part of a vector. It fails
     /// only if the host lacks the memory.
     pub fn map_local<T>(&self, rank: usize, value: impl FnMut(u64) -> T) -> Result<Vec<T>> {
-        let mut part = crate::csr::with_room(self.local_len(rank))?;
+        let mut part = wakeline_primitives::with_room(self.local_len(rank))?;
         part.extend(self.indices(rank).map(value));
         Ok(part)
     }
@@ -151,7 +151,7 @@ impl Partition {
     /// A hash of the whole division, for ranks to compare.
     pub(crate) fn fingerprint(&self) -> u64 {
         let words = self.ranges().flat_map(|(range, owner)| [range.end, owner as u64]);
-        words.fold(self.ranks() as u64, |hash, word| crate::generator::mix(hash ^ word))
+        words.fold(self.ranks() as u64, |hash, word| wakeline_primitives::mix(hash ^ word))
     }
 }
 

@@ -4,13 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use wakeline_core::comm::{Communicator, Exchange};
-use wakeline_core::{
-    Arg, Buffer, Completion, Grid, HostArgs, Kernel, LoadedKernel, Queue, Request, Result, View, ViewMut,
-    args,
-};
+use wakeline_core::{Buffer, Completion, Queue, Request, Result, View, ViewMut};
+use wakeline_primitives::{HostCollectives, Take};
 
-use crate::host_collectives::HostCollectives;
-use crate::scalar::{Precision, check_supported};
+use crate::owners::{check_partition, wanted_by_others};
+use crate::scalar::check_supported;
 use crate::{IndexMap, Scalar, ensure};
 
 /// Gathers the rows that an [`IndexMap`] lists as ghosts, talking only to the ranks that own or need some.
@@ -31,7 +29,7 @@ pub struct RowGatherer<T: Scalar> {
 #[derive(Debug)]
 struct Plan {
     comm: Communicator,
-    pack: LoadedKernel,
+    pack: Take,
     /// The local rows that others need, grouped by the rank that needs them. All are below `owned_rows`.
     wanted: Buffer<u32>,
     /// How many rows go to each rank, and how many come from each.
@@ -74,13 +72,13 @@ impl<T: Scalar> RowGatherer<T> {
         ensure!((1..=u32::MAX as usize).contains(&columns), "a vector cannot have {columns} columns");
         let comm = comm.duplicate().await?;
         let host = HostCollectives::new(&comm)?;
-        host.check_partition(partition).await?;
+        check_partition(&host, partition).await?;
 
-        let (wanted, wants) = host.wanted_by_others(map).await?;
+        let (wanted, wants) = wanted_by_others(&host, map).await?;
         let needs = (0..comm.size()).map(|owner| map.ghosts_of(owner).len()).collect();
         let plan = Plan {
             wanted: host.queue.upload_new(wanted)?,
-            pack: device.load(&pack_kernel(Precision::of::<T>())).await?,
+            pack: Take::load(device).await?,
             owned_rows: map.owned(),
             ghost_rows: map.ghosts().len(),
             wants,
@@ -140,9 +138,7 @@ impl<T: Scalar> RowGatherer<T> {
         let (x, len) = (x.into(), self.plan.wanted.len() * self.columns);
         self.check_len("owned", x.len(), self.plan.owned_rows)?;
         let mut rows = self.spare.pop_front().map_or_else(|| queue.device().alloc(len), Ok)?;
-        let args = args![&self.plan.wanted, x, Arg::overwrite(&mut rows), self.columns as u64, len as u64];
-        // SAFETY: the arguments match `pack.cl`, every wanted row is within `x`, and each element has one writer.
-        let packed = unsafe { queue.launch(&self.plan.pack, Grid::covering(len, 256), args) }?;
+        let packed = self.plan.pack.rows(queue, &self.plan.wanted, x, self.columns, &mut rows)?;
         Ok(PackedRows { rows, packed, gatherer: self.identity.clone() })
     }
 
@@ -167,21 +163,5 @@ impl<T: Scalar> RowGatherer<T> {
             "{len} elements are not this rank's {rows} {kind} rows of {columns} columns"
         );
         Ok(())
-    }
-}
-
-pub(crate) fn pack_kernel(precision: Precision) -> Kernel {
-    precision.kernel("pack", include_str!("kernels/pack.cl"), [pack_on_host::<f32>, pack_on_host::<f64>])
-}
-
-fn pack_on_host<T: Scalar>(args: &mut HostArgs<'_>) {
-    let (rows, x, packed) = (args.read::<u32>(), args.read::<T>(), args.write::<T>());
-    match args.value::<u64>() as usize {
-        1 => packed.iter_mut().zip(rows).for_each(|(to, &row)| *to = x[row as usize]),
-        columns => {
-            for (to, &row) in packed.chunks_exact_mut(columns).zip(rows) {
-                to.copy_from_slice(&x[row as usize * columns..][..columns]);
-            }
-        }
     }
 }

@@ -6,8 +6,9 @@ use std::str::FromStr;
 use rayon::prelude::*;
 use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::{Error, Result};
+use wakeline_primitives::HostCollectives;
 
-use crate::host_collectives::HostCollectives;
+use crate::owners::check_partition;
 use crate::{DistributedMatrix, Generator, Partition, Scalar, ensure, triplets};
 
 /// Rows are weighed in at most this many bins, so that no rank needs a number for every row.
@@ -60,7 +61,7 @@ impl Distribution {
     /// Divides a matrix. `weigh` adds this rank's share of the entries to the bins, given their size in rows.
     async fn partitions(
         self,
-        host: &HostCollectives<'_>,
+        host: &HostCollectives,
         (rows, cols): (u64, u64),
         weigh: impl FnOnce(u64, &mut [u64]),
     ) -> Result<(Partition, Partition)> {
@@ -72,7 +73,7 @@ impl Distribution {
                     given == (rows, cols),
                     "partitions of {given:?} were given for a {rows} × {cols} matrix"
                 );
-                host.check_partition(&by_row).await?;
+                check_partition(host, &by_row).await?;
                 return Ok((by_row, by_col));
             }
             Self::Balanced if ranks > 1 => {

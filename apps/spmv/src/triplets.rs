@@ -3,20 +3,17 @@
 use std::path::Path;
 
 use rayon::prelude::*;
-use wakeline_core::comm::{Communicator, ReduceOp};
-use wakeline_core::{Element, Error, Result};
+use wakeline_core::comm::Communicator;
+use wakeline_core::{Error, Result};
 use wakeline_formats::{Entry, MatrixMarket};
+use wakeline_primitives::{FileFailure, HostCollectives, collected, filled, parts};
 
-use crate::csr::{collected, filled, parts};
-use crate::host_collectives::{FileFailure, HostCollectives};
+use crate::owners::{check_partition, send_to_owners};
 use crate::{CsrRows, DistributedMatrix, Partition, Scalar};
-
-/// How many entries a rank sends in one round, which bounds the staging memory: 6 MiB.
-const ENTRIES_A_ROUND: usize = 1 << 18;
 
 /// Reads this rank's part of a file, and returns the matrix's shape with it. If any rank fails, all return the
 /// error with the lowest line.
-pub(crate) async fn read_share(host: &HostCollectives<'_>, path: &Path) -> Result<((u64, u64), Vec<Entry>)> {
+pub(crate) async fn read_share(host: &HostCollectives, path: &Path) -> Result<((u64, u64), Vec<Entry>)> {
     let (rank, ranks) = (host.comm.rank(), host.comm.size());
     let read = || {
         FileFailure::check_shareable(path, ranks)?;
@@ -30,7 +27,7 @@ pub(crate) async fn read_share(host: &HostCollectives<'_>, path: &Path) -> Resul
 
 /// Sends each entry to the owner of its row, and sums repeats there in `f64`.
 pub(crate) async fn assemble<T: Scalar>(
-    host: &HostCollectives<'_>,
+    host: &HostCollectives,
     entries: Vec<Entry>,
     partition: &Partition,
 ) -> Result<CsrRows<T>> {
@@ -68,32 +65,9 @@ pub(crate) async fn assemble<T: Scalar>(
     rows.map(T::from_f64)
 }
 
-/// Sends each item to the owner of its row, which must be in range.
-pub(crate) async fn send_to_owners<E: Element>(
-    host: &HostCollectives<'_>,
-    mut items: Vec<E>,
-    partition: &Partition,
-    row: impl Fn(&E) -> u64,
-) -> Result<Vec<E>> {
-    if host.comm.size() == 1 {
-        return Ok(items);
-    }
-    let owner = |item: &E| partition.locate(row(item)).expect("rows have been checked").0;
-    let leaving: Vec<_> = items.extract_if(.., |item| owner(item) != host.comm.rank()).collect();
-    let mut batches = leaving.chunks(ENTRIES_A_ROUND);
-    let rounds = host.allreduce(ReduceOp::Max, vec![batches.len() as u64]).await?[0];
-    for _ in 0..rounds {
-        let mut by_owner = vec![Vec::new(); host.comm.size()];
-        batches.next().unwrap_or_default().iter().for_each(|item| by_owner[owner(item)].push(*item));
-        let counts: Vec<_> = by_owner.iter().map(Vec::len).collect();
-        items.extend_from_slice(&host.shuffle(by_owner.concat(), &counts).await?.0);
-    }
-    Ok(items)
-}
-
 /// This rank's rows of the transpose, from its rows of a matrix with these partitions.
 pub(crate) async fn transpose<T: Scalar>(
-    host: &HostCollectives<'_>,
+    host: &HostCollectives,
     own: &CsrRows<T>,
     rows: &Partition,
     columns: &Partition,
@@ -120,7 +94,7 @@ pub(crate) async fn transpose<T: Scalar>(
 
 /// Fails on all ranks if any has a position outside the matrix.
 pub(crate) async fn check_positions(
-    host: &HostCollectives<'_>,
+    host: &HostCollectives,
     mut positions: impl Iterator<Item = (u64, u64)>,
     rows: u64,
     cols: u64,
@@ -144,7 +118,7 @@ impl<T: Scalar> DistributedMatrix<T> {
         let host = HostCollectives::new(comm)?;
         let entries: Vec<_> =
             triplets.into_iter().map(|(row, col, value)| Entry { row, col, value: value.into() }).collect();
-        host.check_partition(&rows).await?;
+        check_partition(&host, &rows).await?;
         check_positions(&host, entries.iter().map(|entry| (entry.row, entry.col)), rows.len(), columns.len())
             .await?;
         let own = assemble(&host, entries, &rows).await?;

@@ -18,6 +18,7 @@
 //! # Ok(()) }
 //! ```
 
+mod background;
 mod channel;
 mod collectives;
 mod communicator;

@@ -1,6 +1,6 @@
 //! Reuses device and pinned memory, because allocating either is slow and freeing either can block.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -12,7 +12,9 @@ use crate::{Error, Result};
 
 const SMALLEST: usize = 256;
 /// Sizes are rounded up by at most an eighth, and never by more than this.
-const COARSEST_STEP: usize = 2 << 20;
+const COARSEST_STEP: usize = 32 << 20;
+/// From this size on, and with no budget, a cached block that is up to half as large again will do. So a loop whose sizes vary settles too.
+const LEAST_LOOSE_FIT: usize = 1 << 20;
 /// The cache may hold the most that was ever in use, plus this. A loop that fits never allocates twice.
 const SPARE: u64 = 64 << 20;
 
@@ -26,7 +28,7 @@ pub(super) struct Pool {
 
 #[derive(Default)]
 struct Shelf {
-    free: HashMap<usize, Vec<Memory>>,
+    free: BTreeMap<usize, Vec<Memory>>,
     cached: u64,
     /// All that the backend has given, or is about to: what is in use, and what is cached.
     taken: u64,
@@ -78,15 +80,17 @@ impl Runtime {
         }
     }
 
-    /// A block of this capacity from the cache, or else from the backend if the budget allows.
-    fn take_block(&self, space: Space, capacity: usize) -> Result<Option<Memory>> {
+    /// A block of at least this capacity, and its own, from the cache or else from the backend if the budget allows.
+    fn take_block(&self, space: Space, capacity: usize) -> Result<Option<(Memory, usize)>> {
         let (pool, executor, size) = (&self.pool, &*self.executor, capacity as u64);
         let mut shelf = pool.shelf(space).lock();
         // A budget that was lowered may be exceeded already.
         let within_budget = shelf.budget.is_none_or(|budget| shelf.taken <= budget);
-        if let Some(memory) = shelf.free.get_mut(&capacity).filter(|_| within_budget).and_then(Vec::pop) {
-            shelf.cached -= size;
-            return Ok(Some(memory));
+        let slack = if shelf.budget.is_none() && capacity >= LEAST_LOOSE_FIT { capacity / 2 } else { 0 };
+        let mut fitting = shelf.free.range_mut(capacity..=capacity + slack).filter(|_| within_budget);
+        if let Some(block) = fitting.find_map(|(&capacity, blocks)| Some((blocks.pop()?, capacity))) {
+            shelf.cached -= block.1 as u64;
+            return Ok(Some(block));
         }
         let fits = |shelf: &Shelf| {
             shelf.taken.checked_add(size).is_some_and(|all| all <= shelf.budget.unwrap_or(u64::MAX))
@@ -104,7 +108,7 @@ impl Runtime {
             Ok(Some(_)) => self.counts_of(space).0.add(1),
             _ => pool.shelf(space).lock().taken -= size,
         }
-        memory
+        Ok(memory?.map(|memory| (memory, capacity)))
     }
 
     /// Notes that some dropped memory comes back no sooner than `node` is done.
@@ -160,7 +164,7 @@ impl Allocation {
             runtime.pool.release(&*runtime.executor, space);
             memory = runtime.take_block(space, capacity)?;
         }
-        let memory = memory.ok_or_else(exhausted)?;
+        let (memory, capacity) = memory.ok_or_else(exhausted)?;
         in_use.add(capacity);
         let mut shelf = runtime.pool.shelf(space).lock();
         shelf.peak_in_use = shelf.peak_in_use.max(in_use.get());
@@ -206,6 +210,9 @@ mod tests {
     fn sizes_round_up_by_little() {
         let classes =
             [0, 256, 257, 4097, (1 << 30) + 1, usize::MAX].map(|bytes| size_class(bytes, COARSEST_STEP));
-        assert_eq!(classes, [Some(256), Some(256), Some(512), Some(4608), Some((1 << 30) + (2 << 20)), None]);
+        assert_eq!(
+            classes,
+            [Some(256), Some(256), Some(512), Some(4608), Some((1 << 30) + (32 << 20)), None]
+        );
     }
 }

@@ -56,3 +56,19 @@ fn a_lowered_budget_binds_the_pinned_memory_that_is_cached() {
         device.alloc_pinned::<u8>(4096).map(drop)
     });
 }
+
+#[test]
+fn a_loop_whose_sizes_shrink_a_little_allocates_once() {
+    wakeline_tests::on_every_device(async |device| {
+        for tenths in (14..20).rev() {
+            let buffer = device.alloc::<u8>((tenths << 20) / 10)?;
+            device.queue()?.download(buffer.slice(..1)?)?.await?;
+            drop(buffer);
+            wakeline_tests::eventually("it is back in the pool", || {
+                device.counters().device_bytes_in_use == 0
+            });
+        }
+        assert_eq!(device.counters().device_allocations, 1);
+        Ok(())
+    });
+}

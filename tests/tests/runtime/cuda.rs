@@ -21,6 +21,7 @@ fn on_a_card(test: impl AsyncFnOnce() -> Result) {
 #[test]
 fn nvrtc_compiles_every_cuda_source_for_old_and_new_cards() {
     let ours = [
+        wakeline_sampling::kernels(),
         wakeline_spmv::kernels::<f32>(),
         wakeline_spmv::kernels::<f64>(),
         wakeline_tests::conformance::kernels(),

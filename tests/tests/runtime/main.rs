@@ -1,5 +1,6 @@
 //! The runtime on every backend, one module to a hazard. Gates fix the orders, so no test reads a clock.
 
+mod background;
 mod budgets;
 mod collectives;
 mod conformance;

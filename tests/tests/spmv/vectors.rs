@@ -74,7 +74,7 @@ async fn check_operations<T: Scalar>(
 
     // Once as it is recorded, and once replayed.
     let factors = [queue.upload_new(above.clone())?, queue.upload_new(below.clone())?];
-    let (a, b) = (Factor::from(-0.5).times(&factors[0]), Factor::from(1.0).over(&factors[1]));
+    let (a, b) = (Factor::from(-0.5).numerators(&factors[0]), Factor::from(1.0).denominators(&factors[1]));
     comm.device().record(|| y.update_and_dot(queue, a, &x, b, Some(&x), &mut result).map(drop))?.replay()?;
     let update = |at: usize, y: f64| -0.5 * above[at % columns] * xs[at] + y / below[at % columns];
     let new: Vec<_> = ys.iter().enumerate().map(|(at, &y)| update(at, update(at, y))).collect();

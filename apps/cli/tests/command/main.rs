@@ -2,6 +2,7 @@
 
 mod allreduce;
 mod kmeans;
+mod sample;
 mod solve;
 mod spmv;
 

@@ -147,7 +147,7 @@ fn spans_by_rank(path: &Path, ranks: u64) -> Vec<Vec<String>> {
 /// For a job on two ranks with `--repeat 3`.
 fn assert_traces_four_products(path: &Path) {
     for (rank, names) in spans_by_rank(path, 2).iter().enumerate() {
-        for name in ["pack".to_owned(), format!("receive from rank {} (exchange)", 1 - rank)] {
+        for name in ["take".to_owned(), format!("receive from rank {} (exchange)", 1 - rank)] {
             assert_eq!(names.iter().filter(|own| **own == name).count(), 4, "{name} in {names:?}");
         }
     }

@@ -2,21 +2,21 @@
 
 use wakeline_core::Result;
 use wakeline_formats::ValueType;
+use wakeline_primitives::Random;
 
 use super::Source;
-use crate::random::Stream;
 
 pub(super) struct Blobs {
     rows: u64,
     dims: usize,
     blobs: u64,
     /// For a row's blob, a blob's centre and a row's noise.
-    streams: [Stream; 3],
+    streams: [Random; 3],
 }
 
 impl Blobs {
     pub(super) fn new(rows: u64, dims: usize, blobs: usize, seed: u64) -> Self {
-        let streams = [0, 1, 2].map(|number| Stream::new(seed).child(u64::MAX - number));
+        let streams = [0, 1, 2].map(|number| Random::new(seed).child(u64::MAX - number));
         Self { rows, dims, blobs: blobs as u64, streams }
     }
 }

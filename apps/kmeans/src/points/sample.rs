@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use wakeline_core::Result;
 use wakeline_formats::ValueType;
+use wakeline_primitives::Random;
 
 use super::{Points, Source};
-use crate::random::Stream;
 use crate::ranks::Ranks;
 
 struct Sample {
@@ -27,7 +27,7 @@ struct Sample {
 struct Draws {
     count: u64,
     length: f64,
-    stream: Stream,
+    stream: Random,
 }
 
 impl Draws {
@@ -48,7 +48,7 @@ impl Draws {
 
 impl Points {
     /// This rank's part of a sample of `size` rows. Some row must have weight. It is a collective.
-    pub(crate) async fn sample(&self, ranks: &Ranks, size: u64, stream: Stream) -> Result<Self> {
+    pub(crate) async fn sample(&self, ranks: &Ranks, size: u64, stream: Random) -> Result<Self> {
         let lengths =
             ranks.gather(self.weights().map_or(self.rows() as f64, |weights| weights.iter().sum())).await?;
         let [start, end, length] =

@@ -10,12 +10,12 @@ pub(crate) use parallel::parallel;
 pub(crate) use plus_plus::plus_plus;
 use race::Race;
 use wakeline_core::Result;
+use wakeline_primitives::Random;
 
 use crate::frame::Rows;
-use crate::random::Stream;
 
 /// `k` different rows, drawn by weight. If fewer have any weight, they repeat.
-pub(crate) async fn random(rows: Rows<'_>, k: usize, stream: Stream) -> Result<Vec<f64>> {
+pub(crate) async fn random(rows: Rows<'_>, k: usize, stream: Random) -> Result<Vec<f64>> {
     let chosen: Vec<_> = match rows.points.weights() {
         Some(weights) => {
             let mut race = Race::new(k);

@@ -2,6 +2,7 @@
 //! weighted by the rows that they attract, and clustered in their turn.
 
 use wakeline_core::Result;
+use wakeline_primitives::Random;
 
 use super::race::Race;
 use super::{plus_plus, random};
@@ -9,7 +10,6 @@ use crate::assign::Assigner;
 use crate::dataset::Dataset;
 use crate::frame::Rows;
 use crate::lloyd::{Lloyd, Rules};
-use crate::random::Stream;
 use crate::{Empty, Model, Points, Resources, ValueType};
 
 const ROUNDS: usize = 4;
@@ -22,7 +22,7 @@ const ITERATIONS: usize = 10;
 pub(crate) async fn parallel(
     rows: Rows<'_>,
     k: usize,
-    streams: &[Stream],
+    streams: &[Random],
     resources: &Resources,
 ) -> Result<Vec<Vec<f64>>> {
     let each = (OVERSAMPLING * k).min((Model::MAX_K - 1) / ROUNDS);
@@ -55,7 +55,7 @@ async fn draw(
     assigner: &mut Assigner<'_>,
     each: usize,
     most: usize,
-    stream: Stream,
+    stream: Random,
 ) -> Result<Points> {
     let (rows, dims) = (dataset.rows, dataset.rows.form.dims);
     let mut candidates = random(rows, 1, stream).await?;

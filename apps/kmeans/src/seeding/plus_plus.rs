@@ -3,12 +3,12 @@
 //! It takes a pass for each centroid, and the host keeps a few numbers for each row.
 
 use wakeline_core::Result;
+use wakeline_primitives::Random;
 
 use crate::Resources;
 use crate::assign::Distances;
 use crate::dataset::Dataset;
 use crate::frame::Rows;
-use crate::random::Stream;
 
 /// There are 2 + ln k trials, as in scikit-learn, and never more than this.
 const MOST_TRIALS: usize = 20;
@@ -19,7 +19,7 @@ const MARGIN: f64 = 1e-9;
 pub(crate) async fn plus_plus(
     rows: Rows<'_>,
     k: usize,
-    streams: &[Stream],
+    streams: &[Random],
     resources: &Resources,
 ) -> Result<Vec<Vec<f64>>> {
     let trials = (2 + (k as f64).ln() as usize).min(MOST_TRIALS);
@@ -36,7 +36,7 @@ async fn seed(
     kernel: &Distances,
     k: usize,
     trials: usize,
-    stream: Stream,
+    stream: Random,
 ) -> Result<Vec<f64>> {
     let (rows, count) = (dataset.rows, dataset.rows.points.rows() as usize);
     let weights: Vec<_> = (0..count as u64).map(|row| rows.points.weight(row)).collect();

@@ -3,8 +3,8 @@
 use std::collections::BinaryHeap;
 
 use wakeline_core::Result;
+use wakeline_primitives::Random;
 
-use crate::random::Stream;
 use crate::ranks::Ranks;
 
 pub(crate) struct Race {
@@ -37,7 +37,7 @@ impl Race {
 
     /// Gives a row an exponential time with the rate `mass`. The winners are then a sample by mass, without replacement.
     #[inline]
-    pub(crate) fn draw(&mut self, stream: Stream, row: u64, mass: f64) {
+    pub(crate) fn draw(&mut self, stream: Random, row: u64, mass: f64) {
         let unit = stream.unit(row);
         // The time is no less than this, which spares most rows the logarithm.
         if mass > 0.0 && self.could_place(unit / mass) {

@@ -8,10 +8,10 @@
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 use wakeline_core::{Arg, Buffer, Completion, Grid, Kernel, LoadedKernel, Queue, Result, Variant, args};
+use wakeline_primitives::filled;
 
 use super::output::{AT_ONCE, Form, Operands};
 use super::{LANES, LocalRows, balanced_host, read_back};
-use crate::csr::filled;
 use crate::scalar::Precision;
 use crate::{Scalar, ensure};
 

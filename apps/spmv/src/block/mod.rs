@@ -14,9 +14,9 @@ use wakeline_core::{
     Arg, Buffer, Completion, Device, Element, Grid, HostArgs, Kernel, LoadedKernel, Queue, Result, View,
     ViewMut, args,
 };
+use wakeline_primitives::filled;
 
 use crate::Scalar;
-use crate::csr::filled;
 use crate::scalar::Precision;
 use balanced::Balanced;
 pub(crate) use local_rows::LocalRows;

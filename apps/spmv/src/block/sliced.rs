@@ -2,12 +2,12 @@
 
 use rayon::prelude::*;
 use wakeline_core::{Buffer, Completion, Dialect, Grid, Kernel, LoadedKernel, Queue, Result, args};
+use wakeline_primitives::{filled, parts};
 
 use super::output::{Form, Operands};
 use super::sliced_layout::{Head, Layout, Slice};
 use super::{LANES, LocalRows, read_back, sliced_host};
 use crate::Scalar;
-use crate::csr::{filled, parts};
 use crate::scalar::Precision;
 
 const SOURCE: &str = concat!(include_str!("kernels/output.cl"), include_str!("kernels/sliced.cl"));

@@ -13,9 +13,9 @@
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 use wakeline_core::Result;
+use wakeline_primitives::{filled, parts};
 
 use super::{LANES, LocalRows};
-use crate::csr::{filled, parts};
 use crate::{Scalar, ensure};
 
 /// The longest row. With diagonals, a slice can be half as wide again.

@@ -3,10 +3,11 @@
 use rayon::prelude::*;
 use wakeline_core::{Error, Queue, Result, View, ViewMut};
 use wakeline_formats::Entry;
+use wakeline_primitives::HostCollectives;
 
-use crate::host_collectives::HostCollectives;
 use crate::operator::check_square;
-use crate::triplets::{assemble, send_to_owners};
+use crate::owners::send_to_owners;
+use crate::triplets::assemble;
 use crate::{CsrRows, DistributedMatrix, Operator, Partition, Preconditioner, Scalar, ensure};
 
 /// Multiplies by the inverses of dense blocks along the diagonal, such as those of a node's several unknowns.
@@ -35,6 +36,10 @@ impl<T: Scalar> BlockJacobi<T> {
 }
 
 impl<T: Scalar> Preconditioner<T> for BlockJacobi<T> {
+    fn partition(&self) -> Option<&Partition> {
+        Some(self.0.row_partition())
+    }
+
     fn apply(
         &mut self,
         queue: &Queue,
@@ -49,7 +54,7 @@ impl<T: Scalar> Preconditioner<T> for BlockJacobi<T> {
 /// This rank's rows of the block-diagonal inverse, or the first row of the first singular block. The diagonal first grows by `shift`
 /// of itself. Each block is inverted by the owner of its first row.
 pub(super) async fn invert_blocks(
-    host: &HostCollectives<'_>,
+    host: &HostCollectives,
     own: &CsrRows<f64>,
     rows: &Partition,
     size: u64,
@@ -106,12 +111,20 @@ fn invert(mut a: Vec<f64>, side: usize) -> Option<Vec<f64>> {
         sizes.swap(k, best);
         let pivot = a[best * side + k];
         let factors: Vec<_> = (0..side).map(|row| a[if row == best { k } else { row } * side + k]).collect();
-        for matrix in [&mut a, &mut inverse] {
+        // What is left of an entry after almost all has cancelled is rounding, and must not pass for a pivot.
+        for (matrix, noise) in [(&mut a, 8.0 * side as f64 * f64::EPSILON), (&mut inverse, 0.0)] {
             (0..side).for_each(|column| matrix.swap(k * side + column, best * side + column));
             let unit: Vec<_> = matrix[k * side..][..side].iter().map(|value| value / pivot).collect();
             for (row, values) in matrix.chunks_mut(side).enumerate() {
                 values.iter_mut().zip(&unit).for_each(|(value, unit)| {
-                    *value = if row == k { *unit } else { *value - factors[row] * unit }
+                    let rest = *value - factors[row] * unit;
+                    *value = if row == k {
+                        *unit
+                    } else if rest.abs() < noise * value.abs() {
+                        0.0
+                    } else {
+                        rest
+                    }
                 });
             }
         }
@@ -126,4 +139,9 @@ fn inversion_pivots_and_refuses_what_is_singular() {
         [[1.0, 2.0, 2.0, 4.0], [1.0, f64::NAN, 0.0, 1.0], [0.0; 4]].map(|a| invert(a.into(), 2)),
         [None, None, None]
     );
+    assert_eq!(
+        [invert(vec![0.1, 0.3, 0.3, 0.9], 2), invert((1..10).map(f64::from).collect(), 3)],
+        [None, None]
+    );
+    assert!(invert(vec![1e20, 1.0, 1e20, 2.0], 2).is_some());
 }

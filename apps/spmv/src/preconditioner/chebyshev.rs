@@ -2,12 +2,12 @@
 
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
+use wakeline_primitives::HostCollectives;
 
 use super::spectrum::largest_eigenvalue;
 use crate::fused::{Sweep, sweep};
-use crate::host_collectives::HostCollectives;
 use crate::operator::check_square;
-use crate::{Jacobi, Operator, Preconditioner, Scalar, ensure};
+use crate::{Jacobi, Operator, Partition, Preconditioner, Scalar, ensure};
 
 /// What the estimate of the largest eigenvalue is multiplied by, since one above the interval would be amplified.
 pub(super) const MARGIN: f64 = 1.1;
@@ -48,6 +48,7 @@ impl<T: Scalar> Chebyshev<T> {
         check_square(a, "a preconditioner")?;
         HostCollectives::new(comm)?.check_same("degrees", degree as u64).await?;
         ensure!((1..=32).contains(&degree), "the degree must be from 1 to 32, not {degree}");
+        ensure!(jacobi.rows == *a.row_partition(), "the diagonal is not divided like the operator's rows");
         let high = MARGIN * largest_eigenvalue(comm, a, &mut jacobi).await?;
         // Above the low end, this many terms leave about a quarter of any error.
         Self::on_interval(comm, jacobi, degree, high / (degree * degree + 1) as f64, high).await
@@ -129,6 +130,10 @@ impl<T: Scalar> Chebyshev<T> {
 }
 
 impl<T: Scalar> Preconditioner<T> for Chebyshev<T> {
+    fn partition(&self) -> Option<&Partition> {
+        Some(&self.jacobi.rows)
+    }
+
     fn apply(
         &mut self,
         queue: &Queue,

@@ -3,11 +3,12 @@
 use rayon::prelude::*;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut};
+use wakeline_primitives::HostCollectives;
 
 use crate::block::read_back;
 use crate::fused::{Sweep, Sweeper, sweep};
-use crate::host_collectives::HostCollectives;
 use crate::operator::check_square;
+use crate::owners::check_partition;
 use crate::{DistributedMatrix, Operator, Partition, Preconditioner, Scalar, ensure};
 
 sweep! {
@@ -17,6 +18,7 @@ sweep! {
 /// Divides each row by its diagonal entry.
 #[derive(Debug)]
 pub struct Jacobi<T: Scalar> {
+    pub(super) rows: Partition,
     pub(super) inverse: Buffer<T>,
     pub(super) sweeper: Sweeper,
     /// 1 or −1 if the whole diagonal has that sign.
@@ -35,6 +37,7 @@ impl<T: Scalar> Jacobi<T> {
     /// The same from this rank's part of the diagonal, for an operator with no matrix.
     pub async fn from_diagonal(comm: &Communicator, rows: &Partition, diagonal: &[T]) -> Result<Self> {
         let (host, device, len) = (HostCollectives::new(comm)?, comm.device(), rows.local_len(comm.rank()));
+        check_partition(&host, rows).await?;
         let wrong_len =
             || Error::InvalidArgument(format!("a diagonal of {} was given for {len} rows", diagonal.len()));
         host.agree_on_arguments((diagonal.len() == len).then_some(()).ok_or_else(wrong_len)).await?;
@@ -62,6 +65,7 @@ impl<T: Scalar> Jacobi<T> {
             "the matrix has a zero on the diagonal, in row {zero}, and a Jacobi step would divide by it"
         );
         Ok(Self {
+            rows: rows.clone(),
             inverse: host.queue.upload_new(inverse)?,
             sweeper: Sweeper::new(device, len, false)?,
             sign: if negative == u64::MAX { Some(1.0) } else { (positive == u64::MAX).then_some(-1.0) },
@@ -95,6 +99,10 @@ impl<T: Scalar> Preconditioner<T> for Jacobi<T> {
         z: ViewMut<'_, T>,
     ) -> Result<()> {
         self.scale(queue, r, z)
+    }
+
+    fn partition(&self) -> Option<&Partition> {
+        Some(&self.rows)
     }
 
     fn diagonal(&self) -> Option<View<'_, T>> {

@@ -9,7 +9,7 @@ mod spectrum;
 use wakeline_core::{Kernel, Queue, Result, View, ViewMut};
 
 use crate::scalar::Precision;
-use crate::{Operator, Scalar};
+use crate::{Operator, Partition, Scalar};
 pub use block_jacobi::BlockJacobi;
 pub use chebyshev::Chebyshev;
 pub use jacobi::Jacobi;
@@ -26,6 +26,11 @@ pub trait Preconditioner<T: Scalar>: Send {
         r: View<'_, T>,
         z: ViewMut<'_, T>,
     ) -> Result<()>;
+
+    /// How its vectors are divided, if it knows. A solver then refuses, on all ranks, an operator that is divided otherwise.
+    fn partition(&self) -> Option<&Partition> {
+        None
+    }
 
     /// If M is diagonal, this rank's part of that. A solver then multiplies by it within its other passes, and never calls `apply`.
     fn diagonal(&self) -> Option<View<'_, T>> {

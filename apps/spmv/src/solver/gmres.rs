@@ -32,7 +32,8 @@ step! {
         }
         s.first_norm = norm;
     }
-    /// The new vector's norm follows from Pythagoras, which is accurate after one pass has been taken off.
+    /// The new vector's norm follows from Pythagoras, which is accurate after one pass has been taken off. `alpha` keeps the largest
+    /// entry so far, beside which a diagonal may be mere rounding.
     add_column(s): array(a) indices(stride, column, i, j) {
         stride = s.most_terms + 1;
         j = s.terms;
@@ -41,6 +42,7 @@ step! {
         while (i <= j) {
             a[stride] -= a[stride + 1 + i] * a[stride + 1 + i];
             a[column + i] = a[1 + i] + a[stride + 1 + i];
+            if (fabs(a[column + i]) > s.alpha) { s.alpha = fabs(a[column + i]); }
             i += 1;
         }
         if (a[stride] < 0.0) { a[stride] = 0.0; }
@@ -56,7 +58,7 @@ step! {
         let diagonal = hypot(a[column + j], below);
         if (!isfinite(diagonal)) {
             s.status = NOT_FINITE;
-        } else if (diagonal == 0.0) {
+        } else if (diagonal <= 1e-14 * s.alpha) {
             s.status = BREAKDOWN;
         } else {
             a[3 * stride + j] = a[column + j] / diagonal;
@@ -69,17 +71,23 @@ step! {
             end_iteration(s, fabs(a[2 * stride + j + 1]));
         }
     }
-    /// Leaves the solution where the first pass's projections go.
+    /// Leaves the solution where the first pass's projections go. If that is so large that its rounding would undo the gain, as on a
+    /// singular matrix, it takes fewer terms.
     solve_triangle(s): array(a) indices(stride, i, j) {
         stride = s.most_terms + 1;
         j = s.terms;
         while (j > 0) {
             j -= 1;
-            a[1 + j] = a[2 * stride + j] / a[(5 + j) * stride + j];
-            i = 0;
-            while (i < j) {
-                a[2 * stride + i] -= a[(5 + j) * stride + i] * a[1 + j];
+            a[1 + j] = a[2 * stride + j];
+            i = j + 1;
+            while (i < s.terms) {
+                a[1 + j] -= a[(5 + i) * stride + j] * a[1 + i];
                 i += 1;
+            }
+            a[1 + j] /= a[(5 + j) * stride + j];
+            if (fabs(a[1 + j]) * s.alpha > 1e14 * s.first_norm) {
+                s.terms = s.terms * 3 / 4;
+                j = s.terms;
             }
         }
     }

@@ -18,9 +18,9 @@ use std::sync::Arc;
 
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Device, DeviceKind, Kernel, Queue, Result, View, ViewMut};
+use wakeline_primitives::HostCollectives;
 
 use crate::fused::{SUMS, Sweeper};
-use crate::host_collectives::HostCollectives;
 use crate::operator::check_square;
 use crate::reducer::Reducer;
 use crate::scalar::Precision;
@@ -34,7 +34,7 @@ use watch::{Callback, Watch};
 /// Solves Ax = b, any number of times. See the [crate](crate) for an example.
 ///
 /// An iteration is recorded once and replayed, and its scalars never leave the device. The host keeps a few iterations ahead, and
-/// those past the one that converged change nothing. Sums are taken in `f64` and in a fixed order, so a solve repeats exactly.
+/// those past the one that converged change nothing. Dot products are summed in `f64` and in a fixed order, so a solve repeats exactly.
 pub struct Solver<T: Scalar> {
     options: Options,
     reducer: Arc<Reducer>,
@@ -129,6 +129,11 @@ impl<T: Scalar> Solver<T> {
                 "an operator on {} ranks was given to a solver on {}",
                 rows.ranks(),
                 comm.size()
+            );
+            let own = m.as_ref().and_then(|m| m.partition());
+            ensure!(
+                own.is_none_or(|own| *own == rows),
+                "the preconditioner is not divided like the operator's rows"
             );
             for (name, found) in
                 [("b", b.len()), ("x", x.len()), ("the preconditioner", diagonal.map_or(len, |d| d.len()))]

@@ -16,6 +16,8 @@ pub enum Stop {
     Callback,
     /// Restarts no longer reduce the residual.
     Stagnated,
+    /// The residual passes, but the rounding in Ax is larger than the tolerance, so that proves nothing.
+    Imprecise,
     /// The residual has grown by 10¹².
     Diverged,
     /// The method would have to divide by zero, and starting afresh does not help.
@@ -34,7 +36,8 @@ impl fmt::Display for Stop {
             Self::Converged => "it converged",
             Self::IterationLimit => "it reached the limit on iterations",
             Self::Callback => "a callback stopped it",
-            Self::Stagnated => "it stagnated: the tolerance may be below what rounding allows, or GMRES may need a longer restart",
+            Self::Stagnated => "it stagnated: the tolerance may be below what rounding allows, the matrix may be singular, or GMRES may need a longer restart",
+            Self::Imprecise => "the matrix is too ill-conditioned for this tolerance: the rounding in its product is larger",
             Self::Diverged => "it diverged",
             Self::Breakdown => "a breakdown: the method would divide by zero, so the matrix may be singular, or may need another method",
             Self::IndefiniteMatrix => "the matrix is indefinite or singular, and CG needs a symmetric positive definite one: try GMRES",

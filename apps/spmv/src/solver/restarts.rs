@@ -3,13 +3,13 @@
 
 use bytemuck::Zeroable;
 use wakeline_core::{Error, Result, View};
+use wakeline_primitives::HostCollectives;
 
 use super::engine::{Engine, Iteration, Vectors};
 use super::watch::Watch;
 use super::{Options, Report, Stop};
 use crate::Scalar;
 use crate::fused::{self, State};
-use crate::host_collectives::HostCollectives;
 use crate::vector::space::{Reduction, Space};
 
 /// It gives up after this many starts in a row that have not brought the residual a tenth below its least.
@@ -26,7 +26,8 @@ pub(super) async fn solve<T: Scalar>(
 ) -> Result<Report> {
     watch.norm_of_b = space.value(e.queue, Reduction::Two, e.b, None).await?;
     let mut norm = true_norm(space, e, v).await?;
-    if !(norm + watch.norm_of_b).is_finite() {
+    let norm_of_x = space.value(e.queue, Reduction::Two, (&v.x).into(), None).await?;
+    if ![norm, norm_of_x, watch.norm_of_b].iter().all(|norm| norm.is_finite()) {
         return Err(blame(e, v).await?);
     }
     if watch.norm_of_b == 0.0 {
@@ -44,7 +45,7 @@ pub(super) async fn solve<T: Scalar>(
     let (mut iterations, mut least, mut failures, mut stop) = (0, norm, 0, None);
     let stop = loop {
         match stop {
-            _ if norm <= target => break Stop::Converged,
+            _ if norm <= target => break confirm(space, e, v, target, watch.norm_of_b).await?,
             Some(stop) => break stop,
             None if !norm.is_finite() => break Stop::NotFinite,
             None if watch.is_stopped => break Stop::Callback,
@@ -76,6 +77,24 @@ pub(super) async fn solve<T: Scalar>(
         };
     };
     Ok(Report { stop, iterations, relative_residual: norm / watch.norm_of_b, history: watch.history })
+}
+
+/// Where the terms of Ax are far larger than b, rounding alone can make the residual pass. That seldom happens to a multiple of the
+/// system too. It spoils `r` and `t`.
+async fn confirm<T: Scalar>(
+    space: &Space<T>,
+    e: &mut Engine<'_, T>,
+    v: &mut Vectors<'_, T>,
+    target: f64,
+    norm_of_b: f64,
+) -> Result<Stop> {
+    let factor = T::from_f64(std::f64::consts::FRAC_1_SQRT_2).into();
+    space.submit(e.queue, (&v.x).into(), Some((factor.into(), 0.0.into(), (&mut v.r).into())), None, None)?;
+    e.product(&v.r, &mut v.t)?;
+    space.submit(e.queue, e.b, Some((factor.into(), (-1.0).into(), (&mut v.t).into())), None, None)?;
+    let again = space.value(e.queue, Reduction::Two, (&v.t).into(), None).await? / factor;
+    let epsilon = if size_of::<T>() == 4 { f32::EPSILON.into() } else { f64::EPSILON };
+    Ok(if again <= 2.0 * target + 4.0 * epsilon * norm_of_b { Stop::Converged } else { Stop::Imprecise })
 }
 
 /// A state in which a residual of this norm has one near 1.
@@ -114,11 +133,15 @@ async fn blame<T: Scalar>(e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Resu
             .least(first.and_then(|local| e.a.row_partition().indices(host.comm.rank()).nth(local)))
             .await?
         {
-            return Ok(Error::InvalidArgument(format!("the {name} has a NaN or an infinity in row {row}")));
+            let or_else =
+                if name == "matrix" { ", or its product with the guess overflows there" } else { "" };
+            return Ok(Error::InvalidArgument(format!(
+                "the {name} has a NaN or an infinity in row {row}{or_else}"
+            )));
         }
     }
     Ok(Error::InvalidArgument(format!(
-        "the right-hand side or the first residual is too large for {}",
+        "the right-hand side, the guess or the first residual is too large for {}",
         T::NAME
     )))
 }

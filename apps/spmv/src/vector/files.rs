@@ -5,8 +5,9 @@ use std::path::Path;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Result};
 use wakeline_formats::{NpyWriter, read_dense};
+use wakeline_primitives::{FileFailure, HostCollectives};
 
-use crate::host_collectives::{FileFailure, HostCollectives};
+use crate::owners::check_partition;
 use crate::{Partition, Scalar, ensure};
 
 /// The most elements in one message to the rank that writes.
@@ -45,7 +46,7 @@ pub async fn write_vector<T: Scalar>(
 ) -> Result<()> {
     let comm = comm.duplicate().await?;
     let (host, rank) = (HostCollectives::new(&comm)?, comm.rank());
-    host.check_partition(partition).await?;
+    check_partition(&host, partition).await?;
     let owned = partition.local_len(rank);
     ensure!(part.len() == owned, "the vector has {} elements, but this rank owns {owned}", part.len());
 

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Completion, Queue, Result, View, ViewMut};
+use wakeline_primitives::HostCollectives;
 
-use crate::host_collectives::HostCollectives;
+use crate::owners::check_partition;
 use crate::reducer::{GROUP, Reducer};
 use crate::{Partition, Scalar, ensure};
 pub use files::{read_vector, write_vector};
@@ -38,7 +39,7 @@ pub use summary::{VectorSummary, summarize};
 /// let (mut xy, mut xx) = (device.alloc(1)?, device.alloc(1)?);
 /// x.dot(&queue, &y, &mut xy)?;
 /// x.dot(&queue, &x, &mut xx)?;
-/// y.update(&queue, Factor::from(-1.0).times(&xy).over(&xx), &x, 1.0)?;
+/// y.update(&queue, Factor::from(-1.0).numerators(&xy).denominators(&xx), &x, 1.0)?;
 /// assert_eq!(*queue.download(&y)?.await?, [2.0, -2.0]);
 /// # Ok::<_, wakeline_core::Error>(()) }).map(drop) }
 /// ```
@@ -78,13 +79,13 @@ impl From<f64> for Factor<'_> {
 impl<'a> Factor<'a> {
     /// Sets the numbers that it is multiplied by.
     #[must_use]
-    pub fn times(self, numbers: impl Into<View<'a, f64>>) -> Self {
+    pub fn numerators(self, numbers: impl Into<View<'a, f64>>) -> Self {
         Self { above: Some(numbers.into()), ..self }
     }
 
     /// Sets the numbers that it is divided by.
     #[must_use]
-    pub fn over(self, numbers: impl Into<View<'a, f64>>) -> Self {
+    pub fn denominators(self, numbers: impl Into<View<'a, f64>>) -> Self {
         Self { below: Some(numbers.into()), ..self }
     }
 }
@@ -93,7 +94,7 @@ impl<T: Scalar> DistributedVector<T> {
     /// Zeros, in 1 to 256 columns. It is a collective and is slow, so get more of one shape from [`zeros_like`](Self::zeros_like).
     pub async fn new(comm: &Communicator, partition: Partition, columns: usize) -> Result<Self> {
         let host = HostCollectives::new(comm)?;
-        host.check_partition(&partition).await?;
+        check_partition(&host, &partition).await?;
         host.check_same("numbers of columns", columns as u64).await?;
         ensure!(
             (1..=GROUP).contains(&columns),

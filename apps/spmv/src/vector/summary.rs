@@ -2,9 +2,9 @@
 
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Result};
+use wakeline_primitives::HostCollectives;
 
 use crate::Scalar;
-use crate::host_collectives::HostCollectives;
 
 /// The sum and the Euclidean norm of a vector.
 #[derive(Clone, Copy, Debug, PartialEq)]

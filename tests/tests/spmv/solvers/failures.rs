@@ -73,7 +73,7 @@ fn bad_input_is_an_error_on_all_ranks_that_names_its_place() {
         let ones = [1.0; 3];
         assert_eq!(
             solve(&nan, With::Jacobi, ones, [0.0; 3]).await,
-            "the matrix has a NaN or an infinity in row 2"
+            "the matrix has a NaN or an infinity in row 2, or its product with the guess overflows there"
         );
         assert_eq!(
             solve(&good, With::Nothing, [1.0, f64::NAN, 1.0], ones).await,
@@ -82,6 +82,20 @@ fn bad_input_is_an_error_on_all_ranks_that_names_its_place() {
         assert_eq!(
             solve(&good, With::Nothing, ones, [1.0, 1.0, f64::INFINITY]).await,
             "the initial guess has a NaN or an infinity in row 2"
+        );
+        let unused_column = Triplets { shape: (3, 3), entries: vec![(0, 0, 1.0), (1, 1, 1.0)] };
+        assert_eq!(
+            solve(&unused_column, With::Nothing, [1.0, 1.0, 0.0], [0.0, 0.0, f64::NAN]).await,
+            "the initial guess has a NaN or an infinity in row 2"
+        );
+        let (mut small, mut other) = (
+            System::<f64>::new(comm, &good, With::Nothing).await?,
+            dense(&[&[1.0]]).distribute_evenly(comm).await?,
+        );
+        small.m = With::Blocks(1).make(comm, &mut other).await?;
+        assert!(
+            refusal(small.solve(Options::default(), &ones).await)
+                .ends_with("the preconditioner is not divided like the operator's rows")
         );
         let wide = dense(&[&ones, &ones]);
         assert!(
@@ -170,7 +184,7 @@ fn converged_is_true_just_when_the_residual_is_small_whatever_the_matrix() {
                 let (report, _) =
                     system.solve(Options::new(method).rtol(rtol).max_iter(200).restart(5), &b).await?;
                 assert_eq!(
-                    report.converged(),
+                    report.converged() || report.stop == Stop::Imprecise,
                     report.relative_residual <= rtol,
                     "seed {seed}, {method:?}: {report:?}"
                 );
@@ -178,6 +192,45 @@ fn converged_is_true_just_when_the_residual_is_small_whatever_the_matrix() {
             }
         }
         assert!(outcomes.iter().all(|&count| count > 40), "{outcomes:?}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_residual_that_only_rounding_makes_small_does_not_count() {
+    // The solutions are near 10¹⁴, where doubles are 1/64 apart, so no x has a residual of 10⁻⁸.
+    on_the_cpu(&[1], async |comm| {
+        let mut imprecise = 0;
+        for steps in 560..580 {
+            let near = 1.0 - f64::from(steps) * f64::EPSILON / 2.0;
+            let a = dense(&[&[1.0, near], &[near, 1.0]]);
+            let (report, _) = System::<f64>::new(comm, &a, With::Jacobi)
+                .await?
+                .solve(Options::default(), &[7.0, -8.0])
+                .await?;
+            assert!(!report.converged(), "{steps}: {report:?}");
+            imprecise += usize::from(report.stop == Stop::Imprecise);
+        }
+        assert!(imprecise > 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn gmres_does_no_harm_where_rounding_hides_a_breakdown() {
+    let ends =
+        |row: usize| [(row, row, 1.0), (row + 1, row + 1, 1.0), (row, row + 1, -1.0), (row + 1, row, -1.0)];
+    let floating = Triplets { shape: (10, 10), entries: (0..9).flat_map(ends).collect() };
+    on_the_cpu(&[1], async |comm| {
+        let b: Vec<_> = (0..10).map(f64::from).collect();
+        let (report, _) = System::<f64>::new(comm, &floating, With::Nothing)
+            .await?
+            .solve(Options::new(Method::Gmres), &b)
+            .await?;
+        assert!(
+            [Stop::Breakdown, Stop::Stagnated].contains(&report.stop) && report.relative_residual < 0.85,
+            "{report:?}"
+        );
         Ok(())
     });
 }

@@ -154,3 +154,20 @@ fn multigrid_cg_takes_at_most_30_iterations_on_the_7_point_stencil() {
         }
     }
 }
+
+#[test]
+fn rows_of_another_scale_and_a_floating_part_spoil_neither_chebyshev_nor_multigrid() {
+    let mut a = grid(20, 1.0, 0.0);
+    a.entries.iter_mut().for_each(|entry| entry.2 *= 2e11);
+    a.entries.extend((400..480).map(|row| (row, row, 1.0)));
+    a.entries.extend([(480, 480, 1.0), (480, 481, -1.0), (481, 480, -1.0), (481, 481, 1.0)]);
+    a.shape = (482, 482);
+    let b: Vec<_> = a.times(&Random::new(5).values(482)).iter().map(|b| b.0).collect();
+    on_the_cpu(&[1, 3], async |comm| {
+        for (with, most) in [(With::Chebyshev(4), 30), (With::Multigrid, 12)] {
+            let count = System::<f64>::new(comm, &a, with).await?.count(Method::Cg, &b).await?;
+            assert!(count <= most, "{with:?} took {count}");
+        }
+        Ok(())
+    });
+}

@@ -6,12 +6,11 @@
 use rayon::prelude::*;
 use wakeline_core::Result;
 use wakeline_core::comm::ReduceOp;
+use wakeline_primitives::{HostCollectives, mix};
 
 use super::host_matrix::HostMatrix;
 use crate::Partition;
 use crate::csr::build;
-use crate::generator::mix;
-use crate::host_collectives::HostCollectives;
 
 /// A coupling is strong if it is at least this share of the strongest of either row, with all scaled by the diagonal.
 const STRONG: f64 = 0.2;
@@ -30,7 +29,7 @@ pub(super) struct Strength<'a> {
 }
 
 impl<'a> Strength<'a> {
-    pub(super) async fn new(host: &HostCollectives<'_>, a: &'a HostMatrix) -> Result<Self> {
+    pub(super) async fn new(host: &HostCollectives, a: &'a HostMatrix) -> Result<Self> {
         let scales = a.halo.extend(host, a.map_rows(|row| a.diagonal(row).abs().sqrt().recip())).await?;
         let mut strength = Self { a, scales, thresholds: Vec::new() };
         let strongest = |row| a.row(row).map(|entry| strength.of(row, entry)).fold(0.0, f64::max);
@@ -48,7 +47,7 @@ impl<'a> Strength<'a> {
     }
 
     /// Each row's aggregate, with those of the ghosts after them, and which ranks have the aggregates' roots.
-    pub(super) async fn aggregate(&self, host: &HostCollectives<'_>) -> Result<(Vec<u64>, Partition)> {
+    pub(super) async fn aggregate(&self, host: &HostCollectives) -> Result<(Vec<u64>, Partition)> {
         let (a, rank) = (self.a, host.comm.rank());
         let strong = |row| a.row(row).filter(move |&entry| self.is_strong(row, entry));
         let (offsets, columns, _) = build(
@@ -93,7 +92,9 @@ impl<'a> Strength<'a> {
             });
         }
 
-        let roots = host.partition(priorities.iter().filter(|&&own| own == ROOT).count()).await?;
+        let roots = Partition::from_bounds(
+            &host.bounds(priorities.iter().filter(|&&own| own == ROOT).count()).await?,
+        )?;
         let mut numbers = roots.indices(rank);
         let own = priorities
             .iter()

@@ -1,10 +1,10 @@
 //! From one level to the next: the smoothed prolongation P, its transpose R, and the Galerkin product RAP.
 
 use wakeline_core::Result;
+use wakeline_primitives::HostCollectives;
 
 use super::aggregation::{NONE, Strength};
 use super::host_matrix::HostMatrix;
-use crate::host_collectives::HostCollectives;
 use crate::triplets::transpose;
 use crate::{CsrRows, DistributedMatrix, Partition, Scalar};
 
@@ -25,7 +25,7 @@ pub(super) struct Coarse<T: Scalar> {
 
 /// `None` if aggregates would not make the level much smaller. `largest` is about the largest eigenvalue of D⁻¹A.
 pub(super) async fn coarsen<T: Scalar>(
-    host: &HostCollectives<'_>,
+    host: &HostCollectives,
     a: HostMatrix,
     largest: f64,
 ) -> Result<Option<Coarse<T>>> {
@@ -61,18 +61,37 @@ pub(super) async fn coarsen<T: Scalar>(
         on_device(host, &partition, rows, &restriction).await?,
     );
     let product = a.times(host, prolongation, &partition).await?;
-    let matrix = HostMatrix::new(host, restriction, rows).await?.times(host, product, &partition).await?;
+    let restriction = HostMatrix::new(host, restriction, rows).await?;
+    let mut matrix = restriction.times(host, product, &partition).await?;
+
+    // An aggregate that is all of a part with no boundary has a diagonal of zero, but for rounding. It gets one of the size of its terms.
+    let diagonals = restriction.halo.extend(host, a.map_rows(|row| a.diagonal(row))).await?;
+    let sizes = restriction.map_rows(|row| {
+        restriction.row(row).map(|(fine, weight)| weight * weight * diagonals[fine]).sum::<f64>()
+    });
+    for ((ends, row), size) in matrix.offsets.windows(2).zip(partition.indices(host.comm.rank())).zip(sizes) {
+        if let Ok(place) = matrix.columns[ends[0]..ends[1]].binary_search(&row)
+            && matrix.values[ends[0] + place].abs() <= negligible::<T>() * size.abs()
+        {
+            matrix.values[ends[0] + place] = size;
+        }
+    }
     Ok(Some(Coarse { partition, prolongation: transfers.0, restriction: transfers.1, matrix }))
+}
+
+/// The share of a value that rounding in `T` may have made.
+pub(super) fn negligible<T>() -> f64 {
+    if size_of::<T>() == 4 { 1e-5 } else { 1e-10 }
 }
 
 /// A collective.
 pub(super) async fn on_device<T: Scalar>(
-    host: &HostCollectives<'_>,
+    host: &HostCollectives,
     rows: &Partition,
     columns: &Partition,
     own: &CsrRows<f64>,
 ) -> Result<DistributedMatrix<T>> {
-    DistributedMatrix::from_rows(host.comm, rows.clone(), columns.clone(), own.mapped(T::from_f64)?).await
+    DistributedMatrix::from_rows(&host.comm, rows.clone(), columns.clone(), own.mapped(T::from_f64)?).await
 }
 
 /// Gives the rows of each group of neighbouring ranks to its first.

@@ -1,8 +1,9 @@
 //! Fetches what belongs to a rank's ghosts, on the host.
 
 use wakeline_core::{Element, Result};
+use wakeline_primitives::HostCollectives;
 
-use crate::host_collectives::HostCollectives;
+use crate::owners::wanted_by_others;
 use crate::{CsrRows, IndexMap};
 
 pub(super) struct Halo {
@@ -13,17 +14,13 @@ pub(super) struct Halo {
 }
 
 impl Halo {
-    pub(super) async fn new(host: &HostCollectives<'_>, map: IndexMap) -> Result<Self> {
-        let (wanted, counts) = host.wanted_by_others(&map).await?;
+    pub(super) async fn new(host: &HostCollectives, map: IndexMap) -> Result<Self> {
+        let (wanted, counts) = wanted_by_others(host, &map).await?;
         Ok(Self { map, wanted: wanted.to_vec(), counts })
     }
 
     /// Follows a value for each owned index with one for each ghost. It is a collective.
-    pub(super) async fn extend<E: Element>(
-        &self,
-        host: &HostCollectives<'_>,
-        mut own: Vec<E>,
-    ) -> Result<Vec<E>> {
+    pub(super) async fn extend<E: Element>(&self, host: &HostCollectives, mut own: Vec<E>) -> Result<Vec<E>> {
         let outgoing = self.wanted.iter().map(|&local| own[local as usize]).collect();
         own.extend_from_slice(&host.shuffle(outgoing, &self.counts).await?.0);
         Ok(own)
@@ -32,7 +29,7 @@ impl Halo {
     /// The same for the rows of a matrix.
     pub(super) async fn extend_rows(
         &self,
-        host: &HostCollectives<'_>,
+        host: &HostCollectives,
         mut own: CsrRows<f64>,
     ) -> Result<CsrRows<f64>> {
         let lens: Vec<_> = self.wanted.iter().map(|&local| own.row(local as usize).count() as u64).collect();

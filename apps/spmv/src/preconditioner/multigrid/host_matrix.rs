@@ -2,9 +2,9 @@
 
 use rayon::prelude::*;
 use wakeline_core::Result;
+use wakeline_primitives::HostCollectives;
 
 use super::halo::Halo;
-use crate::host_collectives::HostCollectives;
 use crate::{CsrRows, IndexMap, Partition};
 
 pub(super) struct HostMatrix {
@@ -16,11 +16,7 @@ pub(super) struct HostMatrix {
 
 impl HostMatrix {
     /// A collective.
-    pub(super) async fn new(
-        host: &HostCollectives<'_>,
-        rows: CsrRows<f64>,
-        columns: &Partition,
-    ) -> Result<Self> {
+    pub(super) async fn new(host: &HostCollectives, rows: CsrRows<f64>, columns: &Partition) -> Result<Self> {
         let map = IndexMap::new(columns.clone(), host.comm.rank(), &rows.columns)?;
         let columns = map.renumber(&rows.columns)?;
         Ok(Self { halo: Halo::new(host, map).await?, offsets: rows.offsets, columns, values: rows.values })
@@ -53,7 +49,7 @@ impl HostMatrix {
     }
 
     /// A bound on the eigenvalues of D⁻¹A. It is a collective.
-    pub(super) async fn gershgorin_bound(&self, host: &HostCollectives<'_>) -> Result<f64> {
+    pub(super) async fn gershgorin_bound(&self, host: &HostCollectives) -> Result<f64> {
         let of_row = |row| self.row(row).map(|entry| entry.1.abs()).sum::<f64>() / self.diagonal(row).abs();
         let own = (0..self.len()).into_par_iter().map(of_row).reduce(|| 1.0, f64::max);
         Ok(host.comm.allgather_value(own).await?.into_iter().fold(1.0, f64::max))
@@ -63,7 +59,7 @@ impl HostMatrix {
     /// terms are added in order of the inner index, so it does not depend on the ranks.
     pub(super) async fn times(
         &self,
-        host: &HostCollectives<'_>,
+        host: &HostCollectives,
         right: CsrRows<f64>,
         columns: &Partition,
     ) -> Result<CsrRows<f64>> {

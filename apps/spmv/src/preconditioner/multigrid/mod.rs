@@ -6,13 +6,13 @@ mod halo;
 mod host_matrix;
 
 use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut};
+use wakeline_primitives::HostCollectives;
 
 use super::block_jacobi::invert_blocks;
 use super::chebyshev::MARGIN;
 use super::spectrum::largest_eigenvalue;
 use crate::fused::{Sweep, sweep};
-use crate::host_collectives::HostCollectives;
-use crate::{Chebyshev, CsrRows, DistributedMatrix, Jacobi, Operator, Preconditioner, Scalar};
+use crate::{Chebyshev, CsrRows, DistributedMatrix, Jacobi, Operator, Partition, Preconditioner, Scalar};
 use coarsening::on_device;
 use host_matrix::HostMatrix;
 
@@ -34,6 +34,7 @@ sweep! {
 pub struct Multigrid<T: Scalar> {
     cycle: Cycle<T>,
     subtract_from: Sweep<1, 1>,
+    rows: Partition,
     levels: Vec<Level>,
 }
 
@@ -72,7 +73,12 @@ impl<T: Scalar> Multigrid<T> {
         let (comm, mut levels) = (a.comm().clone(), Vec::new());
         let own = a.to_rows().await?.map(Into::into)?;
         let cycle = Cycle::new(&HostCollectives::new(&comm)?, a, own, &mut levels).await?;
-        Ok(Self { cycle, subtract_from: subtract_from().load::<T>(comm.device()).await?, levels })
+        Ok(Self {
+            cycle,
+            subtract_from: subtract_from().load::<T>(comm.device()).await?,
+            rows: a.row_partition().clone(),
+            levels,
+        })
     }
 
     /// The levels, from the matrix itself down.
@@ -84,12 +90,12 @@ impl<T: Scalar> Multigrid<T> {
 impl<T: Scalar> Cycle<T> {
     /// `own` are this rank's rows of `a`.
     async fn new(
-        host: &HostCollectives<'_>,
+        host: &HostCollectives,
         a: &mut DistributedMatrix<T>,
         own: CsrRows<f64>,
         levels: &mut Vec<Level>,
     ) -> Result<Self> {
-        let (comm, rows) = (host.comm, a.row_partition().clone());
+        let (comm, rows) = (&host.comm, a.row_partition().clone());
         levels.push(Level { rows: rows.len(), nnz: a.nnz() });
         let number = levels.len() - 1;
         let on_level = |error| match error {
@@ -101,7 +107,7 @@ impl<T: Scalar> Cycle<T> {
         let mut jacobi = Jacobi::new(a).await.map_err(on_level)?;
         if rows.len() <= DENSE_ROWS {
             // The shift keeps a problem that is only defined up to a constant solvable.
-            let shift = if size_of::<T>() == 4 { 1e-5 } else { 1e-10 };
+            let shift = coarsening::negligible::<T>();
             let inverse = invert_blocks(host, &own, &rows, DENSE_ROWS, shift).await?;
             let inverse = inverse.map_err(|_| {
                 on_level(Error::InvalidArgument("the matrix is singular, or has a NaN".into()))
@@ -149,6 +155,10 @@ impl<T: Scalar> Cycle<T> {
 }
 
 impl<T: Scalar> Preconditioner<T> for Multigrid<T> {
+    fn partition(&self) -> Option<&Partition> {
+        Some(&self.rows)
+    }
+
     fn apply(
         &mut self,
         queue: &Queue,

@@ -4,24 +4,24 @@ use std::fmt::Display;
 use std::path::Path;
 
 use wakeline_core::comm::{Communicator, ReduceOp, Reducible};
-use wakeline_core::{Element, Error, Pinned, Queue, Result};
-
-use crate::{IndexMap, Partition, ensure};
+use wakeline_core::{Element, Error, Pinned, Queue, Result, ensure};
 
 /// What one rank found wrong with a file.
-pub(crate) struct FileFailure {
+#[derive(Debug)]
+pub struct FileFailure {
     /// 0 if it is about the whole file.
     line: u64,
     text: String,
 }
 
 impl FileFailure {
-    pub(crate) fn about(path: &Path, cause: impl Display) -> Self {
+    /// One that is about the whole file.
+    pub fn about(path: &Path, cause: impl Display) -> Self {
         Self { line: 0, text: format!("{}: {cause}", path.display()) }
     }
 
     /// Refuses a pipe or a device that several ranks would each take some of. Other faults are the reader's to report.
-    pub(crate) fn check_shareable(path: &Path, ranks: usize) -> Result<(), Self> {
+    pub fn check_shareable(path: &Path, ranks: usize) -> Result<(), Self> {
         if ranks > 1 && path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir()) {
             return Err(Self::about(
                 path,
@@ -38,60 +38,51 @@ impl From<wakeline_formats::Error> for FileFailure {
     }
 }
 
-pub(crate) struct HostCollectives<'a> {
-    pub(crate) comm: &'a Communicator,
-    pub(crate) queue: Queue,
+/// Every async method is a collective.
+#[derive(Debug)]
+pub struct HostCollectives {
+    /// The ranks.
+    pub comm: Communicator,
+    /// For the copies.
+    pub queue: Queue,
 }
 
-impl<'a> HostCollectives<'a> {
-    pub(crate) fn new(comm: &'a Communicator) -> Result<Self> {
-        Ok(Self { comm, queue: comm.device().queue()? })
+impl HostCollectives {
+    /// With a queue of its own.
+    pub fn new(comm: &Communicator) -> Result<Self> {
+        Ok(Self { comm: comm.clone(), queue: comm.device().queue()? })
     }
 
-    pub(crate) async fn allreduce<T: Reducible>(&self, op: ReduceOp, values: Vec<T>) -> Result<Pinned<T>> {
+    /// Combines the ranks' values, element by element.
+    pub async fn allreduce<T: Reducible>(&self, op: ReduceOp, values: Vec<T>) -> Result<Pinned<T>> {
         let mut values = self.queue.upload_new(values)?;
         self.comm.allreduce(op, &mut values)?.await?;
         self.queue.download(&values)?.await
     }
 
+    /// Tells each rank `r` of `counts[r]`, and returns what each has told this one.
+    pub async fn incoming(&self, counts: &[usize]) -> Result<Vec<usize>> {
+        let (ones, counts) = (vec![1; self.comm.size()], counts.iter().map(|&count| count as u64).collect());
+        Ok(self
+            .all_to_all_v::<u64>(counts, &ones, &ones)
+            .await?
+            .iter()
+            .map(|&count| count as usize)
+            .collect())
+    }
+
     /// Sends `counts[r]` values to each rank `r` in turn. Returns what arrives, and how much from each rank.
-    pub(crate) async fn shuffle<T: Element>(
+    pub async fn shuffle<T: Element>(
         &self,
         values: Vec<T>,
         counts: &[usize],
     ) -> Result<(Pinned<T>, Vec<usize>)> {
-        let ones = vec![1; self.comm.size()];
-        let counts_out = counts.iter().map(|&count| count as u64).collect();
-        let counts_in = self.all_to_all_v::<u64>(counts_out, &ones, &ones).await?;
-        let counts_in: Vec<_> = counts_in.iter().map(|&count| count as usize).collect();
+        let counts_in = self.incoming(counts).await?;
         Ok((self.all_to_all_v(values, counts, &counts_in).await?, counts_in))
     }
 
-    /// The local indices that other ranks have as ghosts, grouped by those ranks, and how many each has.
-    pub(crate) async fn wanted_by_others(&self, map: &IndexMap) -> Result<(Pinned<u32>, Vec<usize>)> {
-        let at_owner =
-            |&ghost: &u64| map.partition().locate(ghost).expect("a map's ghosts are in range").1 as u32;
-        let needs: Vec<_> = (0..self.comm.size()).map(|owner| map.ghosts_of(owner).len()).collect();
-        let (wanted, counts) = self.shuffle(map.ghosts().iter().map(at_owner).collect(), &needs).await?;
-        let (rank, owned) = (self.comm.rank(), map.owned());
-        ensure!(
-            wanted.iter().all(|&row| (row as usize) < owned),
-            "another rank asked rank {rank} for a row beyond its {owned}"
-        );
-        Ok((wanted, counts))
-    }
-
-    /// Gives each rank as many consecutive indices as it asks for.
-    pub(crate) async fn partition(&self, own: usize) -> Result<Partition> {
-        let mut bounds = vec![0];
-        for len in self.comm.allgather_value(own as u64).await? {
-            bounds.push(bounds[bounds.len() - 1] + len);
-        }
-        Partition::from_bounds(&bounds)
-    }
-
     /// Fails on every rank unless all have the same value. `what` is in the plural.
-    pub(crate) async fn check_same(&self, what: &str, value: u64) -> Result<()> {
+    pub async fn check_same(&self, what: &str, value: u64) -> Result<()> {
         let all = self.comm.allgather_value(value).await?;
         let other = all.iter().position(|&theirs| theirs != all[0]).unwrap_or(0);
         ensure!(other == 0, "ranks 0 and {other} were given different {what}");
@@ -99,7 +90,7 @@ impl<'a> HostCollectives<'a> {
     }
 
     /// The least of the numbers that any ranks have.
-    pub(crate) async fn least(&self, own: Option<u64>) -> Result<Option<u64>> {
+    pub async fn least(&self, own: Option<u64>) -> Result<Option<u64>> {
         Ok(self
             .comm
             .allgather_value(own.unwrap_or(u64::MAX))
@@ -109,7 +100,8 @@ impl<'a> HostCollectives<'a> {
             .min())
     }
 
-    async fn all_to_all_v<T: Element>(
+    /// As [`shuffle`](Self::shuffle), with both counts known.
+    pub async fn all_to_all_v<T: Element>(
         &self,
         values: Vec<T>,
         out: &[usize],
@@ -121,7 +113,7 @@ impl<'a> HostCollectives<'a> {
     }
 
     /// Passes `outcome` on if every rank's is good. If not, all get the failure with the lowest line.
-    pub(crate) async fn agree<T>(&self, outcome: Result<T, FileFailure>) -> Result<T> {
+    pub async fn agree<T>(&self, outcome: Result<T, FileFailure>) -> Result<T> {
         let own = outcome.as_ref().err().map(|failure| (failure.line, failure.text.as_str()));
         match self.first_failure(own).await? {
             Some(text) => Err(Error::Data(text)),
@@ -130,7 +122,7 @@ impl<'a> HostCollectives<'a> {
     }
 
     /// Passes `outcome` on if every rank's is good. If not, all get the lowest rank's failure.
-    pub(crate) async fn agree_on_arguments<T>(&self, outcome: Result<T>) -> Result<T> {
+    pub async fn agree_on_arguments<T>(&self, outcome: Result<T>) -> Result<T> {
         let own = outcome.as_ref().err().map(|error| format!("on rank {}, {error}", self.comm.rank()));
         let first = self.first_failure(own.as_deref().map(|text| (0, text))).await?;
         first.map_or(outcome, |text| Err(Error::InvalidArgument(text)))
@@ -149,11 +141,34 @@ impl<'a> HostCollectives<'a> {
         Ok(Some(String::from_utf8_lossy(&self.queue.download(&bytes)?.await?).into_owned()))
     }
 
-    /// Fails on every rank unless all have the same partition, of these very ranks.
-    pub(crate) async fn check_partition(&self, partition: &Partition) -> Result<()> {
-        self.check_same("partitions", partition.fingerprint()).await?;
-        let (ranks, size) = (partition.ranks(), self.comm.size());
-        ensure!(ranks == size, "a partition among {ranks} ranks was given to a job of {size}");
-        Ok(())
+    /// Sends each item to its owner, a bounded number at a time, and returns this rank's in no particular order.
+    pub async fn send_to_owners<E: Element>(
+        &self,
+        mut items: Vec<E>,
+        owner: impl Fn(&E) -> usize,
+    ) -> Result<Vec<E>> {
+        const ITEMS_A_ROUND: usize = 1 << 18;
+        if self.comm.size() == 1 {
+            return Ok(items);
+        }
+        let leaving: Vec<_> = items.extract_if(.., |item| owner(item) != self.comm.rank()).collect();
+        let mut batches = leaving.chunks(ITEMS_A_ROUND);
+        let rounds = self.allreduce(ReduceOp::Max, vec![batches.len() as u64]).await?[0];
+        for _ in 0..rounds {
+            let mut by_owner = vec![Vec::new(); self.comm.size()];
+            batches.next().unwrap_or_default().iter().for_each(|item| by_owner[owner(item)].push(*item));
+            let counts: Vec<_> = by_owner.iter().map(Vec::len).collect();
+            items.extend_from_slice(&self.shuffle(by_owner.concat(), &counts).await?.0);
+        }
+        Ok(items)
+    }
+
+    /// Where each rank's `own` things would start if all were laid end to end, and then their number.
+    pub async fn bounds(&self, own: usize) -> Result<Vec<u64>> {
+        let mut bounds = vec![0];
+        for len in self.comm.allgather_value(own as u64).await? {
+            bounds.push(bounds[bounds.len() - 1] + len);
+        }
+        Ok(bounds)
     }
 }

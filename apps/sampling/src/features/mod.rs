@@ -1,0 +1,138 @@
+//! Rows of features, divided among ranks.
+
+mod shard;
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use wakeline_core::comm::Communicator;
+use wakeline_core::{Buffer, Element, Error, Result, View, ensure};
+use wakeline_formats::RowFile;
+use wakeline_primitives::{FileFailure, HostCollectives, filled};
+
+use crate::loader::share;
+use crate::steps::Worker;
+pub(crate) use shard::{MOST_ROWS, Shard};
+
+/// The most bytes in a row.
+const WIDEST: usize = 1 << 30;
+
+/// A table of which each rank holds some rows, on its device or in pinned memory, and can read any.
+///
+/// As the features of nodes, its rows are in order of id. As those of edges, a row's number is the edge's id.
+#[derive(Debug)]
+pub struct FeatureStore<T: Element> {
+    pub(crate) shard: Arc<Shard<T>>,
+    worker: Worker,
+    /// A gather has begun and not ended.
+    is_busy: bool,
+}
+
+impl<T: Element> FeatureStore<T> {
+    /// Takes this rank's rows, each `width` long, which follow those of the ranks before it. It is a collective.
+    ///
+    /// With a budget, the first rows that fit that many bytes go to the device, and the rest stay in pinned memory.
+    pub async fn new(
+        comm: &Communicator,
+        rows: Vec<T>,
+        width: usize,
+        device_bytes: Option<u64>,
+    ) -> Result<Self> {
+        let (worker, bytes) = (Worker::new(comm, "features").await?, width.saturating_mul(size_of::<T>()));
+        let check = || {
+            ensure!(
+                (1..=WIDEST).contains(&bytes),
+                "a row of features must have from 1 to {WIDEST} bytes, not {bytes}"
+            );
+            ensure!(
+                rows.len().is_multiple_of(width),
+                "{} values are not a whole number of rows of {width}",
+                rows.len()
+            );
+            Ok(())
+        };
+        worker.host.agree_on_arguments(check()).await?;
+        worker.host.check_same("sizes of a row of features", bytes as u64).await?;
+        Ok(Self {
+            shard: Arc::new(Shard::new(&worker.host, rows, width, device_bytes).await?),
+            worker,
+            is_busy: false,
+        })
+    }
+
+    pub(crate) fn comm(&self) -> &Communicator {
+        &self.worker.host.comm
+    }
+
+    /// The number of rows over all ranks.
+    pub fn rows(&self) -> u64 {
+        self.shard.len() as u64
+    }
+
+    /// The number of values in a row.
+    pub fn width(&self) -> usize {
+        self.shard.width
+    }
+
+    /// How many of this rank's rows are on its device.
+    pub fn resident_rows(&self) -> usize {
+        self.shard.on_device.len() / self.width()
+    }
+
+    /// Gathers rows in any order, with repeats. It is a collective, and each distinct row travels once.
+    ///
+    /// It resolves when the work has been submitted, and whatever reads the buffer follows that. A row that does not exist is an error
+    /// on this rank alone. With several ranks, a gather that is dropped half-way leaves the store unable to make another.
+    pub async fn gather<'a>(&mut self, rows: impl Into<View<'a, i64>>) -> Result<Buffer<T>> {
+        let (rows, w) = (rows.into(), &self.worker);
+        ensure!(
+            !self.is_busy,
+            "an earlier gather failed or was dropped half-way, so the ranks are out of step"
+        );
+        let (narrowed, first_bad) = w.narrow(rows, self.rows() as u32).await?;
+        self.is_busy = !w.is_alone();
+        let out = self.shard.gather(w, (&narrowed).into()).await?;
+        self.is_busy = false;
+        let Some(at) = first_bad.await? else { return Ok(out) };
+        let row = w.queue().download(rows.slice(at..=at)?)?.await?[0];
+        Err(Error::InvalidArgument(format!(
+            "row {row}, at position {at}, is not among the {} rows of features",
+            self.rows()
+        )))
+    }
+}
+
+macro_rules! loadable {
+    ($($real:ty),*) => {$(
+        impl FeatureStore<$real> {
+            /// Reads an even share of the rows of an array on each rank, from any file that [`RowFile`] opens. It is a collective.
+            pub async fn load(comm: &Communicator, file: &RowFile, device_bytes: Option<u64>) -> Result<Self> {
+                let own = read_share(comm, file, |value| value as $real);
+                Self::new(comm, HostCollectives::new(comm)?.agree(own).await?, file.dims(), device_bytes).await
+            }
+        }
+    )*};
+}
+loadable!(f32, f64);
+
+fn read_share<T: Element>(
+    comm: &Communicator,
+    file: &RowFile,
+    convert: impl Fn(f64) -> T + Sync,
+) -> Result<Vec<T>, FileFailure> {
+    let (path, dims, kind) = (file.path(), file.dims(), file.value_type());
+    FileFailure::check_shareable(path, comm.size())?;
+    let std::ops::Range { start: first, end } = share(file.rows(), comm);
+    let mut values = filled(T::zeroed(), (end - first) as usize * dims)
+        .map_err(|error| FileFailure::about(path, error))?;
+    let run = (1usize << 18).div_ceil(dims);
+    values.par_chunks_mut(run * dims).enumerate().try_for_each(|(index, values)| {
+        let mut bytes = vec![0; values.len() * kind.size()];
+        file.read(first + (index * run) as u64, &mut bytes)?;
+        let mut wide = Vec::new();
+        kind.widen(&bytes, &mut wide);
+        values.iter_mut().zip(wide).for_each(|(to, from)| *to = convert(from));
+        Ok::<_, FileFailure>(())
+    })?;
+    Ok(values)
+}

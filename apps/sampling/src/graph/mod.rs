@@ -1,0 +1,83 @@
+//! A graph whose edges are divided among ranks by their targets.
+
+mod adjacency;
+mod input;
+mod node_ids;
+mod source;
+
+use std::sync::Arc;
+
+use wakeline_core::Result;
+use wakeline_core::comm::Communicator;
+use wakeline_primitives::{HostCollectives, mix};
+
+pub(crate) use adjacency::{Adjacency, Edge};
+pub use input::{Edges, Nodes};
+pub(crate) use node_ids::{NO_NODE, NodeIds};
+pub use source::GraphSource;
+
+/// A directed graph with any number of node and edge types, which are known by their positions. No rank holds all of it.
+///
+/// It never changes, and its counts need no collective. Clones are cheap.
+#[derive(Clone, Debug)]
+pub struct Graph(pub(crate) Arc<Store>);
+
+#[derive(Debug)]
+pub(crate) struct Store {
+    pub(crate) comm: Communicator,
+    pub(crate) nodes: Vec<NodeIds>,
+    pub(crate) edges: Vec<Adjacency>,
+}
+
+impl Graph {
+    /// Takes this rank's nodes and edges of each type, and sends each edge to the owner of its target. It is a collective, and works
+    /// on the thread that polls it. All ranks give the same types, and if one has bad input, all fail.
+    pub async fn new(comm: &Communicator, nodes: Vec<Nodes>, edges: Vec<Edges>) -> Result<Self> {
+        let host = HostCollectives::new(comm)?;
+        let counts =
+            nodes.iter().map(|nodes| if let Nodes::Count(count) = nodes { *count } else { u64::MAX });
+        let shape = counts
+            .chain(edges.iter().flat_map(Edges::shape))
+            .fold(nodes.len() as u64, |hash, word| mix(hash ^ word));
+        host.check_same("node counts, types, or kinds of data on their edges", shape).await?;
+        host.agree_on_arguments(
+            edges.iter().enumerate().try_for_each(|(edge_type, own)| own.check(edge_type, &nodes)),
+        )
+        .await?;
+
+        let mut store = Store { comm: comm.clone(), nodes: Vec::new(), edges: Vec::new() };
+        for (node_type, nodes) in nodes.into_iter().enumerate() {
+            store.nodes.push(match nodes {
+                Nodes::Count(count) => NodeIds::counted(count)?,
+                Nodes::Listed(ids) => {
+                    let mut lists = vec![&ids[..]];
+                    for own in &edges {
+                        lists.extend(
+                            (0..2).filter(|&end| own.types[end] == node_type).map(|end| &own.ends[end][..]),
+                        );
+                    }
+                    NodeIds::listed(&host, &lists).await?
+                }
+            });
+        }
+        for own in edges {
+            store.edges.push(Adjacency::new(&host, own, &store.nodes).await?);
+        }
+        Ok(Self(Arc::new(store)))
+    }
+
+    /// The number of nodes of each type, over all ranks.
+    pub fn node_counts(&self) -> Vec<u64> {
+        self.0.nodes.iter().map(|nodes| nodes.count as u64).collect()
+    }
+
+    /// The number of edges of each type, over all ranks.
+    pub fn edge_counts(&self) -> Vec<u64> {
+        self.0.edges.iter().map(|edges| edges.count).collect()
+    }
+
+    /// How many edges of each type this rank holds.
+    pub fn local_edge_counts(&self) -> Vec<u64> {
+        self.0.edges.iter().map(|edges| edges.edges.len() as u64).collect()
+    }
+}

@@ -1,0 +1,91 @@
+//! Graphs from files, and generated ones.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use rayon::prelude::*;
+use wakeline_core::comm::Communicator;
+use wakeline_core::{Error, Result, ensure};
+use wakeline_formats::read_edges;
+use wakeline_primitives::{FileFailure, HostCollectives, Random, filled};
+
+use super::{Edges, Graph, Nodes};
+use crate::loader::{Shuffle, share};
+
+const EDGES_A_NODE: u64 = 32;
+const MOST_SCALE: u32 = 31;
+/// Of 2¹⁶, the running totals of the chances of the first three quadrants: 0.57, 0.19 and 0.19.
+const QUADRANTS: [u64; 3] = [37_356, 49_807, 62_259];
+
+/// Where a graph of one type of nodes and edges comes from. It parses from a path, or from `rmat:SCALE`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GraphSource {
+    /// An edge list or a Matrix Market file that every rank can open. An edge's id is its data line, from 0.
+    File(PathBuf),
+    /// A skewed R-MAT graph of 2 to this power nodes in a random order, with 32 edges for each. Weights are uniform in [0, 1).
+    Rmat(u32),
+}
+
+impl FromStr for GraphSource {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let Some(scale) = text.strip_prefix("rmat:") else { return Ok(Self::File(text.into())) };
+        let refusal = || {
+            Error::InvalidArgument(format!("`{text}` needs a scale from 0 to {MOST_SCALE}, as in `rmat:20`"))
+        };
+        scale.parse().ok().filter(|&scale| scale <= MOST_SCALE).map(Self::Rmat).ok_or_else(refusal)
+    }
+}
+
+impl Graph {
+    /// Has each rank read or generate its share of the edges. It is a collective, and if one rank meets bad input, all fail.
+    pub async fn load(comm: &Communicator, source: &GraphSource, with_weights: bool) -> Result<Self> {
+        let host = HostCollectives::new(comm)?;
+        let (nodes, edges) = match source {
+            GraphSource::Rmat(scale) => host.agree_on_arguments(rmat(comm, *scale, with_weights)).await?,
+            GraphSource::File(path) => {
+                let read = || {
+                    FileFailure::check_shareable(path, comm.size())?;
+                    Ok(read_edges(path, comm.rank(), comm.size(), with_weights)?)
+                };
+                let list = host.agree(read()).await?;
+                let edges =
+                    Edges { weights: list.weights, ..Edges::new(list.sources, list.targets).ids(list.ids) };
+                (list.nodes.map_or(Nodes::Listed(Vec::new()), Nodes::Count), edges)
+            }
+        };
+        Self::new(comm, vec![nodes], vec![edges]).await
+    }
+}
+
+/// An edge follows from its number alone.
+fn rmat(comm: &Communicator, scale: u32, with_weights: bool) -> Result<(Nodes, Edges)> {
+    ensure!(scale <= MOST_SCALE, "the scale of an R-MAT graph is at most {MOST_SCALE}, not {scale}");
+    let (own, streams) = (share(EDGES_A_NODE << scale, comm), Random::new(0));
+    let (order, len) = (Shuffle::new(streams.child(0), 1 << scale), own.end - own.start);
+    ensure!(
+        len < u32::MAX.into(),
+        "`rmat:{scale}` has {} edges, which are too many for {} ranks",
+        EDGES_A_NODE << scale,
+        comm.size()
+    );
+    let (mut sources, mut targets) = (filled(0, len as usize)?, filled(0, len as usize)?);
+    let mut weights = filled(0.0, if with_weights { len as usize } else { 0 })?;
+    let stream = |at: usize| streams.child(1).child(own.start + at as u64);
+    (&mut sources, &mut targets).into_par_iter().enumerate().for_each(|(at, (source, target))| {
+        let (stream, mut bits) = (stream(at), 0);
+        for level in 0..scale {
+            bits = if level % 4 == 0 { stream.bits((level / 4).into()) } else { bits >> 16 };
+            let quadrant = QUADRANTS.iter().filter(|&&bound| bits & 0xffff >= bound).count() as u64;
+            (*source, *target) = (2 * *source + quadrant / 2, 2 * *target + quadrant % 2);
+        }
+        (*source, *target) = (order.at(*source), order.at(*target));
+    });
+    weights.par_iter_mut().enumerate().for_each(|(at, weight)| *weight = stream(at).unit(8));
+    Ok((
+        Nodes::Count(1 << scale),
+        Edges { weights: with_weights.then_some(weights), ..Edges::new(sources, targets) },
+    ))
+}

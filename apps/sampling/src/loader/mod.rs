@@ -1,0 +1,111 @@
+//! Loaders of nodes and of links.
+
+mod attached;
+mod epoch;
+mod negatives;
+mod plan;
+mod producer;
+mod seeds;
+mod shuffle;
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures::future::{Either, Ready, ready};
+use wakeline_core::comm::ReduceOp;
+use wakeline_core::{Element, Error, Request, Result, ensure};
+
+use crate::steps::Worker;
+use crate::{Feature, FeatureStore, Graph, Options, sampler};
+use attached::{Attached, Of};
+pub use epoch::Epoch;
+pub use negatives::Negatives;
+use plan::{Plan, usual_group_bytes};
+use producer::Producer;
+use seeds::SeedTable;
+pub use seeds::Seeds;
+pub(crate) use seeds::share;
+pub(crate) use shuffle::Shuffle;
+
+/// Yields the batches of some seeds, epoch after epoch. See the [crate](crate) for an example.
+///
+/// It samples and gathers on a thread, a queue and a communicator of its own, so the consumer is free to make collectives meanwhile.
+#[derive(Debug)]
+pub struct Loader {
+    plan: Arc<Plan>,
+    features: Vec<Attached>,
+    /// From the start, or else when the last epoch's task has ended.
+    worker: Either<Ready<Result<Worker>>, Request<Worker>>,
+}
+
+impl Loader {
+    /// It is a collective on the communicator that the graph was made with, and if one rank has bad seeds or other options, all fail.
+    pub async fn new(graph: &Graph, seeds: Seeds, options: Options) -> Result<Self> {
+        let worker = Worker::new(&graph.0.comm, "sampling").await?;
+        let seeds = SeedTable::new(&worker.host, &graph.0, seeds, &options).await?;
+        let own = options.group_bytes.unwrap_or_else(|| usual_group_bytes(graph.0.comm.device()));
+        let group_bytes = worker.host.allreduce(ReduceOp::Min, vec![own]).await?[0];
+        sampler::compile(&worker).await?;
+        let plan = Arc::new(Plan { graph: graph.clone(), seeds, options, group_bytes });
+        Ok(Self { plan, features: Vec::new(), worker: Either::Left(ready(Ok(worker))) })
+    }
+
+    /// Has later epochs gather a row for each sampled node of one type. All ranks must add the same features in the same order.
+    pub fn node_features<T: Element>(
+        &mut self,
+        node_type: usize,
+        store: &FeatureStore<T>,
+    ) -> Result<Feature<T>> {
+        let (counts, rows) = (self.plan.graph.node_counts(), store.rows());
+        ensure!(node_type < counts.len(), "there is no node type {node_type} among {}", counts.len());
+        ensure!(
+            rows == counts[node_type],
+            "the features have {rows} rows, but there are {} nodes",
+            counts[node_type]
+        );
+        self.attach(Of::Nodes(node_type), store)
+    }
+
+    /// The same for each sampled edge of one type, whose id is its row.
+    pub fn edge_features<T: Element>(
+        &mut self,
+        edge_type: usize,
+        store: &FeatureStore<T>,
+    ) -> Result<Feature<T>> {
+        let types = self.plan.graph.0.edges.len();
+        ensure!(edge_type < types, "there is no edge type {edge_type} among {types}");
+        self.attach(Of::Edges(edge_type), store)
+    }
+
+    fn attach<T: Element>(&mut self, of: Of, store: &FeatureStore<T>) -> Result<Feature<T>> {
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        let [ours, theirs] = [&self.plan.graph.0.comm, store.comm()].map(|comm| (comm.rank(), comm.size()));
+        ensure!(ours == theirs, "the features and the graph are divided among different ranks");
+        let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
+        self.features.push(Attached { serial, of, rows: store.shard.clone() });
+        Ok(Feature { serial, element: PhantomData })
+    }
+
+    /// The batches of an epoch, over all ranks.
+    pub fn batches(&self) -> u64 {
+        self.plan.batches()
+    }
+
+    /// The batches that each rank gets in an epoch, with any empty one.
+    pub fn steps(&self) -> u64 {
+        self.plan.steps()
+    }
+
+    /// Starts on the epoch with this number, as all ranks must. The same number gives the same batches again.
+    ///
+    /// If sampling itself has failed in an earlier one, this fails with the same error.
+    pub fn epoch(&mut self, number: u64) -> Result<Epoch<'_>> {
+        let lost =
+            Either::Left(ready(Err(Error::System("an earlier epoch of this loader did not start".into()))));
+        let producer = Producer { plan: self.plan.clone(), features: self.features.clone(), epoch: number };
+        let (epoch, task) = Epoch::start(producer, std::mem::replace(&mut self.worker, lost))?;
+        self.worker = Either::Right(task);
+        Ok(epoch)
+    }
+}

@@ -1,0 +1,101 @@
+//! Which batches a rank makes, and how many at a time.
+
+use std::ops::Range;
+
+use wakeline_core::{Device, DeviceKind, Space};
+
+use super::attached::{Attached, Of};
+use super::seeds::SeedTable;
+use crate::options::MOST_BATCHES_A_GROUP;
+use crate::steps::MOST_ITEMS;
+use crate::{Graph, Options};
+
+/// What a sampled edge and a node take on the device while their group is made, features aside.
+const EDGE_BYTES: f64 = 80.0;
+const NODE_BYTES: f64 = 48.0;
+
+/// What stays the same from epoch to epoch. All ranks have the same, but for their own seeds.
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub(super) graph: Graph,
+    pub(super) seeds: SeedTable,
+    pub(super) options: Options,
+    pub(super) group_bytes: u64,
+}
+
+/// Leaves most of a device to the model.
+pub(super) fn usual_group_bytes(device: &Device) -> u64 {
+    let (info, budget) = (device.info(), device.budget(Space::Device).unwrap_or(u64::MAX));
+    let most = if info.kind == DeviceKind::Cpu {
+        256 << 20
+    } else {
+        (info.capabilities.memory_bytes / 32).min(2 << 30)
+    };
+    most.min(budget / 8)
+}
+
+impl Plan {
+    /// Over all ranks.
+    pub(super) fn batches(&self) -> u64 {
+        let size = self.options.batch_size as u64;
+        if self.options.drops_last { self.seeds.len / size } else { self.seeds.len.div_ceil(size) }
+    }
+
+    pub(super) fn steps(&self) -> u64 {
+        self.batches().div_ceil(self.graph.0.comm.size() as u64)
+    }
+
+    /// This rank's batch in a step, and its places in the epoch's order of seeds.
+    pub(super) fn batch(&self, step: u64) -> (Option<u64>, Range<u64>) {
+        let (comm, size) = (&self.graph.0.comm, self.options.batch_size as u64);
+        let number =
+            Some(step * comm.size() as u64 + comm.rank() as u64).filter(|&number| number < self.batches());
+        (
+            number,
+            number.map_or(0..0, |number| {
+                number * size..self.seeds.len.min((number * size).saturating_add(size))
+            }),
+        )
+    }
+
+    /// As many as fit if every node had all the edges that it could.
+    pub(super) fn steps_a_group(&self, features: &[Attached]) -> u64 {
+        let (graph, options, roots) =
+            (&self.graph.0, &self.options, self.seeds.roots_of_a_batch(&self.options));
+        let (trees, mut frontier) =
+            (if options.is_disjoint() { roots } else { 1.0 }, vec![0.0; graph.nodes.len()]);
+        self.seeds.types.iter().for_each(|&node_type| frontier[node_type] += roots);
+        let (mut nodes, mut edges) = (frontier.clone(), vec![0.0; graph.edges.len()]);
+        for hop in 0..options.hops() {
+            let mut next = vec![0.0; nodes.len()];
+            for (edge_type, own) in graph.edges.iter().enumerate() {
+                let (askers, fanout) =
+                    (frontier[own.types[1]], options.fanout(hop, edge_type).map(f64::from));
+                let drawn = match fanout {
+                    Some(fanout) if options.replaces => askers * fanout,
+                    _ => (askers * fanout.unwrap_or(f64::MAX).min(own.most_in_a_row as f64))
+                        .min(trees * own.count as f64 - edges[edge_type])
+                        .max(0.0),
+                };
+                (edges[edge_type], next[own.types[0]]) =
+                    (edges[edge_type] + drawn, next[own.types[0]] + drawn);
+            }
+            for (node_type, ids) in graph.nodes.iter().enumerate() {
+                frontier[node_type] = next[node_type].min(trees * ids.count as f64);
+                nodes[node_type] = (nodes[node_type] + frontier[node_type]).min(trees * ids.count as f64);
+            }
+        }
+        // Rows that travel are packed, received and then spread.
+        let copies = if graph.comm.size() > 1 { 3.0 } else { 1.0 };
+        let rows = |of| match of {
+            Of::Nodes(node_type) => nodes[node_type],
+            Of::Edges(edge_type) => edges[edge_type],
+        };
+        let gathered: f64 =
+            features.iter().map(|feature| copies * rows(feature.of) * feature.rows.row_bytes() as f64).sum();
+        let (nodes, edges) = (nodes.iter().sum::<f64>() + 2.0 * roots, edges.iter().sum::<f64>());
+        let fitting = (self.group_bytes as f64 / (NODE_BYTES * nodes + EDGE_BYTES * edges + gathered))
+            .min(MOST_ITEMS as f64 / (nodes + edges));
+        options.group_batches.unwrap_or((fitting as usize).clamp(1, MOST_BATCHES_A_GROUP)) as u64
+    }
+}

@@ -1,0 +1,78 @@
+//! What the sampler's kernels pass to each other, as in `kernels/types.cl`.
+
+use bytemuck::{Pod, Zeroable};
+use wakeline_primitives::Random;
+
+/// A node in one subgraph.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(8))]
+pub(crate) struct Node {
+    pub(crate) index: u32,
+    /// Its subgraph, among those of the whole group.
+    pub(crate) tree: u32,
+}
+
+/// A subgraph: a whole batch, or one seed's part of it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Tree {
+    pub(crate) key: Random,
+    pub(crate) time: i64,
+    /// Within its batch.
+    pub(crate) number: u32,
+    pub(crate) unused: u32,
+}
+
+/// All that the owner of a node needs to draw its edges.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Query {
+    pub(super) index: u32,
+    pub(super) tree: u32,
+    /// The node's position in its batch, and the batch's in its group.
+    pub(super) target: u32,
+    pub(super) batch: u32,
+    pub(super) key: Random,
+    pub(super) time: i64,
+}
+
+/// An edge that has been drawn, but for its source.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Pick {
+    pub(super) id: u64,
+    pub(super) target: u32,
+    pub(super) batch: u32,
+}
+
+/// The edges that a query draws from.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Span {
+    pub(super) start: u32,
+    pub(super) len: u32,
+}
+
+impl Span {
+    pub(super) fn of<T>(self, all: &[T]) -> &[T] {
+        &all[self.start as usize..][..self.len as usize]
+    }
+}
+
+/// How to draw from this rank's rows.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Rule {
+    pub(super) first_row: u32,
+    pub(super) rows: u32,
+    pub(super) fanout: u32,
+    pub(super) method: u32,
+    pub(super) has_times: u32,
+}
+
+pub(super) const ALL: u32 = 0;
+pub(super) const LATEST: u32 = 1;
+pub(super) const UNIFORM: u32 = 2;
+pub(super) const UNIFORM_REPLACING: u32 = 3;
+pub(super) const WEIGHTED: u32 = 4;
+pub(super) const WEIGHTED_REPLACING: u32 = 5;

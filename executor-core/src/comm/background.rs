@@ -1,0 +1,61 @@
+//! A part of a rank that runs beside its main task.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::thread;
+
+use parking_lot::Mutex;
+
+use super::Communicator;
+use crate::error::catch_panic;
+use crate::runtime::{Entry, Kind, Node, exit};
+use crate::scheduler::{self, Scheduler};
+use crate::{Error, Request, Result};
+
+impl Communicator {
+    /// Runs `task` on a thread of its own, for a pipeline that must wait for results and yet keep ahead of its consumer. Give it a
+    /// [`duplicate`](Self::duplicate) for its messages.
+    ///
+    /// It runs whether or not the request is awaited, and a rank that ends without an error waits for it, as for a message. On the
+    /// simulator it takes turns like a rank. A panic becomes [`Error::HostTask`].
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        name: &str,
+        task: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<Request<T>> {
+        let (runtime, name) = (self.device().runtime(), name.to_owned());
+        runtime.check_not_recording("spawning a task")?;
+        let label = format!("the task `{name}` of rank {}", self.rank());
+        let (node, slot) = (Node::external(Kind::Other), Arc::new(Mutex::new(None)));
+        runtime.enter(Entry { node: &node, uses: &[], inputs: &[], describe: &|| label.clone() });
+        self.channel.traffic.enter(&node);
+        let seat = runtime.scheduler.as_ref().filter(|_| Scheduler::runs_this_thread());
+        let seat = seat.map(|scheduler| scheduler.seats([label]).remove(0));
+
+        let (request, own) = (Request::promised(node.clone(), slot.clone()), node.clone());
+        let thread = thread::Builder::new().name(name.replace('\0', " ")).stack_size(8 << 20);
+        let run = move || {
+            let outcome = catch_panic(|| {
+                let mut task = pin!(task);
+                scheduler::block_on(poll_fn(|cx| {
+                    let _running = exit::delay();
+                    task.as_mut().poll(cx)
+                }))?
+            });
+            let outcome = outcome.unwrap_or_else(|reason| Err(Error::HostTask { task: name, reason }));
+            let outcome = outcome.map(|value| *slot.lock() = Some(value));
+            // If nobody wants the value, it goes before the rank can end.
+            drop(slot);
+            own.finish(outcome);
+        };
+        let started = thread.spawn(move || match seat {
+            Some(seat) => seat.run(run),
+            None => run(),
+        });
+        if let Err(error) = started {
+            node.finish(Err(Error::System(format!("the thread of a task did not start: {error}"))));
+        }
+        Ok(request)
+    }
+}
