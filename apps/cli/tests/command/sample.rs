@@ -16,10 +16,7 @@ fn array(file: &Path, name: &str) -> (String, Vec<[u8; 8]>) {
     let find = |from: usize, text: &[u8]| {
         from + bytes[from..].windows(text.len()).position(|window| window == text).unwrap()
     };
-    let entry = (0..)
-        .scan(0, |at, _| Some(std::mem::replace(at, find(*at + 1, b"PK\x03\x04"))))
-        .find(|&at| at + 30 == find(at, format!("{name}.npy").as_bytes()));
-    let start = find(entry.unwrap_or(0), b"{'descr'");
+    let start = find(find(0, format!("{name}.npy").as_bytes()), b"{'descr'");
     let end = find(start, b"\n") + 1;
     let header = String::from_utf8_lossy(&bytes[start..end]).into_owned();
     let sides = header

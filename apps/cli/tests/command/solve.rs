@@ -107,7 +107,10 @@ fn a_system_that_cannot_be_started_gets_one_message_and_no_file() {
             "2 2 2\n1 1 1\n2 1 1\n",
             "the matrix has a zero on the diagonal, in row 1, and a Jacobi step would divide by it",
         ),
-        ("2 2 3\n1 1 1\n2 1 nan\n2 2 1\n", "the matrix has a NaN or an infinity in row 1"),
+        (
+            "2 2 3\n1 1 1\n2 1 nan\n2 2 1\n",
+            "the matrix has a NaN or an infinity in row 1, or its product with the guess overflows there",
+        ),
     ];
     for (entries, cause) in cases {
         let folder = folder_with(&[("a.mtx", &format!("{BANNER}{entries}"))]);
