@@ -18,7 +18,7 @@ pub struct View<'a, T> {
 /// A range of a [`Buffer`] to write. `&mut buffer` converts into one.
 pub struct ViewMut<'a, T>(pub(crate) View<'a, T>);
 
-impl<T: Element> View<'_, T> {
+impl<'a, T: Element> View<'a, T> {
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.span.bytes / size_of::<T>()
@@ -54,9 +54,14 @@ impl<T: Element> View<'_, T> {
         );
         Ok(Self { span: self.span.part(start * size_of::<T>()..end * size_of::<T>()), ..self })
     }
+
+    /// The same memory as bytes.
+    pub fn into_bytes(self) -> View<'a, u8> {
+        View { span: self.span, element: PhantomData }
+    }
 }
 
-impl<T: Element> ViewMut<'_, T> {
+impl<'a, T: Element> ViewMut<'a, T> {
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.0.len()
@@ -70,6 +75,11 @@ impl<T: Element> ViewMut<'_, T> {
     /// A range within this one.
     pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(range).map(Self)
+    }
+
+    /// The same memory as bytes.
+    pub fn into_bytes(self) -> ViewMut<'a, u8> {
+        ViewMut(self.0.into_bytes())
     }
 }
 

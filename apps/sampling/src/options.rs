@@ -9,7 +9,6 @@ use crate::graph::Store;
 
 /// A draw without replacement takes time in proportion to the square of the fanout.
 const MOST_FANOUT: i64 = 4096;
-const MOST_HOPS: usize = 256;
 pub(crate) const MOST_BATCHES_A_GROUP: usize = 1024;
 
 /// Which of the edges that are no later than its seed's time a node gets.
@@ -41,6 +40,9 @@ pub struct Options {
 }
 
 impl Options {
+/// The most hops.
+pub const MAX_HOPS: usize = 256;
+
     /// For each of up to 256 hops, how many incoming edges of each type a node gets: from 0 to 4,096, or −1 for all.
     pub fn new(fanout: impl Into<Vec<i64>>) -> Self {
         Self {
@@ -99,6 +101,8 @@ impl Options {
 
     /// Sets whether each draw goes by the weights of the edges that are left. One of weight 0 is then never drawn, though a fanout of −1
     /// takes it. An edge type with no weights is drawn uniformly, as all are by default.
+///
+/// Weights are rounded to steps of about 2⁻⁶¹ × a node's degree × its largest weight, so those below one step are drawn alike.
     #[must_use]
     pub fn weighted(self, is_weighted: bool) -> Self {
         Self { is_weighted, ..self }
@@ -125,7 +129,7 @@ impl Options {
     }
 
     /// Sets about the most device memory that a group of batches may take while it is made. A group has at least one batch. The default
-    /// is 2 GiB, or less on a small device or a CPU. It changes no batch.
+    /// is 4 GiB, or less on a small device or a CPU. It changes no batch.
     #[must_use]
     pub fn group_bytes(self, bytes: u64) -> Self {
         Self { group_bytes: Some(bytes), ..self }
@@ -159,7 +163,7 @@ impl Options {
 
     pub(crate) fn check(&self, graph: &Store) -> Result<()> {
         let (hops, types) = (self.hops(), graph.edges.len());
-        ensure!(hops <= MOST_HOPS, "{hops} hops are more than the limit of {MOST_HOPS}");
+        ensure!(hops <= Self::MAX_HOPS, "{hops} hops are more than the limit of {}", Self::MAX_HOPS);
         for (&edge_type, own) in &self.by_edge_type {
             ensure!(
                 edge_type < types,

@@ -14,11 +14,12 @@ use crate::scheduler::{self, Scheduler};
 use crate::{Error, Request, Result};
 
 impl Communicator {
-    /// Runs `task` on a thread of its own, for a pipeline that must wait for results and yet keep ahead of its consumer. Give it a
-    /// [`duplicate`](Self::duplicate) for its messages.
+    /// Runs `task` on a thread of its own, for a pipeline that must wait for results and yet keep ahead of its consumer. Call it on the
+    /// [`duplicate`](Self::duplicate) that the task uses for its messages.
     ///
-    /// It runs whether or not the request is awaited, and a rank that ends without an error waits for it, as for a message. On the
-    /// simulator it takes turns like a rank. A panic becomes [`Error::HostTask`].
+    /// It runs whether or not the request is awaited, and counts as a message: a rank that ends without an error waits for it, up to
+    /// the timeout, and if it fails, it poisons this communicator. A panic becomes [`Error::HostTask`]. On the simulator it takes
+    /// turns like a rank.
     pub fn spawn<T: Send + 'static>(
         &self,
         name: &str,
@@ -35,7 +36,8 @@ impl Communicator {
 
         let (request, own) = (Request::promised(node.clone(), slot.clone()), node.clone());
         let thread = thread::Builder::new().name(name.replace('\0', " ")).stack_size(8 << 20);
-        let run = move || {
+        let channel = self.channel.clone();
+let run = move || {
             let outcome = catch_panic(|| {
                 let mut task = pin!(task);
                 scheduler::block_on(poll_fn(|cx| {
@@ -45,8 +47,9 @@ impl Communicator {
             });
             let outcome = outcome.unwrap_or_else(|reason| Err(Error::HostTask { task: name, reason }));
             let outcome = outcome.map(|value| *slot.lock() = Some(value));
-            // If nobody wants the value, it goes before the rank can end.
-            drop(slot);
+let outcome = outcome.inspect_err(|error| _ = channel.poison(error.clone()));
+// If nobody wants the value, it goes before the rank can end.
+drop((slot, channel));
             own.finish(outcome);
         };
         let started = thread.spawn(move || match seat {

@@ -110,7 +110,7 @@ impl Traffic {
                 Either::Right(_) if self.unfinished() != before => {}
                 Either::Right(_) => {
                     return Err(Error::System(format!(
-                        "messages were still held {timeout:?} after their rank ended"
+                        "messages were still held, or tasks still running, {timeout:?} after their rank ended"
                     )));
                 }
             }

@@ -15,6 +15,8 @@ const SMALLEST: usize = 256;
 const COARSEST_STEP: usize = 32 << 20;
 /// From this size on, and with no budget, a cached block that is up to half as large again will do. So a loop whose sizes vary settles too.
 const LEAST_LOOSE_FIT: usize = 1 << 20;
+/// No trim gets the slack of a block back while it is in use.
+const MOST_SLACK: usize = 256 << 20;
 /// The cache may hold the most that was ever in use, plus this. A loop that fits never allocates twice.
 const SPARE: u64 = 64 << 20;
 
@@ -86,7 +88,7 @@ impl Runtime {
         let mut shelf = pool.shelf(space).lock();
         // A budget that was lowered may be exceeded already.
         let within_budget = shelf.budget.is_none_or(|budget| shelf.taken <= budget);
-        let slack = if shelf.budget.is_none() && capacity >= LEAST_LOOSE_FIT { capacity / 2 } else { 0 };
+        let slack = if shelf.budget.is_none() && capacity >= LEAST_LOOSE_FIT { MOST_SLACK.min(capacity / 2) } else { 0 };
         let mut fitting = shelf.free.range_mut(capacity..=capacity + slack).filter(|_| within_budget);
         if let Some(block) = fitting.find_map(|(&capacity, blocks)| Some((blocks.pop()?, capacity))) {
             shelf.cached -= block.1 as u64;

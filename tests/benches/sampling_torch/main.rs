@@ -27,17 +27,24 @@ fn main() -> Result<()> {
         .stderr(Stdio::inherit())
         .output()?;
     let peer: Value = serde_json::from_slice(&peer.stdout).map_err(|_| "the peer failed")?;
-    let (list, device) = (read_edges(folder.path().join("edges.npy"), 0, 1, false)?, wakeline::open("cuda")?);
-    println!("{}, PyTorch {}\n", device.info().name, peer["version"]);
+    let device = wakeline::open("cuda")?;
+    println!("{}, PyTorch {}", device.info().name, peer["version"]);
     InProcess::new().run(vec![device], async |comm| {
-        let edges = Edges::new(list.sources.clone(), list.targets.clone())
-            .weights(Random::new(1).values(list.ids.len()).iter().map(|value| value.abs()).collect());
-        let start = Instant::now();
-        let graph = Graph::new(&comm, vec![Nodes::Count(NODES as u64)], vec![edges]).await?;
-        println!("The graph took {:.1} s to build.\n", start.elapsed().as_secs_f64());
-        sampling(&comm, &graph, &list, &peer).await?;
-        gathering(&comm, &peer).await?;
-        prefetching(&comm, &graph).await
+        for name in ["power law", "R-MAT"] {
+            let list = read_edges(folder.path().join(format!("{name}.npy")), 0, 1, false)?;
+            let edges = Edges::new(list.sources.clone(), list.targets.clone())
+                .weights(Random::new(1).values(list.ids.len()).iter().map(|value| value.abs()).collect());
+            let start = Instant::now();
+            let graph = Graph::new(&comm, vec![Nodes::Count(NODES as u64)], vec![edges]).await?;
+            println!("\nThe {name} graph took {:.1} s to build.", start.elapsed().as_secs_f64());
+            sampling(&comm, &graph, &list, [1, 8, 32].map(|batches| peer[format!("{name} {batches}")].as_f64().unwrap_or(f64::NAN))).await?;
+            if name == "R-MAT" {
+                prefetching(&comm, &graph).await?;
+                unsafe { std::env::set_var("EXP_SIDE", "1") }; //EXP
+                prefetching(&comm, &graph).await?; //EXP
+            }
+        }
+        gathering(&comm, &peer).await
     })?;
     Ok(())
 }
@@ -62,28 +69,26 @@ async fn epochs(loader: &mut Loader, mut consume: impl AsyncFnMut() -> Result<()
     Ok(rounds.map(|all| median(all[1..].to_vec())))
 }
 
-async fn sampling(comm: &Communicator, graph: &Graph, list: &EdgeList, peer: &Value) -> Result<()> {
-    let theirs = |batches| peer[format!("batches {batches}")].as_f64().unwrap_or(f64::NAN);
-    println!(
-        "PyTorch, G edges/s with 1, 8 and 32 batches at once: {:.2?}\n",
-        [1, 8, 32].map(|batches| theirs(batches) / 1e9)
-    );
+async fn sampling(comm: &Communicator, graph: &Graph, list: &EdgeList, theirs: [f64; 3]) -> Result<()> {
+    println!("PyTorch, G edges/s with 1, 8 and 32 batches at once: {:.2?}\n", theirs.map(|rate| rate / 1e9));
     println!("| Draw | G edges/s | Over PyTorch, a batch at a time | Over its best |\n|---|--:|--:|--:|");
     let plain = || Options::new(FANOUT);
     for (name, options) in [
         ("uniform", plain()),
+("uniform, 128 batches at once", plain().group_batches(128)),
         ("with replacement", plain().replace(true)),
         ("weighted", plain().weighted(true)),
         ("disjoint", plain().disjoint(true)),
     ] {
         let mut loader = loader(graph, 512, options).await?;
         let [ours, _] = epochs(&mut loader, async || Ok(())).await?;
+        if name.starts_with("uniform") { let t = comm.device().trace()?; let mut e = loader.epoch(1)?; while e.try_next().await?.is_some() {} drop(e); let t = t.finish().await?; let mut sum = std::collections::BTreeMap::<String, f64>::new(); for s in t.spans() { *sum.entry(s.name.to_string()).or_default() += 1e-6 * (s.end - s.start) as f64; } println!("{sum:.1?}"); } //EXP
         check(comm, &mut loader, list, name == "with replacement").await?;
         println!(
             "| {name} | {:.2} | {:.1}× | {:.1}× |",
             ours / 1e9,
-            ours / theirs(1),
-            ours / theirs(8).max(theirs(32)).max(theirs(1))
+            ours / theirs[0],
+            ours / theirs.into_iter().fold(0.0, f64::max)
         );
     }
     Ok(())

@@ -15,17 +15,24 @@ import torch
 
 SCALE, FANOUT, BATCH = 22, (15, 10, 5), 1024
 NODES, EDGES = 1 << SCALE, 32 << SCALE
-torch.set_default_device("cuda")
+CARD = torch.device("cuda")
 torch.manual_seed(0)
 
 
 def rmat() -> torch.Tensor:
     """Sources and targets, with the chances 0.57, 0.19, 0.19 and 0.05, and nodes in a random order."""
-    ends = torch.zeros(2, EDGES, dtype=torch.int64)
+    ends = torch.zeros(2, EDGES, dtype=torch.int64, device=CARD)
     for _ in range(SCALE):
-        quadrant = torch.bucketize(torch.rand(EDGES), torch.tensor([0.57, 0.76, 0.95]))
+        limits = torch.tensor([0.57, 0.76, 0.95], device=CARD)
+        quadrant = torch.bucketize(torch.rand(EDGES, device=CARD), limits)
         ends = 2 * ends + torch.stack([quadrant // 2, quadrant % 2])
-    return torch.randperm(NODES)[ends]
+    return torch.randperm(NODES, device=CARD)[ends]
+
+
+def power_law() -> torch.Tensor:
+    """Each end is at the square of a uniform number, so degrees go from about 16 to 65,000."""
+    ends = (torch.rand(2, EDGES, dtype=torch.float64, device=CARD) ** 2 * NODES).long()
+    return torch.randperm(NODES, device=CARD)[ends]
 
 
 class Sampler:
@@ -35,22 +42,23 @@ class Sampler:
         self.ids = ends[1].argsort()
         self.sources, self.degrees = ends[0][self.ids], ends[1].bincount(None, NODES)
         self.starts = self.degrees.cumsum(0) - self.degrees
-        self.numbers = torch.full((NODES * 32,), -1)
+        self.numbers = torch.full((NODES * 32,), -1, device=CARD)
+        self.counting = torch.arange(NODES * 32, device=CARD)
 
     def sample(self, seeds: torch.Tensor) -> int:
         """Takes a batch in each row, and numbers their nodes through a table of all pairs of a batch and a node."""
-        frontier = (seeds + NODES * torch.arange(len(seeds))[:, None]).flatten()
-        self.numbers[frontier] = torch.arange(len(frontier))
+        frontier = (seeds + NODES * self.counting[: len(seeds), None]).flatten()
+        self.numbers[frontier] = self.counting[: len(frontier)]
         nodes, pairs, ids, count = [frontier], [], [], len(frontier)
         for fanout in FANOUT:
             frontier = frontier[self.degrees[frontier & (NODES - 1)] > 0][:, None]
             rows = frontier & (NODES - 1)
-            steps = (torch.rand(len(rows), fanout) * self.degrees[rows]).long()
+            steps = (torch.rand(len(rows), fanout, device=CARD) * self.degrees[rows]).long()
             edges = self.starts[rows] + steps
             sources = (self.sources[edges] + (frontier - rows)).flatten()
             targets = self.numbers[frontier].expand(-1, fanout).flatten()
             frontier = sources[self.numbers[sources] < 0].unique()
-            self.numbers[frontier] = torch.arange(count, count + len(frontier))
+            self.numbers[frontier] = self.counting[count : count + len(frontier)]
             count += len(frontier)
             nodes.append(frontier)
             pairs.append(torch.stack([self.numbers[sources], targets]))
@@ -75,19 +83,23 @@ def rate(work: Callable[[], int]) -> float:
 
 def main() -> None:
     """Many batches at once are left mixed together, which spares the peer some work."""
-    ends = rmat()
-    np.save(f"{sys.argv[1]}/edges.npy", ends.int().cpu().numpy())
-    sampler, seeds = Sampler(ends), torch.randperm(NODES)[: 128 * BATCH]
+    seeds, report = torch.randperm(NODES, device=CARD)[: 128 * BATCH], {}
 
-    def epoch(batches: int) -> int:
+    def epoch(sampler: Sampler, batches: int) -> int:
         return sum(map(sampler.sample, seeds.view(-1, batches, BATCH)))
 
     def gathers(x: torch.Tensor, rows: torch.Tensor) -> int:
         return sum(len(x.index_select(0, rows)) for _ in range(20))
 
-    report = {f"batches {count}": rate(partial(epoch, count)) for count in (1, 8, 32)}
+    for name, generate in (("power law", power_law), ("R-MAT", rmat)):
+        ends = generate()
+        np.save(f"{sys.argv[1]}/{name}.npy", ends.int().cpu().numpy())
+        sampler = Sampler(ends)
+        for count in (1, 8, 32):
+            report[f"{name} {count}"] = rate(partial(epoch, sampler, count))
     for width in (100, 128, 602):
-        x, rows = torch.rand(NODES, width), torch.randint(NODES, (1 << 20,))
+        x = torch.rand(NODES, width, device=CARD)
+        rows = torch.randint(NODES, (1 << 20,), device=CARD)
         report[f"width {width}"] = rate(partial(gathers, x, rows))
     print(json.dumps(report | {"version": torch.__version__}))
 

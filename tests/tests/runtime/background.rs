@@ -28,18 +28,24 @@ fn a_rank_waits_for_a_task_that_nobody_awaits() {
 }
 
 #[test]
-fn a_tasks_value_error_or_panic_reaches_its_request() {
+fn a_tasks_value_reaches_its_request() {
     on_every_backend(|backend| {
-        let outcomes = on_ranks(backend, 1, async |comm| {
-            let run = |case: usize| {
-                comm.spawn("case", async move {
-                    [Ok(7), Err(Error::Data("no".into()))].get(case).expect("none").clone()
-                })
-            };
-            Ok([run(0)?.await, run(1)?.await, run(2)?.await])
-        })?;
-        let panic = Error::HostTask { task: "case".into(), reason: "panicked: none".into() };
-        assert_eq!(outcomes, [[Ok(7), Err(Error::Data("no".into())), Err(panic)]]);
+        assert_eq!(on_ranks(backend, 1, async |comm| comm.spawn("seven", async { Ok(7) })?.await)?, [7]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_task_that_fails_ends_the_job_with_its_cause_though_nobody_awaits_it() {
+    on_every_backend(|backend| {
+        for (case, cause) in ["no such row", "host task `case` failed: panicked: none"].into_iter().enumerate() {
+            let outcome = on_ranks(backend, 2, async |comm| {
+                let own = comm.duplicate().await?;
+                let task = async move { [Err::<(), _>(Error::Data(cause.into()))].get(case).expect("none").clone() };
+                if comm.rank() == 0 { own.spawn("case", task).map(drop) } else { own.barrier()?.await }
+            });
+            assert!(outcome.as_ref().is_err_and(|error| error.to_string().contains(cause)), "{outcome:?}");
+        }
         Ok(())
     });
 }

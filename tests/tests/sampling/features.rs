@@ -7,7 +7,7 @@ use wakeline_sampling::FeatureStore;
 use wakeline_tests::{Random, refusal};
 
 use crate::oracle::{Model, Request};
-use crate::{download, everywhere, on_the_cpu, read, share};
+use crate::{download, everywhere, failure, on_the_cpu, read, share};
 
 async fn store<T: Element>(
     comm: &Communicator,
@@ -159,7 +159,17 @@ fn a_loader_gathers_the_rows_of_its_nodes_and_edges() {
         assert!(
             refusal(earlier.feature(loader.edge_features(0, &few)?)).ends_with("from before it was added")
         );
-        assert!(refusal(loader.epoch(0)?.try_next().await).ends_with("but its features have only 1 rows"));
         Ok(())
     });
+}
+
+#[test]
+fn an_edge_with_no_row_of_features_fails_the_job() {
+    let (model, request) = (Model::plain(3, [[0, 1], [2, 0]]), Request::plain(&[1], 0..2, 1));
+    let error = failure(2, async |comm| {
+        let mut loader = request.loader(comm, &model.distribute(comm).await?, request.options()).await?;
+        loader.edge_features(0, &store(comm, 1, 1, None, |_| 0u8).await?)?;
+        loader.epoch(0)?.try_next().await
+    });
+    assert!(error.ends_with("but its features have only 1 rows"), "{error}");
 }

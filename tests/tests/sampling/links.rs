@@ -1,10 +1,9 @@
 //! Negatives. The random requests check that none is an edge.
 
-use wakeline::Error;
 use wakeline_sampling::Negatives;
 
 use crate::draws::assert_fits;
-use crate::on_the_cpu;
+use crate::{failure, on_the_cpu};
 use crate::oracle::{Edge, Model, Request};
 
 fn request(negatives: Negatives, links: usize) -> Request {
@@ -36,11 +35,6 @@ fn negatives_are_uniform_among_the_pairs_that_are_no_edges() {
 #[test]
 fn a_source_that_is_joined_to_everything_is_an_error_on_all_ranks() {
     let model = Model::plain(4, (0..4).map(|target| [2, target]));
-    let outcomes = on_the_cpu(2, async |comm| Ok(request(Negatives::Targets(1), 1).run(comm, &model).await));
-    assert!(
-        outcomes.iter().all(
-            |outcome| matches!(outcome, Err(Error::Data(text)) if text.starts_with("no negative was found"))
-        ),
-        "{outcomes:?}"
-    );
+    let error = failure(2, async |comm| request(Negatives::Targets(1), 1).run(comm, &model).await);
+    assert!(error.contains("no negative was found"), "{error}");
 }

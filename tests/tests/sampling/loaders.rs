@@ -181,7 +181,7 @@ fn bad_options_and_seeds_fail_all_ranks_with_the_cause() {
             (
                 Seeds::nodes(0, vec![0, 23 + last as u64]),
                 plain(),
-                "on rank 1, seed 1 has the id 24, which no node of type 0 has",
+                "on rank 1, row 1 of the seeds has the id 24, which no node of type 0 has",
             ),
             (
                 Seeds::links(0, vec![0], vec![1; 1 + last]),

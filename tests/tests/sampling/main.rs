@@ -84,6 +84,12 @@ fn on_the_cpu<T: Send>(ranks: usize, job: impl AsyncFn(&Communicator) -> Result<
     wakeline_tests::within_deadline(run).unwrap()
 }
 
+/// The message of a job on the CPU that fails, even though every rank ignores what it is told.
+fn failure<T>(ranks: usize, job: impl AsyncFn(&Communicator) -> T + Sync) -> String {
+    let run = || on_ranks(&wakeline::Selection::new("reference")?, ranks, async |comm| { job(&comm).await; Ok(()) });
+    wakeline_tests::within_deadline(run).unwrap_err().to_string()
+}
+
 /// An uneven share, in order. With three ranks or more, the second gets nothing.
 fn share<T: Clone>(all: &[T], comm: &Communicator) -> Vec<T> {
     let bound = |rank: usize| {

@@ -18,7 +18,7 @@ use wakeline_primitives::{FileFailure, HostCollectives};
 use wakeline_sampling::{FeatureStore, Graph, GraphSource, Loader, Options, Seeds};
 
 use crate::job::Job;
-use crate::report::{Report, backend_line, progress};
+use crate::report::{Report, backend_line, progress, wrong_usage};
 
 #[derive(Args)]
 pub(crate) struct SampleOptions {
@@ -72,6 +72,9 @@ pub(crate) struct SampleOptions {
 }
 
 pub(crate) fn run(job: &mut Job, options: &SampleOptions) -> Result<Report> {
+if options.fanout.len() > Options::MAX_HOPS {
+        wrong_usage(&format!("--fanout has more than the limit of {} hops", Options::MAX_HOPS));
+    }
     // The ranks of a process share what one of them has opened.
     let opened = OnceLock::new();
     job.run(async |comm| {

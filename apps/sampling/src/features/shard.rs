@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use wakeline_core::{Buffer, Element, Result, View, args, ensure};
+use wakeline_core::{Arg, Buffer, Element, Result, View, args, ensure};
 use wakeline_primitives::{HostCollectives, Take};
 
 use crate::steps::{Segmented, Worker};
 
 /// Rows on the host go up in pieces of this size, one while the next is being gathered.
 const PIECE_BYTES: usize = 16 << 20;
+const RING: usize = 3;
 /// The most rows over all ranks. Kernels use 32-bit indices, and keep one as a marker.
 pub(crate) const MOST_ROWS: u64 = u32::MAX as u64 - 1;
 
@@ -19,7 +20,7 @@ pub(crate) struct Shard<T: Element> {
     pub(crate) bounds: Vec<usize>,
     /// The first of this rank's rows, and the rest.
     pub(super) on_device: Buffer<T>,
-    on_host: Buffer<T>,
+    pub(crate) on_host: Buffer<T>,
 }
 
 impl<T: Element> Shard<T> {
@@ -93,23 +94,19 @@ impl<T: Element> Shard<T> {
 
         let (far, row_bytes) = (Arc::new(far.await?), width * size_of::<T>());
         let piece = (PIECE_BYTES / row_bytes).min(far.len()).max(1);
-        let ring =
-            (0..far.len().div_ceil(piece).min(2)).map(|_| queue.device().alloc_host::<T>(piece * width));
-        let mut ring = ring.collect::<Result<Vec<_>>>()?;
+        let mut ring = w.staging.lock();
+        ring.retain(|staged| staged.len() >= piece * row_bytes);
         for (turn, first) in (0..far.len()).step_by(piece).enumerate() {
-            let (far, len, staged) = (far.clone(), piece.min(far.len() - first), &mut ring[turn % 2]);
-            w.tasks.host_task(
-                "gather rows",
-                args![&self.on_host, staged.slice_mut(..len * width)?],
-                move |args| {
-                    Take::on_host(&far[first..][..len], args.read(), row_bytes, args.write());
-                    Ok(())
-                },
-            )?;
-            queue.copy(
-                staged.slice(..len * width)?,
-                out.slice_mut((near + first) * width..(near + first + len) * width)?,
-            )?;
+            if ring.len() == turn % RING {
+                ring.push(queue.device().alloc_host((piece * row_bytes).next_power_of_two())?);
+            }
+            let (far, len, staged) = (far.clone(), piece.min(far.len() - first), &mut ring[turn % RING]);
+            let to = out.slice_mut((near + first) * width..(near + first + len) * width)?.into_bytes();
+            w.tasks.host_task("gather rows", args![&self.on_host, Arg::overwrite(staged.slice_mut(..to.len())?)], move |args| {
+                Take::on_host(&far[first..][..len], args.read(), row_bytes, args.write());
+                Ok(())
+            })?;
+            queue.copy(staged.slice(..to.len())?, to)?;
         }
         Ok((out, route.places))
     }

@@ -20,6 +20,9 @@ pub(super) trait Rows: Send + Sync {
 
     fn row_bytes(&self) -> usize;
 
+/// Whether all this rank's rows are on its device.
+fn is_resident(&self) -> bool;
+
     /// Gathers, and cuts the result into parts of these numbers of rows.
     fn gather_parts<'a>(
         &'a self,
@@ -37,6 +40,8 @@ impl<T: Element> Rows for Shard<T> {
     fn row_bytes(&self) -> usize {
         self.width * size_of::<T>()
     }
+
+fn is_resident(&self) -> bool { self.on_host.is_empty() }
 
     fn gather_parts<'a>(
         &'a self,

@@ -10,6 +10,7 @@ use std::vec;
 
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures::{FutureExt, Stream, StreamExt};
+use wakeline_core::comm::Communicator;
 use wakeline_core::{Completion, Error, Request, Result};
 
 use super::Loader;
@@ -20,6 +21,14 @@ use crate::steps::Worker;
 /// One pass over the seeds, from [`Loader::epoch`]. Every rank's has [`Loader::steps`] batches, or ends with an error.
 ///
 /// Dropping it does not block. All ranks must drop theirs after the same number of batches: one that goes on gets an error.
+/// The next cannot start while this one exists:
+///
+/// ```compile_fail,E0499
+/// # fn both(loader: &mut wakeline_sampling::Loader) {
+/// let _first = loader.epoch(0);
+/// let _second = loader.epoch(1);
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct Epoch<'a> {
     ready: vec::IntoIter<Batch>,
@@ -32,14 +41,15 @@ pub struct Epoch<'a> {
 }
 
 impl Epoch<'_> {
-    /// Starts the task, which takes the worker over when `earlier` has ended, and hands it on.
+    /// Starts the task, which takes the worker over when `earlier` has ended, and hands it on. `comm` is the worker's.
     pub(super) fn start(
         producer: Producer,
+comm: &Communicator,
         earlier: impl Future<Output = Result<Worker>> + Send + 'static,
     ) -> Result<(Self, Request<Worker>)> {
         let ((credits, granted), (made, groups), plan) = (unbounded(), unbounded(), producer.plan.clone());
         (0..plan.options.prefetch).for_each(|_| _ = credits.unbounded_send(()));
-        let task = plan.graph.0.comm.spawn("loader", async move {
+        let task = comm.spawn("loader", async move {
             let worker = earlier.await?;
             produce(&producer, &worker, granted, made).await.map(|()| worker)
         })?;
@@ -57,6 +67,11 @@ impl Epoch<'_> {
             task,
         ))
     }
+}
+
+/// This keeps the loader borrowed to the end, since the next epoch would wait for this one's task for ever.
+impl Drop for Epoch<'_> {
+    fn drop(&mut self) {}
 }
 
 /// An error that it returns has left the ranks out of step. One that it sends has not.

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::future::{Either, Ready, ready};
-use wakeline_core::comm::ReduceOp;
+use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::{Element, Error, Request, Result, ensure};
 
 use crate::steps::Worker;
@@ -35,6 +35,8 @@ pub(crate) use shuffle::Shuffle;
 pub struct Loader {
     plan: Arc<Plan>,
     features: Vec<Attached>,
+    /// The worker's.
+comm: Communicator,
     /// From the start, or else when the last epoch's task has ended.
     worker: Either<Ready<Result<Worker>>, Request<Worker>>,
 }
@@ -48,7 +50,7 @@ impl Loader {
         let group_bytes = worker.host.allreduce(ReduceOp::Min, vec![own]).await?[0];
         sampler::compile(&worker).await?;
         let plan = Arc::new(Plan { graph: graph.clone(), seeds, options, group_bytes });
-        Ok(Self { plan, features: Vec::new(), worker: Either::Left(ready(Ok(worker))) })
+        Ok(Self { plan, features: Vec::new(), comm: worker.host.comm.clone(), worker: Either::Left(ready(Ok(worker))) })
     }
 
     /// Has later epochs gather a row for each sampled node of one type. All ranks must add the same features in the same order.
@@ -99,12 +101,12 @@ impl Loader {
 
     /// Starts on the epoch with this number, as all ranks must. The same number gives the same batches again.
     ///
-    /// If sampling itself has failed in an earlier one, this fails with the same error.
+    /// If sampling itself fails on any rank, even in a group that was only prefetched, so do all later epochs and the job.
     pub fn epoch(&mut self, number: u64) -> Result<Epoch<'_>> {
         let lost =
             Either::Left(ready(Err(Error::System("an earlier epoch of this loader did not start".into()))));
         let producer = Producer { plan: self.plan.clone(), features: self.features.clone(), epoch: number };
-        let (epoch, task) = Epoch::start(producer, std::mem::replace(&mut self.worker, lost))?;
+        let (epoch, task) = Epoch::start(producer, &self.comm, std::mem::replace(&mut self.worker, lost))?;
         self.worker = Either::Right(task);
         Ok(epoch)
     }

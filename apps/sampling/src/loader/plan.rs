@@ -29,7 +29,7 @@ pub(super) fn usual_group_bytes(device: &Device) -> u64 {
     let most = if info.kind == DeviceKind::Cpu {
         256 << 20
     } else {
-        (info.capabilities.memory_bytes / 32).min(2 << 30)
+        (info.capabilities.memory_bytes / 16).min(4 << 30)
     };
     most.min(budget / 8)
 }
@@ -85,14 +85,14 @@ impl Plan {
                 nodes[node_type] = (nodes[node_type] + frontier[node_type]).min(trees * ids.count as f64);
             }
         }
-        // Rows that travel are packed, received and then spread.
-        let copies = if graph.comm.size() > 1 { 3.0 } else { 1.0 };
+        // Rows that travel are packed, received and then spread. Those from the host are brought together first.
+        let copies = |feature: &Attached| if graph.comm.size() > 1 { 3.0 } else if feature.rows.is_resident() { 1.0 } else { 2.0 };
         let rows = |of| match of {
             Of::Nodes(node_type) => nodes[node_type],
             Of::Edges(edge_type) => edges[edge_type],
         };
         let gathered: f64 =
-            features.iter().map(|feature| copies * rows(feature.of) * feature.rows.row_bytes() as f64).sum();
+            features.iter().map(|feature| copies(feature) * rows(feature.of) * feature.rows.row_bytes() as f64).sum();
         let (nodes, edges) = (nodes.iter().sum::<f64>() + 2.0 * roots, edges.iter().sum::<f64>());
         let fitting = (self.group_bytes as f64 / (NODE_BYTES * nodes + EDGE_BYTES * edges + gathered))
             .min(MOST_ITEMS as f64 / (nodes + edges));

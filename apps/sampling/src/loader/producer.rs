@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use wakeline_core::Result;
 use wakeline_primitives::Random;
 
@@ -19,6 +20,9 @@ const ORDER: u64 = 0;
 const DRAWS: u64 = 1;
 const NEGATIVES: u64 = 2;
 
+/// Shuffling fewer is not worth another thread.
+const SEEDS_A_THREAD: usize = 2048;
+
 pub(super) struct Producer {
     pub(super) plan: Arc<Plan>,
     pub(super) features: Vec<Attached>,
@@ -28,7 +32,7 @@ pub(super) struct Producer {
 impl Producer {
     /// This rank's batches of some steps, once their work has ended. It is a collective.
     pub(super) async fn group(&self, w: &Worker, steps: Range<u64>) -> Result<Vec<Batch>> {
-        let mut batches: Vec<_> = steps.map(|step| self.begin(step)).collect();
+        let mut batches: Vec<_> = (0..(steps.end - steps.start) as usize).into_par_iter().with_min_len(SEEDS_A_THREAD.div_ceil(self.plan.options.batch_size)).map(|step| self.begin(steps.start + step as u64)).collect();
         let seeds = self.seeds(w, &batches).await?;
         let group =
             sampler::sample(w, &self.plan.graph.0, &self.plan.options, self.roots(&batches, &seeds)).await?;

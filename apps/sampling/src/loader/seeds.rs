@@ -143,7 +143,7 @@ impl SeedTable {
             let indices = graph.nodes[node_type].indices(host, ids).await?;
             let refuse = |at: usize| {
                 Err(Error::InvalidArgument(format!(
-                    "seed {at} has the id {}, which no node of type {node_type} has",
+                    "row {at} of the seeds has the id {}, which no node of type {node_type} has",
                     ids[at]
                 )))
             };

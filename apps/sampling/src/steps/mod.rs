@@ -42,6 +42,8 @@ pub(crate) struct Worker {
     pub(crate) host: HostCollectives,
     /// For host tasks, so that they overlap the copies of what they make.
     pub(crate) tasks: Queue,
+    /// The pinned memory that those fill in turn. It is kept, since zeroing it takes longer than filling it.
+    pub(crate) staging: Mutex<Vec<Buffer<u8>>>,
     pub(crate) take: Take,
     loaded: Mutex<HashMap<&'static str, LoadedKernel>>,
 }
@@ -51,9 +53,10 @@ impl Worker {
     pub(crate) async fn new(comm: &Communicator, name: &str) -> Result<Self> {
         let (comm, device) = (comm.duplicate().await?, comm.device());
         Ok(Self {
-            host: HostCollectives { comm, queue: device.queue()?.named(name) },
+            host: HostCollectives { comm, queue: if std::env::var_os("EXP_SIDE").is_some() { device.side_queue()? } else { device.queue()? }.named(name) },
             tasks: device.queue()?.named("rows on the host"),
-            take: Take::load(device).await?,
+            staging: Mutex::default(),
+take: Take::load(device).await?,
             loaded: Mutex::default(),
         })
     }

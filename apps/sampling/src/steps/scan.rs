@@ -35,7 +35,8 @@ fn sum_tiles(args: &mut HostArgs<'_>) {
 }
 
 fn scan_tiles(args: &mut HostArgs<'_>) {
-    for (tile, &start) in args.write::<u32>().chunks_mut(TILE).zip(args.read::<u32>()) {
+    let (values, starts) = (args.write::<u32>(), args.read::<u32>());
+for (tile, &start) in values.chunks_mut(TILE).zip([0].iter().chain(&starts[1..])) {
         tile.iter_mut().fold(start, |sum, value| sum.saturating_add(std::mem::replace(value, sum)));
     }
 }
