@@ -40,8 +40,8 @@ pub struct Options {
 }
 
 impl Options {
-/// The most hops.
-pub const MAX_HOPS: usize = 256;
+    /// The most hops.
+    pub const MAX_HOPS: usize = 256;
 
     /// For each of up to 256 hops, how many incoming edges of each type a node gets: from 0 to 4,096, or −1 for all.
     pub fn new(fanout: impl Into<Vec<i64>>) -> Self {
@@ -101,8 +101,8 @@ pub const MAX_HOPS: usize = 256;
 
     /// Sets whether each draw goes by the weights of the edges that are left. One of weight 0 is then never drawn, though a fanout of −1
     /// takes it. An edge type with no weights is drawn uniformly, as all are by default.
-///
-/// Weights are rounded to steps of about 2⁻⁶¹ × a node's degree × its largest weight, so those below one step are drawn alike.
+    ///
+    /// Weights are rounded to steps of about 2⁻⁶¹ × a node's degree × its largest weight, so those below one step are drawn alike.
     #[must_use]
     pub fn weighted(self, is_weighted: bool) -> Self {
         Self { is_weighted, ..self }

@@ -37,7 +37,7 @@ impl Communicator {
         let (request, own) = (Request::promised(node.clone(), slot.clone()), node.clone());
         let thread = thread::Builder::new().name(name.replace('\0', " ")).stack_size(8 << 20);
         let channel = self.channel.clone();
-let run = move || {
+        let run = move || {
             let outcome = catch_panic(|| {
                 let mut task = pin!(task);
                 scheduler::block_on(poll_fn(|cx| {
@@ -47,9 +47,9 @@ let run = move || {
             });
             let outcome = outcome.unwrap_or_else(|reason| Err(Error::HostTask { task: name, reason }));
             let outcome = outcome.map(|value| *slot.lock() = Some(value));
-let outcome = outcome.inspect_err(|error| _ = channel.poison(error.clone()));
-// If nobody wants the value, it goes before the rank can end.
-drop((slot, channel));
+            let outcome = outcome.inspect_err(|error| _ = channel.poison(error.clone()));
+            // If nobody wants the value, it goes before the rank can end.
+            drop((slot, channel));
             own.finish(outcome);
         };
         let started = thread.spawn(move || match seat {

@@ -88,7 +88,11 @@ impl Runtime {
         let mut shelf = pool.shelf(space).lock();
         // A budget that was lowered may be exceeded already.
         let within_budget = shelf.budget.is_none_or(|budget| shelf.taken <= budget);
-        let slack = if shelf.budget.is_none() && capacity >= LEAST_LOOSE_FIT { MOST_SLACK.min(capacity / 2) } else { 0 };
+        let slack = if shelf.budget.is_none() && capacity >= LEAST_LOOSE_FIT {
+            MOST_SLACK.min(capacity / 2)
+        } else {
+            0
+        };
         let mut fitting = shelf.free.range_mut(capacity..=capacity + slack).filter(|_| within_budget);
         if let Some(block) = fitting.find_map(|(&capacity, blocks)| Some((blocks.pop()?, capacity))) {
             shelf.cached -= block.1 as u64;

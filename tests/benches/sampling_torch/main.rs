@@ -37,11 +37,15 @@ fn main() -> Result<()> {
             let start = Instant::now();
             let graph = Graph::new(&comm, vec![Nodes::Count(NODES as u64)], vec![edges]).await?;
             println!("\nThe {name} graph took {:.1} s to build.", start.elapsed().as_secs_f64());
-            sampling(&comm, &graph, &list, [1, 8, 32].map(|batches| peer[format!("{name} {batches}")].as_f64().unwrap_or(f64::NAN))).await?;
+            sampling(
+                &comm,
+                &graph,
+                &list,
+                [1, 8, 32].map(|batches| peer[format!("{name} {batches}")].as_f64().unwrap_or(f64::NAN)),
+            )
+            .await?;
             if name == "R-MAT" {
                 prefetching(&comm, &graph).await?;
-                unsafe { std::env::set_var("EXP_SIDE", "1") }; //EXP
-                prefetching(&comm, &graph).await?; //EXP
             }
         }
         gathering(&comm, &peer).await
@@ -75,14 +79,13 @@ async fn sampling(comm: &Communicator, graph: &Graph, list: &EdgeList, theirs: [
     let plain = || Options::new(FANOUT);
     for (name, options) in [
         ("uniform", plain()),
-("uniform, 128 batches at once", plain().group_batches(128)),
+        ("uniform, 128 batches at once", plain().group_batches(128)),
         ("with replacement", plain().replace(true)),
         ("weighted", plain().weighted(true)),
         ("disjoint", plain().disjoint(true)),
     ] {
         let mut loader = loader(graph, 512, options).await?;
         let [ours, _] = epochs(&mut loader, async || Ok(())).await?;
-        if name.starts_with("uniform") { let t = comm.device().trace()?; let mut e = loader.epoch(1)?; while e.try_next().await?.is_some() {} drop(e); let t = t.finish().await?; let mut sum = std::collections::BTreeMap::<String, f64>::new(); for s in t.spans() { *sum.entry(s.name.to_string()).or_default() += 1e-6 * (s.end - s.start) as f64; } println!("{sum:.1?}"); } //EXP
         check(comm, &mut loader, list, name == "with replacement").await?;
         println!(
             "| {name} | {:.2} | {:.1}× | {:.1}× |",

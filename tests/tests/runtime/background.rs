@@ -38,10 +38,13 @@ fn a_tasks_value_reaches_its_request() {
 #[test]
 fn a_task_that_fails_ends_the_job_with_its_cause_though_nobody_awaits_it() {
     on_every_backend(|backend| {
-        for (case, cause) in ["no such row", "host task `case` failed: panicked: none"].into_iter().enumerate() {
+        for (case, cause) in
+            ["no such row", "host task `case` failed: panicked: none"].into_iter().enumerate()
+        {
             let outcome = on_ranks(backend, 2, async |comm| {
                 let own = comm.duplicate().await?;
-                let task = async move { [Err::<(), _>(Error::Data(cause.into()))].get(case).expect("none").clone() };
+                let task =
+                    async move { [Err::<(), _>(Error::Data(cause.into()))].get(case).expect("none").clone() };
                 if comm.rank() == 0 { own.spawn("case", task).map(drop) } else { own.barrier()?.await }
             });
             assert!(outcome.as_ref().is_err_and(|error| error.to_string().contains(cause)), "{outcome:?}");

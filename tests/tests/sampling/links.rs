@@ -3,8 +3,8 @@
 use wakeline_sampling::Negatives;
 
 use crate::draws::assert_fits;
-use crate::{failure, on_the_cpu};
 use crate::oracle::{Edge, Model, Request};
+use crate::{failure, on_the_cpu};
 
 fn request(negatives: Negatives, links: usize) -> Request {
     let seeds = vec![Edge { ends: [2, 0], ..Edge::default() }; links];

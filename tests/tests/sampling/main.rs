@@ -86,7 +86,12 @@ fn on_the_cpu<T: Send>(ranks: usize, job: impl AsyncFn(&Communicator) -> Result<
 
 /// The message of a job on the CPU that fails, even though every rank ignores what it is told.
 fn failure<T>(ranks: usize, job: impl AsyncFn(&Communicator) -> T + Sync) -> String {
-    let run = || on_ranks(&wakeline::Selection::new("reference")?, ranks, async |comm| { job(&comm).await; Ok(()) });
+    let run = || {
+        on_ranks(&wakeline::Selection::new("reference")?, ranks, async |comm| {
+            job(&comm).await;
+            Ok(())
+        })
+    };
     wakeline_tests::within_deadline(run).unwrap_err().to_string()
 }
 

@@ -53,8 +53,8 @@ impl Folder {
                 ("e_id", &e_id),
                 ("num_sampled_nodes", &node_counts),
                 ("num_sampled_edges", &edge_counts),
-("input_id", bytemuck::cast_slice(&batch.input_id)),
-("seed_index", &batch.seed_index),
+                ("input_id", bytemuck::cast_slice(&batch.input_id)),
+                ("seed_index", &batch.seed_index),
             ];
             for (name, list) in lists.into_iter().chain(subgraphs.as_deref().map(|list| ("batch", list))) {
                 file.add(name, &[list.len() as u64], list)?;

@@ -72,7 +72,7 @@ pub(crate) struct SampleOptions {
 }
 
 pub(crate) fn run(job: &mut Job, options: &SampleOptions) -> Result<Report> {
-if options.fanout.len() > Options::MAX_HOPS {
+    if options.fanout.len() > Options::MAX_HOPS {
         wrong_usage(&format!("--fanout has more than the limit of {} hops", Options::MAX_HOPS));
     }
     // The ranks of a process share what one of them has opened.

@@ -59,7 +59,10 @@ fn a_batch_has_the_files_ids_and_lines_and_the_features_in_order_of_id() {
         assert_eq!(integers(&first, "n_id"), [100, 5, 7, 30]);
         assert_eq!(integers(&first, "edge_index"), [2, 3, 3, 0, 1, 0, 0, 0, 2, 3]);
         assert_eq!(integers(&first, "e_id"), [0, 1, 4, 2, 3]);
-assert_eq!(["input_id", "seed_index"].map(|name| integers(&out.join("batch-000001.npz"), name)), [[2], [0]]);
+        assert_eq!(
+            ["input_id", "seed_index"].map(|name| integers(&out.join("batch-000001.npz"), name)),
+            [[2], [0]]
+        );
         assert_eq!(
             (integers(&first, "num_sampled_nodes"), integers(&first, "num_sampled_edges")),
             (vec![2, 2, 0], vec![3, 2])
@@ -129,7 +132,11 @@ fn bad_input_gets_one_message_and_writes_nothing() {
     ]);
     let cases = [
         ("bad.csv --fanout 2", 1, "bad.csv: line 3: "),
-        ("g.csv --fanout 2 --seeds seeds.txt", 1, "seeds.txt: row 1 of the seeds has the id 6, which no node"),
+        (
+            "g.csv --fanout 2 --seeds seeds.txt",
+            1,
+            "seeds.txt: row 1 of the seeds has the id 6, which no node",
+        ),
         ("g.csv --fanout 2 --features x.csv", 1, "x.csv: the features have 2 rows, but there are 4 nodes"),
         ("g.csv --fanout 2 --features none.npy", 1, "none.npy: "),
         ("g.csv --fanout 2,-2", 2, "invalid value '-2'"),

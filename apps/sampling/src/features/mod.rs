@@ -38,7 +38,10 @@ impl<T: Element> FeatureStore<T> {
         width: usize,
         device_bytes: Option<u64>,
     ) -> Result<Self> {
-        let (worker, bytes) = (Worker::new(comm, "features").await?, width.saturating_mul(size_of::<T>()));
+        let (worker, bytes) = (
+            Worker::new(comm, comm.device().queue()?.named("features")).await?,
+            width.saturating_mul(size_of::<T>()),
+        );
         let check = || {
             ensure!(
                 (1..=WIDEST).contains(&bytes),

@@ -102,10 +102,14 @@ impl<T: Element> Shard<T> {
             }
             let (far, len, staged) = (far.clone(), piece.min(far.len() - first), &mut ring[turn % RING]);
             let to = out.slice_mut((near + first) * width..(near + first + len) * width)?.into_bytes();
-            w.tasks.host_task("gather rows", args![&self.on_host, Arg::overwrite(staged.slice_mut(..to.len())?)], move |args| {
-                Take::on_host(&far[first..][..len], args.read(), row_bytes, args.write());
-                Ok(())
-            })?;
+            w.tasks.host_task(
+                "gather rows",
+                args![&self.on_host, Arg::overwrite(staged.slice_mut(..to.len())?)],
+                move |args| {
+                    Take::on_host(&far[first..][..len], args.read(), row_bytes, args.write());
+                    Ok(())
+                },
+            )?;
             queue.copy(staged.slice(..to.len())?, to)?;
         }
         Ok((out, route.places))

@@ -20,8 +20,8 @@ pub(super) trait Rows: Send + Sync {
 
     fn row_bytes(&self) -> usize;
 
-/// Whether all this rank's rows are on its device.
-fn is_resident(&self) -> bool;
+    /// Whether all this rank's rows are on its device.
+    fn is_resident(&self) -> bool;
 
     /// Gathers, and cuts the result into parts of these numbers of rows.
     fn gather_parts<'a>(
@@ -41,7 +41,9 @@ impl<T: Element> Rows for Shard<T> {
         self.width * size_of::<T>()
     }
 
-fn is_resident(&self) -> bool { self.on_host.is_empty() }
+    fn is_resident(&self) -> bool {
+        self.on_host.is_empty()
+    }
 
     fn gather_parts<'a>(
         &'a self,

@@ -44,7 +44,7 @@ impl Epoch<'_> {
     /// Starts the task, which takes the worker over when `earlier` has ended, and hands it on. `comm` is the worker's.
     pub(super) fn start(
         producer: Producer,
-comm: &Communicator,
+        comm: &Communicator,
         earlier: impl Future<Output = Result<Worker>> + Send + 'static,
     ) -> Result<(Self, Request<Worker>)> {
         let ((credits, granted), (made, groups), plan) = (unbounded(), unbounded(), producer.plan.clone());

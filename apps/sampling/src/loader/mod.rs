@@ -36,7 +36,7 @@ pub struct Loader {
     plan: Arc<Plan>,
     features: Vec<Attached>,
     /// The worker's.
-comm: Communicator,
+    comm: Communicator,
     /// From the start, or else when the last epoch's task has ended.
     worker: Either<Ready<Result<Worker>>, Request<Worker>>,
 }
@@ -44,13 +44,20 @@ comm: Communicator,
 impl Loader {
     /// It is a collective on the communicator that the graph was made with, and if one rank has bad seeds or other options, all fail.
     pub async fn new(graph: &Graph, seeds: Seeds, options: Options) -> Result<Self> {
-        let worker = Worker::new(&graph.0.comm, "sampling").await?;
+        // A group is a chain of short kernels, and without priority each would wait for one of the consumer's long ones.
+        let worker =
+            Worker::new(&graph.0.comm, graph.0.comm.device().side_queue()?.named("sampling")).await?;
         let seeds = SeedTable::new(&worker.host, &graph.0, seeds, &options).await?;
         let own = options.group_bytes.unwrap_or_else(|| usual_group_bytes(graph.0.comm.device()));
         let group_bytes = worker.host.allreduce(ReduceOp::Min, vec![own]).await?[0];
         sampler::compile(&worker).await?;
         let plan = Arc::new(Plan { graph: graph.clone(), seeds, options, group_bytes });
-        Ok(Self { plan, features: Vec::new(), comm: worker.host.comm.clone(), worker: Either::Left(ready(Ok(worker))) })
+        Ok(Self {
+            plan,
+            features: Vec::new(),
+            comm: worker.host.comm.clone(),
+            worker: Either::Left(ready(Ok(worker))),
+        })
     }
 
     /// Has later epochs gather a row for each sampled node of one type. All ranks must add the same features in the same order.

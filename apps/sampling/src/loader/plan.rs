@@ -86,13 +86,23 @@ impl Plan {
             }
         }
         // Rows that travel are packed, received and then spread. Those from the host are brought together first.
-        let copies = |feature: &Attached| if graph.comm.size() > 1 { 3.0 } else if feature.rows.is_resident() { 1.0 } else { 2.0 };
+        let copies = |feature: &Attached| {
+            if graph.comm.size() > 1 {
+                3.0
+            } else if feature.rows.is_resident() {
+                1.0
+            } else {
+                2.0
+            }
+        };
         let rows = |of| match of {
             Of::Nodes(node_type) => nodes[node_type],
             Of::Edges(edge_type) => edges[edge_type],
         };
-        let gathered: f64 =
-            features.iter().map(|feature| copies(feature) * rows(feature.of) * feature.rows.row_bytes() as f64).sum();
+        let gathered: f64 = features
+            .iter()
+            .map(|feature| copies(feature) * rows(feature.of) * feature.rows.row_bytes() as f64)
+            .sum();
         let (nodes, edges) = (nodes.iter().sum::<f64>() + 2.0 * roots, edges.iter().sum::<f64>());
         let fitting = (self.group_bytes as f64 / (NODE_BYTES * nodes + EDGE_BYTES * edges + gathered))
             .min(MOST_ITEMS as f64 / (nodes + edges));

@@ -32,7 +32,11 @@ pub(super) struct Producer {
 impl Producer {
     /// This rank's batches of some steps, once their work has ended. It is a collective.
     pub(super) async fn group(&self, w: &Worker, steps: Range<u64>) -> Result<Vec<Batch>> {
-        let mut batches: Vec<_> = (0..(steps.end - steps.start) as usize).into_par_iter().with_min_len(SEEDS_A_THREAD.div_ceil(self.plan.options.batch_size)).map(|step| self.begin(steps.start + step as u64)).collect();
+        let mut batches: Vec<_> = (0..(steps.end - steps.start) as usize)
+            .into_par_iter()
+            .with_min_len(SEEDS_A_THREAD.div_ceil(self.plan.options.batch_size))
+            .map(|step| self.begin(steps.start + step as u64))
+            .collect();
         let seeds = self.seeds(w, &batches).await?;
         let group =
             sampler::sample(w, &self.plan.graph.0, &self.plan.options, self.roots(&batches, &seeds)).await?;

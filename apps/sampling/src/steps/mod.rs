@@ -50,13 +50,13 @@ pub(crate) struct Worker {
 
 impl Worker {
     /// A collective.
-    pub(crate) async fn new(comm: &Communicator, name: &str) -> Result<Self> {
+    pub(crate) async fn new(comm: &Communicator, queue: Queue) -> Result<Self> {
         let (comm, device) = (comm.duplicate().await?, comm.device());
         Ok(Self {
-            host: HostCollectives { comm, queue: if std::env::var_os("EXP_SIDE").is_some() { device.side_queue()? } else { device.queue()? }.named(name) },
+            host: HostCollectives { comm, queue: queue },
             tasks: device.queue()?.named("rows on the host"),
             staging: Mutex::default(),
-take: Take::load(device).await?,
+            take: Take::load(device).await?,
             loaded: Mutex::default(),
         })
     }

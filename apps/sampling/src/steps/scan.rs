@@ -36,7 +36,7 @@ fn sum_tiles(args: &mut HostArgs<'_>) {
 
 fn scan_tiles(args: &mut HostArgs<'_>) {
     let (values, starts) = (args.write::<u32>(), args.read::<u32>());
-for (tile, &start) in values.chunks_mut(TILE).zip([0].iter().chain(&starts[1..])) {
+    for (tile, &start) in values.chunks_mut(TILE).zip([0].iter().chain(&starts[1..])) {
         tile.iter_mut().fold(start, |sum, value| sum.saturating_add(std::mem::replace(value, sum)));
     }
 }
