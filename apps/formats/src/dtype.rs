@@ -1,8 +1,9 @@
 //! The types that binary files store, and their conversion to a [`ValueType`].
 
-use crate::ValueType::{self, F16, F32, F64, I8, U8};
+use crate::ValueType::{self, Bool, C64, C128, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
 use crate::error::{Parsed, quote};
 use crate::id::Exact;
+use crate::value_type::widen_half;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -10,7 +11,11 @@ pub(crate) enum Kind {
     Signed,
     Unsigned,
     Float,
+    Complex,
 }
+
+/// Reads a NumPy type string, and so decides which types are accepted and what they are converted to.
+pub(crate) type ParseDtype = fn(&[u8]) -> Parsed<Dtype>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Dtype {
@@ -23,12 +28,24 @@ pub(crate) struct Dtype {
     cast: Option<fn(&mut [u8])>,
 }
 
+/// The `Dtype` whose elements, of type `$element`, `$convert` turns into values of `$value_type`.
+macro_rules! cast {
+    ($dtype:expr, $element:ty, $value_type:expr, $convert:expr) => {{
+        let cast = |bytes: &mut [u8]| {
+            spread(bytes, |element| $convert(<$element>::from_ne_bytes(element)).to_ne_bytes())
+        };
+        Dtype { value_type: $value_type, cast: Some(cast), ..$dtype }
+    }};
+}
+
 impl Dtype {
     pub(crate) fn little_endian(value_type: ValueType) -> Self {
         let kind = match value_type {
-            I8 => Kind::Signed,
-            U8 => Kind::Unsigned,
+            Bool => Kind::Boolean,
+            I8 | I16 | I32 | I64 => Kind::Signed,
+            U8 | U16 | U32 | U64 => Kind::Unsigned,
             F16 | F32 | F64 => Kind::Float,
+            C64 | C128 => Kind::Complex,
         };
         Self { kind, size: value_type.size(), value_type, big_endian: false, cast: None }
     }
@@ -37,52 +54,80 @@ impl Dtype {
         Self { big_endian: cfg!(target_endian = "big"), ..Self::little_endian(value_type) }
     }
 
-    /// Reads a NumPy type string such as `<f8`.
+    /// Reads a NumPy type string such as `<f8`, for real values that are floats or bytes.
     pub(crate) fn parse(descr: &[u8]) -> Parsed<Self> {
+        let stored = Self::parse_stored(descr)?;
+        Ok(match stored.value_type {
+            Bool => cast!(stored, u8, U8, |byte| u8::from(byte != 0)),
+            I16 => cast!(stored, i16, F32, f32::from),
+            I32 => cast!(stored, i32, F64, f64::from),
+            I64 => cast!(stored, i64, F64, |integer| integer as f64),
+            U16 => cast!(stored, u16, F32, f32::from),
+            U32 => cast!(stored, u32, F64, f64::from),
+            U64 => cast!(stored, u64, F64, |integer| integer as f64),
+            I8 | U8 | F16 | F32 | F64 => stored,
+            C64 | C128 => return Err(refusal("complex numbers", descr)),
+        })
+    }
+
+    /// Reads a NumPy type string, for values of that very type. Only `f16` is widened, to `f32`.
+    pub(crate) fn parse_exact(descr: &[u8]) -> Parsed<Self> {
+        let stored = Self::parse_stored(descr)?;
+        Ok(match stored.value_type {
+            Bool => cast!(stored, u8, Bool, |byte| u8::from(byte != 0)),
+            F16 => cast!(stored, u16, F32, |bits| widen_half(bits) as f32),
+            _ => stored,
+        })
+    }
+
+    fn parse_stored(descr: &[u8]) -> Parsed<Self> {
         let (big_endian, code) = match descr {
             [b'<', code @ ..] => (false, code),
             [b'>', code @ ..] => (true, code),
             [b'|' | b'=', code @ ..] | code => (cfg!(target_endian = "big"), code),
         };
-        let kind = match code {
-            [b'i', ..] => Kind::Signed,
-            [b'u', ..] => Kind::Unsigned,
-            [b'f', ..] => Kind::Float,
-            _ => Kind::Boolean,
-        };
-        macro_rules! cast {
-            ($stored:ty, $value_type:expr, $convert:expr) => {{
-                let cast = |bytes: &mut [u8]| {
-                    spread(bytes, |element| $convert(<$stored>::from_ne_bytes(element)).to_ne_bytes())
-                };
-                let size = size_of::<$stored>();
-                Ok(Self { kind, size, value_type: $value_type, big_endian, cast: Some(cast) })
-            }};
-        }
-        let keep = |value_type| Ok(Self { big_endian, ..Self::little_endian(value_type) });
-        let refuse =
-            |what| Err(format!("the array holds {what} (type {}), which cannot be read", quote(descr)));
-        match code {
-            b"b1" | b"?" => cast!(u8, U8, |byte| u8::from(byte != 0)),
-            b"i1" => keep(I8),
-            b"i2" => cast!(i16, F32, f32::from),
-            b"i4" => cast!(i32, F64, f64::from),
-            b"i8" => cast!(i64, F64, |integer| integer as f64),
-            b"u1" => keep(U8),
-            b"u2" => cast!(u16, F32, f32::from),
-            b"u4" => cast!(u32, F64, f64::from),
-            b"u8" => cast!(u64, F64, |integer| integer as f64),
-            b"f2" => keep(F16),
-            b"f4" => keep(F32),
-            b"f8" => keep(F64),
+        let refuse = |what| Err(refusal(what, descr));
+        let value_type = match code {
+            b"b1" | b"?" => Bool,
+            b"i1" => I8,
+            b"i2" => I16,
+            b"i4" => I32,
+            b"i8" => I64,
+            b"u1" => U8,
+            b"u2" => U16,
+            b"u4" => U32,
+            b"u8" => U64,
+            b"f2" => F16,
+            b"f4" => F32,
+            b"f8" => F64,
+            b"c8" => C64,
+            b"c16" => C128,
             // The file does not say which of several layouts these have.
-            b"f12" | b"f16" => refuse("platform-dependent long doubles"),
-            [b'c', ..] => refuse("complex numbers"),
-            [b'O', ..] => refuse("Python objects"),
-            [b'S' | b'U', ..] => refuse("strings"),
-            [b'M' | b'm', ..] => refuse("dates or times"),
-            _ => refuse("unknown elements"),
-        }
+            b"f12" | b"f16" => return refuse("platform-dependent long doubles"),
+            [b'c', ..] => return refuse("complex numbers of platform-dependent long doubles"),
+            [b'O', ..] => return refuse("Python objects"),
+            [b'S' | b'U', ..] => return refuse("strings"),
+            [b'M' | b'm', ..] => return refuse("dates or times"),
+            _ => return refuse("unknown elements"),
+        };
+        Ok(Self { big_endian, ..Self::little_endian(value_type) })
+    }
+
+    /// The NumPy type string of the stored elements.
+    pub(crate) fn descr(&self) -> String {
+        let order = match self.size {
+            1 => '|',
+            _ if self.big_endian => '>',
+            _ => '<',
+        };
+        let letter = match self.kind {
+            Kind::Boolean => 'b',
+            Kind::Signed => 'i',
+            Kind::Unsigned => 'u',
+            Kind::Float => 'f',
+            Kind::Complex => 'c',
+        };
+        format!("{order}{letter}{}", self.size)
     }
 
     /// The front of `values`, where [`Self::convert`] expects the stored elements.
@@ -95,7 +140,8 @@ impl Dtype {
     pub(crate) fn convert(&self, values: &mut [u8]) {
         if self.big_endian != cfg!(target_endian = "big") {
             let stored = self.stored(values);
-            match self.size {
+            let parts = if self.kind == Kind::Complex { 2 } else { 1 };
+            match self.size / parts {
                 2 => swap_bytes::<2>(stored),
                 4 => swap_bytes::<4>(stored),
                 8 => swap_bytes::<8>(stored),
@@ -137,6 +183,10 @@ impl Dtype {
             });
         }
     }
+}
+
+fn refusal(what: &str, descr: &[u8]) -> String {
+    format!("the array holds {what} (type {}), which cannot be read", quote(descr))
 }
 
 fn swap_bytes<const SIZE: usize>(bytes: &mut [u8]) {

@@ -5,9 +5,12 @@
 //! | read a sparse matrix, whole or a share for each rank | [`MatrixMarket`] |
 //! | read a dense array in any format | [`read_dense`] |
 //! | read any rows of a point set that may be larger than memory | [`RowFile`] |
+//! | read any range of an array of any shape, in its own type | [`ArrayFile`] |
+//! | tell a sparse matrix from a dense array | [`is_sparse`] |
 //! | read a graph, whole or a share for each rank | [`read_edges`] |
 //! | read a list of node ids exactly | [`read_ids`] |
 //! | write a `.npy` file | [`write_npy`], or [`NpyWriter`] to stream it |
+//! | write a `.npy` file of a type that is chosen at run time | [`ArrayWriter`] |
 //! | write several arrays to a `.npz` file | [`NpzWriter`] |
 //!
 //! ```
@@ -35,6 +38,7 @@
 //! - Memory grows with the data that has been read, whatever size a header claims.
 //! - A file is written whole or not at all.
 
+mod array_file;
 mod dense;
 mod dtype;
 mod edges;
@@ -53,17 +57,20 @@ mod raw_format;
 mod row_file;
 mod share;
 mod source;
+mod spool;
 mod staged_file;
+mod store;
 mod table;
 mod utf16;
 mod value_type;
 
+pub use array_file::ArrayFile;
 pub use dense::{Dense, read_dense};
 pub use edges::{EdgeList, read_edges};
 pub use error::{Error, Result};
 pub use id_list::read_ids;
-pub use matrix_market::{Entry, MatrixMarket};
-pub use npy::{NpyElement, NpyWriter, NpzWriter, write_npy};
+pub use matrix_market::{Entry, MatrixMarket, is_sparse};
+pub use npy::{ArrayWriter, NpyElement, NpyWriter, NpzWriter, write_npy};
 pub use row_file::RowFile;
 pub use staged_file::StagedFile;
 pub use value_type::ValueType;

@@ -102,6 +102,20 @@ impl Header {
     }
 }
 
+/// Whether the lines have a banner, where [`Header::read`] looks for it, that declares a coordinate matrix.
+pub(super) fn declares_coordinates(lines: &mut Lines) -> bool {
+    while let Ok(Some((_, line))) = lines.next_line() {
+        if is_banner(line) {
+            let line = line.to_ascii_lowercase();
+            return words(&line).skip(1).take(2).eq([&b"matrix"[..], b"coordinate"]);
+        }
+        if is_data(line) {
+            break;
+        }
+    }
+    false
+}
+
 /// Whether a line is neither blank nor a comment.
 pub(super) fn is_data(line: &[u8]) -> bool {
     line.trim_ascii_start().first().is_some_and(|&first| first != b'%')

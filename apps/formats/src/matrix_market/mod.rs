@@ -15,7 +15,7 @@ use crate::input::Input;
 use crate::lines::Lines;
 use crate::share::{BLOCK_SIZE, Share, append};
 pub(crate) use entries::Origin;
-use header::{Header, Layout, is_data};
+use header::{Header, Layout, declares_coordinates, is_data};
 
 const LINE_LIMIT: usize = 1 << 20;
 
@@ -132,6 +132,16 @@ impl MatrixMarket {
         }
         Ok(())
     }
+}
+
+/// Whether `path` is a regular file, plain or gzipped, whose banner declares a coordinate Matrix Market file.
+///
+/// The field, the symmetry and the rest of the file are not checked, so [`MatrixMarket`] may still refuse it.
+/// A file that cannot be read gives `false`. So does a pipe, which is not even opened.
+pub fn is_sparse(path: impl AsRef<Path>) -> bool {
+    let path = path.as_ref();
+    path.is_file()
+        && Input::open(path).is_ok_and(|input| declares_coordinates(&mut Lines::new(input, LINE_LIMIT)))
 }
 
 impl fmt::Debug for MatrixMarket {

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use flate2::Crc;
 use rawzip::{Crc32Option, ZipArchiveWriter};
 
-use super::header::element_count;
-use super::writer::{NpyElement, cannot_write, header_of, wrong_count};
+use super::array_writer::{cannot_write, wrong_count};
+use super::header::{element_count, encode};
+use super::writer::NpyElement;
 use crate::error::{Result, quote};
 use crate::staged_file::StagedFile;
 
@@ -70,7 +71,7 @@ impl NpzWriter {
         if values.len() as u64 != expected {
             return Err(wrong_count(path, values.len() as u64, expected));
         }
-        store(archive, &format!("{name}.npy"), [&header_of::<T>(shape), bytemuck::cast_slice(values)])
+        store(archive, &format!("{name}.npy"), [&encode(T::VALUE_TYPE, shape), bytemuck::cast_slice(values)])
             .map_err(|cause| cannot_write(path, cause))
     }
 

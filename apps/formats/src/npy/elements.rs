@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::header::{Header, element_count};
-use crate::dtype::Kind;
+use crate::dtype::{Dtype, Kind, ParseDtype};
 use crate::error::{Error, Result};
 use crate::input::Input;
 
@@ -20,8 +20,14 @@ pub(crate) struct Elements {
 
 impl Elements {
     /// Reads the header, and refuses a plain file that is too short for it.
-    pub(crate) fn open(mut input: Input) -> Result<Self> {
-        let header = Header::read(&mut input).map_err(|cause| Error::new(input.path(), cause))?;
+    pub(crate) fn open(input: Input) -> Result<Self> {
+        Self::open_with(input, Dtype::parse)
+    }
+
+    /// As [`Self::open`], for the types that `parse_dtype` accepts.
+    pub(crate) fn open_with(mut input: Input, parse_dtype: ParseDtype) -> Result<Self> {
+        let header =
+            Header::read(&mut input, parse_dtype).map_err(|cause| Error::new(input.path(), cause))?;
         let size = header.dtype.size;
         let count = element_count(&header.shape, size).map_err(|cause| Error::new(input.path(), cause))?;
         let stored = input.length().map(|total| total.saturating_sub(header.length) / size as u64);

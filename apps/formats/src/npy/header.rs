@@ -1,6 +1,7 @@
 //! The header: a magic string, a version, a length and a Python dictionary.
 
-use crate::dtype::Dtype;
+use crate::ValueType;
+use crate::dtype::{Dtype, ParseDtype};
 use crate::error::{Parsed, quote};
 use crate::input::Input;
 use crate::number::parse_count;
@@ -22,7 +23,7 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    pub(crate) fn read(input: &mut Input) -> Parsed<Self> {
+    pub(crate) fn read(input: &mut Input, parse_dtype: ParseDtype) -> Parsed<Self> {
         let mut take = |count| {
             let mut bytes = Vec::new();
             let complete = input.append(&mut bytes, count)? == count;
@@ -38,17 +39,17 @@ impl Header {
         if length > MAX_DICTIONARY {
             return Err(format!("the .npy header claims {length} bytes; the limit is {MAX_DICTIONARY}"));
         }
-        Self::parse(Literal(&take(length)?), (start.len() + width + length) as u64)
+        Self::parse(Literal(&take(length)?), (start.len() + width + length) as u64, parse_dtype)
     }
 
-    fn parse(mut text: Literal<'_>, length: u64) -> Parsed<Self> {
+    fn parse(mut text: Literal<'_>, length: u64, parse_dtype: ParseDtype) -> Parsed<Self> {
         let (mut dtype, mut fortran_order, mut shape) = (None, None, None);
         text.sequence("{", "}", |text| {
             let key = text.string()?;
             text.expect(":")?;
             match key {
                 b"descr" if text.eat("[") => return Err("structured arrays cannot be read".into()),
-                b"descr" => dtype = Some(Dtype::parse(text.string()?)?),
+                b"descr" => dtype = Some(parse_dtype(text.string()?)?),
                 b"fortran_order" => fortran_order = Some(text.boolean()?),
                 b"shape" => shape = Some(text.tuple()?),
                 _ => return Err(format!("the .npy header has the unknown key {}", quote(key))),
@@ -77,10 +78,11 @@ pub(crate) fn element_count(shape: &[u64], size: usize) -> Parsed<u64> {
     }
 }
 
-/// A version 1 header for an array in C order, padded so that the data is aligned to 64 bytes.
+/// A version 1 header for an array in C order and native byte order, padded to a multiple of 64 bytes.
 ///
 /// The shape has passed [`element_count`], so the length fits its field.
-pub(super) fn encode(descr: &str, shape: &[u64]) -> Vec<u8> {
+pub(super) fn encode(value_type: ValueType, shape: &[u64]) -> Vec<u8> {
+    let descr = Dtype::native(value_type).descr();
     let axes = shape.iter().map(u64::to_string).collect::<Vec<_>>().join(", ");
     let comma = if shape.len() == 1 { "," } else { "" };
     let dictionary = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({axes}{comma}), }}");

@@ -1,18 +1,15 @@
-//! Writing an array, at once or in pieces.
+//! Writing an array of a Rust type, at once or in pieces.
 
-use std::io::Write;
 use std::marker::PhantomData;
-use std::path::{Path, PathBuf};
-use std::{fmt, io};
+use std::path::Path;
 
-use super::header::{element_count, encode};
-use crate::error::{Error, Result};
-use crate::staged_file::StagedFile;
+use super::ArrayWriter;
+use crate::ValueType;
+use crate::error::Result;
 
 mod sealed {
     pub trait Sealed: bytemuck::Pod {
-        /// NumPy's letter for the kind of number.
-        const KIND: char;
+        const VALUE_TYPE: crate::ValueType;
     }
 }
 
@@ -20,20 +17,16 @@ mod sealed {
 pub trait NpyElement: sealed::Sealed {}
 
 macro_rules! elements {
-    ($($element:ty => $kind:literal),*) => {$(
+    ($($element:ty => $value_type:ident),*) => {$(
         impl sealed::Sealed for $element {
-            const KIND: char = $kind;
+            const VALUE_TYPE: ValueType = ValueType::$value_type;
         }
         impl NpyElement for $element {}
     )*};
 }
-elements!(f32 => 'f', f64 => 'f', i32 => 'i', i64 => 'i', u8 => 'u', u32 => 'u', u64 => 'u');
+elements!(f32 => F32, f64 => F64, i32 => I32, i64 => I64, u8 => U8, u32 => U32, u64 => U64);
 
-/// Streams an array to a `.npy` file in C order, whole or not at all.
-///
-/// Values go to a temporary file beside the target, which [`finish`](Self::finish) renames. A writer that
-/// fails or is dropped leaves nothing behind, and an earlier file intact. A symbolic link is followed. A
-/// device or pipe is written to directly.
+/// Streams an array to a `.npy` file in C order, whole or not at all: an [`ArrayWriter`] for values of `T`.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;
@@ -47,11 +40,7 @@ elements!(f32 => 'f', f64 => 'f', i32 => 'i', i64 => 'i', u8 => 'u', u32 => 'u',
 #[derive(Debug)]
 #[must_use = "the file appears only when `finish` is called"]
 pub struct NpyWriter<T> {
-    path: PathBuf,
-    /// The first error replaces the file, which discards it.
-    file: Result<StagedFile>,
-    expected: u64,
-    written: u64,
+    bytes: ArrayWriter,
     element: PhantomData<fn(T)>,
 }
 
@@ -61,15 +50,7 @@ impl<T: NpyElement> NpyWriter<T> {
     /// # Errors
     /// If `path` is a directory or cannot be written, or NumPy cannot represent the shape.
     pub fn create(path: impl AsRef<Path>, shape: &[u64]) -> Result<Self> {
-        let path = path.as_ref();
-        let expected = element_count(shape, size_of::<T>()).map_err(|cause| cannot_write(path, cause))?;
-        let header = header_of::<T>(shape);
-        let start = || -> io::Result<_> {
-            let mut file = StagedFile::create(path)?;
-            file.write_all(&header).map(|()| file)
-        };
-        let file = start().map_err(|cause| cannot_write(path, cause))?;
-        Ok(Self { path: path.to_owned(), file: Ok(file), expected, written: 0, element: PhantomData })
+        Ok(Self { bytes: ArrayWriter::create(path, shape, T::VALUE_TYPE)?, element: PhantomData })
     }
 
     /// Appends values. They need not be whole rows.
@@ -77,14 +58,7 @@ impl<T: NpyElement> NpyWriter<T> {
     /// # Errors
     /// If they exceed the shape or cannot be written. Every later call then gives the same error.
     pub fn write(&mut self, values: &[T]) -> Result<()> {
-        let file = self.file.as_mut().map_err(|error| error.clone())?;
-        self.written += values.len() as u64;
-        let outcome = if self.written > self.expected {
-            Err(wrong_count(&self.path, self.written, self.expected))
-        } else {
-            file.write_all(bytemuck::cast_slice(values)).map_err(|cause| cannot_write(&self.path, cause))
-        };
-        outcome.inspect_err(|error| self.file = Err(error.clone()))
+        self.bytes.write(bytemuck::cast_slice(values))
     }
 
     /// Completes the file and puts it in place.
@@ -92,11 +66,7 @@ impl<T: NpyElement> NpyWriter<T> {
     /// # Errors
     /// If values are missing, a write has failed, or the file cannot be stored.
     pub fn finish(self) -> Result<()> {
-        let file = self.file?;
-        if self.written != self.expected {
-            return Err(wrong_count(&self.path, self.written, self.expected));
-        }
-        file.commit().map_err(|cause| cannot_write(&self.path, cause))
+        self.bytes.finish()
     }
 }
 
@@ -108,22 +78,4 @@ pub fn write_npy<T: NpyElement>(path: impl AsRef<Path>, shape: &[u64], values: &
     let mut writer = NpyWriter::create(path, shape)?;
     writer.write(values)?;
     writer.finish()
-}
-
-/// The header of an array whose shape has passed [`element_count`].
-pub(super) fn header_of<T: NpyElement>(shape: &[u64]) -> Vec<u8> {
-    let order = match size_of::<T>() {
-        1 => '|',
-        _ if cfg!(target_endian = "big") => '>',
-        _ => '<',
-    };
-    encode(&format!("{order}{}{}", T::KIND, size_of::<T>()), shape)
-}
-
-pub(super) fn cannot_write(path: &Path, cause: impl fmt::Display) -> Error {
-    Error::new(path, format_args!("cannot write the file: {cause}"))
-}
-
-pub(super) fn wrong_count(path: &Path, written: u64, expected: u64) -> Error {
-    cannot_write(path, format_args!("{written} values were given for a shape that holds {expected}"))
 }

@@ -4,13 +4,13 @@ use std::cmp::Ordering;
 use std::path::Path;
 
 use super::layout::{Layout, Order};
-use super::spool::Spool;
-use super::store::Store;
 use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::input::Input;
 use crate::npy::{Header, element_count};
 use crate::raw_format::RawFormat;
+use crate::spool::Spool;
+use crate::store::Store;
 
 /// Bytes of a stream that are copied at a time.
 const BLOCK: usize = 128 << 10;
@@ -20,7 +20,8 @@ const MAX_EXCESS: u64 = 8;
 
 pub(super) fn open_npy(path: &Path, mut input: Input) -> Result<(Layout, Store)> {
     let fail = |cause| Error::new(path, cause);
-    let Header { dtype, fortran_order, shape, length: start } = Header::read(&mut input).map_err(fail)?;
+    let Header { dtype, fortran_order, shape, length: start } =
+        Header::read(&mut input, Dtype::parse).map_err(fail)?;
     element_count(&shape, dtype.size).map_err(fail)?;
     let (rows, dims) = match shape[..] {
         [rows] => (rows, 1),

@@ -3,7 +3,7 @@
 //! The rows are cut into tiles. Each column of a tile is one read, and the tile is then transposed.
 
 use super::layout::Layout;
-use super::store::{Fault, Store};
+use crate::store::{Fault, Store};
 
 /// The most bytes in a tile.
 const TILE_BYTES: usize = 512 << 10;

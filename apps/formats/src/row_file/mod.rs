@@ -7,19 +7,18 @@ mod binary;
 mod columns;
 mod layout;
 mod prefixed;
-mod spool;
-mod store;
 mod text;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::ValueType;
+use crate::dtype::Dtype;
 use crate::error::{Error, Result};
 use crate::source::Source;
+use crate::store::{Fault, Store};
 pub(crate) use layout::MAX_DIMS;
 use layout::{Layout, Order};
-use store::{Fault, Store};
 
 /// A point set of any size, from which any rows can be read, by many threads at once.
 ///
@@ -70,6 +69,11 @@ impl RowFile {
             Source::Table(lines) => text::convert_table(path, lines),
         }?;
         Ok(Self { path: path.to_owned(), layout, store })
+    }
+
+    /// The elements, if they lie in C order with nothing between them. Otherwise the file is handed back.
+    pub(crate) fn into_packed(self) -> std::result::Result<(Dtype, Store), Self> {
+        if self.layout.order == Order::Packed { Ok((self.layout.dtype, self.store)) } else { Err(self) }
     }
 
     /// The file, as the caller named it.

@@ -1,8 +1,8 @@
 //! Reading rows that each start with their count of values.
 
 use super::layout::Layout;
-use super::store::{Fault, Store};
 use crate::raw_format::COUNT_BYTES;
+use crate::store::{Fault, Store};
 
 /// The most bytes that are buffered, so that they are still in the cache when they are copied.
 const BUFFER_BYTES: usize = 256 << 10;

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::layout::{Layout, Order};
-use super::spool::Spool;
-use super::store::Store;
 use crate::dtype::Dtype;
 use crate::error::{Error, Parsed, Result};
 use crate::lines::Lines;
+use crate::spool::Spool;
+use crate::store::Store;
 use crate::{MatrixMarket, ValueType, dense, table};
 
 pub(super) fn convert_table(path: &Path, lines: Lines) -> Result<(Layout, Store)> {

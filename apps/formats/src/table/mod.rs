@@ -33,6 +33,11 @@ pub(crate) fn read(lines: Lines) -> Result<Dense> {
 }
 
 /// Hands each row to `take` and keeps none. Returns the width.
+pub(crate) fn stream(lines: Lines, mut take: impl FnMut(&[f64]) -> Result<()>) -> Result<usize> {
+    Table::default().read(lines, |values| take(values).map(|()| values.clear()))
+}
+
+/// As [`stream`], for finite values and no more than [`MAX_DIMS`] to a row.
 pub(crate) fn stream_points(lines: Lines, mut take: impl FnMut(&[f64]) -> Result<()>) -> Result<usize> {
     Table { holds_points: true, ..Table::default() }
         .read(lines, |values| take(values).map(|()| values.clear()))

@@ -1,8 +1,11 @@
 //! The readers and writers, through the public API.
 
+mod array_file;
+mod array_writer;
 mod edge_shares;
 mod edges;
 mod id_list;
+mod is_sparse;
 mod matrix_market;
 mod npy_reader;
 mod npy_writer;

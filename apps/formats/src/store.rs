@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
-pub(super) enum Store {
+pub(crate) enum Store {
     /// The part of a file from `start` on.
     File {
         file: Arc<File>,
@@ -14,14 +14,14 @@ pub(super) enum Store {
 }
 
 /// Why a read failed, and at which byte of the store.
-pub(super) struct Fault {
-    pub(super) offset: u64,
-    pub(super) cause: String,
+pub(crate) struct Fault {
+    pub(crate) offset: u64,
+    pub(crate) cause: String,
 }
 
 impl Store {
     /// Fills `out` from `offset` on. The store had those bytes when it was made.
-    pub(super) fn read(&self, mut offset: u64, mut out: &mut [u8]) -> Result<(), Fault> {
+    pub(crate) fn read(&self, mut offset: u64, mut out: &mut [u8]) -> Result<(), Fault> {
         let (file, start) = match self {
             Self::File { file, start } => (file, start),
             Self::Memory(bytes) => {
