@@ -116,6 +116,16 @@ impl Device {
         Ok(Buffer::of(storage))
     }
 
+    /// The same without the zeroing, for a host buffer that copies are about to fill.
+    ///
+    /// # Safety
+    ///
+    /// No work reads an element before a copy has written it, and no host task gets it before then.
+    pub unsafe fn alloc_host_uninit<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        self.runtime().check_not_recording("allocating a host buffer")?;
+        Storage::new(self.runtime(), Space::Pinned, bytes_of::<T>(len)?).map(Buffer::of)
+    }
+
     /// Limits the bytes of one kind of memory that this device takes from its backend, cached ones included.
     ///
     /// An allocation counts as its size rounded up to 256, and adopted memory not at all. One that would exceed the budget

@@ -55,6 +55,22 @@ impl<'a, T: Element> View<'a, T> {
         Ok(Self { span: self.span.part(start * size_of::<T>()..end * size_of::<T>()), ..self })
     }
 
+    /// The same memory as elements of another type, if it is a whole number of them and aligned for them.
+    pub fn cast<U: Element>(self) -> Result<View<'a, U>> {
+        let (raw, name) = (self.raw(), std::any::type_name::<U>());
+        ensure!(
+            size_of::<U>() > 0 && raw.bytes.is_multiple_of(size_of::<U>()),
+            "{} bytes are not a whole number of {name}",
+            raw.bytes
+        );
+        ensure!(
+            align_of::<U>() <= crate::backend::Memory::ALIGN
+                && (raw.offset | raw.address).is_multiple_of(align_of::<U>()),
+            "the view is not aligned for {name}"
+        );
+        Ok(View { span: self.span, element: PhantomData })
+    }
+
     /// The same memory as bytes.
     pub fn into_bytes(self) -> View<'a, u8> {
         View { span: self.span, element: PhantomData }
@@ -75,6 +91,11 @@ impl<'a, T: Element> ViewMut<'a, T> {
     /// A range within this one.
     pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(range).map(Self)
+    }
+
+    /// The same memory as elements of another type, if it is a whole number of them and aligned for them.
+    pub fn cast<U: Element>(self) -> Result<ViewMut<'a, U>> {
+        self.0.cast().map(ViewMut)
     }
 
     /// The same memory as bytes.

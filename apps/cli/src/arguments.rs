@@ -9,7 +9,9 @@ use wakeline::comm::InProcess;
 use wakeline::{Error, Selection};
 
 use crate::allreduce::AllreduceOptions;
+use crate::eval::EvalOptions;
 use crate::kmeans::KmeansOptions;
+use crate::lstsq::LstsqOptions;
 use crate::matrix::MatrixOptions;
 use crate::sample::SampleOptions;
 use crate::solve::SolveOptions;
@@ -72,6 +74,12 @@ pub(crate) enum Command {
     /// Sample minibatches of a graph's neighbourhoods, in PyG's form
     #[command(after_help = "Example:\n  wakeline sample rmat:14 --fanout 15,10,5 --output batches")]
     Sample(SampleOptions),
+    /// Evaluate an array expression over files, in NumPy's spelling
+    #[command(after_help = "Example:\n  wakeline eval 'a*b + sin(c)' a=a.npy b=b.npy c=c.npy --output r.npy")]
+    Eval(EvalOptions),
+    /// Solve a damped least-squares problem by LSQR
+    #[command(after_help = "Example:\n  wakeline lstsq a.npy b.npy --damp 0.1 --output x.npy")]
+    Lstsq(LstsqOptions),
 }
 
 #[derive(Args)]

@@ -3,8 +3,10 @@
 mod allreduce;
 mod arguments;
 mod devices;
+mod eval;
 mod job;
 mod kmeans;
+mod lstsq;
 mod matrix;
 mod report;
 mod sample;
@@ -41,6 +43,8 @@ fn run(arguments: &Arguments, job: &mut Job) -> Result<()> {
         Command::Solve(options) => solve::run(job, options)?,
         Command::Kmeans(options) => kmeans::run(job, options)?,
         Command::Sample(options) => sample::run(job, options)?,
+        Command::Eval(options) => eval::run(job, options)?,
+        Command::Lstsq(options) => lstsq::run(job, options)?,
         Command::Allreduce(options) => allreduce::run(job, options)?,
     };
     if job.reports() {

@@ -38,6 +38,12 @@ impl From<wakeline_formats::Error> for FileFailure {
     }
 }
 
+impl From<FileFailure> for Error {
+    fn from(failure: FileFailure) -> Self {
+        Self::Data(failure.text)
+    }
+}
+
 /// Every async method is a collective.
 #[derive(Debug)]
 pub struct HostCollectives {
@@ -117,7 +123,7 @@ impl HostCollectives {
         let own = outcome.as_ref().err().map(|failure| (failure.line, failure.text.as_str()));
         match self.first_failure(own).await? {
             Some(text) => Err(Error::Data(text)),
-            None => outcome.map_err(|failure| Error::Data(failure.text)),
+            None => Ok(outcome?),
         }
     }
 

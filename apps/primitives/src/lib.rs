@@ -7,10 +7,13 @@
 
 mod host_collectives;
 mod host_memory;
+mod library;
+mod prefetch;
 mod random;
 mod take;
 
 pub use host_collectives::{FileFailure, HostCollectives};
 pub use host_memory::{collected, filled, parts, with_room};
+pub use prefetch::{Fetched, Piece, Prefetcher, Slots};
 pub use random::{Random, mix, uniform};
 pub use take::Take;

@@ -18,9 +18,29 @@ fn on_a_card(test: impl AsyncFnOnce() -> Result) {
     }
 }
 
+/// Of expressions that have every operation between them.
+fn array_kernels() -> Vec<wakeline::Kernel> {
+    use wakeline_arrays::{DType::*, Devices, Formula, math::cast};
+    let devices = Devices::new([wakeline::open("reference").unwrap()]).unwrap();
+    let reals = "arcsin(a) + arccos(a) + arctan(a) + arcsinh(a) + arccosh(a) + arctanh(a) + exp2(a) + expm1(a) + log2(a) + log10(a) + log1p(a) \
+                 + cbrt(a) + floor(a) + ceil(a) + trunc(a) + a // b + a ** b + a.astype(int8) + minimum(a, b)";
+    let samples = [
+        (F32, reals),
+        (I16, "(a // b + a ** b - abs(a) * -b) ^ ~a"),
+        (C128, "tan(a) * sqrt(b) + sinh(a) ** b"),
+    ]
+    .map(|(dtype, text)| {
+        let [a, b] =
+            [1, 2].map(|value| pollster::block_on(devices.full(&[1], cast(value, dtype)).eval()).unwrap());
+        Formula::parse(text, &["a", "b"]).unwrap().bind(&[("a", &a), ("b", &b)])
+    });
+    wakeline_arrays::kernels(&samples)
+}
+
 #[test]
 fn nvrtc_compiles_every_cuda_source_for_old_and_new_cards() {
     let ours = [
+        array_kernels(),
         wakeline_sampling::kernels(),
         wakeline_spmv::kernels::<f32>(),
         wakeline_spmv::kernels::<f64>(),

@@ -13,25 +13,8 @@ pub(super) struct UniqueId([u8; 128]);
 /// Buffers, communicators and streams are passed as the integers that their pointers are.
 type Handle = usize;
 
-macro_rules! library {
-    ($($field:ident = $symbol:ident($($parameter:ty),*) -> $result:ty;)*) => {
-        pub(super) struct Library {
-            $(pub(super) $field: unsafe extern "C" fn($($parameter),*) -> $result,)*
-            _loaded: libloading::Library,
-        }
-
-        fn load() -> Result<Library, libloading::Error> {
-            // SAFETY: loading runs only NCCL's own initializers, and each type is that of `nccl.h` since version 2.
-            unsafe {
-                let loaded = libloading::Library::new("libnccl.so.2")?;
-                Ok(Library { $($field: *loaded.get(stringify!($symbol))?,)* _loaded: loaded })
-            }
-        }
-    };
-}
-
-library! {
-    error_text = ncclGetErrorString(c_int) -> *const c_char;
+wakeline_primitives::library!(pub(super) Library {
+error_text = ncclGetErrorString(c_int) -> *const c_char;
     unique_id = ncclGetUniqueId(*mut UniqueId) -> c_int;
     connect = ncclCommInitRank(*mut Handle, c_int, UniqueId, c_int) -> c_int;
     destroy = ncclCommDestroy(Handle) -> c_int;
@@ -43,12 +26,13 @@ library! {
     reduce = ncclReduce(Handle, Handle, usize, c_int, c_int, c_int, Handle, Handle) -> c_int;
     allgather = ncclAllGather(Handle, Handle, usize, c_int, Handle, Handle) -> c_int;
     broadcast = ncclBroadcast(Handle, Handle, usize, c_int, c_int, Handle, Handle) -> c_int;
-}
+});
 
 impl Library {
     pub(super) fn get() -> Result<&'static Self> {
         static LIBRARY: LazyLock<Result<Library>> = LazyLock::new(|| {
-            load().map_err(|error| Error::Unavailable {
+            // SAFETY: loading runs only NCCL's own initializers, and each type is that of `nccl.h` since version 2.
+            unsafe { Library::load(&["libnccl.so.2"]) }.map_err(|error| Error::Unavailable {
                 backend: "nccl",
                 reason: format!(
                     "libnccl.so.2 did not load ({error}): install NCCL, or put it on LD_LIBRARY_PATH"

@@ -1,6 +1,7 @@
 //! The command, as a script would use it.
 
 mod allreduce;
+mod arrays;
 mod kmeans;
 mod sample;
 mod solve;

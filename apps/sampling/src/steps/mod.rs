@@ -53,7 +53,7 @@ impl Worker {
     pub(crate) async fn new(comm: &Communicator, queue: Queue) -> Result<Self> {
         let (comm, device) = (comm.duplicate().await?, comm.device());
         Ok(Self {
-            host: HostCollectives { comm, queue: queue },
+            host: HostCollectives { comm, queue },
             tasks: device.queue()?.named("rows on the host"),
             staging: Mutex::default(),
             take: Take::load(device).await?,

@@ -1,0 +1,92 @@
+//! An array's elements, for the host, a file or a kernel of the caller's.
+
+use std::path::Path;
+
+use wakeline_core::{Error, Result, View, ensure};
+use wakeline_formats::ArrayWriter;
+use wakeline_primitives::with_room;
+
+use super::{Array, Layout};
+use crate::exchange::overlap;
+use crate::storage::{Reader, Tile, Writer, runs};
+use crate::{DType, Number};
+
+impl Array {
+    /// All its elements, in C order. Every rank gets the same.
+    pub async fn to_vec<T: Number>(&self) -> Result<Vec<T>> {
+        self.check_type::<T>()?;
+        let mut values = with_room(self.len())?;
+        self.read(true, &mut |bytes| values.extend_from_slice(bytemuck::cast_slice(bytes))).await?;
+        Ok(values)
+    }
+
+    /// Writes one `.npy` file, whole or not at all. Rank 0 does that, on the thread that polls it, and holds only a piece at a time.
+    pub async fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let (devices, shape) =
+            (self.devices(), self.shape().iter().map(|&len| len as u64).collect::<Vec<_>>());
+        let file = (devices.first() == 0).then(|| ArrayWriter::create(path, &shape, self.dtype().in_files()));
+        let mut file = devices.agree(file.transpose().map_err(Into::into)).await?;
+        // After a write has failed, so does `finish`.
+        self.read(false, &mut |bytes| file.iter_mut().for_each(|file| _ = file.write(bytes))).await?;
+        devices.agree(file.map_or(Ok(()), ArrayWriter::finish).map_err(Into::into)).await
+    }
+
+    /// Each of this process's shards, for a kernel or a copy on any queue of its device. It fails unless it [is resident](Self::is_resident).
+    pub fn views<T: Number>(&self) -> Result<Vec<View<'_, T>>> {
+        self.check_type::<T>()?;
+        if !self.is_resident() {
+            return Err(Error::Unsupported(format!(
+                "{self:?} is on the host, since it does not fit the budget"
+            )));
+        }
+        let parts = (self.devices().first()..).zip(&self.0.parts);
+        parts
+            .map(|(shard, part)| part.view(Tile::run(0..self.elements(shard).len() * size_of::<T>()))?.cast())
+            .collect()
+    }
+
+    fn check_type<T: Number>(&self) -> Result<()> {
+        let dtype = self.dtype();
+        ensure!(
+            dtype == T::DTYPE || (dtype, T::DTYPE) == (DType::Bool, DType::U8),
+            "an array of {dtype} cannot be read as {}: cast it first",
+            T::DTYPE
+        );
+        Ok(())
+    }
+
+    /// Hands all the bytes to `take` in order, on every rank or only on the first. Copies may differ in rounding, so only one is read.
+    async fn read(&self, is_for_all: bool, take: &mut (dyn FnMut(&[u8]) + Send)) -> Result<()> {
+        let (devices, size) = (self.devices(), self.dtype().size());
+        let (givers, most) =
+            (if self.0.layout == Layout::Copied { 1 } else { devices.shards() }, devices.piece_bytes());
+        let Some(comm) = devices.comm() else {
+            for (giver, (shard, part)) in devices.own().iter().zip(&self.0.parts).enumerate().take(givers) {
+                let tiles: Vec<_> = Tile::run(0..self.elements(giver).len() * size)
+                    .pieces(most)
+                    .map(|tile| (part, tile))
+                    .collect();
+                let mut reader = Reader::new(shard, 2, &tiles)?;
+                for (_, tile) in tiles {
+                    let download = shard.queue.download(reader.next(part, tile).await?.view()?)?;
+                    shard.downloaded.add(tile.bytes());
+                    take(&download.await?);
+                }
+            }
+            return Ok(());
+        };
+        let shard = &devices.own()[0];
+        for window in runs(self.len(), most / size) {
+            let wants = |taker| if is_for_all || taker == 0 { window.clone() } else { 0..0 };
+            let route =
+                |giver, taker| overlap(self.elements(giver), wants(taker), size).filter(|_| giver < givers);
+            let all = Tile::run(0..wants(comm.rank()).len() * size);
+            let part = devices
+                .exchange_into(&self.0.parts, vec![Writer::on_device(shard, all.len).await?], &route)
+                .await?;
+            shard.downloaded.add(all.len);
+            take(&shard.queue.download(part[0].view(all)?)?.await?);
+        }
+        Ok(())
+    }
+}

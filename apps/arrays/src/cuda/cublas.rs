@@ -1,0 +1,107 @@
+//! Matrix products by cuBLAS, in full precision.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use wakeline_core::{Arg, Error, Queue, Result};
+
+use super::{Handle, unavailable};
+use crate::DType;
+use crate::expr::Scalar;
+use crate::product::Product;
+
+wakeline_primitives::library!(Library {
+    create = cublasCreate_v2(*mut Handle) -> c_int;
+    destroy = cublasDestroy_v2(Handle) -> c_int;
+    set_stream = cublasSetStream_v2(Handle, Handle) -> c_int;
+    // Two transpositions, m, n, k, alpha, A and its pitch, B and its pitch, beta, and C and its pitch.
+    single = cublasSgemm_v2(Handle, c_int, c_int, c_int, c_int, c_int, *const c_void, Handle, c_int, Handle, c_int, *const c_void, Handle, c_int) -> c_int;
+    double = cublasDgemm_v2(Handle, c_int, c_int, c_int, c_int, c_int, *const c_void, Handle, c_int, Handle, c_int, *const c_void, Handle, c_int) -> c_int;
+    complex = cublasCgemm_v2(Handle, c_int, c_int, c_int, c_int, c_int, *const c_void, Handle, c_int, Handle, c_int, *const c_void, Handle, c_int) -> c_int;
+    double_complex = cublasZgemm_v2(Handle, c_int, c_int, c_int, c_int, c_int, *const c_void, Handle, c_int, Handle, c_int, *const c_void, Handle, c_int) -> c_int;
+});
+
+static LIBRARY: LazyLock<Result<Library>> = LazyLock::new(|| {
+    // SAFETY: loading runs only cuBLAS's own initializers, and the types are those of `cublas_api.h`.
+    unsafe { Library::load(&["libcublas.so.13", "libcublas.so.12", "libcublas.so"]) }
+        .map_err(|error| unavailable("cuBLAS", error))
+});
+
+fn check(doing: &str, status: c_int) -> Result<()> {
+    super::check(doing, status, 3)
+}
+
+/// One queue's handle, or 0.
+#[derive(Default)]
+pub(crate) struct Cublas(Arc<AtomicUsize>);
+
+impl Cublas {
+    /// # Safety
+    ///
+    /// `queue` is a CUDA one, and the same in every call. The buffers are A, B and a writable C, which hold this product's matrices.
+    pub(crate) unsafe fn multiply(
+        &self,
+        queue: &Queue,
+        dtype: DType,
+        product: Product,
+        buffers: [Arg<'_>; 3],
+    ) -> Result<()> {
+        let (library, known) = (LIBRARY.as_ref().map_err(Error::clone)?, self.0.clone());
+        let Product { m, n, k, pitches, adds } = product;
+        let longest = pitches.into_iter().fold(m, u64::max);
+        if longest > c_int::MAX as u64 {
+            return Err(Error::Unsupported(format!(
+                "cuBLAS cannot multiply matrices with rows of {longest} elements"
+            )));
+        }
+        let routine = match dtype {
+            DType::F32 => library.single,
+            DType::F64 => library.double,
+            DType::C64 => library.complex,
+            _ => library.double_complex,
+        };
+        let ([m, n, k], [a_pitch, b_pitch, c_pitch]) =
+            ([m, n, k].map(|len| len as c_int), pitches.map(|pitch| pitch as c_int));
+        let factors =
+            [1, adds].map(|factor| u128::from_ne_bytes(Scalar::Integer(factor.into()).to_bits(dtype)));
+        // SAFETY: the handle is bound to this stream, and a queue's operations are issued one at a time. The caller answers for the buffers.
+        // cuBLAS stores by column, so it is given Cᵀ = BᵀAᵀ.
+        unsafe {
+            queue.native("gemm", buffers, move |stream, [a, b, c]| {
+                let mut handle = known.load(Ordering::Acquire);
+                if handle == 0 {
+                    check("starting cuBLAS", (library.create)(&mut handle))?;
+                    known.store(handle, Ordering::Release);
+                }
+                check("setting cuBLAS's stream", (library.set_stream)(handle, stream.0))?;
+                let [alpha, beta] = factors.each_ref().map(|factor| std::ptr::from_ref(factor).cast());
+                check(
+                    "cuBLAS's product",
+                    routine(
+                        handle, 0, 0, n, m, k, alpha, b.address, b_pitch, a.address, a_pitch, beta,
+                        c.address, c_pitch,
+                    ),
+                )
+            })
+        }?
+        .check()
+    }
+
+    /// `queue` is that of the products. If the device has failed, the handle is leaked.
+    pub(crate) fn close(&self, queue: &Queue) {
+        let known = self.0.clone();
+        // An operation that is still held has a clone.
+        if (known.load(Ordering::Acquire) != 0 || Arc::strong_count(&known) > 2)
+            && let Ok(library) = &*LIBRARY
+        {
+            // SAFETY: it follows every product, and cuBLAS waits for those itself.
+            _ = unsafe {
+                queue.native("close cuBLAS", [], move |_, []| match known.swap(0, Ordering::AcqRel) {
+                    0 => Ok(()),
+                    handle => check("closing cuBLAS", (library.destroy)(handle)),
+                })
+            };
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! cuBLAS and cuFFT, as native operations. Their handles are made, used and destroyed only inside those, where the context is current.
+
+mod cublas;
+mod cufft;
+
+use std::ffi::c_int;
+
+pub(crate) use cublas::Cublas;
+pub(crate) use cufft::Cufft;
+use wakeline_core::{Error, Result};
+
+/// Handles, streams and device pointers are passed as the integers that they are.
+type Handle = usize;
+
+fn unavailable(library: &'static str, error: libloading::Error) -> Error {
+    Error::Unavailable {
+        backend: library,
+        reason: format!(
+            "it did not load ({error}): install the CUDA toolkit, or put its libraries on LD_LIBRARY_PATH"
+        ),
+    }
+}
+
+/// Both libraries return 0 for success.
+fn check(doing: &str, status: c_int, no_memory: c_int) -> Result<()> {
+    match status {
+        0 => Ok(()),
+        _ if status == no_memory => {
+            Err(Error::System(format!("{doing} failed: the device is out of memory")))
+        }
+        _ => Err(Error::System(format!("{doing} failed with status {status}"))),
+    }
+}

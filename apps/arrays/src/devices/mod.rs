@@ -1,0 +1,185 @@
+//! The devices or ranks that arrays are divided among.
+
+mod creation;
+mod shard;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use shard::Shard;
+use wakeline_core::comm::Communicator;
+use wakeline_core::{Device, Result, ensure};
+
+use crate::array::Layout;
+
+/// Up to this size, a result whose rows are new is kept whole on every shard, where whatever it is broadcast with finds it.
+const MOST_COPIED_BYTES: usize = 64 << 10;
+
+/// Where arrays live: several devices in this process, or one on each rank of a job. Each holds a *shard* of every array. Clones are cheap.
+///
+/// It notes each device's [budget](Device::set_budget) when it is made. Arrays may fill half of what is left of that, and the other half
+/// is for streaming those that came too late.
+#[derive(Clone)]
+pub struct Devices(Arc<Set>);
+
+#[derive(Clone)]
+struct Set {
+    /// This process's shards, which are consecutive from `first`.
+    own: Vec<Arc<Shard>>,
+    first: usize,
+    comm: Option<Communicator>,
+    weights: Vec<u64>,
+    /// The least that any shard has for streaming.
+    working_bytes: Option<usize>,
+}
+
+/// The bytes that have moved to or from this process's shards.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// What they have got from other shards.
+    pub between_shards: u64,
+    /// What they have got from the host.
+    pub uploaded: u64,
+    /// What they have given to the host.
+    pub downloaded: u64,
+}
+
+impl Devices {
+    /// One or more devices, of any backends, that one task drives.
+    pub fn new(devices: impl IntoIterator<Item = Device>) -> Result<Self> {
+        let own = devices.into_iter().map(|device| Shard::new(&device)).collect::<Result<Vec<_>>>()?;
+        ensure!(!own.is_empty(), "arrays need at least one device");
+        for (at, shard) in own.iter().enumerate().filter(|(_, shard)| shard.stock.working_bytes().is_some()) {
+            let is_same = |other: &Arc<Shard>| std::ptr::eq(other.device().info(), shard.device().info());
+            ensure!(
+                !own[..at].iter().any(is_same),
+                "two shards cannot share one `Device` that has a budget: open it twice"
+            );
+        }
+        Ok(Self::of_shards(own))
+    }
+
+    fn of_shards(own: Vec<Arc<Shard>>) -> Self {
+        let working_bytes = own.iter().filter_map(|shard| shard.stock.working_bytes()).min();
+        Self(Arc::new(Set { first: 0, comm: None, weights: vec![1; own.len()], working_bytes, own }))
+    }
+
+    /// The device of each rank. It is a collective, and `comm` stays free for other use.
+    pub async fn of_ranks(comm: &Communicator) -> Result<Self> {
+        let (shard, comm) = (Shard::new(comm.device())?, comm.duplicate().await?);
+        let all = comm.allgather_value(shard.stock.working_bytes().unwrap_or(usize::MAX)).await?;
+        let (weights, working_bytes) =
+            (vec![1; all.len()], all.into_iter().min().filter(|&bytes| bytes < usize::MAX));
+        Ok(Self(Arc::new(Set {
+            own: vec![shard],
+            first: comm.rank(),
+            comm: Some(comm),
+            weights,
+            working_bytes,
+        })))
+    }
+
+    /// The same devices, which divide the rows of new arrays in proportion to a weight for each shard, and not evenly.
+    pub fn with_weights(&self, weights: &[u64]) -> Result<Self> {
+        self.check_weights(weights)?;
+        Ok(Self(Arc::new(Set { weights: weights.to_vec(), ..(*self.0).clone() })))
+    }
+
+    /// The number of shards, over all ranks.
+    pub fn shards(&self) -> usize {
+        self.0.weights.len()
+    }
+
+    /// What has moved since they were made.
+    pub fn traffic(&self) -> Traffic {
+        self.0.own.iter().fold(Traffic::default(), |all, shard| Traffic {
+            between_shards: all.between_shards + shard.received.get(),
+            uploaded: all.uploaded + shard.uploaded.get(),
+            downloaded: all.downloaded + shard.downloaded.get(),
+        })
+    }
+
+    /// Waits for all the work of this process's shards, and fails if any of it has.
+    pub async fn finish(&self) -> Result<()> {
+        futures::future::try_join_all(self.0.own.iter().map(|shard| shard.finish())).await.map(drop)
+    }
+
+    /// One shard by itself, so that its part of a step can be written as expressions.
+    pub(crate) fn alone(shard: &Arc<Shard>) -> Self {
+        Self::of_shards(vec![shard.clone()])
+    }
+
+    pub(crate) fn own(&self) -> &[Arc<Shard>] {
+        &self.0.own
+    }
+
+    /// The number of the first of [`own`](Self::own) among all shards.
+    pub(crate) fn first(&self) -> usize {
+        self.0.first
+    }
+
+    /// Runs `step` for all of this process's shards at once. It gets each one's position among those.
+    pub(crate) async fn on_each<T, F: Future<Output = Result<T>>>(
+        &self,
+        mut step: impl FnMut(usize) -> F,
+    ) -> Result<Vec<T>> {
+        match self.0.own.len() {
+            1 => Ok(vec![step(0).await?]),
+            count => futures::future::try_join_all((0..count).map(step)).await,
+        }
+    }
+
+    /// `None` unless there are other ranks.
+    pub(crate) fn comm(&self) -> Option<&Communicator> {
+        self.0.comm.as_ref().filter(|comm| comm.size() > 1)
+    }
+
+    /// It is the same on all ranks.
+    pub(crate) fn working_bytes(&self) -> Option<usize> {
+        self.0.working_bytes
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.own[0], &other.0.own[0])
+    }
+
+    pub(crate) fn check_weights(&self, weights: &[u64]) -> Result<()> {
+        ensure!(
+            weights.len() == self.shards(),
+            "{} weights were given for {} shards",
+            weights.len(),
+            self.shards()
+        );
+        ensure!(weights.iter().any(|&weight| weight > 0), "the weights are all zero");
+        Ok(())
+    }
+
+    /// How a new array is divided.
+    pub(crate) fn layout(&self, shape: &[usize]) -> Layout {
+        shape.first().map_or(Layout::Copied, |&rows| Layout::by_weights(rows, &self.0.weights))
+    }
+
+    /// The same for a result that no operand's rows decide.
+    pub(crate) fn result_layout(&self, shape: &[usize], element_bytes: usize) -> Layout {
+        if shape.iter().product::<usize>() * element_bytes <= MOST_COPIED_BYTES {
+            Layout::Copied
+        } else {
+            self.layout(shape)
+        }
+    }
+}
+
+impl fmt::Debug for Devices {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let own: Vec<_> = self.0.own.iter().map(|shard| shard.device()).collect();
+        write!(f, "Devices({own:?} of {})", self.shards())
+    }
+}
+
+#[cfg(not(feature = "cuda"))]
+pub(crate) fn without_cuda(library: &str) -> wakeline_core::Error {
+    wakeline_core::Error::Unsupported(format!(
+        "this needs {library} on a CUDA device: enable the `cuda` feature of `wakeline-arrays`"
+    ))
+}

@@ -1,0 +1,109 @@
+//! One device of a set, with its queues, kernels and memory.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use wakeline_core::{Device, Dialect, Error, Kernel, LoadedKernel, Queue, Result};
+
+use crate::storage::Stock;
+use crate::{DType, fft, fused};
+
+pub(crate) struct Shard {
+    pub(crate) queue: Arc<Queue>,
+    /// For results on their way out of a slot.
+    pub(crate) outbound: Queue,
+    pub(crate) stock: Arc<Stock>,
+    pub(crate) generated: Mutex<HashMap<fused::Key, LoadedKernel>>,
+    fixed: Mutex<HashMap<(&'static str, usize), LoadedKernel>>,
+    pub(crate) transforms: fft::Plans,
+    #[cfg(feature = "cuda")]
+    pub(crate) cublas: crate::cuda::Cublas,
+    #[cfg(feature = "cuda")]
+    pub(crate) cufft: crate::cuda::Cufft,
+    pub(crate) received: Count,
+    pub(crate) uploaded: Count,
+    pub(crate) downloaded: Count,
+}
+
+#[derive(Default)]
+pub(crate) struct Count(AtomicU64);
+
+impl Count {
+    pub(crate) fn add(&self, bytes: usize) {
+        self.0.fetch_add(bytes as u64, Ordering::Relaxed);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+impl Shard {
+    pub(super) fn new(device: &Device) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            queue: Arc::new(device.queue()?.named("arrays")),
+            outbound: device.queue()?.named("results"),
+            stock: Stock::new(device),
+            generated: Mutex::default(),
+            fixed: Mutex::default(),
+            transforms: fft::Plans::default(),
+            #[cfg(feature = "cuda")]
+            cublas: crate::cuda::Cublas::default(),
+            #[cfg(feature = "cuda")]
+            cufft: crate::cuda::Cufft::default(),
+            received: Count::default(),
+            uploaded: Count::default(),
+            downloaded: Count::default(),
+        }))
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        self.queue.device()
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.device().info().capabilities.dialect
+    }
+
+    pub(crate) fn check_computes(&self, dtype: DType) -> Result<()> {
+        let info = self.device().info();
+        if dtype.real() == DType::F64 && !info.capabilities.fp64 {
+            return Err(Error::Unsupported(format!("{} cannot compute in {dtype}", info.name)));
+        }
+        Ok(())
+    }
+
+    /// A kernel that has one form for each `variant`.
+    pub(crate) async fn kernel(
+        &self,
+        name: &'static str,
+        variant: usize,
+        define: impl FnOnce() -> Kernel,
+    ) -> Result<LoadedKernel> {
+        if let Some(kernel) = self.fixed.lock().get(&(name, variant)) {
+            return Ok(kernel.clone());
+        }
+        let kernel = self.device().load(&define()).await?;
+        self.fixed.lock().insert((name, variant), kernel.clone());
+        Ok(kernel)
+    }
+
+    /// Waits for all that has been submitted.
+    pub(crate) async fn finish(&self) -> Result<()> {
+        self.queue.event()?.and(self.outbound.event()?).await
+    }
+
+    /// Ends a step. Under a budget it waits, since the pool cannot wait for memory that held work has, and the next step needs it.
+    pub(crate) async fn settle(&self) -> Result<()> {
+        if self.stock.working_bytes().is_some() { self.finish().await } else { Ok(()) }
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl Drop for Shard {
+    fn drop(&mut self) {
+        self.cublas.close(&self.queue);
+    }
+}

@@ -1,0 +1,99 @@
+//! Runs an expression's steps in order, and drops each one's result after its last use.
+
+use std::collections::{HashMap, HashSet};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use wakeline_core::{Error, Result};
+
+use super::{Kind, Node, Step};
+use crate::{Array, fft, fused, product, transpose};
+
+/// The results of steps, by identity.
+#[derive(Default)]
+pub(crate) struct Done(HashMap<usize, Array>);
+
+impl Done {
+    /// `None` for what a kernel has yet to compute.
+    pub(crate) fn array<'a>(&'a self, node: &'a Node) -> Option<&'a Array> {
+        match &node.kind {
+            Kind::Array(array) => Some(array),
+            Kind::Step(_) => self.0.get(&node.identity()),
+            Kind::Scalar { .. } | Kind::Map(_) => None,
+        }
+    }
+
+    /// All the steps under `node` have been done.
+    async fn finish(&self, node: &Node) -> Result<Array> {
+        match self.array(node) {
+            Some(array) => Ok(array.clone()),
+            None => fused::map(node, self).await,
+        }
+    }
+
+    async fn run(&self, node: &Node, step: &Step) -> Result<Array> {
+        if let Step::Fold(op, axes) = step {
+            return fused::fold(&node.operands[0], self, *op, axes.clone()).await;
+        }
+        let first = self.finish(&node.operands[0]).await?;
+        match *step {
+            Step::Keep | Step::Fold(..) => Ok(first),
+            Step::Product => product::multiply(&first, &self.finish(&node.operands[1]).await?).await,
+            Step::Fft { axis, is_inverse } => fft::transform(first, axis, is_inverse).await,
+            Step::Reshape => first.reshaped(&node.shape).await,
+            Step::Transpose => transpose::transpose(&first).await,
+        }
+    }
+}
+
+/// It is boxed, since some steps evaluate expressions of their own.
+pub(super) fn evaluate(root: &Node) -> BoxFuture<'_, Result<Array>> {
+    async move {
+        root.devices.as_ref().ok_or_else(|| {
+            Error::InvalidArgument(
+                "an expression of numbers alone has no devices: use `Devices::full`".into(),
+            )
+        })?;
+        let (mut done, steps) = (Done::default(), steps_of(root));
+        let mut last_uses = HashMap::new();
+        for (turn, node) in steps.iter().chain([&root]).enumerate() {
+            last_uses.extend(nearest_steps(node).into_iter().map(|used| (used.identity(), turn)));
+        }
+        for (turn, node) in steps.into_iter().enumerate() {
+            let Kind::Step(step) = &node.kind else { unreachable!("it is one") };
+            let result = Box::pin(done.run(node, step)).await?;
+            done.0.retain(|used, _| last_uses[used] > turn);
+            done.0.insert(node.identity(), result);
+        }
+        done.finish(root).await
+    }
+    .boxed()
+}
+
+/// Each after those that it needs.
+fn steps_of(root: &Node) -> Vec<&Node> {
+    fn visit<'a>(node: &'a Node, seen: &mut HashSet<usize>, steps: &mut Vec<&'a Node>) {
+        if node.has_steps && seen.insert(node.identity()) {
+            for operand in &node.operands {
+                visit(operand, seen, steps);
+            }
+            steps.extend(matches!(node.kind, Kind::Step(_)).then_some(node));
+        }
+    }
+    let mut steps = Vec::new();
+    visit(root, &mut HashSet::new(), &mut steps);
+    steps
+}
+
+/// The steps whose results `node` reads.
+fn nearest_steps(node: &Node) -> Vec<&Node> {
+    let (mut open, mut seen, mut steps) = (vec![node], HashSet::new(), Vec::new());
+    while let Some(node) = open.pop() {
+        for operand in
+            node.operands.iter().filter(|operand| operand.has_steps && seen.insert(operand.identity()))
+        {
+            if matches!(operand.kind, Kind::Step(_)) { steps.push(&**operand) } else { open.push(operand) }
+        }
+    }
+    steps
+}

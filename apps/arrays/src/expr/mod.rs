@@ -1,0 +1,128 @@
+//! Lazy expressions.
+
+mod evaluation;
+mod node;
+mod operators;
+mod scalar;
+mod typing;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use evaluation::Done;
+pub(crate) use node::{Kind, Node, Step};
+use num_complex::Complex;
+pub(crate) use scalar::{Bits, Scalar, for_real_type};
+use smallvec::smallvec;
+pub(crate) use typing::{apply, broadcast, cast, common_type, with};
+use wakeline_core::{Error, Result, ensure};
+
+use crate::array::{Shape, Shown};
+use crate::fused::Op;
+use crate::{Array, DType, Devices};
+
+/// A computation that has not been done yet. Operators on [`Array`]s and the functions of [`math`](crate::math) make one.
+///
+/// As in NumPy, `/` is true division, `%` has the sign of the divisor, `& | ^ !` are bitwise, and integers wrap around. A plain number
+/// takes the type of the array that it meets, if that is of its kind. A mistake, such as shapes that do not match, makes an expression that
+/// passes the error on, so that [`eval`](Self::eval) reports the first.
+#[derive(Clone)]
+#[must_use = "an expression does nothing until it is evaluated"]
+pub struct Expr(pub(crate) Result<Arc<Node>>);
+
+impl Expr {
+    /// How deep operations can be nested. Conversions count, and some functions are several.
+    pub const MAX_DEPTH: usize = 1000;
+
+    /// Submits the work, and resolves to its result, which may not be complete yet.
+    ///
+    /// Elementwise operations, and a reduction of them, are one kernel on each shard. It is compiled when the expression first comes up
+    /// with these types, whatever its numbers and sizes. Under a budget, this also waits for the work.
+    pub async fn eval(&self) -> Result<Array> {
+        evaluation::evaluate(self.0.as_ref().map_err(Error::clone)?).await
+    }
+
+    /// The shape of the result.
+    pub fn shape(&self) -> Result<&[usize]> {
+        self.0.as_ref().map(|node| &node.shape[..]).map_err(Error::clone)
+    }
+
+    /// The type of the result.
+    pub fn dtype(&self) -> Result<DType> {
+        self.0.as_ref().map(|node| node.dtype).map_err(Error::clone)
+    }
+
+    pub(crate) fn number(value: Scalar, dtype: DType, is_weak: bool) -> Self {
+        Self(Ok(Node::leaf(Kind::Scalar { value, is_weak }, Shape::new(), dtype, None)))
+    }
+
+    /// A step on some operands.
+    pub(crate) fn step(step: Step, operands: &[&Arc<Node>], shape: &[usize], dtype: DType) -> Self {
+        let operands = operands.iter().map(|&operand| operand.clone()).collect();
+        Self(Node::new(Kind::Step(step), operands, Shape::from_slice(shape), dtype, None))
+    }
+}
+
+impl Devices {
+    /// A number, or any expression, broadcast to a shape. Plain numbers become `int64`, `float64` or `complex128`, and an `f32` stays one.
+    pub fn full(&self, shape: &[usize], value: impl Into<Expr>) -> Expr {
+        with([value.into()], |[value]| {
+            let fits = broadcast(&value.shape, shape).is_ok_and(|both| both[..] == *shape);
+            ensure!(fits, "the shape {} cannot be broadcast to {}", Shown(&value.shape), Shown(shape));
+            let dtype = value.dtype;
+            Ok(Expr(Node::new(
+                Kind::Map(Op::Cast),
+                smallvec![value],
+                Shape::from_slice(shape),
+                dtype,
+                Some(self),
+            )))
+        })
+    }
+}
+
+impl From<Array> for Expr {
+    fn from(array: Array) -> Self {
+        let (shape, dtype, devices) = (array.0.shape.clone(), array.dtype(), array.devices().clone());
+        Self(Ok(Node::leaf(Kind::Array(array), shape, dtype, Some(devices))))
+    }
+}
+
+impl From<&Array> for Expr {
+    fn from(array: &Array) -> Self {
+        array.clone().into()
+    }
+}
+
+impl From<&Expr> for Expr {
+    fn from(expr: &Expr) -> Self {
+        expr.clone()
+    }
+}
+
+macro_rules! plain_numbers {
+    ($($number:ty: $dtype:ident $scalar:expr,)*) => {$(
+        impl From<$number> for Expr {
+            fn from(value: $number) -> Self {
+                Self::number($scalar(value.into()), DType::$dtype, true)
+            }
+        }
+    )*};
+}
+plain_numbers! {
+    bool: Bool Scalar::Integer,
+    i32: I64 Scalar::Integer,
+    i64: I64 Scalar::Integer,
+    f32: F32 Scalar::real,
+    f64: F64 Scalar::real,
+    Complex<f64>: C128 Scalar::Inexact,
+}
+
+impl fmt::Debug for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Ok(node) => write!(f, "Expr({} of {})", Shown(&node.shape), node.dtype),
+            Err(error) => write!(f, "Expr({error})"),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Broadcasting and conversion of the operands of an elementwise operation.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+use wakeline_core::{Result, ensure};
+
+use super::node::Operands;
+use super::{Expr, Kind, Node, Scalar};
+use crate::DType;
+use crate::array::{Shape, Shown};
+use crate::fused::{self, Op};
+
+/// Makes an expression of some others, unless one of those has failed.
+pub(crate) fn with<const N: usize>(
+    operands: [Expr; N],
+    make: impl FnOnce([Arc<Node>; N]) -> Result<Expr>,
+) -> Expr {
+    let nodes = operands.into_iter().map(|operand| operand.0).collect::<Result<Operands>>();
+    Expr(nodes.and_then(|nodes| make(std::array::from_fn(|at| nodes[at].clone()))?.0))
+}
+
+pub(crate) fn broadcast(left: &[usize], right: &[usize]) -> Result<Shape> {
+    let (long, short) = if left.len() >= right.len() { (left, right) } else { (right, left) };
+    let mut shape = Shape::from_slice(long);
+    for (len, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        ensure!(
+            *len == other || *len == 1 || other == 1,
+            "the shapes {} and {} cannot be broadcast together",
+            Shown(left),
+            Shown(right)
+        );
+        *len = if other == 1 { *len } else { other };
+    }
+    Ok(shape)
+}
+
+pub(crate) fn common_type(operands: &[Arc<Node>]) -> DType {
+    let of = |is_weak| {
+        operands.iter().filter(|node| node.is_weak() == is_weak).map(|node| node.dtype).reduce(DType::promote)
+    };
+    match (of(false), of(true)) {
+        (Some(strong), Some(weak)) => strong.promote_weak(weak),
+        (strong, weak) => strong.or(weak).expect("there is an operand"),
+    }
+}
+
+pub(crate) fn cast(node: &Arc<Node>, dtype: DType) -> Expr {
+    match node.scalar() {
+        _ if node.dtype == dtype => Expr(Ok(node.clone())),
+        Some(value) => Expr::number(Scalar::from_bits(&value.to_bits(dtype), dtype), dtype, node.is_weak()),
+        None => {
+            Expr(Node::new(Kind::Map(Op::Cast), smallvec![node.clone()], node.shape.clone(), dtype, None))
+        }
+    }
+}
+
+/// `op` in the type `within`, to which it converts the operands. On single numbers it is worked out now.
+pub(crate) fn apply(op: Op, within: DType, operands: &[Arc<Node>]) -> Result<Expr> {
+    ensure!(op.takes(within), "`{}` does not take {within}", op.name());
+    let (mut shape, mut converted) = (Shape::new(), Operands::new());
+    for (at, operand) in operands.iter().enumerate() {
+        let dtype = if (op, at) == (Op::Select, 0) { DType::Bool } else { within };
+        if let (Some(Scalar::Integer(value)), true) =
+            (operand.scalar(), dtype.is_exact() && dtype != DType::Bool)
+        {
+            ensure!(
+                (dtype.limits()[0]..=dtype.limits()[1]).contains(&value),
+                "the number {value} does not fit {dtype}"
+            );
+        }
+        shape = broadcast(&shape, &operand.shape)?;
+        converted.push(cast(operand, dtype).0?);
+    }
+    let node = Node::new(Kind::Map(op), converted, shape, op.result(within), None)?;
+    if operands.iter().all(|operand| operand.scalar().is_some()) {
+        return Ok(Expr::number(
+            fused::work_out(&node),
+            node.dtype,
+            operands.iter().all(|operand| operand.is_weak()),
+        ));
+    }
+    Ok(Expr(Ok(node)))
+}

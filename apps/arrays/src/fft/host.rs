@@ -1,0 +1,80 @@
+//! Transforms on the CPU, by rustfft.
+
+use std::sync::{Arc, LazyLock};
+
+use bytemuck::Pod;
+use num_complex::Complex;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
+use wakeline_core::{Arg, Grid, HostArgs, Kernel, Result, View, ViewMut, args};
+
+use super::Transform;
+use crate::DType;
+use crate::devices::Shard;
+use crate::transpose::turn;
+
+/// The elements that are worth a thread.
+const TASK: usize = 1 << 14;
+/// A planner keeps the tables of every length, so it is replaced after this many changes of length.
+const MOST_PLANS: usize = 64;
+
+/// With the last length, and the changes so far.
+type Planner<T> = LazyLock<Mutex<(FftPlanner<T>, usize, usize)>>;
+
+pub(super) async fn run(
+    shard: &Shard,
+    transform: Transform,
+    from: View<'_, u8>,
+    to: ViewMut<'_, u8>,
+) -> Result<()> {
+    static SINGLE: Planner<f32> = LazyLock::new(|| Mutex::new((FftPlanner::new(), 0, 0)));
+    static DOUBLE: Planner<f64> = LazyLock::new(|| Mutex::new((FftPlanner::new(), 0, 0)));
+    let (name, host): (_, fn(&mut HostArgs<'_>)) = match transform.dtype {
+        DType::C64 => ("fft_c64", |args| on_host(args, &SINGLE)),
+        _ => ("fft_c128", |args| on_host(args, &DOUBLE)),
+    };
+    let kernel = shard.kernel(name, 0, || Kernel::new(name, "", host)).await?;
+    let args = args![
+        from,
+        Arg::overwrite(to),
+        transform.len as u64,
+        transform.inner as u64,
+        u8::from(transform.is_inverse)
+    ];
+    // SAFETY: only the host function runs, which checks all that it does.
+    unsafe { shard.queue.launch(&kernel, Grid::covering(1, 1), args) }?.check()
+}
+
+fn plan<T: FftNum>(planner: &Planner<T>, len: usize, direction: FftDirection) -> Arc<dyn Fft<T>> {
+    let (planner, last, changes) = &mut *planner.lock();
+    *changes += usize::from(std::mem::replace(last, len) != len);
+    if *changes > MOST_PLANS {
+        (*planner, *changes) = (FftPlanner::new(), 0);
+    }
+    planner.plan_fft(len, direction)
+}
+
+fn on_host<T: FftNum + Pod>(args: &mut HostArgs<'_>, planner: &Planner<T>) {
+    let (from, to) = (args.read::<Complex<T>>(), args.write::<Complex<T>>());
+    let [len, inner] = [(); 2].map(|()| args.value::<u64>() as usize);
+    let plan = plan(
+        planner,
+        len,
+        if args.value::<u8>() == 1 { FftDirection::Inverse } else { FftDirection::Forward },
+    );
+    let run = TASK.next_multiple_of(len * inner);
+    to.par_chunks_mut(run).zip(from.par_chunks(run)).for_each(|(to, from)| {
+        if inner == 1 {
+            to.copy_from_slice(from);
+            return plan.process(to);
+        }
+        let mut turned = to.to_vec();
+        for (to, (from, turned)) in
+            to.chunks_mut(len * inner).zip(from.chunks(len * inner).zip(turned.chunks_mut(len * inner)))
+        {
+            turn(from, turned, [len, inner], &|band| plan.process(band));
+            turn(turned, to, [inner, len], &|_| ());
+        }
+    });
+}

@@ -1,0 +1,137 @@
+//! Transforms in the portable language: Stockham's passes, and Bluestein's convolution for a length with a prime factor above 7.
+
+use std::sync::Arc;
+
+use num_complex::Complex;
+use wakeline_core::{Arg, Buffer, Grid, Kernel, Result, View, ViewMut, args};
+use wakeline_primitives::collected;
+
+use super::{Transform, chirp, root, wrapped_chirp};
+use crate::DType;
+use crate::devices::Shard;
+
+const RADICES: [usize; 5] = [4, 2, 3, 5, 7];
+
+/// The factors of one length.
+pub(super) struct Tables {
+    /// Of the length itself, or of the convolution's.
+    radices: Vec<usize>,
+    roots: Buffer<u8>,
+    /// The chirp, and the scaled spectrum of what it is convolved with.
+    chirps: Option<[Buffer<u8>; 2]>,
+}
+
+fn radices_of(mut len: usize) -> Option<Vec<usize>> {
+    let mut radices = Vec::new();
+    while len > 1 {
+        radices.push(RADICES.into_iter().find(|&radix| len.is_multiple_of(radix))?);
+        len /= radices[radices.len() - 1];
+    }
+    Some(radices)
+}
+
+/// The least length from `least` up that needs no convolution.
+pub(super) fn smooth_len(least: usize) -> usize {
+    // Those of one form are dense enough: at most a quarter apart.
+    [1, 3, 5, 7]
+        .into_iter()
+        .map(|odd| odd * least.div_ceil(odd).next_power_of_two())
+        .min()
+        .expect("there are some")
+}
+
+impl Tables {
+    pub(super) fn new(shard: &Shard, dtype: DType, len: usize) -> Result<Arc<Self>> {
+        use rayon::prelude::*;
+        let table = |len, value: &(dyn Fn(usize) -> Complex<f64> + Sync)| {
+            collected((0..len).into_par_iter().map(value))
+        };
+        let upload = |values: Vec<Complex<f64>>| match dtype {
+            DType::C64 => shard
+                .queue
+                .upload_new(values.iter().map(|z| [z.re as f32, z.im as f32]).collect::<Vec<_>>())
+                .map(Buffer::into_bytes),
+            _ => shard.queue.upload_new(values).map(Buffer::into_bytes),
+        };
+        let padded = if radices_of(len).is_some() { len } else { smooth_len(2 * len - 1) };
+        let chirps = if padded == len {
+            None
+        } else {
+            let mut spectrum = table(padded, &|at| wrapped_chirp(at, len, padded))?;
+            rustfft::FftPlanner::new().plan_fft_forward(padded).process(&mut spectrum);
+            Some([upload(table(len, &|at| chirp(at, len))?)?, upload(spectrum)?])
+        };
+        Ok(Arc::new(Self {
+            radices: radices_of(padded).expect("it is smooth"),
+            roots: upload(table(padded, &|at| root(at, padded))?)?,
+            chirps,
+        }))
+    }
+
+    /// The length is above 1, and both views have all the elements.
+    pub(super) async fn run(
+        &self,
+        shard: &Shard,
+        transform: Transform,
+        from: View<'_, u8>,
+        to: ViewMut<'_, u8>,
+    ) -> Result<()> {
+        let Transform { dtype, outer, len, inner, is_inverse } = transform;
+        let padded = self.roots.len() / dtype.size();
+        // Each step is a radix or else a weighing, with its table, the length that it makes, and whether it conjugates.
+        let passes = |is_inverse| {
+            self.radices.iter().map(move |&radix| (Some(radix), &self.roots, padded, is_inverse))
+        };
+        let steps: Vec<_> = match &self.chirps {
+            None => passes(is_inverse).collect(),
+            Some([chirp, spectrum]) => {
+                let weigh = |table, len| std::iter::once((None, table, len, is_inverse));
+                weigh(chirp, padded)
+                    .chain(passes(false))
+                    .chain(weigh(spectrum, padded))
+                    .chain(passes(true))
+                    .chain(weigh(chirp, len))
+                    .collect()
+            }
+        };
+        // SAFETY: every step overwrites all of one, before the next reads it.
+        let spare = || unsafe { shard.stock.scratch(outer * padded * inner * dtype.size()) };
+        let (mut spares, mut to, mut len, mut done) = ([spare()?, spare()?], to, len, 1);
+        for (turn, &(radix, table, new_len, conjugates)) in steps.iter().enumerate() {
+            let kernel = shard
+                .kernel("fft", 2 * radix.unwrap_or(0) + usize::from(dtype == DType::C64), || {
+                    kernel(dtype, radix)
+                })
+                .await?;
+            let [last, next] = &mut spares;
+            let from = if turn == 0 { from } else { last.buffer().into() };
+            let to =
+                if turn + 1 == steps.len() { (&mut to).into() } else { ViewMut::from(next.buffer_mut()) };
+            assert_eq!([from.len(), to.len()], [len, new_len].map(|len| outer * len * inner * dtype.size()));
+            let (items, sign) =
+                (outer * new_len * inner / radix.unwrap_or(1), if conjugates { -1i32 } else { 1 });
+            let [items_, len_, inner, third] =
+                [items, len, inner, radix.map_or(new_len, |_| done)].map(|size| size as u64);
+            // SAFETY: the arguments match `fft.cl`, and the arrays have been checked. The radices multiply to the length of the roots, and a
+            // weighing's table is as long as the shorter of its lengths.
+            unsafe {
+                shard.queue.launch(
+                    &kernel,
+                    Grid::covering(items, 256),
+                    args![from, table, Arg::overwrite(to), items_, len_, inner, third, sign],
+                )
+            }?
+            .check()?;
+            (len, done) = (new_len, radix.map_or(1, |radix| done * radix));
+            spares.reverse();
+        }
+        Ok(())
+    }
+}
+
+fn kernel(dtype: DType, radix: Option<usize>) -> Kernel {
+    let name = if radix.is_some() { "fft_pass" } else { "fft_weigh" };
+    let kernel = Kernel::new(name, include_str!("kernels/fft.cl"), |_| unreachable!("the host has rustfft"))
+        .define("REAL", dtype.real().in_c());
+    radix.into_iter().fold(kernel, |kernel, radix| kernel.define("RADIX", radix))
+}

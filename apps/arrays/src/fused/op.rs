@@ -1,0 +1,68 @@
+//! The operations that a fused kernel is made of.
+
+use crate::DType;
+use crate::dtype::Kind;
+
+/// The types that an operation takes.
+#[derive(Clone, Copy)]
+enum Takes {
+    Any,
+    /// All but booleans.
+    Numbers,
+    /// All but complex numbers.
+    Ordered,
+    Exact,
+    Inexact,
+    Floats,
+}
+
+macro_rules! ops {
+    ($($takes:ident: $($op:ident $name:literal),*;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum Op {
+            $($($op,)*)*
+        }
+
+        impl Op {
+            pub(super) const ALL: &[Self] = &[$($(Self::$op,)*)*];
+
+            pub(crate) fn name(self) -> &'static str {
+                match self { $($(Self::$op => $name,)*)* }
+            }
+
+            pub(crate) fn takes(self, dtype: DType) -> bool {
+                match match self { $($(Self::$op => Takes::$takes,)*)* } {
+                    Takes::Any => true,
+                    Takes::Numbers => dtype != DType::Bool,
+                    Takes::Ordered => !dtype.is_complex(),
+                    Takes::Exact => dtype.is_exact(),
+                    Takes::Inexact => !dtype.is_exact(),
+                    Takes::Floats => dtype.kind() == Kind::Float,
+                }
+            }
+        }
+    };
+}
+
+// The first three have a number in place of operands. `Div` and `Rem` cut towards zero, and give 0 for an integer divisor of 0.
+ops! {
+    Any: Input "input", Scalar "scalar", Halves "constant", Cast "astype", Select "where", Eq "==", Ne "!=", Abs "abs", Real "real", Imag "imag";
+    Numbers: Add "+", Sub "-", Mul "*", Div "/", Neg "-", Pow "**";
+    Ordered: Lt "<", Le "<=", Min "minimum", Max "maximum", Rem "%";
+    Exact: And "&", Or "|", Xor "^";
+    Inexact: Sin "sin", Cos "cos", Tan "tan", Sinh "sinh", Cosh "cosh", Tanh "tanh", Exp "exp", Log "log", Sqrt "sqrt";
+    Floats: Asin "arcsin", Acos "arccos", Atan "arctan", Asinh "arcsinh", Acosh "arccosh", Atanh "arctanh", Exp2 "exp2", Expm1 "expm1",
+        Log2 "log2", Log10 "log10", Log1p "log1p", Cbrt "cbrt", Floor "floor", Ceil "ceil", Trunc "trunc", Rint "round", Atan2 "arctan2",
+        Hypot "hypot", Copysign "copysign", Pack "complex";
+}
+
+impl Op {
+    pub(crate) fn result(self, within: DType) -> DType {
+        match self {
+            Self::Eq | Self::Ne | Self::Lt | Self::Le => DType::Bool,
+            Self::Abs | Self::Real | Self::Imag => within.real(),
+            Self::Pack => within.complex(),
+            _ => within,
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! An expression as straight-line code on real numbers.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops;
+
+use smallvec::SmallVec;
+
+use super::{Op, complex};
+use crate::DType;
+use crate::expr::{Bits, Kind, Node, Scalar};
+
+/// Its result has its own position as a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Instruction {
+    pub(super) op: Op,
+    pub(super) dtype: DType,
+    /// The type of its last operand.
+    pub(super) within: DType,
+    pub(super) count: u8,
+    /// Earlier instructions, or with a `count` of 0, the number of an input or a scalar, or a constant's halves.
+    pub(super) operands: [u16; 3],
+}
+
+/// It has no value or size of the user's in it. Its last instruction is the result. Only that and the inputs can be complex.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Program(pub(super) Vec<Instruction>);
+
+impl Instruction {
+    fn leaf(op: Op, dtype: DType, number: usize) -> Self {
+        Self { op, dtype, within: dtype, count: 0, operands: [number as u16, 0, 0] }
+    }
+
+    pub(super) fn operands(&self) -> impl Iterator<Item = usize> {
+        self.operands[..self.count.into()].iter().map(|&operand| operand.into())
+    }
+}
+
+impl Program {
+    /// The one that passes its input on.
+    pub(super) fn identity(dtype: DType) -> Self {
+        Self(vec![Instruction::leaf(Op::Input, dtype, 0)])
+    }
+
+    pub(super) fn dtype(&self) -> DType {
+        self.0[self.0.len() - 1].dtype
+    }
+
+    /// The types of its inputs or its scalars, in order.
+    pub(super) fn types_of(&self, op: Op) -> impl Iterator<Item = DType> {
+        self.0.iter().filter(move |instruction| instruction.op == op).map(|instruction| instruction.dtype)
+    }
+}
+
+/// A program with what it is to run on.
+pub(super) struct Lowered<'a> {
+    pub(super) program: Program,
+    pub(super) inputs: SmallVec<[&'a Node; 4]>,
+    pub(super) scalars: SmallVec<[Bits; 4]>,
+}
+
+type Code = RefCell<Vec<Instruction>>;
+
+/// The result of an instruction. Operators on it add more.
+#[derive(Clone, Copy)]
+pub(super) struct Register<'c>(&'c Code, u16);
+
+impl<'c> Register<'c> {
+    fn push(code: &'c Code, instruction: Instruction) -> Self {
+        code.borrow_mut().push(instruction);
+        Self(code, code.borrow().len() as u16 - 1)
+    }
+
+    pub(super) fn dtype(self) -> DType {
+        self.0.borrow()[usize::from(self.1)].dtype
+    }
+
+    fn typed(op: Op, dtype: DType, all: &[Self]) -> Self {
+        let operands = std::array::from_fn(|at| all.get(at).map_or(0, |operand| operand.1));
+        Self::push(
+            all[0].0,
+            Instruction { op, dtype, within: all[all.len() - 1].dtype(), count: all.len() as u8, operands },
+        )
+    }
+
+    pub(super) fn of(op: Op, operands: &[Self]) -> Self {
+        Self::typed(op, op.result(operands[operands.len() - 1].dtype()), operands)
+    }
+
+    pub(super) fn then(self, op: Op) -> Self {
+        Self::of(op, &[self])
+    }
+
+    pub(super) fn with(self, op: Op, other: Self) -> Self {
+        Self::of(op, &[self, other])
+    }
+
+    pub(super) fn select(self, yes: Self, no: Self) -> Self {
+        Self::of(Op::Select, &[self, yes, no])
+    }
+
+    /// A constant of its type.
+    pub(super) fn halves(self, count: usize) -> Self {
+        Self::push(self.0, Instruction::leaf(Op::Halves, self.dtype(), count))
+    }
+
+    pub(super) fn cast(self, dtype: DType) -> Self {
+        match dtype {
+            _ if dtype == self.dtype() => self,
+            DType::Bool => self.with(Op::Ne, self.halves(0)),
+            _ => Self::typed(Op::Cast, dtype, &[self]),
+        }
+    }
+}
+
+macro_rules! operators {
+    ($($name:ident $method:ident),*) => {$(
+        impl ops::$name for Register<'_> {
+            type Output = Self;
+
+            fn $method(self, other: Self) -> Self {
+                self.with(Op::$name, other)
+            }
+        }
+    )*};
+}
+operators!(Add add, Sub sub, Mul mul, Div div);
+
+/// A real part, and perhaps an imaginary one.
+pub(super) type Value<'c> = (Register<'c>, Option<Register<'c>>);
+
+struct Builder<'a, 'c> {
+    code: &'c Code,
+    known: HashMap<usize, Value<'c>>,
+    inputs: SmallVec<[&'a Node; 4]>,
+    scalars: SmallVec<[Bits; 4]>,
+}
+
+impl<'a, 'c> Builder<'a, 'c> {
+    fn scalar(&mut self, value: Scalar, dtype: DType) -> Register<'c> {
+        self.scalars.push(value.to_bits(dtype));
+        Register::push(self.code, Instruction::leaf(Op::Scalar, dtype, self.scalars.len() - 1))
+    }
+
+    fn value(&mut self, node: &'a Node) -> Value<'c> {
+        if let Some(&value) = self.known.get(&node.identity()) {
+            return value;
+        }
+        let (part, is_complex) = (node.dtype.real(), node.dtype.is_complex());
+        let value = match node.kind {
+            Kind::Scalar { value, .. } => (
+                self.scalar(value, part),
+                is_complex.then(|| self.scalar(Scalar::real(value.to_complex().im), part)),
+            ),
+            Kind::Array(_) | Kind::Step(_) => {
+                self.inputs.push(node);
+                let input = Register::push(
+                    self.code,
+                    Instruction::leaf(Op::Input, node.dtype, self.inputs.len() - 1),
+                );
+                if is_complex { (input.then(Op::Real), Some(input.then(Op::Imag))) } else { (input, None) }
+            }
+            Kind::Map(op) => {
+                let operands: SmallVec<[_; 3]> =
+                    node.operands.iter().map(|operand| self.value(operand)).collect();
+                match (op, &operands[..]) {
+                    (Op::Cast, &[(re, Some(im))]) if part == DType::Bool => {
+                        (re.cast(part).with(Op::Or, im.cast(part)), None)
+                    }
+                    (Op::Cast, &[(re, im)]) => {
+                        let re = re.cast(part);
+                        (re, is_complex.then(|| im.map_or_else(|| re.halves(0), |im| im.cast(part))))
+                    }
+                    (Op::Pack, &[(re, _), (im, _)]) => (re, Some(im)),
+                    (_, [.., (_, Some(_))]) => complex::apply(op, &operands),
+                    _ => (
+                        Register::of(
+                            op,
+                            &operands.iter().map(|operand| operand.0).collect::<SmallVec<[_; 3]>>(),
+                        ),
+                        None,
+                    ),
+                }
+            }
+        };
+        self.known.insert(node.identity(), value);
+        value
+    }
+}
+
+/// Its inputs are the arrays and steps that `root` reads, in order of first use.
+pub(super) fn lower(root: &Node) -> Lowered<'_> {
+    let code = RefCell::new(Vec::with_capacity(16));
+    let mut builder = Builder {
+        code: &code,
+        known: HashMap::with_capacity(16),
+        inputs: SmallVec::new(),
+        scalars: SmallVec::new(),
+    };
+    match builder.value(root) {
+        (re, Some(im)) => _ = re.with(Op::Pack, im),
+        (result, None) if usize::from(result.1) + 1 < code.borrow().len() => _ = result.then(Op::Cast),
+        _ => {}
+    }
+    let Builder { inputs, scalars, .. } = builder;
+    Lowered { program: Program(code.take()), inputs, scalars }
+}

@@ -1,0 +1,58 @@
+//! Arrays across devices: the same code for one GPU, for many, for the ranks of a job, and for data larger than all of them.
+//!
+//! An [`Array`] is divided by rows among some [`Devices`]. Operators and the functions of [`math`] make an [`Expr`], and evaluating
+//! that runs one fused kernel on each shard. It is also the safe way to write a kernel once for every backend.
+//!
+//! ```
+//! use wakeline_arrays::Devices;
+//! use wakeline_arrays::math::{matmul, sin, sum};
+//!
+//! # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+//! let devices = Devices::new([wakeline_reference::open()?, wakeline_reference::open()?])?;
+//! let a = devices.from_vec(&[2, 2], vec![1f32, 2.0, 3.0, 4.0]).await?;
+//! let c = devices.full(&[2, 2], 0f32).eval().await?;
+//!
+//! let r = (&a * &a + sin(&c) * 2.0).eval().await?;
+//! assert_eq!(devices.traffic().between_shards, 0);
+//! assert_eq!(r.to_vec::<f32>().await?, [1.0, 4.0, 9.0, 16.0]);
+//! assert_eq!(sum(matmul(&r, &a)).eval().await?.to_vec::<f32>().await?, [170.0]);
+//! # Ok(()) }) }
+//! ```
+//!
+//! # Design
+//!
+//! - Shapes, broadcasting and promotion are NumPy's. An array never changes.
+//! - Data stays where it is. Whatever an expression must move is [counted](Devices::traffic).
+//! - On a device with a [budget](wakeline_core::Device::set_budget), what does not fit stays on the host, and streams through.
+//! - Over ranks, every `async` function is a collective. Call them one at a time, in the same order on all, and drop none half-way.
+
+mod array;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod devices;
+mod dtype;
+mod exchange;
+mod expr;
+mod fft;
+mod formula;
+mod fused;
+mod lsqr;
+pub mod math;
+mod product;
+mod storage;
+mod transpose;
+
+pub use array::Array;
+pub use devices::{Devices, Traffic};
+pub use dtype::{DType, Number};
+pub use expr::Expr;
+pub use formula::Formula;
+pub use lsqr::{LinearMap, Lsqr, Solution};
+pub use num_complex::Complex;
+
+/// The kernels that `samples` would launch, and all that are not generated, so that a test can compile them for a card that is not there.
+#[doc(hidden)]
+pub fn kernels(samples: &[Expr]) -> Vec<wakeline_core::Kernel> {
+    let fixed = [transpose::kernel(1), transpose::kernel(16)];
+    samples.iter().flat_map(fused::kernels).chain(fixed).collect()
+}

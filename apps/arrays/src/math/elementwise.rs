@@ -1,0 +1,236 @@
+//! Functions of each element.
+
+use std::sync::Arc;
+
+use wakeline_core::{Result, ensure};
+
+use crate::expr::{self, Node, Scalar, apply, common_type, with};
+use crate::fused::Op;
+use crate::{DType, Expr};
+
+/// In the least type with fractions that holds the operands. As in NumPy, the result is no plain number any more.
+fn inexact<const N: usize>(op: Op, operands: [Expr; N]) -> Expr {
+    let result = with(operands, |operands| apply(op, common_type(&operands).inexact(), &operands));
+    result.dtype().map_or(result.clone(), |dtype| cast(result, dtype))
+}
+
+fn in_common_type<const N: usize>(op: Op, operands: [Expr; N]) -> Expr {
+    with(operands, |operands| apply(op, common_type(&operands), &operands))
+}
+
+macro_rules! functions {
+    ($($name:ident $op:ident $doc:literal,)*) => {$(
+        #[doc = $doc]
+        pub fn $name(x: impl Into<Expr>) -> Expr {
+            inexact(Op::$op, [x.into()])
+        }
+    )*};
+}
+functions! {
+    sin Sin "The sine.",
+    cos Cos "The cosine.",
+    tan Tan "The tangent.",
+    arcsin Asin "The inverse sine of a real number.",
+    arccos Acos "The inverse cosine of a real number.",
+    arctan Atan "The inverse tangent of a real number.",
+    sinh Sinh "The hyperbolic sine.",
+    cosh Cosh "The hyperbolic cosine.",
+    tanh Tanh "The hyperbolic tangent.",
+    arcsinh Asinh "The inverse hyperbolic sine of a real number.",
+    arccosh Acosh "The inverse hyperbolic cosine of a real number.",
+    arctanh Atanh "The inverse hyperbolic tangent of a real number.",
+    exp Exp "e to the power of `x`.",
+    exp2 Exp2 "2 to the power of a real number.",
+    expm1 Expm1 "`exp(x) - 1` of a real number, accurate near 0.",
+    log Log "The natural logarithm.",
+    log2 Log2 "The logarithm to the base 2 of a real number.",
+    log10 Log10 "The logarithm to the base 10 of a real number.",
+    log1p Log1p "`log(1 + x)` of a real number, accurate near 0.",
+    sqrt Sqrt "The square root. That of a negative real number is NaN.",
+    cbrt Cbrt "The cube root of a real number.",
+}
+
+macro_rules! roundings {
+    ($($name:ident $op:ident $doc:literal,)*) => {$(
+        #[doc = $doc]
+        pub fn $name(x: impl Into<Expr>) -> Expr {
+            let x = x.into();
+            if x.dtype().is_ok_and(DType::is_exact) { x } else { in_common_type(Op::$op, [x]) }
+        }
+    )*};
+}
+roundings! {
+    floor Floor "Rounds down.",
+    ceil Ceil "Rounds up.",
+    trunc Trunc "Rounds towards zero.",
+    round Rint "Rounds to the nearest whole number, and a half to the even one.",
+}
+
+/// A plain integer need not fit the other side's type.
+fn compare(op: Op, left: Expr, right: Expr) -> Expr {
+    with([left, right], |operands| {
+        let within = common_type(&operands);
+        let is_outside = |node: &Arc<Node>| matches!(node.scalar(), Some(Scalar::Integer(value)) if value < within.limits()[0] || value > within.limits()[1]);
+        apply(
+            op,
+            if within.is_exact() && operands.iter().any(is_outside) {
+                within.promote(DType::I64)
+            } else {
+                within
+            },
+            &operands,
+        )
+    })
+}
+
+macro_rules! comparisons {
+    ($($name:ident($x:ident, $y:ident) = $op:ident($left:ident, $right:ident) $doc:literal,)*) => {$(
+        #[doc = concat!("Whether `x ", $doc, " y`.")]
+        pub fn $name($x: impl Into<Expr>, $y: impl Into<Expr>) -> Expr {
+            compare(Op::$op, $left.into(), $right.into())
+        }
+    )*};
+}
+comparisons! {
+    less(x, y) = Lt(x, y) "<",
+    less_equal(x, y) = Le(x, y) "<=",
+    greater(x, y) = Lt(y, x) ">",
+    greater_equal(x, y) = Le(y, x) ">=",
+    equal(x, y) = Eq(x, y) "==",
+    not_equal(x, y) = Ne(x, y) "!=",
+}
+
+/// `x` where the condition is not zero, and else `y`: NumPy's `where`.
+pub fn select(condition: impl Into<Expr>, x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
+    with([condition.into(), x.into(), y.into()], |operands| {
+        apply(Op::Select, common_type(&operands[1..]), &operands)
+    })
+}
+
+/// Converts to another type: NumPy's `astype`. A float is cut towards zero and to an integer type's range, and NaN becomes 0.
+pub fn cast(x: impl Into<Expr>, dtype: DType) -> Expr {
+    with([x.into()], |[x]| {
+        let converted = expr::cast(&x, dtype).0?;
+        Ok(converted.scalar().map_or(Expr(Ok(converted)), |value| Expr::number(value, dtype, false)))
+    })
+}
+
+/// The lesser, or NaN if either is.
+pub fn minimum(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
+    in_common_type(Op::Min, [x.into(), y.into()])
+}
+
+/// The greater, or NaN if either is.
+pub fn maximum(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
+    in_common_type(Op::Max, [x.into(), y.into()])
+}
+
+/// `x`, kept between two bounds.
+pub fn clip(x: impl Into<Expr>, least: impl Into<Expr>, most: impl Into<Expr>) -> Expr {
+    minimum(maximum(x, least), most)
+}
+
+/// `x` to the power of `y`. For integers, a negative number as `y` is an error, and a negative element gives the fraction cut towards zero.
+pub fn power(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
+    with([x.into(), y.into()], |operands| {
+        let within = Some(common_type(&operands)).filter(|&dtype| dtype != DType::Bool).unwrap_or(DType::I8);
+        let base = expr::cast(&operands[0], within);
+        match operands[1].scalar().map(Scalar::to_complex).filter(|y| y.im == 0.0).map(|y| y.re) {
+            _ if operands.iter().all(|operand| operand.is_weak()) => {
+                Expr::without_overflow(Op::Pow, &operands)
+            }
+            Some(2.0) => Ok(&base * &base),
+            Some(0.5) => Ok(sqrt(base)),
+            y => {
+                ensure!(
+                    !within.is_exact() || y.is_none_or(|y| y >= 0.0),
+                    "integers cannot be raised to a negative power: use a float"
+                );
+                apply(Op::Pow, within, &operands)
+            }
+        }
+    })
+}
+
+/// The quotient, rounded down: Python's `//`. It is 0 for an integer divisor of 0.
+pub fn floor_divide(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
+    x.into().divide_with_remainder(y.into())[0].clone()
+}
+
+/// The angle of the point (`x`, `y`), from −π to π.
+pub fn arctan2(y: impl Into<Expr>, x: impl Into<Expr>) -> Expr {
+    inexact(Op::Atan2, [y.into(), x.into()])
+}
+
+/// The distance of the point (`x`, `y`) from the origin.
+pub fn hypot(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
+    inexact(Op::Hypot, [x.into(), y.into()])
+}
+
+/// The magnitude.
+pub fn abs(x: impl Into<Expr>) -> Expr {
+    in_common_type(Op::Abs, [x.into()])
+}
+
+/// −1, 0, 1 or NaN, and for a complex number `x / abs(x)`.
+pub fn sign(x: impl Into<Expr>) -> Expr {
+    let x = x.into();
+    match x.dtype() {
+        Ok(dtype) if dtype.is_complex() => select(equal(&x, 0), 0, &x / abs(&x)),
+        Ok(dtype) => select(isnan(&x), &x, cast(greater(&x, 0), dtype) - less(&x, 0)),
+        Err(_) => x,
+    }
+}
+
+/// Whether it is NaN.
+pub fn isnan(x: impl Into<Expr>) -> Expr {
+    let x = x.into();
+    not_equal(&x, &x)
+}
+
+/// Whether it, or a part of it, is infinite.
+pub fn isinf(x: impl Into<Expr>) -> Expr {
+    let x = x.into();
+    equal(abs(real(&x)), f32::INFINITY) | equal(abs(imag(&x)), f32::INFINITY)
+}
+
+/// Whether it is neither.
+pub fn isfinite(x: impl Into<Expr>) -> Expr {
+    let x = x.into();
+    !(isnan(&x) | isinf(&x))
+}
+
+fn by_kind(
+    x: Expr,
+    if_complex: impl FnOnce(Expr) -> Expr,
+    if_real: impl FnOnce(Expr, DType) -> Expr,
+) -> Expr {
+    let dtype: Result<DType> = x.dtype();
+    dtype.map_or(x.clone(), |dtype| if dtype.is_complex() { if_complex(x) } else { if_real(x, dtype) })
+}
+
+/// The real part.
+pub fn real(x: impl Into<Expr>) -> Expr {
+    by_kind(x.into(), |z| in_common_type(Op::Real, [z]), |x, _| x)
+}
+
+/// The imaginary part.
+pub fn imag(x: impl Into<Expr>) -> Expr {
+    by_kind(x.into(), |z| in_common_type(Op::Imag, [z]), |x, dtype| select(false, x, cast(0, dtype)))
+}
+
+/// The complex conjugate.
+pub fn conj(x: impl Into<Expr>) -> Expr {
+    by_kind(x.into(), |z| complex(real(&z), -imag(&z)), |x, _| x)
+}
+
+/// The angle from the positive real axis, from −π to π.
+pub fn angle(x: impl Into<Expr>) -> Expr {
+    let x = x.into();
+    arctan2(imag(&x), real(&x))
+}
+
+/// The complex number with these parts.
+pub fn complex(real: impl Into<Expr>, imag: impl Into<Expr>) -> Expr {
+    with([real.into(), imag.into()], |parts| apply(Op::Pack, common_type(&parts).inexact(), &parts))
+}

@@ -1,0 +1,149 @@
+//! The product of two matrices, across shards and out of core.
+//!
+//! A shard computes the rows of C that it has of A. It needs all of B, which comes in panels of rows. Whatever is on the host comes in
+//! tiles, while a tile of C stays on the device until it is complete.
+
+mod routine;
+
+use std::ops::Range;
+
+pub(crate) use routine::Product;
+use wakeline_core::Result;
+
+use crate::array::Layout;
+use crate::devices::Shard;
+use crate::storage::{Data, GRAIN, Reader, Tile, Writer, runs};
+use crate::{Array, DType, math};
+
+/// Three tiles each of A and B.
+const READ_SLOTS: usize = 6;
+/// Larger tiles would only lengthen the wait for the first, and for the last of C.
+const MOST_TILE_BYTES: [usize; 2] = [128 << 20, 512 << 20];
+/// What a shard holds at a time of the others' rows of B.
+const PANEL_BYTES: usize = 512 << 20;
+/// cuBLAS takes 32-bit lengths.
+const MOST_LEN: usize = 1 << 30;
+
+pub(crate) async fn multiply(a: &Array, b: &Array) -> Result<Array> {
+    let (devices, dtype, [m, k, n]) = (a.devices(), a.dtype(), [a.shape()[0], a.shape()[1], b.shape()[1]]);
+    if [m, k, n].contains(&0) {
+        return devices.full(&[m, n], math::cast(0, dtype)).eval().await;
+    }
+    let layout = match &a.0.layout {
+        Layout::Copied => devices.result_layout(&[m, n], dtype.size()),
+        rows => rows.clone(),
+    };
+    let (a, rows) =
+        (a.laid_out(&[m, k], layout.clone()).await?, |own| layout.rows(devices.first() + own, m).len());
+    // A tile of C that is on the host would have to come back for each panel.
+    let is_whole = b.0.layout == Layout::Copied || devices.working_bytes().is_some();
+    let panels = runs(k, if is_whole { k } else { PANEL_BYTES / (n * dtype.size()) });
+    let is_one_write = devices.working_bytes().is_none() && m.max(n) <= MOST_LEN;
+    let mut writers = devices
+        .on_each(|own| Writer::reusing(&devices.own()[own], rows(own) * n * dtype.size(), is_one_write))
+        .await?;
+    for panel in panels {
+        let parts = b
+            .gather(&|shard| {
+                if layout.rows(shard, m).is_empty() { 0..0 } else { panel.start * n..panel.end * n }
+            })
+            .await?;
+        let each = writers.iter_mut().enumerate().map(|(own, c)| {
+            let local = Local {
+                shard: &devices.own()[own],
+                dtype,
+                lens: [rows(own), n, k],
+                panel: panel.clone(),
+                factors: [&a.0.parts[own], &parts[own]],
+            };
+            local.run(c)
+        });
+        futures::future::try_join_all(each.collect::<Vec<_>>()).await?;
+    }
+    let parts = futures::future::try_join_all(writers.into_iter().map(Writer::finish)).await?;
+    Ok(Array::new(devices, &[m, n], dtype, layout, parts))
+}
+
+/// One shard's product of some columns of A and those rows of B.
+struct Local<'a> {
+    shard: &'a Shard,
+    dtype: DType,
+    lens: [usize; 3],
+    panel: Range<usize>,
+    factors: [&'a Data; 2],
+}
+
+impl Local<'_> {
+    async fn run(self, c: &mut Writer<'_>) -> Result<()> {
+        let ([m, n, k], size, depth) = (self.lens, self.dtype.size(), self.panel.len());
+        let is_resident = c.is_resident() && self.factors.iter().all(|factor| factor.is_resident());
+        let working = self.shard.stock.working_bytes().filter(|_| !is_resident);
+        let steps = working.map_or([MOST_LEN; 3], |working| tile_lens([m, n, depth], size, working));
+
+        let (mut results, mut wanted) = (Vec::new(), Vec::new());
+        for (rows, columns) in
+            runs(m, steps[0]).flat_map(|rows| runs(n, steps[1]).map(move |columns| (rows.clone(), columns)))
+        {
+            for inner in runs(depth, steps[2]) {
+                wanted.push((
+                    self.factors[0],
+                    Tile::of(rows.clone(), inner.clone(), k, size).shifted(self.panel.start * size),
+                ));
+                wanted.push((self.factors[1], Tile::of(inner, columns.clone(), n, size)));
+            }
+            results.push(Tile::of(rows, columns, n, size));
+        }
+        let mut reader = Reader::new(self.shard, READ_SLOTS, &wanted)?;
+        for (result, pairs) in
+            results.into_iter().zip(wanted.as_chunks::<2>().0.chunks(depth.div_ceil(steps[2])))
+        {
+            for (turn, &[(a, of_a), (b, of_b)]) in pairs.iter().enumerate() {
+                let (a, b) = (reader.next(a, of_a).await?, reader.next(b, of_b).await?);
+                let (target, pitch) = c.pitched_target(result)?;
+                let [m, n, k] = [result.rows, result.len / size, of_b.rows].map(|len| len as u64);
+                let (pitches, adds) = (
+                    [a.tile.pitch, b.tile.pitch, pitch].map(|bytes| (bytes / size) as u64),
+                    turn + self.panel.start > 0,
+                );
+                routine::multiply(
+                    self.shard,
+                    self.dtype,
+                    Product { m, n, k, pitches, adds: adds.into() },
+                    [a.view()?, b.view()?],
+                    target,
+                )
+                .await?;
+            }
+            c.commit(result)?;
+        }
+        Ok(())
+    }
+}
+
+/// Doubles the lengths of the tiles in turn while all their slots fit. Only the size of C's saves uploads, so the depth lags behind.
+fn tile_lens(lens: [usize; 3], size: usize, working_bytes: usize) -> [usize; 3] {
+    let fits = |steps: [usize; 3]| {
+        let [m, n, k] = [0, 1, 2].map(|axis| steps[axis].min(lens[axis]));
+        let (factor, result) = (m.max(n) * k * size, m * n * size);
+        let rounded = |bytes: usize| bytes.next_multiple_of(GRAIN);
+        READ_SLOTS * rounded(factor) + Writer::SLOTS * rounded(result)
+            <= working_bytes.max(GRAIN * (READ_SLOTS + Writer::SLOTS))
+            && factor <= MOST_TILE_BYTES[0]
+            && result <= MOST_TILE_BYTES[1]
+    };
+    let mut steps = [1; 3];
+    loop {
+        let doubled = |axis: usize| std::array::from_fn(|at| steps[at] << usize::from(at == axis));
+        let growing = (0..3).filter(|&axis| steps[axis] < lens[axis] && fits(doubled(axis)));
+        match growing.min_by_key(|&axis| steps[axis] * [1, 1, 4][axis]) {
+            Some(axis) => steps = doubled(axis),
+            None => return steps,
+        }
+    }
+}
+
+#[test]
+fn tiles_are_large_enough_to_hide_their_uploads() {
+    assert_eq!(tile_lens([1 << 15; 3], 4, 2 << 30), [1 << 14, 1 << 13, 1 << 11]);
+    assert_eq!(tile_lens([1 << 30, 8, 8], 4, 1 << 20), [1 << 12, 8, 8]);
+}

@@ -1,0 +1,115 @@
+//! One product of matrices on a device: cuBLAS on CUDA, `matrixmultiply` on the CPU, and a tiled kernel elsewhere.
+
+use bytemuck::{Pod, Zeroable};
+use matrixmultiply::CGemmOption::Standard;
+use rayon::prelude::*;
+use wakeline_core::{Arg, Dialect, Grid, HostArgs, Kernel, Result, View, ViewMut, args};
+
+use crate::DType;
+use crate::devices::Shard;
+
+/// As in `kernels/gemm.cl`. Pitches count elements, and no length is zero.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Product {
+    pub(crate) m: u64,
+    pub(crate) n: u64,
+    pub(crate) k: u64,
+    pub(crate) pitches: [u64; 3],
+    /// Whether it is added to what C has.
+    pub(crate) adds: u64,
+}
+
+impl Product {
+    /// The elements from the first of A to its last, and the same for B and C.
+    fn spans(self) -> [usize; 3] {
+        let shapes = [[self.m, self.k], [self.k, self.n], [self.m, self.n]];
+        [0, 1, 2].map(|at| ((shapes[at][0] - 1) * self.pitches[at] + shapes[at][1]) as usize)
+    }
+}
+
+/// The rows and the columns of a work-item.
+fn each(dtype: DType) -> usize {
+    if dtype.is_complex() { 2 } else { 4 }
+}
+
+fn kernel(dtype: DType) -> Kernel {
+    macro_rules! host {
+        ($item:ty, $routine:ident, $zero:expr, $one:expr $(, $option:expr)*) => {
+            |args| {
+                on_host::<$item>(args, &|p, a, b, c| {
+                    let ([m, n, k], [a_pitch, b_pitch, c_pitch]) = ([p.m, p.n, p.k].map(|len| len as usize), p.pitches.map(|pitch| pitch as isize));
+                    let (a, b, c, beta) = (a.as_ptr(), b.as_ptr(), c.as_mut_ptr(), if p.adds == 1 { $one } else { $zero });
+                    // SAFETY: `on_host` has cut each slice to the span of its matrix, and no pitch is less than a row.
+                    unsafe { matrixmultiply::$routine($($option,)* m, k, n, $one, a, a_pitch, 1, b, b_pitch, 1, beta, c, c_pitch, 1) }
+                })
+            }
+        };
+    }
+    let host: fn(&mut HostArgs<'_>) = match dtype {
+        DType::F32 => host!(f32, sgemm, 0.0, 1.0),
+        DType::F64 => host!(f64, dgemm, 0.0, 1.0),
+        DType::C64 => host!([f32; 2], cgemm, [0.0; 2], [1.0, 0.0], Standard, Standard),
+        _ => host!([f64; 2], zgemm, [0.0; 2], [1.0, 0.0], Standard, Standard),
+    };
+    Kernel::new("gemm", include_str!("kernels/gemm.cl"), host)
+        .define("REAL", dtype.real().in_c())
+        .define("PARTS", 1 + usize::from(dtype.is_complex()))
+        .define("EACH", each(dtype))
+}
+
+type Routine<'a, T> = &'a (dyn Fn(Product, &[T], &[T], &mut [T]) + Sync);
+
+/// Each thread takes a band of rows.
+fn on_host<T: Pod + Send + Sync>(args: &mut HostArgs<'_>, routine: Routine<'_, T>) {
+    let (a, b, c, whole) = (args.read::<T>(), args.read::<T>(), args.write::<T>(), args.value::<Product>());
+    let rows = whole
+        .m
+        .div_ceil(rayon::current_num_threads() as u64)
+        .max((1 << 18) / (whole.n * whole.k))
+        .next_multiple_of(16);
+    c.par_chunks_mut((rows * whole.pitches[2]) as usize).enumerate().for_each(|(band, c)| {
+        let product = Product { m: rows.min(whole.m - band as u64 * rows), ..whole };
+        let [a_len, b_len, c_len] = product.spans();
+        routine(
+            product,
+            &a[band * (rows * whole.pitches[0]) as usize..][..a_len],
+            &b[..b_len],
+            &mut c[..c_len],
+        );
+    });
+}
+
+/// Each view is exactly the span of its matrix, whose type is not exact.
+pub(super) async fn multiply(
+    shard: &Shard,
+    dtype: DType,
+    product: Product,
+    [a, b]: [View<'_, u8>; 2],
+    c: ViewMut<'_, u8>,
+) -> Result<()> {
+    assert_eq!([a.len(), b.len(), c.len()], product.spans().map(|len| len * dtype.size()));
+    assert!(
+        product.pitches[0] >= product.k
+            && product.pitches[1].min(product.pitches[2]) >= product.n
+            && !dtype.is_exact()
+    );
+    let c = if product.adds == 0 && (product.m == 1 || product.pitches[2] == product.n) {
+        Arg::overwrite(c)
+    } else {
+        c.into()
+    };
+    if shard.dialect() == Dialect::Cuda {
+        #[cfg(feature = "cuda")]
+        // SAFETY: it is a CUDA device, and the buffers have been checked.
+        return unsafe { shard.cublas.multiply(&shard.queue, dtype, product, args![a, b, c]) };
+        #[cfg(not(feature = "cuda"))]
+        return Err(crate::devices::without_cuda("cuBLAS"));
+    }
+    shard.check_computes(dtype)?;
+    let (kernel, side) =
+        (shard.kernel("gemm", dtype as usize, || kernel(dtype)).await?, 16 * each(dtype) as u64);
+    let grid = Grid::new([(product.m.div_ceil(side) * product.n.div_ceil(side)) as usize, 1, 1], [256, 1, 1]);
+    // SAFETY: the arguments match `gemm.cl`, which stays within the matrices, and there is a group for each square of C.
+    unsafe { shard.queue.launch(&kernel, grid, args![a, b, c, Arg::value(product)]) }?.check()
+}

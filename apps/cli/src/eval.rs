@@ -1,0 +1,115 @@
+//! `wakeline eval`.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use clap::Args;
+use serde_json::json;
+use wakeline::comm::Communicator;
+use wakeline::{Result, Space};
+use wakeline_arrays::{Complex, DType, Devices, Formula, math};
+
+use crate::job::Job;
+use crate::report::{Report, backend_line, progress, wrong_usage};
+
+#[derive(Args)]
+pub(crate) struct EvalOptions {
+    /// Arithmetic, functions, reductions, `@` and FFTs of the named arrays
+    #[arg(allow_hyphen_values = true)]
+    expression: String,
+
+    /// An array, as .npy, text, CSV or Matrix Market
+    #[arg(value_name = "NAME=FILE", value_parser = named_file)]
+    inputs: Vec<(String, PathBuf)>,
+
+    /// Write the result to this .npy file
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    #[command(flatten)]
+    budget: Budget,
+}
+
+#[derive(Args)]
+pub(crate) struct Budget {
+    /// The most memory on each rank's device; what does not fit streams from the host
+    #[arg(long, value_name = "SIZE", value_parser = crate::size::parse)]
+    device_memory: Option<usize>,
+}
+
+impl Budget {
+    pub(crate) fn set(&self, comm: &Communicator) {
+        comm.device().set_budget(Space::Device, self.device_memory.map(|bytes| bytes as u64));
+    }
+}
+
+fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (name, path) = text
+        .split_once('=')
+        .filter(|(_, path)| !path.is_empty())
+        .ok_or("expected NAME=FILE, such as a=a.npy")?;
+    let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    is_name
+        .then(|| (name.into(), path.into()))
+        .ok_or("a name has letters, digits and `_`, and does not start with a digit")
+}
+
+pub(crate) fn run(job: &mut Job, options: &EvalOptions) -> Result<Report> {
+    let names: Vec<_> = options.inputs.iter().map(|(name, _)| name.as_str()).collect();
+    if let Some(at) = (0..names.len()).find(|&at| names[..at].contains(&names[at])) {
+        wrong_usage(&format!("two arrays are named `{}`", names[at]));
+    }
+    let formula = Formula::parse(&options.expression, &names)?;
+    job.run(async |comm| {
+        options.budget.set(&comm);
+        let (devices, bar) = (Devices::of_ranks(&comm).await?, progress(comm.rank() == 0, 3).with_message("loading"));
+        let mut arrays = Vec::new();
+        for (name, path) in options.inputs.iter().filter(|(name, _)| formula.uses(name)) {
+            arrays.push((name.as_str(), devices.load(path).await?));
+        }
+        let mut expr = formula.bind(&arrays.iter().map(|(name, array)| (*name, array)).collect::<Vec<_>>());
+        if arrays.is_empty() {
+            expr = devices.full(expr.shape()?, &expr);
+        }
+        devices.finish().await?;
+
+        bar.inc(1);
+        bar.set_message("evaluating");
+        comm.barrier()?.await?;
+        let (start, result) = (Instant::now(), expr.eval().await?);
+        devices.finish().await?;
+        let traffic = devices.traffic();
+        let all = comm.allgather_value([traffic.uploaded, traffic.between_shards]).await?;
+        let (seconds, [uploaded, exchanged]) = (start.elapsed().as_secs_f64(), [0, 1].map(|kind| all.iter().map(|own| own[kind]).sum::<u64>()));
+        bar.inc(1);
+        bar.set_message("writing");
+        if let Some(path) = &options.output {
+            result.save(path).await?;
+        }
+
+        let (info, shape, dtype) = (comm.device().info(), result.shape(), result.dtype());
+        let json = json!({
+            "backend": info.backend, "ranks": comm.size(), "device": info.name, "shape": shape, "dtype": dtype.to_string(),
+            "seconds": seconds, "bytes_uploaded": uploaded, "bytes_exchanged": exchanged,
+        });
+        let mut text = vec![backend_line(&comm), format!("result   {shape:?} of {dtype}")];
+        if shape.is_empty() {
+            text.push(format!("value    {}", single_value(&result).await?));
+        }
+        text.push(format!("time     {seconds:.4} s"));
+        Ok(Report::new(json, text.join("\n")))
+    })
+}
+
+async fn single_value(array: &wakeline_arrays::Array) -> Result<String> {
+    let wide = async |dtype| math::cast(array, dtype).eval().await;
+    Ok(match array.dtype() {
+        DType::F32 => format!("{:?}", array.to_vec::<f32>().await?[0]),
+        DType::F64 => format!("{:?}", array.to_vec::<f64>().await?[0]),
+        DType::C64 => array.to_vec::<Complex<f32>>().await?[0].to_string(),
+        DType::C128 => array.to_vec::<Complex<f64>>().await?[0].to_string(),
+        DType::U64 => array.to_vec::<u64>().await?[0].to_string(),
+        _ => wide(DType::I64).await?.to_vec::<i64>().await?[0].to_string(),
+    })
+}

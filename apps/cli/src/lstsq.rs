@@ -1,0 +1,125 @@
+//! `wakeline lstsq`.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use clap::Args;
+use serde_json::json;
+use wakeline::comm::Communicator;
+use wakeline::{Error, Result};
+use wakeline_arrays::math::{cast, reshape};
+use wakeline_arrays::{DType, Devices, LinearMap, Lsqr};
+use wakeline_spmv::{DistributedMatrix, Distribution, MatrixSource};
+
+use crate::arguments::tolerance;
+use crate::eval::Budget;
+use crate::job::Job;
+use crate::report::{Report, backend_line, progress};
+
+#[derive(Args)]
+pub(crate) struct LstsqOptions {
+    /// The matrix: dense as .npy, text or CSV, or sparse as Matrix Market
+    a: PathBuf,
+
+    /// The right-hand side, in any dense format
+    b: PathBuf,
+
+    /// Minimize |Ax - b|² + D²|x|²
+    #[arg(long, default_value = "0", value_name = "D", value_parser = tolerance)]
+    damp: f64,
+
+    /// Both of LSQR's tolerances
+    #[arg(long, default_value = "1e-8", value_name = "R", value_parser = tolerance)]
+    rtol: f64,
+
+    /// The most iterations [default: 10 × the shorter side, and at least 1000]
+    #[arg(long, value_name = "N")]
+    max_iter: Option<u64>,
+
+    /// Write the solution to this .npy file
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    #[command(flatten)]
+    budget: Budget,
+}
+
+pub(crate) fn run(job: &mut Job, options: &LstsqOptions) -> Result<Report> {
+    job.run(async |comm| on_rank(&comm, options).await)
+}
+
+async fn on_rank(comm: &Communicator, options: &LstsqOptions) -> Result<Report> {
+    let bar = progress(comm.rank() == 0, 2).with_message("loading");
+    options.budget.set(comm);
+    // The arrays get what a sparse matrix leaves of the budget.
+    let mut sparse = None;
+    if wakeline_formats::is_sparse(&options.a) {
+        let matrix = DistributedMatrix::<f64>::load(
+            comm,
+            &MatrixSource::File(options.a.clone()),
+            Distribution::Balanced,
+        )
+        .await?;
+        sparse = Some(LinearMap::sparse(matrix).await?);
+    }
+    let devices = Devices::of_ranks(comm).await?;
+    let b = devices.load(&options.b).await?;
+    let (rows, is_complex) =
+        (b.shape().iter().product::<usize>(), [DType::C64, DType::C128].contains(&b.dtype()));
+    if b.shape().iter().filter(|&&len| len != 1).count() > 1 {
+        return Err(Error::Data(format!(
+            "{}: the right-hand side must be one vector, and not of shape {:?}",
+            options.b.display(),
+            b.shape()
+        )));
+    }
+    let b = cast(reshape(b, &[rows]), if is_complex { DType::C128 } else { DType::F64 }).eval().await?;
+    let mut map = match sparse {
+        Some(map) => map,
+        None => {
+            // Text of one column, or of one row, has one axis.
+            let a = devices.load(&options.a).await?;
+            let len = a.shape().iter().product();
+            let shape = if a.shape().len() > 1 {
+                a.shape()
+            } else if rows == 1 {
+                &[1, len]
+            } else {
+                &[len, 1]
+            };
+            LinearMap::dense(&reshape(&a, shape).eval().await?).map_err(|error| blame(options, error))?
+        }
+    };
+
+    bar.inc(1);
+    bar.set_message("solving");
+    let (start, method) = (Instant::now(), Lsqr::new().damp(options.damp).rtol(options.rtol));
+    let method = options.max_iter.into_iter().fold(method, Lsqr::max_iterations);
+    let solution = method.solve(&mut map, &b).await.map_err(|error| blame(options, error))?;
+    let (seconds, info) = (start.elapsed().as_secs_f64(), comm.device().info());
+    if let Some(path) = &options.output {
+        solution.x.save(path).await?;
+    }
+
+    let (cols, iterations, residual) = (solution.x.shape()[0], solution.iterations, solution.residual_norm);
+    let json = json!({
+        "backend": info.backend, "ranks": comm.size(), "device": info.name, "rows": rows, "cols": cols,
+        "converged": solution.converged, "iterations": iterations, "residual_norm": residual, "seconds": seconds,
+    });
+    let text = [
+        backend_line(comm),
+        format!("matrix   {rows} × {cols}"),
+        format!("solve    {iterations} iterations, {seconds:.4} s"),
+        format!("residual {residual:?}"),
+    ];
+    let failure = (!solution.converged)
+        .then(|| Error::Data(format!("LSQR did not converge in {iterations} iterations")));
+    Ok(Report { failure, ..Report::new(json, text.join("\n")) })
+}
+
+/// Names the files whose content the library has refused.
+fn blame(options: &LstsqOptions, error: Error) -> Error {
+    let Error::InvalidArgument(cause) = error else { return error };
+    let path = if cause.contains("right-hand side") { &options.b } else { &options.a };
+    Error::Data(format!("{}: {cause}", path.display()))
+}

@@ -1,0 +1,129 @@
+//! Expressions from text.
+
+use wakeline::{Capabilities, Dialect};
+use wakeline_arrays::{DType, Formula};
+use wakeline_tests::{Random, seeds};
+
+use crate::model::{Model, Z};
+use crate::{ONE, on_the_cpu, refusal};
+
+#[test]
+fn text_means_what_it_does_in_python() {
+    let cases: [(&str, &[usize], &[f64]); 14] = [
+        ("-2**2 + 2**-1 + 2**3**2 + 0*v", &[2], &[508.5, 508.5]),
+        ("10 - v - 3 * 4 / 8", &[2], &[7.5, 10.5]),
+        ("7 // v * 10 + 7 % v", &[2], &[70.0, -41.0]),
+        ("(v > 0) & (v < 2) | ~True", &[2], &[1.0, 0.0]),
+        ("m @ v + 1_0.5e-1", &[2], &[-1.95, -3.95]),
+        ("m.T - v[:, None]", &[2, 2], &[0.0, 2.0, 4.0, 6.0]),
+        ("np.sum(m, axis=0) * m.max()", &[2], &[16.0, 24.0]),
+        ("m - mean(m, -1, keepdims=True)", &[2, 2], &[-0.5, 0.5, -0.5, 0.5]),
+        ("sum(m, axis=(0, 1))", &[], &[10.0]),
+        ("np.fft.fft(m, axis=0).real", &[2, 2], &[4.0, 6.0, -2.0, -2.0]),
+        ("(ifft2(fft2(m)) * 1j).imag.reshape(-1)", &[4], &[1.0, 2.0, 3.0, 4.0]),
+        ("where(v == 1, pi, e)", &[2], &[std::f64::consts::PI, std::f64::consts::E]),
+        ("clip(m * .9, None, 3).astype(np.int32)[..., np.newaxis]", &[2, 2, 1], &[0.0, 1.0, 2.0, 3.0]),
+        ("v * 10**30 / 1e30", &[2], &[1.0, -2.0]),
+    ];
+    on_the_cpu(&[crate::UNEVEN], async |devices| {
+        let (m, v) =
+            (devices.from_vec(&[2, 2], vec![1, 2, 3, 4]).await?, devices.from_vec(&[2], vec![1, -2]).await?);
+        for (text, shape, values) in cases {
+            println!("{text}");
+            let expected = Model { shape: shape.into(), values: values.iter().map(Z::from).collect() };
+            expected.check(Formula::parse(text, &["m", "v"])?.bind(&[("m", &m), ("v", &v)])).await?;
+        }
+        let mismatch = Formula::parse("sin(v) + m.reshape(4)", &["m", "v"])?.bind(&[("m", &m), ("v", &v)]);
+        assert!(
+            refusal(mismatch.eval().await)
+                .starts_with("column 8: the shapes (2,) and (4,) cannot be broadcast together")
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_syntax_error_points_at_its_column() {
+    assert_eq!(
+        refusal(Formula::parse("é + * a", &["a", "é"])),
+        "column 5: expected a name, a number or `(`, but found `*`\n  é + * a\n      ^"
+    );
+    let cases = [
+        ("", "column 1: expected a name, a number or `(`, but the expression ends"),
+        ("sin(a", "column 6: expected `)`, but the expression ends"),
+        ("a a", "column 3: expected an operator, but found `a`"),
+        ("a + b", "column 5: no array is named `b`"),
+        ("a + sine(a)", "column 5: no function is named `sine`"),
+        ("a; exit()", "column 2: unexpected character `;`"),
+        ("a * 1.2.3", "column 5: this is not a number"),
+        ("0 < a < 1", "column 7: comparisons cannot be chained"),
+        ("sum(a, axes=0)", "column 8: `sum` has no parameter `axes`"),
+        ("sin(a, a)", "column 8: this is one argument too many for `sin(x)`"),
+        ("hypot(a)", "column 1: `hypot` lacks its argument `x2`"),
+        ("a[1:]", "column 3: expected `:`, `...` or `None`"),
+    ];
+    for (text, start) in cases {
+        let message = refusal(Formula::parse(text, &["a"]));
+        assert!(message.starts_with(start), "{message}");
+    }
+}
+
+#[test]
+fn nesting_and_length_past_the_limits_are_refused() {
+    for (open, close) in [("(", ")"), ("sin(", ")"), ("-", ""), ("a**", "")] {
+        let nested =
+            |depth| Formula::parse(&format!("{}a{}", open.repeat(depth), close.repeat(depth)), &["a"]);
+        assert!(nested(Formula::MAX_NESTING).is_ok());
+        assert!(
+            [Formula::MAX_NESTING + 1, 10_000]
+                .iter()
+                .all(|&depth| refusal(nested(depth)).contains("nested more than the limit of 200 levels"))
+        );
+    }
+    assert!(refusal(Formula::parse(&"a+".repeat(40_000), &["a"])).ends_with("more than the limit of 65536"));
+}
+
+#[test]
+fn no_name_or_number_reaches_a_kernels_source() {
+    on_the_cpu(&[ONE], async |devices| {
+        let x = devices.from_vec(&[1], vec![1f32]).await?;
+        let sources = [("a", "2"), ("injected_name", "31337.25")].map(|(name, number)| {
+            let expr =
+                Formula::parse(&format!("sin({name}) * {number}"), &[name]).unwrap().bind(&[(name, &x)]);
+            assert_eq!(expr.dtype(), Ok(DType::F32));
+            wakeline_arrays::kernels(&[expr])
+                .iter()
+                .map(|kernel| kernel.source_for(&Capabilities::new(Dialect::Cuda)).0)
+                .collect::<Vec<_>>()
+        });
+        assert!(sources[0] == sources[1]);
+        Ok(())
+    });
+}
+
+#[test]
+fn no_soup_of_tokens_panics() {
+    let words: Vec<_> = "a a b b c 0 1 -1 2.5 1j 9223372036854775807 18446744073709551615 + - * / // % ** @ < == & ~ ( ( ) ) ) , sum( max( mean( fft( \
+                         where( clip( round( sign( .reshape( .T .astype(uint8) .astype(bool) [None] axis= keepdims= None True".split_whitespace().collect();
+    on_the_cpu(&[crate::UNEVEN], async |devices| {
+        let arrays = [
+            devices.from_fn(&[2, 2], |at| at as i8).await?,
+            devices.from_fn(&[2], |at| at as f32).await?,
+            devices.from_vec::<Z>(&[0], vec![]).await?,
+        ];
+        let mut evaluated = 0;
+        for seed in seeds(60_000) {
+            let mut random = Random::new(seed);
+            let text = (0..2 + random.below(6))
+                .map(|_| words[random.below(words.len())])
+                .collect::<Vec<_>>()
+                .join(" ");
+            let Ok(formula) = Formula::parse(&text, &["a", "b", "c"]) else { continue };
+            evaluated += usize::from(
+                formula.bind(&[("a", &arrays[0]), ("b", &arrays[1]), ("c", &arrays[2])]).eval().await.is_ok(),
+            );
+        }
+        assert!(evaluated > 300, "{evaluated}");
+        Ok(())
+    });
+}

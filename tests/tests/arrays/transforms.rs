@@ -1,0 +1,80 @@
+//! Fourier transforms, against the sum that defines them.
+
+use std::f64::consts::TAU;
+
+use wakeline::Result;
+use wakeline_arrays::math::{fftn, ifftn};
+use wakeline_arrays::{DType, Devices};
+use wakeline_tests::{Random, seeds};
+
+use crate::model::{Model, Z};
+use crate::{ONE, UNEVEN, WITH_AN_EMPTY_RANK, everywhere, on_the_cpu};
+
+fn transformed(model: Model, axis: usize) -> Model {
+    let (len, inner) = (model.shape[axis], model.shape[axis + 1..].iter().product::<usize>());
+    let roots: Vec<_> = (0..len).map(|at| Z::cis(-TAU * at as f64 / len as f64)).collect();
+    let value = |at: usize| {
+        let k = at / inner % len;
+        (0..len).map(|j| model.values[at - k * inner + j * inner] * roots[j * k % len]).sum()
+    };
+    Model { values: (0..model.values.len()).map(value).collect(), shape: model.shape.clone() }
+}
+
+/// There and back.
+pub(crate) async fn check(devices: &Devices, dtype: DType, shape: &[usize], axes: &[isize]) -> Result<()> {
+    println!("{shape:?} along {axes:?}");
+    let model = Model::random(shape, dtype, &mut Random::new(shape[0] as u64));
+    let spectrum = fftn(model.upload(devices, dtype).await?, axes).eval().await?;
+    axes.iter()
+        .fold(model.clone(), |model, &axis| transformed(model, axis as usize))
+        .check(&spectrum)
+        .await?;
+    model.check(ifftn(spectrum, axes)).await
+}
+
+#[test]
+fn batched_and_slab_transforms_match_resident_and_in_a_tenth_of_their_size() {
+    let tenth = 60 * 97 * 16 / 10;
+    everywhere(
+        &[ONE, UNEVEN, WITH_AN_EMPTY_RANK, ONE.within(8 * tenth), WITH_AN_EMPTY_RANK.within(8 * tenth)],
+        async |devices| {
+            check(devices, DType::C128, &[60, 97], &[1]).await?;
+            check(devices, DType::C128, &[60, 97], &[0, 1]).await?;
+            check(devices, DType::C128, &[14, 11, 8], &[0, 1, 2]).await
+        },
+    );
+    everywhere(
+        &[ONE.within(105 * 128 * 8 * 2 / 10), WITH_AN_EMPTY_RANK.within(105 * 128 * 8 * 2 / 10)],
+        async |devices| check(devices, DType::C64, &[2, 105, 128], &[1, 2]).await,
+    );
+}
+
+#[test]
+fn one_transform_ten_times_the_budget_is_right_even_if_its_length_is_prime() {
+    everywhere(&[ONE.within(4099 * 16 / 5)], async |devices| {
+        check(devices, DType::C128, &[2, 4099], &[1]).await
+    });
+    on_the_cpu(&[ONE.within(4099 * 16 / 10), WITH_AN_EMPTY_RANK.within(4099 * 16 / 10)], async |devices| {
+        check(devices, DType::C128, &[4099], &[0]).await?;
+        check(devices, DType::F32, &[2, 6 * 211, 3], &[1]).await
+    });
+}
+
+#[test]
+fn transforms_of_random_shapes_match() {
+    on_the_cpu(&[UNEVEN, WITH_AN_EMPTY_RANK.within(16 << 10)], async |devices| {
+        for seed in seeds(16) {
+            let mut random = Random::new(seed);
+            let shape: Vec<_> = (0..1 + random.below(3)).map(|_| 1 + random.below(24)).collect();
+            let axes: Vec<_> = (0..shape.len() as isize).filter(|_| random.below(3) > 0).collect();
+            check(
+                devices,
+                [DType::F32, DType::C64, DType::F64, DType::C128][seed as usize % 4],
+                &shape,
+                &axes,
+            )
+            .await?;
+        }
+        Ok(())
+    });
+}
