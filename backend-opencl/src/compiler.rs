@@ -10,7 +10,8 @@ use wakeline_core::{Error, Result};
 use crate::context::{Context, check, create, query_text, turn};
 
 const PRELUDE: &str = include_str!("prelude.cl");
-const OPTIONS: &CStr = c"-cl-std=CL1.2";
+/// Without warnings, of which some drivers print the count to standard error.
+const OPTIONS: &CStr = c"-cl-std=CL1.2 -w";
 
 /// A `cl_kernel`. Its arguments are its state, so one thread at a time may use it.
 pub(crate) struct OpenClKernel {

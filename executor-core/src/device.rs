@@ -171,3 +171,12 @@ impl fmt::Debug for Device {
         write!(f, "Device({}:{}, {})", info.backend, info.index, info.name)
     }
 }
+
+/// Clones are equal. Opening the same hardware again gives another.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(self.runtime(), other.runtime())
+    }
+}
+
+impl Eq for Device {}

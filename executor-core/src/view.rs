@@ -6,7 +6,7 @@ use std::ops::{Bound, RangeBounds};
 
 use crate::error::ensure;
 use crate::runtime::Span;
-use crate::{Buffer, Element, RawBuffer, Result};
+use crate::{Buffer, Completion, Element, RawBuffer, Result};
 
 /// A range of a [`Buffer`] to read. `&buffer` converts into one.
 #[derive(Clone, Copy)]
@@ -33,6 +33,11 @@ impl<'a, T: Element> View<'a, T> {
     /// [`Buffer::idle`].
     pub fn raw(&self) -> RawBuffer {
         RawBuffer::of(self.span)
+    }
+
+    /// [`Buffer::idle`] of its whole buffer.
+    pub fn idle(&self) -> Completion {
+        Completion::of(self.span.owned().users())
     }
 
     /// A range within this one.

@@ -87,6 +87,8 @@ impl Devices {
                     } else {
                         shard.received.add(piece.len());
                         shard.queue.copy_peer(piece, writer.target(target)?)?;
+// The giver's pool cannot wait for another device, so its step must.
+if self.own()[own].stock.working_bytes().is_some() { self.own()[own].outbound.wait(&piece.idle())?; }
                     }
                     writer.commit(target)?;
                 }
@@ -106,10 +108,6 @@ impl Devices {
         messages
             .into_iter()
             .try_for_each(|(message, _)| self.own()[0].outbound.wait(&message.completion()))?;
-        if self.working_bytes().is_some() {
-            // A shard with a budget gets its slots back only when every taker has copied them.
-            self.finish().await?;
-        }
         futures::future::try_join_all(to.into_iter().map(Writer::finish)).await
     }
 }

@@ -51,7 +51,7 @@ impl Devices {
         let own = devices.into_iter().map(|device| Shard::new(&device)).collect::<Result<Vec<_>>>()?;
         ensure!(!own.is_empty(), "arrays need at least one device");
         for (at, shard) in own.iter().enumerate().filter(|(_, shard)| shard.stock.working_bytes().is_some()) {
-            let is_same = |other: &Arc<Shard>| std::ptr::eq(other.device().info(), shard.device().info());
+            let is_same = |other: &Arc<Shard>| other.device() == shard.device();
             ensure!(
                 !own[..at].iter().any(is_same),
                 "two shards cannot share one `Device` that has a budget: open it twice"

@@ -96,6 +96,7 @@ impl Node {
         );
 
         let is_step = matches!(kind, Kind::Step(_));
+ensure!(!is_step || devices.is_some(), "a single number cannot be given axes");
         let has_steps = is_step || operands.iter().any(|operand| operand.has_steps);
         let mut node = Self { kind, operands, shape, dtype, devices, has_steps, depth, cost: [1, 0] };
         if !is_step {
