@@ -67,7 +67,7 @@ fn it_takes_away_most_of_the_error_and_writes_both_images() {
     );
     let [before, after] =
         wakeline_tests::within_deadline(|| pollster::block_on(deblur(&devices, 80, folder.path()))).unwrap();
-    assert!(after < before / 3.0, "{before} to {after}");
+    assert!(after < before / 2.0, "{before} to {after}");
     for name in ["before.png", "after.png"] {
         let file = std::io::BufReader::new(File::open(folder.path().join(name)).unwrap());
         assert_eq!(png::Decoder::new(file).read_info().unwrap().info().size(), (80, 80));

@@ -87,8 +87,10 @@ impl Devices {
                     } else {
                         shard.received.add(piece.len());
                         shard.queue.copy_peer(piece, writer.target(target)?)?;
-// The giver's pool cannot wait for another device, so its step must.
-if self.own()[own].stock.working_bytes().is_some() { self.own()[own].outbound.wait(&piece.idle())?; }
+                        // The giver's pool cannot wait for another device, so its step must.
+                        if self.own()[own].stock.working_bytes().is_some() {
+                            self.own()[own].outbound.wait(&piece.idle())?;
+                        }
                     }
                     writer.commit(target)?;
                 }

@@ -183,3 +183,26 @@ fn the_least_and_the_greatest_see_every_element_and_any_nan() {
         Ok(())
     });
 }
+
+#[test]
+fn every_type_has_its_sum_its_least_and_its_greatest() {
+    let check = async |devices: &Devices, dtype: DType| {
+        // Signed types see the last as −1, and unsigned ones as their largest.
+        let x = cast(devices.from_vec(&[2, 2], vec![3, 100, 7, -1]).await?, dtype).eval().await?;
+        let last = if [U8, U16, U32].contains(&dtype) { (1 << (8 * dtype.size())) - 1 } else { -1 };
+        let [least, most] = if [U8, U16, U32, U64].contains(&dtype) { [7, last] } else { [last, 7] };
+        let cases = [
+            (sum_along(&x, &[0]), [10, 100 + last]),
+            (min_along(&x, &[1]), [3, least]),
+            (max_along(&x, &[1]), [100, most]),
+        ];
+        for (expr, expected) in cases {
+            assert_eq!(cast(expr, I64).eval().await?.to_vec::<i64>().await?, expected, "{dtype}");
+        }
+        Ok(())
+    };
+    everywhere(&[ONE], async |devices| check(devices, U64).await);
+    for dtype in [U8, U16, U32, I8, I16, I32, I64, F32, F64] {
+        on_the_cpu(&[ONE], async |devices| check(devices, dtype).await);
+    }
+}

@@ -9,7 +9,7 @@ use crate::{ONE, on_the_cpu, refusal};
 
 #[test]
 fn text_means_what_it_does_in_python() {
-    let cases: [(&str, &[usize], &[f64]); 14] = [
+    let cases: [(&str, &[usize], &[f64]); 18] = [
         ("-2**2 + 2**-1 + 2**3**2 + 0*v", &[2], &[508.5, 508.5]),
         ("10 - v - 3 * 4 / 8", &[2], &[7.5, 10.5]),
         ("7 // v * 10 + 7 % v", &[2], &[70.0, -41.0]),
@@ -23,6 +23,10 @@ fn text_means_what_it_does_in_python() {
         ("(ifft2(fft2(m)) * 1j).imag.reshape(-1)", &[4], &[1.0, 2.0, 3.0, 4.0]),
         ("where(v == 1, pi, e)", &[2], &[std::f64::consts::PI, std::f64::consts::E]),
         ("clip(m * .9, None, 3).astype(np.int32)[..., np.newaxis]", &[2, 2, 1], &[0.0, 1.0, 2.0, 3.0]),
+        ("v.astype(uint64) % 2**63 & (2**64 - 1) & 7", &[2], &[1.0, 6.0]),
+        ("v * 0.0 + -10000000000000000000 / 1e19 * (True + True)", &[2], &[-2.0, -2.0]),
+        ("maximum(1, 2) * v.astype(uint8)", &[2], &[2.0, 508.0]),
+        ("clip(v.astype(uint8), -1, 300)", &[2], &[1.0, 254.0]),
         ("v * 10**30 / 1e30", &[2], &[1.0, -2.0]),
     ];
     on_the_cpu(&[crate::UNEVEN], async |devices| {

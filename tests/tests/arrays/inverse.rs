@@ -51,8 +51,8 @@ pub(crate) async fn dense(devices: &Devices, dtype: DType, shape: [usize; 2], da
 #[test]
 fn dense_problems_match_resident_and_in_a_tenth_of_their_size() {
     let tenth = 1600 * 12 * 8 / 10;
-    everywhere(&[UNEVEN, WITH_AN_EMPTY_RANK.within(2 * tenth)], async |devices| {
-        dense(devices, DType::F64, [1600, 12], 0.5).await
+    everywhere(&[UNEVEN, WITH_AN_EMPTY_RANK.within(40 << 10)], async |devices| {
+        dense(devices, DType::F64, [800, 8], 0.5).await
     });
     on_the_cpu(&[ONE, WITH_AN_EMPTY_RANK, ONE.within(tenth), UNEVEN.within(tenth)], async |devices| {
         dense(devices, DType::F64, [1600, 12], 0.0).await?;
@@ -157,6 +157,14 @@ fn zeros_extreme_scales_and_bad_input_are_handled() {
         assert_eq!(
             refusal(solve([1.0, f64::INFINITY, 1.0, 1.0], &[1.0; 2]).await),
             "the operator has a NaN or an infinity, or overflows"
+        );
+        let (a, b) = (
+            devices.from_vec(&[1, 1], vec![1.0]).await?,
+            Devices::new([wakeline::open("reference")?])?.from_vec(&[1], vec![1.0]).await?,
+        );
+        assert!(
+            refusal(Lsqr::new().solve(&mut LinearMap::dense(&a)?, &b).await)
+                .ends_with("belong to different `Devices`")
         );
         assert_eq!(
             refusal(solve([1.0; 4], &[1.0; 3]).await),

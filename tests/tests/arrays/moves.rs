@@ -130,6 +130,17 @@ fn a_librarys_buffers_go_in_and_out_without_a_copy() {
     });
 }
 
+#[test]
+fn one_ranks_bad_buffer_is_refused_by_all() {
+    let on_rank = async |comm: wakeline::comm::Communicator| {
+        let buffer = comm.device().alloc::<f32>(6 + comm.rank())?;
+        Ok(refusal(Devices::of_ranks(&comm).await?.from_buffers(&[3], vec![buffer]).await))
+    };
+    let messages =
+        within_deadline(|| wakeline_tests::on_ranks(&wakeline::Selection::new("reference")?, 2, on_rank));
+    assert_eq!(messages.unwrap(), ["7 values are not whole rows of shape (3,)"; 2]);
+}
+
 async fn some_of_everything(devices: &Devices) -> Result<()> {
     crate::expressions::random_expression(devices, 1).await?;
     crate::products::check(devices, DType::F32, [31, 20, 27]).await?;

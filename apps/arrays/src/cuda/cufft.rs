@@ -9,6 +9,7 @@ use wakeline_core::{Arg, Error, Queue, Result, View, ViewMut, args};
 
 use super::{Handle, unavailable};
 use crate::DType;
+use crate::array::Shape;
 use crate::devices::Shard;
 use crate::fft::Transform;
 
@@ -49,7 +50,7 @@ struct Plan {
 
 /// One queue's latest plans.
 #[derive(Default)]
-pub(crate) struct Cufft(Mutex<VecDeque<(Transform, Arc<Plan>)>>);
+pub(crate) struct Cufft(Mutex<VecDeque<(Transform, Shape, Arc<Plan>)>>);
 
 /// A plan has one batch axis, so the shorter of the two is a loop. This gives its count and step, and the batch and its distance.
 fn loop_and_batch(Transform { outer, len, inner, .. }: Transform) -> [[usize; 2]; 2] {
@@ -60,16 +61,19 @@ fn loop_and_batch(Transform { outer, len, inner, .. }: Transform) -> [[usize; 2]
 impl Cufft {
     /// # Safety
     ///
-    /// `shard` is a CUDA one, and the same in every call. Both views have all the transform's elements.
+    /// `shard` is a CUDA one, and the same in every call. Both views have all the transform's elements. `lens` are up to three
+    /// axes that its length is made of.
     pub(crate) async unsafe fn run(
         &self,
         shard: &Shard,
         transform: Transform,
+        lens: &[usize],
         from: View<'_, u8>,
         to: ViewMut<'_, u8>,
     ) -> Result<()> {
         // SAFETY: the caller makes the same promise.
-        let plan = unsafe { self.plan(shard, Transform { is_inverse: false, ..transform }) }.await?;
+        let plan =
+            unsafe { self.plan(shard, Transform { is_inverse: false, ..transform }, lens.into()) }.await?;
         let (library, &(handle, bytes)) = (plan.library, plan.made.get().expect("it has been made"));
         let (routine, [[count, step], _]) = (
             if transform.dtype == DType::C64 { library.single } else { library.double },
@@ -107,8 +111,9 @@ impl Cufft {
     /// # Safety
     ///
     /// `shard` is a CUDA one.
-    async unsafe fn plan(&self, shard: &Shard, transform: Transform) -> Result<Arc<Plan>> {
-        if let Some((_, plan)) = self.0.lock().iter().find(|(known, _)| *known == transform) {
+    async unsafe fn plan(&self, shard: &Shard, transform: Transform, lens: Shape) -> Result<Arc<Plan>> {
+        if let Some((.., plan)) = self.0.lock().iter().find(|known| (known.0, &known.1) == (transform, &lens))
+        {
             return Ok(plan.clone());
         }
         let plan = Arc::new(Plan {
@@ -117,21 +122,22 @@ impl Cufft {
             library: LIBRARY.as_ref().map_err(Error::clone)?,
         });
         let (library, made, [_, batch]) = (plan.library, plan.made.clone(), loop_and_batch(transform));
-        let [len, stride, batch, distance] =
-            [transform.len, transform.inner, batch[0], batch[1]].map(|size| size as i64);
+        let [stride, batch, distance] = [transform.inner, batch[0], batch[1]].map(|size| size as i64);
+        let (rank, axes) =
+            (lens.len() as c_int, [0, 1, 2].map(|axis| lens.get(axis).map_or(1, |&len| len as i64)));
         // SAFETY: it puts no work on the stream, and every pointer is to a local.
         let making = unsafe {
             shard.queue.native("plan an fft", [], move |_, []| {
                 let (mut handle, mut bytes, mut lens, kind) =
-                    (0, 0, [len; 3], if transform.dtype == DType::C64 { SINGLE } else { DOUBLE });
-                let [len, input, output] = lens.each_mut();
+                    (0, 0, [axes; 3], if transform.dtype == DType::C64 { SINGLE } else { DOUBLE });
+                let [len, input, output] = lens.each_mut().map(|axes| axes.as_mut_ptr());
                 check("starting cuFFT", (library.create)(&mut handle))?;
                 let outcome = check("starting cuFFT", (library.set_allocation)(handle, 0)).and_then(|()| {
                     check(
                         "planning a transform",
                         (library.make)(
-                            handle, 1, len, input, stride, distance, output, stride, distance, kind, batch,
-                            &mut bytes,
+                            handle, rank, len, input, stride, distance, output, stride, distance, kind,
+                            batch, &mut bytes,
                         ),
                     )
                 });
@@ -141,7 +147,7 @@ impl Cufft {
         };
         making?.await?;
         let mut all = self.0.lock();
-        all.push_front((transform, plan.clone()));
+        all.push_front((transform, lens, plan.clone()));
         all.truncate(MOST_PLANS);
         Ok(plan)
     }

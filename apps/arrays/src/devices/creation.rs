@@ -77,20 +77,24 @@ impl Devices {
         row_shape: &[usize],
         buffers: Vec<Buffer<T>>,
     ) -> Result<Array> {
-        let (row, given) = (count_of(row_shape)?, buffers.len());
+        let (row, mut lens) = (count_of(row_shape)?, buffers.iter().map(Buffer::len).collect::<Vec<_>>());
+        let mut given = lens.len();
+        if let Some(comm) = self.comm() {
+            let all = comm.allgather_value([given, lens.iter().sum()]).await?;
+            (given, lens) = (
+                all.iter().map(|own| own[0]).find(|&given| given != 1).unwrap_or(1),
+                all.iter().map(|own| own[1]).collect(),
+            );
+        }
         ensure!(given == self.own().len(), "{given} buffers were given for {} shards", self.own().len());
         let mut rows = Vec::new();
-        for buffer in &buffers {
+        for len in lens {
             ensure!(
-                row > 0 && buffer.len().is_multiple_of(row),
-                "{} values are not whole rows of shape {}",
-                buffer.len(),
+                row > 0 && len.is_multiple_of(row),
+                "{len} values are not whole rows of shape {}",
                 Shown(row_shape)
             );
-            rows.push(buffer.len() / row);
-        }
-        if let Some(comm) = self.comm() {
-            rows = comm.allgather_value(rows[0]).await?;
+            rows.push(len / row);
         }
         let shape = [&[rows.iter().sum()], row_shape].concat();
         count_of(&shape)?;

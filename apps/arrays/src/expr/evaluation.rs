@@ -39,7 +39,7 @@ impl Done {
         match *step {
             Step::Keep | Step::Fold(..) => Ok(first),
             Step::Product => product::multiply(&first, &self.finish(&node.operands[1]).await?).await,
-            Step::Fft { axis, is_inverse } => fft::transform(first, axis, is_inverse).await,
+            Step::Fft { ref axes, is_inverse } => fft::transform(first, axes.clone(), is_inverse).await,
             Step::Reshape => first.reshaped(&node.shape).await,
             Step::Transpose => transpose::transpose(&first).await,
         }

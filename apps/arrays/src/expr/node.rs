@@ -51,7 +51,7 @@ pub(crate) enum Step {
     Product,
     /// It is not scaled.
     Fft {
-        axis: usize,
+        axes: Range<usize>,
         is_inverse: bool,
     },
     Reshape,
@@ -96,7 +96,7 @@ impl Node {
         );
 
         let is_step = matches!(kind, Kind::Step(_));
-ensure!(!is_step || devices.is_some(), "a single number cannot be given axes");
+        ensure!(!is_step || devices.is_some(), "a single number cannot be given axes");
         let has_steps = is_step || operands.iter().any(|operand| operand.has_steps);
         let mut node = Self { kind, operands, shape, dtype, devices, has_steps, depth, cost: [1, 0] };
         if !is_step {

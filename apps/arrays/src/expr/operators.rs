@@ -1,39 +1,54 @@
 //! Rust's operators on arrays and expressions.
 
 use std::ops;
+use std::sync::Arc;
 
-use super::{Expr, Scalar, apply, common_type, with};
+use super::{Expr, Node, Scalar, apply, common_type, with};
 use crate::fused::Op;
 use crate::math::{equal, less, not_equal, select};
 use crate::{Array, DType};
 
-/// In the operands' common type. Plain integers that would overflow become floats, since Python's do not wrap around.
+/// In the operands' common type.
 fn arithmetic(op: Op, on_booleans: Op, left: Expr, right: Expr) -> Expr {
-    with([left, right], |operands| match common_type(&operands) {
-        DType::Bool => apply(on_booleans, DType::Bool, &operands),
-        _ => Expr::without_overflow(op, &operands),
+    with([left, right], |operands| {
+        let within = common_type(&operands);
+        Expr::on_plain_integers(op, &operands).map_or_else(
+            || apply(if within == DType::Bool { on_booleans } else { op }, within, &operands),
+            Ok,
+        )
     })
 }
 
 impl Expr {
-    pub(crate) fn without_overflow(
-        op: Op,
-        operands: &[std::sync::Arc<super::Node>],
-    ) -> wakeline_core::Result<Self> {
-        let within = common_type(operands);
-        if within.is_exact() && operands.iter().all(|operand| operand.is_weak()) {
-            let rounded = apply(op, DType::F64, operands)?;
-            let value = rounded
-                .0
-                .as_ref()
-                .ok()
-                .and_then(|node| node.scalar())
-                .map_or(0.0, |value| value.to_complex().re);
-            if value.abs() >= 2f64.powi(63) || value.fract() != 0.0 {
-                return Ok(rounded);
+    /// A plain integer. One that no integer type holds counts as a float, except to [`on_plain_integers`](Self::on_plain_integers).
+    pub(crate) fn integer(value: i128) -> Self {
+        let holding = [DType::I64, DType::U64]
+            .into_iter()
+            .find(|dtype| (dtype.limits()[0]..=dtype.limits()[1]).contains(&value));
+        Self::number(Scalar::Integer(value), holding.unwrap_or(DType::F64), true)
+    }
+
+    /// Arithmetic as on Python's own integers, which do not wrap around. `None` if the operands are anything else.
+    pub(crate) fn on_plain_integers(op: Op, operands: &[Arc<Node>]) -> Option<Self> {
+        let value = |node: &Arc<Node>| {
+            if let (Scalar::Integer(value), true) = (node.scalar()?, node.is_weak()) {
+                Some(value)
+            } else {
+                None
             }
-        }
-        apply(op, within, operands)
+        };
+        let (a, b) = (value(&operands[0])?, value(operands.last()?)?);
+        let exact = match op {
+            Op::Add => a.checked_add(b),
+            Op::Sub => a.checked_sub(b),
+            Op::Mul => a.checked_mul(b),
+            Op::Neg => a.checked_neg(),
+            _ => b.try_into().ok().and_then(|exponent| a.checked_pow(exponent)),
+        };
+        Some(exact.map_or_else(
+            || Self(apply(op, DType::F64, operands).and_then(|rounded| rounded.0)),
+            Self::integer,
+        ))
     }
 
     /// The quotient, rounded down, and the remainder. Both are 0 for an integer divisor of 0.
@@ -85,7 +100,7 @@ macro_rules! operators {
             type Output = Expr;
 
             fn neg(self) -> Expr {
-                with([self.into()], |operands| apply(Op::Neg, operands[0].dtype, &operands))
+                with([self.into()], |operands| Expr::on_plain_integers(Op::Neg, &operands).map_or_else(|| apply(Op::Neg, operands[0].dtype, &operands), Ok))
             }
         }
 

@@ -1,4 +1,4 @@
-//! Fourier transforms along one axis: cuFFT on CUDA, rustfft on the CPU, and portable kernels elsewhere.
+//! Fourier transforms: cuFFT on CUDA, rustfft on the CPU, and portable kernels elsewhere.
 
 mod host;
 mod long;
@@ -6,6 +6,7 @@ mod portable;
 
 use std::collections::VecDeque;
 use std::f64::consts::TAU;
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -14,7 +15,7 @@ use num_complex::Complex;
 use parking_lot::Mutex;
 use wakeline_core::{Dialect, Result, View, ViewMut};
 
-use crate::array::Layout;
+use crate::array::{Layout, Shape};
 use crate::devices::Shard;
 use crate::storage::{Data, MOST_SLOT_BYTES, Reader, Tile, Writer, runs, slot_bytes};
 use crate::{Array, DType};
@@ -54,39 +55,92 @@ fn wrapped_chirp(at: usize, len: usize, padded: usize) -> Complex<f64> {
     if distance < len { chirp(distance, len).conj() / padded as f64 } else { Complex::ZERO }
 }
 
-pub(crate) async fn transform(array: Array, axis: usize, is_inverse: bool) -> Result<Array> {
+/// Along some neighbouring axes.
+pub(crate) async fn transform(array: Array, axes: Range<usize>, is_inverse: bool) -> Result<Array> {
     let (devices, dtype, shape, layout) = (array.devices(), array.dtype(), array.shape(), &array.0.layout);
-    let (len, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
-    if len == 1 || array.len() == 0 {
+    if array.len() == 0 {
         return Ok(array);
     }
-    let on = |own: usize, data, outer, inner| {
-        local(&devices.own()[own], data, Transform { dtype, outer, len, inner, is_inverse })
-    };
-    let parts = if axis > 0 || *layout == Layout::Copied {
-        devices
-            .on_each(|own| {
-                on(
-                    own,
-                    array.0.parts[own].clone(),
-                    array.elements(devices.first() + own).len() / (len * inner),
-                    inner,
-                )
-            })
-            .await?
-    } else {
+    let needs_slabs = axes.start == 0 && *layout != Layout::Copied;
+    let own_axes = usize::from(needs_slabs).max(axes.start)..axes.end;
+    let parts = devices.on_each(|own| {
+        along(
+            &devices.own()[own],
+            array.0.parts[own].clone(),
+            dtype,
+            layout.local(devices.first() + own, shape),
+            own_axes.clone(),
+            is_inverse,
+        )
+    });
+    let mut array = Array::new(devices, shape, dtype, layout.clone(), parts.await?);
+    if needs_slabs && shape[0] > 1 {
+        let (len, inner) = (shape[0], array.len() / shape[0]);
         let division = devices.layout(&[inner]);
         let columns = |shard| division.rows(shard, inner);
         let slabs = array.slabs(&columns).await?;
-        let done = devices
-            .on_each(|own| on(own, slabs[own].clone(), 1, columns(devices.first() + own).len()))
-            .await?;
+        array = Array::new(devices, shape, dtype, layout.clone(), Vec::new());
+        let done = devices.on_each(|own| {
+            local(
+                &devices.own()[own],
+                slabs[own].clone(),
+                Transform { dtype, outer: 1, len, inner: columns(devices.first() + own).len(), is_inverse },
+            )
+        });
+        let done = done.await?;
         drop(slabs);
         let back =
             |giver, taker| Some(array.slab_route(taker, columns(giver))).map(|[part, slab]| [slab, part]);
-        devices.exchange(&done, |shard| array.elements(shard).len() * dtype.size(), &back).await?
-    };
-    Ok(Array::new(devices, shape, dtype, layout.clone(), parts))
+        let parts =
+            devices.exchange(&done, |shard| array.elements(shard).len() * dtype.size(), &back).await?;
+        array = Array::new(devices, shape, dtype, layout.clone(), parts);
+    }
+    Ok(array)
+}
+
+/// Along axes that one shard has whole.
+async fn along(
+    shard: &Arc<Shard>,
+    mut data: Data,
+    dtype: DType,
+    shape: Shape,
+    axes: Range<usize>,
+    is_inverse: bool,
+) -> Result<Data> {
+    let count = |axes: Range<usize>| shape[axes].iter().product::<usize>();
+    // cuFFT has faster kernels for two or three last axes at once.
+    #[cfg(feature = "cuda")]
+    if shard.dialect() == Dialect::Cuda
+        && shard.stock.working_bytes().is_none()
+        && axes.end == shape.len()
+        && (2..=3).contains(&axes.len())
+        && count(0..axes.start) > 0
+        && shape[axes.clone()].iter().all(|&len| len > 1)
+    {
+        let all = Tile::run(0..count(0..axes.end) * dtype.size());
+        let (mut writer, whole) = (
+            Writer::reusing(shard, all.len, true).await?,
+            Transform { dtype, outer: count(0..axes.start), len: count(axes.clone()), inner: 1, is_inverse },
+        );
+        // SAFETY: it is a CUDA device, both views have all the elements, and the lengths multiply to that of the transform.
+        unsafe { shard.cufft.run(shard, whole, &shape[axes], data.view(all)?, writer.target(all)?) }.await?;
+        return writer.finish().await;
+    }
+    for axis in axes.rev() {
+        data = local(
+            shard,
+            data,
+            Transform {
+                dtype,
+                outer: count(0..axis),
+                len: shape[axis],
+                inner: count(axis + 1..shape.len()),
+                is_inverse,
+            },
+        )
+        .await?;
+    }
+    Ok(data)
 }
 
 /// On one shard, in tiles of whole transforms. It is boxed, since a long one is made of others.
@@ -143,7 +197,9 @@ async fn submit(shard: &Shard, transform: Transform, from: View<'_, u8>, to: Vie
         Dialect::Host => host::run(shard, transform, from, to).await,
         #[cfg(feature = "cuda")]
         // SAFETY: it is a CUDA device, and the lengths have been checked.
-        Dialect::Cuda => unsafe { shard.cufft.run(shard, transform, from, to) }.await,
+        Dialect::Cuda => {
+            unsafe { shard.cufft.run(shard, transform, std::slice::from_ref(&len), from, to) }.await
+        }
         #[cfg(not(feature = "cuda"))]
         Dialect::Cuda => Err(crate::devices::without_cuda("cuFFT")),
         _ => {

@@ -90,6 +90,10 @@ fn reshaped(arguments: &[Argument]) -> Result<Expr> {
     Ok(reshape(x, &shape))
 }
 
+fn inexact(x: Expr) -> Expr {
+    x.dtype().map_or(x.clone(), |dtype| cast(x, dtype.inexact()))
+}
+
 pub(super) fn function(name: &str) -> Option<Function> {
     macro_rules! table {
         (one: $($one:pat => $unary:expr),*; two: $($two:pat => $binary:expr),*; $($name:pat => $parameters:expr, $required:expr, $call:expr;)*) => {
@@ -108,7 +112,8 @@ pub(super) fn function(name: &str) -> Option<Function> {
             "sinh" => sinh, "cosh" => cosh, "tanh" => tanh, "arcsinh" | "asinh" => arcsinh, "arccosh" | "acosh" => arccosh,
             "arctanh" | "atanh" => arctanh, "exp" => exp, "exp2" => exp2, "expm1" => expm1, "log" => log, "log2" => log2, "log10" => log10,
             "log1p" => log1p, "sqrt" => sqrt, "cbrt" => cbrt, "square" => |x| power(x, 2), "floor" => floor, "ceil" => ceil, "trunc" => trunc,
-            "round" | "rint" => round, "abs" | "absolute" | "fabs" => abs, "sign" => sign, "negative" => |x: Expr| -x, "isnan" => isnan,
+            "round" => round, "rint" => |x| round(inexact(x)), "abs" | "absolute" => abs,
+            "fabs" => |x| abs(inexact(x)), "sign" => sign, "negative" => |x: Expr| -x, "isnan" => isnan,
             "isinf" => isinf, "isfinite" => isfinite, "real" => real, "imag" => imag, "conj" | "conjugate" => conj, "angle" => angle,
             "transpose" => transpose, "logical_not" => |x| equal(x, 0);
         two: "minimum" => minimum, "maximum" => maximum, "power" | "pow" => power, "arctan2" | "atan2" => arctan2, "hypot" => hypot,
@@ -116,8 +121,12 @@ pub(super) fn function(name: &str) -> Option<Function> {
             "logical_and" => |x, y| not_equal(x, 0) & not_equal(y, 0), "logical_or" => |x, y| not_equal(x, 0) | not_equal(y, 0);
         "where" => &["condition", "x", "y"], 3, |all| Ok(select(all[0].expr()?, all[1].expr()?, all[2].expr()?));
         "clip" => &["a", "min", "max"], 1, |all| {
-            let raised = all[1].expr().map_or(all[0].expr(), |least| Ok(maximum(all[0].expr()?, least)))?;
-            Ok(all[2].expr().map_or(raised.clone(), |most| minimum(raised, most)))
+            let x = all[0].expr()?;
+            let [least, most] = [1, 2].map(|at| all[at].expr().ok());
+            Ok(match (least, most) {
+                (Some(least), None) => maximum(x, least),
+                (least, most) => clip(&x, least.unwrap_or(x.clone()), most.unwrap_or(x.clone())),
+            })
         };
         "sum" => REDUCTION, 1, |all| reduce(sum, sum_along, all);
         "mean" => REDUCTION, 1, |all| reduce(mean, mean_along, all);

@@ -253,7 +253,10 @@ impl<'a> Parser<'a> {
         }
         let arguments: Vec<_> =
             given.into_iter().map(|argument| argument.unwrap_or(Argument::None)).collect();
-        Ok(self.note(at, (function.call)(&arguments).unwrap_or_else(|error| Expr(Err(error)))))
+        let result = (function.call)(&arguments).unwrap_or_else(|error| Expr(Err(error)));
+        // NumPy's functions give its own types, even of plain numbers. Python's do not.
+        let typed = result.dtype().ok().filter(|_| !["abs", "pow", "round"].contains(&name));
+        Ok(self.note(at, typed.map_or(result.clone(), |dtype| cast(result, dtype))))
     }
 
     fn argument(&mut self, parameter: &str) -> Result<Argument> {

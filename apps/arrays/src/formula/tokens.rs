@@ -14,7 +14,7 @@ const SIGNS: [&str; 24] = [
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Token<'a> {
     Name(&'a str),
-    Integer(u64),
+    Integer(i128),
     Float(f64),
     Imaginary(f64),
     Sign(&'a str),
@@ -24,10 +24,7 @@ pub(super) enum Token<'a> {
 impl Token<'_> {
     pub(super) fn number(self) -> Option<Expr> {
         match self {
-            Self::Integer(value) => Some(i64::try_from(value).map_or_else(
-                |_| Expr::number(crate::expr::Scalar::Integer(value.into()), crate::DType::U64, true),
-                Expr::from,
-            )),
+            Self::Integer(value) => Some(Expr::integer(value)),
             Self::Float(value) => Some(value.into()),
             Self::Imaginary(value) => Some(Complex::new(0.0, value).into()),
             _ => None,

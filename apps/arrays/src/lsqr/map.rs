@@ -92,11 +92,17 @@ impl<'a> LinearMap<'a> {
     pub(super) async fn accept(&self, b: &Array) -> Result<Array> {
         let (shape, layout, dtype) = match &self.0 {
             Kind::Expressions(_) => return cast(b, b.dtype().inexact()).eval().await,
-            Kind::Dense(matrix) => (
-                [0, 1].map(|axis| matrix.shape()[axis]),
-                matrix.0.layout.clone(),
-                matrix.dtype().promote(b.dtype()).inexact(),
-            ),
+            Kind::Dense(matrix) => {
+                ensure!(
+                    matrix.devices().is(b.devices()),
+                    "the matrix and the right-hand side belong to different `Devices`"
+                );
+                (
+                    [0, 1].map(|axis| matrix.shape()[axis]),
+                    matrix.0.layout.clone(),
+                    matrix.dtype().promote(b.dtype()).inexact(),
+                )
+            }
             Kind::Operators([forward, _]) => {
                 ensure!(
                     !b.dtype().is_complex(),

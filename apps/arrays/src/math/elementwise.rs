@@ -10,7 +10,10 @@ use crate::{DType, Expr};
 
 /// In the least type with fractions that holds the operands. As in NumPy, the result is no plain number any more.
 fn inexact<const N: usize>(op: Op, operands: [Expr; N]) -> Expr {
-    let result = with(operands, |operands| apply(op, common_type(&operands).inexact(), &operands));
+    let result = with(operands, |operands| {
+        let is_narrow = operands.iter().all(|operand| operand.dtype.inexact() == DType::F32);
+        apply(op, if is_narrow { DType::F32 } else { common_type(&operands).inexact() }, &operands)
+    });
     result.dtype().map_or(result.clone(), |dtype| cast(result, dtype))
 }
 
@@ -125,22 +128,31 @@ pub fn maximum(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
     in_common_type(Op::Max, [x.into(), y.into()])
 }
 
-/// `x`, kept between two bounds.
+/// `x`, kept between two bounds. A plain integer may be beyond its type.
 pub fn clip(x: impl Into<Expr>, least: impl Into<Expr>, most: impl Into<Expr>) -> Expr {
-    minimum(maximum(x, least), most)
+    let x = x.into();
+    let limits = x.dtype().ok().filter(|&dtype| dtype.is_exact() && dtype != DType::Bool).map(DType::limits);
+    let bound = |bound: Expr| match (
+        bound.0.as_ref().ok().filter(|node| node.is_weak()).and_then(|node| node.scalar()),
+        limits,
+    ) {
+        (Some(Scalar::Integer(value)), Some([least, most])) => Expr::integer(value.clamp(least, most)),
+        _ => bound,
+    };
+    minimum(maximum(x, bound(least.into())), bound(most.into()))
 }
 
 /// `x` to the power of `y`. For integers, a negative number as `y` is an error, and a negative element gives the fraction cut towards zero.
 pub fn power(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
     with([x.into(), y.into()], |operands| {
         let within = Some(common_type(&operands)).filter(|&dtype| dtype != DType::Bool).unwrap_or(DType::I8);
+        if let Some(result) = Expr::on_plain_integers(Op::Pow, &operands) {
+            return Ok(result);
+        }
         let base = expr::cast(&operands[0], within);
         match operands[1].scalar().map(Scalar::to_complex).filter(|y| y.im == 0.0).map(|y| y.re) {
-            _ if operands.iter().all(|operand| operand.is_weak()) => {
-                Expr::without_overflow(Op::Pow, &operands)
-            }
             Some(2.0) => Ok(&base * &base),
-            Some(0.5) => Ok(sqrt(base)),
+            Some(0.5) => apply(Op::Sqrt, within, &operands[..1]),
             y => {
                 ensure!(
                     !within.is_exact() || y.is_none_or(|y| y >= 0.0),

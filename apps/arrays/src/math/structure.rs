@@ -1,6 +1,6 @@
 //! Functions that combine or rearrange elements from different places.
 
-use wakeline_core::ensure;
+use wakeline_core::{Result, ensure};
 
 use super::{axis_in, cast, sum_along};
 use crate::Expr;
@@ -83,15 +83,24 @@ fn transform(x: Expr, axes: &[isize], is_inverse: bool) -> Expr {
     with([x], |[x]| {
         let dtype = if x.dtype.is_exact() { crate::DType::C128 } else { x.dtype.complex() };
         let (mut result, mut count) = (cast(Expr(Ok(x.clone())), dtype).0?, 1.0);
-        for &axis in axes.iter().rev() {
-            let axis = axis_in(&x.shape, axis)?;
+        let mut axes = axes.iter().map(|&axis| axis_in(&x.shape, axis)).collect::<Result<Vec<_>>>()?;
+        axes.sort_unstable();
+        for &axis in &axes {
             ensure!(
                 x.shape[axis] > 0,
                 "axis {axis} of an array of shape {} has nothing to transform",
                 Shown(&x.shape)
             );
-            result = Expr::step(Step::Fft { axis, is_inverse }, &[&result], &x.shape, dtype).0?;
             count *= x.shape[axis] as f64;
+        }
+        for run in axes.chunk_by(|axis, next| axis + 1 == *next) {
+            result = Expr::step(
+                Step::Fft { axes: run[0]..run[0] + run.len(), is_inverse },
+                &[&result],
+                &x.shape,
+                dtype,
+            )
+            .0?;
         }
         Ok(if is_inverse { Expr(Ok(result)) * count.recip() } else { Expr(Ok(result)) })
     })

@@ -16,7 +16,8 @@ fn array(file: &Path, name: &str) -> (String, Vec<[u8; 8]>) {
     let find = |from: usize, text: &[u8]| {
         from + bytes[from..].windows(text.len()).position(|window| window == text).unwrap()
     };
-    let start = find(find(0, format!("{name}.npy").as_bytes()), b"{'descr'");
+    // Its name follows the entry's lengths, of which the last byte is zero.
+    let start = find(find(0, format!("\0{name}.npy").as_bytes()), b"{'descr'");
     let end = find(start, b"\n") + 1;
     let header = String::from_utf8_lossy(&bytes[start..end]).into_owned();
     let sides = header

@@ -24,7 +24,7 @@ pub(super) fn run(work: &Work<'_>, op: Op, sizes: Sizes, out: &mut [u8]) {
         };
     }
     match work.dtype() {
-        DType::U64 => by_op!(0, u64::MAX, 0, u64::wrapping_add, |_| false),
+        DType::U64 => by_op!(u64::MIN, u64::MAX, 0, u64::wrapping_add, |_| false),
         DType::I64 => by_op!(i64::MIN, i64::MAX, 0, i64::wrapping_add, |_| false),
         DType::F32 => by_op!(f32::NEG_INFINITY, f32::INFINITY, 0f32, |a, b| a + b, f32::is_nan),
         DType::F64 => by_op!(f64::NEG_INFINITY, f64::INFINITY, 0f64, |a, b| a + b, f64::is_nan),

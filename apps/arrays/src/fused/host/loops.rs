@@ -111,8 +111,9 @@ macro_rules! floats {
                 Op::Sinh => |a, _| a.sinh(),
                 Op::Cosh => |a, _| a.cosh(),
                 Op::Tanh => |a, _| a.tanh(),
-                Op::Asinh => |a, _| a.asinh(),
-                Op::Acosh => |a, _| a.acosh(),
+                // The standard library's overflow near the largest number.
+                Op::Asinh => |a, _| if a.abs() < 1e10 { a.asinh() } else { (a.abs().ln() + $number::ln(2.0)).copysign(a) },
+                Op::Acosh => |a, _| if a < 1e10 { a.acosh() } else { a.ln() + $number::ln(2.0) },
                 Op::Atanh => |a, _| a.atanh(),
                 Op::Exp2 => |a, _| a.exp2(),
                 Op::Expm1 => |a, _| a.exp_m1(),
