@@ -196,9 +196,9 @@ async fn submit(shard: &Shard, transform: Transform, from: View<'_, u8>, to: Vie
     match shard.dialect() {
         Dialect::Host => host::run(shard, transform, from, to).await,
         #[cfg(feature = "cuda")]
-        // SAFETY: it is a CUDA device, and the lengths have been checked.
         Dialect::Cuda => {
-            unsafe { shard.cufft.run(shard, transform, std::slice::from_ref(&len), from, to) }.await
+            // SAFETY: it is a CUDA device, and the lengths have been checked.
+            unsafe { shard.cufft.run(shard, transform, &[len][..], from, to).await }
         }
         #[cfg(not(feature = "cuda"))]
         Dialect::Cuda => Err(crate::devices::without_cuda("cuFFT")),
