@@ -53,7 +53,9 @@ class Sampler:
         for fanout in FANOUT:
             frontier = frontier[self.degrees[frontier & (NODES - 1)] > 0][:, None]
             rows = frontier & (NODES - 1)
-            steps = (torch.rand(len(rows), fanout, device=CARD) * self.degrees[rows]).long()
+            steps = (
+                torch.rand(len(rows), fanout, device=CARD) * self.degrees[rows]
+            ).long()
             edges = self.starts[rows] + steps
             sources = (self.sources[edges] + (frontier - rows)).flatten()
             targets = self.numbers[frontier].expand(-1, fanout).flatten()
