@@ -33,7 +33,9 @@ def on_card(case: str, size: int) -> Work:
     if case == "fft2":
         z = torch.complex(a, b)
         return lambda: torch.fft.fft2(z)
-    return {"copy": lambda: b.copy_(a), "sum": a.sum, "product": lambda: a @ b}[case]
+    if case == "copy":
+        return lambda: b.copy_(a)
+    return lambda: a.sum() if case == "sum" else a @ b
 
 
 def main() -> None:
