@@ -82,9 +82,9 @@ async fn expression(peer: &mut Peer, devices: &Devices, size: usize, calls: u32)
 
 async fn total(peer: &mut Peer, devices: &Devices, size: usize) -> Result<()> {
     let a = random(devices, 0, &[size]).await?;
-    let ours = peer.race(devices, ("sum", size, 100), || sum(&a)).await?;
+    let ours = peer.race(devices, ("sum", size, 500), || sum(&a)).await?;
     assert!(largest(sum(&a) - (0..size).map(|at| f64::from(value(0, at))).sum::<f64>()).await? < 0.05);
-    let copy = median((0..ROUNDS).map(|_| peer.seconds("copy", size, 100)).collect::<Result<_>>()?);
+    let copy = median((0..ROUNDS).map(|_| peer.seconds("copy", size, 500)).collect::<Result<_>>()?);
     let [read, copied] = [4.0 / ours, 8.0 / copy].map(|rate| 1e-9 * rate * size as f64);
     println!("| the sum's and a copy's GB/s | {size} | {read:.0} | {copied:.0} | {:.3}× |", read / copied);
     Ok(())
@@ -99,7 +99,7 @@ async fn check_product(a: &Array, b: &Array) -> Result<()> {
 }
 
 async fn on_the_card(peer: &mut Peer, devices: &Devices) -> Result<()> {
-    expression(peer, devices, 100_000_000, 40).await?;
+    expression(peer, devices, 100_000_000, 300).await?;
     expression(peer, devices, 1_000_000, 1000).await?;
     total(peer, devices, 100_000_000).await?;
 
