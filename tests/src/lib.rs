@@ -28,3 +28,14 @@ pub use rerun::{as_rank, under_mpirun};
 pub use rerun::{relaunch, rerun, role};
 pub use samples::{Sample, files_of, samples};
 pub use step::{Step, held_queue, pattern, read, refusal};
+
+/// Compiles the manual's Rust as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/collectives.md")]
+#[doc = include_str!("../../docs/kmeans.md")]
+#[doc = include_str!("../../docs/new-backend.md")]
+#[doc = include_str!("../../docs/pipelines.md")]
+#[doc = include_str!("../../docs/simulator.md")]
+#[doc = include_str!("../../docs/traces.md")]
+#[cfg_attr(feature = "mpi", doc = include_str!("../../docs/cluster.md"))]
+struct Manual;

@@ -18,7 +18,11 @@ use crate::solve::SolveOptions;
 
 /// Asynchronous GPU pipelines over in-process or MPI ranks.
 #[derive(Parser)]
-#[command(name = "wakeline", version)]
+#[command(
+    name = "wakeline",
+    version,
+    after_help = "Examples:\n  wakeline devices\n  wakeline solve stencil7:64 --ranks 4\n  mpirun --bind-to none -n 4 wakeline kmeans points.npy -k 100 --mpi"
+)]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -58,6 +62,7 @@ pub(crate) struct RankOptions {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// List each backend's devices, or why it is unavailable
+    #[command(after_help = "Example:\n  wakeline devices --json")]
     Devices,
     /// Multiply a sparse matrix by a vector, and time it
     #[command(after_help = "Example:\n  wakeline spmv stencil27:64 --ranks 4")]
@@ -80,6 +85,9 @@ pub(crate) enum Command {
     /// Solve a damped least-squares problem by LSQR
     #[command(after_help = "Example:\n  wakeline lstsq a.npy b.npy --damp 0.1 --output x.npy")]
     Lstsq(LstsqOptions),
+    /// Print the script that completes this command in a shell
+    #[command(after_help = "Example:\n  source <(wakeline completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]

@@ -94,7 +94,7 @@ async fn on_rank(comm: &Communicator, options: &LstsqOptions) -> Result<Report> 
     bar.inc(1);
     bar.set_message("solving");
     let (start, method) = (Instant::now(), Lsqr::new().damp(options.damp).rtol(options.rtol));
-    let method = options.max_iter.into_iter().fold(method, Lsqr::max_iterations);
+    let method = options.max_iter.into_iter().fold(method, Lsqr::max_iter);
     let solution = method.solve(&mut map, &b).await.map_err(|error| blame(options, error))?;
     let (seconds, info) = (start.elapsed().as_secs_f64(), comm.device().info());
     if let Some(path) = &options.output {

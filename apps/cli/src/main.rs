@@ -18,7 +18,7 @@ mod trace_file;
 use std::process::ExitCode;
 
 use arguments::{Arguments, Command};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use job::Job;
 use wakeline::Result;
 
@@ -45,10 +45,18 @@ fn run(arguments: &Arguments, job: &mut Job) -> Result<()> {
         Command::Sample(options) => sample::run(job, options)?,
         Command::Eval(options) => eval::run(job, options)?,
         Command::Lstsq(options) => lstsq::run(job, options)?,
+        Command::Completions { shell } => completions(*shell),
         Command::Allreduce(options) => allreduce::run(job, options)?,
     };
     if job.reports() {
         report.print(arguments.json)?;
     }
     report.failure.map_or(Ok(()), Err)
+}
+
+fn completions(shell: clap_complete::Shell) -> report::Report {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "wakeline", &mut script);
+    let script = String::from_utf8_lossy(&script).into_owned();
+    report::Report::new(serde_json::json!({ "script": script }), script)
 }

@@ -68,7 +68,7 @@ fn a_matrix_that_streams_is_uploaded_once_in_an_iteration() {
             [&[2000, 100][..], &[2000]].map(|shape| Model::random(shape, DType::F64, &mut Random::new(1)));
         let (a, b) = (a.upload(devices, DType::F64).await?, b.upload(devices, DType::F64).await?);
         let before = devices.traffic().uploaded;
-        let found = Lsqr::new().rtol(0.0).max_iterations(10).solve(&mut LinearMap::dense(&a)?, &b).await?;
+        let found = Lsqr::new().rtol(0.0).max_iter(10).solve(&mut LinearMap::dense(&a)?, &b).await?;
         // One more starts, and one more is for the residual.
         assert_eq!(
             (found.converged, found.iterations, (devices.traffic().uploaded - before) / 1_600_000),

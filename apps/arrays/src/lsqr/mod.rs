@@ -28,7 +28,7 @@ use crate::{Array, Complex, DType, Expr};
 pub struct Lsqr {
     damp: f64,
     rtol: f64,
-    max_iterations: Option<u64>,
+    max_iter: Option<u64>,
 }
 
 /// What [`Lsqr::solve`] found. All ranks have the same numbers.
@@ -54,7 +54,7 @@ impl Default for Lsqr {
 impl Lsqr {
     /// No damping, and a tolerance of 1e-8.
     pub fn new() -> Self {
-        Self { damp: 0.0, rtol: 1e-8, max_iterations: None }
+        Self { damp: 0.0, rtol: 1e-8, max_iter: None }
     }
 
     /// Sets the weight of ‖x‖.
@@ -72,8 +72,8 @@ impl Lsqr {
 
     /// Sets the limit on iterations. The default is ten times the elements of x or of b, whichever are fewer, and at least 1,000.
     #[must_use]
-    pub fn max_iterations(self, iterations: u64) -> Self {
-        Self { max_iterations: Some(iterations), ..self }
+    pub fn max_iter(self, iterations: u64) -> Self {
+        Self { max_iter: Some(iterations), ..self }
     }
 
     /// Starts from zero. It waits for the devices once in each iteration. A NaN or an infinity is an error.
@@ -89,7 +89,7 @@ impl Lsqr {
         let (b_norm, mut u) = normalized(b.clone().into(), "the right-hand side").await?;
         let (a_scale, mut v) = normalized(map.apply(&u, true).await?, "the operator").await?;
         let (mut w, mut x) = (v.clone(), b.devices().full(v.shape(), cast(0, v.dtype())).eval().await?);
-        let limit = self.max_iterations.unwrap_or((10 * u.len().min(v.len()) as u64).max(1000));
+        let limit = self.max_iter.unwrap_or((10 * u.len().min(v.len()) as u64).max(1000));
         let (mut state, mut iterations, mut converged) =
             (Recurrence::new(self.damp / a_scale), 0, a_scale == 0.0);
 
