@@ -55,6 +55,9 @@ fn everywhere(settings: &[Setting], test: impl AsyncFn(&Devices) -> Result<()> +
 
 /// The same for what does not depend on the backend.
 fn on_the_cpu(settings: &[Setting], test: impl AsyncFn(&Devices) -> Result<()> + Sync) {
+    if wakeline_tests::backends().iter().all(|backend| backend.backend() != "reference") {
+        return;
+    }
     within_deadline(|| {
         settings.iter().try_for_each(|setting| setting.run(&Selection::new("reference")?, &test))
     })
