@@ -25,6 +25,9 @@ fn parse_decimal(word: &[u8]) -> Result<u64, &'static str> {
     if rounded < 0.0 {
         return Err(NEGATIVE);
     }
+    if matches!(word, [b'1'..=b'9', .., b'.', b'0', b'0', b'0'] if word.len() <= "999.000".len()) {
+        return Err("has a point that may mark decimals or thousands: save ids as plain integers");
+    }
     let mut halves = word.splitn(2, u8::is_ascii_alphabetic);
     let mantissa = halves.next().unwrap_or_default();
     let exponent = halves.next().map_or(Ok(0), |digits| String::from_utf8_lossy(digits).parse::<i32>());

@@ -13,6 +13,12 @@ use crate::utf16::Utf16Reader;
 pub(crate) const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
 
+/// The most that deflate can expand: 258 bytes from two bits.
+const MAX_EXPANSION: u64 = 1032;
+
+/// Content that may be longer than this is not searched for the place where it falls short of its header.
+const SEARCHED_BYTES: u64 = 4 << 20;
+
 /// Containers that are recognised only to refuse them by name.
 const UNSUPPORTED: [(&[u8], &str); 5] = [
     (b"PK\x03\x04", "a zip archive (such as .npz or .xlsx)"),
@@ -34,7 +40,8 @@ pub(crate) struct Input {
     path: PathBuf,
     reader: Box<dyn Read + Send + Sync>,
     head: Vec<u8>,
-    regular: bool,
+    /// The most bytes that the content can have, if it is in a regular file.
+    capacity: Option<u64>,
     length: Option<u64>,
     file: Option<Arc<File>>,
 }
@@ -48,14 +55,14 @@ impl Input {
     /// Opens a file that may start with any bytes, so that they decide nothing unless `may_be_gzip`.
     pub(crate) fn open_raw(path: &Path, may_be_gzip: bool) -> Result<Self> {
         let (file, mut length) = open_file(path)?;
-        let regular = length.is_some();
+        let mut capacity = length;
         let peek = |reader| peek(reader).map_err(|error| Error::new(path, describe(&error)));
         let (mut head, mut reader) = peek(Box::new(file.clone()))?;
         if may_be_gzip && head.starts_with(GZIP_MAGIC) {
             (head, reader) = peek(Box::new(MultiGzDecoder::new(reader)))?;
-            length = None;
+            capacity = length.take().map(|length| length.saturating_mul(MAX_EXPANSION));
         }
-        Ok(Self { path: path.to_owned(), reader, head, regular, length, file: Some(file) })
+        Ok(Self { path: path.to_owned(), reader, head, capacity, length, file: Some(file) })
     }
 
     /// Wraps `raw`, which has `length` bytes if it is a regular file.
@@ -64,12 +71,12 @@ impl Input {
         raw: impl Read + Send + Sync + 'static,
         mut length: Option<u64>,
     ) -> Result<Self> {
-        let regular = length.is_some();
+        let mut capacity = length;
         let peek = |reader| peek(reader).map_err(|error| Error::at_line(path, 1, describe(&error)));
         let (mut head, mut reader) = peek(Box::new(raw))?;
         if head.starts_with(GZIP_MAGIC) {
             (head, reader) = peek(Box::new(MultiGzDecoder::new(reader)))?;
-            length = None;
+            capacity = length.take().map(|length| length.saturating_mul(MAX_EXPANSION));
         }
         if let Some((_, what)) = UNSUPPORTED.iter().find(|(magic, _)| head.starts_with(magic)) {
             return Err(Error::at_line(path, 1, format_args!("the file is {what}: unpack it first")));
@@ -79,9 +86,10 @@ impl Input {
         }
         if let Some(unit) = Utf16Reader::detect(&head) {
             (head, reader) = peek(Box::new(Utf16Reader::new(reader, unit)))?;
-            length = None;
+            // Two bytes may become three.
+            (length, capacity) = (None, capacity.map(|bytes| bytes.saturating_add(bytes / 2)));
         }
-        let mut input = Self { path: path.to_owned(), reader, head, regular, length, file: None };
+        let mut input = Self { path: path.to_owned(), reader, head, capacity, length, file: None };
         if input.head.starts_with(UTF8_BOM) {
             input.append(&mut Vec::new(), UTF8_BOM.len()).map_err(|cause| Error::at_line(path, 1, cause))?;
         }
@@ -103,7 +111,20 @@ impl Input {
 
     /// Whether everyone who opens the path sees the same bytes, which is not so for a pipe.
     pub(crate) fn is_regular(&self) -> bool {
-        self.regular
+        self.capacity.is_some()
+    }
+
+    /// Refuses a header that declares `count` of `what`, of at least `size` bytes each, if they cannot fit.
+    ///
+    /// This spares reading a large file to its end. A small one passes, so that its error has the exact place.
+    pub(crate) fn require_room(&self, count: u64, size: u64, what: &str) -> Parsed<()> {
+        match self.capacity {
+            Some(bytes) if bytes > SEARCHED_BYTES && count > bytes / size => Err(format!(
+                "the header declares {count} {what}, but the file is cut off: it has room for at most {}",
+                bytes / size
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The length of the content, where it is known without reading it.

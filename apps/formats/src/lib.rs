@@ -53,6 +53,7 @@ mod matrix_market;
 mod npy;
 mod number;
 mod position;
+mod quick_real;
 mod raw_format;
 mod row_file;
 mod share;

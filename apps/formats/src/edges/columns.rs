@@ -1,7 +1,7 @@
 //! Telling from their names which columns hold the ends and the weight of an edge.
 
 use crate::error::{Parsed, quote};
-use crate::table::TITLE_HINT;
+use crate::table::{NAME_BYTES, TITLE_HINT};
 
 const SOURCES: &[&str] = &["source", "sources", "src", "from", "origin", "sender"];
 const TARGETS: &[&str] =
@@ -65,7 +65,10 @@ impl Columns {
             return Ok(Self::with_ends(&names, ends));
         }
         let unclear = |at: usize| {
-            Err(format!("the column {} leaves unclear where the ids are: {NAME_HINT}", quote(cells[at])))
+            Err(format!(
+                "the column {} leaves unclear where the ids are: {NAME_HINT}, or {TITLE_HINT}",
+                quote(cells[at])
+            ))
         };
         let [left, right, rest @ ..] = &names[first..] else {
             return Err(format!("the header names fewer than two columns: {TITLE_HINT}"));
@@ -74,7 +77,8 @@ impl Columns {
             [(true, false), (false, true)] => return Ok(Self::with_ends(&names, [first, first + 1])),
             [(false, true), (true, false)] => return Ok(Self::with_ends(&names, [first + 1, first])),
             [(_, false), (false, _)] => [first, first + 1],
-            [(false, _), (_, false)] => [first + 1, first],
+            // A title such as `Links from Wikipedia` must not turn the edges around.
+            [(false, _), (_, false)] if !right.is(&["from"]) => [first + 1, first],
             _ => return unclear(first + 1),
         };
         let misplaced = (first..names.len()).find(|&at| match &names[at] {
@@ -136,7 +140,7 @@ struct Name {
 impl Name {
     fn new(cell: &[u8]) -> Self {
         let (mut spaced, mut previous) = (String::new(), ' ');
-        for letter in String::from_utf8_lossy(cell).chars() {
+        for letter in String::from_utf8_lossy(&cell[..cell.len().min(NAME_BYTES)]).chars() {
             if previous.is_lowercase() && letter.is_uppercase() {
                 spaced.push(' ');
             }

@@ -5,13 +5,10 @@ use super::rows::{Rows, Width, comment_text, is_data};
 use crate::error::{Error, Parsed, Result};
 use crate::lines::Lines;
 use crate::number::parse_literal;
-use crate::table::{Separator, is_header, require_text, strip_comment};
+use crate::table::{Fault, Heading, Line, Separator, TITLE_HINT, is_header, require_text, strip_comment};
 
 /// No more cells than this are taken for names.
 const MAX_NAMES: usize = 1 << 16;
-
-/// A line and its number.
-type Line = (u64, Vec<u8>);
 
 #[derive(Default)]
 pub(super) struct Preamble {
@@ -28,21 +25,30 @@ impl Preamble {
     /// Reads up to the first data line. Gives `None`, and stops there, at a Matrix Market banner.
     pub(super) fn read(lines: &mut Lines) -> Result<Option<Self>> {
         let (path, mut preamble) = (&lines.path().to_owned(), Self::default());
+        let mut heading = Heading::default();
         for number in lines.count() + 1.. {
             let Some(line) = lines.peek_line()? else { break };
             if comment_text(line).is_some_and(is_banner) {
                 return Ok(None);
             }
-            preamble.take(number, line).map_err(|cause| Error::at_line(path, number, cause))?;
+            preamble.take(&mut heading, number, line).map_err(|cause| Error::at_line(path, number, cause))?;
             if preamble.first_row.is_some() {
                 break;
             }
             lines.next_line()?;
         }
+        let is_known = |line: &[u8]| {
+            has_ends(&Separator::detect(line).cells(line).take(MAX_NAMES).flatten().collect::<Vec<_>>())
+        };
+        let unexpected =
+            |found: &str| format!("expected ids, found {found}: number the nodes, or {TITLE_HINT}");
+        preamble.header = heading
+            .finish(preamble.first_row.is_some(), is_known, unexpected)
+            .map_err(|(line, cause)| Error::at_line(path, line, cause))?;
         Ok(Some(preamble))
     }
 
-    fn take(&mut self, number: u64, line: &[u8]) -> Parsed<()> {
+    fn take(&mut self, heading: &mut Heading, number: u64, line: &[u8]) -> Parsed<()> {
         require_text(line)?;
         if let Some(declared) = Separator::declared_by(line) {
             self.separator = Some(declared);
@@ -53,8 +59,13 @@ impl Preamble {
         } else if is_data(line) {
             let line = strip_comment(line);
             let separator = self.separator.unwrap_or_else(|| separator_of(line));
-            let heads = self.header.is_none() && (is_header(line, separator)? || numbers_columns(line));
-            *if heads { &mut self.header } else { &mut self.first_row } = Some((number, line.to_vec()));
+            let heads = is_header(line, separator)? || numbers_columns(line);
+            // Under a comment that names the columns, a word before numbers is a label, not a title.
+            if (!heads && self.comment.is_some()) || !heading.take(number, line, heads) {
+                self.first_row = Some((number, line.to_vec()));
+            }
+        } else {
+            heading.note_blank_row();
         }
         Ok(())
     }
@@ -73,7 +84,7 @@ impl Preamble {
         &self,
         (first_line, first_row): &Line,
         with_weights: bool,
-    ) -> std::result::Result<Rows, (u64, String)> {
+    ) -> std::result::Result<Rows, Fault> {
         let splits = |separator: Separator, line| separator.cells(line).nth(1).is_some();
         let of_header = self.header.as_ref().map(|(_, header)| Separator::detect(header));
         let shared =

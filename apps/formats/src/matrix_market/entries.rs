@@ -11,6 +11,7 @@ use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result, quote};
 use crate::lines::{skip_spaces, take_line};
 use crate::number::{parse_count, parse_real, quick_count, require_finite};
 use crate::position::Position;
+use crate::quick_real::quick_real;
 
 /// Where an entry comes from. A mirror image has the origin of its entry.
 #[derive(Clone, Copy)]
@@ -88,7 +89,7 @@ pub(super) fn parse<T>(
 }
 
 /// Reads a plainly written, valid line from the front of `text`. An array's entry belongs at `cell`.
-#[inline]
+#[inline(always)]
 fn quick_line<'a>(header: &Header, text: &'a [u8], cell: (u64, u64)) -> Option<(Entry, &'a [u8])> {
     let (mut row, mut col) = cell;
     let (mut value, mut text) = (1.0, skip_spaces(text));
@@ -98,7 +99,7 @@ fn quick_line<'a>(header: &Header, text: &'a [u8], cell: (u64, u64)) -> Option<(
     }
     if header.field != Field::Pattern {
         let length;
-        (value, length) = fast_float2::parse_partial::<f64, _>(text).ok()?;
+        (value, length) = quick_real(text)?;
         if !value.is_finite() || (header.field == Field::Integer && value != value as i64 as f64) {
             return None;
         }

@@ -68,6 +68,15 @@ impl Header {
         Err(Error::at_line(path, line, format_args!("expected a banner such as {EXAMPLE}, found {found}")))
     }
 
+    /// The fewest bytes in a data line: a digit and a blank or line end for each field.
+    pub(super) fn shortest_line(&self) -> u64 {
+        match (self.layout, self.field) {
+            (Layout::Array, _) => 2,
+            (Layout::Coordinate, Field::Pattern) => 4,
+            (Layout::Coordinate, _) => 6,
+        }
+    }
+
     /// The first row that an array file stores of a column.
     pub(super) fn first_row(&self, col: u64) -> u64 {
         match self.symmetry {

@@ -44,14 +44,18 @@ impl MatrixMarket {
     /// Opens a file and reads its header.
     ///
     /// # Errors
-    /// If the file cannot be read, or its header is invalid or describes a complex matrix.
+    /// If the file cannot be read, or its header is invalid, describes a complex matrix, or declares more entries
+    /// than a large file has room for.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::from_lines(Lines::new(Input::open(path.as_ref())?, LINE_LIMIT))
     }
 
     pub(crate) fn from_lines(mut lines: Lines) -> Result<Self> {
         lines.set_limit(LINE_LIMIT);
-        Ok(Self { header: Header::read(&mut lines)?, lines })
+        let header = Header::read(&mut lines)?;
+        let room = lines.input().require_room(header.entries, header.shortest_line(), "entries");
+        room.map_err(|cause| Error::at_line(lines.path(), lines.count(), cause))?;
+        Ok(Self { header, lines })
     }
 
     /// The number of rows that the header declares.

@@ -31,6 +31,11 @@ impl Elements {
         let size = header.dtype.size;
         let count = element_count(&header.shape, size).map_err(|cause| Error::new(input.path(), cause))?;
         let stored = input.length().map(|total| total.saturating_sub(header.length) / size as u64);
+        if stored.is_none() {
+            input
+                .require_room(count, size as u64, "values")
+                .map_err(|cause| Error::new(input.path(), cause))?;
+        }
         let elements = Self { header, count, input, next: 0 };
         match stored {
             Some(stored) if stored < count => Err(elements.cut_off(stored)),

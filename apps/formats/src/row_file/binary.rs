@@ -66,6 +66,9 @@ fn attach(path: &Path, mut input: Input, start: u64, layout: &Layout) -> Result<
     if let Some((file, length)) = input.plain_file() {
         return Ok((Store::File { file, start }, Some(length.saturating_sub(start))));
     }
+    if layout.order != Order::Prefixed {
+        input.require_room(layout.rows, layout.stride(), "rows").map_err(|cause| Error::new(path, cause))?;
+    }
     let (mut spool, mut block, mut length) = (Spool::new(path), Vec::new(), 0);
     // Reading to the end also verifies a gzip checksum.
     while length <= layout.length().saturating_mul(MAX_EXCESS) {

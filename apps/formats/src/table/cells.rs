@@ -22,11 +22,15 @@ pub(crate) enum Separator {
 impl Separator {
     /// The separator that a spreadsheet's `sep=;` line names.
     pub(crate) fn declared_by(line: &[u8]) -> Option<Self> {
-        match line.strip_prefix(b"sep=")? {
-            b";" => Some(Self::Semicolon),
-            b"\t" => Some(Self::Tab),
-            b"|" => Some(Self::Bar),
-            b"," => Some(Self::Comma),
+        let (key, rest) = line.strip_prefix(b"\"").unwrap_or(line).split_at_checked(4)?;
+        // A spreadsheet that saves the line again may quote it and pad it.
+        let (&separator, padding) = rest.split_first().filter(|_| key.eq_ignore_ascii_case(b"sep="))?;
+        match separator {
+            _ if !is_blank(padding.strip_prefix(b"\"").unwrap_or(padding)) => None,
+            b';' => Some(Self::Semicolon),
+            b'\t' => Some(Self::Tab),
+            b'|' => Some(Self::Bar),
+            b',' => Some(Self::Comma),
             _ => None,
         }
     }

@@ -23,6 +23,11 @@ fn ends_are_found_whatever_else_the_lines_hold() {
     for text in [
         "7 3\n3 9",
         "a,b\n7,3\n3,9\n",
+        "A graph\na,b\n7,3\n3,9\n",
+        "Crawl 5 of 2024\ndst src\n3 7\n9 3\n",
+        "A graph;\n;\nDST;SRC\n3;7\n9;3\n",
+        "A graph,\n7,3\n3,9\n",
+        "# label src dst\nx 7 3\ny 3 9\n",
         "v w\n7 3\n3 9\n",
         "v,u\n3,7\n9,3\n",
         "target,source\n3,7\n9,3\n",
@@ -82,7 +87,11 @@ fn unclear_or_invalid_text_is_refused_at_its_line() {
         ("1 2\n1 nan\n", 2, "`nan` is not a whole number"),
         ("1,2\n#N/A,2\n", 2, "`#N/A`"),
         ("ann,bob\nbob,eve\n", 2, "number the nodes"),
-        ("A graph\nsrc,dst\n1,2\n", 2, "start a title"),
+        ("ann bob\n\nbob eve\n", 3, "number the nodes"),
+        ("dst,src\n\nann,bob\n1,2\n", 3, "number the nodes"),
+        ("Crawl 5\n1 2\n", 1, "start a title"),
+        ("Links from Wikipedia\n1 2 3\n", 1, "start a title"),
+        ("1;2\n12.000;2\n", 2, "decimals or thousands"),
         ("1,2,1\n1,,1\n", 2, "no target id in column 2"),
         ("1\t2\t1\n1\t\t1\n", 2, "no target id in column 2"),
         ("1 2\n3\n", 2, "no target id"),
@@ -96,6 +105,7 @@ fn unclear_or_invalid_text_is_refused_at_its_line() {
         ("# foo src dst\n1 2 3\n", 1, "may name the columns"),
         ("3\n0 1\n1 2\n", 1, "if it is a count"),
         ("3 2\n0 1\n1 2\n", 1, "counts of nodes and edges"),
+        ("3 2\n1 2\n2 3\n", 1, "counts of nodes and edges"),
         ("3 2\n0 1\n1 x\n", 3, "`x`"),
         ("3 2\n0 1 .5\n1 2 .5\n", 2, "no counts"),
         ("% no banner\n3 3 2\n1 2 .5\n2 3 .5\n", 2, "Matrix Market banner"),
@@ -110,6 +120,7 @@ fn unclear_or_invalid_text_is_refused_at_its_line() {
 #[test]
 fn a_first_line_that_cannot_count_the_others_is_an_edge() {
     assert_eq!(edges("3 2\n0 1\n1 4\n", false).unwrap().len(), 3);
+    assert_eq!(edges("3 2\n0 1\n1 3\n", false).unwrap().len(), 3);
     assert_eq!(edges("a b\n3 2\n0 1\n1 2\n", false).unwrap().len(), 3);
 }
 

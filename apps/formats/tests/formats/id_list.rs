@@ -13,6 +13,8 @@ fn ids_are_exact_in_a_row_or_a_column() {
     let texts = [
         format!("{a}\n{b}\n{c}"),
         format!("# seeds\r\nnode\r\n\"{a}\"\r\n\r\n{b}.0\r\n{c}.00\r\n"),
+        format!("Seeds of run 5\n\nnode\n{a}\n{b}\n{c}\n"),
+        format!(",node,note\n0,{a},x\n1,{b},y\n2,{c},z\n"),
         format!("{a}, {b}, {c}\n"),
         format!("{a}|{b}|{c}\n"),
         format!("{ARRAY}\n3 1\n{a}\n{b}\n{c}\n"),
@@ -51,6 +53,9 @@ fn what_is_no_list_of_ids_is_refused() {
     for (content, line, cause) in [
         ("1\n-2\n".into(), Some(2), "`-2` is negative"),
         ("1\n2.5\n".into(), Some(2), "not a whole number"),
+        ("5\n1.000\n".into(), Some(2), "decimals or thousands"),
+        ("1 000\n".into(), Some(1), "one number or two"),
+        ("ann\n\nbob\n".into(), Some(3), "expected numbers"),
         ("1 2\n3 4\n".into(), Some(2), "one row or one column"),
         (format!("{ARRAY}\n2 2\n").into(), Some(2), "one row or one column"),
         (format!("{ARRAY}\n2 1\n1\n-1\n").into(), Some(4), "negative"),

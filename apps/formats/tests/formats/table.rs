@@ -32,6 +32,48 @@ fn every_dialect_gives_the_same_table() {
 }
 
 #[test]
+fn titles_and_label_columns_are_left_out() {
+    for text in [
+        "Run 5\na,b\n1.5,-2\n3,4\n",
+        "Report;\nof 2024;\n;\na;b\n1,5;-2\n3;4\n",
+        "Report,\n,\n1.5,-2\n3,4\n",
+        "A report\n\na b\n1.5 -2\n3 4\n",
+        "\"SEP=;\";\n1,5;-2\n3;4\n",
+        "a,b,species\n1.5,-2,setosa\n3,4,\"5, or so\"\n",
+        "name a b kind\nx 1.5 -2 y\nNA 3 4 z\n",
+        ",a,b\nx,1.5,-2\n,3,4\n",
+        ",a,b\n0,1.5,-2\n1,3,4\n",
+        ",0,1\n0,1.5,-2\n1,3,4\n",
+        "Unnamed: 0,a,b\n0,1.5,-2\n1,3,4\n",
+        "\"\",\"a\",\"b\"\n\"1\",1.5,-2\n\"2\",3,4\n",
+        "#;a;b\n1;1.500;-2\n2;3.0;4\n",
+    ] {
+        let array = dense(text).expect(text);
+        assert_eq!((array.shape(), array.values()), (&[2, 2][..], &[1.5, -2.0, 3.0, 4.0][..]), "{text}");
+    }
+}
+
+#[test]
+fn words_that_may_be_data_are_no_title_or_label() {
+    for (text, line, cause) in [
+        ("x\nabout\n1\n", 2, "start a title"),
+        ("a,b\n\nlow,high\n1,2\n", 3, "start a title"),
+        (&("word\n\n".repeat(40) + "1\n"), 3, "start a title"),
+        ("Run 5\n1 2\n", 1, "start a title"),
+        ("name,2023,2024\nx,1,2\n", 1, "header of names"),
+        ("0,1,name\n1,2,x\n", 1, "header of names"),
+        ("a,b,c\n1,x,2\n", 2, "first or last column"),
+        ("a,b\nabout 1,2\n3,4\n", 3, "`about 1` is not a number"),
+        ("a,b\n1,2\n3,x\n", 3, "`x` is not a number"),
+        ("a,b,c\n1,2,x\n3,y\n", 3, "`y` is not a number"),
+        (",x\n0,1.5\n7,2\n", 3, "row labels"),
+        ("\"a\" \"b\"\n\"1\" 5 6\n", 2, "row labels"),
+    ] {
+        assert_refused(dense(text), Some(line), cause);
+    }
+}
+
+#[test]
 fn a_vector_is_a_column_or_a_row() {
     for (text, shape) in [("my x\n1\n2.5\n", [2, 1]), ("sep=;\n1\n2,500\n", [2, 1]), ("1 2.5", [1, 2])] {
         let array = dense(text).unwrap();
@@ -53,6 +95,7 @@ fn ragged_or_ambiguous_text_is_refused_at_its_line() {
         ("a,b,c\n1,2\n", 2, "header is 3"),
         ("1,,2\n", 1, "column 2 is empty"),
         ("1\n\"\"\n2\n", 2, "column 1 is empty"),
+        ("\"\"\n2\n", 1, "column 1 is empty"),
         ("1.5x\n2\n", 1, "`1.5x` is not a number"),
         ("NA\n2\n", 1, "`NA` is not a number"),
         ("x,1\n2,3\n", 1, "`x` is not a number"),
@@ -60,7 +103,9 @@ fn ragged_or_ambiguous_text_is_refused_at_its_line() {
         ("#DIV/0!\n2\n", 1, "is not a number"),
         ("1\n1e999\n", 2, "too large"),
         ("1,\"2\n", 1, "quote"),
-        (",x\n0,1.5\n", 2, "row labels"),
+        (",x\n5,1.5\n", 2, "row labels"),
+        ("1.000;2\n2.500;3\n", 1, "the point in `1.000` may mark decimals or thousands"),
+        ("1 200\n2 050\n", 2, "one number or two"),
         ("x\n1,5\n2,5\n", 2, "sep=;"),
         ("1\n2,5\n", 2, "sep=;"),
         ("1,5\n2,05\n", 2, "one number or two"),
