@@ -7,6 +7,8 @@ use std::process;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Output that replaces its target on [`commit`](Self::commit), and vanishes if dropped before.
+///
+/// Where the file system allows, it has no name until then, so it also vanishes if the process is killed.
 #[derive(Debug)]
 pub struct StagedFile {
     file: BufWriter<File>,
@@ -16,7 +18,8 @@ pub struct StagedFile {
 
 #[derive(Debug)]
 struct Rename {
-    temporary: PathBuf,
+    /// `None` while it has no name.
+    temporary: Option<PathBuf>,
     target: PathBuf,
 }
 
@@ -36,7 +39,12 @@ impl StagedFile {
         if target.to_string_lossy().ends_with(path::is_separator) {
             return Err(ErrorKind::IsADirectory.into());
         }
-        let (file, temporary) = create_beside(&target)?;
+        let (file, temporary) = match nameless::create(&target) {
+            Some(file) => (file, None),
+            None => {
+                name_beside(&target, |path| File::create_new(path)).map(|(file, path)| (file, Some(path)))?
+            }
+        };
         if let Some(permissions) = permissions {
             // Some file systems have no permissions to set, and the data matters more.
             let _ = file.set_permissions(permissions);
@@ -47,10 +55,17 @@ impl StagedFile {
     /// Puts it in place.
     pub fn commit(mut self) -> io::Result<()> {
         self.file.flush()?;
-        if let Some(Rename { temporary, target }) = &self.pending {
+        if let Some(Rename { temporary, target }) = &mut self.pending {
             // A network file system may report a full disk no sooner than this.
             self.file.get_ref().sync_data()?;
-            fs::rename(temporary, target)?;
+            // A link cannot replace a file, so it takes a temporary name first.
+            let name = match temporary {
+                Some(name) => name,
+                None => {
+                    temporary.insert(name_beside(target, |path| nameless::link(self.file.get_ref(), path))?.1)
+                }
+            };
+            fs::rename(name, target)?;
             self.pending = None;
         }
         Ok(())
@@ -69,7 +84,7 @@ impl Write for StagedFile {
 
 impl Drop for StagedFile {
     fn drop(&mut self) {
-        if let Some(Rename { temporary, .. }) = &self.pending {
+        if let Some(Rename { temporary: Some(temporary), .. }) = &self.pending {
             let _ = fs::remove_file(temporary);
         }
     }
@@ -87,14 +102,57 @@ fn follow_links(path: &Path) -> io::Result<PathBuf> {
     Err(io::Error::other("too many levels of symbolic links"))
 }
 
-fn create_beside(target: &Path) -> io::Result<(File, PathBuf)> {
+/// Has `make` put something under a hidden name that is free.
+fn name_beside<T>(target: &Path, make: impl Fn(&Path) -> io::Result<T>) -> io::Result<(T, PathBuf)> {
     static SERIAL: AtomicU64 = AtomicU64::new(0);
     loop {
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         let temporary = target.with_file_name(format!(".wakeline-{}-{serial}.tmp", process::id()));
-        match File::create_new(&temporary) {
+        match make(&temporary) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            file => return Ok((file?, temporary)),
+            made => return Ok((made?, temporary)),
         }
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod nameless {
+    use std::ffi::CString;
+    use std::os::fd::AsRawFd;
+    use std::os::unix::ffi::OsStrExt;
+    use std::os::unix::fs::OpenOptionsExt;
+
+    use super::{File, Path, io};
+
+    fn handle_of(file: &File) -> String {
+        format!("/proc/self/fd/{}", file.as_raw_fd())
+    }
+
+    /// On a failure, making a named file says why, or else does instead.
+    pub(super) fn create(target: &Path) -> Option<File> {
+        let file = File::options().write(true).custom_flags(libc::O_TMPFILE).open(target.parent()?).ok();
+        file.filter(|file| Path::new(&handle_of(file)).exists())
+    }
+
+    pub(super) fn link(file: &File, path: &Path) -> io::Result<()> {
+        let (from, to) = (CString::new(handle_of(file))?, CString::new(path.as_os_str().as_bytes())?);
+        // SAFETY: both strings end with a zero, and outlive the call.
+        let status = unsafe {
+            libc::linkat(libc::AT_FDCWD, from.as_ptr(), libc::AT_FDCWD, to.as_ptr(), libc::AT_SYMLINK_FOLLOW)
+        };
+        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod nameless {
+    use super::{File, Path, io};
+
+    pub(super) fn create(_target: &Path) -> Option<File> {
+        None
+    }
+
+    pub(super) fn link(_file: &File, _path: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 }

@@ -2,6 +2,7 @@
 
 mod allreduce;
 mod arrays;
+mod faults;
 mod kmeans;
 mod sample;
 mod solve;
@@ -51,5 +52,21 @@ fn devices_lists_every_backend_as_usable_or_not() {
             names("devices").any(|name| name == backend),
             names("unavailable").any(|name| name == backend)
         );
+    }
+}
+
+#[test]
+fn every_command_has_an_example_in_its_help_and_is_completed() {
+    let script = wakeline(Path::new("."), "completions bash").stdout;
+    for command in
+        ["devices", "spmv", "solve", "kmeans", "allreduce", "sample", "eval", "lstsq", "completions"]
+    {
+        let help = wakeline(Path::new("."), &format!("{command} --help")).stdout;
+        assert!(
+            help.split_once("Example:")
+                .is_some_and(|(_, example)| example.contains(&format!("wakeline {command}"))),
+            "{help}"
+        );
+        assert!(script.contains(&format!("wakeline,{command})")), "{command}");
     }
 }
