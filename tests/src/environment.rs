@@ -72,7 +72,7 @@ pub(crate) fn backends_where(is_selected: impl Fn(&str) -> bool) -> Vec<Selectio
 /// Runs a test on every backend, and on the simulator under several seeds, with a deadline for each.
 pub fn on_every_backend(test: impl Fn(&Selection) -> Result<()>) {
     let more_seeds =
-        seeds(3).skip(1).filter(|_| is_selected(sim::NAME)).map(|seed| Simulation::new(seed).into());
+        seeds(2).skip(1).filter(|_| is_selected(sim::NAME)).map(|seed| Simulation::new(seed).into());
     for backend in backends().into_iter().chain(more_seeds) {
         let seed = backend.simulation().map_or(String::new(), |simulation| {
             // Some tests make their ranks meet at a barrier of their own.

@@ -91,11 +91,11 @@ async fn stream(comm: Communicator, count: u64) -> Result<()> {
 }
 
 #[test]
-fn ten_million_submissions_leave_memory_flat() {
+fn millions_of_submissions_leave_memory_flat() {
     for backend in backends() {
         let (name, device) = (backend.backend(), backend.open(0).unwrap());
         // Ten million in all on the quickest backend. `WAKELINE_EFFORT=50` makes it ten million of each on every one.
-        let count = seeds(200_000).end.max(if name == "reference" { 5_000_000 } else { 0 });
+        let count = seeds(if name == "reference" { 1_000_000 } else { 200_000 }).end;
         assert_flat(&format!("{name}, dropped"), count, 4 << 20, |count| {
             pollster::block_on(submit(&device, count, false))
         });

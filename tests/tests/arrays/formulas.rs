@@ -81,7 +81,7 @@ fn nesting_and_length_past_the_limits_are_refused() {
         assert!(
             [Formula::MAX_NESTING + 1, 10_000]
                 .iter()
-                .all(|&depth| refusal(nested(depth)).contains("nested more than the limit of 200 levels"))
+                .all(|&depth| refusal(nested(depth)).contains("nested more than the limit of 128 levels"))
         );
     }
     assert!(refusal(Formula::parse(&"a+".repeat(40_000), &["a"])).ends_with("more than the limit of 65536"));

@@ -29,8 +29,8 @@ pub struct Formula {
 }
 
 impl Formula {
-    /// How deep brackets, calls and operands can be nested.
-    pub const MAX_NESTING: usize = 200;
+    /// How deep brackets, calls and operands can be nested. It fits a stack of 2 MiB even with no optimization.
+    pub const MAX_NESTING: usize = 128;
     /// The longest text, in bytes.
     pub const MAX_LEN: usize = 1 << 16;
 
