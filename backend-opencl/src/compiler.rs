@@ -1,7 +1,8 @@
 //! Builds kernels, through the disk cache.
 
 use std::ffi::{CStr, CString};
-use std::ptr;
+use std::time::UNIX_EPOCH;
+use std::{process, ptr};
 
 use ocl::ffi;
 use wakeline_core::backend::{KernelSource, compile_cached};
@@ -27,8 +28,10 @@ impl OpenClKernel {
         let failed = |log: String| Error::Compile { kernel: source.name.clone(), log };
         let text = format!("{PRELUDE}{}", source.text);
         let key = ["opencl", &context.device.identity, &OPTIONS.to_string_lossy(), &text];
-        let binary = compile_cached(&key, || Program::from_source(context, &text)?.build(failed)?.binary())?;
-        let program = Program::from_binary(context, &binary)?.build(failed)?;
+        let compile =
+            || Program::from_source(context, &text)?.build(&source_options(context), failed)?.binary();
+        let binary = compile_cached(&key, compile)?;
+        let program = Program::from_binary(context, &binary)?.build(OPTIONS, failed)?;
 
         let no_entry = || failed("its source has no such KERNEL".into());
         let name = CString::new(source.name.as_str()).map_err(|_| no_entry())?;
@@ -56,6 +59,18 @@ impl Drop for OpenClKernel {
         // SAFETY: this gives up our one reference.
         unsafe { ffi::clReleaseKernel(self.raw()) };
     }
+}
+
+/// PoCL makes a binary by packing a folder of its own cache, which it names after the source and the options. If
+/// another process is writing there, the binary is corrupt and loading it aborts. An option that no other build has
+/// keeps the folder to this one.
+fn source_options(context: Context) -> CString {
+    let mut options = OPTIONS.to_string_lossy().into_owned();
+    if context.device.identity.to_lowercase().contains("pocl") {
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        options += &format!(" -DWAKELINE_BUILD_{}_{now}", process::id());
+    }
+    CString::new(options).expect("the options have no NUL")
 }
 
 struct Program {
@@ -89,11 +104,11 @@ impl Program {
         Ok(Self { raw, context })
     }
 
-    fn build(self, failed: impl Fn(String) -> Error) -> Result<Self> {
+    fn build(self, options: &CStr, failed: impl Fn(String) -> Error) -> Result<Self> {
         let device = self.context.device_id();
         // SAFETY: the program is live and for this device. `query_text` passes a buffer of the stated size.
         unsafe {
-            match ffi::clBuildProgram(self.raw, 1, &device, OPTIONS.as_ptr(), None, ptr::null_mut()) {
+            match ffi::clBuildProgram(self.raw, 1, &device, options.as_ptr(), None, ptr::null_mut()) {
                 ffi::CL_BUILD_PROGRAM_FAILURE => Err(failed(query_text(|size, to, needed| {
                     ffi::clGetProgramBuildInfo(self.raw, device, ffi::CL_PROGRAM_BUILD_LOG, size, to, needed)
                 })?)),

@@ -1,13 +1,12 @@
 //! Helpers for slow compilers: a thread to run them on, and a disk cache for what they make.
 
-use std::collections::HashMap;
+use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Weak};
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use futures::channel::oneshot;
-use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use crate::error::catch_panic;
@@ -32,8 +31,8 @@ pub async fn unblock<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send 
 ///
 /// The key must hold all that the binary depends on: the source, the options, the target and the compiler's
 /// version. The cache is the folder `$WAKELINE_CACHE_DIR`, by default `wakeline` in `$XDG_CACHE_HOME` or
-/// `~/.cache`. Any number of processes can share it. It is disposable: an entry that is damaged or cannot be
-/// written costs a compilation and nothing else.
+/// `~/.cache`. Any number of processes can share it, and one of them compiles while the others wait. It is
+/// disposable: an entry that is damaged or cannot be written costs a compilation and nothing else.
 pub fn compile_cached(key: &[&str], compile: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
     match folder() {
         Some(folder) => cached_in(&folder, key, compile),
@@ -55,25 +54,36 @@ fn cached_in(folder: &Path, key: &[&str], compile: impl FnOnce() -> Result<Vec<u
     }
     let path = folder.join(format!("{:x}.bin", hash.finalize()));
 
-    let turn = turn_for(&path);
-    let _turn = turn.lock();
     if let Some(binary) = read(&path) {
         return Ok(binary);
     }
-    let binary = compile()?;
-    // The binary is right whether or not it could be kept.
+    // The binary is right whether or not the entry could be locked, or kept.
+    let _turn = turn_for(folder, &path);
+    if let Some(binary) = read(&path) {
+        return Ok(binary);
+    }
+    let binary = compile().inspect_err(|_| _ = fs::remove_file(&path))?;
     let _ = write(folder, &path, &binary);
     Ok(binary)
 }
 
-/// In-process ranks ask for the same kernel at once. With this lock, one compiles and the others read.
-fn turn_for(path: &Path) -> Arc<Mutex<()>> {
-    static TURNS: LazyLock<Mutex<HashMap<PathBuf, Weak<Mutex<()>>>>> = LazyLock::new(Mutex::default);
-    let mut turns = TURNS.lock();
-    turns.retain(|_, turn| turn.strong_count() > 0);
-    let turn = turns.get(path).and_then(Weak::upgrade).unwrap_or_default();
-    turns.insert(path.to_owned(), Arc::downgrade(&turn));
-    turn
+/// Locks an entry, which is empty if it is new. Ranks ask for the same kernel at once: one compiles and the others read.
+fn turn_for(folder: &Path, path: &Path) -> io::Result<File> {
+    /// The holder may be a process that has been stopped.
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    fs::create_dir_all(folder)?;
+    let entry = File::options().append(true).create(true).open(path)?;
+    let start = Instant::now();
+    loop {
+        match entry.try_lock() {
+            Ok(()) => return Ok(entry),
+            Err(TryLockError::WouldBlock) if start.elapsed() < PATIENCE => {
+                thread::sleep(Duration::from_millis(2))
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
 }
 
 /// An entry is the SHA-256 of the binary, then the binary.
@@ -85,7 +95,6 @@ fn read(path: &Path) -> Option<Vec<u8>> {
 
 /// The rename makes an entry appear whole, however many processes write it.
 fn write(folder: &Path, path: &Path, binary: &[u8]) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(&Sha256::digest(binary))?;
     file.write_all(binary)?;
@@ -126,6 +135,14 @@ mod tests {
             assert_eq!(cached_in(folder.path(), &["k"], || Ok(fresh.clone())), Ok(fresh.clone()));
             assert_eq!(cached_in(folder.path(), &["k"], || Ok(vec![])), Ok(fresh));
         }
+    }
+
+    #[test]
+    fn a_failed_compilation_leaves_no_entry() {
+        let folder = tempfile::tempdir().unwrap();
+        let failure = Error::Compile { kernel: "k".into(), log: "wrong".into() };
+        assert_eq!(cached_in(folder.path(), &["k"], || Err(failure.clone())), Err(failure));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
     }
 
     #[test]
