@@ -279,7 +279,7 @@ unsafe impl Executor for CudaExecutor {
         self.context.enter(|| unsafe { sys::cuIpcCloseMemHandle(address as sys::CUdeviceptr) });
     }
 
-    fn context(&self) -> usize {
+    fn raw_context(&self) -> usize {
         self.context.raw as usize
     }
 

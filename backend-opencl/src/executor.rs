@@ -136,7 +136,7 @@ unsafe impl Executor for OpenClExecutor {
         if space != Space::Device {
             self.mappings.lock().insert(handle.0, address);
         }
-        Ok(Some(Memory { handle, address: address.next_multiple_of(Memory::ALIGN) }))
+        Ok(Some(Memory::new(handle, address.next_multiple_of(Memory::ALIGN))))
     }
 
     unsafe fn free(&self, _: Space, memory: Memory, _: usize) {
@@ -298,7 +298,7 @@ unsafe impl Executor for OpenClExecutor {
             .is_some_and(|other| other.context.raw() == self.context.raw())
     }
 
-    fn context(&self) -> usize {
+    fn raw_context(&self) -> usize {
         self.context.raw() as usize
     }
 

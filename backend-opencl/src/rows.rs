@@ -16,7 +16,7 @@ pub(crate) unsafe fn copy(
     to: Place,
     rows: Rows,
 ) -> Option<ffi::cl_int> {
-    let Rows { count, len, from_stride, to_stride } = rows;
+    let Rows { count, len, from_stride, to_stride, .. } = rows;
     let origin = |place, stride| match place {
         Place::Device(_, offset) => [offset % stride, offset / stride, 0],
         Place::Host(_) => [0; 3],

@@ -67,7 +67,7 @@ impl Device {
 
     /// The backend's handle on the context, such as a `CUcontext` or a `cl_context`; 0 if it has none.
     pub fn raw_context(&self) -> usize {
-        self.runtime().executor.context()
+        self.runtime().executor.raw_context()
     }
 
     /// Allocates `len` zeroed elements on the device.

@@ -12,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// Work that depends on failed work fails with a clone of the same error, so what reaches the caller is
 /// always the first cause.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A call was refused, and nothing was submitted.
@@ -149,6 +149,11 @@ macro_rules! ensure {
 pub(crate) use ensure;
 
 impl Error {
+    /// Makes [`Data`](Self::Data) of another library's error, as in `File::open(path).map_err(Error::data)?`.
+    pub fn data(cause: impl std::fmt::Display) -> Self {
+        Self::Data(cause.to_string())
+    }
+
     /// For [`ensure!`], out of line so that a check costs a branch.
     #[doc(hidden)]
     #[cold]

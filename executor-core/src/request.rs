@@ -40,7 +40,7 @@ impl<T: Send + 'static> Request<T> {
     }
 
     /// An event for the end of the transfer, which leaves the value with this request.
-    pub fn completion(&self) -> Completion {
+    pub fn event(&self) -> Completion {
         self.completion.clone()
     }
 

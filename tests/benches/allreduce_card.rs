@@ -9,7 +9,7 @@ use std::time::Instant;
 use wakeline::comm::Communicator;
 use wakeline::{Completion, Result, Selection};
 use wakeline_allreduce::{Algorithm, Collectives, ReduceOp};
-use wakeline_tests::{Random, median, on_ranks};
+use wakeline_tests::{Random, median, on_ranks, size_name};
 
 /// In one recording, as MSCCL++ times them.
 const CALLS: usize = 20;
@@ -22,9 +22,8 @@ const PERIOD: usize = 65_537;
 fn main() -> Result<()> {
     let words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     let word = |index: usize, default| words.get(index).map_or(default, String::as_str);
-    let algorithms =
-        word(1, "auto,one-shot,two-shot,direct").split(',').map(str::parse).collect::<Result<Vec<_>>>()?;
-    let sizes = word(2, "1,6,12,24,48,96,192,288,384,1536,6144,18432,24576,36864,49152").split(',');
+    let algorithms = word(1, "auto").split(',').map(str::parse).collect::<Result<Vec<_>>>()?;
+    let sizes = word(2, "1,24,48,96,192,288,384,6144,18432,24576,36864,49152").split(',');
     let sizes: Vec<_> = sizes.map(|kib| kib.parse::<usize>().expect("a size in KiB") << 10).collect();
     let (card, job) = (Selection::new("cuda")?, async |comm| table(&comm, &algorithms, &sizes).await);
     #[cfg(feature = "mpi")]
@@ -45,11 +44,8 @@ async fn table(comm: &Communicator, algorithms: &[Algorithm], sizes: &[usize]) -
             comm.device().info().name,
             bandwidth / 1e9
         );
-        println!("µs for one f32 sum, replayed / not replayed");
         println!(
-            "{:>6} {}",
-            "KiB",
-            algorithms.iter().map(|algorithm| format!("{algorithm:>20}")).collect::<String>()
+            "\n| Size | Algorithm | Replayed | Not replayed | Share of the floor |\n|--:|---|--:|--:|--:|"
         );
     }
     for &bytes in sizes {
@@ -60,32 +56,34 @@ async fn table(comm: &Communicator, algorithms: &[Algorithm], sizes: &[usize]) -
             .for_each(|rank| sums.iter_mut().zip(values_of(rank)).for_each(|(sum, term)| *sum += term));
         let x = queue.upload_new(values_of(comm.rank()).cycle().take(bytes / 4).collect::<Vec<_>>())?;
 
-        let (mut line, mut times) = (format!("{:6} ", bytes >> 10), Vec::new());
         for &algorithm in algorithms {
             if bytes > 2 << 20 && [Algorithm::OneShot, Algorithm::TwoShot].contains(&algorithm) {
-                line += &format!("{:20}", "");
                 continue;
             }
             collectives.set_algorithm(algorithm)?;
             let mut y = comm.device().alloc(bytes / 4)?;
-            let mut call = || Ok(collectives.allreduce(ReduceOp::Sum, (&x, &mut y))?.completion());
+            let mut call = || Ok(collectives.allreduce(ReduceOp::Sum, (&x, &mut y))?.event());
             let mut calls = || (1..CALLS).try_fold(call()?, |_, _| call());
             let mut recording = comm.device().record(|| calls().map(drop))?;
             let (replayed, plain) = (time(comm, || recording.replay()).await?, time(comm, calls).await?);
 
             let is_right = |(got, sum): (&f32, &f32)| (got - sum).abs() < 1e-5;
             assert!(queue.download(&y)?.await?.iter().zip(sums.iter().cycle()).all(is_right));
-            line += &format!("{:>20}", format!("{:.2} / {:.2}", 1e6 * replayed, 1e6 * plain));
-            times.push(replayed);
-        }
-        if is_first {
-            let floor = 2.0 * (comm.size() * bytes) as f64 / bandwidth;
-            collectives.set_algorithm(Algorithm::Auto)?;
-            println!(
-                "{line}  first: {:3.0}% of the floor; auto: {}",
-                100.0 * floor / times[0],
-                collectives.algorithm_for(bytes)
-            );
+            if is_first {
+                let (name, floor) =
+                    (collectives.algorithm_for(bytes), 2.0 * (comm.size() * bytes) as f64 / bandwidth);
+                let share = if bytes > 1 << 20 {
+                    format!("{:.0}% ", 100.0 * floor / replayed)
+                } else {
+                    String::new()
+                };
+                println!(
+                    "| {} | `{name}` | {:.1} | {:.1} | {share}|",
+                    size_name(bytes),
+                    1e6 * replayed,
+                    1e6 * plain
+                );
+            }
         }
     }
     Ok(())

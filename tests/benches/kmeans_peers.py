@@ -1,24 +1,21 @@
 """Times a resident Lloyd step beside PyTorch with TF32 and flash-kmeans, and counts wrong labels.
 
-cargo build --release --features cuda && python tests/benches/kmeans_peers.py [WAKELINE]
+python3 tests/benches/run.py kmeans_peers
 
 It needs PyTorch with CUDA, flash-kmeans, and 9 GB in the temporary folder.
 """
 
 import json
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
+from importlib.metadata import version
 
 import numpy as np
 import torch
 from flash_kmeans import batch_kmeans_Euclid
 
-BUILT = Path(__file__).resolve().parents[2] / "target/release/wakeline"
-WAKELINE = sys.argv[1] if len(sys.argv) > 1 else str(BUILT)
 CASES = [(2_000_000, 1024, 2048), (10_000_000, 128, 1024)]
 # The first step is left out of every time, since ours uploads the rows in it.
 STEPS = 11
@@ -91,7 +88,7 @@ def measure(folder: str, rows: int, dims: int, k: int, blobs: int) -> str:
     flags += (
         " --backend cuda --device-memory 40GiB --centroids c.npy --labels l.npy --json"
     )
-    output = subprocess.check_output([WAKELINE, *flags.split()], cwd=folder)
+    output = subprocess.check_output(["wakeline", *flags.split()], cwd=folder)
     report = json.loads(output)
     assert report["resident_rows"] == rows and report["iterations"] == STEPS
     ours = sum(report["iteration_seconds"][1:]) / (STEPS - 1)
@@ -110,7 +107,7 @@ def measure(folder: str, rows: int, dims: int, k: int, blobs: int) -> str:
         *(f"{1e3 * seconds:.1f}" for seconds in [ours, *theirs]),
         f"{min(theirs) / ours:.2f}×",
         f"{100 * report['rechecked']:.0f}%",
-        " / ".join(map(str, wrong)),
+        ", ".join(map(str, wrong)),
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -120,7 +117,7 @@ def main() -> None:
     torch.manual_seed(0)
     torch.backends.cuda.matmul.allow_tf32 = True
     print(
-        "| Rows | Data | Wakeline | PyTorch | flash-kmeans | Speed-up | Rechecked | Wrong |"
+        f"| Rows | Data | Wakeline | PyTorch, TF32 | flash-kmeans {version('flash-kmeans')} | Speed-up | Rechecked | Wrong |"
     )
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,6 @@
 """Times a fit on the reference backend beside scikit-learn's, from the same centroids.
 
-cargo build --release && python tests/benches/kmeans_sklearn.py
+python3 tests/benches/run.py kmeans_sklearn
 """
 
 import json
@@ -8,13 +8,11 @@ import statistics
 import subprocess
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import sklearn
 from sklearn.cluster import KMeans
 
-WAKELINE = Path(__file__).resolve().parents[2] / "target/release/wakeline"
 ROWS, DIMS, K = 200_000, 128, 256
 ITERATIONS = 20
 ROUNDS = 5
@@ -29,7 +27,7 @@ def measure(folder: str, blobs: int) -> str:
     np.save(f"{folder}/x.npy", x)
     np.save(f"{folder}/start.npy", x[:K])
     flags = f"kmeans x.npy -k {K} --init start.npy --max-iter {ITERATIONS} --tol 0"
-    command = [str(WAKELINE), *flags.split(), "--backend", "reference", "--json"]
+    command = ["wakeline", *flags.split(), "--backend", "reference", "--json"]
     ours, theirs = [], []
     for _ in range(ROUNDS):
         report = json.loads(subprocess.check_output(command, cwd=folder))

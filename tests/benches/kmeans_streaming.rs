@@ -13,7 +13,7 @@ use wakeline_tests::median;
 
 const DIMS: usize = 1024;
 const K: usize = 2048;
-const ITERATIONS: usize = 20;
+const ITERATIONS: u64 = 20;
 
 fn main() -> Result<()> {
     let mut numbers = std::env::args().skip(1).filter_map(|word| word.parse::<f64>().ok());
@@ -25,17 +25,20 @@ fn main() -> Result<()> {
     pollster::block_on(async {
         let rate = upload_rate(&device).await?;
         println!("{}, which uploads {:.1} GB/s from pinned memory", device.info().name, rate / 1e9);
+        let mut fits = Vec::new();
         for (name, blobs) in [("clustered", K), ("structureless", 1)] {
             let points = Points::from_pinned(generate(&device, rows, blobs).await?, DIMS)?;
             if blobs == 1 {
                 streaming(&device, &points.shard(0, 4)?, rate).await?;
             }
-            println!(
-                "{rows} × {DIMS}, {name}, k {K}, {ITERATIONS} iterations, {:.1} GiB",
-                budget as f64 / f64::from(1 << 30)
-            );
-            whole_fits(&device, &points, budget, rate).await?;
+            let lines = whole_fits(&device, &points, budget, rate).await?;
+            fits.extend(lines.iter().map(|line| format!("| {name} {line}")));
         }
+        println!(
+            "\n| Data | What stays | Seconds | Share of {} uploads | Uploads' worth of bytes |",
+            ITERATIONS + 1
+        );
+        println!("|---|---|--:|--:|--:|\n{}", fits.join("\n"));
         Ok(())
     })
 }
@@ -84,7 +87,7 @@ async fn run(
     device: &Device,
     points: &Points,
     k: usize,
-    iterations: usize,
+    iterations: u64,
     resources: Resources,
 ) -> Result<Run> {
     let (mut times, mut labels) = (Vec::new(), Vec::new());
@@ -116,14 +119,16 @@ async fn streaming(device: &Device, pinned: &Points, rate: f64) -> Result<()> {
     let [from_pinned, from_ordinary] =
         [run(device, pinned, K, 6, off.clone()).await?, run(device, &ordinary, K, 6, off.clone()).await?];
     assert!(from_pinned.labels == from_ordinary.labels);
-    println!("{} × {DIMS} with nothing resident, whose upload takes {:.1} ms", pinned.rows(), 1e3 * copy);
-    for (name, run) in [("pinned", from_pinned), ("ordinary", from_ordinary)] {
+    println!("\n| Memory | k | Prefetch | Milliseconds | Share of the upload rate |\n|---|--:|---|--:|--:|");
+    let print = |memory, k, prefetch, run: &Run| {
         println!(
-            "  from {name} memory: {:.1} ms an iteration, {:.1}% of the upload rate",
+            "| {memory} | {k} | {prefetch} | {:.0} | {:.1}% |",
             1e3 * run.iteration,
             100.0 * copy / run.iteration
         );
-    }
+    };
+    print("pinned", K, "on", &from_pinned);
+    print("ordinary", K, "on", &from_ordinary);
 
     // Without prefetch an iteration is the sum of the two, so that says how to change k.
     let mut k = 8 * K;
@@ -136,30 +141,28 @@ async fn streaming(device: &Device, pinned: &Points, rate: f64) -> Result<()> {
         run(device, pinned, k, 5, off).await?,
     );
     assert!(serial.labels == overlapped.labels);
-    let (without, with) = (1e3 * serial.iteration, 1e3 * overlapped.iteration);
-    println!("  k {k}: {without:.1} ms without prefetch, {with:.1} ms with it, {:.2}×", without / with);
+    print("pinned", k, "on", &overlapped);
+    print("pinned", k, "off", &serial);
     Ok(())
 }
 
-async fn whole_fits(device: &Device, points: &Points, budget: u64, rate: f64) -> Result<()> {
-    let (bytes, mut labels) = ((points.rows() as usize * DIMS * 4) as f64, None);
-    for residency in [Residency::Rows, Residency::Auto] {
+async fn whole_fits(device: &Device, points: &Points, budget: u64, rate: f64) -> Result<Vec<String>> {
+    let (bytes, mut labels, mut lines) = ((points.rows() as usize * DIMS * 4) as f64, None, Vec::new());
+    for residency in [Residency::Auto, Residency::Rows] {
         let run =
             run(device, points, K, ITERATIONS, Resources::new().device_memory(budget).residency(residency))
                 .await?;
-        let (Fit { resident_rows, sketched_rows, iterations, rechecked, .. }, uploads) =
-            (&run.fit, (ITERATIONS + 1) as f64 * bytes / rate);
-        println!(
-            "  {residency:?}: {resident_rows} rows and {sketched_rows} copies stay; {iterations} iterations in {:.2} s, {:.3} of the \
-             {uploads:.1} s of {} uploads; {:.0} ms each; {:.2} uploads' bytes; {:.1}% rechecked",
-            run.seconds,
-            run.seconds / uploads,
-            ITERATIONS + 1,
-            1e3 * run.iteration,
-            run.uploaded as f64 / bytes,
-            100.0 * rechecked,
-        );
+        assert!(run.fit.iterations == ITERATIONS, "it ended after {} iterations", run.fit.iterations);
+        let [rows, copies] =
+            [run.fit.resident_rows, run.fit.sketched_rows].map(|count| 100 * count / points.rows());
+        let stays = if copies > 0 { format!("16-bit copies of {copies}%") } else { format!("{rows}%") };
+        let (seconds, uploads) = (run.seconds, (ITERATIONS + 1) as f64 * bytes / rate);
+        lines.push(format!(
+            "| {stays} of the rows | {seconds:.2} | {:.2} | {:.2} |",
+            seconds / uploads,
+            run.uploaded as f64 / bytes
+        ));
         assert!(*labels.get_or_insert_with(|| run.labels.clone()) == run.labels);
     }
-    Ok(())
+    Ok(lines)
 }

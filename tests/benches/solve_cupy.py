@@ -1,16 +1,14 @@
 """Times CG on the 7-point stencil beside CuPy's, and multigrid CG beside Jacobi CG.
 
-cargo build --release --features cuda && python tests/benches/solve_cupy.py [WAKELINE]
+python3 tests/benches/run.py solve_cupy
 """
 
 import inspect
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
-from pathlib import Path
 from typing import Any
 
 import cupy as cp
@@ -18,7 +16,6 @@ import cupyx.scipy.sparse as sp
 import numpy as np
 from cupyx.scipy.sparse.linalg import cg
 
-WAKELINE = Path(__file__).resolve().parents[2] / "target/release/wakeline"
 ITERATIONS = 200
 # CuPy 14 renamed it.
 RTOL = "rtol" if "rtol" in inspect.signature(cg).parameters else "tol"
@@ -42,10 +39,9 @@ def stencil7(side: int) -> sp.csr_matrix:
 
 def solve(folder: str, side: int, flags: str) -> tuple[dict[str, Any], cp.ndarray]:
     """Our report and solution, for the right-hand side in the folder."""
-    program = sys.argv[1] if len(sys.argv) > 1 else str(WAKELINE)
     words = f"solve stencil7:{side} --backend cuda --json --rhs b.npy --output x.npy {flags}"
     run = subprocess.run(
-        [program, *words.split()], cwd=folder, capture_output=True, check=False
+        ["wakeline", *words.split()], cwd=folder, capture_output=True, check=False
     )
     assert run.stdout, run.stderr
     return json.loads(run.stdout), cp.load(f"{folder}/x.npy")
@@ -71,23 +67,23 @@ def compare(folder: str, side: int, rounds: int) -> None:
     our, their = (
         1e6 * statistics.median(times) / ITERATIONS for times in (ours, theirs)
     )
-    print(
-        f"{side}³: {our:.1f} µs an iteration, CuPy {cp.__version__} {their:.1f}, {their / our:.2f}×",
-        flush=True,
-    )
+    print(f"| {side} | {our:.1f} | {their:.1f} | {their / our:.2f}× |", flush=True)
 
-    for precond in ("jacobi", "multigrid") if side == 256 else ():
-        report, x = solve(folder, side, f"--precond {precond}")
+
+def precondition(folder: str, side: int) -> None:
+    """Whole solves, for the right-hand side that `compare` left."""
+    matrix, b = stencil7(side), cp.load(f"{folder}/b.npy")
+    print("\n| Preconditioner | Iterations | Solve | Set-up |\n|---|--:|--:|--:|")
+    for name in ("Jacobi", "Multigrid"):
+        report, x = solve(folder, side, f"--precond {name.lower()}")
         assert cp.linalg.norm(b - matrix @ x) <= 1.0001e-8 * cp.linalg.norm(b)
-        keys = ("iterations", "seconds", "setup_seconds", "levels")
-        print(
-            f"  {precond}:",
-            {key: report[key] for key in keys if key in report},
-            flush=True,
-        )
+        times = f"{report['seconds']:.3f} | {report['setup_seconds']:.2f}"
+        print(f"| {name} | {report['iterations']} | {times} |", flush=True)
 
 
 if __name__ == "__main__":
+    print(f"| N | Wakeline | CuPy {cp.__version__} | Speed-up |\n|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         compare(scratch, 64, 5)
         compare(scratch, 256, 3)
+        precondition(scratch, 256)

@@ -1,6 +1,6 @@
 """Times a Jacobi CG iteration on two processes beside PETSc's, on the 7-point stencil.
 
-cargo build --release --features mpi && python3 tests/benches/solve_petsc.py [WAKELINE]
+python3 tests/benches/run.py solve_petsc
 
 It needs Debian's python3-petsc4py and python3-scipy, with PETSC_DIR set to the real build under /usr/lib/petscdir.
 """
@@ -17,7 +17,6 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
-WAKELINE = Path(__file__).resolve().parents[2] / "target/release/wakeline"
 SIDE = 100
 ROUNDS = 5
 
@@ -62,9 +61,8 @@ def main() -> None:
     """Lets the two take turns, under the same launcher."""
     launcher = ["mpirun", "--allow-run-as-root", "-n", "2"]
     flags = f"solve stencil7:{SIDE} --mpi --backend reference --json --rhs b.npy --output x.npy"
-    program = sys.argv[1] if len(sys.argv) > 1 else str(WAKELINE)
     commands = [
-        [program, *flags.split()],
+        ["wakeline", *flags.split()],
         [sys.executable, str(Path(__file__).resolve())],
     ]
     b = np.random.default_rng(1).uniform(-1, 1, SIDE**3)
@@ -82,9 +80,9 @@ def main() -> None:
     assert np.linalg.norm(residual) <= 1.0001e-8 * np.linalg.norm(b)
     assert abs(reports[0]["iterations"] - reports[1]["iterations"]) <= 2
     ours, theirs = map(statistics.median, times)
-    print(
-        f"{ours:.2f} ms an iteration, PETSc {reports[1]['version']} {theirs:.2f}, {theirs / ours:.2f}×"
-    )
+    print(f"| N | Wakeline | PETSc {reports[1]['version']} | Speed-up |")
+    print("|--:|--:|--:|--:|")
+    print(f"| {SIDE} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.2f}× |")
 
 
 if __name__ == "__main__":

@@ -57,7 +57,10 @@ fn main() -> Result<()> {
     let mut unit = 0.0;
     for factor in [0.0].into_iter().chain(DELAYS) {
         let [local, exchange, blocking, event, ours] = measure(factor * unit)?;
-        unit = if factor == 0.0 { local } else { unit };
+        if factor == 0.0 {
+            unit = local;
+            continue;
+        }
         let ratio = ours / local.max(exchange);
         println!(
             "| {factor}× | {local:.3} | {exchange:.3} | {blocking:.3} | {event:.3} | {ours:.3} | {ratio:.2} |"

@@ -39,8 +39,10 @@ fn main() -> Result<()> {
 async fn trace(comm: &Communicator, matrix: &str) -> Result<Vec<Vec<TraceSpan>>> {
     let (device, queue) = (comm.device(), comm.device().queue()?);
     let mut matrix = DistributedMatrix::<f64>::load(comm, &matrix.parse()?, Distribution::Even).await?;
-    let (x, mut y) =
-        (queue.upload_new(Random::new(1).values(matrix.local_cols()))?, device.alloc(matrix.local_rows())?);
+    let (x, mut y) = (
+        queue.upload_new(Random::new(1).values(matrix.local_columns()))?,
+        device.alloc(matrix.local_rows())?,
+    );
     let mut medians = Vec::new();
     for (schedule, _) in SCHEDULES {
         matrix.set_schedule(schedule);

@@ -1,6 +1,6 @@
 """Times the reference backend's product beside SciPy's on a 7-point stencil, and checks it.
 
-cargo build --release && python tests/benches/spmv_scipy.py [SIDE]
+python3 tests/benches/run.py spmv_scipy
 """
 
 import json
@@ -9,13 +9,11 @@ import subprocess
 import sys
 import tempfile
 import timeit
-from pathlib import Path
 
 import numpy as np
 import scipy
 import scipy.sparse as sp
 
-WAKELINE = Path(__file__).resolve().parents[2] / "target/release/wakeline"
 ROUNDS = 7
 PRODUCTS = 30
 
@@ -39,7 +37,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         x_file, y_file = f"{folder}/x.npy", f"{folder}/y.npy"
         np.save(x_file, x)
-        command = [str(WAKELINE), "spmv", f"stencil7:{side}", "--backend", "reference"]
+        command = ["wakeline", "spmv", f"stencil7:{side}", "--backend", "reference"]
         command += ["--x", x_file, "--output", y_file, "--repeat", str(PRODUCTS)]
         for _ in range(ROUNDS):
             report = json.loads(subprocess.check_output([*command, "--json"]))

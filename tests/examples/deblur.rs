@@ -23,13 +23,14 @@ fn scene(x: f64, y: f64) -> f64 {
 /// The root mean square errors before and after.
 async fn deblur(devices: &Devices, side: usize, folder: &Path) -> Result<[f64; 2]> {
     let shape = [side, side];
-    let sharp = devices
-        .from_fn(&shape, |at| scene((at % side) as f64 / side as f64, (at / side) as f64 / side as f64))
-        .await?;
-    let noise = devices.from_vec(&shape, wakeline_tests::Random::new(1).values(side * side)).await?;
+    let sharp = Array::from_fn(devices, &shape, |at| {
+        scene((at % side) as f64 / side as f64, (at / side) as f64 / side as f64)
+    })
+    .await?;
+    let noise = Array::from_vec(devices, &shape, wakeline_tests::Random::new(1).values(side * side)).await?;
     // A diagonal streak through the origin, which wraps around.
     let is_on_streak = |at: usize| at / side == at % side && (at % side).min(side - at % side) <= side / 40;
-    let streak = devices.from_fn(&shape, |at| f64::from(is_on_streak(at))).await?;
+    let streak = Array::from_fn(devices, &shape, |at| f64::from(is_on_streak(at))).await?;
     let transfer = fft2(&streak / sum(&streak)).eval().await?;
 
     let blur = |x: &Array| real(ifft2(fft2(x) * &transfer));

@@ -10,7 +10,7 @@ use std::f64::consts::TAU;
 
 use wakeline::Result;
 use wakeline_arrays::math::{abs, exp, fft2, ifft2, power, sum};
-use wakeline_arrays::{Complex, Devices};
+use wakeline_arrays::{Array, Complex, Devices};
 
 const POINTS: usize = 60;
 const SIDE: f64 = 20.0;
@@ -20,8 +20,10 @@ const STEPS: u32 = 25;
 /// The mean of x² + y² at the end, in a harmonic well. Nothing here knows where the arrays are.
 async fn spread(devices: &Devices) -> Result<f64> {
     let signed = |at: usize| ((at + POINTS / 2) % POINTS) as f64 - (POINTS / 2) as f64;
-    let (rows, columns) =
-        (devices.from_fn(&[POINTS, 1], signed).await?, devices.from_fn(&[POINTS], signed).await?);
+    let (rows, columns) = (
+        Array::from_fn(devices, &[POINTS, 1], signed).await?,
+        Array::from_fn(devices, &[POINTS], signed).await?,
+    );
     let squares = (&rows * &rows + &columns * &columns).eval().await?;
     let (r2, k2) = (&squares * (SIDE / POINTS as f64).powi(2), &squares * (TAU / SIDE).powi(2));
     let (kick, drift) = (exp(&r2 * Complex::new(0.0, -STEP / 4.0)), exp(k2 * Complex::new(0.0, -STEP / 2.0)));

@@ -1,33 +1,35 @@
-//! The [conformance suite](mod@conformance) for backends, and what Wakeline's cross-backend tests and benchmarks share.
-//!
-//! A test that needs something that the machine lacks says so on standard error, and passes. Naming the thing in
-//! `WAKELINE_REQUIRE` (`cuda`, `nvrtc`, `opencl`, `mpi`, `nccl` or `data`, with commas between) makes it fail instead.
+//! The [conformance suite](mod@conformance) for backends.
 //!
 //! ```
-//! wakeline_tests::on_every_device(async |device| {
-//!     assert_eq!(*device.queue()?.download(&device.alloc::<u8>(2)?)?.await?, [0, 0]);
-//!     Ok(())
-//! });
+//! wakeline_tests::conformance::run("empty_buffers_are_ordinary", || wakeline::open("reference"));
 //! ```
+//!
+//! The rest of this crate serves Wakeline's own tests and benchmarks, and is not a stable API. A test that needs something that the
+//! machine lacks says so on standard error, and passes. Naming the thing in `WAKELINE_REQUIRE` (`cuda`, `nvrtc`, `opencl`, `mpi`,
+//! `nccl` or `data`, with commas between) makes it fail instead.
 
 pub mod conformance;
 mod deadline;
 mod environment;
+mod figures;
 mod random;
 mod rerun;
 mod samples;
 mod step;
 
-pub use deadline::{Finished, eventually, run_to_end, start_together, within_deadline};
-pub use environment::{
-    backends, mpi_backends, mpirun, on_every_backend, on_every_device, on_ranks, seeds, skip,
-};
-pub use random::{Random, median};
+#[doc(hidden)]
 #[cfg(feature = "mpi")]
 pub use rerun::{as_rank, under_mpirun};
-pub use rerun::{relaunch, rerun, role};
-pub use samples::{Sample, files_of, samples};
-pub use step::{Step, held_queue, pattern, read, refusal};
+#[doc(hidden)]
+pub use {
+    deadline::{Finished, eventually, run_to_end, start_together, within_deadline},
+    environment::{backends, mpi_backends, mpirun, on_every_backend, on_every_device, on_ranks, seeds, skip},
+    figures::{median, size_name},
+    random::Random,
+    rerun::{relaunch, rerun, role},
+    samples::{Sample, files_of, samples},
+    step::{Step, held_queue, pattern, read, refusal},
+};
 
 /// Compiles the manual's Rust as tests.
 #[cfg(doctest)]

@@ -1,4 +1,4 @@
-//! Seeded test data, and the summary of samples.
+//! Seeded test data.
 
 /// A 64-bit linear congruential generator, of which only the high bits are used.
 #[derive(Clone, Debug)]
@@ -27,10 +27,4 @@ impl Random {
     pub fn values(&mut self, len: usize) -> Vec<f64> {
         (0..len).map(|_| 2.0 * self.unit() - 1.0).collect()
     }
-}
-
-/// The middle one of a benchmark's samples, or the later of the two.
-pub fn median(mut samples: Vec<f64>) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
 }

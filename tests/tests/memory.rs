@@ -94,9 +94,10 @@ async fn stream(comm: Communicator, count: u64) -> Result<()> {
 fn millions_of_submissions_leave_memory_flat() {
     for backend in backends() {
         let (name, device) = (backend.backend(), backend.open(0).unwrap());
-        // Ten million in all on the quickest backend. `WAKELINE_EFFORT=50` makes it ten million of each on every one.
-        let count = seeds(if name == "reference" { 1_000_000 } else { 200_000 }).end;
-        assert_flat(&format!("{name}, dropped"), count, 4 << 20, |count| {
+        // `WAKELINE_EFFORT=50` makes it at least ten million of each. An await costs two wake-ups, so there are fewer.
+        let count = seeds(200_000).end;
+        let dropped = if name == "reference" { count.max(2_000_000) } else { count };
+        assert_flat(&format!("{name}, dropped"), dropped, 4 << 20, |count| {
             pollster::block_on(submit(&device, count, false))
         });
         assert_flat(&format!("{name}, awaited"), count, 1 << 20, |count| {

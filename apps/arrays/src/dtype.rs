@@ -1,10 +1,8 @@
 //! The types of elements, and NumPy's rules for mixing them.
 
-use std::fmt;
-
 use num_complex::Complex;
-use wakeline_core::Element;
-use wakeline_formats::ValueType;
+use wakeline_core::{Element, Result, ensure};
+use wakeline_formats::DType;
 
 /// In the order in which one promotes to another.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -16,75 +14,88 @@ pub(crate) enum Kind {
     Complex,
 }
 
-macro_rules! dtypes {
-    ($($variant:ident $name:literal $kind:ident $size:literal $source:literal,)*) => {
-        /// The type of an array's elements. It is displayed as NumPy names it.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
-        pub enum DType {
-            $(#[doc = concat!("NumPy's `", $name, "`.")] $variant,)*
-        }
+/// Those that an array can have, with the kind of each and its name in a kernel's source.
+const KNOWN: [(DType, Kind, &str); 13] = [
+    (DType::Bool, Kind::Bool, "u8"),
+    (DType::U8, Kind::Unsigned, "u8"),
+    (DType::U16, Kind::Unsigned, "u16"),
+    (DType::U32, Kind::Unsigned, "u32"),
+    (DType::U64, Kind::Unsigned, "u64"),
+    (DType::I8, Kind::Signed, "i8"),
+    (DType::I16, Kind::Signed, "i16"),
+    (DType::I32, Kind::Signed, "i32"),
+    (DType::I64, Kind::Signed, "i64"),
+    (DType::F32, Kind::Float, "f32"),
+    (DType::F64, Kind::Float, "f64"),
+    (DType::C64, Kind::Complex, "c64"),
+    (DType::C128, Kind::Complex, "c128"),
+];
 
-        impl DType {
-            pub(crate) const ALL: &[Self] = &[$(Self::$variant),*];
-
-            /// The bytes in one element.
-            pub fn size(self) -> usize {
-                match self { $(Self::$variant => $size,)* }
-            }
-
-            pub(crate) fn kind(self) -> Kind {
-                match self { $(Self::$variant => Kind::$kind,)* }
-            }
-
-            pub(crate) fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name,)* }
-            }
-
-            /// Its name in a kernel's source.
-            pub(crate) fn in_c(self) -> &'static str {
-                match self { $(Self::$variant => $source,)* }
-            }
-
-            pub(crate) fn in_files(self) -> ValueType {
-                match self { $(Self::$variant => ValueType::$variant,)* }
-            }
-        }
-    };
+/// The types that an array can have.
+pub(crate) fn all() -> impl Iterator<Item = DType> {
+    KNOWN.iter().map(|known| known.0)
 }
 
-dtypes! {
-    Bool "bool" Bool 1 "u8",
-    U8 "uint8" Unsigned 1 "u8",
-    U16 "uint16" Unsigned 2 "u16",
-    U32 "uint32" Unsigned 4 "u32",
-    U64 "uint64" Unsigned 8 "u64",
-    I8 "int8" Signed 1 "i8",
-    I16 "int16" Signed 2 "i16",
-    I32 "int32" Signed 4 "i32",
-    I64 "int64" Signed 8 "i64",
-    F32 "float32" Float 4 "f32",
-    F64 "float64" Float 8 "f64",
-    C64 "complex64" Complex 8 "c64",
-    C128 "complex128" Complex 16 "c128",
+/// Refuses any other.
+pub(crate) fn check(dtype: DType) -> Result<()> {
+    ensure!(all().any(|known| known == dtype), "arrays cannot hold {dtype}");
+    Ok(())
 }
 
-impl DType {
-    fn of(kind: Kind, size: usize) -> Option<Self> {
-        Self::ALL.iter().copied().find(|dtype| dtype.kind() == kind && dtype.size() == size)
+fn of(kind: Kind, size: usize) -> Option<DType> {
+    all().find(|dtype| dtype.kind() == kind && dtype.size() == size)
+}
+
+/// What arrays know of a type that has passed [`check`].
+pub(crate) trait Rules: Copy {
+    /// Its place among [`all`].
+    fn index(self) -> usize;
+    fn at(index: usize) -> Self;
+    fn kind(self) -> Kind;
+    /// Its name in a kernel's source.
+    fn in_c(self) -> &'static str;
+    fn is_complex(self) -> bool;
+    /// Whether it is a boolean or an integer.
+    fn is_exact(self) -> bool;
+    /// The type of its real part.
+    fn real(self) -> Self;
+    /// The least type with fractions that holds it.
+    fn inexact(self) -> Self;
+    fn complex(self) -> Self;
+    /// The least type that holds both.
+    fn promote(self, other: Self) -> Self;
+    /// The same with a plain number, which counts only for its kind.
+    fn promote_weak(self, number: Self) -> Self;
+    /// The least and the greatest value of an integer type.
+    fn limits(self) -> [i128; 2];
+}
+
+impl Rules for DType {
+    fn index(self) -> usize {
+        all().position(|known| known == self).expect("the type has been checked")
     }
 
-    pub(crate) fn is_complex(self) -> bool {
+    fn at(index: usize) -> Self {
+        KNOWN[index].0
+    }
+
+    fn kind(self) -> Kind {
+        KNOWN[self.index()].1
+    }
+
+    fn in_c(self) -> &'static str {
+        KNOWN[self.index()].2
+    }
+
+    fn is_complex(self) -> bool {
         self.kind() == Kind::Complex
     }
 
-    /// Whether it is a boolean or an integer.
-    pub(crate) fn is_exact(self) -> bool {
+    fn is_exact(self) -> bool {
         self.kind() < Kind::Float
     }
 
-    /// The type of its real part.
-    pub(crate) fn real(self) -> Self {
+    fn real(self) -> Self {
         match self {
             Self::C64 => Self::F32,
             Self::C128 => Self::F64,
@@ -92,8 +103,7 @@ impl DType {
         }
     }
 
-    /// The least type with fractions that holds it.
-    pub(crate) fn inexact(self) -> Self {
+    fn inexact(self) -> Self {
         match (self.is_exact(), self.size()) {
             (false, _) => self,
             (true, ..=2) => Self::F32,
@@ -101,12 +111,11 @@ impl DType {
         }
     }
 
-    pub(crate) fn complex(self) -> Self {
+    fn complex(self) -> Self {
         if self.inexact().real() == Self::F32 { Self::C64 } else { Self::C128 }
     }
 
-    /// The least type that holds both.
-    pub(crate) fn promote(self, other: Self) -> Self {
+    fn promote(self, other: Self) -> Self {
         let (low, high) = if self.kind() <= other.kind() { (self, other) } else { (other, self) };
         match (low.kind(), high.kind()) {
             (Kind::Bool, _) => high,
@@ -117,14 +126,13 @@ impl DType {
                     high
                 }
             }
-            (_, Kind::Signed) => Self::of(Kind::Signed, high.size().max(2 * low.size())).unwrap_or(Self::F64),
+            (_, Kind::Signed) => of(Kind::Signed, high.size().max(2 * low.size())).unwrap_or(Self::F64),
             (_, Kind::Float) => low.inexact().promote(high),
             _ => low.complex().promote(high),
         }
     }
 
-    /// The same with a plain number, which counts only for its kind.
-    pub(crate) fn promote_weak(self, number: Self) -> Self {
+    fn promote_weak(self, number: Self) -> Self {
         match (self.kind(), number.kind()) {
             (Kind::Unsigned, Kind::Signed) => self,
             (own, theirs) if theirs <= own => self,
@@ -133,16 +141,9 @@ impl DType {
         }
     }
 
-    /// The least and the greatest value of an integer type.
-    pub(crate) fn limits(self) -> [i128; 2] {
+    fn limits(self) -> [i128; 2] {
         let count = 1i128 << (8 * self.size());
         if self.kind() == Kind::Signed { [-count / 2, count / 2 - 1] } else { [0, count - 1] }
-    }
-}
-
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
     }
 }
 

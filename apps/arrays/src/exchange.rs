@@ -107,9 +107,7 @@ impl Devices {
             }
         }
         // So that `finish` covers the messages.
-        messages
-            .into_iter()
-            .try_for_each(|(message, _)| self.own()[0].outbound.wait(&message.completion()))?;
+        messages.into_iter().try_for_each(|(message, _)| self.own()[0].outbound.wait(&message.event()))?;
         futures::future::try_join_all(to.into_iter().map(Writer::finish)).await
     }
 }

@@ -4,13 +4,13 @@
 //! that runs one fused kernel on each shard. It is also the safe way to write a kernel once for every backend.
 //!
 //! ```
-//! use wakeline_arrays::Devices;
+//! use wakeline_arrays::{Array, Devices, Expr};
 //! use wakeline_arrays::math::{matmul, sin, sum};
 //!
 //! # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
 //! let devices = Devices::new([wakeline_reference::open()?, wakeline_reference::open()?])?;
-//! let a = devices.from_vec(&[2, 2], vec![1f32, 2.0, 3.0, 4.0]).await?;
-//! let c = devices.full(&[2, 2], 0f32).eval().await?;
+//! let a = Array::from_vec(&devices, &[2, 2], vec![1f32, 2.0, 3.0, 4.0]).await?;
+//! let c = Expr::full(&devices, &[2, 2], 0f32).eval().await?;
 //!
 //! let r = (&a * &a + sin(&c) * 2.0).eval().await?;
 //! assert_eq!(devices.traffic().between_shards, 0);
@@ -44,11 +44,12 @@ mod transpose;
 
 pub use array::Array;
 pub use devices::{Devices, Traffic};
-pub use dtype::{DType, Number};
+pub use dtype::Number;
 pub use expr::Expr;
 pub use formula::Formula;
 pub use lsqr::{LinearMap, Lsqr, Solution};
 pub use num_complex::Complex;
+pub use wakeline_formats::DType;
 
 /// The kernels that `samples` would launch, and all that are not generated, so that a test can compile them for a card that is not there.
 #[doc(hidden)]

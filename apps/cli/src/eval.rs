@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::json;
 use wakeline::comm::Communicator;
 use wakeline::{Result, Space};
-use wakeline_arrays::{Complex, DType, Devices, Formula, math};
+use wakeline_arrays::{Array, Complex, DType, Devices, Expr, Formula, math};
 
 use crate::job::Job;
 use crate::report::{Report, backend_line, progress, wrong_usage};
@@ -66,11 +66,11 @@ pub(crate) fn run(job: &mut Job, options: &EvalOptions) -> Result<Report> {
         let (devices, bar) = (Devices::of_ranks(&comm).await?, progress(comm.rank() == 0, 3).with_message("loading"));
         let mut arrays = Vec::new();
         for (name, path) in options.inputs.iter().filter(|(name, _)| formula.uses(name)) {
-            arrays.push((name.as_str(), devices.load(path).await?));
+            arrays.push((name.as_str(), Array::load(&devices, path).await?));
         }
         let mut expr = formula.bind(&arrays.iter().map(|(name, array)| (*name, array)).collect::<Vec<_>>());
         if arrays.is_empty() {
-            expr = devices.full(expr.shape()?, &expr);
+            expr = Expr::full(&devices, expr.shape()?, &expr);
         }
         devices.finish().await?;
 
@@ -102,7 +102,7 @@ pub(crate) fn run(job: &mut Job, options: &EvalOptions) -> Result<Report> {
     })
 }
 
-async fn single_value(array: &wakeline_arrays::Array) -> Result<String> {
+async fn single_value(array: &Array) -> Result<String> {
     let wide = async |dtype| math::cast(array, dtype).eval().await;
     Ok(match array.dtype() {
         DType::F32 => format!("{:?}", array.to_vec::<f32>().await?[0]),

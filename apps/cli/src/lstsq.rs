@@ -8,7 +8,7 @@ use serde_json::json;
 use wakeline::comm::Communicator;
 use wakeline::{Error, Result};
 use wakeline_arrays::math::{cast, reshape};
-use wakeline_arrays::{DType, Devices, LinearMap, Lsqr};
+use wakeline_arrays::{Array, DType, Devices, LinearMap, Lsqr};
 use wakeline_spmv::{DistributedMatrix, Distribution, MatrixSource};
 
 use crate::arguments::tolerance;
@@ -63,7 +63,7 @@ async fn on_rank(comm: &Communicator, options: &LstsqOptions) -> Result<Report> 
         sparse = Some(LinearMap::sparse(matrix).await?);
     }
     let devices = Devices::of_ranks(comm).await?;
-    let b = devices.load(&options.b).await?;
+    let b = Array::load(&devices, &options.b).await?;
     let (rows, is_complex) =
         (b.shape().iter().product::<usize>(), [DType::C64, DType::C128].contains(&b.dtype()));
     if b.shape().iter().filter(|&&len| len != 1).count() > 1 {
@@ -78,7 +78,7 @@ async fn on_rank(comm: &Communicator, options: &LstsqOptions) -> Result<Report> 
         Some(map) => map,
         None => {
             // Text of one column, or of one row, has one axis.
-            let a = devices.load(&options.a).await?;
+            let a = Array::load(&devices, &options.a).await?;
             let len = a.shape().iter().product();
             let shape = if a.shape().len() > 1 {
                 a.shape()

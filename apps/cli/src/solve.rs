@@ -10,7 +10,7 @@ use wakeline::Result;
 use wakeline::comm::Communicator;
 use wakeline_spmv::{
     BlockJacobi, Chebyshev, DistributedMatrix, Jacobi, Level, Method, Multigrid, Options, Preconditioner,
-    Scalar, Solver, read_vector, write_vector,
+    Scalar, Solver, load_vector, save_vector,
 };
 
 use crate::arguments::tolerance;
@@ -107,13 +107,13 @@ async fn on_rank<T: Scalar>(comm: &Communicator, options: &SolveOptions) -> Resu
     let (device, queue) = (comm.device(), comm.device().queue()?.named("solver"));
     let bar = progress(comm.rank() == 0, STEPS as u64).with_message("loading");
     let mut a = options.matrix.load::<T>(comm).await?;
-    let (mut b, mut x) = (device.alloc(a.local_rows())?, device.alloc(a.local_cols())?);
+    let (mut b, mut x) = (device.alloc(a.local_rows())?, device.alloc(a.local_columns())?);
     match &options.rhs {
-        Some(path) => drop(queue.upload(read_vector(comm, path, a.row_partition()).await?, &mut b)?),
-        None => drop(a.apply(&queue, &queue.upload_new(vec![T::ONE; a.local_cols()])?, &mut b)?),
+        Some(path) => drop(queue.upload(load_vector(comm, path, a.row_partition()).await?, &mut b)?),
+        None => drop(a.apply(&queue, &queue.upload_new(vec![T::ONE; a.local_columns()])?, &mut b)?),
     }
     if let Some(path) = &options.guess {
-        queue.upload(read_vector(comm, path, a.col_partition()).await?, &mut x)?;
+        queue.upload(load_vector(comm, path, a.column_partition()).await?, &mut x)?;
     }
 
     bar.set_message("setting up");
@@ -135,14 +135,14 @@ async fn on_rank<T: Scalar>(comm: &Communicator, options: &SolveOptions) -> Resu
     let seconds = start.elapsed().as_secs_f64();
     bar.finish_and_clear();
     if let Some(path) = &options.output {
-        write_vector(comm, path, a.col_partition(), &x).await?;
+        save_vector(comm, path, a.column_partition(), &x).await?;
     }
 
     let (info, rows, nnz, dtype) = (device.info(), a.row_partition().len(), a.nnz(), T::NAME);
     let (method, precond, iterations) = (name(options.method), name(options.precond), outcome.iterations);
     let mut json = json!({
         "backend": info.backend, "ranks": comm.size(), "device": info.name, "dtype": dtype, "rows": rows, "nnz": nnz,
-        "method": method, "precond": precond, "converged": outcome.converged(), "reason": outcome.stop.to_string(),
+        "method": method, "precond": precond, "converged": outcome.converged, "reason": outcome.stop.to_string(),
         "iterations": iterations, "relative_residual": outcome.relative_residual, "seconds": seconds, "setup_seconds": setup_seconds,
     });
     let mut text = vec![
@@ -167,7 +167,7 @@ async fn on_rank<T: Scalar>(comm: &Communicator, options: &SolveOptions) -> Resu
                 .map(|(iteration, residual)| format!("{iteration:<8} {residual:.6e}")),
         );
     }
-    let ending = if outcome.converged() { "converged" } else { "not converged" };
+    let ending = if outcome.converged { "converged" } else { "not converged" };
     text.push(format!(
         "result   {ending} after {iterations} iterations, relative residual {:.3e}",
         outcome.relative_residual

@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde_json::json;
 use wakeline::Result;
 use wakeline::comm::{Communicator, ReduceOp};
-use wakeline_spmv::{Scalar, Schedule, read_vector, summarize, write_vector};
+use wakeline_spmv::{Scalar, Schedule, load_vector, save_vector, summarize};
 
 use crate::arguments::{ScheduleName, SpmvOptions};
 use crate::job::Job;
@@ -29,8 +29,8 @@ async fn on_rank<T: Scalar>(comm: &Communicator, options: &SpmvOptions) -> Resul
         ScheduleName::Async => Schedule::Async,
     });
     let x = match &options.x {
-        Some(path) => read_vector(comm, path, matrix.col_partition()).await?,
-        None => matrix.col_partition().map_local(rank, |i| T::from_f64(1.0 + (i % 7) as f64 / 7.0))?,
+        Some(path) => load_vector(comm, path, matrix.column_partition()).await?,
+        None => matrix.column_partition().map_local(rank, |i| T::from_f64(1.0 + (i % 7) as f64 / 7.0))?,
     };
     let queue = device.queue()?.named("product");
     let (x, mut y) = (queue.upload_new(x)?, device.alloc(matrix.local_rows())?);
@@ -54,11 +54,11 @@ async fn on_rank<T: Scalar>(comm: &Communicator, options: &SpmvOptions) -> Resul
 
     let summary = summarize(comm, &y).await?;
     if let Some(path) = &options.output {
-        write_vector(comm, path, matrix.row_partition(), &y).await?;
+        save_vector(comm, path, matrix.row_partition(), &y).await?;
     }
 
     let (info, ranks, dtype) = (device.info(), comm.size(), T::NAME);
-    let (rows, cols, nnz) = (matrix.row_partition().len(), matrix.col_partition().len(), matrix.nnz());
+    let (rows, cols, nnz) = (matrix.row_partition().len(), matrix.column_partition().len(), matrix.nnz());
     let json = json!({
         "backend": info.backend, "ranks": ranks, "device": info.name, "dtype": dtype,
         "rows": rows, "cols": cols, "nnz": nnz,

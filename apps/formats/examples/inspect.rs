@@ -30,7 +30,7 @@ fn run(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
         }
         ["points", path] => {
             let file = RowFile::open(path)?;
-            let row_bytes = file.dims() * file.value_type().size();
+            let row_bytes = file.dims() * file.dtype().size();
             let batch = (4usize << 20).div_ceil(row_bytes);
             let (mut bytes, mut hasher) = (Vec::new(), DefaultHasher::new());
             for first_row in (0..file.rows()).step_by(batch) {
@@ -38,18 +38,11 @@ fn run(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
                 file.read(first_row, &mut bytes)?;
                 hasher.write(&bytes);
             }
-            writeln!(
-                out,
-                "{} x {} {:?} {:016x}",
-                file.rows(),
-                file.dims(),
-                file.value_type(),
-                hasher.finish()
-            )?;
+            writeln!(out, "{} x {} {:?} {:016x}", file.rows(), file.dims(), file.dtype(), hasher.finish())?;
         }
         ["entries", path] => {
-            for Entry { row, col, value } in MatrixMarket::open(path)?.read()? {
-                writeln!(out, "{row} {col} {value:?}")?;
+            for Entry { row, column, value } in MatrixMarket::open(path)?.read()? {
+                writeln!(out, "{row} {column} {value:?}")?;
             }
         }
         ["edges", path] | ["edges", path, "weights"] => {
@@ -70,7 +63,10 @@ fn run(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
         ["time", path, parts] => {
             let start = Instant::now();
             let entries = MatrixMarket::open(path)?.read_part(0, parts.parse()?)?;
-            writeln!(out, "{} entries in {:.3} s", entries.len(), start.elapsed().as_secs_f64())?;
+            let seconds = start.elapsed().as_secs_f64();
+            let sum: f64 =
+                entries.iter().map(|entry| entry.value * entry.row as f64 * entry.column as f64).sum();
+            writeln!(out, "{} entries in {seconds:.4} s, with the checksum {sum:e}", entries.len())?;
         }
         ["time-edges", path, parts] => {
             let start = Instant::now();

@@ -61,7 +61,7 @@ pub fn read_dense(path: impl AsRef<Path>) -> Result<Dense> {
 }
 
 pub(crate) fn widen(file: &RowFile) -> Result<Dense> {
-    let row_bytes = file.dims() * file.value_type().size();
+    let row_bytes = file.dims() * file.dtype().size();
     let batch = BATCH_BYTES.div_ceil(row_bytes);
     let (mut values, mut bytes) = (Vec::new(), Vec::new());
     for first_row in (0..file.rows()).step_by(batch) {
@@ -69,7 +69,7 @@ pub(crate) fn widen(file: &RowFile) -> Result<Dense> {
         bytes.resize(rows * row_bytes, 0);
         file.read(first_row, &mut bytes)?;
         values.try_reserve(rows * file.dims()).map_err(|_| Error::new(file.path(), OUT_OF_MEMORY))?;
-        file.value_type().widen(&bytes, &mut values);
+        file.dtype().widen(&bytes, &mut values);
     }
     values.shrink_to_fit();
     Ok(Dense { shape: vec![file.rows(), file.dims() as u64], values })
@@ -77,7 +77,7 @@ pub(crate) fn widen(file: &RowFile) -> Result<Dense> {
 
 pub(crate) fn fill(path: &Path, matrix: MatrixMarket) -> Result<Dense> {
     let (rows, cols, is_array, size_line) =
-        (matrix.rows(), matrix.cols(), matrix.is_array(), matrix.size_line());
+        (matrix.rows(), matrix.columns(), matrix.is_array(), matrix.size_line());
     let entries = matrix.read()?;
     let allowed = FREE_CELLS.max(CELLS_PER_ENTRY * entries.len() as u64);
     let cells = rows.checked_mul(cols).filter(|&cells| cells <= allowed);
@@ -86,8 +86,8 @@ pub(crate) fn fill(path: &Path, matrix: MatrixMarket) -> Result<Dense> {
         return Err(Error::at_line(path, size_line, cause));
     };
     let mut values = zeros(path, cells)?;
-    for Entry { row, col, value } in entries {
-        let cell = &mut values[(row * cols + col) as usize];
+    for Entry { row, column, value } in entries {
+        let cell = &mut values[(row * cols + column) as usize];
         // Adding would turn an array's -0 into 0.
         *cell = if is_array { value } else { *cell + value };
     }

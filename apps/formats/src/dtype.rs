@@ -1,201 +1,92 @@
-//! The types that binary files store, and their conversion to a [`ValueType`].
+//! The types of elements.
 
-use crate::ValueType::{self, Bool, C64, C128, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
-use crate::error::{Parsed, quote};
-use crate::id::Exact;
-use crate::value_type::widen_half;
+use std::fmt;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Boolean,
-    Signed,
-    Unsigned,
-    Float,
-    Complex,
-}
+macro_rules! dtypes {
+    ($($(#[$doc:meta])* $variant:ident $name:literal $size:literal,)*) => {
+        /// The type of the elements of a file, an array or a point set. It is displayed as NumPy names it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum DType {
+            $(#[doc = concat!("NumPy's `", $name, "`.")] $(#[$doc])* $variant,)*
+        }
 
-/// Reads a NumPy type string, and so decides which types are accepted and what they are converted to.
-pub(crate) type ParseDtype = fn(&[u8]) -> Parsed<Dtype>;
+        impl DType {
+            /// The bytes in one element.
+            pub fn size(self) -> usize {
+                match self { $(Self::$variant => $size,)* }
+            }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Dtype {
-    pub(crate) kind: Kind,
-    /// Bytes to a stored element. A converted one has at least as many.
-    pub(crate) size: usize,
-    pub(crate) value_type: ValueType,
-    big_endian: bool,
-    /// Converts elements of native byte order in place, unless they are values already.
-    cast: Option<fn(&mut [u8])>,
-}
-
-/// The `Dtype` whose elements, of type `$element`, `$convert` turns into values of `$value_type`.
-macro_rules! cast {
-    ($dtype:expr, $element:ty, $value_type:expr, $convert:expr) => {{
-        let cast = |bytes: &mut [u8]| {
-            spread(bytes, |element| $convert(<$element>::from_ne_bytes(element)).to_ne_bytes())
-        };
-        Dtype { value_type: $value_type, cast: Some(cast), ..$dtype }
-    }};
-}
-
-impl Dtype {
-    pub(crate) fn little_endian(value_type: ValueType) -> Self {
-        let kind = match value_type {
-            Bool => Kind::Boolean,
-            I8 | I16 | I32 | I64 => Kind::Signed,
-            U8 | U16 | U32 | U64 => Kind::Unsigned,
-            F16 | F32 | F64 => Kind::Float,
-            C64 | C128 => Kind::Complex,
-        };
-        Self { kind, size: value_type.size(), value_type, big_endian: false, cast: None }
-    }
-
-    pub(crate) fn native(value_type: ValueType) -> Self {
-        Self { big_endian: cfg!(target_endian = "big"), ..Self::little_endian(value_type) }
-    }
-
-    /// Reads a NumPy type string such as `<f8`, for real values that are floats or bytes.
-    pub(crate) fn parse(descr: &[u8]) -> Parsed<Self> {
-        let stored = Self::parse_stored(descr)?;
-        Ok(match stored.value_type {
-            Bool => cast!(stored, u8, U8, |byte| u8::from(byte != 0)),
-            I16 => cast!(stored, i16, F32, f32::from),
-            I32 => cast!(stored, i32, F64, f64::from),
-            I64 => cast!(stored, i64, F64, |integer| integer as f64),
-            U16 => cast!(stored, u16, F32, f32::from),
-            U32 => cast!(stored, u32, F64, f64::from),
-            U64 => cast!(stored, u64, F64, |integer| integer as f64),
-            I8 | U8 | F16 | F32 | F64 => stored,
-            C64 | C128 => return Err(refusal("complex numbers", descr)),
-        })
-    }
-
-    /// Reads a NumPy type string, for values of that very type. Only `f16` is widened, to `f32`.
-    pub(crate) fn parse_exact(descr: &[u8]) -> Parsed<Self> {
-        let stored = Self::parse_stored(descr)?;
-        Ok(match stored.value_type {
-            Bool => cast!(stored, u8, Bool, |byte| u8::from(byte != 0)),
-            F16 => cast!(stored, u16, F32, |bits| widen_half(bits) as f32),
-            _ => stored,
-        })
-    }
-
-    fn parse_stored(descr: &[u8]) -> Parsed<Self> {
-        let (big_endian, code) = match descr {
-            [b'<', code @ ..] => (false, code),
-            [b'>', code @ ..] => (true, code),
-            [b'|' | b'=', code @ ..] | code => (cfg!(target_endian = "big"), code),
-        };
-        let refuse = |what| Err(refusal(what, descr));
-        let value_type = match code {
-            b"b1" | b"?" => Bool,
-            b"i1" => I8,
-            b"i2" => I16,
-            b"i4" => I32,
-            b"i8" => I64,
-            b"u1" => U8,
-            b"u2" => U16,
-            b"u4" => U32,
-            b"u8" => U64,
-            b"f2" => F16,
-            b"f4" => F32,
-            b"f8" => F64,
-            b"c8" => C64,
-            b"c16" => C128,
-            // The file does not say which of several layouts these have.
-            b"f12" | b"f16" => return refuse("platform-dependent long doubles"),
-            [b'c', ..] => return refuse("complex numbers of platform-dependent long doubles"),
-            [b'O', ..] => return refuse("Python objects"),
-            [b'S' | b'U', ..] => return refuse("strings"),
-            [b'M' | b'm', ..] => return refuse("dates or times"),
-            _ => return refuse("unknown elements"),
-        };
-        Ok(Self { big_endian, ..Self::little_endian(value_type) })
-    }
-
-    /// The NumPy type string of the stored elements.
-    pub(crate) fn descr(&self) -> String {
-        let order = match self.size {
-            1 => '|',
-            _ if self.big_endian => '>',
-            _ => '<',
-        };
-        let letter = match self.kind {
-            Kind::Boolean => 'b',
-            Kind::Signed => 'i',
-            Kind::Unsigned => 'u',
-            Kind::Float => 'f',
-            Kind::Complex => 'c',
-        };
-        format!("{order}{letter}{}", self.size)
-    }
-
-    /// The front of `values`, where [`Self::convert`] expects the stored elements.
-    pub(crate) fn stored<'a>(&self, values: &'a mut [u8]) -> &'a mut [u8] {
-        let count = values.len() / self.value_type.size();
-        &mut values[..count * self.size]
-    }
-
-    /// Turns the elements at the front of `values` into the values that fill it, in native byte order.
-    pub(crate) fn convert(&self, values: &mut [u8]) {
-        if self.big_endian != cfg!(target_endian = "big") {
-            let stored = self.stored(values);
-            let parts = if self.kind == Kind::Complex { 2 } else { 1 };
-            match self.size / parts {
-                2 => swap_bytes::<2>(stored),
-                4 => swap_bytes::<4>(stored),
-                8 => swap_bytes::<8>(stored),
-                _ => {}
+            /// NumPy's name for it.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
             }
         }
-        if let Some(cast) = self.cast {
-            cast(values);
-        }
-    }
+    };
+}
 
-    /// Appends the whole elements in `bytes`, which it overwrites.
-    pub(crate) fn widen(&self, bytes: &mut Vec<u8>, values: &mut Vec<f64>) {
-        bytes.resize(bytes.len() / self.size * self.value_type.size(), 0);
-        self.convert(bytes);
-        self.value_type.widen(bytes, values);
-    }
+dtypes! {
+    /// It takes one byte, which is 0 or 1.
+    Bool "bool" 1,
+    U8 "uint8" 1,
+    U16 "uint16" 2,
+    U32 "uint32" 4,
+    U64 "uint64" 8,
+    I8 "int8" 1,
+    I16 "int16" 2,
+    I32 "int32" 4,
+    I64 "int64" 8,
+    F16 "float16" 2,
+    F32 "float32" 4,
+    F64 "float64" 8,
+    /// Two `f32`: the real part, then the imaginary.
+    C64 "complex64" 8,
+    /// Two `f64`, likewise.
+    C128 "complex128" 16,
+}
 
-    /// Hands `take` each whole element in `bytes`, which it overwrites, without rounding.
-    pub(crate) fn for_each_exact(&self, bytes: &mut Vec<u8>, mut take: impl FnMut(Exact)) {
-        if self.size == 8 && self.kind != Kind::Float {
-            for &element in bytes.as_chunks().0 {
-                let bits =
-                    if self.big_endian { u64::from_be_bytes(element) } else { u64::from_le_bytes(element) };
-                take(Exact::Integer(if self.kind == Kind::Signed {
-                    (bits as i64).into()
-                } else {
-                    bits.into()
-                }));
-            }
-            return;
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl DType {
+    /// Appends the whole values in `bytes`, which are in native byte order.
+    ///
+    /// A boolean gives 0 or 1, and an integer beyond 2⁵³ is rounded. A complex value gives two numbers: its
+    /// real part, then its imaginary part.
+    pub fn widen(self, bytes: &[u8], values: &mut Vec<f64>) {
+        fn append<const N: usize>(bytes: &[u8], values: &mut Vec<f64>, widen: impl Fn([u8; N]) -> f64) {
+            values.extend(bytes.as_chunks().0.iter().map(|&value| widen(value)));
         }
-        let mut values = Vec::new();
-        self.widen(bytes, &mut values);
-        for value in values {
-            take(match self.kind {
-                Kind::Float => Exact::Float(value, self.value_type),
-                _ => Exact::Integer((value as i64).into()),
-            });
+        let bytes = &bytes[..bytes.len() - bytes.len() % self.size()];
+        match self {
+            Self::F16 => append(bytes, values, |value| widen_half(u16::from_ne_bytes(value))),
+            Self::F32 | Self::C64 => append(bytes, values, |value| f32::from_ne_bytes(value).into()),
+            Self::F64 | Self::C128 => append(bytes, values, f64::from_ne_bytes),
+            Self::U8 => append(bytes, values, |value| u8::from_ne_bytes(value).into()),
+            Self::I8 => append(bytes, values, |value| i8::from_ne_bytes(value).into()),
+            Self::Bool => append(bytes, values, |[byte]| u8::from(byte != 0).into()),
+            Self::I16 => append(bytes, values, |value| i16::from_ne_bytes(value).into()),
+            Self::I32 => append(bytes, values, |value| i32::from_ne_bytes(value).into()),
+            Self::I64 => append(bytes, values, |value| i64::from_ne_bytes(value) as f64),
+            Self::U16 => append(bytes, values, |value| u16::from_ne_bytes(value).into()),
+            Self::U32 => append(bytes, values, |value| u32::from_ne_bytes(value).into()),
+            Self::U64 => append(bytes, values, |value| u64::from_ne_bytes(value) as f64),
         }
     }
 }
 
-fn refusal(what: &str, descr: &[u8]) -> String {
-    format!("the array holds {what} (type {}), which cannot be read", quote(descr))
-}
-
-fn swap_bytes<const SIZE: usize>(bytes: &mut [u8]) {
-    bytes.as_chunks_mut::<SIZE>().0.iter_mut().for_each(|element| element.reverse());
-}
-
-/// Replaces elements of `FROM` bytes with values of `TO`. From the back, none is overwritten before its turn.
-fn spread<const FROM: usize, const TO: usize>(bytes: &mut [u8], convert: impl Fn([u8; FROM]) -> [u8; TO]) {
-    for index in (0..bytes.len() / TO).rev() {
-        bytes.as_chunks_mut().0[index] = convert(bytes.as_chunks().0[index]);
-    }
+/// The value of an IEEE 754 binary16.
+pub(crate) fn widen_half(bits: u16) -> f64 {
+    const LEAST: f64 = 1.0 / (1 << 24) as f64;
+    let (exponent, fraction) = ((bits >> 10) & 0x1f, u64::from(bits & 0x3ff));
+    let magnitude = match (exponent, fraction) {
+        (0, _) => fraction as f64 * LEAST,
+        (0x1f, 0) => f64::INFINITY,
+        (0x1f, _) => f64::NAN,
+        _ => ((0x400 | fraction) << (exponent - 1)) as f64 * LEAST,
+    };
+    if bits & 0x8000 == 0 { magnitude } else { -magnitude }
 }

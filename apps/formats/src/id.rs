@@ -1,6 +1,6 @@
 //! Node ids: whole numbers from 0 to 2⁶³ − 1, which are never rounded.
 
-use crate::ValueType;
+use crate::DType;
 use crate::error::{Parsed, quote};
 use crate::number::parse_literal;
 
@@ -56,7 +56,7 @@ fn parse_decimal(word: &[u8]) -> Result<u64, &'static str> {
 #[derive(Clone, Copy)]
 pub(crate) enum Exact {
     Integer(i128),
-    Float(f64, ValueType),
+    Float(f64, DType),
 }
 
 impl Exact {
@@ -87,10 +87,10 @@ impl Exact {
 }
 
 /// The least value that another whole number is rounded to.
-fn first_inexact(stored: ValueType) -> f64 {
+fn first_inexact(stored: DType) -> f64 {
     let digits = match stored {
-        ValueType::F16 => 11,
-        ValueType::F32 => f32::MANTISSA_DIGITS,
+        DType::F16 => 11,
+        DType::F32 => f32::MANTISSA_DIGITS,
         _ => f64::MANTISSA_DIGITS,
     };
     (1u64 << digits) as f64

@@ -9,7 +9,7 @@ use crate::input::Input;
 use crate::npy::Elements;
 use crate::share::{Share, append, reserve};
 use crate::source::Source;
-use crate::{MatrixMarket, RowFile, ValueType, table};
+use crate::{DType, MatrixMarket, RowFile, table};
 
 /// Reads one row or one column of ids, from any format that [`read_dense`](crate::read_dense) reads.
 ///
@@ -28,7 +28,7 @@ pub fn read_ids(path: impl AsRef<Path>) -> Result<Vec<u64>> {
         raw @ Source::Raw(..) => {
             let file = RowFile::from_source(path, raw)?;
             require_list(&[file.rows(), file.dims() as u64]).map_err(|cause| Error::new(path, cause))?;
-            from_floats(path, &dense::widen(&file)?, file.value_type())
+            from_floats(path, &dense::widen(&file)?, file.dtype())
         }
     }
 }
@@ -37,10 +37,10 @@ fn from_npy(path: &Path, input: Input) -> Result<Vec<u64>> {
     let mut elements = Elements::open(input)?;
     elements.refuse_booleans()?;
     require_list(&elements.header.shape).map_err(|cause| Error::new(path, cause))?;
-    let (dtype, mut ids) = (elements.header.dtype, Vec::new());
+    let (encoding, mut ids) = (elements.header.encoding, Vec::new());
     elements.read(0..elements.count, |bytes| {
-        let mut outcome = reserve(&mut ids, bytes.len() / dtype.size);
-        dtype.for_each_exact(bytes, |element| {
+        let mut outcome = reserve(&mut ids, bytes.len() / encoding.size);
+        encoding.for_each_exact(bytes, |element| {
             if outcome.is_ok() {
                 outcome = element.to_id("id").map(|id| ids.push(id));
             }
@@ -51,10 +51,10 @@ fn from_npy(path: &Path, input: Input) -> Result<Vec<u64>> {
 }
 
 fn from_matrix(path: &Path, matrix: MatrixMarket) -> Result<Vec<u64>> {
-    require_list(&[matrix.rows(), matrix.cols()])
+    require_list(&[matrix.rows(), matrix.columns()])
         .map_err(|cause| Error::at_line(path, matrix.size_line(), cause))?;
     if !matrix.is_array() {
-        return from_floats(path, &dense::fill(path, matrix)?, ValueType::F64);
+        return from_floats(path, &dense::fill(path, matrix)?, DType::F64);
     }
     let mut ids = Vec::new();
     matrix.read_as(
@@ -65,7 +65,7 @@ fn from_matrix(path: &Path, matrix: MatrixMarket) -> Result<Vec<u64>> {
     Ok(ids)
 }
 
-fn from_floats(path: &Path, array: &Dense, stored: ValueType) -> Result<Vec<u64>> {
+fn from_floats(path: &Path, array: &Dense, stored: DType) -> Result<Vec<u64>> {
     let convert = |(row, &value)| {
         Exact::Float(value, stored).to_id("id").map_err(|cause| Error::at_row(path, row, cause))
     };

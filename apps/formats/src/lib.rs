@@ -42,6 +42,7 @@ mod array_file;
 mod dense;
 mod dtype;
 mod edges;
+mod encoding;
 mod error;
 #[doc(hidden)]
 pub mod huge_pages;
@@ -63,10 +64,10 @@ mod staged_file;
 mod store;
 mod table;
 mod utf16;
-mod value_type;
 
 pub use array_file::ArrayFile;
 pub use dense::{Dense, read_dense};
+pub use dtype::DType;
 pub use edges::{EdgeList, read_edges};
 pub use error::{Error, Result};
 pub use id_list::read_ids;
@@ -74,4 +75,3 @@ pub use matrix_market::{Entry, MatrixMarket, is_sparse};
 pub use npy::{ArrayWriter, NpyElement, NpyWriter, NpzWriter, write_npy};
 pub use row_file::RowFile;
 pub use staged_file::StagedFile;
-pub use value_type::ValueType;

@@ -1,6 +1,6 @@
 //! The formats of nearest-neighbour benchmarks, which have no signature and do not state their type.
 
-use crate::ValueType::{self, F32, I8, U8};
+use crate::DType::{self, F32, I8, U8};
 use crate::input::GZIP_MAGIC;
 use crate::npy;
 
@@ -8,11 +8,11 @@ use crate::npy;
 pub(crate) const COUNT_BYTES: usize = 4;
 
 const FORMATS: [RawFormat; 5] = [
-    RawFormat { extension: ".fbin", family: Family::Bin, value_type: F32 },
-    RawFormat { extension: ".u8bin", family: Family::Bin, value_type: U8 },
-    RawFormat { extension: ".i8bin", family: Family::Bin, value_type: I8 },
-    RawFormat { extension: ".fvecs", family: Family::Vecs, value_type: F32 },
-    RawFormat { extension: ".bvecs", family: Family::Vecs, value_type: U8 },
+    RawFormat { extension: ".fbin", family: Family::Bin, dtype: F32 },
+    RawFormat { extension: ".u8bin", family: Family::Bin, dtype: U8 },
+    RawFormat { extension: ".i8bin", family: Family::Bin, dtype: I8 },
+    RawFormat { extension: ".fvecs", family: Family::Vecs, dtype: F32 },
+    RawFormat { extension: ".bvecs", family: Family::Vecs, dtype: U8 },
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub(crate) enum Family {
 pub(crate) struct RawFormat {
     extension: &'static str,
     pub(crate) family: Family,
-    pub(crate) value_type: ValueType,
+    pub(crate) dtype: DType,
 }
 
 impl RawFormat {
@@ -57,7 +57,7 @@ impl RawFormat {
         let length = length?;
         let fitting = |family: Family, sizes: &[usize]| {
             let size = *sizes.iter().find(|&&size| family.fits(size, head, length))?;
-            let is_alike = |format: &&Self| format.family == family && format.value_type.size() == size;
+            let is_alike = |format: &&Self| format.family == family && format.dtype.size() == size;
             let names: Vec<_> = FORMATS.iter().filter(is_alike).map(|format| format.extension).collect();
             let advice = match names[..] {
                 [] => "which can be read from .npy".to_owned(),

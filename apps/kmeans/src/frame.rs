@@ -54,7 +54,7 @@ impl<'a> Rows<'a> {
     pub(crate) fn read(&self, row: u64, into: &mut [f64]) -> Result<()> {
         let mut bytes = vec![0; self.form.row_bytes()];
         self.points.read(row, &mut bytes)?;
-        crate::real::widen(self.form.value_type, &bytes, into);
+        crate::real::widen(self.form.dtype, &bytes, into);
         if self.form.is_cosine() {
             let length = into.iter().map(|value| value * value).sum::<f64>().sqrt();
             into.iter_mut().for_each(|value| *value /= length);

@@ -104,7 +104,7 @@ impl Inspector {
 fn explain(rows: Rows<'_>, row: u64) -> Result<()> {
     let (mut bytes, limit) = (vec![0; rows.form.row_bytes()], rows.form.limit());
     rows.points.read(row, &mut bytes)?;
-    let values = to_f64(rows.form.value_type, &bytes);
+    let values = to_f64(rows.form.dtype, &bytes);
     let find =
         |is_bad: &dyn Fn(f64) -> bool| values.iter().copied().enumerate().find(|&(_, value)| is_bad(value));
     let cause = if let Some((column, value)) = find(&|value| !value.is_finite()) {

@@ -2,24 +2,19 @@
 
 use bytemuck::{Pod, Zeroable};
 use wakeline_core::{Device, Dialect, Grid, HostArgs, HostFn, Kernel, LoadedKernel, Result};
-use wakeline_formats::ValueType;
+use wakeline_formats::DType;
 
 use crate::real::{Real, real_of, widen};
 use crate::{Metric, Points};
 
 /// In the order of their codes, with their names in kernels.
-pub(crate) const VALUE_TYPES: [(ValueType, &str); 5] = [
-    (ValueType::F16, "u16"),
-    (ValueType::F32, "f32"),
-    (ValueType::F64, "f64"),
-    (ValueType::U8, "u8"),
-    (ValueType::I8, "i8"),
-];
+pub(crate) const VALUE_TYPES: [(DType, &str); 5] =
+    [(DType::F16, "u16"), (DType::F32, "f32"), (DType::F64, "f64"), (DType::U8, "u8"), (DType::I8, "i8")];
 
 /// What is the same for every batch of some points.
 #[derive(Clone, Copy)]
 pub(crate) struct Form {
-    pub(crate) value_type: ValueType,
+    pub(crate) dtype: DType,
     pub(crate) dims: usize,
     pub(crate) metric: Metric,
     pub(crate) is_weighted: bool,
@@ -32,36 +27,31 @@ pub(crate) struct Shape {
     pub(crate) rows: u32,
     pub(crate) dims: u32,
     pub(crate) k: u32,
-    value_type: u32,
+    dtype: u32,
     pub(crate) is_cosine: u32,
     pub(crate) is_weighted: u32,
 }
 
-fn code_of(value_type: ValueType) -> usize {
-    VALUE_TYPES.iter().position(|&(known, _)| known == value_type).expect("other types are refused")
+fn code_of(dtype: DType) -> usize {
+    VALUE_TYPES.iter().position(|&(known, _)| known == dtype).expect("other types are refused")
 }
 
 impl Form {
     pub(crate) fn of(points: &Points, metric: Metric) -> Self {
-        Self {
-            value_type: points.value_type(),
-            dims: points.dims(),
-            metric,
-            is_weighted: points.is_weighted(),
-        }
+        Self { dtype: points.dtype(), dims: points.dims(), metric, is_weighted: points.is_weighted() }
     }
 
-    pub(crate) fn real(&self) -> ValueType {
-        real_of(self.value_type)
+    pub(crate) fn real(&self) -> DType {
+        real_of(self.dtype)
     }
 
     /// That of the centroids, as rows.
     pub(crate) fn of_centroids(&self) -> Self {
-        Self { value_type: self.real(), metric: Metric::L2, ..*self }
+        Self { dtype: self.real(), metric: Metric::L2, ..*self }
     }
 
     pub(crate) fn row_bytes(&self) -> usize {
-        self.dims * self.value_type.size()
+        self.dims * self.dtype.size()
     }
 
     pub(crate) fn is_cosine(&self) -> bool {
@@ -70,7 +60,7 @@ impl Form {
 
     /// The largest magnitude whose squared distances cannot overflow.
     pub(crate) fn limit(&self) -> f64 {
-        (if self.real() == ValueType::F64 { 1e140 } else { 1e18 }) / (self.dims as f64).sqrt()
+        (if self.real() == DType::F64 { 1e140 } else { 1e18 }) / (self.dims as f64).sqrt()
     }
 
     pub(crate) fn shape(&self, rows: usize, k: usize) -> Shape {
@@ -78,7 +68,7 @@ impl Form {
             rows: rows as u32,
             dims: self.dims as u32,
             k: k as u32,
-            value_type: code_of(self.value_type) as u32,
+            dtype: code_of(self.dtype) as u32,
             is_cosine: self.is_cosine().into(),
             is_weighted: self.is_weighted.into(),
         }
@@ -87,10 +77,10 @@ impl Form {
     /// A kernel whose source follows `points.cl`. `host` is its function for `f32`, and that for `f64`.
     pub(crate) fn kernel(&self, name: &str, source: &str, host: [HostFn; 2]) -> Kernel {
         let source = [include_str!("kernels/points.cl"), source].concat();
-        Kernel::new(name, source, host[usize::from(self.real() == ValueType::F64)])
-            .define("element", VALUE_TYPES[code_of(self.value_type)].1)
+        Kernel::new(name, source, host[usize::from(self.real() == DType::F64)])
+            .define("element", VALUE_TYPES[code_of(self.dtype)].1)
             .define("real", VALUE_TYPES[code_of(self.real())].1)
-            .define("IS_HALF", u8::from(self.value_type == ValueType::F16))
+            .define("IS_HALF", u8::from(self.dtype == DType::F16))
     }
 }
 
@@ -136,7 +126,7 @@ impl<'a, R: Real> HostRows<'a, R> {
 
     #[inline]
     pub(crate) fn read(&self, row: usize, into: &mut [R]) {
-        let stored = VALUE_TYPES[self.shape.value_type as usize].0;
+        let stored = VALUE_TYPES[self.shape.dtype as usize].0;
         widen(stored, &self.values[row * self.dims * stored.size()..], into);
         if let Some(&factor) = self.factors.get(row) {
             into.iter_mut().for_each(|value| *value = *value * factor);

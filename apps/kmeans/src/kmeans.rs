@@ -14,7 +14,7 @@ use crate::labels::LabelFile;
 use crate::layout::Tier;
 use crate::lloyd::{LabelSink, Lloyd, Rules, Step, Totals};
 use crate::ranks::Ranks;
-use crate::{Assignment, Metric, Model, On, Points, Resources, data_error, seeding};
+use crate::{Assignment, Metric, Model, On, Points, Resources, seeding};
 
 /// Where the centroids start.
 #[derive(Clone, Debug, Default)]
@@ -49,7 +49,7 @@ pub struct Iteration<'a> {
     /// From 0.
     pub restart: usize,
     /// From 1.
-    pub number: usize,
+    pub number: u64,
     /// At the centroids that the iteration began with. It comes from the clusters' sums, so it is off by about 10⁻¹⁵ of the inertia
     /// that a single centroid would have.
     pub inertia: f64,
@@ -77,7 +77,7 @@ pub struct Fit {
     /// The [cost](Model::cost) of all the rows at those.
     pub inertia: f64,
     /// Of the best restart, counted as scikit-learn does.
-    pub iterations: usize,
+    pub iterations: u64,
     /// Whether that ended by the tolerance, and not by the limit on iterations.
     pub converged: bool,
     /// The centroids that no row is nearest to. There must be some if there are fewer distinct rows than centroids.
@@ -149,7 +149,7 @@ impl<'a> KMeans<'a> {
         /// Sets where the centroids start.
         fn init(init: Init) init = init;
         /// Limits the iterations, by default to 300. With 0 it only assigns.
-        fn max_iter(limit: usize) rules.max_iter = limit;
+        fn max_iter(limit: u64) rules.max_iter = limit;
         /// It stops when the centroids' squared moves add up to no more than this times the mean variance of the columns. The
         /// default is 10⁻⁴. With 0 it runs until no label changes.
         fn tol(tolerance: f64) rules.tol = tolerance;
@@ -248,7 +248,7 @@ impl<'a> KMeans<'a> {
         let own = [
             *k as u64,
             init,
-            rules.max_iter as u64,
+            rules.max_iter,
             rules.tol.to_bits(),
             rules.empty as u64,
             self.seed,
@@ -289,7 +289,7 @@ impl<'a> KMeans<'a> {
         // A writer that is dropped leaves nothing behind.
         ranks
             .agree(if ranks.rank == 0 {
-                NpyWriter::<f64>::create(path, &[]).map(drop).map_err(data_error)
+                NpyWriter::<f64>::create(path, &[]).map(drop).map_err(Error::data)
             } else {
                 Ok(())
             })

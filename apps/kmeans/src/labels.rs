@@ -9,7 +9,6 @@ use std::path::Path;
 use wakeline_core::{Error, Result};
 use wakeline_formats::NpyWriter;
 
-use crate::data_error;
 use crate::frame::Rows;
 
 /// The labels in one write, or one message.
@@ -28,7 +27,7 @@ impl LabelFile {
     /// A collective, which fails before any work is done if the file cannot be written.
     pub(crate) async fn create(rows: Rows<'_>, path: &Path) -> Result<Self> {
         let file = match rows.ranks.rank {
-            0 => NpyWriter::create(path, &[rows.all]).map(Self::Writer).map_err(data_error),
+            0 => NpyWriter::create(path, &[rows.all]).map(Self::Writer).map_err(Error::data),
             _ => tempfile::tempfile().map(Self::Spool).map_err(spool_error),
         };
         rows.ranks.agree(file.as_ref().map(drop).map_err(Error::clone)).await.and(file)
@@ -38,7 +37,7 @@ impl LabelFile {
         match self {
             Self::Spool(file) => file.write_all(bytemuck::cast_slice(labels)).map_err(spool_error),
             Self::Writer(writer) => labels.chunks(PIECE).try_for_each(|labels| {
-                writer.write(&labels.iter().copied().map(i64::from).collect::<Vec<_>>()).map_err(data_error)
+                writer.write(&labels.iter().copied().map(i64::from).collect::<Vec<_>>()).map_err(Error::data)
             }),
         }
     }
@@ -64,7 +63,11 @@ impl LabelFile {
             }
         }
         ranks
-            .agree(if let Self::Writer(writer) = self { writer.finish().map_err(data_error) } else { Ok(()) })
+            .agree(if let Self::Writer(writer) = self {
+                writer.finish().map_err(Error::data)
+            } else {
+                Ok(())
+            })
             .await
     }
 }

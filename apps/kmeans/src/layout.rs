@@ -223,12 +223,12 @@ impl Needs<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Metric, ValueType};
+    use crate::{DType, Metric};
 
     fn on_hopper(rows: u64, dims: usize, k: usize, gib: u64, resources: Resources) -> Layout {
         let mut device = Capabilities::new(Dialect::Cuda);
         (device.compute_capability, device.compute_units) = (90, 132);
-        let form = Form { value_type: ValueType::F32, dims, metric: Metric::L2, is_weighted: false };
+        let form = Form { dtype: DType::F32, dims, metric: Metric::L2, is_weighted: false };
         Layout::new(Needs { form, rows, k, device: &device, is_gpu: true, budget: gib << 30 }, &resources)
             .unwrap()
     }

@@ -44,23 +44,19 @@ mod seeding;
 pub use half::f16;
 pub use kmeans::{Empty, Fit, Init, Iteration, KMeans};
 pub use model::{Metric, Model};
-pub use points::{Points, Source, Value};
+pub use points::{Number, Points, Source};
 pub use prefetch::{Batch, Prefetch, Prefetcher};
 pub use ranks::On;
 pub use resources::{Assignment, Residency, Resources};
 use wakeline_core::Kernel;
-pub use wakeline_formats::ValueType;
+pub use wakeline_formats::DType;
 
 /// Every kernel that this crate may launch for such rows, so that a test can compile them for a card that is not there.
 #[doc(hidden)]
-pub fn kernels(value_type: ValueType, dims: usize, assignment: Assignment) -> Vec<Kernel> {
-    let form = kernel::Form { value_type, dims, metric: Metric::L2, is_weighted: false };
+pub fn kernels(dtype: DType, dims: usize, assignment: Assignment) -> Vec<Kernel> {
+    let form = kernel::Form { dtype, dims, metric: Metric::L2, is_weighted: false };
     let portable =
         [&assign::kernels(&form, 100)[..], &inspect::kernels(&form), &lloyd::kernels(&form)].concat();
     [portable, assign::tensor::kernels(&form, assignment).into(), lloyd::screen::kernels(&form).into()]
         .concat()
-}
-
-fn data_error(error: wakeline_formats::Error) -> wakeline_core::Error {
-    wakeline_core::Error::Data(error.to_string())
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use wakeline_core::{Error, Result, ensure};
-use wakeline_formats::{ValueType, read_dense, write_npy};
+use wakeline_formats::{DType, read_dense, write_npy};
 
 use crate::assign::{Assigner, Distances};
 use crate::dataset::Dataset;
@@ -12,7 +12,7 @@ use crate::frame::Rows;
 use crate::kernel::Form;
 use crate::ranks::Ranks;
 use crate::search::NearestSink;
-use crate::{On, Points, Residency, Resources, data_error};
+use crate::{On, Points, Residency, Resources};
 
 /// What makes a centroid near to a row.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,14 +67,15 @@ impl Model {
     }
 
     pub(crate) fn fitted(centroids: Vec<f64>, form: &Form, resources: &Resources) -> Self {
-        let is_single = form.real() == ValueType::F32;
+        let is_single = form.real() == DType::F32;
         Self { centroids, dims: form.dims, metric: form.metric, is_single, resources: resources.clone() }
     }
 
     /// Reads centroids from a file in any dense format, one in each row. A file has no metric, so set that [anew](Self::with_metric).
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let (dense, about) =
-            (read_dense(&path).map_err(data_error)?, |cause| format!("{}: {cause}", path.as_ref().display()));
+        let (dense, about) = (read_dense(&path).map_err(Error::data)?, |cause| {
+            format!("{}: {cause}", path.as_ref().display())
+        });
         let dims = match *dense.shape() {
             [_] => 1,
             [_, dims] => dims as usize,
@@ -96,7 +97,7 @@ impl Model {
             }
             false => write_npy(path, &shape, &self.centroids),
         };
-        written.map_err(data_error)
+        written.map_err(Error::data)
     }
 
     /// Sets the metric.
@@ -148,8 +149,7 @@ impl Model {
                 "centroid {number} is all zeros, so it has no cosine with anything"
             );
             // One that was fitted stays as it is, so that it gives the labels of its fit.
-            if form.is_cosine()
-                && (length - 1.0).abs() > if form.real() == ValueType::F32 { 1e-7 } else { 1e-14 }
+            if form.is_cosine() && (length - 1.0).abs() > if form.real() == DType::F32 { 1e-7 } else { 1e-14 }
             {
                 centroid.iter_mut().for_each(|value| *value /= length);
             }

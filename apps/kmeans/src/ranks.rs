@@ -3,6 +3,7 @@
 use wakeline_allreduce::{Collectives, ReduceOp};
 use wakeline_core::comm::{Communicator, Topology};
 use wakeline_core::{Buffer, Device, DeviceKind, Element, Error, Queue, Result, Space};
+use wakeline_primitives::HostCollectives;
 
 /// Where k-means runs: `&device` alone, or `&comm` for all its ranks together, each with its own rows.
 #[derive(Clone, Copy, Debug)]
@@ -111,14 +112,7 @@ impl Ranks {
 
     /// Fails on all ranks with the message of the first that has one.
     pub(crate) async fn agree(&self, own: Result<()>) -> Result<()> {
-        if self.count == 1 {
-            return own;
-        }
-        let text = own.as_ref().err().map_or(String::new(), Error::to_string);
-        let lens = self.gather(text.len()).await?;
-        let Some(first) = lens.iter().position(|&len| len > 0) else { return Ok(()) };
-        let bytes: Vec<_> = text.bytes().filter(|_| first == self.rank).map(f64::from).collect();
-        let bytes: Vec<_> = self.concatenate(&bytes).await?.into_iter().map(|byte| byte as u8).collect();
-        if first == self.rank { own } else { Err(Error::Data(String::from_utf8_lossy(&bytes).into_owned())) }
+        let Some(comm) = self.comm() else { return own };
+        HostCollectives::new(comm)?.agree_on_data(own).await
     }
 }

@@ -134,6 +134,15 @@ impl HostCollectives {
         first.map_or(outcome, |text| Err(Error::InvalidArgument(text)))
     }
 
+    /// Passes `outcome` on if every rank's is good. If not, the lowest rank that failed keeps its error, and the others get its text.
+    pub async fn agree_on_data<T>(&self, outcome: Result<T>) -> Result<T> {
+        let own = outcome.as_ref().err().map(Error::to_string);
+        match self.first_failure(own.as_deref().map(|text| (0, text))).await? {
+            Some(text) if own.as_ref() != Some(&text) => Err(Error::Data(text)),
+            _ => outcome,
+        }
+    }
+
     /// Of the ranks' failures, each a number and a text, the text of the first with the lowest number.
     async fn first_failure(&self, own: Option<(u64, &str)>) -> Result<Option<String>> {
         let (number, text) = own.unwrap_or((u64::MAX, ""));

@@ -110,7 +110,7 @@ impl<T: Scalar> Assembly<T> {
         let own = values.into();
         ensure!(Arc::ptr_eq(&self.matrix, &matrix.identity), "this assembly was planned for another matrix");
         ensure!(own.len() == self.len, "{} values were given for {} positions", own.len(), self.len);
-        let mut all = self.gatherer.apply_async(queue, own, &mut self.ghosts)?.completion();
+        let mut all = self.gatherer.apply_async(queue, own, &mut self.ghosts)?.event();
         for (Sums { starts, sources }, values) in self.sums.iter().zip(matrix.values()) {
             let len = values.len();
             let args = args![

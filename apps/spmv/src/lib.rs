@@ -13,8 +13,8 @@
 //! let parts = InProcess::new().run(devices, async |comm| {
 //!     let mut a = DistributedMatrix::<f64>::load(&comm, &"stencil7:8".parse()?, Distribution::Even).await?;
 //!     let queue = comm.device().queue()?;
-//!     let ones = queue.upload_new(vec![1.0; a.local_cols()])?;
-//!     let (mut b, mut x) = (comm.device().alloc(a.local_rows())?, comm.device().alloc(a.local_cols())?);
+//!     let ones = queue.upload_new(vec![1.0; a.local_columns()])?;
+//!     let (mut b, mut x) = (comm.device().alloc(a.local_rows())?, comm.device().alloc(a.local_columns())?);
 //!     a.apply(&queue, &ones, &mut b)?;
 //!
 //!     let (mut solver, mut jacobi) = (Solver::new(&comm, Options::new(Method::Cg)).await?, Jacobi::new(&a).await?);
@@ -61,7 +61,7 @@ pub use scalar::Scalar;
 pub use schedule::Schedule;
 pub use solver::{Method, Options, Report, Solver, Stop};
 pub use source::{Distribution, MatrixSource};
-pub use vector::{DistributedVector, Factor, Norm, VectorSummary, read_vector, summarize, write_vector};
+pub use vector::{DistributedVector, Factor, Norm, VectorSummary, load_vector, save_vector, summarize};
 use wakeline_core::{Kernel, ensure};
 
 /// Every kernel that this crate may launch for `T`, so that a test can compile them for a card that is not there.

@@ -107,7 +107,7 @@ impl<T: Scalar> DistributedMatrix<T> {
     ) -> Result<Completion> {
         let columns = x.columns();
         ensure!(y.columns() == columns, "x has {columns} columns, but y has {}", y.columns());
-        ensure!(x.partition() == self.col_partition(), "x is not divided like the matrix's columns");
+        ensure!(x.partition() == self.column_partition(), "x is not divided like the matrix's columns");
         ensure!(y.partition() == self.row_partition(), "y is not divided like the matrix's rows");
         let (x, y) = (View::from(x), ViewMut::from(y));
         self.check_lens(x.len() / columns, y.len() / columns)?;
@@ -156,14 +156,14 @@ impl<T: Scalar> DistributedMatrix<T> {
             }
         };
         if self.schedule != Schedule::Async {
-            exchange.completion().wait()?;
+            exchange.event().wait()?;
         }
         if !halo.is_empty() {
             // SAFETY: `split` numbered the ghost block's columns within the halo, and its targets are distinct rows
             // of `y`.
             product = unsafe { ghost.apply(queue, (alpha, (&*halo).into()), (T::ONE, y), columns) }?;
         }
-        Ok(product.and(exchange.completion()))
+        Ok(product.and(exchange.event()))
     }
 
     /// Submits the product with this rank's own columns alone, as a block preconditioner would use. It sends nothing
@@ -181,7 +181,7 @@ impl<T: Scalar> DistributedMatrix<T> {
     }
 
     fn check_lens(&self, x: usize, y: usize) -> Result<()> {
-        let (cols, rows) = (self.local_cols(), self.local_rows());
+        let (cols, rows) = (self.local_columns(), self.local_rows());
         ensure!(x == cols, "x has {x} elements, but this rank owns {cols} columns");
         ensure!(y == rows, "y has {y} elements, but this rank owns {rows} rows");
         Ok(())
@@ -211,7 +211,7 @@ impl<T: Scalar> DistributedMatrix<T> {
 
     /// As [`Block::places`] for both blocks in turn, with the ghosts numbered after the owned columns.
     pub(crate) async fn places(&self, queue: &Queue) -> Result<Vec<(LocalRows<usize>, &Buffer<T>)>> {
-        let (mut all, owned) = (self.local.places(queue).await?, self.local_cols() as u32);
+        let (mut all, owned) = (self.local.places(queue).await?, self.local_columns() as u32);
         for (mut rows, values) in self.ghost.places(queue).await? {
             rows.columns.iter_mut().for_each(|column| *column += owned);
             all.push((rows, values));
@@ -240,7 +240,7 @@ impl<T: Scalar> DistributedMatrix<T> {
     }
 
     /// How the columns, and `x`, are divided.
-    pub fn col_partition(&self) -> &Partition {
+    pub fn column_partition(&self) -> &Partition {
         self.columns.partition()
     }
 
@@ -255,8 +255,8 @@ impl<T: Scalar> DistributedMatrix<T> {
     }
 
     /// The length of this rank's part of `x`.
-    pub fn local_cols(&self) -> usize {
-        self.col_partition().local_len(self.columns.rank())
+    pub fn local_columns(&self) -> usize {
+        self.column_partition().local_len(self.columns.rank())
     }
 
     /// The number of stored entries on all ranks, with repeats summed and zeros kept.

@@ -10,7 +10,7 @@ pub trait Operator<T: Scalar>: Send {
     fn row_partition(&self) -> &Partition;
 
     /// How `x` is divided. By default, like `y`.
-    fn col_partition(&self) -> &Partition {
+    fn column_partition(&self) -> &Partition {
         self.row_partition()
     }
 
@@ -27,8 +27,8 @@ impl<T: Scalar> Operator<T> for DistributedMatrix<T> {
         self.row_partition()
     }
 
-    fn col_partition(&self) -> &Partition {
-        self.col_partition()
+    fn column_partition(&self) -> &Partition {
+        self.column_partition()
     }
 
     fn apply(&mut self, queue: &Queue, x: View<'_, T>, y: ViewMut<'_, T>) -> Result<()> {
@@ -38,7 +38,7 @@ impl<T: Scalar> Operator<T> for DistributedMatrix<T> {
 
 /// Refuses an operator whose output cannot be its input. `user` is what needs that.
 pub(crate) fn check_square<T: Scalar>(operator: &dyn Operator<T>, user: &str) -> Result<()> {
-    let (rows, columns) = (operator.row_partition(), operator.col_partition());
+    let (rows, columns) = (operator.row_partition(), operator.column_partition());
     crate::ensure!(
         rows.len() == columns.len(),
         "{user} needs a square matrix, and this one is {} × {}",

@@ -70,8 +70,8 @@ impl Reducer {
         // SAFETY: the arguments match `total.cl`, and each group has one total and one run.
         let own = unsafe { queue.launch(&self.total, grid(count), args) }?;
         Ok(match &self.collectives {
-            Some(collectives) => collectives.allreduce(op, totals)?.completion(),
-            None if self.comm.size() > 1 => self.comm.allreduce(op, totals)?.completion(),
+            Some(collectives) => collectives.allreduce(op, totals)?.event(),
+            None if self.comm.size() > 1 => self.comm.allreduce(op, totals)?.event(),
             None => own,
         })
     }

@@ -18,7 +18,7 @@ pub(crate) async fn read_share(host: &HostCollectives, path: &Path) -> Result<((
     let read = || {
         FileFailure::check_shareable(path, ranks)?;
         let file = MatrixMarket::open(path)?;
-        let shape = (file.rows(), file.cols());
+        let shape = (file.rows(), file.columns());
         Partition::even(shape.0.max(shape.1), ranks).map_err(|error| FileFailure::about(path, error))?;
         Ok((shape, file.read_part(rank, ranks)?))
     };
@@ -51,7 +51,7 @@ pub(crate) async fn assemble<T: Scalar>(
     offsets[1..].par_chunks_mut(run).zip(storage).enumerate().for_each(
         |(index, (ends, (columns, values)))| {
             for (row, entry) in within(index) {
-                (columns[ends[row]], values[ends[row]]) = (entry.col, entry.value);
+                (columns[ends[row]], values[ends[row]]) = (entry.column, entry.value);
                 ends[row] += 1;
             }
             let before: usize = lens[..index].iter().sum();
@@ -72,7 +72,7 @@ pub(crate) async fn transpose<T: Scalar>(
     rows: &Partition,
     columns: &Partition,
 ) -> Result<CsrRows<T>> {
-    let entry = |(&row, &value): (&u64, &T)| Entry { row, col: 0, value: value.into() };
+    let entry = |(&row, &value): (&u64, &T)| Entry { row, column: 0, value: value.into() };
     let mut entries = collected(own.columns.par_iter().zip(&own.values).map(entry))?;
     let (globals, run) = (rows.map_local(host.comm.rank(), |index| index)?, 1 << 12);
     let lens = globals
@@ -85,7 +85,7 @@ pub(crate) async fn transpose<T: Scalar>(
             for (row, &global) in globals.iter().enumerate() {
                 entries[ends[row] - ends[0]..ends[row + 1] - ends[0]]
                     .iter_mut()
-                    .for_each(|entry| entry.col = global);
+                    .for_each(|entry| entry.column = global);
             }
         },
     );
@@ -116,11 +116,18 @@ impl<T: Scalar> DistributedMatrix<T> {
         triplets: impl IntoIterator<Item = (u64, u64, T)>,
     ) -> Result<Self> {
         let host = HostCollectives::new(comm)?;
-        let entries: Vec<_> =
-            triplets.into_iter().map(|(row, col, value)| Entry { row, col, value: value.into() }).collect();
+        let entries: Vec<_> = triplets
+            .into_iter()
+            .map(|(row, column, value)| Entry { row, column, value: value.into() })
+            .collect();
         check_partition(&host, &rows).await?;
-        check_positions(&host, entries.iter().map(|entry| (entry.row, entry.col)), rows.len(), columns.len())
-            .await?;
+        check_positions(
+            &host,
+            entries.iter().map(|entry| (entry.row, entry.column)),
+            rows.len(),
+            columns.len(),
+        )
+        .await?;
         let own = assemble(&host, entries, &rows).await?;
         Self::from_rows(comm, rows, columns, own).await
     }
@@ -129,7 +136,7 @@ impl<T: Scalar> DistributedMatrix<T> {
     /// Later changes to this one's values do not reach it.
     pub async fn transposed(&self) -> Result<Self> {
         let (host, rows, columns) =
-            (HostCollectives::new(self.comm())?, self.row_partition(), self.col_partition());
+            (HostCollectives::new(self.comm())?, self.row_partition(), self.column_partition());
         let own = transpose(&host, &self.to_rows().await?, rows, columns).await?;
         Self::from_rows(self.comm(), columns.clone(), rows.clone(), own).await
     }

@@ -62,7 +62,7 @@ impl StatusQuery for Point {
 /// The address, size and access of each buffer.
 fn buffers(args: &[RawArg]) -> impl Iterator<Item = (usize, usize, Access)> {
     args.iter().filter_map(|arg| match *arg {
-        RawArg::Buffer { memory, offset, bytes, access } if bytes > 0 => {
+        RawArg::Buffer { memory, offset, bytes, access, .. } if bytes > 0 => {
             Some((memory.0 + offset, bytes, access))
         }
         _ => None,

@@ -180,7 +180,7 @@ pub unsafe trait Executor: Any + Send + Sync {
     unsafe fn close_import(&self, _address: usize) {}
 
     /// The driver's handle on the context, such as a `CUcontext` or a `cl_context`; 0 if there is none.
-    fn context(&self) -> usize {
+    fn raw_context(&self) -> usize {
         0
     }
 
@@ -192,6 +192,7 @@ pub unsafe trait Executor: Any + Send + Sync {
     unsafe fn recycle(&self, _memory: Memory, _bytes: usize) {}
 
     /// What runs this device's held work, if the backend is a simulator. The answer never changes.
+    #[doc(hidden)]
     fn scheduler(&self) -> Option<&Scheduler> {
         None
     }

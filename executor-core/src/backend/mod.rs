@@ -20,4 +20,6 @@ pub use raw::{
     RawArg, Rows, Space, ValueBytes,
 };
 
+// For the simulator alone.
+#[doc(hidden)]
 pub use crate::scheduler::Scheduler;

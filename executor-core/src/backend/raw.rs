@@ -26,7 +26,7 @@ impl fmt::Display for Space {
 }
 
 /// How a queue's work competes with that of other queues.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Priority {
     /// For bulk work.
@@ -37,19 +37,20 @@ pub enum Priority {
 }
 
 /// A backend's raw handle on an allocation, such as a `CUdeviceptr` or a `cl_mem`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MemoryHandle(pub usize);
 
 /// A backend's raw handle on a queue, such as a `CUstream` or a `cl_command_queue`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct QueueHandle(pub usize);
 
 /// A backend's raw handle on a loaded kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct KernelHandle(pub usize);
 
 /// An allocation.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Memory {
     /// The backend's handle.
     pub handle: MemoryHandle,
@@ -60,6 +61,11 @@ pub struct Memory {
 impl Memory {
     /// The least alignment of an allocation, and so the most that an element can ask for.
     pub const ALIGN: usize = 64;
+
+    /// Memory with a handle, and an [`address`](Self::address) that may be 0.
+    pub fn new(handle: MemoryHandle, address: usize) -> Self {
+        Self { handle, address }
+    }
 
     /// Memory whose handle is its address, as on CUDA and on the host.
     pub fn at(address: usize) -> Self {
@@ -72,8 +78,8 @@ impl Memory {
 #[repr(transparent)]
 pub struct MemoryTicket(pub [u8; 64]);
 
-/// One side of a copy.
-#[derive(Clone, Copy, Debug)]
+/// One side of a copy. A backend must handle every case, so none will be added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
     /// A byte offset into a device allocation.
     Device(MemoryHandle, usize),
@@ -100,7 +106,8 @@ impl Place {
 
 /// The shape of a two-dimensional copy: in elements for [`Queue::copy_2d`](crate::Queue::copy_2d), and in bytes for a
 /// backend.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Rows {
     /// The number of rows.
     pub count: usize,
@@ -113,6 +120,17 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// `count` rows of `len`, packed on both sides.
+    pub fn new(count: usize, len: usize) -> Self {
+        Self { count, len, from_stride: len, to_stride: len }
+    }
+
+    /// Sets how far apart they start in the source and in the target.
+    #[must_use]
+    pub fn with_strides(self, from_stride: usize, to_stride: usize) -> Self {
+        Self { from_stride, to_stride, ..self }
+    }
+
     /// Where each row starts on both sides, for a backend that copies them singly.
     pub fn starts(self, from: Place, to: Place) -> impl Iterator<Item = (Place, Place)> {
         (0..self.count).map(move |row| (from.plus(row * self.from_stride), to.plus(row * self.to_stride)))
@@ -124,7 +142,7 @@ impl Rows {
 }
 
 /// What an operation does with a range of memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Access {
     /// It only reads.
@@ -135,10 +153,11 @@ pub enum Access {
     Overwrite,
 }
 
-/// A kernel argument as a backend sees it.
+/// A kernel argument as a backend sees it. A backend must handle every case, so none will be added.
 #[derive(Clone, Debug)]
 pub enum RawArg {
     /// A range of a device allocation.
+    #[non_exhaustive]
     Buffer {
         /// The allocation.
         memory: MemoryHandle,
@@ -167,7 +186,7 @@ impl std::ops::Deref for ValueBytes {
 }
 
 /// A kernel in the form that the core chose for a device.
-#[derive(Clone, Debug, Hash, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(unpredictable_function_pointer_comparisons, reason = "a false difference only loads a kernel twice")]
 pub struct KernelSource {

@@ -71,7 +71,7 @@ impl Communicator {
         runtime.check_not_recording("duplicating a communicator")?;
         // The barrier names a rank that does not come. It also means that all ranks are about to call the
         // transport, which matters where one duplication holds up others.
-        let barrier = self.barrier_for("duplicate")?.completion();
+        let barrier = self.barrier_for("duplicate")?.event();
         let (node, slot) = (Node::external(Kind::Other), Arc::new(Mutex::new(None)));
         let previous = channel.last_duplicate.lock().replace(node.clone());
         let inputs: Vec<_> = barrier.nodes().cloned().chain(previous).collect();

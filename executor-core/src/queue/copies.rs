@@ -79,7 +79,7 @@ impl Queue {
     /// let device = wakeline_reference::open()?;
     /// let queue = device.queue()?;
     /// let (matrix, mut column) = (queue.upload_new(vec![1u8, 2, 3, 4, 5, 6])?, device.alloc(2)?);
-    /// queue.copy_2d(matrix.slice(1..)?, &mut column, Rows { count: 2, len: 1, from_stride: 3, to_stride: 1 })?;
+    /// queue.copy_2d(matrix.slice(1..)?, &mut column, Rows::new(2, 1).with_strides(3, 1))?;
     /// assert_eq!(*queue.download(&column)?.wait()?, [2, 5]);
     /// # Ok(()) }
     /// ```

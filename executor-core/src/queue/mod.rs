@@ -78,7 +78,7 @@ impl Queue {
     /// # Safety
     ///
     /// As for [`launch`](Self::launch).
-    pub unsafe fn launch_with(
+    pub unsafe fn launch_slice(
         &self,
         kernel: &LoadedKernel,
         grid: Grid,

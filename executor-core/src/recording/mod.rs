@@ -109,7 +109,7 @@ impl Recording {
                     }))?
                 }
             };
-            submitted.extend(request.completion().nodes().map(|node| (*number, node.clone())));
+            submitted.extend(request.event().nodes().map(|node| (*number, node.clone())));
         }
         Ok(())
     }

@@ -99,14 +99,14 @@ impl Runtime {
         };
         let (mut known, outcome) = (users(), catch_unwind(AssertUnwindSafe(|| call(context, spans))));
         if let Ok(Ok(request)) = &outcome {
-            known.extend(request.completion().nodes().cloned());
+            known.extend(request.event().nodes().cloned());
         }
         recorder.hidden.extend(users().into_iter().filter(|user| !includes(&known, user)));
         self.order.lock().recorders.0.push(recorder);
 
         let (request, runtime, context) =
             (outcome.unwrap_or_else(|panic| resume_unwind(panic))?, self.clone(), context.clone());
-        let (completion, owned) = (request.completion(), uses.map(|(span, access)| (span.owned(), access)));
+        let (completion, owned) = (request.event(), uses.map(|(span, access)| (span.owned(), access)));
         let repeat = move || {
             runtime.call_as_one_step(
                 &context,

@@ -53,7 +53,7 @@ struct Tally {
 
 impl Operation<'_> {
     pub(crate) fn copy(from: Place, to: Place, bytes: usize) -> Self {
-        Self::copy_rows(from, to, Rows { count: 1, len: bytes, from_stride: bytes, to_stride: bytes })
+        Self::copy_rows(from, to, Rows::new(1, bytes))
     }
 
     pub(crate) fn copy_rows(from: Place, to: Place, rows: Rows) -> Self {

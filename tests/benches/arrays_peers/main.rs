@@ -60,7 +60,7 @@ fn value(stream: u64, at: usize) -> f32 {
 }
 
 async fn random(devices: &Devices, stream: u64, shape: &[usize]) -> Result<Array> {
-    Ok(devices.from_fn(shape, |at| value(stream, at)).await?)
+    Ok(Array::from_fn(devices, shape, |at| value(stream, at)).await?)
 }
 
 async fn largest(x: Expr) -> Result<f64> {
@@ -76,7 +76,7 @@ async fn expression(peer: &mut Peer, devices: &Devices, size: usize, calls: u32)
     let make = || &a * &b + sin(&c) * 2.0;
     peer.race(devices, ("expression", size, calls), make).await?;
     let exact = |at| f64::from(value(0, at)) * f64::from(value(1, at)) + f64::from(value(2, at)).sin() * 2.0;
-    assert!(largest(make() - devices.from_fn(&[size], exact).await?).await? < 1e-6);
+    assert!(largest(make() - Array::from_fn(devices, &[size], exact).await?).await? < 1e-6);
     Ok(())
 }
 
@@ -86,7 +86,7 @@ async fn total(peer: &mut Peer, devices: &Devices, size: usize) -> Result<()> {
     assert!(largest(sum(&a) - (0..size).map(|at| f64::from(value(0, at))).sum::<f64>()).await? < 0.05);
     let copy = median((0..ROUNDS).map(|_| peer.seconds("copy", size, 500)).collect::<Result<_>>()?);
     let [read, copied] = [4.0 / ours, 8.0 / copy].map(|rate| 1e-9 * rate * size as f64);
-    println!("| the sum's and a copy's GB/s | {size} | {read:.0} | {copied:.0} | {:.3}× |", read / copied);
+    println!("| sum and copy, in GB/s | {size} | {read:.0} | {copied:.0} | {:.3}× |", read / copied);
     Ok(())
 }
 
@@ -140,7 +140,7 @@ fn main() -> Result<()> {
             .stdout(Stdio::piped())
             .spawn()?,
     );
-    println!("{}\n\n| Work | Size | Wakeline, ms | Peer | Speed-up |\n|---|--:|--:|--:|--:|", info.name);
+    println!("{}\n\n| Work | Size | Wakeline | Peer | Speed-up |\n|---|--:|--:|--:|--:|", info.name);
     let outcome = match info.backend {
         "cuda" => pollster::block_on(on_the_card(&mut peer, &devices)),
         _ => pollster::block_on(expression(&mut peer, &devices, 10_000_000, 10)),

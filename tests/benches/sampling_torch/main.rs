@@ -30,25 +30,26 @@ fn main() -> Result<()> {
     let device = wakeline::open("cuda")?;
     println!("{}, PyTorch {}", device.info().name, peer["version"]);
     InProcess::new().run(vec![device], async |comm| {
+        let (mut columns, mut last) = (Vec::new(), None);
         for name in ["power law", "R-MAT"] {
             let list = read_edges(folder.path().join(format!("{name}.npy")), 0, 1, false)?;
             let edges = Edges::new(list.sources.clone(), list.targets.clone())
                 .weights(Random::new(1).values(list.ids.len()).iter().map(|value| value.abs()).collect());
-            let start = Instant::now();
-            let graph = Graph::new(&comm, vec![Nodes::Count(NODES as u64)], vec![edges]).await?;
-            println!("\nThe {name} graph took {:.1} s to build.", start.elapsed().as_secs_f64());
-            sampling(
-                &comm,
-                &graph,
-                &list,
-                [1, 8, 32].map(|batches| peer[format!("{name} {batches}")].as_f64().unwrap_or(f64::NAN)),
-            )
-            .await?;
-            if name == "R-MAT" {
-                prefetching(&comm, &graph).await?;
+            let graph = last.insert(Graph::new(&comm, vec![Nodes::Count(NODES as u64)], vec![edges]).await?);
+            let mut rates = sampling(&comm, graph, &list).await?;
+            for (batches, row) in
+                [(1, "PyTorch, a batch at a time"), (8, "PyTorch, 8 at once"), (32, "PyTorch, 32 at once")]
+            {
+                rates.push((row, peer[format!("{name} {batches}")].as_f64().ok_or("the peer gave no rate")?));
             }
+            columns.push(rates);
         }
-        gathering(&comm, &peer).await
+        println!("\n| Sampler | Power law | R-MAT |\n|---|--:|--:|");
+        for ((row, left), (_, right)) in columns[0].iter().zip(&columns[1]) {
+            println!("| {row} | {:.2} | {:.2} |", left / 1e9, right / 1e9);
+        }
+        gathering(&comm, &peer).await?;
+        prefetching(&comm, &last.ok_or("no graph")?).await
     })?;
     Ok(())
 }
@@ -73,28 +74,21 @@ async fn epochs(loader: &mut Loader, mut consume: impl AsyncFnMut() -> Result<()
     Ok(rounds.map(|all| median(all[1..].to_vec())))
 }
 
-async fn sampling(comm: &Communicator, graph: &Graph, list: &EdgeList, theirs: [f64; 3]) -> Result<()> {
-    println!("PyTorch, G edges/s with 1, 8 and 32 batches at once: {:.2?}\n", theirs.map(|rate| rate / 1e9));
-    println!("| Draw | G edges/s | Over PyTorch, a batch at a time | Over its best |\n|---|--:|--:|--:|");
-    let plain = || Options::new(FANOUT);
+/// The name and the edges a second of each kind of draw.
+async fn sampling(comm: &Communicator, graph: &Graph, list: &EdgeList) -> Result<Vec<(&'static str, f64)>> {
+    let (plain, mut rates) = (|| Options::new(FANOUT), Vec::new());
     for (name, options) in [
-        ("uniform", plain()),
-        ("uniform, 128 batches at once", plain().group_batches(128)),
-        ("with replacement", plain().replace(true)),
-        ("weighted", plain().weighted(true)),
-        ("disjoint", plain().disjoint(true)),
+        ("Wakeline, uniform", plain()),
+        ("The same, with `group_batches(128)`", plain().group_batches(128)),
+        ("With replacement", plain().replace(true)),
+        ("Weighted", plain().weighted(true)),
+        ("Disjoint", plain().disjoint(true)),
     ] {
         let mut loader = loader(graph, 512, options).await?;
-        let [ours, _] = epochs(&mut loader, async || Ok(())).await?;
-        check(comm, &mut loader, list, name == "with replacement").await?;
-        println!(
-            "| {name} | {:.2} | {:.1}× | {:.1}× |",
-            ours / 1e9,
-            ours / theirs[0],
-            ours / theirs.into_iter().fold(0.0, f64::max)
-        );
+        rates.push((name, epochs(&mut loader, async || Ok(())).await?[0]));
+        check(comm, &mut loader, list, name == "With replacement").await?;
     }
-    Ok(())
+    Ok(rates)
 }
 
 /// Of the last batch: every edge is real, no node repeats, and each node of the first two rings has its number of edges.
@@ -142,7 +136,7 @@ async fn gathering(comm: &Communicator, peer: &Value) -> Result<()> {
     let (queue, mut random) = (comm.device().queue()?, Random::new(2));
     let rows: Vec<_> = (0..1 << 20).map(|_| random.below(NODES) as i64).collect();
     let on_device = queue.upload_new(rows.clone())?;
-    println!("\n| Values in a row | Wakeline, ms | `index_select` | Speed-up |\n|--:|--:|--:|--:|");
+    println!("\n| Values in a row | Wakeline | `index_select` | Speed-up |\n|--:|--:|--:|--:|");
     for width in [100, 128, 602] {
         let (mut store, mut times) = (features(comm, width, None).await?, Vec::new());
         for _ in 0..6 {
@@ -182,10 +176,10 @@ async fn prefetching(comm: &Communicator, graph: &Graph) -> Result<()> {
     copy(500).await?;
     let one_copy = start.elapsed().as_secs_f64() / 500.0;
     println!(
-        "\n| Features | Consumer | Loader alone, ms a batch | No prefetch | Prefetch | Gain |\n|---|---|--:|--:|--:|--:|"
+        "\n| Features | The consumer runs on | Loader alone | No prefetch | Prefetch | Gain |\n|---|---|--:|--:|--:|--:|"
     );
     for (place, consumer, budget, batches) in
-        [("device", "host", None, 512), ("pinned", "device", Some(0), 160)]
+        [("On the device", "the host", None, 512), ("In pinned memory", "the device", Some(0), 160)]
     {
         let (store, mut times) = (features(comm, 128, budget).await?, Vec::new());
         for prefetch in [0, 0, 2] {

@@ -28,29 +28,38 @@ fn main() -> Result<()> {
     }
     let (device, mut speed_ups) = (wakeline::open("cuda")?, Vec::new());
     println!("{}, median ms of {ROUNDS} rounds of {PRODUCTS_A_ROUND} products\n", device.info().name);
-    println!(
-        "| Matrix | Entries | Type | Format | Wakeline | cuSPARSE's best | Speed-up | Set-up, in products |"
-    );
-    println!("|---|--:|---|---|--:|--:|--:|--:|");
+    println!("| Matrix | Entries | `f64` | cuSPARSE | Speed-up | `f32` | cuSPARSE | Speed-up | Set-up |");
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|");
     for name in names {
         let pattern = matrices::pattern(&name)?;
-        speed_ups.extend(InProcess::new().run(vec![device.clone()], async |comm| {
+        let [double, single] = InProcess::new().run(vec![device.clone()], async |comm| {
             Result::Ok([
                 compare::<f64>(&comm, &name, &pattern).await?,
                 compare::<f32>(&comm, &name, &pattern).await?,
             ])
-        })?);
+        })?[0];
+        let cells = |Times { ours, best, .. }| format!("{ours:.3} | {best:.3} | {:.2}×", best / ours);
+        let (entries, set_up) = (pattern.1.len() as f64 / 1e6, double.set_up / double.ours);
+        println!("| `{name}` | {entries:.0}M | {} | {} | {set_up:.0} |", cells(double), cells(single));
+        speed_ups.push([double, single].map(|times| times.best / times.ours));
     }
-    for (index, name) in ["f64", "f32"].into_iter().enumerate() {
-        let ratios = speed_ups.iter().map(|pair| pair[index]);
-        let mean = (ratios.clone().map(f64::ln).sum::<f64>() / speed_ups.len() as f64).exp();
-        println!("{name}: geometric mean {mean:.2}×, least {:.2}×", ratios.fold(f64::INFINITY, f64::min));
-    }
+    let mean =
+        |at: usize| (speed_ups.iter().map(|pair| pair[at].ln()).sum::<f64>() / speed_ups.len() as f64).exp();
+    println!("| Geometric mean | | | | {:.2}× | | | {:.2}× | |", mean(0), mean(1));
     Ok(())
 }
 
-/// Prints a line of the table, and returns the speed-up.
-async fn compare<T: Real>(comm: &Communicator, name: &str, (offsets, columns): &Pattern) -> Result<f64> {
+/// In milliseconds.
+#[derive(Clone, Copy)]
+struct Times {
+    ours: f64,
+    /// Of cuSPARSE's algorithms.
+    best: f64,
+    set_up: f64,
+}
+
+/// Says on standard error what each algorithm took.
+async fn compare<T: Real>(comm: &Communicator, name: &str, (offsets, columns): &Pattern) -> Result<Times> {
     let (all, mut random) = (Partition::even(offsets.len() as u64 - 1, 1)?, Random::new(1));
     let values_of = |run| Random::new(run as u64 + 2).values(1 << 16).into_iter().map(T::from_f64);
     let mut values: Vec<_> =
@@ -80,16 +89,11 @@ async fn compare<T: Real>(comm: &Communicator, name: &str, (offsets, columns): &
     peers.iter().try_for_each(|peer| check("cuSPARSE", &peer.result()?, &expected))?;
 
     let ours = median_ms(&mut ours);
-    let theirs = peers.iter().zip(&mut theirs).map(|(peer, times)| (peer.algorithm, median_ms(times)));
-    let (algorithm, best) =
-        theirs.min_by(|left, right| left.1.total_cmp(&right.1)).ok_or("cuSPARSE has no algorithm")?;
-    let (entries, dtype, format, speed_up) =
-        (matrix.nnz() as f64 / 1e6, T::NAME, matrix.format(), best / ours);
-    println!(
-        "| `{name}` | {entries:.0}M | {dtype} | {format:?} | {ours:.3} | {best:.3} ({algorithm}) | {speed_up:.2}× | {:.0} |",
-        set_up / ours
-    );
-    Ok(speed_up)
+    let theirs: Vec<_> =
+        peers.iter().zip(&mut theirs).map(|(peer, times)| (peer.algorithm, median_ms(times))).collect();
+    eprintln!("{name} in {}: {:?} {ours:.3}, {theirs:.3?}", T::NAME, matrix.format());
+    let best = theirs.iter().map(|own| own.1).reduce(f64::min).ok_or("cuSPARSE has no algorithm")?;
+    Ok(Times { ours, best, set_up })
 }
 
 fn time(work: impl FnOnce() -> Result<()>) -> Result<f64> {

@@ -36,7 +36,7 @@ macro_rules! real {
 real!(f32, CUDA_R_32F);
 real!(f64, CUDA_R_64F);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Algorithm {
     Csr1,
     Csr2,

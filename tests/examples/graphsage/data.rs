@@ -18,11 +18,8 @@ pub(crate) struct Data {
 impl Data {
     /// The node ids must count from 0, and so must the labels.
     pub(crate) async fn read(comm: &Communicator, [edges, features, labels]: &[PathBuf; 3]) -> Result<Self> {
-        let open = |path| RowFile::open(path).map_err(|error| Error::Data(error.to_string()));
-        let highest = wakeline_formats::read_ids(labels)
-            .map_err(|error| Error::Data(error.to_string()))?
-            .into_iter()
-            .max();
+        let open = |path| RowFile::open(path).map_err(Error::data);
+        let highest = wakeline_formats::read_ids(labels).map_err(Error::data)?.into_iter().max();
         Ok(Self {
             graph: Graph::load(comm, &GraphSource::File(edges.clone()), false).await?,
             features: FeatureStore::<f32>::load(comm, &open(features)?, None).await?,

@@ -33,7 +33,7 @@ async fn train(comm: Communicator, files: Option<&[PathBuf; 3]>) -> Result<f32> 
         collectives.allreduce(ReduceOp::Sum, &mut values)?;
         queue.download(&values)?.await
     };
-    let mut model = Model::new(data.features.width(), data.classes);
+    let mut model = Model::new(data.features.dims(), data.classes);
     let (mut squares, mut accuracy) = (vec![0.0; model.weights.len()], 0.0);
 
     for (is_training, fifths, epochs) in [(true, 0..2, EPOCHS), (false, 2..3, 1)] {

@@ -22,7 +22,7 @@ fn main() -> Result<()> {
         let mut matrix = DistributedMatrix::<f64>::load(&comm, &source, Distribution::Even).await?;
         let queue = device.queue()?;
         let (x, mut y) =
-            (queue.upload_new(vec![1.0; matrix.local_cols()])?, device.alloc(matrix.local_rows())?);
+            (queue.upload_new(vec![1.0; matrix.local_columns()])?, device.alloc(matrix.local_rows())?);
         matrix.apply(&queue, &x, &mut y)?;
         summarize(&comm, &y).await.map(|summary| summary.sum)
     })?;

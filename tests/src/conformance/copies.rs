@@ -37,8 +37,7 @@ pub(super) async fn rectangles_are_copied_within_the_device_and_to_and_from_the_
     for turn in 0..48 {
         let (from, to) = (turn % 4, (turn % 4 + 1 + turn / 4 % 3) % 4);
         let (count, len) = (random.below(9), random.below(20));
-        let rows =
-            Rows { count, len, from_stride: len + random.below(3) * 7, to_stride: len + random.below(3) * 7 };
+        let rows = Rows::new(count, len).with_strides(len + random.below(3) * 7, len + random.below(3) * 7);
         let ([x, y], source, target) =
             (buffers.get_disjoint_mut([from, to]).unwrap(), random.below(99), random.below(99));
         queue.copy(&queue.upload_new(pattern(LEN, turn))?, &mut *x)?;

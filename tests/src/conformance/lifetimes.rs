@@ -86,7 +86,7 @@ pub(super) async fn empty_buffers_are_ordinary(open: Open<'_>) -> Result<()> {
 
     step.apply(&queue, &x, &mut y, 1)?.await?;
     queue.copy(&x, &mut y)?.await?;
-    queue.copy_2d(&x, &mut y, wakeline::Rows { count: 3, len: 0, from_stride: 0, to_stride: 9 })?.await?;
+    queue.copy_2d(&x, &mut y, wakeline::Rows::new(3, 0).with_strides(0, 9))?.await?;
     queue.copy_peer(&open()?.alloc(0)?, &mut y)?.await?;
     queue.copy(&device.alloc_host(0)?, &mut y)?.await?;
     device.record(|| Ok(()))?.replay()?.await?;

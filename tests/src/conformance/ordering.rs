@@ -120,7 +120,7 @@ pub(super) async fn events_cross_to_and_from_every_other_backend(open: Open<'_>)
     for (source, target) in others.iter().flat_map(|other| [(other, &device), (&device, other)]) {
         let ((foreign, gate), queue) = (held_queue(source)?, target.queue()?);
         let upload = foreign.upload(pattern(9, 1), &mut foreign.device().alloc(9)?)?;
-        queue.wait(&upload.completion())?;
+        queue.wait(&upload.event())?;
 
         let after = queue.event()?;
         assert!(after.status().is_pending());

@@ -230,7 +230,7 @@ fn run_with_faults(sim: &Simulation, algorithm: Algorithm, arm: impl Fn() + Sync
         comm.barrier()?.await?;
         (comm.rank() == 0).then(&arm);
         for op in [ReduceOp::Average, ReduceOp::Max] {
-            let event = collectives.allreduce(op, &mut x)?.completion();
+            let event = collectives.allreduce(op, &mut x)?.event();
             events.lock().unwrap().push(event);
         }
         read(&queue, &x).await

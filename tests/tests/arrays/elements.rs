@@ -10,7 +10,7 @@ use crate::{ONE, everywhere, on_the_cpu};
 
 /// `[case][x][y]`
 async fn table(devices: &Devices, cases: Vec<Expr>) -> Result<Array> {
-    let row = devices.from_fn(&[cases.len(), 1, 1], |at| at as u8).await?;
+    let row = Array::from_fn(devices, &[cases.len(), 1, 1], |at| at as u8).await?;
     (0..)
         .zip(&cases)
         .fold(cases[0].clone(), |rest, (at, case)| select(equal(&row, at), case, rest))
@@ -41,7 +41,8 @@ fn integers_wrap_and_divide_as_in_numpy() {
             if is_signed { value << (128 - bits) >> (128 - bits) } else { value & ((1 << bits) - 1) }
         };
         let values = [0, 1, -1, 7, -7, 3, 1 << (bits - 1), (1 << (bits - 1)) - 1].map(wrap);
-        let column = cast(devices.from_fn(&[8, 1], |at| values[at] as i64).await?, dtype).eval().await?;
+        let column =
+            cast(Array::from_fn(devices, &[8, 1], |at| values[at] as i64).await?, dtype).eval().await?;
         let row = reshape(&column, &[8]).eval().await?;
         let found = table(devices, cases.iter().map(|case| case.0(&column, &row)).collect()).await?;
         assert_eq!(found.dtype(), dtype);
@@ -89,7 +90,7 @@ fn real_functions_match_the_standard_library() {
     let values = [0.0, 0.5, -0.375, 1.0, 2.5, -3.0, 7.5, f64::INFINITY, f64::NAN];
     everywhere(&[ONE], async |devices| {
         for (dtype, tolerance) in [(F32, 2e-6), (F64, 1e-14)] {
-            let column = cast(devices.from_vec(&[9, 1], values.into()).await?, dtype).eval().await?;
+            let column = cast(Array::from_vec(devices, &[9, 1], values.into()).await?, dtype).eval().await?;
             let row = reshape(&column, &[9]).eval().await?;
             let found = table(devices, cases.iter().map(|case| case.0(&column, &row)).collect()).await?;
             assert_eq!(found.dtype(), dtype);
@@ -126,8 +127,10 @@ fn complex_functions_match_num_complex() {
     let values =
         [Z::new(0.5, 1.25), Z::new(-2.0, 0.0), Z::new(-0.75, -0.5), Z::new(0.0, 1.0), Z::new(3.0, -0.125)];
     everywhere(&[ONE], async |devices| {
-        let (column, row) =
-            (devices.from_vec(&[5, 1], values.into()).await?, devices.from_vec(&[5], values.into()).await?);
+        let (column, row) = (
+            Array::from_vec(devices, &[5, 1], values.into()).await?,
+            Array::from_vec(devices, &[5], values.into()).await?,
+        );
         let expected = crate::model::Model::new(&[8, 5, 5], |index| {
             cases[index[0]].1(values[index[1]], values[index[2]])
         });
@@ -138,7 +141,7 @@ fn complex_functions_match_num_complex() {
 #[test]
 fn types_promote_as_in_numpy() {
     on_the_cpu(&[ONE], async |devices| {
-        let of = |dtype| devices.full(&[1], cast(1, dtype));
+        let of = |dtype| Expr::full(devices, &[1], cast(1, dtype));
         let cases = [
             (of(U8) + of(I8), I16),
             (of(U32) * of(I64), I64),
@@ -175,9 +178,10 @@ fn types_promote_as_in_numpy() {
 #[test]
 fn the_least_and_the_greatest_see_every_element_and_any_nan() {
     everywhere(&[crate::UNEVEN], async |devices| {
-        let x = devices.from_fn(&[3001], |at| (at as i64 * 37 % 3001 - 1500) << 50).await?;
+        let x = Array::from_fn(devices, &[3001], |at| (at as i64 * 37 % 3001 - 1500) << 50).await?;
         assert_eq!((min(&x) - max(&x)).eval().await?.to_vec::<i64>().await?, [-3000 << 50]);
-        let y = devices.from_fn(&[2, 300], |at| if at == 411 { f32::NAN } else { -1.0 - at as f32 }).await?;
+        let y = Array::from_fn(devices, &[2, 300], |at| if at == 411 { f32::NAN } else { -1.0 - at as f32 })
+            .await?;
         let found = max_along(&y, &[1]).eval().await?.to_vec::<f32>().await?;
         assert!(found[0] == -1.0 && found[1].is_nan(), "{found:?}");
         Ok(())
@@ -188,7 +192,7 @@ fn the_least_and_the_greatest_see_every_element_and_any_nan() {
 fn every_type_has_its_sum_its_least_and_its_greatest() {
     let check = async |devices: &Devices, dtype: DType| {
         // Signed types see the last as −1, and unsigned ones as their largest.
-        let x = cast(devices.from_vec(&[2, 2], vec![3, 100, 7, -1]).await?, dtype).eval().await?;
+        let x = cast(Array::from_vec(devices, &[2, 2], vec![3, 100, 7, -1]).await?, dtype).eval().await?;
         let last = if [U8, U16, U32].contains(&dtype) { (1 << (8 * dtype.size())) - 1 } else { -1 };
         let [least, most] = if [U8, U16, U32, U64].contains(&dtype) { [7, last] } else { [last, 7] };
         let cases = [

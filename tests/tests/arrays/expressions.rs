@@ -125,7 +125,7 @@ fn sums_along_any_axes_match_the_model_whatever_the_lengths() {
 #[test]
 fn a_long_sum_in_f32_keeps_its_digits() {
     everywhere(&[ONE], async |devices| {
-        let tenths = devices.full(&[1 << 21, 3], 0.1f32);
+        let tenths = Expr::full(devices, &[1 << 21, 3], 0.1f32);
         Model::new(&[3], |_| 0.1.into()).check_to(&mean_along(&tenths, &[0]).eval().await?, 1e-5).await?;
         Model::new(&[], |_| 0.1.into()).check_to(&mean(&tenths).eval().await?, 1e-6).await
     });
@@ -135,8 +135,8 @@ fn a_long_sum_in_f32_keeps_its_digits() {
 fn empty_arrays_are_ordinary_but_have_no_least() {
     on_the_cpu(&[ONE, WITH_AN_EMPTY_RANK], async |devices| {
         let (wide, tall) = (
-            devices.from_vec::<f64>(&[0, 3], vec![]).await?,
-            devices.from_vec::<f64>(&[3, 0], vec![]).await?,
+            Array::from_vec::<f64>(devices, &[0, 3], vec![]).await?,
+            Array::from_vec::<f64>(devices, &[3, 0], vec![]).await?,
         );
         let zeros = |shape: &[usize]| Model::new(shape, |_| Z::ZERO);
         zeros(&[0, 3]).check(fft(sin(&wide) + transpose(&tall))).await?;
@@ -155,7 +155,7 @@ fn empty_arrays_are_ordinary_but_have_no_least() {
 #[test]
 fn an_expression_too_large_for_one_kernel_is_split_and_one_too_deep_is_refused() {
     on_the_cpu(&[UNEVEN], async |devices| {
-        let x = devices.from_fn(&[5], |at| at as f64).await?;
+        let x = Array::from_fn(devices, &[5], |at| at as f64).await?;
         let chain = |count| (1..=count).fold(Expr::from(&x), |sum, term| sum + &x * term);
         Model::new(&[5], |index| ((1 + 999 * 500) as f64 * index[0] as f64).into()).check(chain(999)).await?;
         assert_eq!(
@@ -172,8 +172,10 @@ fn an_expression_too_large_for_one_kernel_is_split_and_one_too_deep_is_refused()
 #[test]
 fn mistakes_are_reported_by_eval_with_their_cause() {
     on_the_cpu(&[ONE], async |devices| {
-        let (a, b) =
-            (devices.from_fn(&[2, 3], |at| at as u8).await?, devices.from_fn(&[4], |at| at as f32).await?);
+        let (a, b) = (
+            Array::from_fn(devices, &[2, 3], |at| at as u8).await?,
+            Array::from_fn(devices, &[4], |at| at as f32).await?,
+        );
         let other = Devices::new([wakeline::open("reference")?])?;
         let cases = [
             (sin(&a + &b) * 2, "the shapes (2, 3) and (4,) cannot be broadcast together"),
@@ -185,12 +187,13 @@ fn mistakes_are_reported_by_eval_with_their_cause() {
             (&b & &b, "`&` does not take float32"),
             (less(fft(&b), 0), "`<` does not take complex64"),
             (power(cast(&a, DType::I8), -1), "integers cannot be raised to a negative power: use a float"),
-            (&b + other.full(&[4], 1), "the operands belong to different `Devices`"),
+            (&b + Expr::full(&other, &[4], 1), "the operands belong to different `Devices`"),
             (
-                devices.full(&[1 << 30, 1 << 30], 0),
+                Expr::full(devices, &[1 << 30, 1 << 30], 0),
                 "an array of shape (1073741824, 1073741824) has more than the limit of 2⁴⁸ elements",
             ),
-            (sin(1), "an expression of numbers alone has no devices: use `Devices::full`"),
+            (cast(&b, DType::F16), "arrays cannot hold float16"),
+            (sin(1), "an expression of numbers alone has no devices: use `Expr::full`"),
         ];
         for (expr, message) in cases {
             assert_eq!(refusal(expr.eval().await), message);
@@ -200,7 +203,7 @@ fn mistakes_are_reported_by_eval_with_their_cause() {
             "an array of float32 cannot be read as float64: cast it first"
         );
         assert_eq!(
-            refusal(devices.from_vec(&[2, 2], vec![1]).await),
+            refusal(Array::from_vec(devices, &[2, 2], vec![1]).await),
             "1 values do not make an array of shape (2, 2)"
         );
         Ok(())

@@ -1,7 +1,7 @@
 //! Expressions from text.
 
 use wakeline::{Capabilities, Dialect};
-use wakeline_arrays::{DType, Formula};
+use wakeline_arrays::{Array, DType, Formula};
 use wakeline_tests::{Random, seeds};
 
 use crate::model::{Model, Z};
@@ -30,8 +30,10 @@ fn text_means_what_it_does_in_python() {
         ("v * 10**30 / 1e30", &[2], &[1.0, -2.0]),
     ];
     on_the_cpu(&[crate::UNEVEN], async |devices| {
-        let (m, v) =
-            (devices.from_vec(&[2, 2], vec![1, 2, 3, 4]).await?, devices.from_vec(&[2], vec![1, -2]).await?);
+        let (m, v) = (
+            Array::from_vec(devices, &[2, 2], vec![1, 2, 3, 4]).await?,
+            Array::from_vec(devices, &[2], vec![1, -2]).await?,
+        );
         for (text, shape, values) in cases {
             println!("{text}");
             let expected = Model { shape: shape.into(), values: values.iter().map(Z::from).collect() };
@@ -90,7 +92,7 @@ fn nesting_and_length_past_the_limits_are_refused() {
 #[test]
 fn no_name_or_number_reaches_a_kernels_source() {
     on_the_cpu(&[ONE], async |devices| {
-        let x = devices.from_vec(&[1], vec![1f32]).await?;
+        let x = Array::from_vec(devices, &[1], vec![1f32]).await?;
         let sources = [("a", "2"), ("injected_name", "31337.25")].map(|(name, number)| {
             let expr =
                 Formula::parse(&format!("sin({name}) * {number}"), &[name]).unwrap().bind(&[(name, &x)]);
@@ -111,9 +113,9 @@ fn no_soup_of_tokens_panics() {
                          where( clip( round( sign( .reshape( .T .astype(uint8) .astype(bool) [None] axis= keepdims= None True".split_whitespace().collect();
     on_the_cpu(&[crate::UNEVEN], async |devices| {
         let arrays = [
-            devices.from_fn(&[2, 2], |at| at as i8).await?,
-            devices.from_fn(&[2], |at| at as f32).await?,
-            devices.from_vec::<Z>(&[0], vec![]).await?,
+            Array::from_fn(devices, &[2, 2], |at| at as i8).await?,
+            Array::from_fn(devices, &[2], |at| at as f32).await?,
+            Array::from_vec::<Z>(devices, &[0], vec![]).await?,
         ];
         let mut evaluated = 0;
         for seed in seeds(60_000) {

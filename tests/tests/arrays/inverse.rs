@@ -1,7 +1,7 @@
 //! LSQR, against the normal equations.
 
 use wakeline::{Queue, Result, View, ViewMut};
-use wakeline_arrays::{DType, Devices, LinearMap, Lsqr};
+use wakeline_arrays::{Array, DType, Devices, LinearMap, Lsqr};
 use wakeline_spmv::{DistributedMatrix, Operator, Partition};
 use wakeline_tests::{Random, on_every_backend, on_ranks};
 
@@ -110,7 +110,7 @@ impl Operator<f64> for Resize {
         &self.0[0]
     }
 
-    fn col_partition(&self) -> &Partition {
+    fn column_partition(&self) -> &Partition {
         &self.0[1]
     }
 
@@ -138,8 +138,10 @@ fn an_operator_of_the_users_works_and_a_wrong_adjoint_is_refused() {
 fn zeros_extreme_scales_and_bad_input_are_handled() {
     on_the_cpu(&[WITH_AN_EMPTY_RANK], async |devices| {
         let solve = async |a: [f64; 4], b: &[f64]| {
-            let (a, b) =
-                (devices.from_vec(&[2, 2], a.into()).await?, devices.from_vec(&[b.len()], b.into()).await?);
+            let (a, b) = (
+                Array::from_vec(devices, &[2, 2], a.into()).await?,
+                Array::from_vec(devices, &[b.len()], b.into()).await?,
+            );
             let found = Lsqr::new().solve(&mut LinearMap::dense(&a)?, &b).await?;
             assert!(found.converged);
             Ok((found.x.to_vec::<f64>().await?, found.iterations, found.residual_norm))
@@ -159,8 +161,8 @@ fn zeros_extreme_scales_and_bad_input_are_handled() {
             "the operator has a NaN or an infinity, or overflows"
         );
         let (a, b) = (
-            devices.from_vec(&[1, 1], vec![1.0]).await?,
-            Devices::new([wakeline::open("reference")?])?.from_vec(&[1], vec![1.0]).await?,
+            Array::from_vec(devices, &[1, 1], vec![1.0]).await?,
+            Array::from_vec(&Devices::new([wakeline::open("reference")?])?, &[1], vec![1.0]).await?,
         );
         assert!(
             refusal(Lsqr::new().solve(&mut LinearMap::dense(&a)?, &b).await)

@@ -87,13 +87,14 @@ impl Model {
     pub(crate) async fn upload(&self, devices: &Devices, dtype: DType) -> Result<Array> {
         let (shape, values) = (&self.shape, &self.values);
         match dtype {
-            DType::I32 => devices.from_fn(shape, |at| values[at].re as i32).await,
-            DType::F32 => devices.from_fn(shape, |at| values[at].re as f32).await,
-            DType::F64 => devices.from_fn(shape, |at| values[at].re).await,
+            DType::I32 => Array::from_fn(devices, shape, |at| values[at].re as i32).await,
+            DType::F32 => Array::from_fn(devices, shape, |at| values[at].re as f32).await,
+            DType::F64 => Array::from_fn(devices, shape, |at| values[at].re).await,
             DType::C64 => {
-                devices.from_fn(shape, |at| Complex::new(values[at].re as f32, values[at].im as f32)).await
+                Array::from_fn(devices, shape, |at| Complex::new(values[at].re as f32, values[at].im as f32))
+                    .await
             }
-            _ => devices.from_vec(shape, values.clone()).await,
+            _ => Array::from_vec(devices, shape, values.clone()).await,
         }
     }
 

@@ -3,7 +3,7 @@
 use wakeline::sim::{Fault, Simulation};
 use wakeline::{Result, Space};
 use wakeline_arrays::math::*;
-use wakeline_arrays::{DType, Devices};
+use wakeline_arrays::{Array, DType, Devices};
 use wakeline_tests::{Random, backends, on_every_device, within_deadline};
 
 use crate::model::Model;
@@ -16,8 +16,10 @@ fn a_chain_of_elementwise_steps_moves_nothing_allocates_nothing_and_is_one_kerne
         let (devices, counters) =
             (Devices::new(all.clone())?, || all.each_ref().map(|device| device.counters()));
         pollster::block_on(async {
-            let (a, mut x) =
-                (devices.from_fn(&[1000], |at| at as f32).await?, devices.from_fn(&[1000], |_| 0f32).await?);
+            let (a, mut x) = (
+                Array::from_fn(&devices, &[1000], |at| at as f32).await?,
+                Array::from_fn(&devices, &[1000], |_| 0f32).await?,
+            );
             let (mut before, traffic) = (counters(), devices.traffic());
             for step in 0..40 {
                 x = (&a * &a / (&a + 1) + sin(&x) * f64::from(step)).eval().await?;
@@ -46,8 +48,10 @@ fn a_chain_of_elementwise_steps_moves_nothing_allocates_nothing_and_is_one_kerne
 #[test]
 fn every_move_between_shards_is_counted() {
     on_the_cpu(&[Setting { weights: &[1, 1], ..ONE }], async |devices| {
-        let (a, row) =
-            (devices.from_fn(&[10, 6], |at| at as u8).await?, devices.from_fn(&[6], |at| at as u8).await?);
+        let (a, row) = (
+            Array::from_fn(devices, &[10, 6], |at| at as u8).await?,
+            Array::from_fn(devices, &[6], |at| at as u8).await?,
+        );
         let (uneven, copies) = (a.redistribute(&[8, 2]).await?, row.replicate().await?);
         assert_eq!((uneven.shard_rows(), devices.traffic().between_shards), (vec![0..8, 8..10], 3 * 6 + 6));
         let cases = [
@@ -76,7 +80,8 @@ fn redistributing_and_reshaping_keep_every_element() {
     everywhere(
         &[three, WITH_AN_EMPTY_RANK, three.within(8 << 10), WITH_AN_EMPTY_RANK.within(8 << 10)],
         async |devices| {
-            let (mut random, mut array) = (Random::new(5), devices.from_fn(&[60, 70], |at| at as u32).await?);
+            let (mut random, mut array) =
+                (Random::new(5), Array::from_fn(devices, &[60, 70], |at| at as u32).await?);
             for shape in [&[4200][..], &[2, 2100], &[7, 20, 30], &[1, 4200], &[600, 7]] {
                 array = reshape(&array, shape).eval().await?;
                 array = if shape[0] == 7 {
@@ -101,14 +106,14 @@ fn files_stream_under_a_budget_and_are_written_whole() {
     wakeline_formats::write_npy(&input, &[300, 70], &model.values.iter().map(|z| z.re).collect::<Vec<_>>())
         .unwrap();
     everywhere(&[UNEVEN.within(16 << 10), WITH_AN_EMPTY_RANK.within(16 << 10)], async |devices| {
-        let x = devices.load(&input).await?;
+        let x = Array::load(devices, &input).await?;
         assert!(!x.is_resident() || x.shard_rows()[1].is_empty());
         transpose(&x).eval().await?.save(&output).await?;
-        model.adjoint().check(devices.load(&output).await?).await?;
+        model.adjoint().check(Array::load(devices, &output).await?).await?;
         assert!(
             refusal(x.save(folder.path().join("absent/x.npy")).await).contains("absent/x.npy: cannot write")
         );
-        assert!(refusal(devices.load(folder.path().join("absent.npy")).await).contains("absent.npy"));
+        assert!(refusal(Array::load(devices, folder.path().join("absent.npy")).await).contains("absent.npy"));
         Ok(())
     });
 }
@@ -120,7 +125,7 @@ fn a_librarys_buffers_go_in_and_out_without_a_copy() {
         // The second part is not aligned for wide loads.
         let part =
             queue.upload_new((0..10).map(|at| at as f32).collect::<Vec<_>>())?.split(&[1, 9])?.remove(1);
-        let y = (devices.from_buffers(&[3], vec![part]).await? * 2).eval().await?;
+        let y = (Array::from_buffers(&devices, &[3], vec![part]).await? * 2).eval().await?;
         assert_eq!((y.shape(), devices.traffic()), (&[3, 3][..], Default::default()));
         assert_eq!(
             *queue.download(y.views::<f32>()?[0])?.await?,
@@ -134,7 +139,7 @@ fn a_librarys_buffers_go_in_and_out_without_a_copy() {
 fn one_ranks_bad_buffer_is_refused_by_all() {
     let on_rank = async |comm: wakeline::comm::Communicator| {
         let buffer = comm.device().alloc::<f32>(6 + comm.rank())?;
-        Ok(refusal(Devices::of_ranks(&comm).await?.from_buffers(&[3], vec![buffer]).await))
+        Ok(refusal(Array::from_buffers(&Devices::of_ranks(&comm).await?, &[3], vec![buffer]).await))
     };
     let messages =
         within_deadline(|| wakeline_tests::on_ranks(&wakeline::Selection::new("reference")?, 2, on_rank));

@@ -2,7 +2,7 @@
 
 use wakeline::{Error, Result, Selection, Space};
 use wakeline_kmeans::{
-    Assignment, Init, KMeans, Metric, Model, Points, Residency, Resources, Source, ValueType, kernels,
+    Assignment, DType, Init, KMeans, Metric, Model, Points, Residency, Resources, Source, kernels,
 };
 use wakeline_tests::{Random, backends, skip, within_deadline};
 
@@ -27,7 +27,7 @@ fn on_tensor_cores(test: impl Fn(&Selection, Resources) -> Result<()>) {
 #[test]
 fn nvrtc_compiles_every_source_for_old_and_new_cards() {
     for (stored, dims, assignment, card) in
-        [(ValueType::F16, 128, Assignment::Wgmma, 90), (ValueType::F64, 301, Assignment::Mma, 80)]
+        [(DType::F16, 128, Assignment::Wgmma, 90), (DType::F64, 301, Assignment::Mma, 80)]
     {
         for kernel in kernels(stored, dims, assignment) {
             match wakeline::cuda::compile(&kernel, card) {
@@ -40,7 +40,7 @@ fn nvrtc_compiles_every_source_for_old_and_new_cards() {
 
 #[test]
 fn every_type_and_shape_follows_the_oracle() {
-    use ValueType::*;
+    use DType::*;
     on_tensor_cores(|card, resources| {
         for (seed, (stored, dims, k)) in (0..).zip([
             (F32, 128, 300),
@@ -79,7 +79,7 @@ fn labels_are_exact_whatever_the_copies_lose() {
             let data = Data::new(
                 noise.iter().enumerate().map(|(at, &noise)| make(at / dims, at % dims, noise)),
                 dims,
-                ValueType::F32,
+                DType::F32,
             );
             let kmeans = || {
                 KMeans::new(k).init(data.init(data.first_rows(k))).max_iter(2).resources(resources.clone())
@@ -88,7 +88,7 @@ fn labels_are_exact_whatever_the_copies_lose() {
             data.assert_nearest(&labels, fit.model.centroids());
             assert_close(fit.inertia, data.assign(fit.model.centroids()).1, 1e-6);
         }
-        let mut data = Data::blobs(2, rows, dims, 3, ValueType::F32);
+        let mut data = Data::blobs(2, rows, dims, 3, DType::F32);
         data.values[dims + 9] = f64::NAN;
         let failed =
             fit(card, 1, &data.points(), || KMeans::new(k).init(Init::Random).resources(resources.clone()));
@@ -147,8 +147,8 @@ impl Source for Striped {
         2048
     }
 
-    fn value_type(&self) -> ValueType {
-        ValueType::U8
+    fn dtype(&self) -> DType {
+        DType::U8
     }
 
     fn read(&self, first_row: u64, bytes: &mut [u8]) -> Result<()> {

@@ -3,7 +3,7 @@
 use wakeline::comm::InProcess;
 use wakeline::sim::{Fault, Simulation};
 use wakeline::{Error, Result};
-use wakeline_kmeans::{Empty, Init, KMeans, Metric, Points, Residency, Resources, ValueType};
+use wakeline_kmeans::{DType, Empty, Init, KMeans, Metric, Points, Residency, Resources};
 use wakeline_tests::{Random, on_every_backend, on_ranks, refusal, seeds, within_deadline};
 
 use crate::oracle::Data;
@@ -25,7 +25,7 @@ fn points_far_from_the_origin_lose_nothing() {
             let data = Data::new(
                 [0.0, 1.0, 10.0, 11.0].iter().flat_map(|offset| vec![1e6 + offset; dims]),
                 dims,
-                ValueType::F32,
+                DType::F32,
             );
             for (ranks, init) in (1..).zip(INITS) {
                 let (fit, _) = fit(backend, ranks, &data.points(), || KMeans::new(2).init(init.clone()))?;
@@ -38,11 +38,11 @@ fn points_far_from_the_origin_lose_nothing() {
 
 #[test]
 fn close_calls_between_far_clusters_are_settled_exactly() {
-    let near = Data::blobs(6, 600, 24, 1, ValueType::F64).values;
+    let near = Data::blobs(6, 600, 24, 1, DType::F64).values;
     let data = Data::new(
         near.iter().enumerate().map(|(at, value)| value / 60.0 + [-3e4, 3e4][at / 24 % 2]),
         24,
-        ValueType::F32,
+        DType::F32,
     );
     on_real_backends(|backend| {
         let (fit, labels) = fit(backend, 1, &data.points(), || {
@@ -57,7 +57,7 @@ fn close_calls_between_far_clusters_are_settled_exactly() {
 
 #[test]
 fn two_equal_centres_part() {
-    let data = Data::new([0.0, 0.0, 10.0], 1, ValueType::F32);
+    let data = Data::new([0.0, 0.0, 10.0], 1, DType::F32);
     on_every_backend(|backend| {
         for (start, empty) in [
             (0.0, Empty::Split),
@@ -79,7 +79,7 @@ fn two_equal_centres_part() {
 fn an_empty_cluster_takes_the_farthest_row_or_keeps_its_centroid() {
     let data = Data {
         weights: Some(vec![1.0, 3.0, 2.0, 0.0, 1.0]),
-        ..Data::new([0.0, 4.0, -9.0, 50.0, 7.0], 1, ValueType::F64)
+        ..Data::new([0.0, 4.0, -9.0, 50.0, 7.0], 1, DType::F64)
     };
     on_real_backends(|backend| {
         let after_one = |empty| {
@@ -96,7 +96,7 @@ fn an_empty_cluster_takes_the_farthest_row_or_keeps_its_centroid() {
 
 #[test]
 fn ties_go_to_the_lowest_index() {
-    let data = Data::new([1.0; 40].into_iter().chain([3.0; 20]), 20, ValueType::F32);
+    let data = Data::new([1.0; 40].into_iter().chain([3.0; 20]), 20, DType::F32);
     let centroids: Vec<_> =
         (0..70).flat_map(|centroid| [[9.0, 4.0, 2.0, 0.0][(centroid / 6 + 1) % 4]; 20]).collect();
     on_real_backends(|backend| {
@@ -113,7 +113,7 @@ fn more_clusters_than_distinct_rows_leave_some_empty_and_all_finite() {
     on_every_backend(|backend| {
         for (turn, init) in INITS.iter().cycle().take(4).enumerate() {
             let (stored, metric) =
-                ([ValueType::F32, ValueType::F64][turn % 2], [Metric::L2, Metric::Cosine][turn / 2]);
+                ([DType::F32, DType::F64][turn % 2], [Metric::L2, Metric::Cosine][turn / 2]);
             let data = Data { metric, ..Data::new([0.1, 0.7, 1.3, 0.1, -0.3, 0.9].repeat(37), 2, stored) };
             let (fit, _) = fit(backend, 2, &data.points(), || {
                 KMeans::new(6).init(init.clone()).metric(metric).tol(0.0)
@@ -131,12 +131,12 @@ fn a_vast_row_leaves_no_trace_in_the_cluster_that_it_leaves() {
     let near = || noise.iter().enumerate().map(|(row, noise)| noise + [0.0, 10.0][row % 2]);
     let heavy = Data {
         weights: Some([vec![0.01; 200], vec![1e15]].concat()),
-        ..Data::new(near().chain([30.0]), 1, ValueType::F64)
+        ..Data::new(near().chain([30.0]), 1, DType::F64)
     };
     on_real_backends(|backend| {
         for data in [
-            Data::new(near().chain([1e17]), 1, ValueType::F32),
-            Data::new(near().chain([1e20]), 1, ValueType::F64),
+            Data::new(near().chain([1e17]), 1, DType::F32),
+            Data::new(near().chain([1e20]), 1, DType::F64),
             heavy.clone(),
         ] {
             let (fit, labels) = fit(backend, 1, &data.points(), || {
@@ -162,7 +162,7 @@ fn the_first_bad_row_is_named_on_every_rank() {
             (f64::NEG_INFINITY, Init::Random, "is -inf"),
             (2f64.powi(70), Init::Parallel, "is 1.1805916207174113e21, and distances overflow beyond 5.8e17"),
         ] {
-            let mut data = Data::blobs(7, 300, 3, 2, ValueType::F32);
+            let mut data = Data::blobs(7, 300, 3, 2, DType::F32);
             [171, 172, 290].into_iter().for_each(|row| data.values[3 * row + 2] = value);
             let (points, resources) = (data.points(), Resources::new().batch_rows(30));
             let said = on_ranks(backend, 3, async |comm| {
@@ -179,7 +179,7 @@ fn the_first_bad_row_is_named_on_every_rank() {
 fn what_cannot_be_fitted_is_refused_with_the_numbers() {
     let (backend, data) = (
         wakeline::Selection::new("reference").unwrap(),
-        Data::new([1.0, 2.0, 0.0, 0.0, 3.0, 4.0], 2, ValueType::F32),
+        Data::new([1.0, 2.0, 0.0, 0.0, 3.0, 4.0], 2, DType::F32),
     );
     let refused = |kmeans: fn(&Data) -> KMeans<'static>| {
         refusal(within_deadline(|| fit(&backend, 2, &data.points(), || kmeans(&data))))
@@ -200,7 +200,7 @@ fn what_cannot_be_fitted_is_refused_with_the_numbers() {
     );
     assert_eq!(refusal(Points::from_vec(vec![1u8; 5], 2)), "5 values do not make whole rows of 2");
     assert_eq!(refusal(data.points().with_weights(vec![1.0])), "1 weights were given for 3 rows");
-    let tiny = Data::new([0.0, 4e-25], 1, ValueType::F32).points();
+    let tiny = Data::new([0.0, 4e-25], 1, DType::F32).points();
     assert!(
         refusal(fit(&backend, 1, &tiny, || KMeans::new(2)))
             .ends_with("so their distances underflow: scale them up")
@@ -222,7 +222,7 @@ fn what_cannot_be_fitted_is_refused_with_the_numbers() {
 
 #[test]
 fn with_a_fault_at_any_step_the_fit_ends_and_gives_no_wrong_result() {
-    let points = Data::blobs(8, 60, 3, 2, ValueType::F32).points();
+    let points = Data::blobs(8, 60, 3, 2, DType::F32).points();
     let run = |sim: &Simulation| {
         let (resources, mut outcome) = (Resources::new().batch_rows(15).residency(Residency::Off), None);
         let rank = async |comm: wakeline::comm::Communicator| -> Result<f64> {

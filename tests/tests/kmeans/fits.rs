@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use wakeline::{Result, Selection, Space};
-use wakeline_kmeans::{Empty, Fit, Init, KMeans, Metric, Points, Residency, Resources, ValueType};
+use wakeline_kmeans::{DType, Empty, Fit, Init, KMeans, Metric, Points, Residency, Resources};
 use wakeline_tests::{Random, on_every_backend, on_every_device, on_ranks, seeds};
 
 use crate::oracle::Data;
@@ -16,7 +16,7 @@ pub(crate) fn check_iterations(
     ranks: usize,
     data: &Data,
     k: usize,
-    iterations: usize,
+    iterations: u64,
     resources: &Resources,
 ) -> Result<(Fit, Vec<u32>)> {
     let seen = Arc::new(Mutex::new(std::collections::BTreeMap::new()));
@@ -57,9 +57,7 @@ pub(crate) fn check_iterations(
 #[test]
 fn every_type_follows_the_oracle_with_both_metrics_and_with_weights() {
     on_real_backends(|backend| {
-        for (seed, stored) in
-            (0..).zip([ValueType::F16, ValueType::F32, ValueType::F64, ValueType::U8, ValueType::I8])
-        {
+        for (seed, stored) in (0..).zip([DType::F16, DType::F32, DType::F64, DType::U8, DType::I8]) {
             let mut data = Data::blobs(seed, 700, 19, 5, stored);
             check_iterations(backend, 1, &data, 7, 3, &Resources::new().batch_rows(300))?;
 
@@ -67,7 +65,7 @@ fn every_type_follows_the_oracle_with_both_metrics_and_with_weights() {
                 Random::new(seed).values(700).iter().map(|value| (3.0 * value + 2.0).max(0.0)).collect(),
             );
             data.metric =
-                if stored == ValueType::F16 || stored == ValueType::I8 { Metric::L2 } else { Metric::Cosine };
+                if stored == DType::F16 || stored == DType::I8 { Metric::L2 } else { Metric::Cosine };
             check_iterations(
                 backend,
                 2,
@@ -90,7 +88,7 @@ fn random_shapes_ranks_and_budgets_follow_the_oracle() {
             let mut random = Random::new(100 * salt + seed);
             let (k, dims) =
                 (1 + random.below([4, 80][seed as usize % 2]), 1 + random.below([40, 5][seed as usize % 2]));
-            let data = Data::blobs(seed, k + 1 + random.below(900), dims, 6, ValueType::F32);
+            let data = Data::blobs(seed, k + 1 + random.below(900), dims, 6, DType::F32);
             let budget = (20_000 + 40 * k * (dims + 4) + random.below(8 * data.values.len() + 1)) as u64;
             let resources =
                 Resources::new().batch_rows(20 + random.below(200)).device_memory(budget).prefetch(seed != 2);
@@ -102,17 +100,15 @@ fn random_shapes_ranks_and_budgets_follow_the_oracle() {
 
 #[test]
 fn one_cluster_can_have_nearly_all_of_a_long_batch() {
-    let mut data = Data::blobs(3, 20_000, 2, 1, ValueType::F32);
+    let mut data = Data::blobs(3, 20_000, 2, 1, DType::F32);
     data.values[..2].fill(1000.0);
     on_real_backends(|backend| check_iterations(backend, 1, &data, 2, 2, &Resources::new()).map(drop));
 }
 
 #[test]
 fn prefetch_and_a_second_run_change_no_bit() {
-    let (data, resources) = (
-        Data::blobs(1, 1500, 20, 4, ValueType::F32),
-        Resources::new().batch_rows(100).device_memory(120_000),
-    );
+    let (data, resources) =
+        (Data::blobs(1, 1500, 20, 4, DType::F32), Resources::new().batch_rows(100).device_memory(120_000));
     on_every_backend(|backend| {
         let run = |prefetch| {
             let kmeans = || {
@@ -130,7 +126,7 @@ fn prefetch_and_a_second_run_change_no_bit() {
 #[test]
 fn only_rows_that_do_not_fit_are_uploaded_again_and_the_budgets_hold() {
     let (rows, row_bytes) = (4000, 4 * 32);
-    let points = Data::blobs(2, rows, 32, 3, ValueType::F32).points();
+    let points = Data::blobs(2, rows, 32, 3, DType::F32).points();
     on_every_device(async |device| {
         for (budget, resident) in [(4_000_000, 4000..4001), (400_000, 1..3200), (60_000, 0..1)] {
             device.set_budget(Space::Device, Some(budget));
@@ -164,7 +160,7 @@ fn only_rows_that_do_not_fit_are_uploaded_again_and_the_budgets_hold() {
 #[test]
 fn an_iteration_has_one_allreduce() {
     let (points, backend) =
-        (Data::blobs(4, 600, 8, 9, ValueType::F32).points(), Selection::new("reference").unwrap());
+        (Data::blobs(4, 600, 8, 9, DType::F32).points(), Selection::new("reference").unwrap());
     let allreduces = |iterations| {
         let job = async |comm: wakeline::comm::Communicator| {
             let tracing = comm.device().trace()?;
@@ -182,7 +178,7 @@ fn an_iteration_has_one_allreduce() {
 
 #[test]
 fn pinned_rows_give_what_ordinary_ones_do_with_no_staging() {
-    let data = Data::blobs(5, 900, 6, 4, ValueType::F32);
+    let data = Data::blobs(5, 900, 6, 4, DType::F32);
     on_every_device(async |device| {
         let mut pinned = device.alloc_pinned(data.values.len())?;
         pinned.iter_mut().zip(&data.values).for_each(|(own, &value)| *own = value as f32);
@@ -200,7 +196,7 @@ fn pinned_rows_give_what_ordinary_ones_do_with_no_staging() {
 #[test]
 fn it_stops_by_the_tolerance_as_scikit_learn_does() {
     // The variance is 25.25. The centroids go from 0 and 1 to 0 and 22/3, then to 0.5 and 10.5, and then stay.
-    let data = Data::new([0.0, 1.0, 10.0, 11.0], 1, ValueType::F64);
+    let data = Data::new([0.0, 1.0, 10.0, 11.0], 1, DType::F64);
     let (first, second) = ((19.0f64 / 3.0).powi(2) / 25.25, (0.25 + (10.5 - 22.0f64 / 3.0).powi(2)) / 25.25);
     on_real_backends(|backend| {
         for (tol, iterations) in

@@ -1,7 +1,7 @@
 //! Predicting, transforming and saving.
 
 use wakeline::Error;
-use wakeline_kmeans::{Init, KMeans, Metric, Model, Resources, ValueType};
+use wakeline_kmeans::{DType, Init, KMeans, Metric, Model, Resources};
 use wakeline_tests::{on_every_backend, on_ranks, refusal};
 
 use crate::assert_close;
@@ -14,9 +14,9 @@ fn labels_costs_and_distances_are_those_of_the_oracle() {
             let data = Data {
                 metric,
                 weights: Some((0..250).map(f64::from).collect()),
-                ..Data::blobs(9, 250, 18, 3, ValueType::F32)
+                ..Data::blobs(9, 250, 18, 3, DType::F32)
             };
-            let centroids = Data::blobs(10, k, 18, 3, ValueType::F32).values;
+            let centroids = Data::blobs(10, k, 18, 3, DType::F32).values;
             let model = Model::new(centroids.clone(), 18)?
                 .with_metric(metric)
                 .with_resources(Resources::new().batch_rows(100));
@@ -45,8 +45,7 @@ fn labels_costs_and_distances_are_those_of_the_oracle() {
 
 #[test]
 fn a_fit_that_is_cut_short_has_saved_its_centroids_and_no_labels() {
-    let (folder, points) =
-        (tempfile::tempdir().unwrap(), Data::blobs(11, 400, 4, 5, ValueType::F32).points());
+    let (folder, points) = (tempfile::tempdir().unwrap(), Data::blobs(11, 400, 4, 5, DType::F32).points());
     let ([centroids, labels], device) =
         (["c.npy", "l.npy"].map(|name| folder.path().join(name)), wakeline::open("reference").unwrap());
     let kmeans = || KMeans::new(5).init(Init::Random);
@@ -65,7 +64,7 @@ fn a_fit_that_is_cut_short_has_saved_its_centroids_and_no_labels() {
 #[test]
 fn a_model_that_does_not_suit_the_rows_is_refused() {
     let (device, points) =
-        (wakeline::open("reference").unwrap(), Data::new([1.0, 2.0], 2, ValueType::F32).points());
+        (wakeline::open("reference").unwrap(), Data::new([1.0, 2.0], 2, DType::F32).points());
     let refused = |model: Model| refusal(pollster::block_on(model.predict(&device, &points)));
     assert_eq!(
         refused(Model::new(vec![1.0], 1).unwrap()),

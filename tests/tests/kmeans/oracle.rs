@@ -1,6 +1,6 @@
 //! Lloyd's algorithm as in a textbook, and data to run it on.
 
-use wakeline_kmeans::{Init, Metric, Model, Points, ValueType, f16};
+use wakeline_kmeans::{DType, Init, Metric, Model, Points, f16};
 use wakeline_tests::Random;
 
 /// Rows whose values their stored type holds exactly.
@@ -8,18 +8,18 @@ use wakeline_tests::Random;
 pub(crate) struct Data {
     pub(crate) values: Vec<f64>,
     pub(crate) dims: usize,
-    pub(crate) stored: ValueType,
+    pub(crate) stored: DType,
     pub(crate) weights: Option<Vec<f64>>,
     pub(crate) metric: Metric,
 }
 
 impl Data {
-    pub(crate) fn new(values: impl IntoIterator<Item = f64>, dims: usize, stored: ValueType) -> Self {
+    pub(crate) fn new(values: impl IntoIterator<Item = f64>, dims: usize, stored: DType) -> Self {
         let round = |value: f64| match stored {
-            ValueType::F16 => f16::from_f64(value).to_f64(),
-            ValueType::F32 => f64::from(value as f32),
-            ValueType::U8 => (value + 128.0).round(),
-            ValueType::I8 => value.round(),
+            DType::F16 => f16::from_f64(value).to_f64(),
+            DType::F32 => f64::from(value as f32),
+            DType::U8 => (value + 128.0).round(),
+            DType::I8 => value.round(),
             _ => value,
         };
         Self {
@@ -32,7 +32,7 @@ impl Data {
     }
 
     /// Within ±120. The blobs overlap, so that it takes some iterations to tell them apart.
-    pub(crate) fn blobs(seed: u64, rows: usize, dims: usize, blobs: usize, stored: ValueType) -> Self {
+    pub(crate) fn blobs(seed: u64, rows: usize, dims: usize, blobs: usize, stored: DType) -> Self {
         let mut random = Random::new(seed);
         let (centres, noise) = (random.values(blobs * dims), random.values(rows * dims));
         let row = |noise: &[f64]| {
@@ -45,10 +45,10 @@ impl Data {
     pub(crate) fn points(&self) -> Points {
         let (values, dims) = (self.values.iter().copied(), self.dims);
         let points = match self.stored {
-            ValueType::F16 => Points::from_vec(values.map(f16::from_f64).collect(), dims),
-            ValueType::F32 => Points::from_vec(values.map(|value| value as f32).collect(), dims),
-            ValueType::U8 => Points::from_vec(values.map(|value| value as u8).collect(), dims),
-            ValueType::I8 => Points::from_vec(values.map(|value| value as i8).collect(), dims),
+            DType::F16 => Points::from_vec(values.map(f16::from_f64).collect(), dims),
+            DType::F32 => Points::from_vec(values.map(|value| value as f32).collect(), dims),
+            DType::U8 => Points::from_vec(values.map(|value| value as u8).collect(), dims),
+            DType::I8 => Points::from_vec(values.map(|value| value as i8).collect(), dims),
             _ => Points::from_vec(values.collect(), dims),
         };
         self.weights.clone().into_iter().try_fold(points.unwrap(), Points::with_weights).unwrap()
@@ -118,7 +118,7 @@ impl Data {
 
     /// The tolerance on one value computed from these.
     pub(crate) fn rounding(&self) -> f64 {
-        if self.stored == ValueType::F64 { 1e-11 } else { 2e-6 }
+        if self.stored == DType::F64 { 1e-11 } else { 2e-6 }
     }
 
     /// Asserts that each label is the nearest centroid, or ties with it within rounding.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::{FutureExt, TryStreamExt};
 use wakeline::{Error, Result};
-use wakeline_kmeans::{Init, KMeans, Points, Prefetch, Prefetcher, Residency, Resources, Source, ValueType};
+use wakeline_kmeans::{DType, Init, KMeans, Points, Prefetch, Prefetcher, Residency, Resources, Source};
 use wakeline_tests::{eventually, held_queue, on_every_device, refusal};
 
 /// Rows of three bytes that say where they are. It counts those that are read, and fails at row 900.
@@ -24,8 +24,8 @@ impl Source for Counted {
         3
     }
 
-    fn value_type(&self) -> ValueType {
-        ValueType::U8
+    fn dtype(&self) -> DType {
+        DType::U8
     }
 
     fn read(&self, first_row: u64, bytes: &mut [u8]) -> Result<()> {
@@ -114,7 +114,7 @@ fn a_fit_reads_on_into_the_next_pass_unless_prefetch_is_off() {
             let mut kmeans =
                 KMeans::new(2).init(start).max_iter(2).resources(resources).on_iteration(|step| {
                     // The fit stands still here. Before its passes, it has read each row once for the centre.
-                    let expected = 500 * (1 + step.number as u64) + ahead;
+                    let expected = 500 * (1 + step.number) + ahead;
                     eventually("the next pass had begun", || {
                         device.counters();
                         count.load(Ordering::Relaxed) == expected

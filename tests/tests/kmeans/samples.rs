@@ -1,19 +1,17 @@
 //! Public point sets, against scikit-learn's results.
 
 use wakeline_formats::RowFile;
-use wakeline_kmeans::{Init, KMeans, Model, Points, Residency, Resources, ValueType};
+use wakeline_kmeans::{DType, Init, KMeans, Model, Points, Residency, Resources};
 use wakeline_tests::{backends, files_of, within_deadline};
 
 use crate::{assert_close, fit};
 
 fn first_rows(file: &RowFile, k: usize) -> Vec<f64> {
-    let mut bytes = vec![0; k * file.dims() * file.value_type().size()];
+    let mut bytes = vec![0; k * file.dims() * file.dtype().size()];
     file.read(0, &mut bytes).unwrap();
-    match file.value_type() {
-        ValueType::F64 => bytemuck::pod_collect_to_vec(&bytes),
-        ValueType::F32 => {
-            bytemuck::pod_collect_to_vec::<u8, f32>(&bytes).into_iter().map(f64::from).collect()
-        }
+    match file.dtype() {
+        DType::F64 => bytemuck::pod_collect_to_vec(&bytes),
+        DType::F32 => bytemuck::pod_collect_to_vec::<u8, f32>(&bytes).into_iter().map(f64::from).collect(),
         _ => bytes.into_iter().map(f64::from).collect(),
     }
 }
@@ -37,7 +35,7 @@ fn every_point_set_reaches_its_inertia(ranks: usize) {
             // The refusal says what the least budget is. From there, the greatest that still forces ten batches.
             let refused = run(&Resources::new().device_memory(0), 0).unwrap_err().to_string();
             let least: u64 = refused.rsplit(' ').next().unwrap().parse().unwrap();
-            let row_bytes = (points.dims() * points.value_type().size()) as u64;
+            let row_bytes = (points.dims() * points.dtype().size()) as u64;
             let budget = least + points.rows() / ranks as u64 / 11 * (3 * row_bytes + 80);
             let (tight, mut all_labels) = (Resources::new().device_memory(budget), Vec::new());
 
@@ -50,7 +48,7 @@ fn every_point_set_reaches_its_inertia(ranks: usize) {
                 let (fit, labels) = run(&resources, 300).unwrap();
                 assert_eq!((fit.batches >= 10, fit.resident_rows == 0), (streams, streams), "{fit:?}");
                 assert_close(fit.inertia, expected["lloyd_inertia"].as_f64().unwrap(), 1e-5);
-                assert_eq!(Some(fit.iterations as u64), expected["lloyd_iterations"].as_u64());
+                assert_eq!(Some(fit.iterations), expected["lloyd_iterations"].as_u64());
                 all_labels.push(labels);
             }
             assert!(all_labels.iter().all(|labels| *labels == all_labels[0]));

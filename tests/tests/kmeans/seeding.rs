@@ -1,7 +1,7 @@
 //! Starts, restarts and samples.
 
 use wakeline::Selection;
-use wakeline_kmeans::{Init, KMeans, Residency, Resources, ValueType};
+use wakeline_kmeans::{DType, Init, KMeans, Residency, Resources};
 use wakeline_tests::{Random, on_every_backend, within_deadline};
 
 use crate::oracle::Data;
@@ -10,11 +10,7 @@ use crate::{assert_close, fit, on_real_backends};
 /// Eight tight clusters on a line, of which the last has only two rows.
 fn far_clusters() -> Data {
     let noise = Random::new(1).values(2 * 702);
-    Data::new(
-        noise.iter().enumerate().map(|(at, noise)| noise + 1000.0 * (at / 200) as f64),
-        2,
-        ValueType::F32,
-    )
+    Data::new(noise.iter().enumerate().map(|(at, noise)| noise + 1000.0 * (at / 200) as f64), 2, DType::F32)
 }
 
 #[test]
@@ -36,7 +32,7 @@ fn both_careful_starts_find_every_far_cluster_out_of_core() {
 
 #[test]
 fn a_start_is_the_same_for_any_ranks_backend_and_budget() {
-    let mut data = Data::blobs(2, 500, 5, 4, ValueType::F32);
+    let mut data = Data::blobs(2, 500, 5, 4, DType::F32);
     let reference = Selection::new("reference").unwrap();
     for (turn, init) in [Init::PlusPlus, Init::Parallel, Init::Random, Init::Random].into_iter().enumerate() {
         data.weights =
@@ -74,10 +70,8 @@ fn a_start_is_the_same_for_any_ranks_backend_and_budget() {
 
 #[test]
 fn rows_are_drawn_by_weight_and_by_squared_distance() {
-    let data = Data {
-        weights: Some(vec![1.0, 0.0, 3.0, 4.0]),
-        ..Data::new([0.0, 1.0, 2.0, 3.0], 1, ValueType::F64)
-    };
+    let data =
+        Data { weights: Some(vec![1.0, 0.0, 3.0, 4.0]), ..Data::new([0.0, 1.0, 2.0, 3.0], 1, DType::F64) };
     let device = wakeline::open("reference").unwrap();
     let count = |k, init: Init, is_counted: &dyn Fn(&[f64]) -> bool| {
         let start = |seed| {
@@ -120,7 +114,7 @@ fn restarts_keep_the_best_and_give_its_labels() {
 
 #[test]
 fn a_fit_on_a_sample_labels_and_costs_all_the_rows() {
-    let data = Data::new((0..3000).map(f64::from), 1, ValueType::F32);
+    let data = Data::new((0..3000).map(f64::from), 1, DType::F32);
     on_every_backend(|backend| {
         let (fit, labels) = fit(backend, 3, &data.points(), || KMeans::new(1).train_rows(30))?;
         // One row from each hundred.
@@ -141,7 +135,7 @@ fn a_sample_favours_no_position_and_goes_by_weight() {
             .model
             .centroids()[0]
     };
-    let mut data = Data::new([0.0, 1.0, 1.0].repeat(10_000), 1, ValueType::F64);
+    let mut data = Data::new([0.0, 1.0, 1.0].repeat(10_000), 1, DType::F64);
     assert_close(mean_of(&data, 20_000), 2.0 / 3.0, 0.02);
 
     data.weights = Some(

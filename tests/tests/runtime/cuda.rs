@@ -20,7 +20,7 @@ fn on_a_card(test: impl AsyncFnOnce() -> Result) {
 
 /// Of expressions that have every operation between them.
 fn array_kernels() -> Vec<wakeline::Kernel> {
-    use wakeline_arrays::{DType::*, Devices, Formula, math::cast};
+    use wakeline_arrays::{DType::*, Devices, Expr, Formula, math::cast};
     let devices = Devices::new([wakeline::open("reference").unwrap()]).unwrap();
     let reals = "arcsin(a) + arccos(a) + arctan(a) + arcsinh(a) + arccosh(a) + arctanh(a) + exp2(a) + expm1(a) + log2(a) + log10(a) + log1p(a) \
                  + cbrt(a) + floor(a) + ceil(a) + trunc(a) + a // b + a ** b + a.astype(int8) + minimum(a, b)";
@@ -30,8 +30,8 @@ fn array_kernels() -> Vec<wakeline::Kernel> {
         (C128, "tan(a) * sqrt(b) + sinh(a) ** b"),
     ]
     .map(|(dtype, text)| {
-        let [a, b] =
-            [1, 2].map(|value| pollster::block_on(devices.full(&[1], cast(value, dtype)).eval()).unwrap());
+        let [a, b] = [1, 2]
+            .map(|value| pollster::block_on(Expr::full(&devices, &[1], cast(value, dtype)).eval()).unwrap());
         Formula::parse(text, &["a", "b"]).unwrap().bind(&[("a", &a), ("b", &b)])
     });
     wakeline_arrays::kernels(&samples)

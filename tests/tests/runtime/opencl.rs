@@ -24,7 +24,7 @@ fn a_context_a_queue_and_a_buffer_of_ocl_are_adopted_and_given_back() {
             .copy_host_slice(&pattern(500, 1))
             .build()?;
         let theirs: Arc<ocl::Buffer<u32>> = Arc::new(theirs);
-        let memory = Memory { handle: MemoryHandle(theirs.as_core().as_ptr() as usize), address: 0 };
+        let memory = Memory::new(MemoryHandle(theirs.as_core().as_ptr() as usize), 0);
         // SAFETY: each handle is valid while its owner lives, and the buffer is used only once it is idle.
         let (device, queue, mut y) = unsafe {
             let device = wakeline::opencl::adopt(context.as_ptr() as usize, id.as_core().as_raw() as usize)?;

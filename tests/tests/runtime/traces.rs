@@ -16,12 +16,9 @@ fn a_gathered_trace_has_each_ranks_messages_and_no_thread_overlaps_itself() {
             let (mut x, mut y, mut z) =
                 (device.alloc(10)?, queue.upload_new(pattern(10, 1))?, device.alloc::<u8>(3)?);
             let tracing = device.trace()?;
-            let receives =
-                comm.receive(peer, 5, &mut x)?.completion().and(comm.receive(peer, 6, &mut z)?.completion());
-            let sends = comm
-                .send(peer, 5, &y)?
-                .completion()
-                .and(comm.send(peer, 6, &device.alloc::<u8>(3)?)?.completion());
+            let receives = comm.receive(peer, 5, &mut x)?.event().and(comm.receive(peer, 6, &mut z)?.event());
+            let sends =
+                comm.send(peer, 5, &y)?.event().and(comm.send(peer, 6, &device.alloc::<u8>(3)?)?.event());
             step.apply(&queue, &x, &mut y, 1)?.and(receives).and(sends).await?;
             tracing.finish().await?.gather(&comm).await
         })?;

@@ -13,12 +13,13 @@ async fn multiply(comm: Communicator, events: &Mutex<Vec<Completion>>) -> Result
     let mut matrix =
         DistributedMatrix::<f64>::load(&comm, &"stencil7:4".parse()?, Distribution::Even).await?;
     let (device, queue) = (comm.device(), comm.device().queue()?);
-    let (x, mut y) = (queue.upload_new(vec![1.0; matrix.local_cols()])?, device.alloc(matrix.local_rows())?);
+    let (x, mut y) =
+        (queue.upload_new(vec![1.0; matrix.local_columns()])?, device.alloc(matrix.local_rows())?);
     let keep = |event: Completion| events.lock().unwrap().push(event);
     keep(matrix.apply(&queue, &x, &mut y)?);
     keep(matrix.apply_scaled(&queue, 2.0, &x, 1.0, &mut y)?);
     let download = queue.download(&y)?;
-    keep(download.completion());
+    keep(download.event());
     Ok(download.await?.iter().sum())
 }
 

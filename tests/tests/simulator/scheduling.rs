@@ -30,7 +30,7 @@ async fn log_on_rank(comm: Communicator, log: &Log) -> Result<()> {
         ([device.queue()?, device.queue()?], device.alloc::<u8>(1)?, device.alloc::<u8>(1)?);
     (0..6).try_for_each(|turn| note(&queues[turn % 2], log, 10 * rank + turn))?;
     comm.send((rank + 1) % 3, 0, &x)?;
-    queues[0].wait(&comm.receive((rank + 2) % 3, 0, &mut y)?.completion())?;
+    queues[0].wait(&comm.receive((rank + 2) % 3, 0, &mut y)?.event())?;
     let theirs = log.clone();
     queues[0]
         .host_task("note", [], move |_| Ok(theirs.lock().map(|mut log| log.push(10 * rank + 6)).is_ok()))?
@@ -191,7 +191,7 @@ fn a_deadlock_is_found_behind_a_combinator_that_polls_only_what_was_woken() {
             InProcess::new().run(vec![sim.device()?, sim.device()?], async |comm| {
                 let (queue, mut x) = (comm.device().queue()?, comm.device().alloc::<u8>(1)?);
                 let events =
-                    [comm.receive(1 - comm.rank(), 0, &mut x)?.completion(), queue.event()?, queue.event()?];
+                    [comm.receive(1 - comm.rank(), 0, &mut x)?.event(), queue.event()?, queue.event()?];
                 FuturesUnordered::from_iter(events).try_collect::<()>().await
             })
         });
@@ -256,7 +256,7 @@ fn work_that_follows_another_backends_is_no_deadlock_and_does_not_claim_to_repla
         let (sim, (go, told)) = (patient(seed), std::sync::mpsc::channel());
         let test = async {
             let queue = sim.device()?.queue()?;
-            queue.wait(&real.host_task("wait", [], move |_| Ok(told.recv()))?.completion())?;
+            queue.wait(&real.host_task("wait", [], move |_| Ok(told.recv()))?.event())?;
             go.send(()).unwrap();
             queue.event()?.await
         };

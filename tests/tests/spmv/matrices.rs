@@ -118,7 +118,7 @@ fn products_with_several_columns_match_serial_ones() {
         let (columns, beta) = [(2, 0.0), (6, -2.0), (4, 0.0), (1, 1.0)]
             [if a.shape.1 < 50_000 { random.below(3) } else { 3 * random.below(2) }];
         let (xs, ys) = (random.values(a.shape.1 * columns), random.values(a.shape.0 * columns));
-        let mut x = DistributedVector::new(comm, matrix.col_partition().clone(), columns).await?;
+        let mut x = DistributedVector::new(comm, matrix.column_partition().clone(), columns).await?;
         let mut y = DistributedVector::new(comm, rows.clone(), columns).await?;
         queue.upload(rows_of::<f64>(&xs, columns, x.partition(), rank), &mut x)?;
         queue.upload(rows_of::<f64>(&ys, columns, &rows, rank), &mut y)?;

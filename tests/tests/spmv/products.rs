@@ -10,7 +10,7 @@ use crate::{Triplets, part_of, random_partition};
 fn multiply(backend: &Selection, ranks: usize, a: &Triplets, x: &[f64]) -> Result<(Vec<f64>, u64)> {
     let parts = on_ranks(backend, ranks, async |comm| {
         let (mut matrix, queue) = (a.distribute_evenly(&comm).await?, comm.device().queue()?);
-        let x = queue.upload_new(part_of(x, matrix.col_partition(), comm.rank()))?;
+        let x = queue.upload_new(part_of(x, matrix.column_partition(), comm.rank()))?;
         let mut y = queue.upload_new(vec![f64::NAN; matrix.local_rows()])?;
         let before = comm.device().counters().receives_posted;
         matrix.apply(&queue, &x, &mut y)?;

@@ -12,11 +12,12 @@ use wakeline_tests::{on_every_backend, on_ranks, samples};
 /// Loads a file, multiplies it by x = 1 + (i mod 7)/7, and returns this rank's rows of y with a report.
 async fn multiply(comm: &Communicator, path: &Path, distribution: Distribution) -> Result<(Vec<f64>, Value)> {
     let mut matrix = DistributedMatrix::load(comm, &MatrixSource::File(path.into()), distribution).await?;
-    let x: Vec<_> = matrix.col_partition().indices(comm.rank()).map(|i| 1.0 + (i % 7) as f64 / 7.0).collect();
+    let x: Vec<_> =
+        matrix.column_partition().indices(comm.rank()).map(|i| 1.0 + (i % 7) as f64 / 7.0).collect();
     let (queue, mut y) = (comm.device().queue()?, comm.device().alloc(matrix.local_rows())?);
     matrix.apply(&queue, &queue.upload_new(x)?, &mut y)?;
     let (summary, rows, cols) =
-        (summarize(comm, &y).await?, matrix.row_partition().len(), matrix.col_partition().len());
+        (summarize(comm, &y).await?, matrix.row_partition().len(), matrix.column_partition().len());
     let report = json!({ "rows": rows, "cols": cols, "nnz": matrix.nnz(), "y_norm2": summary.norm2, "y_sum": summary.sum });
     Ok((queue.download(&y)?.await?.to_vec(), report))
 }

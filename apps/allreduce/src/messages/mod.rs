@@ -33,14 +33,13 @@ pub(crate) enum Tag {
 impl Group<'_> {
     /// Both sides know a message's size, so an empty one is left out.
     pub(crate) fn send(&self, to: usize, tag: Tag, data: View<'_, u8>) -> Result<Option<Completion>> {
-        let send = || self.comm.send(self.ranks[to], tag as u32, data).map(|request| request.completion());
+        let send = || self.comm.send(self.ranks[to], tag as u32, data).map(|request| request.event());
         (!data.is_empty()).then(send).transpose()
     }
 
     pub(crate) fn receive(&self, from: usize, tag: Tag, data: ViewMut<'_, u8>) -> Result<Option<Completion>> {
         let is_needed = !data.is_empty();
-        let receive =
-            || self.comm.receive(self.ranks[from], tag as u32, data).map(|request| request.completion());
+        let receive = || self.comm.receive(self.ranks[from], tag as u32, data).map(|request| request.event());
         is_needed.then(receive).transpose()
     }
 

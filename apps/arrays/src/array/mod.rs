@@ -1,5 +1,6 @@
 //! An array, and the ways to divide it anew.
 
+mod creation;
 mod layout;
 mod reading;
 

@@ -24,7 +24,7 @@ impl Array {
     pub async fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let (devices, shape) =
             (self.devices(), self.shape().iter().map(|&len| len as u64).collect::<Vec<_>>());
-        let file = (devices.first() == 0).then(|| ArrayWriter::create(path, &shape, self.dtype().in_files()));
+        let file = (devices.first() == 0).then(|| ArrayWriter::create(path, &shape, self.dtype()));
         let mut file = devices.agree(file.transpose().map_err(Into::into)).await?;
         // After a write has failed, so does `finish`.
         self.read(false, &mut |bytes| file.iter_mut().for_each(|file| _ = file.write(bytes))).await?;

@@ -1,6 +1,5 @@
 //! The devices or ranks that arrays are divided among.
 
-mod creation;
 mod shard;
 
 use std::fmt;
@@ -9,6 +8,7 @@ use std::sync::Arc;
 pub(crate) use shard::Shard;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Device, Result, ensure};
+use wakeline_primitives::{FileFailure, HostCollectives};
 
 use crate::array::Layout;
 
@@ -127,6 +127,14 @@ impl Devices {
         match self.0.own.len() {
             1 => Ok(vec![step(0).await?]),
             count => futures::future::try_join_all((0..count).map(step)).await,
+        }
+    }
+
+    /// Passes `outcome` on if every rank's is good.
+    pub(crate) async fn agree<T>(&self, outcome: Result<T, FileFailure>) -> Result<T> {
+        match self.comm() {
+            Some(comm) => HostCollectives::new(comm)?.agree(outcome).await,
+            None => outcome.map_err(Into::into),
         }
     }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use wakeline_core::{Device, Dialect, Error, Kernel, LoadedKernel, Queue, Result};
 
+use crate::dtype::Rules;
 use crate::storage::Stock;
 use crate::{DType, fft, fused};
 

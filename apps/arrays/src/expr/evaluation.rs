@@ -50,9 +50,7 @@ impl Done {
 pub(super) fn evaluate(root: &Node) -> BoxFuture<'_, Result<Array>> {
     async move {
         root.devices.as_ref().ok_or_else(|| {
-            Error::InvalidArgument(
-                "an expression of numbers alone has no devices: use `Devices::full`".into(),
-            )
+            Error::InvalidArgument("an expression of numbers alone has no devices: use `Expr::full`".into())
         })?;
         let (mut done, steps) = (Done::default(), steps_of(root));
         let mut last_uses = HashMap::new();

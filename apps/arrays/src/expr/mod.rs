@@ -61,11 +61,9 @@ impl Expr {
         let operands = operands.iter().map(|&operand| operand.clone()).collect();
         Self(Node::new(Kind::Step(step), operands, Shape::from_slice(shape), dtype, None))
     }
-}
 
-impl Devices {
     /// A number, or any expression, broadcast to a shape. Plain numbers become `int64`, `float64` or `complex128`, and an `f32` stays one.
-    pub fn full(&self, shape: &[usize], value: impl Into<Expr>) -> Expr {
+    pub fn full(devices: &Devices, shape: &[usize], value: impl Into<Self>) -> Self {
         with([value.into()], |[value]| {
             let fits = broadcast(&value.shape, shape).is_ok_and(|both| both[..] == *shape);
             ensure!(fits, "the shape {} cannot be broadcast to {}", Shown(&value.shape), Shown(shape));
@@ -75,7 +73,7 @@ impl Devices {
                 smallvec![value],
                 Shape::from_slice(shape),
                 dtype,
-                Some(self),
+                Some(devices),
             )))
         })
     }

@@ -4,6 +4,7 @@ use std::ops;
 use std::sync::Arc;
 
 use super::{Expr, Node, Scalar, apply, common_type, with};
+use crate::dtype::Rules;
 use crate::fused::Op;
 use crate::math::{equal, less, not_equal, select};
 use crate::{Array, DType};

@@ -4,6 +4,7 @@ use num_complex::Complex;
 
 use crate::DType;
 use crate::dtype::Kind;
+use crate::dtype::Rules;
 
 /// An element's bytes, and then zeros.
 pub(crate) type Bits = [u8; 16];
@@ -29,7 +30,7 @@ macro_rules! for_real_type {
             DType::I64 => $then!(i64),
             DType::F32 => $then!(f32),
             DType::F64 => $then!(f64),
-            DType::C64 | DType::C128 => unreachable!("complex numbers have been split into their parts"),
+            _ => unreachable!("types have been checked, and complex numbers split into their parts"),
         }
     };
 }

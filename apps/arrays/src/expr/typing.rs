@@ -9,6 +9,7 @@ use super::node::Operands;
 use super::{Expr, Kind, Node, Scalar};
 use crate::DType;
 use crate::array::{Shape, Shown};
+use crate::dtype::Rules;
 use crate::fused::{self, Op};
 
 /// Makes an expression of some others, unless one of those has failed.

@@ -66,9 +66,12 @@ async fn table(
     let value = |at| if transform.is_inverse { value(at).conj() } else { value(at) };
     match transform.dtype {
         DType::C64 => {
-            devices.from_fn(shape, |at| [value(at)].map(|z| Complex::new(z.re as f32, z.im as f32))[0]).await
+            Array::from_fn(devices, shape, |at| {
+                [value(at)].map(|z| Complex::new(z.re as f32, z.im as f32))[0]
+            })
+            .await
         }
-        _ => devices.from_fn(shape, value).await,
+        _ => Array::from_fn(devices, shape, value).await,
     }
 }
 

@@ -9,6 +9,7 @@ use wakeline_primitives::collected;
 use super::{Transform, chirp, root, wrapped_chirp};
 use crate::DType;
 use crate::devices::Shard;
+use crate::dtype::Rules;
 
 const RADICES: [usize; 5] = [4, 2, 3, 5, 7];
 

@@ -3,6 +3,7 @@
 use wakeline_core::{Error, Result, ensure};
 
 use crate::array::Shown;
+use crate::dtype::Rules;
 use crate::expr::{Scalar, with};
 use crate::math::*;
 use crate::{DType, Expr};
@@ -165,9 +166,8 @@ pub(super) fn constant(name: &str) -> Option<Expr> {
 
 pub(super) fn dtype(name: &str) -> Option<DType> {
     let pythons = [("float", DType::F64), ("int", DType::I64), ("complex", DType::C128)];
-    DType::ALL
-        .iter()
-        .map(|&dtype| (dtype.name(), dtype))
+    crate::dtype::all()
+        .map(|dtype| (dtype.name(), dtype))
         .chain(pythons)
         .find(|(own, _)| *own == name)
         .map(|(_, dtype)| dtype)

@@ -14,10 +14,10 @@ use crate::{Array, Expr};
 /// None of the text reaches a kernel's source: names only pick arrays and functions, and numbers become arguments.
 ///
 /// ```
-/// use wakeline_arrays::{Devices, Formula};
+/// use wakeline_arrays::{Array, Devices, Formula};
 ///
 /// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
-/// let x = Devices::new([wakeline_reference::open()?])?.from_vec(&[2, 2], vec![1, 2, 3, 4]).await?;
+/// let x = Array::from_vec(&Devices::new([wakeline_reference::open()?])?, &[2, 2], vec![1, 2, 3, 4]).await?;
 /// let centred = Formula::parse("x - mean(x, axis=0)", &["x"])?.bind(&[("x", &x)]).eval().await?;
 /// assert_eq!(centred.to_vec::<f64>().await?, [-1.0, -1.0, 1.0, 1.0]);
 /// # Ok(()) }) }

@@ -215,7 +215,7 @@ impl<'a> Launch<'a> {
         args.extend(self.shape[1..].iter().map(|&len| Arg::from(len as u32)));
         // SAFETY: the source was generated for these arguments. It reads each input at the positions of its mask and writes `out` by
         // `sizes`, and their lengths have been checked against those. `width` has checked the alignment.
-        unsafe { shard.queue.launch_with(&kernel, Grid::covering(items, GROUP as u32), &args) }?.check()
+        unsafe { shard.queue.launch_slice(&kernel, Grid::covering(items, GROUP as u32), &args) }?.check()
     }
 }
 

@@ -20,6 +20,7 @@ use smallvec::{SmallVec, smallvec};
 use wakeline_core::{Kernel, Result};
 
 use crate::array::{Layout, Shape};
+use crate::dtype::Rules;
 use crate::expr::{Bits, Done, Node, Scalar};
 use crate::storage::{Data, Writer};
 use crate::{Array, Devices, Expr};
@@ -93,7 +94,7 @@ pub(crate) async fn map(node: &Node, done: &Done) -> Result<Array> {
 pub(crate) async fn fold(node: &Node, done: &Done, op: Op, axes: Range<usize>) -> Result<Array> {
     let shape: Shape = node.shape[..axes.start].iter().chain(&node.shape[axes.end..]).copied().collect();
     if let (true, Some(devices)) = (node.shape.contains(&0), &node.devices) {
-        return devices.full(&shape, crate::math::cast(0, node.dtype)).eval().await;
+        return Expr::full(devices, &shape, crate::math::cast(0, node.dtype)).eval().await;
     }
     let placed = Placed::new(node, done).await?;
     let (devices, dtype) = (placed.devices, node.dtype);

@@ -2,6 +2,7 @@
 
 use crate::DType;
 use crate::dtype::Kind;
+use crate::dtype::Rules;
 
 /// The types that an operation takes.
 #[derive(Clone, Copy)]

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Op, complex};
 use crate::DType;
+use crate::dtype::Rules;
 use crate::expr::{Bits, Kind, Node, Scalar};
 
 /// Its result has its own position as a name.

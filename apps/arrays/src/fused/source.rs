@@ -9,6 +9,7 @@ use super::program::Instruction;
 use super::{Op, host};
 use crate::DType;
 use crate::dtype::Kind;
+use crate::dtype::Rules;
 
 const POWER: &str = include_str!("kernels/power.cl");
 
@@ -28,7 +29,7 @@ pub(super) fn kernel(key: &Key) -> Kernel {
 /// Defines what `sizes.cl` describes.
 fn write_all(out: &mut String, Key { program, masks, axes, width, form }: &Key) -> std::fmt::Result {
     let (value, inputs): (_, Vec<_>) = (program.dtype().in_c(), program.types_of(Op::Input).collect());
-    for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::Bool) {
+    for dtype in crate::dtype::all().filter(|&dtype| dtype != DType::Bool) {
         if program.0.iter().any(|instruction| instruction.dtype.in_c() == dtype.in_c()) {
             let (name, align) =
                 (dtype.in_c(), (dtype.size() * width).min(if *width > 1 { 16 } else { dtype.real().size() }));

@@ -7,6 +7,7 @@ use wakeline_spmv::{DistributedMatrix, Operator, Partition, Scalar};
 
 use super::streamed;
 use crate::array::{Layout, Shown};
+use crate::dtype::Rules;
 use crate::math::{cast, conj, matmul};
 use crate::storage::{Data, Tile, Writer};
 use crate::{Array, DType, Devices, Expr, Number};
@@ -174,7 +175,7 @@ fn layout_of(devices: &Devices, partition: &Partition) -> Result<Layout> {
 
 impl<'a> Bridge<'a> {
     fn new<T: Scalar + Number>(mut operator: impl Operator<T> + 'a) -> Self {
-        let partitions = [operator.col_partition().clone(), operator.row_partition().clone()];
+        let partitions = [operator.column_partition().clone(), operator.row_partition().clone()];
         Self {
             apply: Box::new(move |queue, x, y| operator.apply(queue, x.cast()?, y.cast()?)),
             dtype: T::DTYPE,

@@ -6,18 +6,19 @@ mod streamed;
 pub use map::LinearMap;
 use wakeline_core::{Error, Result, ensure};
 
+use crate::dtype::Rules;
 use crate::math::{abs, cast, complex, greater, imag, max, real, select, sqrt, sum};
 use crate::{Array, Complex, DType, Expr};
 
 /// Finds the x that minimizes ‖Ax − b‖² + damp²·‖x‖², and of those the shortest. The devices must have `f64`, in which norms are summed.
 ///
 /// ```
-/// use wakeline_arrays::{Devices, LinearMap, Lsqr};
+/// use wakeline_arrays::{Array, Devices, LinearMap, Lsqr};
 ///
 /// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
 /// let devices = Devices::new([wakeline_reference::open()?])?;
-/// let a = devices.from_vec(&[3, 2], vec![1.0, 0.0, 1.0, 1.0, 1.0, 2.0]).await?;
-/// let b = devices.from_vec(&[3], vec![1.0, 3.0, 5.0]).await?;
+/// let a = Array::from_vec(&devices, &[3, 2], vec![1.0, 0.0, 1.0, 1.0, 1.0, 2.0]).await?;
+/// let b = Array::from_vec(&devices, &[3], vec![1.0, 3.0, 5.0]).await?;
 ///
 /// let line = Lsqr::new().solve(&mut LinearMap::dense(&a)?, &b).await?;
 /// let x = line.x.to_vec::<f64>().await?;
@@ -88,7 +89,8 @@ impl Lsqr {
         let b = map.accept(b).await?;
         let (b_norm, mut u) = normalized(b.clone().into(), "the right-hand side").await?;
         let (a_scale, mut v) = normalized(map.apply(&u, true).await?, "the operator").await?;
-        let (mut w, mut x) = (v.clone(), b.devices().full(v.shape(), cast(0, v.dtype())).eval().await?);
+        let (mut w, mut x) =
+            (v.clone(), Expr::full(b.devices(), v.shape(), cast(0, v.dtype())).eval().await?);
         let limit = self.max_iter.unwrap_or((10 * u.len().min(v.len()) as u64).max(1000));
         let (mut state, mut iterations, mut converged) =
             (Recurrence::new(self.damp / a_scale), 0, a_scale == 0.0);

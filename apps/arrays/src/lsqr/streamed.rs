@@ -69,7 +69,7 @@ async fn on_shard(
     let (mut reader, mut y) = (Reader::new(shard, DEPTH, &tiles)?, Writer::new(shard, rows * size).await?);
     let (v, mut back) = (
         local(v.0.parts[own].clone(), &[columns], v),
-        alone.full(&[columns], crate::math::cast(0, u.dtype())).eval().await?,
+        Expr::full(&alone, &[columns], crate::math::cast(0, u.dtype())).eval().await?,
     );
     for (rows, &(_, tile)) in runs(rows, height).zip(&tiles) {
         let chunk = reader.next(data, tile).await?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use wakeline_core::{Result, ensure};
 
+use crate::dtype::Rules;
 use crate::expr::{self, Node, Scalar, apply, common_type, with};
 use crate::fused::Op;
 use crate::{DType, Expr};
@@ -111,8 +112,10 @@ pub fn select(condition: impl Into<Expr>, x: impl Into<Expr>, y: impl Into<Expr>
 }
 
 /// Converts to another type: NumPy's `astype`. A float is cut towards zero and to an integer type's range, and NaN becomes 0.
+/// `float16` is refused.
 pub fn cast(x: impl Into<Expr>, dtype: DType) -> Expr {
     with([x.into()], |[x]| {
+        crate::dtype::check(dtype)?;
         let converted = expr::cast(&x, dtype).0?;
         Ok(converted.scalar().map_or(Expr(Ok(converted)), |value| Expr::number(value, dtype, false)))
     })

@@ -5,6 +5,7 @@ use wakeline_core::{Result, ensure};
 use super::{axis_in, cast, sum_along};
 use crate::Expr;
 use crate::array::{Shown, count_of};
+use crate::dtype::Rules;
 use crate::expr::{Step, broadcast, with};
 
 /// The same elements, in C order, in another shape. Nothing moves if each shard has whole rows of it.

@@ -13,7 +13,7 @@ use wakeline_core::Result;
 use crate::array::Layout;
 use crate::devices::Shard;
 use crate::storage::{Data, GRAIN, Reader, Tile, Writer, runs};
-use crate::{Array, DType, math};
+use crate::{Array, DType, Expr, math};
 
 /// Three tiles each of A and B.
 const READ_SLOTS: usize = 6;
@@ -27,7 +27,7 @@ const MOST_LEN: usize = 1 << 30;
 pub(crate) async fn multiply(a: &Array, b: &Array) -> Result<Array> {
     let (devices, dtype, [m, k, n]) = (a.devices(), a.dtype(), [a.shape()[0], a.shape()[1], b.shape()[1]]);
     if [m, k, n].contains(&0) {
-        return devices.full(&[m, n], math::cast(0, dtype)).eval().await;
+        return Expr::full(devices, &[m, n], math::cast(0, dtype)).eval().await;
     }
     let layout = match &a.0.layout {
         Layout::Copied => devices.result_layout(&[m, n], dtype.size()),

@@ -7,6 +7,7 @@ use wakeline_core::{Arg, Dialect, Grid, HostArgs, Kernel, Result, View, ViewMut,
 
 use crate::DType;
 use crate::devices::Shard;
+use crate::dtype::Rules;
 
 /// As in `kernels/gemm.cl`. Pitches count elements, and no length is zero.
 #[derive(Clone, Copy, Pod, Zeroable)]

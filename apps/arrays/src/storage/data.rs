@@ -82,8 +82,8 @@ impl Piece for Wanted {
         let len = if tile.is_packed() { tile.bytes() } else { tile.len };
         while !out.is_empty() {
             let run = out.split_off_mut(..out.len().min(len - at % len)).expect("it is no longer");
-            let first = (tile.start + at / len * tile.pitch + at % len) / file.value_type().size();
-            file.read(first as u64, run).map_err(|error| Error::Data(error.to_string()))?;
+            let first = (tile.start + at / len * tile.pitch + at % len) / file.dtype().size();
+            file.read(first as u64, run).map_err(Error::data)?;
             at += run.len();
         }
         Ok(())

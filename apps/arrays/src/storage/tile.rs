@@ -59,9 +59,9 @@ impl Tile {
     /// The copy from this one to another of its shape.
     pub(crate) fn to(self, other: Self) -> Rows {
         if self.is_packed() && other.is_packed() {
-            return Rows { count: 1, len: self.bytes(), from_stride: self.bytes(), to_stride: self.bytes() };
+            return Rows::new(1, self.bytes());
         }
-        Rows { count: self.rows, len: self.len, from_stride: self.pitch, to_stride: other.pitch }
+        Rows::new(self.rows, self.len).with_strides(self.pitch, other.pitch)
     }
 
     /// Cuts it, in order, into tiles of at most `most` bytes. Tiles of one shape are cut alike.

@@ -74,7 +74,7 @@ impl<T: Sample> Trial<'_, T> {
             Collective::Broadcast => self.collectives.broadcast(0, data),
             Collective::Reduce => self.collectives.reduce(op, 0, data),
         };
-        Ok(request?.completion())
+        Ok(request?.event())
     }
 
     /// On this rank.

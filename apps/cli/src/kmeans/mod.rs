@@ -40,7 +40,7 @@ fn open(options: &KmeansOptions, is_one_of_many: bool) -> Result<(Points, Init)>
         }
     };
     if let Some(path) = &options.weights {
-        let weights = wakeline_formats::read_dense(path).map_err(|error| Error::Data(error.to_string()))?;
+        let weights = wakeline_formats::read_dense(path).map_err(Error::data)?;
         let weighted = points.with_weights(weights.into_values());
         points = weighted.map_err(|error| Error::Data(format!("{}: {error}", path.display())))?;
     }
@@ -54,12 +54,11 @@ async fn on_rank(
     init: Init,
 ) -> Result<Report> {
     let (device, own, k) = (comm.device(), points.shard(comm.rank(), comm.size())?, options.k);
-    let steps = (options.max_iter as u64).saturating_mul(options.restarts as u64);
+    let steps = options.max_iter.saturating_mul(options.restarts as u64);
     let (bar, mut times) = (progress(comm.rank() == 0, steps).with_message("starting"), Vec::new());
     let mut kmeans = options.kmeans(init).on_iteration(|iteration| {
         bar.set_position(
-            ((iteration.restart as u64).saturating_mul(options.max_iter as u64))
-                .saturating_add(iteration.number as u64),
+            ((iteration.restart as u64).saturating_mul(options.max_iter)).saturating_add(iteration.number),
         );
         bar.set_message(format!("iteration {}, inertia {:.6e}", iteration.number, iteration.inertia));
         times.push(iteration.seconds);
@@ -82,7 +81,7 @@ async fn on_rank(
     }
 
     let (info, rows, dims, dtype) =
-        (device.info(), points.rows(), points.dims(), format!("{:?}", points.value_type()).to_lowercase());
+        (device.info(), points.rows(), points.dims(), format!("{:?}", points.dtype()).to_lowercase());
     let json = json!({
         "backend": info.backend, "ranks": comm.size(), "device": info.name, "dtype": dtype,
         "rows": rows, "dims": dims, "k": k, "iterations": fit.iterations, "converged": fit.converged, "inertia": fit.inertia,

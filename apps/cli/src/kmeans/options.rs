@@ -27,7 +27,7 @@ pub(crate) struct KmeansOptions {
 
     /// The most iterations; 0 only assigns
     #[arg(long, default_value_t = 300, value_name = "N")]
-    pub(super) max_iter: usize,
+    pub(super) max_iter: u64,
 
     /// Stop when the centroids' squared moves add up to this times the mean variance; 0 runs until no label changes
     #[arg(long, default_value = "1e-4", value_parser = tolerance, allow_negative_numbers = true)]

@@ -62,7 +62,7 @@ impl Folder {
             x.iter().try_for_each(|(x, width)| file.add("x", &[n_id.len() as u64, *width], x))?;
             file.finish()
         };
-        write().map_err(|error| Error::Data(error.to_string()))
+        write().map_err(Error::data)
     }
 
     /// Removes the batches that an earlier, longer run left, which a reader would take for this one's.

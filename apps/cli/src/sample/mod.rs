@@ -13,7 +13,7 @@ use futures::TryStreamExt;
 use serde_json::json;
 use wakeline::comm::Communicator;
 use wakeline::{Element, Error, Result};
-use wakeline_formats::{NpyElement, RowFile, ValueType, read_ids};
+use wakeline_formats::{DType, NpyElement, RowFile, read_ids};
 use wakeline_primitives::{FileFailure, HostCollectives};
 use wakeline_sampling::{FeatureStore, Graph, GraphSource, Loader, Options, Seeds};
 
@@ -87,7 +87,7 @@ pub(crate) fn run(job: &mut Job, options: &SampleOptions) -> Result<Report> {
             Ok(opened.get_or_init(|| RowFile::open(path)).as_ref().map_err(Clone::clone)?)
         };
         match HostCollectives::new(&comm)?.agree(open()).await? {
-            file if file.value_type() == ValueType::F64 => {
+            file if file.dtype() == DType::F64 => {
                 on_rank(&comm, options, Some(FeatureStore::<f64>::load(&comm, file, budget).await?)).await
             }
             file => {
@@ -119,7 +119,7 @@ async fn on_rank<T: Element + NpyElement>(
     let choices = choices.replace(options.replace).weighted(options.weighted).disjoint(options.disjoint);
     let mut loader =
         Loader::new(&graph, seeds, choices).await.map_err(|error| blame(&options.seeds, error))?;
-    let x = features.map(|store| loader.node_features(0, &store).map(|x| (x, store.width())));
+    let x = features.map(|store| loader.node_features(0, &store).map(|x| (x, store.dims())));
     let x = x.transpose().map_err(|error| blame(&options.features, error))?;
     let folder = options.output.as_deref().map(Folder::create).transpose()?;
 

@@ -7,27 +7,27 @@ mod rows;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::dtype::Dtype;
+use crate::encoding::Encoding;
 use crate::error::{Error, Result};
 use crate::lines::Lines;
 use crate::source::Source;
 use crate::spool::Spool;
 use crate::store::{Fault, Store};
-use crate::{MatrixMarket, RowFile, ValueType, dense, table};
+use crate::{DType, MatrixMarket, RowFile, dense, table};
 
 /// An array of any shape and size, from which any range of values can be read, by many threads at once.
 ///
 /// It reads the formats that [`read_dense`](crate::read_dense) does, and complex `.npy` files too.
 ///
 /// ```
-/// use wakeline_formats::{ArrayFile, ValueType, write_npy};
+/// use wakeline_formats::{ArrayFile, DType, write_npy};
 ///
 /// let folder = tempfile::tempdir()?;
 /// let path = folder.path().join("a.npy");
 /// write_npy(&path, &[2, 1, 3], &[0i64, 1, 2, 10, 11, i64::MAX])?;
 ///
 /// let array = ArrayFile::open(&path)?;
-/// assert_eq!((array.shape(), array.value_type()), (&[2, 1, 3][..], ValueType::I64));
+/// assert_eq!((array.shape(), array.dtype()), (&[2, 1, 3][..], DType::I64));
 ///
 /// let mut last_four = [0i64; 4];
 /// array.read(2, bytemuck::cast_slice_mut(&mut last_four))?;
@@ -42,7 +42,7 @@ pub struct ArrayFile {
 
 enum Values {
     /// Elements in C order, with nothing between them.
-    Packed(Dtype, Store),
+    Packed(Encoding, Store),
     /// Rows that each start with a count.
     Rows(RowFile),
 }
@@ -84,10 +84,10 @@ impl ArrayFile {
     /// The type of the values that [`read`](Self::read) gives.
     ///
     /// A binary file keeps its type, except that 16-bit floats are `F32`. Text and Matrix Market are `F64`.
-    pub fn value_type(&self) -> ValueType {
+    pub fn dtype(&self) -> DType {
         match &self.values {
-            Values::Packed(dtype, _) => dtype.value_type,
-            Values::Rows(file) => file.value_type(),
+            Values::Packed(encoding, _) => encoding.dtype,
+            Values::Rows(file) => file.dtype(),
         }
     }
 
@@ -100,7 +100,7 @@ impl ArrayFile {
     /// shrunk, or if a `.fvecs` or `.bvecs` row declares another length than the first. What `out` then holds
     /// is unspecified.
     pub fn read(&self, first: u64, out: &mut [u8]) -> Result<()> {
-        let size = self.value_type().size();
+        let size = self.dtype().size();
         if !out.len().is_multiple_of(size) {
             let cause = format!("cannot read {} bytes, as a whole value has {size}", out.len());
             return Err(Error::new(&self.path, cause));
@@ -111,13 +111,13 @@ impl ArrayFile {
             return Err(Error::new(&self.path, cause));
         }
         match &self.values {
-            Values::Packed(dtype, store) => {
-                let size = dtype.size as u64;
-                store.read(first * size, dtype.stored(out)).map_err(|Fault { offset, cause }| {
+            Values::Packed(encoding, store) => {
+                let size = encoding.size as u64;
+                store.read(first * size, encoding.stored(out)).map_err(|Fault { offset, cause }| {
                     let row_length: u64 = self.shape.iter().skip(1).product();
                     Error::at_row(&self.path, offset / size / row_length, cause)
                 })?;
-                dtype.convert(out);
+                encoding.convert(out);
                 Ok(())
             }
             Values::Rows(file) => rows::read(file, first, out),
@@ -130,7 +130,7 @@ impl fmt::Debug for ArrayFile {
         f.debug_struct("ArrayFile")
             .field("path", &self.path)
             .field("shape", &self.shape)
-            .field("value_type", &self.value_type())
+            .field("dtype", &self.dtype())
             .finish()
     }
 }
@@ -140,12 +140,12 @@ fn convert_table(path: &Path, lines: Lines) -> Result<(Vec<u64>, Values)> {
     let width = table::stream(lines, |row| spool.write(bytemuck::cast_slice(row)))? as u64;
     let mut shape = vec![spool.length() / size_of::<f64>() as u64 / width, width];
     shape.retain(|&axis| axis != 1);
-    Ok((shape, Values::Packed(Dtype::native(ValueType::F64), spool.finish()?)))
+    Ok((shape, Values::Packed(Encoding::native(DType::F64), spool.finish()?)))
 }
 
 /// The entries may come in any order, so the whole matrix passes through memory.
 fn convert_matrix(path: &Path, matrix: MatrixMarket) -> Result<(Vec<u64>, Values)> {
     let (array, mut spool) = (dense::fill(path, matrix)?, Spool::new(path));
     spool.write(bytemuck::cast_slice(&array.values))?;
-    Ok((array.shape, Values::Packed(Dtype::native(ValueType::F64), spool.finish()?)))
+    Ok((array.shape, Values::Packed(Encoding::native(DType::F64), spool.finish()?)))
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Values, fortran};
-use crate::dtype::Dtype;
+use crate::encoding::Encoding;
 use crate::error::Result;
 use crate::input::Input;
 use crate::npy::{Elements, Header};
@@ -12,7 +12,7 @@ use crate::store::Store;
 
 pub(super) fn open(path: &Path, input: Input) -> Result<(Vec<u64>, Values)> {
     let plain_file = input.plain_file();
-    let mut elements = Elements::open_with(input, Dtype::parse_exact)?;
+    let mut elements = Elements::open_with(input, Encoding::parse_exact)?;
     let mut store = match plain_file {
         Some((file, _)) => Store::File { file, start: elements.header.length },
         None => {
@@ -21,9 +21,9 @@ pub(super) fn open(path: &Path, input: Input) -> Result<(Vec<u64>, Values)> {
             spool.finish()?
         }
     };
-    let Header { dtype, fortran_order, shape, .. } = elements.finish()?;
+    let Header { encoding, fortran_order, shape, .. } = elements.finish()?;
     if fortran_order {
-        store = fortran::to_c_order(path, store, &shape, dtype.size, fortran::TILE_BYTES)?;
+        store = fortran::to_c_order(path, store, &shape, encoding.size, fortran::TILE_BYTES)?;
     }
-    Ok((shape, Values::Packed(dtype, store)))
+    Ok((shape, Values::Packed(encoding, store)))
 }

@@ -7,14 +7,14 @@ use crate::error::Result;
 pub(super) fn open(file: RowFile) -> (Vec<u64>, Values) {
     let shape = vec![file.rows(), file.dims() as u64];
     match file.into_packed() {
-        Ok((dtype, store)) => (shape, Values::Packed(dtype, store)),
+        Ok((encoding, store)) => (shape, Values::Packed(encoding, store)),
         Err(file) => (shape, Values::Rows(file)),
     }
 }
 
 /// Fills `out`, which is whole values that the file has. A part of a row passes through a buffer.
 pub(super) fn read(file: &RowFile, mut first: u64, mut out: &mut [u8]) -> Result<()> {
-    let (dims, size) = (file.dims() as u64, file.value_type().size());
+    let (dims, size) = (file.dims() as u64, file.dtype().size());
     let row_bytes = file.dims() * size;
     while !out.is_empty() {
         let (row, skipped) = (first / dims, (first % dims) as usize * size);

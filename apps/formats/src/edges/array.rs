@@ -8,14 +8,14 @@ use crate::id::Exact;
 use crate::input::Input;
 use crate::npy::Elements;
 use crate::share::{Share, append, reserve};
-use crate::{ValueType, read_dense};
+use crate::{DType, read_dense};
 
 pub(super) fn read(share: Share, input: Input, edges: &mut EdgeList) -> Result<()> {
     let (path, can_reopen) = (&input.path().to_owned(), input.is_regular());
     let fail = |cause| Error::new(path, cause);
     let mut elements = Elements::open(input)?;
     elements.refuse_booleans()?;
-    let (dtype, shape) = (elements.header.dtype, &elements.header.shape);
+    let (encoding, shape) = (elements.header.encoding, &elements.header.shape);
     let (count, fields, in_rows) = match shape[..] {
         [0] => (0, 2, true),
         [2, 2 | 3] if !(can_reopen && is_surely_in_rows(path)?) => {
@@ -42,9 +42,9 @@ pub(super) fn read(share: Share, input: Input, edges: &mut EdgeList) -> Result<(
     for (run, turns) in runs {
         let (mut edge, mut field) = (start, turns.start);
         elements.read(run, |bytes| {
-            let batch = (bytes.len() / dtype.size).div_ceil((turns.end - turns.start) as usize);
+            let batch = (bytes.len() / encoding.size).div_ceil((turns.end - turns.start) as usize);
             turns.clone().try_for_each(|field| make_room(edges, field, batch)).map_err(fail)?;
-            dtype.for_each_exact(bytes, |element| {
+            encoding.for_each_exact(bytes, |element| {
                 if first_fault.as_ref().is_none_or(|(first, _)| edge < *first)
                     && let Err(cause) = push(edges, field, element)
                 {
@@ -66,7 +66,7 @@ pub(super) fn read(share: Share, input: Input, edges: &mut EdgeList) -> Result<(
 /// Whether the columns of a 2 × 2 or 2 × 3 array are the same edges as its rows, or cannot be edges.
 fn is_surely_in_rows(path: &Path) -> Result<bool> {
     let array = read_dense(path)?;
-    let as_id = |value| Exact::Float(value, ValueType::F64).to_id("id");
+    let as_id = |value| Exact::Float(value, DType::F64).to_id("id");
     Ok(match *array.values() {
         [_, above, below, _] => above == below && as_id(above).is_ok(),
         [_, _, first, _, _, second] => first.fract() != 0.0 || second.fract() != 0.0,

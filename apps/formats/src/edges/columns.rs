@@ -9,7 +9,7 @@ const TARGETS: &[&str] =
 
 /// Names of the two ends, the surest first. The later ones mean nothing alone: `v,w` is v → w.
 const PAIRS: [[&[&str]; 2]; 4] =
-    [[SOURCES, TARGETS], [&["u"], &["v"]], [&["row"], &["col"]], [&["i"], &["j"]]];
+    [[SOURCES, TARGETS], [&["u"], &["v"]], [&["row"], &["column"]], [&["i"], &["j"]]];
 
 const WEIGHTS: &[&str] = &["weight", "weights", "wt", "w"];
 

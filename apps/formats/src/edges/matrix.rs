@@ -10,7 +10,7 @@ use crate::{Entry, MatrixMarket};
 pub(super) fn read(share: Share, lines: Lines, edges: &mut EdgeList) -> Result<()> {
     let path = &lines.path().to_owned();
     let matrix = MatrixMarket::from_lines(lines)?;
-    let (rows, cols, is_array) = (matrix.rows(), matrix.cols(), matrix.is_array());
+    let (rows, cols, is_array) = (matrix.rows(), matrix.columns(), matrix.is_array());
     let fail = |cause| Err(Error::at_line(path, matrix.size_line(), cause));
     if rows != cols {
         return fail(format!("the matrix of a graph must be square, not {rows} x {cols}"));
@@ -22,11 +22,11 @@ pub(super) fn read(share: Share, lines: Lines, edges: &mut EdgeList) -> Result<(
     let with_weights = edges.weights.is_some();
     matrix.read_as(
         share,
-        |Entry { row, col, value }, origin| {
+        |Entry { row, column, value }, origin| {
             let weight = if with_weights { check_weight(value)? } else { value };
             // An array lists every cell, so only a zero can say that there is no edge.
             let is_edge = !is_array || value != 0.0;
-            Ok(is_edge.then_some(Edge { source: row, target: col, id: origin.number, weight }))
+            Ok(is_edge.then_some(Edge { source: row, target: column, id: origin.number, weight }))
         },
         |task| edges.append(task),
     )

@@ -70,10 +70,10 @@ pub(super) fn parse<T>(
             Ok(())
         };
         push(entry)?;
-        let Entry { row, col, value } = entry;
+        let Entry { row, column, value } = entry;
         match header.symmetry {
-            Symmetry::Symmetric if row != col => push(Entry { row: col, col: row, value })?,
-            Symmetry::Skew if row != col => push(Entry { row: col, col: row, value: -value })?,
+            Symmetry::Symmetric if row != column => push(Entry { row: column, column: row, value })?,
+            Symmetry::Skew if row != column => push(Entry { row: column, column: row, value: -value })?,
             Symmetry::Skew if value != 0.0 => {
                 return Err(fail(format!(
                     "the diagonal of a skew-symmetric matrix must be 0, not {value:?}"
@@ -82,7 +82,11 @@ pub(super) fn parse<T>(
             _ => {}
         }
         if is_array {
-            cell = if row + 1 < header.rows { (row + 1, col) } else { (header.first_row(col + 1), col + 1) };
+            cell = if row + 1 < header.rows {
+                (row + 1, column)
+            } else {
+                (header.first_row(column + 1), column + 1)
+            };
         }
     }
     Ok(())
@@ -91,11 +95,11 @@ pub(super) fn parse<T>(
 /// Reads a plainly written, valid line from the front of `text`. An array's entry belongs at `cell`.
 #[inline(always)]
 fn quick_line<'a>(header: &Header, text: &'a [u8], cell: (u64, u64)) -> Option<(Entry, &'a [u8])> {
-    let (mut row, mut col) = cell;
+    let (mut row, mut column) = cell;
     let (mut value, mut text) = (1.0, skip_spaces(text));
     if header.layout == Layout::Coordinate {
         (row, text) = quick_index(text, header.rows)?;
-        (col, text) = quick_index(text, header.cols)?;
+        (column, text) = quick_index(text, header.cols)?;
     }
     if header.field != Field::Pattern {
         let length;
@@ -105,7 +109,7 @@ fn quick_line<'a>(header: &Header, text: &'a [u8], cell: (u64, u64)) -> Option<(
         }
         text = skip_spaces(&text[length..]);
     }
-    Some((Entry { row, col, value }, text.strip_prefix(b"\n")?))
+    Some((Entry { row, column, value }, text.strip_prefix(b"\n")?))
 }
 
 /// Reads an index from 1 to `bound` and the spaces after it, and makes it count from 0.
@@ -117,7 +121,7 @@ fn quick_index(text: &[u8], bound: u64) -> Option<(u64, &[u8])> {
 }
 
 #[cold]
-fn careful_line(header: &Header, line: &[u8], (mut row, mut col): (u64, u64)) -> Parsed<Entry> {
+fn careful_line(header: &Header, line: &[u8], (mut row, mut column): (u64, u64)) -> Parsed<Entry> {
     let malformed = || {
         let form = match (header.layout, header.field) {
             (Layout::Array, _) => "one value",
@@ -130,7 +134,7 @@ fn careful_line(header: &Header, line: &[u8], (mut row, mut col): (u64, u64)) ->
     let mut word = || words.next().ok_or_else(malformed);
     if header.layout == Layout::Coordinate {
         row = careful_index(word()?, "row index", header.rows)?;
-        col = careful_index(word()?, "column index", header.cols)?;
+        column = careful_index(word()?, "column index", header.cols)?;
     }
     let mut value = 1.0;
     if header.field != Field::Pattern {
@@ -144,7 +148,7 @@ fn careful_line(header: &Header, line: &[u8], (mut row, mut col): (u64, u64)) ->
         }
     }
     match words.next() {
-        None => Ok(Entry { row, col, value }),
+        None => Ok(Entry { row, column, value }),
         Some(_) => Err(malformed()),
     }
 }

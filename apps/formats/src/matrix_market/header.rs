@@ -78,36 +78,36 @@ impl Header {
     }
 
     /// The first row that an array file stores of a column.
-    pub(super) fn first_row(&self, col: u64) -> u64 {
+    pub(super) fn first_row(&self, column: u64) -> u64 {
         match self.symmetry {
             Symmetry::General => 0,
-            Symmetry::Symmetric => col,
-            Symmetry::Skew => col + 1,
+            Symmetry::Symmetric => column,
+            Symmetry::Skew => column + 1,
         }
     }
 
-    /// How many cells an array file stores before column `col`.
-    fn cells_before(&self, col: u64) -> u128 {
-        let (rows, col) = (u128::from(self.rows), u128::from(col));
+    /// How many cells an array file stores before column `column`.
+    fn cells_before(&self, column: u64) -> u128 {
+        let (rows, column) = (u128::from(self.rows), u128::from(column));
         match self.symmetry {
-            Symmetry::General => rows * col,
-            Symmetry::Symmetric => rows * col - col * col.saturating_sub(1) / 2,
-            Symmetry::Skew => rows * col - col * (col + 1) / 2,
+            Symmetry::General => rows * column,
+            Symmetry::Symmetric => rows * column - column * column.saturating_sub(1) / 2,
+            Symmetry::Skew => rows * column - column * (column + 1) / 2,
         }
     }
 
     /// The row and column of an array file's data line `entry`, which is less than `self.entries`.
     pub(super) fn cell(&self, entry: u64) -> (u64, u64) {
-        let (mut col, mut beyond) = (0, self.cols);
-        while beyond - col > 1 {
-            let middle = col + (beyond - col) / 2;
+        let (mut column, mut beyond) = (0, self.cols);
+        while beyond - column > 1 {
+            let middle = column + (beyond - column) / 2;
             if self.cells_before(middle) <= entry.into() {
-                col = middle;
+                column = middle;
             } else {
                 beyond = middle;
             }
         }
-        (self.first_row(col) + (entry - self.cells_before(col) as u64), col)
+        (self.first_row(column) + (entry - self.cells_before(column) as u64), column)
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Entry {
     /// The row, from 0.
     pub row: u64,
     /// The column, from 0.
-    pub col: u64,
+    pub column: u64,
     /// The value; 1 in a pattern file.
     pub value: f64,
 }
@@ -64,7 +64,7 @@ impl MatrixMarket {
     }
 
     /// The number of columns that the header declares.
-    pub fn cols(&self) -> u64 {
+    pub fn columns(&self) -> u64 {
         self.header.cols
     }
 

@@ -43,26 +43,26 @@ prop_compose! {
         let cols = if symmetry == "general" { cols } else { rows };
         let sign = if symmetry == "symmetric" { 1.0 } else { -1.0 };
         let cells: Vec<(u64, u64)> = if array {
-            let all = (0..cols).flat_map(|col| (0..rows).map(move |row| (row, col)));
-            all.filter(|(row, col)| symmetry == "general" || row >= col).collect()
+            let all = (0..cols).flat_map(|column| (0..rows).map(move |row| (row, column)));
+            all.filter(|(row, column)| symmetry == "general" || row >= column).collect()
         } else {
             let pick = |index: Index, bound| index.index(bound as usize) as u64;
-            draws.iter().map(|&(row, col, ..)| (pick(row, rows), pick(col, cols))).collect()
+            draws.iter().map(|&(row, column, ..)| (pick(row, rows), pick(column, cols))).collect()
         };
         let (mut body, mut entries, mut count) = (String::new(), Vec::new(), 0);
-        for ((row, col), &(_, _, value, style)) in cells.into_iter().zip(&draws) {
-            if symmetry == "skew-symmetric" && row == col {
+        for ((row, column), &(_, _, value, style)) in cells.into_iter().zip(&draws) {
+            if symmetry == "skew-symmetric" && row == column {
                 continue;
             }
             count += 1;
             body += ["\n\n", "\n% note\n", "\n \t\n", "\n  ", "\n  %\n"].get(style).unwrap_or(&"\n");
             if !array {
-                body += &format!("{} {}\t", row + 1, col + 1);
+                body += &format!("{} {}\t", row + 1, column + 1);
             }
             body += &format!("{value:e}").replace('e', if style == 5 { "D" } else { "e" });
-            entries.push(Entry { row, col, value });
-            if symmetry != "general" && row != col {
-                entries.push(Entry { row: col, col: row, value: sign * value });
+            entries.push(Entry { row, column, value });
+            if symmetry != "general" && row != column {
+                entries.push(Entry { row: column, column: row, value: sign * value });
             }
         }
         let (layout, count) = if array { ("array", String::new()) } else { ("coordinate", count.to_string()) };

@@ -5,22 +5,22 @@ use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use super::header::{element_count, encode};
-use crate::ValueType;
+use crate::DType;
 use crate::error::{Error, Result};
 use crate::staged_file::StagedFile;
 
-/// Streams the bytes of an array of any [`ValueType`] to a `.npy` file in C order, whole or not at all.
+/// Streams the bytes of an array of any [`DType`] to a `.npy` file in C order, whole or not at all.
 ///
 /// Values go to a temporary file beside the target, which [`finish`](Self::finish) renames. A writer that
 /// fails or is dropped leaves nothing behind, and an earlier file intact. A symbolic link is followed. A
 /// device or pipe is written to directly.
 ///
 /// ```
-/// use wakeline_formats::{ArrayWriter, ValueType};
+/// use wakeline_formats::{ArrayWriter, DType};
 ///
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("roots.npy");
-/// let mut writer = ArrayWriter::create(&path, &[2], ValueType::C64)?;
+/// let mut writer = ArrayWriter::create(&path, &[2], DType::C64)?;
 /// writer.write(bytemuck::cast_slice(&[[0f32, 1.0], [0.0, -1.0]]))?;
 /// writer.finish()?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -42,15 +42,15 @@ impl ArrayWriter {
     ///
     /// # Errors
     /// If `path` is a directory or cannot be written, or NumPy cannot represent the shape.
-    pub fn create(path: impl AsRef<Path>, shape: &[u64], value_type: ValueType) -> Result<Self> {
+    pub fn create(path: impl AsRef<Path>, shape: &[u64], dtype: DType) -> Result<Self> {
         let path = path.as_ref();
-        let count = element_count(shape, value_type.size()).map_err(|cause| cannot_write(path, cause))?;
+        let count = element_count(shape, dtype.size()).map_err(|cause| cannot_write(path, cause))?;
         let start = || -> io::Result<_> {
             let mut file = StagedFile::create(path)?;
-            file.write_all(&encode(value_type, shape)).map(|()| file)
+            file.write_all(&encode(dtype, shape)).map(|()| file)
         };
         let file = start().map_err(|cause| cannot_write(path, cause))?;
-        let size = value_type.size() as u64;
+        let size = dtype.size() as u64;
         Ok(Self {
             path: path.to_owned(),
             file: Ok(file),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::header::{Header, element_count};
-use crate::dtype::{Dtype, Kind, ParseDtype};
+use crate::encoding::{Encoding, Kind, ParseEncoding};
 use crate::error::{Error, Result};
 use crate::input::Input;
 
@@ -21,14 +21,14 @@ pub(crate) struct Elements {
 impl Elements {
     /// Reads the header, and refuses a plain file that is too short for it.
     pub(crate) fn open(input: Input) -> Result<Self> {
-        Self::open_with(input, Dtype::parse)
+        Self::open_with(input, Encoding::parse)
     }
 
-    /// As [`Self::open`], for the types that `parse_dtype` accepts.
-    pub(crate) fn open_with(mut input: Input, parse_dtype: ParseDtype) -> Result<Self> {
+    /// As [`Self::open`], for the types that `parse_encoding` accepts.
+    pub(crate) fn open_with(mut input: Input, parse_encoding: ParseEncoding) -> Result<Self> {
         let header =
-            Header::read(&mut input, parse_dtype).map_err(|cause| Error::new(input.path(), cause))?;
-        let size = header.dtype.size;
+            Header::read(&mut input, parse_encoding).map_err(|cause| Error::new(input.path(), cause))?;
+        let size = header.encoding.size;
         let count = element_count(&header.shape, size).map_err(|cause| Error::new(input.path(), cause))?;
         let stored = input.length().map(|total| total.saturating_sub(header.length) / size as u64);
         if stored.is_none() {
@@ -45,7 +45,7 @@ impl Elements {
 
     /// Refuses a mask, which would pass for the ids 0 and 1.
     pub(crate) fn refuse_booleans(&self) -> Result<()> {
-        if self.header.dtype.kind == Kind::Boolean {
+        if self.header.encoding.kind == Kind::Boolean {
             let cause = "the array holds booleans, not ids: `numpy.nonzero` gives the ids of a mask";
             return Err(Error::new(self.input.path(), cause));
         }
@@ -74,14 +74,14 @@ impl Elements {
     }
 
     fn skip_to(&mut self, end: u64) -> Result<()> {
-        if self.input.try_skip((end - self.next) * self.header.dtype.size as u64) {
+        if self.input.try_skip((end - self.next) * self.header.encoding.size as u64) {
             self.next = end;
         }
         self.read_to(end, |_| Ok(()))
     }
 
     fn read_to(&mut self, end: u64, mut take: impl FnMut(&mut Vec<u8>) -> Result<()>) -> Result<()> {
-        let (size, mut bytes) = (self.header.dtype.size, Vec::new());
+        let (size, mut bytes) = (self.header.encoding.size, Vec::new());
         while self.next < end {
             let wanted = BATCH.min(end - self.next) as usize * size;
             bytes.clear();

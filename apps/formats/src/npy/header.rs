@@ -1,7 +1,7 @@
 //! The header: a magic string, a version, a length and a Python dictionary.
 
-use crate::ValueType;
-use crate::dtype::{Dtype, ParseDtype};
+use crate::DType;
+use crate::encoding::{Encoding, ParseEncoding};
 use crate::error::{Parsed, quote};
 use crate::input::Input;
 use crate::number::parse_count;
@@ -15,7 +15,7 @@ const MAX_DICTIONARY: usize = 1 << 16;
 const MAX_AXES: usize = 64;
 
 pub(crate) struct Header {
-    pub(crate) dtype: Dtype,
+    pub(crate) encoding: Encoding,
     pub(crate) fortran_order: bool,
     pub(crate) shape: Vec<u64>,
     /// Where the data starts.
@@ -23,7 +23,7 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    pub(crate) fn read(input: &mut Input, parse_dtype: ParseDtype) -> Parsed<Self> {
+    pub(crate) fn read(input: &mut Input, parse_encoding: ParseEncoding) -> Parsed<Self> {
         let mut take = |count| {
             let mut bytes = Vec::new();
             let complete = input.append(&mut bytes, count)? == count;
@@ -39,17 +39,17 @@ impl Header {
         if length > MAX_DICTIONARY {
             return Err(format!("the .npy header claims {length} bytes; the limit is {MAX_DICTIONARY}"));
         }
-        Self::parse(Literal(&take(length)?), (start.len() + width + length) as u64, parse_dtype)
+        Self::parse(Literal(&take(length)?), (start.len() + width + length) as u64, parse_encoding)
     }
 
-    fn parse(mut text: Literal<'_>, length: u64, parse_dtype: ParseDtype) -> Parsed<Self> {
-        let (mut dtype, mut fortran_order, mut shape) = (None, None, None);
+    fn parse(mut text: Literal<'_>, length: u64, parse_encoding: ParseEncoding) -> Parsed<Self> {
+        let (mut encoding, mut fortran_order, mut shape) = (None, None, None);
         text.sequence("{", "}", |text| {
             let key = text.string()?;
             text.expect(":")?;
             match key {
                 b"descr" if text.eat("[") => return Err("structured arrays cannot be read".into()),
-                b"descr" => dtype = Some(parse_dtype(text.string()?)?),
+                b"descr" => encoding = Some(parse_encoding(text.string()?)?),
                 b"fortran_order" => fortran_order = Some(text.boolean()?),
                 b"shape" => shape = Some(text.tuple()?),
                 _ => return Err(format!("the .npy header has the unknown key {}", quote(key))),
@@ -59,10 +59,10 @@ impl Header {
         if !text.0.trim_ascii().is_empty() {
             return Err(text.unexpected());
         }
-        let (Some(dtype), Some(fortran_order), Some(shape)) = (dtype, fortran_order, shape) else {
+        let (Some(encoding), Some(fortran_order), Some(shape)) = (encoding, fortran_order, shape) else {
             return Err("the .npy header lacks one of `descr`, `fortran_order` and `shape`".into());
         };
-        Ok(Self { dtype, fortran_order, shape, length })
+        Ok(Self { encoding, fortran_order, shape, length })
     }
 }
 
@@ -81,8 +81,8 @@ pub(crate) fn element_count(shape: &[u64], size: usize) -> Parsed<u64> {
 /// A version 1 header for an array in C order and native byte order, padded to a multiple of 64 bytes.
 ///
 /// The shape has passed [`element_count`], so the length fits its field.
-pub(super) fn encode(value_type: ValueType, shape: &[u64]) -> Vec<u8> {
-    let descr = Dtype::native(value_type).descr();
+pub(super) fn encode(dtype: DType, shape: &[u64]) -> Vec<u8> {
+    let descr = Encoding::native(dtype).descr();
     let axes = shape.iter().map(u64::to_string).collect::<Vec<_>>().join(", ");
     let comma = if shape.len() == 1 { "," } else { "" };
     let dictionary = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({axes}{comma}), }}");

@@ -9,10 +9,10 @@ use crate::input::Input;
 pub(crate) fn read(input: Input) -> Result<Dense> {
     let path = &input.path().to_owned();
     let mut elements = Elements::open(input)?;
-    let (dtype, mut values) = (elements.header.dtype, Vec::new());
+    let (encoding, mut values) = (elements.header.encoding, Vec::new());
     elements.read(0..elements.count, |bytes| {
-        values.try_reserve(bytes.len() / dtype.size).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
-        dtype.widen(bytes, &mut values);
+        values.try_reserve(bytes.len() / encoding.size).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
+        encoding.widen(bytes, &mut values);
         Ok(())
     })?;
     let Header { fortran_order, shape, .. } = elements.finish()?;

@@ -4,12 +4,12 @@ use std::marker::PhantomData;
 use std::path::Path;
 
 use super::ArrayWriter;
-use crate::ValueType;
+use crate::DType;
 use crate::error::Result;
 
 mod sealed {
     pub trait Sealed: bytemuck::Pod {
-        const VALUE_TYPE: crate::ValueType;
+        const VALUE_TYPE: crate::DType;
     }
 }
 
@@ -17,9 +17,9 @@ mod sealed {
 pub trait NpyElement: sealed::Sealed {}
 
 macro_rules! elements {
-    ($($element:ty => $value_type:ident),*) => {$(
+    ($($element:ty => $dtype:ident),*) => {$(
         impl sealed::Sealed for $element {
-            const VALUE_TYPE: ValueType = ValueType::$value_type;
+            const VALUE_TYPE: DType = DType::$dtype;
         }
         impl NpyElement for $element {}
     )*};

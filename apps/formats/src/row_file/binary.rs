@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::path::Path;
 
 use super::layout::{Layout, Order};
-use crate::dtype::Dtype;
+use crate::encoding::Encoding;
 use crate::error::{Error, Result};
 use crate::input::Input;
 use crate::npy::{Header, element_count};
@@ -20,16 +20,16 @@ const MAX_EXCESS: u64 = 8;
 
 pub(super) fn open_npy(path: &Path, mut input: Input) -> Result<(Layout, Store)> {
     let fail = |cause| Error::new(path, cause);
-    let Header { dtype, fortran_order, shape, length: start } =
-        Header::read(&mut input, Dtype::parse).map_err(fail)?;
-    element_count(&shape, dtype.size).map_err(fail)?;
+    let Header { encoding, fortran_order, shape, length: start } =
+        Header::read(&mut input, Encoding::parse).map_err(fail)?;
+    element_count(&shape, encoding.size).map_err(fail)?;
     let (rows, dims) = match shape[..] {
         [rows] => (rows, 1),
         [rows, dims] => (rows, dims),
         _ => return Err(fail(format!("the array has shape {shape:?}, but a point set has one or two axes"))),
     };
     let order = if fortran_order && rows > 1 && dims > 1 { Order::Columns } else { Order::Packed };
-    let layout = Layout::new(rows, dims.into(), dtype, order).map_err(fail)?;
+    let layout = Layout::new(rows, dims.into(), encoding, order).map_err(fail)?;
     let (store, length) = attach(path, input, start, &layout)?;
     check_length(path, &layout, length)?;
     Ok((layout, store))
@@ -46,8 +46,8 @@ pub(super) fn open_raw(path: &Path, format: RawFormat, mut input: Input) -> Resu
         None => return Err(fail("the file ends inside its header".to_owned())),
     };
     let order = if rows.is_some() { Order::Packed } else { Order::Prefixed };
-    let dtype = Dtype::little_endian(format.value_type);
-    let mut layout = Layout::new(rows.unwrap_or(1), dims.into(), dtype, order).map_err(fail)?;
+    let encoding = Encoding::little_endian(format.dtype);
+    let mut layout = Layout::new(rows.unwrap_or(1), dims.into(), encoding, order).map_err(fail)?;
     // Where the length alone gives the rows, there may be any number until it is known.
     layout.rows = rows.unwrap_or(u64::MAX / layout.stride());
 

@@ -14,8 +14,8 @@ const TILE_ROWS: usize = 4000;
 
 /// Fills `out`, which is one or more whole rows that the file has.
 pub(super) fn read(layout: &Layout, store: &Store, first_row: u64, out: &mut [u8]) -> Result<(), Fault> {
-    let Layout { rows, dims, dtype, .. } = *layout;
-    let (size, row_bytes) = (dtype.value_type.size(), layout.row_bytes());
+    let Layout { rows, dims, encoding, .. } = *layout;
+    let (size, row_bytes) = (encoding.dtype.size(), layout.row_bytes());
     let height = TILE_ROWS.min(out.len() / row_bytes);
     let width = (TILE_BYTES / (height * size)).min(dims);
     let mut buffer = vec![0; width * height * size];
@@ -24,8 +24,8 @@ pub(super) fn read(layout: &Layout, store: &Store, first_row: u64, out: &mut [u8
         for left in (0..dims).step_by(width) {
             let tile = &mut buffer[..width.min(dims - left) * column_bytes];
             for (index, column) in (left as u64..).zip(tile.chunks_mut(column_bytes)) {
-                store.read((index * rows + top) * dtype.size as u64, dtype.stored(column))?;
-                dtype.convert(column);
+                store.read((index * rows + top) * encoding.size as u64, encoding.stored(column))?;
+                encoding.convert(column);
             }
             match size {
                 1 => transpose::<1>(tile, band, dims, left),

@@ -1,6 +1,6 @@
 //! Where each value lies in the data that follows a header.
 
-use crate::dtype::Dtype;
+use crate::encoding::Encoding;
 use crate::error::Parsed;
 use crate::raw_format::COUNT_BYTES;
 
@@ -20,18 +20,18 @@ pub(super) enum Order {
 pub(super) struct Layout {
     pub(super) rows: u64,
     pub(super) dims: usize,
-    pub(super) dtype: Dtype,
+    pub(super) encoding: Encoding,
     pub(super) order: Order,
 }
 
 impl Layout {
     /// Checks a shape. The caller sees to it that the bytes of so many values can be counted in a `u64`.
-    pub(super) fn new(rows: u64, dims: i128, dtype: Dtype, order: Order) -> Parsed<Self> {
+    pub(super) fn new(rows: u64, dims: i128, encoding: Encoding, order: Order) -> Parsed<Self> {
         if rows == 0 {
             return Err("the file has no rows".into());
         }
         match usize::try_from(dims) {
-            Ok(dims @ 1..=MAX_DIMS) => Ok(Self { rows, dims, dtype, order }),
+            Ok(dims @ 1..=MAX_DIMS) => Ok(Self { rows, dims, encoding, order }),
             _ => {
                 Err(format!("the file declares {dims} values in a row, but a row must have 1 to {MAX_DIMS}"))
             }
@@ -40,13 +40,13 @@ impl Layout {
 
     /// The bytes in a row as it is handed out.
     pub(super) fn row_bytes(&self) -> usize {
-        self.dims * self.dtype.value_type.size()
+        self.dims * self.encoding.dtype.size()
     }
 
     /// The bytes that are stored for each row.
     pub(super) fn stride(&self) -> u64 {
         let prefix = if self.order == Order::Prefixed { COUNT_BYTES } else { 0 };
-        (prefix + self.dims * self.dtype.size) as u64
+        (prefix + self.dims * self.encoding.size) as u64
     }
 
     /// The bytes that are stored for all rows.
@@ -58,7 +58,7 @@ impl Layout {
     pub(super) fn row_at(&self, offset: u64) -> u64 {
         match self.order {
             Order::Packed | Order::Prefixed => offset / self.stride(),
-            Order::Columns => offset / self.dtype.size as u64 % self.rows,
+            Order::Columns => offset / self.encoding.size as u64 % self.rows,
         }
     }
 
@@ -68,7 +68,7 @@ impl Layout {
             Order::Packed | Order::Prefixed => self.row_at(length),
             // No row is complete before the last column starts.
             Order::Columns => {
-                (length / self.dtype.size as u64).saturating_sub(self.rows * (self.dims as u64 - 1))
+                (length / self.encoding.size as u64).saturating_sub(self.rows * (self.dims as u64 - 1))
             }
         }
     }

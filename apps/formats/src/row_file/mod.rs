@@ -12,8 +12,8 @@ mod text;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::ValueType;
-use crate::dtype::Dtype;
+use crate::DType;
+use crate::encoding::Encoding;
 use crate::error::{Error, Result};
 use crate::source::Source;
 use crate::store::{Fault, Store};
@@ -26,14 +26,14 @@ use layout::{Layout, Order};
 /// perhaps followed by `.gz`. Otherwise the content decides between `.npy`, Matrix Market, CSV and text.
 ///
 /// ```
-/// use wakeline_formats::{RowFile, ValueType, write_npy};
+/// use wakeline_formats::{RowFile, DType, write_npy};
 ///
 /// let folder = tempfile::tempdir()?;
 /// let path = folder.path().join("points.npy");
 /// write_npy(&path, &[3, 2], &[0f32, 1.0, 10.0, 11.0, 20.0, 21.0])?;
 ///
 /// let points = RowFile::open(&path)?;
-/// assert_eq!((points.rows(), points.dims(), points.value_type()), (3, 2, ValueType::F32));
+/// assert_eq!((points.rows(), points.dims(), points.dtype()), (3, 2, DType::F32));
 ///
 /// let mut last_two = [0f32; 4];
 /// points.read(1, bytemuck::cast_slice_mut(&mut last_two))?;
@@ -72,8 +72,8 @@ impl RowFile {
     }
 
     /// The elements, if they lie in C order with nothing between them. Otherwise the file is handed back.
-    pub(crate) fn into_packed(self) -> std::result::Result<(Dtype, Store), Self> {
-        if self.layout.order == Order::Packed { Ok((self.layout.dtype, self.store)) } else { Err(self) }
+    pub(crate) fn into_packed(self) -> std::result::Result<(Encoding, Store), Self> {
+        if self.layout.order == Order::Packed { Ok((self.layout.encoding, self.store)) } else { Err(self) }
     }
 
     /// The file, as the caller named it.
@@ -95,8 +95,8 @@ impl RowFile {
     ///
     /// Floats and bytes keep their type. Booleans are `U8`, 16-bit integers `F32`, and wider integers and text
     /// `F64`.
-    pub fn value_type(&self) -> ValueType {
-        self.layout.dtype.value_type
+    pub fn dtype(&self) -> DType {
+        self.layout.encoding.dtype
     }
 
     /// Fills `out` with whole rows from `first_row` on, packed, in C order and native byte order.
@@ -128,8 +128,8 @@ impl RowFile {
 
         let outcome = match layout.order {
             Order::Packed => store
-                .read(first_row * layout.stride(), layout.dtype.stored(out))
-                .map(|()| layout.dtype.convert(out)),
+                .read(first_row * layout.stride(), layout.encoding.stored(out))
+                .map(|()| layout.encoding.convert(out)),
             Order::Prefixed => prefixed::read(layout, store, first_row, out),
             Order::Columns => columns::read(layout, store, first_row, out),
         };
@@ -143,7 +143,7 @@ impl fmt::Debug for RowFile {
             .field("path", &self.path)
             .field("rows", &self.rows())
             .field("dims", &self.dims())
-            .field("value_type", &self.value_type())
+            .field("dtype", &self.dtype())
             .finish()
     }
 }

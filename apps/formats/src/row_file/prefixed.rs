@@ -33,7 +33,7 @@ pub(super) fn read(layout: &Layout, store: &Store, first_row: u64, out: &mut [u8
             }
         }
     }
-    layout.dtype.convert(out);
+    layout.encoding.convert(out);
     Ok(())
 }
 

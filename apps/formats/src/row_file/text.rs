@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::layout::{Layout, Order};
-use crate::dtype::Dtype;
+use crate::encoding::Encoding;
 use crate::error::{Error, Parsed, Result};
 use crate::lines::Lines;
 use crate::spool::Spool;
 use crate::store::Store;
-use crate::{MatrixMarket, ValueType, dense, table};
+use crate::{DType, MatrixMarket, dense, table};
 
 pub(super) fn convert_table(path: &Path, lines: Lines) -> Result<(Layout, Store)> {
     let mut spool = Spool::new(path);
@@ -19,7 +19,7 @@ pub(super) fn convert_table(path: &Path, lines: Lines) -> Result<(Layout, Store)
 
 /// The entries may come in any order, so the whole matrix passes through memory.
 pub(super) fn convert_matrix(path: &Path, mut matrix: MatrixMarket) -> Result<(Layout, Store)> {
-    let layout = layout(matrix.rows(), matrix.cols())
+    let layout = layout(matrix.rows(), matrix.columns())
         .map_err(|cause| Error::at_line(path, matrix.size_line(), cause))?;
     matrix.require_finite();
     let values = dense::fill(path, matrix)?.into_values();
@@ -33,5 +33,5 @@ pub(super) fn convert_matrix(path: &Path, mut matrix: MatrixMarket) -> Result<(L
 }
 
 fn layout(rows: u64, dims: u64) -> Parsed<Layout> {
-    Layout::new(rows, dims.into(), Dtype::native(ValueType::F64), Order::Packed)
+    Layout::new(rows, dims.into(), Encoding::native(DType::F64), Order::Packed)
 }

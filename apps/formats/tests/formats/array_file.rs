@@ -3,7 +3,7 @@ use std::thread;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use wakeline_formats::ValueType::{self, *};
+use wakeline_formats::DType::{self, *};
 use wakeline_formats::{ArrayFile, Result, RowFile, read_dense, read_edges, read_ids};
 
 use crate::npy_reader::npy;
@@ -11,7 +11,7 @@ use crate::point_files::Format;
 use crate::{assert_refused, file, gzip, named, seeded};
 
 /// Every type with NumPy's code for it.
-pub(crate) const TYPES: [(&str, ValueType); 14] = [
+pub(crate) const TYPES: [(&str, DType); 14] = [
     ("b1", Bool),
     ("i1", I8),
     ("i2", I16),
@@ -92,7 +92,7 @@ impl Array {
 
 /// Reads into a buffer that is neither aligned nor zeroed.
 fn read(file: &ArrayFile, range: Range<usize>) -> Result<Vec<u8>> {
-    let mut bytes = vec![0xa5; 1 + range.len() * file.value_type().size()];
+    let mut bytes = vec![0xa5; 1 + range.len() * file.dtype().size()];
     file.read(range.start as u64, &mut bytes[1..])?;
     Ok(bytes.split_off(1))
 }
@@ -102,7 +102,7 @@ proptest! {
 
     #[test]
     fn any_range_of_any_npy_file_is_read_exactly(
-        (code, value_type) in select(&TYPES[..]),
+        (code, dtype) in select(&TYPES[..]),
         shape in prop::collection::vec(prop_oneof![1 => Just(0), 20 => 1..8usize], 0..6),
         [big_endian, fortran, gzipped]: [bool; 3],
         ends: [Index; 2],
@@ -113,7 +113,7 @@ proptest! {
         let opened = ArrayFile::open(file(if gzipped { gzip(array.content()) } else { array.content() }))?;
 
         prop_assert!(opened.shape().iter().map(|&axis| axis as usize).eq(array.shape.iter().copied()));
-        prop_assert_eq!(opened.value_type(), if value_type == F16 { F32 } else { value_type });
+        prop_assert_eq!(opened.dtype(), if dtype == F16 { F32 } else { dtype });
         for range in [0..array.count(), a.min(b)..a.max(b)] {
             prop_assert_eq!(read(&opened, range.clone())?, array.expected(range));
         }
@@ -165,7 +165,7 @@ fn every_range_of_the_other_formats_is_read() {
     for format in Format::all().into_iter().filter(|format| !matches!(format, Format::Npy { .. })) {
         for gzipped in [false, true] {
             let opened = ArrayFile::open(format.file(4, 3, gzipped)).unwrap();
-            assert_eq!((opened.shape(), opened.value_type()), (&[4, 3][..], format.value_type()));
+            assert_eq!((opened.shape(), opened.dtype()), (&[4, 3][..], format.dtype()));
             for range in (0..=12).flat_map(|end| (0..=end).map(move |start| start..end)) {
                 assert_eq!(read(&opened, range.clone()).unwrap(), format.expected(range, 1), "{format:?}");
             }
@@ -184,7 +184,7 @@ fn text_loses_its_axes_of_one_and_matrix_market_does_not() {
         ("%%MatrixMarket matrix array real general\n0 3\n", &[0, 3], &[]),
     ] {
         let opened = ArrayFile::open(file(text)).unwrap();
-        assert_eq!((opened.shape(), opened.value_type()), (shape, F64));
+        assert_eq!((opened.shape(), opened.dtype()), (shape, F64));
         let found: Vec<f64> = bytemuck::pod_collect_to_vec(&read(&opened, 0..values.len()).unwrap());
         assert_eq!(format!("{found:?}"), format!("{values:?}"));
     }
@@ -234,7 +234,7 @@ fn the_other_readers_refuse_complex_arrays() {
 
 #[test]
 fn widening_gives_each_number_of_the_whole_values() {
-    for (value_type, bytes, expected) in [
+    for (dtype, bytes, expected) in [
         (Bool, &[0, 2][..], &[0.0, 1.0][..]),
         (I16, &(-300i16).to_ne_bytes(), &[-300.0]),
         (I32, &(-70_000i32).to_ne_bytes(), &[-70_000.0]),
@@ -246,7 +246,7 @@ fn widening_gives_each_number_of_the_whole_values() {
         (C128, bytemuck::cast_slice(&[1f64, -2.0, 3.0]), &[1.0, -2.0]),
     ] {
         let mut values = Vec::new();
-        value_type.widen(bytes, &mut values);
-        assert_eq!(values, expected, "{value_type:?}");
+        dtype.widen(bytes, &mut values);
+        assert_eq!(values, expected, "{dtype:?}");
     }
 }

@@ -1,6 +1,6 @@
 use std::fs;
 
-use wakeline_formats::{ArrayWriter, ValueType};
+use wakeline_formats::{ArrayWriter, DType};
 
 use crate::array_file::TYPES;
 use crate::{assert_refused, file};
@@ -8,11 +8,11 @@ use crate::{assert_refused, file};
 #[test]
 #[cfg(target_endian = "little")]
 fn every_type_gives_the_bytes_of_numpy_save() {
-    for (code, value_type) in TYPES {
+    for (code, dtype) in TYPES {
         let size: u8 = code[1..].parse().unwrap();
         let (file, data) = (file("old"), Vec::from_iter(0..6 * size));
 
-        let mut writer = ArrayWriter::create(&file, &[2, 3], value_type).unwrap();
+        let mut writer = ArrayWriter::create(&file, &[2, 3], dtype).unwrap();
         data.chunks(5).for_each(|piece| writer.write(piece).unwrap());
         writer.finish().unwrap();
 
@@ -32,7 +32,7 @@ fn too_few_or_too_many_bytes_leave_the_old_file() {
         (24, "3 values were given"),
     ] {
         let file = file("old");
-        let mut writer = ArrayWriter::create(&file, &[2], ValueType::C64).unwrap();
+        let mut writer = ArrayWriter::create(&file, &[2], DType::C64).unwrap();
 
         assert_eq!(writer.write(&vec![0; bytes]).is_err(), bytes > 16);
 

@@ -4,7 +4,11 @@ use crate::{assert_refused, dense, file, gzip};
 
 fn read(content: impl AsRef<[u8]>) -> Result<Vec<(u64, u64, f64)>> {
     let file = file(content);
-    Ok(MatrixMarket::open(&file)?.read()?.iter().map(|entry| (entry.row, entry.col, entry.value)).collect())
+    Ok(MatrixMarket::open(&file)?
+        .read()?
+        .iter()
+        .map(|entry| (entry.row, entry.column, entry.value))
+        .collect())
 }
 
 fn mtx(rest: &str) -> String {

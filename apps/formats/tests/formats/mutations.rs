@@ -53,7 +53,7 @@ fn read_in_every_way(path: &Path) {
         assert_eq!(read_together(path, 3, with_weights), read_together(path, 1, with_weights));
     }
     if let Ok(matrix) = MatrixMarket::open(path) {
-        let cells = matrix.rows().saturating_mul(matrix.cols());
+        let cells = matrix.rows().saturating_mul(matrix.columns());
         let _ = matrix.read();
         // These are valid, but slow to fill with zeros.
         if (1 << 16..=1 << 27).contains(&cells) {
@@ -63,13 +63,13 @@ fn read_in_every_way(path: &Path) {
     let count = read_dense(path).map(|array| array.values().len());
     if let Ok(file) = RowFile::open(path) {
         let values = file.rows() as usize * file.dims();
-        if file.read(0, &mut vec![0; values * file.value_type().size()]).is_ok() {
+        if file.read(0, &mut vec![0; values * file.dtype().size()]).is_ok() {
             assert_eq!(count, Ok(values));
         }
     }
     if let Ok(file) = ArrayFile::open(path) {
         let values = file.shape().iter().product::<u64>() as usize;
-        let outcome = file.read(0, &mut vec![0; values * file.value_type().size()]);
+        let outcome = file.read(0, &mut vec![0; values * file.dtype().size()]);
         assert!(count.is_err() || (outcome.is_ok() && count == Ok(values)));
     }
     if let (Ok(ids), Ok(count)) = (read_ids(path), count) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use tempfile::NamedTempFile;
-use wakeline_formats::ValueType::{self, F16, F32, F64, I8, U8};
+use wakeline_formats::DType::{self, F16, F32, F64, I8, U8};
 use wakeline_formats::{Result, RowFile};
 
 use crate::npy_reader::npy;
@@ -51,7 +51,7 @@ impl Format {
         }
     }
 
-    pub(crate) fn value_type(self) -> ValueType {
+    pub(crate) fn dtype(self) -> DType {
         match self.code() {
             "b1" | "u1" => U8,
             "i1" => I8,
@@ -143,7 +143,7 @@ fn stored(code: &str, index: usize) -> u64 {
 
 /// Reads into a buffer that is neither aligned nor zeroed.
 pub(crate) fn read_rows(file: &RowFile, rows: Range<usize>) -> Result<Vec<u8>> {
-    let mut bytes = vec![0xa5; 1 + rows.len() * file.dims() * file.value_type().size()];
+    let mut bytes = vec![0xa5; 1 + rows.len() * file.dims() * file.dtype().size()];
     file.read(rows.start as u64, &mut bytes[1..])?;
     Ok(bytes.split_off(1))
 }

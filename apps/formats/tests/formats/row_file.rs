@@ -4,7 +4,7 @@ use std::thread;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use wakeline_formats::{RowFile, ValueType, read_dense};
+use wakeline_formats::{DType, RowFile, read_dense};
 
 use crate::npy_reader::npy;
 use crate::point_files::{Format, read_rows, real};
@@ -12,8 +12,8 @@ use crate::{file, gzip, named, seeded};
 
 #[track_caller]
 fn assert_reads(file: &RowFile, format: Format, rows: usize, dims: usize) {
-    let shape = (file.rows(), file.dims(), file.value_type());
-    assert_eq!(shape, (rows as u64, dims, format.value_type()), "{format:?}");
+    let shape = (file.rows(), file.dims(), file.dtype());
+    assert_eq!(shape, (rows as u64, dims, format.dtype()), "{format:?}");
     for range in [0..rows, rows - 1..rows, rows..rows] {
         assert!(read_rows(file, range.clone()).unwrap() == format.expected(range, dims), "{format:?}");
     }
@@ -74,7 +74,7 @@ fn a_column_named_like_parquet_is_a_header() {
 #[test]
 fn an_array_of_one_axis_has_rows_of_one_value() {
     let file = RowFile::open(file(npy("'|u1'", "True", "(3,)", &[4, 5, 6]))).unwrap();
-    assert_eq!((file.rows(), file.dims(), file.value_type()), (3, 1, ValueType::U8));
+    assert_eq!((file.rows(), file.dims(), file.dtype()), (3, 1, DType::U8));
     assert_eq!(read_rows(&file, 1..3).unwrap(), [5, 6]);
 }
 
@@ -143,9 +143,9 @@ fn raw_files_are_read_as_dense_arrays() {
     {
         let (rows, dims) = (700, 100);
         let bytes = format.expected(0..rows, dims).into_iter();
-        let expected: Vec<f64> = match format.value_type() {
-            ValueType::U8 => bytes.map(f64::from).collect(),
-            ValueType::I8 => bytes.map(|byte| f64::from(byte as i8)).collect(),
+        let expected: Vec<f64> = match format.dtype() {
+            DType::U8 => bytes.map(f64::from).collect(),
+            DType::I8 => bytes.map(|byte| f64::from(byte as i8)).collect(),
             _ => (0..rows * dims).map(real).collect(),
         };
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use serde_json::Value;
-use wakeline_formats::{Entry, MatrixMarket, Result, RowFile, ValueType, read_dense, read_edges, read_ids};
+use wakeline_formats::{DType, Entry, MatrixMarket, Result, RowFile, read_dense, read_edges, read_ids};
 
 use crate::assert_refused;
 use crate::edge_shares::read_together;
@@ -56,13 +56,13 @@ fn read_in_parts(path: &Path, parts: usize) -> Result<Vec<Entry>> {
 
 fn check_matrix(path: &Path, entries: &[Entry], facts: &Value) {
     let matrix = MatrixMarket::open(path).unwrap();
-    assert_eq!([&facts["rows"], &facts["cols"]], [matrix.rows(), matrix.cols()], "{path:?}");
-    let positions: HashSet<_> = entries.iter().map(|entry| (entry.row, entry.col)).collect();
+    assert_eq!([&facts["rows"], &facts["cols"]], [matrix.rows(), matrix.columns()], "{path:?}");
+    let positions: HashSet<_> = entries.iter().map(|entry| (entry.row, entry.column)).collect();
     assert_eq!(facts["nnz"], positions.len(), "{path:?}");
 
     let mut y = vec![0.0; matrix.rows() as usize];
     for entry in entries {
-        y[entry.row as usize] += entry.value * (1.0 + (entry.col % 7) as f64 / 7.0);
+        y[entry.row as usize] += entry.value * (1.0 + (entry.column % 7) as f64 / 7.0);
     }
     let fact = |key: &str| facts[key].as_f64().unwrap();
     let norm = y.iter().map(|y| y * y).sum::<f64>().sqrt();
@@ -105,12 +105,12 @@ fn point_sets_keep_their_type_and_the_digits_agree_in_every_format() {
         assert_eq!([&facts["rows"], &facts["dims"]], [file.rows(), file.dims() as u64], "{path:?}");
 
         let bytes = read_rows(&file, 0..file.rows() as usize).unwrap();
-        let values: Vec<f64> = match (facts["dtype"].as_str().unwrap(), file.value_type()) {
-            ("uint8", ValueType::U8) => bytes.into_iter().map(f64::from).collect(),
-            ("float32", ValueType::F32) => {
+        let values: Vec<f64> = match (facts["dtype"].as_str().unwrap(), file.dtype()) {
+            ("uint8", DType::U8) => bytes.into_iter().map(f64::from).collect(),
+            ("float32", DType::F32) => {
                 bytes.as_chunks().0.iter().map(|&value| f32::from_ne_bytes(value).into()).collect()
             }
-            ("float64", ValueType::F64) => bytemuck::pod_collect_to_vec(&bytes),
+            ("float64", DType::F64) => bytemuck::pod_collect_to_vec(&bytes),
             types => panic!("{path:?}: {types:?}"),
         };
         assert!(values == read_dense(&path).unwrap().values(), "{path:?}");

@@ -4,7 +4,7 @@ use wakeline_core::Result;
 
 use super::Lloyd;
 use super::means::NOISE;
-use crate::ValueType;
+use crate::DType;
 use crate::real::to_f64;
 use crate::seeding::race::Race;
 
@@ -15,7 +15,7 @@ impl Lloyd<'_> {
         let centre = to_f64(rows.form.real(), &rows.ranks.queue.download(&*self.dataset.centre)?.await?);
         // A row that is off its centroid only by rounding would be split off again and again.
         let squares = |values: &[f64]| values.iter().map(|value| value * value).sum::<f64>();
-        let noise = if rows.form.is_cosine() && rows.form.real() == ValueType::F32 {
+        let noise = if rows.form.is_cosine() && rows.form.real() == DType::F32 {
             2.0 * f64::from(f32::EPSILON)
         } else {
             100.0 * NOISE

@@ -36,7 +36,7 @@ pub(crate) fn kernels(form: &Form) -> Vec<Kernel> {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rules {
-    pub(crate) max_iter: usize,
+    pub(crate) max_iter: u64,
     /// Relative to the variance.
     pub(crate) tol: f64,
     pub(crate) empty: Empty,
@@ -46,7 +46,7 @@ pub(crate) struct Rules {
 #[derive(Clone, Copy)]
 pub(crate) struct Step<'a> {
     /// From 1.
-    pub(crate) number: usize,
+    pub(crate) number: u64,
     pub(crate) inertia: f64,
     pub(crate) shift: f64,
     pub(crate) seconds: f64,
@@ -130,7 +130,7 @@ impl<'a> Lloyd<'a> {
         start: &[f64],
         rules: Rules,
         observe: &mut (dyn FnMut(Step<'_>) -> Result<()> + Send),
-    ) -> Result<(usize, bool)> {
+    ) -> Result<(u64, bool)> {
         self.start(start)?;
         for number in 1..=rules.max_iter {
             let began = Instant::now();

@@ -1,7 +1,7 @@
 //! What the range of the values allows.
 
 use wakeline_core::{Error, Result};
-use wakeline_formats::ValueType;
+use wakeline_formats::DType;
 
 use crate::dataset::Dataset;
 
@@ -11,7 +11,7 @@ impl Dataset<'_> {
     pub(super) async fn sums_can_be_corrected(&self) -> Result<bool> {
         let (spread, rows) = (self.spread.expect("a pass has ended"), self.rows);
         let (least_deviation, widest_range) =
-            if rows.form.real() == ValueType::F64 { (1e-150, 1e5) } else { (1e-17, 1e7) };
+            if rows.form.real() == DType::F64 { (1e-150, 1e5) } else { (1e-17, 1e7) };
         let deviation = spread.variance.sqrt().max(self.typical.unwrap_or(0.0));
         if 0.0 < deviation && deviation < least_deviation {
             return Err(Error::Data(format!(

@@ -1,7 +1,7 @@
 //! Generated rows around random centres.
 
 use wakeline_core::Result;
-use wakeline_formats::ValueType;
+use wakeline_formats::DType;
 use wakeline_primitives::Random;
 
 use super::Source;
@@ -30,8 +30,8 @@ impl Source for Blobs {
         self.dims
     }
 
-    fn value_type(&self) -> ValueType {
-        ValueType::F32
+    fn dtype(&self) -> DType {
+        DType::F32
     }
 
     fn read(&self, first_row: u64, bytes: &mut [u8]) -> Result<()> {

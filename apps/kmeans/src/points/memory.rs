@@ -2,26 +2,26 @@
 
 use half::f16;
 use wakeline_core::{Element, Result, ensure};
-use wakeline_formats::ValueType;
+use wakeline_formats::DType;
 
 use super::Source;
 
 /// A type that rows can hold: `f32`, `f64`, `f16`, `u8` or `i8`.
-pub trait Value: Element + sealed::Typed {}
+pub trait Number: Element + sealed::Typed {}
 
 mod sealed {
-    /// Keeps [`super::Value`] to the types that the kernels know.
+    /// Keeps [`super::Number`] to the types that the kernels know.
     pub trait Typed {
         /// Which it is.
-        const TYPE: super::ValueType;
+        const TYPE: super::DType;
     }
 }
 
 macro_rules! values {
     ($($value:ty: $type:ident),*) => {$(
-        impl Value for $value {}
+        impl Number for $value {}
         impl sealed::Typed for $value {
-            const TYPE: ValueType = ValueType::$type;
+            const TYPE: DType = DType::$type;
         }
     )*};
 }
@@ -33,18 +33,18 @@ type Copier = Box<dyn Fn(&mut [u8], usize) + Send + Sync>;
 pub(super) struct InMemory {
     rows: u64,
     dims: usize,
-    value_type: ValueType,
+    dtype: DType,
     copy: Copier,
 }
 
 impl InMemory {
-    pub(super) fn new<T: Value>(
+    pub(super) fn new<T: Number>(
         len: usize,
         dims: usize,
         copy: impl Fn(&mut [u8], usize) + Send + Sync + 'static,
     ) -> Result<Self> {
         ensure!(dims > 0 && len.is_multiple_of(dims), "{len} values do not make whole rows of {dims}");
-        Ok(Self { rows: (len / dims) as u64, dims, value_type: T::TYPE, copy: Box::new(copy) })
+        Ok(Self { rows: (len / dims) as u64, dims, dtype: T::TYPE, copy: Box::new(copy) })
     }
 }
 
@@ -57,12 +57,12 @@ impl Source for InMemory {
         self.dims
     }
 
-    fn value_type(&self) -> ValueType {
-        self.value_type
+    fn dtype(&self) -> DType {
+        self.dtype
     }
 
     fn read(&self, first_row: u64, bytes: &mut [u8]) -> Result<()> {
-        (self.copy)(bytes, first_row as usize * self.dims * self.value_type.size());
+        (self.copy)(bytes, first_row as usize * self.dims * self.dtype.size());
         Ok(())
     }
 }

@@ -9,11 +9,10 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use memory::Value;
-use wakeline_core::{Buffer, Pinned, Result, View, ensure};
-use wakeline_formats::{RowFile, ValueType};
+pub use memory::Number;
+use wakeline_core::{Buffer, Error, Pinned, Result, View, ensure};
+use wakeline_formats::{DType, RowFile};
 
-use crate::data_error;
 use crate::kernel::VALUE_TYPES;
 
 /// Rows that can be read by position. Implement it to cluster or prefetch your own.
@@ -27,7 +26,7 @@ pub trait Source: Send + Sync + 'static {
     fn dims(&self) -> usize;
 
     /// The type of the values.
-    fn value_type(&self) -> ValueType;
+    fn dtype(&self) -> DType;
 
     /// Fills `bytes` with whole rows from `first_row` on, in native byte order. It may block.
     fn read(&self, first_row: u64, bytes: &mut [u8]) -> Result<()>;
@@ -47,12 +46,12 @@ impl Source for RowFile {
         self.dims()
     }
 
-    fn value_type(&self) -> ValueType {
-        self.value_type()
+    fn dtype(&self) -> DType {
+        self.dtype()
     }
 
     fn read(&self, first_row: u64, bytes: &mut [u8]) -> Result<()> {
-        self.read(first_row, bytes).map_err(data_error)
+        self.read(first_row, bytes).map_err(Error::data)
     }
 
     fn name_of(&self, row: u64) -> String {
@@ -70,7 +69,7 @@ pub struct Points {
     /// With the source's row that the first is for.
     weights: Option<(Arc<Vec<f64>>, u64)>,
     dims: usize,
-    value_type: ValueType,
+    dtype: DType,
 }
 
 impl Points {
@@ -79,7 +78,7 @@ impl Points {
 
     /// All the rows of a source.
     pub fn new(source: impl Source) -> Result<Self> {
-        let (rows, dims, value_type) = (source.rows(), source.dims(), source.value_type());
+        let (rows, dims, dtype) = (source.rows(), source.dims(), source.dtype());
         ensure!(
             (1..=Self::MAX_DIMS).contains(&dims),
             "a row must have from 1 to {} values, not {dims}",
@@ -87,26 +86,26 @@ impl Points {
         );
         ensure!(rows <= 1 << 48, "{rows} rows are more than the limit of 2⁴⁸");
         ensure!(
-            VALUE_TYPES.iter().any(|&(known, _)| known == value_type),
-            "values of {value_type:?} are not supported"
+            VALUE_TYPES.iter().any(|&(known, _)| known == dtype),
+            "values of {dtype:?} are not supported"
         );
-        Ok(Self { source: Arc::new(source), pinned: None, range: 0..rows, weights: None, dims, value_type })
+        Ok(Self { source: Arc::new(source), pinned: None, range: 0..rows, weights: None, dims, dtype })
     }
 
     /// A file in any format that [`RowFile`] reads. It can be larger than memory.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::new(RowFile::open(path).map_err(data_error)?)
+        Self::new(RowFile::open(path).map_err(Error::data)?)
     }
 
     /// Rows of `dims` values in ordinary memory.
-    pub fn from_vec<T: Value>(values: Vec<T>, dims: usize) -> Result<Self> {
+    pub fn from_vec<T: Number>(values: Vec<T>, dims: usize) -> Result<Self> {
         Self::new(memory::InMemory::new::<T>(values.len(), dims, move |bytes, at| {
             memory::stage(bytes, &bytemuck::cast_slice(&values)[at..][..bytes.len()]);
         })?)
     }
 
     /// Rows of `dims` values in pinned memory, which the device that it is from uploads with no staging.
-    pub fn from_pinned<T: Value>(values: Pinned<T>, dims: usize) -> Result<Self> {
+    pub fn from_pinned<T: Number>(values: Pinned<T>, dims: usize) -> Result<Self> {
         let (len, buffer) = (values.len(), Arc::new(Buffer::from(values).into_bytes()));
         let kept = buffer.clone();
         let source = memory::InMemory::new::<T>(len, dims, move |bytes, at| {
@@ -152,12 +151,12 @@ impl Points {
     }
 
     /// The type of the values. `F64` is computed in `f64`, and the others in `f32`.
-    pub fn value_type(&self) -> ValueType {
-        self.value_type
+    pub fn dtype(&self) -> DType {
+        self.dtype
     }
 
     pub(crate) fn row_bytes(&self) -> usize {
-        self.dims * self.value_type.size()
+        self.dims * self.dtype.size()
     }
 
     pub(crate) fn is_weighted(&self) -> bool {
@@ -200,6 +199,6 @@ impl Points {
 
 impl fmt::Debug for Points {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Points({} × {} of {:?})", self.rows(), self.dims, self.value_type)
+        write!(f, "Points({} × {} of {:?})", self.rows(), self.dims, self.dtype)
     }
 }

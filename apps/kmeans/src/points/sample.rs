@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use wakeline_core::Result;
-use wakeline_formats::ValueType;
+use wakeline_formats::DType;
 use wakeline_primitives::Random;
 
 use super::{Points, Source};
@@ -86,8 +86,8 @@ impl Source for Sample {
         self.points.dims()
     }
 
-    fn value_type(&self) -> ValueType {
-        self.points.value_type()
+    fn dtype(&self) -> DType {
+        self.points.dtype()
     }
 
     fn read(&self, first_row: u64, bytes: &mut [u8]) -> Result<()> {

@@ -10,13 +10,13 @@ use crate::assign::Assigner;
 use crate::dataset::Dataset;
 use crate::frame::Rows;
 use crate::lloyd::{Lloyd, Rules};
-use crate::{Empty, Model, Points, Resources, ValueType};
+use crate::{DType, Empty, Model, Points, Resources};
 
 const ROUNDS: usize = 4;
 /// Each round draws this many candidates for each centroid.
 const OVERSAMPLING: usize = 2;
 /// Of Lloyd's algorithm on the candidates.
-const ITERATIONS: usize = 10;
+const ITERATIONS: u64 = 10;
 
 /// One set of centroids for each stream.
 pub(crate) async fn parallel(
@@ -79,7 +79,7 @@ async fn draw(
         rows.ranks.sum(&mut weights).await?;
         let heaviest = weights.iter().copied().fold(0.0, f64::max);
         let points = match rows.form.real() {
-            ValueType::F64 => Points::from_vec(candidates, dims),
+            DType::F64 => Points::from_vec(candidates, dims),
             _ => Points::from_vec(candidates.iter().map(|&value| value as f32).collect(), dims),
         };
         return points?.with_weights(weights.iter().map(|weight| weight / heaviest).collect());

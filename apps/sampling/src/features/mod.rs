@@ -29,18 +29,18 @@ pub struct FeatureStore<T: Element> {
 }
 
 impl<T: Element> FeatureStore<T> {
-    /// Takes this rank's rows, each `width` long, which follow those of the ranks before it. It is a collective.
+    /// Takes this rank's rows, each `dims` long, which follow those of the ranks before it. It is a collective.
     ///
     /// With a budget, the first rows that fit that many bytes go to the device, and the rest stay in pinned memory.
     pub async fn new(
         comm: &Communicator,
         rows: Vec<T>,
-        width: usize,
+        dims: usize,
         device_bytes: Option<u64>,
     ) -> Result<Self> {
         let (worker, bytes) = (
             Worker::new(comm, comm.device().queue()?.named("features")).await?,
-            width.saturating_mul(size_of::<T>()),
+            dims.saturating_mul(size_of::<T>()),
         );
         let check = || {
             ensure!(
@@ -48,8 +48,8 @@ impl<T: Element> FeatureStore<T> {
                 "a row of features must have from 1 to {WIDEST} bytes, not {bytes}"
             );
             ensure!(
-                rows.len().is_multiple_of(width),
-                "{} values are not a whole number of rows of {width}",
+                rows.len().is_multiple_of(dims),
+                "{} values are not a whole number of rows of {dims}",
                 rows.len()
             );
             Ok(())
@@ -57,7 +57,7 @@ impl<T: Element> FeatureStore<T> {
         worker.host.agree_on_arguments(check()).await?;
         worker.host.check_same("sizes of a row of features", bytes as u64).await?;
         Ok(Self {
-            shard: Arc::new(Shard::new(&worker.host, rows, width, device_bytes).await?),
+            shard: Arc::new(Shard::new(&worker.host, rows, dims, device_bytes).await?),
             worker,
             is_busy: false,
         })
@@ -73,13 +73,13 @@ impl<T: Element> FeatureStore<T> {
     }
 
     /// The number of values in a row.
-    pub fn width(&self) -> usize {
+    pub fn dims(&self) -> usize {
         self.shard.width
     }
 
     /// How many of this rank's rows are on its device.
     pub fn resident_rows(&self) -> usize {
-        self.shard.on_device.len() / self.width()
+        self.shard.on_device.len() / self.dims()
     }
 
     /// Gathers rows in any order, with repeats. It is a collective, and each distinct row travels once.
@@ -123,7 +123,7 @@ fn read_share<T: Element>(
     file: &RowFile,
     convert: impl Fn(f64) -> T + Sync,
 ) -> Result<Vec<T>, FileFailure> {
-    let (path, dims, kind) = (file.path(), file.dims(), file.value_type());
+    let (path, dims, kind) = (file.path(), file.dims(), file.dtype());
     FileFailure::check_shareable(path, comm.size())?;
     let std::ops::Range { start: first, end } = share(file.rows(), comm);
     let mut values = filled(T::zeroed(), (end - first) as usize * dims)

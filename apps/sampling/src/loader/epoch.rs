@@ -61,7 +61,7 @@ impl Epoch<'_> {
                 credits,
                 has_asked: false,
                 steps_left,
-                task: task.completion(),
+                task: task.event(),
                 loader: PhantomData,
             },
             task,

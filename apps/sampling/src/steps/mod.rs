@@ -111,7 +111,7 @@ impl Worker {
         let (kernel, mut args) = (self.load(step).await?, Vec::from(args));
         args.push((n as u32).into());
         // SAFETY: the caller makes the same promise.
-        unsafe { self.queue().launch_with(&kernel, Grid::covering(items, GROUP as u32), &args) }.map(drop)
+        unsafe { self.queue().launch_slice(&kernel, Grid::covering(items, GROUP as u32), &args) }.map(drop)
     }
 
     /// # Safety

@@ -180,6 +180,6 @@ impl Sweeper {
         }));
         args.extend([Arg::from(len as u64), given.into()]);
         // SAFETY: the source was made for these arguments, the lengths have been checked, and each element has one work-item.
-        unsafe { queue.launch_with(&sweep.kernel, grid(self.groups), &args) }.map(drop)
+        unsafe { queue.launch_slice(&sweep.kernel, grid(self.groups), &args) }.map(drop)
     }
 }

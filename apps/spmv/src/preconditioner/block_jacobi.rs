@@ -62,11 +62,11 @@ pub(super) async fn invert_blocks(
 ) -> Result<Result<CsrRows<f64>, u64>> {
     let (start, mut entries) = (|row: u64| row - row % size, Vec::new());
     for (local, row) in rows.indices(host.comm.rank()).enumerate() {
-        let in_block = own.row(local).filter(|&(col, _)| start(col) == start(row));
-        entries.extend(in_block.map(|(col, value)| Entry {
+        let in_block = own.row(local).filter(|&(column, _)| start(column) == start(row));
+        entries.extend(in_block.map(|(column, value)| Entry {
             row,
-            col,
-            value: if row == col { value + shift * value } else { value },
+            column,
+            value: if row == column { value + shift * value } else { value },
         }));
     }
     let mut entries = send_to_owners(host, entries, rows, |entry| start(entry.row)).await?;
@@ -79,11 +79,11 @@ pub(super) async fn invert_blocks(
             .iter()
             .take_while(|entry| start(entry.row) == first);
         own.for_each(|entry| {
-            block[(entry.row - first) as usize * side + (entry.col - first) as usize] = entry.value
+            block[(entry.row - first) as usize * side + (entry.column - first) as usize] = entry.value
         });
         let entry = move |(at, value)| Entry {
             row: first + (at / side) as u64,
-            col: first + (at % side) as u64,
+            column: first + (at % side) as u64,
             value,
         };
         invert(block, side).map(|inverse| inverse.into_iter().enumerate().map(entry)).ok_or(first)

@@ -52,6 +52,8 @@ impl fmt::Display for Stop {
 #[non_exhaustive]
 #[must_use = "the solver may not have converged"]
 pub struct Report {
+    /// Whether the recomputed residual is within the tolerance.
+    pub converged: bool,
     /// Why it stopped.
     pub stop: Stop,
     /// Those that `x` has been through.
@@ -63,15 +65,10 @@ pub struct Report {
 }
 
 impl Report {
-    /// Whether the recomputed residual is within the tolerance.
-    pub fn converged(&self) -> bool {
-        self.stop == Stop::Converged
-    }
-
     /// An error that gives the reason, unless it converged.
     pub fn check(&self) -> Result<()> {
         let Self { stop, iterations, relative_residual, .. } = self;
-        match self.converged() {
+        match self.converged {
             true => Ok(()),
             false => Err(Error::Data(format!(
                 "the solver did not converge, and left a relative residual of {relative_residual:.3e} after {iterations} iterations: {stop}"

@@ -33,6 +33,7 @@ pub(super) async fn solve<T: Scalar>(
     if watch.norm_of_b == 0.0 {
         e.queue.copy(e.b, &mut v.x)?.await?;
         return Ok(Report {
+            converged: true,
             stop: Stop::Converged,
             iterations: 0,
             relative_residual: 0.0,
@@ -76,7 +77,8 @@ pub(super) async fn solve<T: Scalar>(
             _ => is_hopeless.then_some(Stop::Stagnated),
         };
     };
-    Ok(Report { stop, iterations, relative_residual: norm / watch.norm_of_b, history: watch.history })
+    let (converged, relative_residual) = (stop == Stop::Converged, norm / watch.norm_of_b);
+    Ok(Report { converged, stop, iterations, relative_residual, history: watch.history })
 }
 
 /// Where the terms of Ax are far larger than b, rounding alone can make the residual pass. That seldom happens to a multiple of the

@@ -15,7 +15,7 @@ const ELEMENTS_A_MESSAGE: usize = 1 << 20;
 
 /// Reads this rank's part of a vector in any dense format: `.npy`, text, CSV or Matrix Market. It is a collective,
 /// in which every rank reads the file, on the thread that polls it, and all fail if one does.
-pub async fn read_vector<T: Scalar>(
+pub async fn load_vector<T: Scalar>(
     comm: &Communicator,
     path: &Path,
     partition: &Partition,
@@ -38,7 +38,7 @@ pub async fn read_vector<T: Scalar>(
 
 /// Writes a distributed vector as one `.npy` file in global order, whole or not at all. It is a collective. Rank 0
 /// writes on the thread that polls it, and holds only a piece at a time.
-pub async fn write_vector<T: Scalar>(
+pub async fn save_vector<T: Scalar>(
     comm: &Communicator,
     path: &Path,
     partition: &Partition,

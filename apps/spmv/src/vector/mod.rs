@@ -13,7 +13,7 @@ use wakeline_primitives::HostCollectives;
 use crate::owners::check_partition;
 use crate::reducer::{GROUP, Reducer};
 use crate::{Partition, Scalar, ensure};
-pub use files::{read_vector, write_vector};
+pub use files::{load_vector, save_vector};
 use space::{Reduction, Space};
 pub use summary::{VectorSummary, summarize};
 

@@ -24,7 +24,7 @@ fn how_often_the_host_looks_and_whether_it_replays_change_no_bit() {
                 system.solve(options.clone().rtol(0.0).max_iter(report.iterations), &b).await?;
 
             assert!(
-                report.converged()
+                report.converged
                     && report.history.iter().position(|&norm| norm <= 1e-4)
                         == Some(report.iterations as usize)
             );
@@ -52,7 +52,7 @@ fn a_guess_is_used_and_any_scale_takes_the_same_iterations() {
                     .contains(&system.solve_from(options.clone(), &b, &near).await?.0.iterations)
             );
             let (done, same) = system.solve_from(options.clone(), &b, &x).await?;
-            assert!(done.converged() && done.iterations == 0 && same == x);
+            assert!(done.converged && done.iterations == 0 && same == x);
             assert!(system.solve(options.clone().atol(0.1), &b).await?.0.iterations < cold.iterations / 2);
 
             for scale in [2f64.powi(-900), 2f64.powi(900)] {
@@ -160,7 +160,7 @@ fn an_operator_of_ones_own_is_recorded_once_and_iterations_allocate_nothing() {
         let mut chebyshev = Chebyshev::new(comm, &mut hidden, jacobi, 4).await?;
         let report =
             solver.solve(&queue, &mut hidden, Some(&mut chebyshev), &b, &mut device.alloc(144)?).await?;
-        assert!(report.converged() && 2 * report.iterations < plain, "{report:?}");
+        assert!(report.converged && 2 * report.iterations < plain, "{report:?}");
         Ok(())
     });
 }

@@ -15,7 +15,7 @@ fn a_zero_right_hand_side_gives_zero_in_no_iterations() {
             .solve_from(Options::default(), &[0.0; 9], &[5.0; 9])
             .await?;
         assert_eq!(
-            (report.converged(), report.iterations, report.relative_residual, x),
+            (report.converged, report.iterations, report.relative_residual, x),
             (true, 0, 0.0, vec![0.0; 9])
         );
         assert_eq!(
@@ -184,11 +184,11 @@ fn converged_is_true_just_when_the_residual_is_small_whatever_the_matrix() {
                 let (report, _) =
                     system.solve(Options::new(method).rtol(rtol).max_iter(200).restart(5), &b).await?;
                 assert_eq!(
-                    report.converged() || report.stop == Stop::Imprecise,
+                    report.converged || report.stop == Stop::Imprecise,
                     report.relative_residual <= rtol,
                     "seed {seed}, {method:?}: {report:?}"
                 );
-                outcomes[usize::from(report.converged())] += 1;
+                outcomes[usize::from(report.converged)] += 1;
             }
         }
         assert!(outcomes.iter().all(|&count| count > 40), "{outcomes:?}");
@@ -208,7 +208,7 @@ fn a_residual_that_only_rounding_makes_small_does_not_count() {
                 .await?
                 .solve(Options::default(), &[7.0, -8.0])
                 .await?;
-            assert!(!report.converged(), "{steps}: {report:?}");
+            assert!(!report.converged, "{steps}: {report:?}");
             imprecise += usize::from(report.stop == Stop::Imprecise);
         }
         assert!(imprecise > 0);

@@ -98,7 +98,7 @@ impl<'a, T: Scalar> System<'a, T> {
         let (comm, queue, rows) =
             (self.comm, self.comm.device().queue()?, self.matrix.row_partition().clone());
         let own_b = queue.upload_new(part_of::<T>(b, &rows, comm.rank()))?;
-        let mut own_x = queue.upload_new(part_of::<T>(x, self.matrix.col_partition(), comm.rank()))?;
+        let mut own_x = queue.upload_new(part_of::<T>(x, self.matrix.column_partition(), comm.rank()))?;
         let m = self.m.as_deref_mut().map(|m| m as _);
 
         let report =
@@ -111,7 +111,7 @@ impl<'a, T: Scalar> System<'a, T> {
             if T::NAME == "f32" { 3e-7 } else { 1e-15 } * (1.0 + norm(product.iter().map(|ax| ax.1)) / size);
         let agrees = (residual - report.relative_residual).abs() <= rounding;
         assert!(
-            agrees || !report.converged() && !rounding.is_finite(),
+            agrees || !report.converged && !rounding.is_finite(),
             "the residual is {residual}, but {report:?}"
         );
         assert_eq!(report.history.len() as u64, report.iterations + 1);
@@ -125,7 +125,7 @@ impl<'a, T: Scalar> System<'a, T> {
     /// The iterations to the default tolerance, which it must reach.
     async fn count(&mut self, method: Method, b: &[f64]) -> Result<u64> {
         let (report, _) = self.solve(Options::new(method), b).await?;
-        assert!(report.converged() && report.relative_residual <= 1e-8, "{method:?}: {:?}", report.check());
+        assert!(report.converged && report.relative_residual <= 1e-8, "{method:?}: {:?}", report.check());
         Ok(report.iterations)
     }
 }
@@ -212,7 +212,7 @@ fn f32_reaches_what_it_can_and_says_when_it_cannot() {
         // OpenCL takes long to compile them all.
         for method in METHODS.into_iter().take(if comm.device().info().backend == "opencl" { 1 } else { 4 }) {
             let (report, _) = system.solve(Options::new(method).rtol(1e-5), &b).await?;
-            assert!(report.converged() && report.iterations < 12, "{method:?}: {report:?}");
+            assert!(report.converged && report.iterations < 12, "{method:?}: {report:?}");
         }
         let (report, _) = system.solve(Options::new(Method::Cg).rtol(1e-9), &b).await?;
         assert!(

@@ -134,7 +134,7 @@ fn multigrid_cg_takes_at_most_30_iterations_on_the_7_point_stencil() {
 
                 let report = solver.solve(&queue, &mut a, Some(&mut multigrid), &b, &mut x).await?;
 
-                assert!(report.converged() && report.iterations <= 30, "{side}: {report:?}");
+                assert!(report.converged && report.iterations <= 30, "{side}: {report:?}");
                 assert!(
                     queue
                         .download(&x)?

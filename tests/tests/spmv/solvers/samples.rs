@@ -14,12 +14,12 @@ use crate::Triplets;
 /// The matrix, and its product with ones.
 fn read(path: &Path) -> (Triplets, Vec<f64>) {
     let file = MatrixMarket::open(path).unwrap();
-    let shape = (file.rows() as usize, file.cols() as usize);
+    let shape = (file.rows() as usize, file.columns() as usize);
     let entries = file
         .read_part(0, 1)
         .unwrap()
         .iter()
-        .map(|entry| (entry.row as usize, entry.col as usize, entry.value))
+        .map(|entry| (entry.row as usize, entry.column as usize, entry.value))
         .collect();
     let a = Triplets { shape, entries };
     let b = a.times(&vec![1.0; shape.1]).iter().map(|b| b.0).collect();

@@ -6,6 +6,7 @@ use super::super::Op;
 use super::super::program::Instruction;
 use super::elementary;
 use crate::DType;
+use crate::dtype::Rules;
 use crate::expr::for_real_type;
 
 type Operands<'a> = [&'a [u8]; 3];

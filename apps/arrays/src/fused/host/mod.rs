@@ -13,6 +13,7 @@ use super::Op;
 use super::launch::{Form, Key, Sizes};
 use super::program::{Instruction, Program};
 use crate::DType;
+use crate::dtype::Rules;
 use crate::expr::{Bits, Scalar};
 
 /// The elements of a block. A few of them in `f32` fit the nearest cache, and choosing a loop costs little beside running it.
@@ -26,7 +27,7 @@ const NO_FOLD: u32 = u32::MAX;
 pub(super) fn describe<'a>(key: &Key) -> impl Iterator<Item = Arg<'a>> {
     let fold = if let Form::Rows(op) | Form::Columns(op) = key.form { op as u32 } else { NO_FOLD };
     let code = key.program.0.iter().map(|&Instruction { op, dtype, within, count, operands: [a, b, c] }| {
-        Arg::value([op as u16, dtype as u16, within as u16, count.into(), a, b, c])
+        Arg::value([op as u16, dtype.index() as u16, within.index() as u16, count.into(), a, b, c])
     });
     [Arg::value([key.program.0.len() as u32, key.axes as u32, fold])]
         .into_iter()
@@ -39,8 +40,8 @@ pub(super) fn run(args: &mut HostArgs<'_>) {
         (args.value(), args.write(), args.value());
     let decode = |[op, dtype, within, count, operands @ ..]: [u16; 7]| Instruction {
         op: Op::ALL[usize::from(op)],
-        dtype: DType::ALL[usize::from(dtype)],
-        within: DType::ALL[usize::from(within)],
+        dtype: DType::at(dtype.into()),
+        within: DType::at(within.into()),
         count: count as u8,
         operands,
     };
