@@ -87,15 +87,23 @@ fn signal(name: &str, process: u32) {
     assert!(Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).status().unwrap().success());
 }
 
+/// A pipe with no writer stands for the matrix, and holds a command while its trace is open.
+fn folder_with_a_pipe() -> tempfile::TempDir {
+    let folder = folder_with(&[("b.txt", "1\n2\n")]);
+    assert!(Command::new("mkfifo").arg(folder.path().join("a.mtx")).status().unwrap().success());
+    folder
+}
+
+/// Those that such a pipe holds, and one that takes long.
+fn held_commands() -> impl Iterator<Item = String> {
+    let held = COMMANDS[..6].iter().map(|arguments| format!("{arguments} out"));
+    held.chain(["allreduce --max-bytes 1GiB".into()])
+}
+
 #[test]
 fn ctrl_c_or_a_kill_ends_it_at_once_and_leaves_no_file() {
-    // A pipe with no writer holds each command while its trace is open.
-    let held = COMMANDS[..6].iter().map(|arguments| format!("{arguments} out"));
-    for (arguments, name) in
-        held.chain(["allreduce --max-bytes 1GiB".into()]).zip(["INT", "KILL"].into_iter().cycle())
-    {
-        let folder = folder_with(&[("b.txt", "1\n2\n")]);
-        assert!(Command::new("mkfifo").arg(folder.path().join("a.mtx")).status().unwrap().success());
+    for (arguments, name) in held_commands().zip(["INT", "KILL"].into_iter().cycle()) {
+        let folder = folder_with_a_pipe();
         // A shell that runs the tests in the background makes its children ignore Ctrl-C.
         let mut command = Command::new("env");
         command.current_dir(&folder).args(["--default-signal=INT", WAKELINE]).args(arguments.split(' '));
@@ -114,23 +122,24 @@ fn ctrl_c_or_a_kill_ends_it_at_once_and_leaves_no_file() {
 #[cfg(feature = "mpi")]
 #[test]
 fn a_killed_rank_ends_the_job_and_leaves_no_file() {
-    let (Some(mut command), folder) = (wakeline_tests::mpirun(2), folder()) else { return };
-    let script = "echo $$ > rank$OMPI_COMM_WORLD_RANK; exec \"$0\" spmv a.mtx --repeat 10000000 --output y.npy --trace t.json --mpi --backend reference";
-    let mut job = command
-        .current_dir(&folder)
-        .args(["sh", "-c", script, WAKELINE])
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
-    let process =
-        |rank: usize| fs::read_to_string(folder.path().join(format!("rank{rank}"))).ok()?.trim().parse().ok();
-    eventually("both ranks have begun", || {
-        process(0).zip(process(1)).is_some_and(|(first, _)| has_begun(first, folder.path()))
-    });
-    signal("KILL", process(1).unwrap());
-    assert!(!within_deadline(|| job.wait()).unwrap().success());
-    assert_eq!(count_files(folder.path()), 4);
+    // Each rank has a folder, and in the second the matrix is a pipe with no writer.
+    let script =
+        "cd $OMPI_COMM_WORLD_RANK; echo $$ > process; exec \"$@\" --trace t.json --mpi --backend reference";
+    for arguments in held_commands() {
+        let (Some(mut command), top) = (wakeline_tests::mpirun(2), folder_with(&[])) else { return };
+        let ranks = ["0", "1"].map(|rank| top.path().join(rank));
+        fs::rename(folder(), &ranks[0]).unwrap();
+        fs::rename(folder_with_a_pipe(), &ranks[1]).unwrap();
+        command.current_dir(&top).args(["sh", "-c", script, "sh", WAKELINE]).args(arguments.split(' '));
+        let mut job = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let process = |rank: usize| fs::read_to_string(ranks[rank].join("process")).ok()?.trim().parse().ok();
+        eventually("both ranks have begun", || {
+            process(0).zip(process(1)).is_some_and(|(first, _)| has_begun(first, &ranks[0]))
+        });
+        signal("KILL", process(1).unwrap());
+        assert_eq!(within_deadline(|| job.wait()).unwrap().code(), Some(128 + 9), "{arguments}");
+        assert_eq!(count_files(top.path()), 6, "{arguments}");
+    }
 }
 
 #[test]
