@@ -111,7 +111,7 @@ pub fn mpirun(processes: usize) -> Option<Command> {
         return None;
     }
     let options = "--allow-run-as-root --oversubscribe --bind-to none --timeout 120 \
-                   --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo";
+                   --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo --mca odls_base_sigkill_timeout 0";
     let mut command = Command::new("mpirun");
     command.args(options.split_whitespace()).args(["-n", &processes.to_string()]);
     Some(command)

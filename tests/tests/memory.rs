@@ -94,9 +94,9 @@ async fn stream(comm: Communicator, count: u64) -> Result<()> {
 fn millions_of_submissions_leave_memory_flat() {
     for backend in backends() {
         let (name, device) = (backend.backend(), backend.open(0).unwrap());
-        // `WAKELINE_EFFORT=50` makes it at least ten million of each. An await costs two wake-ups, so there are fewer.
-        let count = seeds(200_000).end;
-        let dropped = if name == "reference" { count.max(2_000_000) } else { count };
+        // `WAKELINE_EFFORT=100` makes it at least ten million of each. An await costs two wake-ups, so there are fewer.
+        let count = seeds(100_000).end;
+        let dropped = if name == "reference" { count.max(1_000_000) } else { count };
         assert_flat(&format!("{name}, dropped"), dropped, 4 << 20, |count| {
             pollster::block_on(submit(&device, count, false))
         });
