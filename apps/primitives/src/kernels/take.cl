@@ -2,9 +2,9 @@
 // A work-item loads STEPS words before it stores any, to keep enough loads in flight.
 
 #define UNROLLED _Pragma("unroll") for (u32 step = 0; step < STEPS; step++)
-#define TAKE(word, ...)                                                                                    \
+#define TAKE(word, nothing)                                                                                \
     {                                                                                                      \
-        const word zero = {__VA_ARGS__};                                                                   \
+        const word zero = nothing;                                                                         \
         word taken[STEPS];                                                                                 \
         UNROLLED taken[step] = from[step] == NOWHERE ? zero : ((GLOBAL const word*)x)[from[step]];         \
         UNROLLED if (first + step * GROUP < len) ((GLOBAL word*)out)[first + step * GROUP] = taken[step]; \
@@ -22,7 +22,8 @@ KERNEL void take(IN(u32, rows), IN(u8, x), OUT(u8, out), u64 x_rows, u64 len, u3
         const u64 row = at < len ? rows[place] : NOWHERE;
         from[step] = row < x_rows ? row * row_words + (at - place * row_words) : NOWHERE;
     }
-    if (word_bytes == 16) TAKE(uint4, 0, 0, 0, 0)
+    const uint4 zeros = {0, 0, 0, 0};
+    if (word_bytes == 16) TAKE(uint4, zeros)
     else if (word_bytes == 8) TAKE(u64, 0)
     else if (word_bytes == 4) TAKE(u32, 0)
     else TAKE(u8, 0)
