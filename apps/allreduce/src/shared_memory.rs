@@ -14,7 +14,7 @@ use wakeline_core::Result;
 use wakeline_core::comm::Round;
 
 use crate::Options;
-use crate::combine::{copy_on_host, reduce_on_host};
+use crate::combine::{STREAMED_BYTES, copy_on_host, reduce_on_host, stream_on_host};
 use crate::data::Origins;
 use crate::plan::{Party, Plan, Shards};
 use crate::regions::{Place, Regions};
@@ -189,10 +189,11 @@ impl Staging<'_> {
     }
 
     unsafe fn collect(&self, chunk: usize) {
+        let copy = if self.plan.bytes() >= STREAMED_BYTES { stream_on_host } else { copy_on_host };
         for (owner, range) in self.others(self.plan.target, chunk) {
             let from = self.slot(owner, if self.answers_in_place() { self.position } else { owner }, chunk);
             // SAFETY: the range is in the output and fits the slot.
-            unsafe { copy_on_host(from, self.own[1].wrapping_add(range.start), range.len()) };
+            unsafe { copy(from, self.own[1].wrapping_add(range.start), range.len()) };
         }
     }
 }

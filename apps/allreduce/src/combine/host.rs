@@ -16,7 +16,7 @@ use crate::number::Kind;
 /// The elements that are taken through all terms together. As `f32` they fill half of AVX2's registers.
 const BLOCK: usize = 64;
 /// Results of this size leave the cache anyway, and going past it saves reading what they replace.
-const STREAMED_BYTES: usize = 8 << 20;
+pub(crate) const STREAMED_BYTES: usize = 8 << 20;
 
 /// Copies `bytes`, unless they are in their place already.
 ///
@@ -30,6 +30,36 @@ pub(crate) unsafe fn copy_on_host(source: usize, target: usize, bytes: usize) {
         // SAFETY: our caller vouches for both.
         unsafe { ptr::copy_nonoverlapping(source, target, bytes) };
     }
+}
+
+/// The same past the cache, for a part of a result of [`STREAMED_BYTES`] or more.
+///
+/// # Safety
+///
+/// As for [`reduce_on_host`].
+pub(crate) unsafe fn stream_on_host(source: usize, target: usize, bytes: usize) {
+    let head = (target.wrapping_neg() % BLOCK).min(bytes);
+    let tail = head + (bytes - head) / BLOCK * BLOCK;
+    // SAFETY: our caller vouches for both. The blocks start on lines of the target, and the fence follows them.
+    unsafe {
+        copy_on_host(source, target, head);
+        for at in (head..tail).step_by(BLOCK) {
+            let block = ptr::with_exposed_provenance::<[u8; BLOCK]>(source + at).read();
+            stream(ptr::with_exposed_provenance_mut(target + at), &block);
+        }
+        copy_on_host(source.wrapping_add(tail), target.wrapping_add(tail), bytes - tail);
+    }
+    end_streaming();
+}
+
+/// Orders what this thread has [streamed](stream) before its later stores.
+#[inline(always)]
+fn end_streaming() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every such processor has it.
+    unsafe {
+        x86_64::_mm_sfence()
+    };
 }
 
 /// Combines `len` elements at each of `sources`, in that order, and writes the result at each of `targets`.
@@ -167,10 +197,8 @@ unsafe fn fold_blocks<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(
             unsafe { if streams { stream(to, &result) } else { to.write_unaligned(result) } }
         }
     }
-    #[cfg(target_arch = "x86_64")]
     if streams {
-        // SAFETY: every such processor has it.
-        unsafe { x86_64::_mm_sfence() };
+        end_streaming();
     }
 }
 
