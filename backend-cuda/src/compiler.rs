@@ -10,8 +10,6 @@ use wakeline_core::{Capabilities, Dialect, Error, Kernel, Result};
 
 use crate::discovery::unavailable;
 
-const PRELUDE: &str = include_str!("prelude.cu");
-
 /// Compiles the form of `kernel` that a card of this compute capability (10 × major + minor) would get, and returns
 /// the cubin. It needs NVRTC but no card, so a test can check CUDA sources on any machine. It blocks.
 pub fn compile(kernel: &Kernel, compute_capability: u32) -> Result<Vec<u8>> {
@@ -37,7 +35,7 @@ pub(crate) fn version() -> Result<String> {
 pub(crate) fn cubin(source: &KernelSource, compute_capability: u32) -> Result<Vec<u8>> {
     let suffix = if source.exact_architecture { "a" } else { "" };
     let options = [format!("-arch=sm_{compute_capability}{suffix}"), "-std=c++17".into(), "-lineinfo".into()];
-    let text = format!("{PRELUDE}{}", source.text);
+    let text = format!("{}{}", Dialect::Cuda.prelude(), source.text);
     compile_cached(&["nvrtc", &version()?, &options.join(" "), &source.name, &text], || {
         run_nvrtc(&source.name, &text, &options)
             .map_err(|log| Error::Compile { kernel: source.name.clone(), log })

@@ -5,10 +5,10 @@ use std::ffi::{CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use cudarc::driver::result::device;
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUresult};
 use parking_lot::RwLock;
+use wakeline_core::backend::async_trait;
 use wakeline_core::backend::{
     Event, Executor, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, MemoryTicket, NativeCall,
     Place, Polled, Priority, QueueHandle, RawArg, Rows, Space, Stamp, unblock,
@@ -170,8 +170,14 @@ unsafe impl Executor for CudaExecutor {
         self.context.call("cuMemcpyAsync", || unsafe { sys::cuMemcpyAsync(to, from, bytes, stream(queue)) })
     }
 
-    unsafe fn zero(&self, queue: QueueHandle, memory: MemoryHandle, bytes: usize) -> Result<()> {
-        let start = device_pointer(memory, 0);
+    unsafe fn zero(
+        &self,
+        queue: QueueHandle,
+        memory: MemoryHandle,
+        offset: usize,
+        bytes: usize,
+    ) -> Result<()> {
+        let start = device_pointer(memory, offset);
         // SAFETY: the caller vouches for the stream and the range.
         self.context
             .call("cuMemsetD8Async", || unsafe { sys::cuMemsetD8Async(start, 0, bytes, stream(queue)) })
@@ -283,7 +289,7 @@ unsafe impl Executor for CudaExecutor {
         self.context.raw as usize
     }
 
-    unsafe fn record(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
+    unsafe fn record_event(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
         // SAFETY: the caller promised that the stream is live.
         Ok(Box::new(Polled::event(unsafe { CudaEvent::record(&self.context, stream(queue), false) }?)))
     }

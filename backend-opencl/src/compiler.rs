@@ -6,11 +6,10 @@ use std::{process, ptr};
 
 use ocl::ffi;
 use wakeline_core::backend::{KernelSource, compile_cached};
-use wakeline_core::{Error, Result};
+use wakeline_core::{Dialect, Error, Result};
 
 use crate::context::{Context, check, create, query_text, turn};
 
-const PRELUDE: &str = include_str!("prelude.cl");
 /// Without warnings, of which some drivers print the count to standard error.
 const OPTIONS: &CStr = c"-cl-std=CL1.2 -w";
 
@@ -26,7 +25,13 @@ impl OpenClKernel {
     pub(crate) fn build(context: Context, source: &KernelSource) -> Result<Self> {
         let _turn = turn();
         let failed = |log: String| Error::Compile { kernel: source.name.clone(), log };
-        let text = format!("{PRELUDE}{}", source.text);
+        if source.text.contains("__VA_ARGS__") {
+            // PoCL would accept it, and so hide it from tests.
+            return Err(failed(
+                "OpenCL C 1.2 has no variadic macros, and NVIDIA's driver refuses them".into(),
+            ));
+        }
+        let text = format!("{}{}", Dialect::OpenCl.prelude(), source.text);
         let key = ["opencl", &context.device.identity, &OPTIONS.to_string_lossy(), &text];
         let compile =
             || Program::from_source(context, &text)?.build(&source_options(context), failed)?.binary();

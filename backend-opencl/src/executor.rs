@@ -6,9 +6,9 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use ocl::ffi;
 use parking_lot::{Mutex, RwLock};
+use wakeline_core::backend::async_trait;
 use wakeline_core::backend::{
     Event, Executor, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Polled, Priority,
     QueueHandle, RawArg, Rows, Space, Stamp, unblock,
@@ -215,10 +215,16 @@ unsafe impl Executor for OpenClExecutor {
         })
     }
 
-    unsafe fn zero(&self, queue: QueueHandle, memory: MemoryHandle, bytes: usize) -> Result<()> {
+    unsafe fn zero(
+        &self,
+        queue: QueueHandle,
+        memory: MemoryHandle,
+        offset: usize,
+        bytes: usize,
+    ) -> Result<()> {
         let _turn = turn();
-        // Drivers fill faster with a wide pattern, which must divide the length.
-        let (pattern, width) = ([0u8; 16], 1 << bytes.trailing_zeros().min(4));
+        // Drivers fill faster with a wide pattern, which must divide the offset and the length.
+        let (pattern, width) = ([0u8; 16], 1 << (offset | bytes).trailing_zeros().min(4));
         // SAFETY: the caller vouches for the queue and the range, and the driver copies the pattern.
         check("clEnqueueFillBuffer", unsafe {
             ffi::clEnqueueFillBuffer(
@@ -226,7 +232,7 @@ unsafe impl Executor for OpenClExecutor {
                 raw(memory.0),
                 pattern.as_ptr().cast(),
                 width,
-                0,
+                offset,
                 bytes,
                 NONE.0,
                 NONE.1,
@@ -302,7 +308,7 @@ unsafe impl Executor for OpenClExecutor {
         self.context.raw() as usize
     }
 
-    unsafe fn record(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
+    unsafe fn record_event(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
         // SAFETY: the caller promised that the queue is live.
         Ok(Box::new(Polled::event(unsafe { OpenClEvent::record(raw(queue.0)) }?)))
     }

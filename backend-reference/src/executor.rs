@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::task::Poll;
 
-use async_trait::async_trait;
 use parking_lot::RwLock;
+use wakeline_core::backend::async_trait;
 use wakeline_core::backend::{
     Event, Executor, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Polled, Priority,
     QueueHandle, RawArg, Space,
@@ -68,9 +68,9 @@ unsafe impl Executor for ReferenceExecutor {
         Ok(())
     }
 
-    unsafe fn zero(&self, _: QueueHandle, memory: MemoryHandle, bytes: usize) -> Result<()> {
+    unsafe fn zero(&self, _: QueueHandle, memory: MemoryHandle, offset: usize, bytes: usize) -> Result<()> {
         // SAFETY: the caller promised a valid range.
-        unsafe { pointer(Place::Device(memory, 0)).write_bytes(0, bytes) };
+        unsafe { pointer(Place::Device(memory, offset)).write_bytes(0, bytes) };
         Ok(())
     }
 
@@ -89,7 +89,7 @@ unsafe impl Executor for ReferenceExecutor {
         (other as &dyn Any).is::<Self>()
     }
 
-    unsafe fn record(&self, _: QueueHandle) -> Result<Box<dyn Event>> {
+    unsafe fn record_event(&self, _: QueueHandle) -> Result<Box<dyn Event>> {
         Ok(Box::new(Polled::event(|| Poll::Ready(Ok(())))))
     }
 

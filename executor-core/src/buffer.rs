@@ -13,6 +13,9 @@ use crate::{Completion, Error, RawBuffer, Result, View, ViewMut};
 /// What a buffer can hold: plain data, of which every bit pattern is a value.
 ///
 /// Every [`bytemuck::Pod`] type is one. Its size must not be 0, nor its alignment above 64.
+#[diagnostic::on_unimplemented(
+    note = "for a struct of your own, add `#[repr(C)]` and derive `bytemuck::Pod` and `bytemuck::Zeroable`"
+)]
 pub trait Element: bytemuck::Pod + Send + Sync {}
 
 impl<T: bytemuck::Pod + Send + Sync> Element for T {}

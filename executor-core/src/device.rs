@@ -74,26 +74,26 @@ impl Device {
     pub fn alloc<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         let mut buffer = Buffer::uninitialized(self.runtime(), len)?;
         let span = buffer.storage.span();
-        let (memory, bytes) = (span.allocation().memory.handle, span.bytes);
-        if bytes > 0 {
+        if span.bytes > 0 {
             // A replay zeroes it again, and must not hold up the zeroing of other buffers while it waits to.
             let is_recording = self.runtime().order.lock().recorders.is_recording();
             let own = is_recording.then(|| Lane::new(self.runtime(), Role::Main, "zeroing")).transpose()?;
             let (lane, uses) = (own.as_ref().unwrap_or(&self.zeroing), [(span, Access::Overwrite)]);
-            lane.submit(uses.into_iter(), &[], Mark::AtOnce, &Operation::Zero(memory, bytes))?;
+            lane.submit(uses.into_iter(), &[], Mark::AtOnce, &Operation::zero(span))?;
             buffer.storage.forget_home();
         }
         Ok(buffer)
     }
 
-    /// The same without the zeroing, for output that a kernel is about to write. Where kernels are Rust functions, it zeroes anyway.
+    /// The same without the zeroing, for output that a kernel is about to write. Where kernels are Rust functions, it zeroes anyway,
+    /// except that the simulator leaves its bytes of `0xFF`.
     ///
     /// # Safety
     ///
     /// No work reads an element before other work has written it.
     pub unsafe fn alloc_uninit<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         match self.info().capabilities.dialect {
-            crate::Dialect::Host => self.alloc(len),
+            crate::Dialect::Host if self.runtime().scheduler.is_none() => self.alloc(len),
             _ => Buffer::uninitialized(self.runtime(), len),
         }
     }
@@ -140,13 +140,14 @@ impl Device {
         self.runtime().budget(space)
     }
 
-    /// Calls `body`, and records the work that this thread submits to this device meanwhile. That work also runs.
+    /// Calls `body`, and records the work that this thread submits to this device meanwhile. That work also runs. The value of
+    /// `body` is dropped.
     ///
     /// A recording holds kernels, native operations, copies between buffers, the zeroing of new buffers, messages, and
     /// waits for recorded work. It leaves out timestamps, and waits for other work. Uploads, downloads, host tasks,
     /// new host buffers, copies between devices and duplicating a communicator are refused.
-    pub fn record(&self, body: impl FnOnce() -> Result<()>) -> Result<Recording> {
-        recording::record(self.runtime(), body)
+    pub fn record<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<Recording> {
+        recording::record(self.runtime(), || body().map(drop))
     }
 
     /// Starts a trace of this device's work and messages. It costs two device timestamps for each operation.

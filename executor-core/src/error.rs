@@ -1,6 +1,8 @@
 //! The one error type.
 
 use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::Space;
@@ -42,6 +44,7 @@ pub enum Error {
 
     /// An allocation failed or would exceed the budget, even after the pool gave back all that it had cached.
     #[error("out of {space} memory: {requested} bytes requested with {in_use} in use{}", of_budget(*.budget))]
+    #[non_exhaustive]
     OutOfMemory {
         /// The kind of memory.
         space: Space,
@@ -62,7 +65,8 @@ pub enum Error {
         log: String,
     },
 
-    /// A launch was refused by the driver, or a host kernel or a native operation panicked. The device is still usable.
+    /// A launch was refused by the driver, or a host kernel or a native operation panicked. The device is still usable. On a
+    /// backend that defers its host kernels, as the simulator does, a panic is a [`DeviceFault`](Self::DeviceFault) instead.
     #[error("kernel `{kernel}` failed: {reason}")]
     Kernel {
         /// The kernel's name.
@@ -73,6 +77,7 @@ pub enum Error {
 
     /// A host task panicked.
     #[error("host task `{task}` failed: {reason}")]
+    #[non_exhaustive]
     HostTask {
         /// The task's name.
         task: String,
@@ -94,6 +99,7 @@ pub enum Error {
 
     /// A peer did not take its part in time.
     #[error("rank {rank} timed out after {after:?} waiting for rank {peer}")]
+    #[non_exhaustive]
     Timeout {
         /// The rank that waited.
         rank: usize,
@@ -118,19 +124,44 @@ pub enum Error {
     #[error("deadlock:{0}")]
     Deadlock(String),
 
-    /// The ranks did not call the same collectives in the same order.
+    /// The ranks did not call the same collectives in the same order. Only the simulator and `wakeline-allreduce` check that.
     #[error("mismatched collectives: {0}")]
     Mismatch(String),
 
     /// A rank returned an error or panicked, which ended the job.
     #[error("rank {rank} failed: {reason}")]
+    #[non_exhaustive]
     RankFailed {
         /// The rank that failed.
         rank: usize,
         /// Its error's or panic's message.
         reason: String,
     },
+
+    /// The program's own error, from a host task, a native operation or a callback. See [`Error::other`].
+    #[error(transparent)]
+    Other(Cause),
 }
+
+/// The error in [`Error::Other`]. It is equal only to its clones.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Cause(Arc<dyn std::error::Error + Send + Sync>);
+
+impl Cause {
+    /// The error, if it is of this type.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.0.downcast_ref()
+    }
+}
+
+impl PartialEq for Cause {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Cause {}
 
 fn of_budget(budget: Option<u64>) -> String {
     budget.map_or(String::new(), |budget| format!(", of a budget of {budget}"))
@@ -150,14 +181,24 @@ pub(crate) use ensure;
 
 impl Error {
     /// Makes [`Data`](Self::Data) of another library's error, as in `File::open(path).map_err(Error::data)?`.
-    pub fn data(cause: impl std::fmt::Display) -> Self {
+    pub fn data(cause: impl fmt::Display) -> Self {
         Self::Data(cause.to_string())
+    }
+
+    /// Carries any error through Wakeline, so that whoever awaits the work can [get it back](Cause::downcast_ref).
+    pub fn other(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(Cause(cause.into().into()))
+    }
+
+    /// Makes [`OutOfMemory`](Self::OutOfMemory) with no budget.
+    pub fn out_of_memory(space: Space, requested: u64, in_use: u64) -> Self {
+        Self::OutOfMemory { space, requested, in_use, budget: None }
     }
 
     /// For [`ensure!`], out of line so that a check costs a branch.
     #[doc(hidden)]
     #[cold]
-    pub fn refusal(message: std::fmt::Arguments<'_>) -> Self {
+    pub fn refusal(message: fmt::Arguments<'_>) -> Self {
         Self::InvalidArgument(message.to_string())
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::runtime::{Kind, Node, Stage};
 use crate::{Completion, Error};
 
-/// An event that completes when you say so. A queue that [waits](crate::Queue::wait) for it is held until then,
+/// An event that completes when you say so. A queue that [follows](crate::Queue::follow) it is held until then,
 /// on any backend, which lets a test fix an order without a clock.
 ///
 /// Dropping it unopened fails the event with [`Error::GateDropped`], and releases what it held.
@@ -15,7 +15,7 @@ use crate::{Completion, Error};
 /// # fn main() -> wakeline_core::Result<()> {
 /// let device = wakeline_reference::open()?;
 /// let (queue, gate) = (device.queue()?, wakeline_core::Gate::new());
-/// queue.wait(&gate.event())?;
+/// queue.follow(&gate.event())?;
 /// let zeros = queue.download(&device.alloc::<u8>(2)?)?;
 /// assert!(zeros.status().is_pending());
 /// gate.open();

@@ -48,7 +48,7 @@ pub use buffer::{Buffer, Element};
 pub use completion::Completion;
 pub use counters::Counters;
 pub use device::Device;
-pub use error::{Error, Result};
+pub use error::{Cause, Error, Result};
 pub use gate::Gate;
 pub use kernel::{Arg, Grid, HostArgs, HostFn, Kernel, LoadedKernel, Variant};
 pub use pinned::{HostMemory, Pinned};

@@ -69,7 +69,9 @@ pub(crate) fn backends_where(is_selected: impl Fn(&str) -> bool) -> Vec<Selectio
     found
 }
 
-/// Runs a test on every backend, and on the simulator under several seeds, with a deadline for each.
+/// Runs a test on every backend, and on the simulator under several seeds, with a deadline for each. It panics if the test fails.
+///
+/// A backend that is compiled in but has no device is skipped with a line on standard error, unless `WAKELINE_REQUIRE` lists it.
 pub fn on_every_backend(test: impl Fn(&Selection) -> Result<()>) {
     let more_seeds =
         seeds(2).skip(1).filter(|_| is_selected(sim::NAME)).map(|seed| Simulation::new(seed).into());
@@ -86,7 +88,7 @@ pub fn on_every_backend(test: impl Fn(&Selection) -> Result<()>) {
     }
 }
 
-/// Runs a test on a fresh device of every backend.
+/// Runs a test on a fresh device of [every backend](on_every_backend).
 pub fn on_every_device(test: impl AsyncFn(Device) -> Result<()>) {
     on_every_backend(|backend| match (backend.simulation(), test(backend.open(0)?)) {
         (Some(simulation), test) => simulation.run(test),
@@ -94,7 +96,7 @@ pub fn on_every_device(test: impl AsyncFn(Device) -> Result<()>) {
     });
 }
 
-/// Runs in-process ranks, each on a fresh device.
+/// Runs in-process ranks, each on a fresh device, and returns their values in order.
 pub fn on_ranks<T: Send>(
     backend: &Selection,
     ranks: usize,

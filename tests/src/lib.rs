@@ -1,10 +1,10 @@
-//! The [conformance suite](mod@conformance) for backends.
+//! The [conformance suite](mod@conformance) for backends, and ways to run a library's tests [on every backend](on_every_backend).
 //!
 //! ```
 //! wakeline_tests::conformance::run("empty_buffers_are_ordinary", || wakeline::open("reference"));
 //! ```
 //!
-//! The rest of this crate serves Wakeline's own tests and benchmarks, and is not a stable API. A test that needs something that the
+//! What is hidden from this documentation serves Wakeline's own tests and benchmarks, and is not a stable API. A test that needs something that the
 //! machine lacks says so on standard error, and passes. Naming the thing in `WAKELINE_REQUIRE` (`cuda`, `nvrtc`, `opencl`, `mpi`,
 //! `nccl` or `data`, with commas between) makes it fail instead.
 
@@ -17,13 +17,14 @@ mod rerun;
 mod samples;
 mod step;
 
+pub use environment::{on_every_backend, on_every_device, on_ranks};
 #[doc(hidden)]
 #[cfg(feature = "mpi")]
 pub use rerun::{as_rank, under_mpirun};
 #[doc(hidden)]
 pub use {
     deadline::{Finished, eventually, run_to_end, start_together, within_deadline},
-    environment::{backends, mpi_backends, mpirun, on_every_backend, on_every_device, on_ranks, seeds, skip},
+    environment::{backends, mpi_backends, mpirun, seeds, skip},
     figures::{median, size_name},
     random::Random,
     rerun::{relaunch, rerun, role},
@@ -34,10 +35,13 @@ pub use {
 /// Compiles the manual's Rust as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/collectives.md")]
+#[doc = include_str!("../../docs/kernels.md")]
 #[doc = include_str!("../../docs/kmeans.md")]
+#[doc = include_str!("../../docs/spmv.md")]
 #[doc = include_str!("../../docs/new-backend.md")]
 #[doc = include_str!("../../docs/pipelines.md")]
 #[doc = include_str!("../../docs/simulator.md")]
 #[doc = include_str!("../../docs/traces.md")]
+#[cfg_attr(all(feature = "cuda", feature = "mpi"), doc = include_str!("../../docs/interop.md"))]
 #[cfg_attr(feature = "mpi", doc = include_str!("../../docs/cluster.md"))]
 struct Manual;

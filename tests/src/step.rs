@@ -96,7 +96,7 @@ pub async fn read(queue: &Queue, buffer: &Buffer<u32>) -> Result<Vec<u32>> {
 /// A queue that does nothing until its gate opens.
 pub fn held_queue(device: &Device) -> Result<(Queue, Gate)> {
     let (queue, gate) = (device.queue()?, Gate::new());
-    queue.wait(&gate.event())?;
+    queue.follow(&gate.event())?;
     Ok((queue, gate))
 }
 

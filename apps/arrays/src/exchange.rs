@@ -89,7 +89,7 @@ impl Devices {
                         shard.queue.copy_peer(piece, writer.target(target)?)?;
                         // The giver's pool cannot wait for another device, so its step must.
                         if self.own()[own].stock.working_bytes().is_some() {
-                            self.own()[own].outbound.wait(&piece.idle())?;
+                            self.own()[own].outbound.follow(&piece.idle())?;
                         }
                     }
                     writer.commit(target)?;
@@ -107,7 +107,7 @@ impl Devices {
             }
         }
         // So that `finish` covers the messages.
-        messages.into_iter().try_for_each(|(message, _)| self.own()[0].outbound.wait(&message.event()))?;
+        messages.into_iter().try_for_each(|(message, _)| self.own()[0].outbound.follow(&message.event()))?;
         futures::future::try_join_all(to.into_iter().map(Writer::finish)).await
     }
 }

@@ -22,6 +22,25 @@ pub trait Operator<T: Scalar>: Send {
     fn apply(&mut self, queue: &Queue, x: View<'_, T>, y: ViewMut<'_, T>) -> Result<()>;
 }
 
+macro_rules! forward {
+    ($($pointer:ty),*) => {$(
+        impl<T: Scalar, A: Operator<T> + ?Sized> Operator<T> for $pointer {
+            fn row_partition(&self) -> &Partition {
+                (**self).row_partition()
+            }
+
+            fn column_partition(&self) -> &Partition {
+                (**self).column_partition()
+            }
+
+            fn apply(&mut self, queue: &Queue, x: View<'_, T>, y: ViewMut<'_, T>) -> Result<()> {
+                (**self).apply(queue, x, y)
+            }
+        }
+    )*};
+}
+forward!(&mut A, Box<A>);
+
 impl<T: Scalar> Operator<T> for DistributedMatrix<T> {
     fn row_partition(&self) -> &Partition {
         self.row_partition()

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use async_trait::async_trait;
 use futures::channel::mpsc;
 use parking_lot::{Mutex, RwLock};
+use wakeline_core::backend::async_trait;
 use wakeline_core::backend::{
     Event, Executor, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Polled,
     Priority, QueueHandle, RawArg, Scheduler, Space,
@@ -101,12 +101,7 @@ unsafe impl Executor for SimExecutor {
 
     fn allocate(&self, space: Space, bytes: usize) -> Result<Option<Memory>> {
         // Not `None`, after which the core would try again.
-        let exhausted = |_| Error::OutOfMemory {
-            space,
-            requested: bytes as u64,
-            in_use: self.queues.hardware.heap.bytes(),
-            budget: None,
-        };
+        let exhausted = |_| Error::out_of_memory(space, bytes as u64, self.queues.hardware.heap.bytes());
         self.queues.hardware.faults.pass(Fault::Allocation).map_err(exhausted)?;
         Ok(self.queues.hardware.heap.allocate(bytes))
     }
@@ -147,8 +142,18 @@ unsafe impl Executor for SimExecutor {
         self.queues.push(queue, Some(Fault::Copy), Command::Work(Work::Copy(from, to, bytes)))
     }
 
-    unsafe fn zero(&self, queue: QueueHandle, memory: MemoryHandle, bytes: usize) -> Result<()> {
-        self.queues.push(queue, Some(Fault::Copy), Command::Work(Work::Zero(Place::Device(memory, 0), bytes)))
+    unsafe fn zero(
+        &self,
+        queue: QueueHandle,
+        memory: MemoryHandle,
+        offset: usize,
+        bytes: usize,
+    ) -> Result<()> {
+        self.queues.push(
+            queue,
+            Some(Fault::Copy),
+            Command::Work(Work::Zero(Place::Device(memory, offset), bytes)),
+        )
     }
 
     unsafe fn launch(
@@ -166,7 +171,7 @@ unsafe impl Executor for SimExecutor {
         self.queues.push(queue, Some(Fault::Launch), Command::Native(call, args.to_vec()))
     }
 
-    unsafe fn record(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
+    unsafe fn record_event(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
         let (point, signal) = Point::new();
         self.queues.push(queue, None, signal)?;
         Ok(Box::new(Polled::event(point)))

@@ -49,6 +49,8 @@ pub fn device_info() -> DeviceInfo {
     let mut info = crate::device_info();
     (info.backend, info.name) = (NAME, "simulator".into());
     (info.capabilities.events, info.capabilities.queue_waits, info.capabilities.graphs) = (true, true, true);
+    // A GPU's usual limits.
+    (info.capabilities.max_group_size, info.capabilities.max_shared_bytes) = (1024, 48 << 10);
     info
 }
 

@@ -16,7 +16,9 @@ use crate::{Error, Grid, Result};
 /// handles that this executor made. Calls may come from any thread.
 ///
 /// An error from a call that queues work fails that operation alone, unless it is an [`Error::DeviceFault`]. An error
-/// from `record`, `wait` or an event is taken as a fault. The methods with defaults are optional.
+/// from `record_event`, `wait` or an event is taken as a fault. The methods with defaults are optional.
+///
+/// Put [`#[async_trait]`](super::async_trait) on the `impl`, so that `compile` can be an `async fn`.
 ///
 /// # Safety
 ///
@@ -49,7 +51,7 @@ pub unsafe trait Executor: Any + Send + Sync {
     ///
     /// # Safety
     ///
-    /// The queue is live, and is not used again.
+    /// The queue is live, and is not used again. All its work has ended.
     unsafe fn destroy_queue(&self, queue: QueueHandle);
 
     /// Compiles and loads a kernel, which stays valid until the executor is dropped.
@@ -62,14 +64,20 @@ pub unsafe trait Executor: Any + Send + Sync {
     /// The queue is live. Both ranges are in bounds and disjoint, and stay valid until the copy has ended.
     unsafe fn copy(&self, queue: QueueHandle, from: Place, to: Place, bytes: usize) -> Result<()>;
 
-    /// Queues the zeroing of the first `bytes` (never 0) of a device allocation.
+    /// Queues the zeroing of `bytes` (never 0) of a device allocation, from `offset` on.
     ///
     /// # Safety
     ///
     /// As for [`copy`](Self::copy).
-    unsafe fn zero(&self, queue: QueueHandle, memory: MemoryHandle, bytes: usize) -> Result<()>;
+    unsafe fn zero(
+        &self,
+        queue: QueueHandle,
+        memory: MemoryHandle,
+        offset: usize,
+        bytes: usize,
+    ) -> Result<()>;
 
-    /// Queues a kernel over a grid that is not empty.
+    /// Queues a kernel over a grid that is not empty, and makes sure that it gets started: no event may follow.
     ///
     /// # Safety
     ///
@@ -89,7 +97,7 @@ pub unsafe trait Executor: Any + Send + Sync {
     /// # Safety
     ///
     /// The queue is live.
-    unsafe fn record(&self, queue: QueueHandle) -> Result<Box<dyn Event>>;
+    unsafe fn record_event(&self, queue: QueueHandle) -> Result<Box<dyn Event>>;
 
     /// Makes later work on `queue` wait for `event`, without blocking. The core calls it only if
     /// [`queue_waits`](super::Capabilities::queue_waits) is set, and may drop the event straight after.

@@ -53,6 +53,17 @@ pub enum Dialect {
     OpenCl,
 }
 
+impl Dialect {
+    /// What defines the portable kernel language in it, to go before a [source](super::KernelSource::text). Empty for the host.
+    pub fn prelude(self) -> &'static str {
+        match self {
+            Self::Host => "",
+            Self::Cuda => include_str!("../kernel/prelude.cu"),
+            Self::OpenCl => include_str!("../kernel/prelude.cl"),
+        }
+    }
+}
+
 /// What a device can do. A backend starts from [`Capabilities::new`] and sets what differs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

@@ -10,6 +10,7 @@ mod info;
 mod polled;
 mod raw;
 
+pub use async_trait::async_trait;
 pub use compile::{compile_cached, unblock};
 pub use executor::{Executor, Graph, NativeCall, Stamp};
 pub use future::{AsyncRequest, Event, Status};

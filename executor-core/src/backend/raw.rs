@@ -192,10 +192,9 @@ impl std::ops::Deref for ValueBytes {
 pub struct KernelSource {
     /// The entry point.
     pub name: String,
-    /// The definitions and the source, to follow the backend's prelude. Empty for the host.
+    /// The definitions and the source, to follow the [prelude](super::Dialect::prelude). Empty for the host.
     pub text: String,
     /// The source uses features of one architecture alone, as `sm_90a` allows.
     pub exact_architecture: bool,
-    /// The kernel's Rust function.
-    pub host: HostFn,
+    pub(crate) host: HostFn,
 }

@@ -20,7 +20,7 @@ use crate::{Completion, Device, Element, Request, Result, View, ViewMut};
 /// send is posted when its data has been written, and stops reading its buffer once that is staged. Messages with
 /// the same peer, tag and direction keep their order, and others do not wait for each other.
 ///
-/// Every rank must submit collectives in the same order. Clones share that order, so give each concurrent
+/// Every rank must submit collectives in the same order, which only the simulator checks. Clones share that order, so give each concurrent
 /// pipeline its own [`duplicate`](Self::duplicate).
 ///
 /// A message that fails or times out poisons the communicator: all that is in flight on it, or submitted later,
@@ -37,6 +37,12 @@ impl Communicator {
     /// A communicator over a transport of your own. A message fails if it takes longer than `timeout` once posted.
     pub fn new(device: Device, transport: Arc<dyn Transport>, timeout: Duration) -> Result<Self> {
         Ok(Self { channel: Channel::new(device, transport, timeout, Traffic::new(None), Vec::new())? })
+    }
+
+    /// The only rank of a job, for code that takes a communicator to run on one device. For several, see
+    /// [`InProcess`](super::InProcess).
+    pub fn single(device: Device) -> Result<Self> {
+        Ok(super::InProcess::new().communicators(vec![device])?.remove(0))
     }
 
     /// This rank, from 0.

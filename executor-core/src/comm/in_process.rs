@@ -12,6 +12,7 @@ use super::job::{Failure, Traffic, run_rank};
 use super::ledger::Ledger;
 use super::mailbox::Network;
 use super::{Communicator, DEFAULT_TIMEOUT};
+use crate::error::ensure;
 use crate::scheduler::{Scheduler, Seat};
 use crate::{Device, Error, Result};
 
@@ -44,6 +45,16 @@ impl InProcess {
         Self { latency, ..self }
     }
 
+    /// A lasting communicator for each device, in order of rank, for a program with threads or tasks of its own. Give each rank
+    /// a thread, since setting up can block one. Unlike with [`run`](Self::run), a rank that fails or leaves is noticed only
+    /// by its peers' timeout, and the simulator does not schedule the ranks.
+    pub fn communicators(&self, devices: Vec<Device>) -> Result<Vec<Communicator>> {
+        let network = Network::new(check_size(devices.len())?, self.latency, true);
+        let connect =
+            |(rank, device)| Communicator::new(device, Arc::new(network.endpoint(rank)), self.timeout);
+        devices.into_iter().enumerate().map(connect).collect()
+    }
+
     /// Runs `body` on one rank for each device, and blocks until all have ended and their messages have drained.
     ///
     /// It returns their values in order of rank, or the first failure. An error or a panic on one rank fails the
@@ -53,11 +64,7 @@ impl InProcess {
         devices: Vec<Device>,
         body: impl AsyncFn(Communicator) -> Result<T, E> + Sync,
     ) -> Result<Vec<T>, E> {
-        let size = devices.len();
-        if !(1..=Self::MAX_RANKS).contains(&size) {
-            let message = format!("a job needs from 1 to {} ranks, not {size}", Self::MAX_RANKS);
-            return Err(Error::InvalidArgument(message).into());
-        }
+        let size = check_size(devices.len())?;
         let schedulers: Option<Vec<_>> =
             devices.iter().map(|device| device.runtime().scheduler.as_ref()).collect();
         let scheduler = schedulers.map(|all| Scheduler::merge(&all)).transpose()?;
@@ -115,6 +122,12 @@ impl InProcess {
         ledger.map_or(Ok(()), |ledger| ledger.close())?;
         Ok(values)
     }
+}
+
+fn check_size(size: usize) -> Result<usize> {
+    let most = InProcess::MAX_RANKS;
+    ensure!((1..=most).contains(&size), "a job needs from 1 to {most} ranks, not {size}");
+    Ok(size)
 }
 
 impl Default for InProcess {

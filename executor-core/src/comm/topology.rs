@@ -103,8 +103,22 @@ impl Drop for Offer {
 
 impl Communicator {
     /// Every rank's `value`, in order of rank. It is a collective on host data, for setting up. It takes its place among
-    /// collectives when it is first polled.
-    pub async fn allgather_value<T: Element>(&self, value: T) -> Result<Vec<T>> {
+    /// collectives when it is called.
+    pub fn allgather_value<T: Element>(
+        &self,
+        value: T,
+    ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T> {
+        let (started, size) = (self.start_allgather_value(value), self.size());
+        async move {
+            let (done, all) = started?;
+            done.await?;
+            // SAFETY: the receive has filled all of it, and has ended.
+            Ok(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(all.span().address()), size) }
+                .to_vec())
+        }
+    }
+
+    fn start_allgather_value<T: Element>(&self, value: T) -> Result<(Completion, Storage)> {
         let (channel, runtime, size) = (&self.channel, self.device().runtime(), self.size());
         runtime.check_not_recording("a collective on host values")?;
         channel.check(&[])?;
@@ -117,10 +131,7 @@ impl Communicator {
         let to: Vec<_> = (0..size).map(|peer| (peer, 0..size_of::<T>())).collect();
         let from = consecutive((0..size).map(|peer| (peer, size_of::<T>())));
         let received = channel.post(Direction::Receive, all.span(), tag, &from, Start::Now);
-        Completion::of([received, channel.post(Direction::Send, own.span(), tag, &to, Start::Now)]).await?;
-        // SAFETY: the receive has filled all of it, and has ended.
-        Ok(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(all.span().address()), size) }
-            .to_vec())
+        Ok((Completion::of([received, channel.post(Direction::Send, own.span(), tag, &to, Start::Now)]), all))
     }
 
     /// For each rank, its `value` if it is in this process. It is a collective, to be awaited before the next.

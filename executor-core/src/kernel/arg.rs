@@ -9,6 +9,8 @@ use crate::runtime::Span;
 use crate::{Buffer, Element, View, ViewMut};
 
 /// Builds the arguments of [`Queue::launch`](crate::Queue::launch) from anything that converts into an [`Arg`].
+///
+/// Given `x: &mut Buffer`, pass `&mut *x` to keep using it, and take its length beforehand. Cast a `usize` to `u64`.
 #[macro_export]
 macro_rules! args {
     ($($arg:expr),* $(,)?) => { [$($crate::Arg::from($arg)),*] };
@@ -75,6 +77,18 @@ impl<'a, T: Element> From<&'a Buffer<T>> for Arg<'a> {
 impl<'a, T: Element> From<&'a mut Buffer<T>> for Arg<'a> {
     fn from(buffer: &'a mut Buffer<T>) -> Self {
         ViewMut::from(buffer).into()
+    }
+}
+
+impl<'a, T: Element> From<&'a ViewMut<'_, T>> for Arg<'a> {
+    fn from(view: &'a ViewMut<'_, T>) -> Self {
+        View::from(view).into()
+    }
+}
+
+impl<'a, T: Element> From<&'a mut ViewMut<'_, T>> for Arg<'a> {
+    fn from(view: &'a mut ViewMut<'_, T>) -> Self {
+        ViewMut::from(view).into()
     }
 }
 

@@ -70,6 +70,14 @@ impl Queue {
         self.lane.copy(from.span, to.span).map(Completion::one)
     }
 
+    /// Sets every byte of a device buffer to zero.
+    pub fn zero<'a, T: Element>(&self, buffer: impl Into<ViewMut<'a, T>>) -> Result<Completion> {
+        let span = buffer.into().0.span;
+        ensure!(!span.is_on_host(), "a host buffer cannot be zeroed on the device: use a host task");
+        let uses = [(span, Access::Overwrite)];
+        self.lane.submit(uses.into_iter(), &[], Mark::AtOnce, &Operation::zero(span)).map(Completion::one)
+    }
+
     /// Copies a rectangle, counted in elements, from the start of one buffer to the start of another. Slice them to
     /// start elsewhere. One of them may be a [host buffer](crate::Device::alloc_host).
     ///

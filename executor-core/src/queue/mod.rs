@@ -26,7 +26,8 @@ pub use timestamp::Timestamp;
 /// itself reaches its future, the work that reads its output, and the queue's next [`event`](Self::event).
 ///
 /// Submission waits only when memory has run out, or when some 2,000 of the queue's operations are unfinished, which [`ready`](Self::ready)
-/// avoids. Dropping a queue does not block, and its work still runs.
+/// avoids. Dropping a queue does not block, and its work still runs. Clones are the same queue.
+#[derive(Clone)]
 pub struct Queue {
     lane: Arc<Lane>,
     device: Device,
@@ -106,9 +107,9 @@ impl Queue {
         Ok(Completion::one(self.lane.submit(uses, &[], Mark::OnDemand, &launch)?))
     }
 
-    /// Holds later work on this queue until `event` has resolved. The event may be from any device, a message or
+    /// Holds later work on this queue until `event` has resolved, without blocking. The event may be from any device, a message or
     /// a [`Gate`](crate::Gate). If it fails, later work still runs, and the next [`event`](Self::event) reports it.
-    pub fn wait(&self, event: &Completion) -> Result<()> {
+    pub fn follow(&self, event: &Completion) -> Result<()> {
         let inputs: SmallVec<[_; 2]> = event.nodes().cloned().collect();
         self.lane.point(&inputs, Mark::OnDemand).map(drop)
     }

@@ -26,7 +26,7 @@ pub(crate) use recorder::{Recorders, record};
 /// let device = wakeline_reference::open()?;
 /// let queue = device.queue()?;
 /// let (mut x, mut y) = (queue.upload_new(vec![1, 2])?, device.alloc::<u8>(2)?);
-/// let mut recording = device.record(|| queue.copy(&x, &mut y).map(drop))?;
+/// let mut recording = device.record(|| queue.copy(&x, &mut y))?;
 ///
 /// queue.upload(vec![3, 4], &mut x)?;
 /// recording.replay()?; // follows the upload, and the download follows it

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::{Runtime, Stamp, engine};
+use super::{Runtime, Span, Stamp, engine};
 use crate::backend::{Graph, KernelHandle, MemoryHandle, Place, QueueHandle, RawArg, Rows};
 use crate::error::catch_panic;
 use crate::{Error, Grid, Result};
@@ -16,7 +16,8 @@ use crate::{Error, Grid, Result};
 pub(crate) enum Operation<'a> {
     /// Takes its place in the order, and does no more.
     Nothing,
-    Zero(MemoryHandle, usize),
+    /// An offset and a length.
+    Zero(MemoryHandle, usize, usize),
     Copy(Place, Place, Rows),
     Launch(KernelHandle, Grid, Cow<'a, [RawArg]>),
     Native(Arc<Native>),
@@ -60,6 +61,14 @@ impl Operation<'_> {
         if rows.count == 0 || rows.len == 0 { Self::Nothing } else { Self::Copy(from, to, rows) }
     }
 
+    pub(crate) fn zero(span: Span<'_>) -> Self {
+        if span.bytes == 0 {
+            Self::Nothing
+        } else {
+            Self::Zero(span.allocation().memory.handle, span.offset, span.bytes)
+        }
+    }
+
     pub(crate) fn native(name: &str, args: Vec<RawArg>, call: NativeCall) -> Self {
         Self::Native(Arc::new(Native { name: name.into(), args, call: Mutex::new(Some(call)) }))
     }
@@ -67,7 +76,7 @@ impl Operation<'_> {
     pub(super) fn to_static(&self) -> Operation<'static> {
         match self.clone() {
             Self::Nothing => Operation::Nothing,
-            Self::Zero(memory, bytes) => Operation::Zero(memory, bytes),
+            Self::Zero(memory, offset, bytes) => Operation::Zero(memory, offset, bytes),
             Self::Copy(from, to, rows) => Operation::Copy(from, to, rows),
             Self::Launch(kernel, grid, args) => Operation::Launch(kernel, grid, args.into_owned().into()),
             Self::Native(native) => Operation::Native(native),
@@ -121,7 +130,7 @@ impl Operation<'_> {
         unsafe {
             match self {
                 Self::Nothing => Ok(()),
-                Self::Zero(memory, bytes) => executor.zero(queue, *memory, *bytes),
+                Self::Zero(memory, offset, bytes) => executor.zero(queue, *memory, *offset, *bytes),
                 Self::Copy(from, to, rows) if rows.is_contiguous() => {
                     executor.copy(queue, *from, *to, rows.count * rows.len)
                 }
@@ -173,7 +182,7 @@ impl Operation<'_> {
     /// The bytes that it moves or clears.
     pub(super) fn bytes(&self) -> Option<usize> {
         match self {
-            Self::Zero(_, bytes) => Some(*bytes),
+            Self::Zero(.., bytes) => Some(*bytes),
             Self::Copy(_, _, rows) => Some(rows.count * rows.len),
             _ => None,
         }

@@ -246,7 +246,9 @@ impl Timeline {
         }
         drop(flight);
         // SAFETY: the queue lives as long as `self`.
-        let Some(event) = self.call(|| unsafe { self.runtime.executor.record(self.handle) }) else { return };
+        let Some(event) = self.call(|| unsafe { self.runtime.executor.record_event(self.handle) }) else {
+            return;
+        };
         self.runtime.counts.events_recorded.add(1);
         let mut flight = self.flight.lock();
         flight.recorded = sequence;

@@ -2,7 +2,7 @@
 //!
 //! `cargo run --example library [--features cuda]`
 
-/// The library. It takes a `Device`, so it needs only `wakeline-core` and knows no backend.
+/// The library. It takes a `Device`, so in a crate of its own it would import from `wakeline_core` alone. It knows no backend.
 mod smoothing {
     use wakeline::{
         Arg, Buffer, Completion, Device, Error, Grid, HostArgs, Kernel, LoadedKernel, Queue, Result, args,

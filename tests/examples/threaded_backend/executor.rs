@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::task::Poll;
 use std::{ptr, thread};
 
-use async_trait::async_trait;
+use wakeline::backend::async_trait;
 use wakeline::backend::{
     Event, Executor, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Polled, Priority,
     QueueHandle, RawArg, Space, Status, StatusQuery,
@@ -118,10 +118,16 @@ unsafe impl Executor for Threaded {
         })
     }
 
-    unsafe fn zero(&self, queue: QueueHandle, memory: MemoryHandle, bytes: usize) -> Result<()> {
+    unsafe fn zero(
+        &self,
+        queue: QueueHandle,
+        memory: MemoryHandle,
+        offset: usize,
+        bytes: usize,
+    ) -> Result<()> {
         self.run(queue, move || {
             // SAFETY: as for a copy.
-            unsafe { pointer(Place::Device(memory, 0)).write_bytes(0, bytes) };
+            unsafe { pointer(Place::Device(memory, offset)).write_bytes(0, bytes) };
             Ok(())
         })
     }
@@ -142,7 +148,7 @@ unsafe impl Executor for Threaded {
         self.run(queue, call)
     }
 
-    unsafe fn record(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
+    unsafe fn record_event(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
         let (outcome, fault) = (Arc::new(OnceLock::new()), self.fault.clone());
         let marker = Marker(outcome.clone());
         self.send(queue, move || _ = outcome.set(fault.get().cloned().map_or(Ok(()), Err)))?;

@@ -23,6 +23,21 @@ pub(super) async fn copies_of_any_size_and_offset_touch_only_their_range(open: O
     Ok(())
 }
 
+pub(super) async fn zeroing_touches_only_its_range(open: Open<'_>) -> Result<()> {
+    let queue = open()?.queue()?;
+    for range in [0..0, 0..64, 1..17, 16..19, 8..40, 32..4096, 4097..5000] {
+        let mut expected: Vec<u8> = pattern(5100, 1).iter().map(|&value| value as u8 | 1).collect();
+        let mut parts = queue.upload_new(expected.clone())?.split(&[64, 5036])?;
+
+        queue.zero(parts[1].slice_mut(range.clone())?)?;
+
+        expected[64..][range.clone()].fill(0);
+        let found = [&*queue.download(&parts[0])?.await?, &*queue.download(&parts[1])?.await?].concat();
+        assert!(found == expected, "zeroing {range:?} went wrong");
+    }
+    Ok(())
+}
+
 pub(super) async fn rectangles_are_copied_within_the_device_and_to_and_from_the_host(
     open: Open<'_>,
 ) -> Result<()> {

@@ -51,13 +51,14 @@ pub(super) async fn a_host_tasks_failure_poisons_its_output_and_nothing_else(ope
     let device = open()?;
     let (queue, mut x) = (device.queue()?, device.alloc::<u32>(4)?);
     let (mut input, mut output) = (device.alloc_host::<u32>(4)?, device.alloc_host::<u32>(4)?);
-    let cause = Error::HostTask { task: "read".into(), reason: "panicked: no disk".into() };
 
     let task =
         queue.host_task("read", args![&input, &mut output], |_| -> Result<()> { panic!("no disk") })?;
     queue.copy(&output, &mut x)?;
 
-    assert_eq!((task.await, read(&device.queue()?, &x).await), (Err(cause.clone()), Err(cause.clone())));
+    let cause = task.await.expect_err("it panicked");
+    assert_eq!(cause.to_string(), "host task `read` failed: panicked: no disk");
+    assert_eq!(read(&device.queue()?, &x).await, Err(cause.clone()));
     assert_eq!(queue.event()?.await, Err(cause));
     queue.copy(&queue.upload_new(pattern(4, 1))?, input.slice_mut(..)?)?;
     queue.copy(&input, &mut x)?;

@@ -53,6 +53,7 @@ macro_rules! with_cases {
             copies:
                 copies_of_any_size_and_offset_touch_only_their_range
                 rectangles_are_copied_within_the_device_and_to_and_from_the_host
+                zeroing_touches_only_its_range
                 a_copy_between_devices_is_ordered_on_both
                 host_tasks_and_copies_share_a_host_buffer_in_program_order;
             failures:
@@ -132,7 +133,7 @@ impl Case {
     }
 }
 
-/// Runs the case of this name as a test, under a deadline. If the backend is unavailable, it is [skipped](skip).
+/// Runs the case of this name as a test, under a deadline. If the backend is unavailable, it says so and passes.
 pub fn run(name: &str, open: impl Fn() -> Result<Device>) {
     let case = CASES.iter().find(|case| case.name == name).expect("there is such a case");
     within_deadline(|| match open() {
@@ -146,7 +147,11 @@ pub fn run(name: &str, open: impl Fn() -> Result<Device>) {
 fn unless_unsupported(outcome: Result<()>) -> Result<()> {
     if let Err(Error::Unsupported(why)) = &outcome {
         // Not `eprintln!`, which the test harness hides when a test passes.
-        let _ = writeln!(std::io::stderr(), "skipped a case: {why}");
+        let _ = writeln!(
+            std::io::stderr(),
+            "skipped {}: {why}",
+            std::thread::current().name().unwrap_or("a case")
+        );
         return Ok(());
     }
     outcome

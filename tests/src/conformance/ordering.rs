@@ -102,6 +102,8 @@ pub(super) async fn kernels_on_buffers_of_one_queue_record_few_events(open: Open
     let device = open()?;
     let (step, queue) = (Step::load(&device).await?, device.queue()?);
     let (x, mut y) = (device.alloc(64)?, device.alloc(64)?);
+    // Or the launches might be held behind the zeroing.
+    x.idle().and(y.idle()).await?;
     let before = device.counters().events_recorded;
 
     (0..320).try_for_each(|k| step.apply(&queue, &x, &mut y, k).map(drop))?;
@@ -120,7 +122,7 @@ pub(super) async fn events_cross_to_and_from_every_other_backend(open: Open<'_>)
     for (source, target) in others.iter().flat_map(|other| [(other, &device), (&device, other)]) {
         let ((foreign, gate), queue) = (held_queue(source)?, target.queue()?);
         let upload = foreign.upload(pattern(9, 1), &mut foreign.device().alloc(9)?)?;
-        queue.wait(&upload.event())?;
+        queue.follow(&upload.event())?;
 
         let after = queue.event()?;
         assert!(after.status().is_pending());
@@ -136,7 +138,7 @@ pub(super) async fn ready_bounds_how_far_a_caller_runs_ahead(open: Open<'_>) -> 
     let device = open()?;
     let (step, queue, gate) = (Step::load(&device).await?, device.queue()?, Gate::new());
     let (x, mut y) = (device.alloc(8)?, device.alloc(8)?);
-    queue.wait(&gate.event())?;
+    queue.follow(&gate.event())?;
     let mut unfinished = 1;
 
     while futures::FutureExt::now_or_never(queue.ready()).is_some() {

@@ -198,7 +198,7 @@ impl Program {
                 }
                 11 => {
                     self.gates.push(Gate::new());
-                    self.queues[queue].wait(&self.gates[self.gates.len() - 1].event())?;
+                    self.queues[queue].follow(&self.gates[self.gates.len() - 1].event())?;
                 }
                 12..15 if !self.gates.is_empty() => {
                     self.gates.swap_remove(self.random.below(self.gates.len())).open()

@@ -44,7 +44,7 @@ pub(super) async fn a_replay_outlives_its_recording_and_zeroes_what_was_allocate
     })?;
     recording.replay()?;
     let gate = wakeline::Gate::new();
-    queue.wait(&gate.event())?;
+    queue.follow(&gate.event())?;
 
     recording.replay()?;
     drop((recording, x));

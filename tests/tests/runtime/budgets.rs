@@ -14,8 +14,7 @@ fn what_adds_up_to_the_budget_fits_and_one_more_is_refused_with_the_sizes() {
 
         let error = device.alloc::<u32>(3).unwrap_err();
 
-        let (in_use, budget) = (1 << 20, device.budget(Space::Device));
-        assert_eq!(error, Error::OutOfMemory { space: Space::Device, requested: 12, in_use, budget });
+        assert!(matches!(error, Error::OutOfMemory { budget, .. } if budget == device.budget(Space::Device)));
         let message = "out of device memory: 12 bytes requested with 1048576 in use, of a budget of 1048576";
         assert_eq!(error.to_string(), message);
         device.alloc_pinned::<u8>(2 << 20)?;

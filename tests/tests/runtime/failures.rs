@@ -74,7 +74,7 @@ fn a_host_kernel_cannot_write_what_was_passed_to_be_read() -> Result<()> {
 fn a_dropped_gate_releases_its_queue_and_is_reported() {
     on_every_device(async |device| {
         let (queue, gate) = (device.queue()?, Gate::new());
-        queue.wait(&gate.event())?;
+        queue.follow(&gate.event())?;
         let x = queue.upload_new(pattern(5, 1))?;
 
         drop(gate);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::task::Poll;
 
-use async_trait::async_trait;
+use wakeline::backend::async_trait;
 use wakeline::backend::{
     Event, Executor, KernelHandle, KernelSource, Memory, MemoryHandle, Place, Polled, Priority, QueueHandle,
     RawArg, Space,
@@ -65,8 +65,14 @@ unsafe impl Executor for Scripted {
     unsafe fn copy(&self, queue: QueueHandle, from: Place, to: Place, bytes: usize) -> Result<()> {
         self.inner.copy(queue, from, to, bytes)
     }
-    unsafe fn zero(&self, queue: QueueHandle, memory: MemoryHandle, bytes: usize) -> Result<()> {
-        self.inner.zero(queue, memory, bytes)
+    unsafe fn zero(
+        &self,
+        queue: QueueHandle,
+        memory: MemoryHandle,
+        offset: usize,
+        bytes: usize,
+    ) -> Result<()> {
+        self.inner.zero(queue, memory, offset, bytes)
     }
     unsafe fn launch(
         &self,
@@ -77,7 +83,7 @@ unsafe impl Executor for Scripted {
     ) -> Result<()> {
         self.inner.launch(queue, kernel, grid, args)
     }
-    unsafe fn record(&self, _: QueueHandle) -> Result<Box<dyn Event>> {
+    unsafe fn record_event(&self, _: QueueHandle) -> Result<Box<dyn Event>> {
         let state = self.state.clone();
         Ok(Box::new(Polled::event(move || match state.load(Ordering::SeqCst) {
             BUSY => Poll::Pending,
@@ -142,7 +148,7 @@ fn running_out_of_memory_waits_for_dropped_buffers_that_are_in_flight() -> Resul
         let in_use = LARGE as u64;
         assert_eq!(
             device.alloc::<u8>(LARGE).unwrap_err(),
-            Error::OutOfMemory { space: Space::Device, requested: in_use, in_use, budget: None }
+            Error::out_of_memory(Space::Device, in_use, in_use)
         );
         Ok(())
     })

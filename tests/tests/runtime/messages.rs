@@ -129,7 +129,7 @@ fn an_exchange_runs_far_ahead_on_its_own_staging() {
                 (device.alloc(5000)?, device.alloc(ROUNDS * 5000)?.split(&[5000; ROUNDS])?);
             let before = device.counters().pinned_allocations;
 
-            queue.wait(&gate.event())?;
+            queue.follow(&gate.event())?;
             for (round, got) in got.iter_mut().enumerate() {
                 queue.upload(pattern(5000, 3 * round + rank), &mut out)?;
                 exchange.start(&out, got)?;

@@ -73,3 +73,15 @@ fn a_context_a_queue_and_a_buffer_of_ocl_are_adopted_and_given_back() {
         within_deadline(|| pollster::block_on(test(platform))).unwrap();
     }
 }
+
+#[test]
+fn a_variadic_macro_is_refused_on_every_driver() {
+    let device = match wakeline::open("opencl") {
+        Ok(device) => device,
+        Err(why) => return skip("opencl", why),
+    };
+    let kernel =
+        wakeline::Kernel::new("k", "#define ALL(...) __VA_ARGS__\nKERNEL void k() { ALL(); }", |_| ());
+    let error = within_deadline(|| pollster::block_on(device.load(&kernel))).unwrap_err();
+    assert!(matches!(&error, Error::Compile { log, .. } if log.contains("variadic")), "{error}");
+}

@@ -32,7 +32,7 @@ fn a_rank_that_fails_or_panics_ends_the_job_with_its_message() {
 fn a_timeout_names_the_peer_and_poisons_the_communicator_and_the_buffer() {
     on_every_backend(|backend| {
         let (after, both) = (Duration::from_millis(20), Barrier::new(2));
-        let timeout = Error::Timeout { rank: 0, peer: 1, after };
+        let is_timeout = |error: &Error| matches!(error, Error::Timeout { rank: 0, peer: 1, after: waited, .. } if *waited == after);
 
         let outcome =
             InProcess::new().timeout(after).run(vec![backend.open(0)?, backend.open(1)?], async |comm| {
@@ -47,11 +47,11 @@ fn a_timeout_names_the_peer_and_poisons_the_communicator_and_the_buffer() {
                     Vec::new()
                 };
                 both.wait();
-                assert!(seen.iter().all(|error| error.as_ref() == Some(&timeout)), "{seen:?}");
+                assert!(seen.iter().all(|error| error.as_ref().is_some_and(is_timeout)), "{seen:?}");
                 Ok::<_, Error>(())
             });
 
-        assert_eq!(outcome, Err(timeout), "the job fails though the rank went on");
+        assert!(outcome.as_ref().is_err_and(is_timeout), "the job fails though the rank went on");
         Ok(())
     });
 }

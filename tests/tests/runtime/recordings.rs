@@ -35,14 +35,14 @@ fn a_recording_takes_replays_and_its_own_waits_but_not_other_threads_work() {
         let mut inner =
             device.record(|| (1..3).try_for_each(|k| step.apply(&first, &x, &mut y, k).map(drop)))?;
         let mut outer = device.record(|| {
-            second.wait(&inner.replay()?)?;
+            second.follow(&inner.replay()?)?;
             std::thread::scope(|scope| {
                 scope.spawn(|| step.apply(&first, &x, &mut other, 7)).join().unwrap()
             })?;
             step.apply(&second, &x, &mut z, 1).map(drop)
         })?;
         let gate = Gate::new();
-        first.wait(&gate.event())?;
+        first.follow(&gate.event())?;
 
         outer.replay()?;
 
@@ -120,8 +120,8 @@ fn a_poisoned_input_reaches_only_the_replayed_steps_that_read_it() {
 fn a_recorded_wait_for_a_queues_event_holds_in_each_replay() {
     on_every_device(async |device| {
         let (first, second, gate) = (device.queue()?, device.queue()?, Gate::new());
-        let mut recording = device.record(|| second.wait(&first.event()?))?;
-        first.wait(&gate.event())?;
+        let mut recording = device.record(|| second.follow(&first.event()?))?;
+        first.follow(&gate.event())?;
 
         recording.replay()?;
 
@@ -144,7 +144,7 @@ fn scratch_that_is_split_within_a_recording_or_after_it_is_tracked_by_its_parts(
         })?;
         let (mut halves, gate) = (y.split(&[2, 2])?, Gate::new());
         other.upload(vec![0, 0], &mut halves[1])?;
-        queue.wait(&gate.event())?;
+        queue.follow(&gate.event())?;
 
         recording.replay()?;
 
@@ -207,7 +207,8 @@ fn a_wait_that_a_replay_could_not_keep_is_refused() {
         let test = async |comm: wakeline::comm::Communicator| {
             let (queue, x, mut y) =
                 (comm.device().queue()?, comm.device().alloc::<u8>(1)?, comm.device().alloc::<u8>(1)?);
-            let recording = comm.device().record(|| comm.send(0, 0, &x).and_then(|_| queue.wait(&x.idle())));
+            let recording =
+                comm.device().record(|| comm.send(0, 0, &x).and_then(|_| queue.follow(&x.idle())));
             comm.receive(0, 0, &mut y)?.await.map(|()| refusal(recording))
         };
         assert_eq!(

@@ -4,7 +4,7 @@
 
 use std::task::Poll;
 
-use async_trait::async_trait;
+use wakeline::backend::async_trait;
 use wakeline::backend::{
     Event, Executor, KernelHandle, KernelSource, Memory, MemoryHandle, Place, Polled, Priority, QueueHandle,
     RawArg, Space,
@@ -55,10 +55,16 @@ unsafe impl<E: Executor> Executor for Planted<E> {
             return self.inner.copy(queue, from, to, bytes);
         }
         self.inner.copy(self.spare, from, to, bytes)?;
-        pollster::block_on(self.inner.record(self.spare)?)
+        pollster::block_on(self.inner.record_event(self.spare)?)
     }
-    unsafe fn zero(&self, queue: QueueHandle, memory: MemoryHandle, bytes: usize) -> Result<()> {
-        self.inner.zero(queue, memory, bytes)
+    unsafe fn zero(
+        &self,
+        queue: QueueHandle,
+        memory: MemoryHandle,
+        offset: usize,
+        bytes: usize,
+    ) -> Result<()> {
+        self.inner.zero(queue, memory, offset, bytes)
     }
     unsafe fn launch(
         &self,
@@ -69,10 +75,10 @@ unsafe impl<E: Executor> Executor for Planted<E> {
     ) -> Result<()> {
         self.inner.launch(queue, kernel, grid, args)
     }
-    unsafe fn record(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
+    unsafe fn record_event(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
         match self.bug {
             Bug::EventsAreBornComplete => Ok(Box::new(Polled::event(|| Poll::Ready(Ok(()))))),
-            _ => self.inner.record(queue),
+            _ => self.inner.record_event(queue),
         }
     }
     unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()> {

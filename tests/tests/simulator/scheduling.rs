@@ -30,7 +30,7 @@ async fn log_on_rank(comm: Communicator, log: &Log) -> Result<()> {
         ([device.queue()?, device.queue()?], device.alloc::<u8>(1)?, device.alloc::<u8>(1)?);
     (0..6).try_for_each(|turn| note(&queues[turn % 2], log, 10 * rank + turn))?;
     comm.send((rank + 1) % 3, 0, &x)?;
-    queues[0].wait(&comm.receive((rank + 2) % 3, 0, &mut y)?.event())?;
+    queues[0].follow(&comm.receive((rank + 2) % 3, 0, &mut y)?.event())?;
     let theirs = log.clone();
     queues[0]
         .host_task("note", [], move |_| Ok(theirs.lock().map(|mut log| log.push(10 * rank + 6)).is_ok()))?
@@ -123,7 +123,7 @@ fn waiting_for_something_outside_is_no_deadlock() {
         let ((sender, receiver), (real, gate)) =
             (futures::channel::oneshot::channel(), held_queue(&wakeline::open("reference")?)?);
         let queue = sim.device()?.queue()?;
-        queue.wait(&real.event()?)?;
+        queue.follow(&real.event()?)?;
         std::thread::spawn(|| {
             std::thread::sleep(Duration::from_millis(10));
             gate.open();
@@ -256,7 +256,7 @@ fn work_that_follows_another_backends_is_no_deadlock_and_does_not_claim_to_repla
         let (sim, (go, told)) = (patient(seed), std::sync::mpsc::channel());
         let test = async {
             let queue = sim.device()?.queue()?;
-            queue.wait(&real.host_task("wait", [], move |_| Ok(told.recv()))?.event())?;
+            queue.follow(&real.host_task("wait", [], move |_| Ok(told.recv()))?.event())?;
             go.send(()).unwrap();
             queue.event()?.await
         };

@@ -29,7 +29,7 @@ fn the_local_product_is_issued_before_the_exchange_ends() {
                 (set_up(&comm).await?, comm.device(), Gate::new());
             if comm.rank() == 1 {
                 // Rank 1's vector is not written yet, so it can send nothing.
-                queue.wait(&gate.event())?;
+                queue.follow(&gate.event())?;
                 queue.upload(vec![3.0, 4.0], &mut x)?;
             }
 
@@ -58,7 +58,7 @@ fn the_send_is_posted_while_the_local_product_is_still_held() {
             let ((mut matrix, queue, x, mut y), device, gate) =
                 (set_up(&comm).await?, comm.device(), Gate::new());
             let sends = device.counters().sends_posted;
-            queue.wait(&gate.event())?;
+            queue.follow(&gate.event())?;
 
             matrix.apply(&queue, &x, &mut y)?;
 
@@ -77,7 +77,7 @@ fn a_product_survives_its_future_its_input_and_its_matrix() {
     on_every_backend(|backend| {
         let y = on_ranks(backend, 2, async |comm| {
             let ((mut matrix, queue, x, mut y), gate) = (set_up(&comm).await?, Gate::new());
-            queue.wait(&gate.event())?;
+            queue.follow(&gate.event())?;
 
             drop(matrix.apply(&queue, &x, &mut y)?);
             std::mem::forget(matrix.apply_scaled(&queue, 2.0, &x, -1.0, &mut y)?);

@@ -38,8 +38,9 @@ impl Expr {
     ///
     /// Elementwise operations, and a reduction of them, are one kernel on each shard. It is compiled when the expression first comes up
     /// with these types, whatever its numbers and sizes. Under a budget, this also waits for the work.
-    pub async fn eval(&self) -> Result<Array> {
-        evaluation::evaluate(self.0.as_ref().map_err(Error::clone)?).await
+    pub fn eval(&self) -> impl Future<Output = Result<Array>> + Send + use<> {
+        let root = self.0.clone();
+        async move { evaluation::evaluate(&*root?).await }
     }
 
     /// The shape of the result.

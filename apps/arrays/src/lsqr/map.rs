@@ -90,7 +90,7 @@ impl<'a> LinearMap<'a> {
     }
 
     /// `b` as the map's output would be divided and typed, or an error if it is of another shape.
-    pub(super) async fn accept(&self, b: &Array) -> Result<Array> {
+    pub(super) async fn accept(&mut self, b: &Array) -> Result<Array> {
         let (shape, layout, dtype) = match &self.0 {
             Kind::Expressions(_) => return cast(b, b.dtype().inexact()).eval().await,
             Kind::Dense(matrix) => {

@@ -38,6 +38,25 @@ pub trait Preconditioner<T: Scalar>: Send {
     }
 }
 
+macro_rules! forward {
+    ($($pointer:ty),*) => {$(
+        impl<T: Scalar, M: Preconditioner<T> + ?Sized> Preconditioner<T> for $pointer {
+            fn apply(&mut self, queue: &Queue, a: &mut dyn Operator<T>, r: View<'_, T>, z: ViewMut<'_, T>) -> Result<()> {
+                (**self).apply(queue, a, r, z)
+            }
+
+            fn partition(&self) -> Option<&Partition> {
+                (**self).partition()
+            }
+
+            fn diagonal(&self) -> Option<View<'_, T>> {
+                (**self).diagonal()
+            }
+        }
+    )*};
+}
+forward!(&mut M, Box<M>);
+
 pub(crate) fn kernels(precision: Precision) -> [Kernel; 4] {
     [
         jacobi::scale_rows().kernel(precision),

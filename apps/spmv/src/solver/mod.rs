@@ -39,6 +39,8 @@ pub struct Solver<T: Scalar> {
     options: Options,
     reducer: Arc<Reducer>,
     is_on_cpus: bool,
+    /// A solve among several ranks has begun and not returned.
+    is_interrupted: bool,
     common: Common,
     kernels: Kernels,
     scalar: PhantomData<T>,
@@ -71,6 +73,7 @@ impl<T: Scalar> Solver<T> {
             options,
             reducer,
             is_on_cpus,
+            is_interrupted: false,
             common: Common::load::<T>(device).await?,
             kernels,
             scalar: PhantomData,
@@ -85,11 +88,14 @@ impl<T: Scalar> Solver<T> {
     ///
     /// A matrix that is not square, a wrong length or a NaN in the input is an error on all ranks, and leaves `x` as it was. Any
     /// other failure to converge is in the [`Report`], with `x` as far as it got. If `b` is zero, so is `x`.
+    ///
+    /// Among several ranks, dropping the future leaves them out of step, and this solver then refuses to go on. For a deadline, use
+    /// [`solve_with`](Self::solve_with). Pass an `Option` of a concrete preconditioner as `m.as_mut().map(|m| m as _)`.
     pub async fn solve<'a>(
         &mut self,
         queue: &Queue,
         a: &mut dyn Operator<T>,
-        preconditioner: Option<&mut dyn Preconditioner<T>>,
+        preconditioner: Option<&mut (dyn Preconditioner<T> + '_)>,
         b: impl Into<View<'a, T>>,
         x: impl Into<ViewMut<'a, T>>,
     ) -> Result<Report> {
@@ -104,7 +110,7 @@ impl<T: Scalar> Solver<T> {
         &mut self,
         queue: &Queue,
         a: &mut dyn Operator<T>,
-        preconditioner: Option<&mut dyn Preconditioner<T>>,
+        preconditioner: Option<&mut (dyn Preconditioner<T> + '_)>,
         b: impl Into<View<'a, T>>,
         x: impl Into<ViewMut<'a, T>>,
         mut callback: impl FnMut(u64, f64) -> ControlFlow<()> + Send,
@@ -113,10 +119,28 @@ impl<T: Scalar> Solver<T> {
     }
 
     async fn run<'a>(
+        &mut self,
+        queue: &Queue,
+        a: &mut dyn Operator<T>,
+        m: Option<&mut (dyn Preconditioner<T> + '_)>,
+        vectors: (View<'_, T>, ViewMut<'_, T>),
+        callback: Option<&'a mut Callback<'a>>,
+    ) -> Result<Report> {
+        ensure!(
+            !self.is_interrupted,
+            "an earlier solve was dropped unfinished, so the ranks are out of step"
+        );
+        self.is_interrupted = self.reducer.comm.size() > 1;
+        let outcome = self.iterate(queue, a, m, vectors, callback).await;
+        self.is_interrupted = false;
+        outcome
+    }
+
+    async fn iterate<'a>(
         &self,
         queue: &Queue,
         a: &mut dyn Operator<T>,
-        m: Option<&mut dyn Preconditioner<T>>,
+        m: Option<&mut (dyn Preconditioner<T> + '_)>,
         (b, x): (View<'_, T>, ViewMut<'_, T>),
         callback: Option<&'a mut Callback<'a>>,
     ) -> Result<Report> {

@@ -32,7 +32,8 @@ const IN_FLIGHT: &str = "messages were still in flight at the end of the job";
 const NONE: i64 = i64::MAX;
 
 /// This process's membership of an MPI job. It either [initializes](Self::init) MPI and finalizes it when dropped, or
-/// [adopts](Self::adopt) a communicator of a program that sees to both. Dropping it is a collective.
+/// [adopts](Self::adopt) a communicator of a program that sees to both. Dropping it is a collective, which aborts
+/// the job if the others do not follow within the timeout. It stays on the thread that made it.
 ///
 /// Messages are staged through pinned memory, unless Open MPI reports that it is CUDA-aware and the device is a
 /// CUDA one. That direct path has never run on real hardware.
@@ -122,8 +123,8 @@ impl Mpi {
     }
 
     /// A communicator that lasts until this is dropped, for a program with a main loop of its own. It is a collective, and
-    /// blocks. Unlike with [`run`](Self::run), telling the other ranks of a failure is up to the program. Dropping
-    /// this waits for its messages.
+    /// blocks. Unlike with [`run`](Self::run), telling the other ranks of a failure is up to the program, which can
+    /// [`abort`](Self::abort): an early return would only wait for them. Dropping this waits for its messages.
     pub fn communicator(&mut self, device: Device) -> Result<Communicator> {
         self.meet()?;
         let transport = Arc::new(MpiTransport::new(self.control.duplicate(false)?));
@@ -139,7 +140,7 @@ impl Mpi {
             Ok([rank, _]) => {
                 Err(Error::RankFailed { rank: rank as usize, reason: "it left before this run".into() })
             }
-            Err(error) => self.abort(&error.to_string()),
+            Err(error) => self.abort(error),
         }
     }
 
@@ -170,7 +171,7 @@ impl Mpi {
             (Ok(None), Ok(value)) => Ok(value),
             (Ok(Some(error)), Ok(_)) => Err(error.into()),
             (Err(_), Err(failure)) => self.abort(&failure.reason),
-            (Err(error), Ok(_)) => self.abort(&error.to_string()),
+            (Err(error), Ok(_)) => self.abort(error),
         }
     }
 
@@ -259,8 +260,9 @@ impl Mpi {
         Err(Error::System(format!("timed out after {:?} waiting for the other ranks", self.timeout)))
     }
 
-    fn abort(&self, reason: &str) -> ! {
-        let error = Error::RankFailed { rank: self.rank(), reason: reason.into() };
+    /// Prints that this rank failed, and why, to standard error, and ends the whole job with status 1.
+    pub fn abort(&self, reason: impl Display) -> ! {
+        let error = Error::RankFailed { rank: self.rank(), reason: reason.to_string() };
         // One write, so that the launcher does not mix it with other output. There is no one to tell if it fails.
         let _ = std::io::stderr().write_all(format!("error: {error}\n").as_bytes());
         self.library.abort()
@@ -276,7 +278,7 @@ impl Drop for Mpi {
         self.lasting.iter().for_each(|traffic| traffic.close());
         if self.library.has_unfinished() {
             // They cannot be withdrawn, and finalizing would hang.
-            self.abort(&drained.map_or_else(|error| error.to_string(), |()| IN_FLIGHT.into()));
+            self.abort(drained.map_or_else(|error| error.to_string(), |()| IN_FLIGHT.into()));
         }
         // Voting has a deadline, which finalizing lacks. It also keeps a launcher from killing a rank that is still
         // reporting an error, because another has exited with it.
@@ -284,7 +286,9 @@ impl Drop for Mpi {
             match self.vote(self.timeout.max(GRACE), [self.rank() as i64, NONE]) {
                 Ok([_, NONE]) => break,
                 Ok(_) => {}
-                Err(error) => self.abort(&error.to_string()),
+                Err(error) => {
+                    self.abort(format_args!("it dropped its `Mpi` while others went on, and {error}"))
+                }
             }
         }
         let can_free = self.all_matched();

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Mutex;
 
+use futures::FutureExt;
 use wakeline::{Completion, Gate, Queue, Result, View, ViewMut, args};
 use wakeline_spmv::{
     Chebyshev, DistributedMatrix, Jacobi, Method, Operator, Options, Partition, Preconditioner, Solver, Stop,
@@ -206,7 +207,7 @@ fn the_host_submits_two_intervals_while_the_device_is_held() {
             if let Some(gate) = gate.take_if(|_| call == 1 + 16) {
                 gate.open();
             }
-            if call == 2 { queue.wait(&event) } else { Ok(()) }
+            if call == 2 { queue.follow(&event) } else { Ok(()) }
         }
     });
 }
@@ -216,7 +217,7 @@ fn pipelined_cg_runs_its_product_while_the_reduction_waits_for_a_peer() {
     // Rank 1 is held before its part in the fourth call's reduction, until rank 0's device has got to that call's product.
     solve_with_hooks(Options::new(Method::PipelinedCg), |rank, event, mut gate| {
         move |queue, call| match (rank, call) {
-            (1, 3) => queue.wait(&event),
+            (1, 3) => queue.follow(&event),
             (0, 4) => {
                 let gate = gate.take().unwrap();
                 queue
@@ -228,5 +229,26 @@ fn pipelined_cg_runs_its_product_while_the_reduction_waits_for_a_peer() {
             }
             _ => Ok(()),
         }
+    });
+}
+
+#[test]
+fn after_a_solve_is_dropped_the_next_is_refused() {
+    let a = grid(4, 1.0, 0.0);
+    let job = async |comm: wakeline::comm::Communicator| {
+        let (mut system, queue) =
+            (System::<f64>::new(&comm, &a, With::Jacobi).await?, comm.device().queue()?);
+        let (b, mut x) = (queue.upload_new(vec![1.0; 8])?, comm.device().alloc(8)?);
+        let mut solver = Solver::new(&comm, Options::default()).await?;
+        if comm.rank() == 1 {
+            // It never comes, and ends with rank 0's failure.
+            return comm.barrier()?.await;
+        }
+        assert!(solver.solve(&queue, &mut system.matrix, None, &b, &mut x).now_or_never().is_none());
+        solver.solve(&queue, &mut system.matrix, None, &b, &mut x).await.map(drop)
+    };
+    on_every_backend(|backend| {
+        assert!(wakeline_tests::refusal(on_ranks(backend, 2, &job)).contains("dropped unfinished"));
+        Ok(())
     });
 }

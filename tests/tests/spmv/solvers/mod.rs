@@ -99,7 +99,7 @@ impl<'a, T: Scalar> System<'a, T> {
             (self.comm, self.comm.device().queue()?, self.matrix.row_partition().clone());
         let own_b = queue.upload_new(part_of::<T>(b, &rows, comm.rank()))?;
         let mut own_x = queue.upload_new(part_of::<T>(x, self.matrix.column_partition(), comm.rank()))?;
-        let m = self.m.as_deref_mut().map(|m| m as _);
+        let m = self.m.as_deref_mut();
 
         let report =
             Solver::new(comm, options).await?.solve(&queue, &mut self.matrix, m, &own_b, &mut own_x).await?;
