@@ -248,7 +248,7 @@ fn after_a_solve_is_dropped_the_next_is_refused() {
         solver.solve(&queue, &mut system.matrix, None, &b, &mut x).await.map(drop)
     };
     on_every_backend(|backend| {
-        assert!(wakeline_tests::refusal(on_ranks(backend, 2, &job)).contains("dropped unfinished"));
+        assert!(wakeline_tests::refusal(on_ranks(backend, 2, job)).contains("dropped unfinished"));
         Ok(())
     });
 }
