@@ -1,6 +1,7 @@
 //! Sharing the lines of a file among ranks, and one rank's lines among its threads.
 
 use std::mem;
+use std::ops::Range;
 
 use rayon::prelude::*;
 
@@ -66,21 +67,24 @@ impl Share {
                 Ok(())
             })
         };
-        let parse =
-            |((text, start), mut buffer): ((&[u8], _), _)| parse(text, start, &mut buffer).map(|()| buffer);
 
         let mut position = Position { line: lines.count() + 1, entry: 0 };
+        let mut fetch = |block: &mut Vec<u8>| {
+            lines.next_block(block, self.block_size).map(|()| self.tasks(block, is_data, &mut position))
+        };
         let (mut block, mut next_block) = (Vec::new(), Vec::new());
         let (mut parsed, mut spare) = (Vec::new(), Vec::new());
-        let mut fetched = lines.next_block(&mut block, self.block_size);
-        while fetched.is_ok() && !block.is_empty() {
-            let tasks = self.tasks(&block, is_data, &mut position);
+        let mut fetched = fetch(&mut block);
+        while let Some(tasks) = fetched.as_mut().ok().filter(|_| !block.is_empty()).map(mem::take) {
             let buffers: Vec<_> = tasks.iter().map(|_| spare.pop().unwrap_or_default()).collect();
-            // While the pool parses this block, this thread stores the last one and reads the next.
+            let parse = |((range, start), mut buffer): ((Range<usize>, _), _)| {
+                parse(&block[range], start, &mut buffer).map(|()| buffer)
+            };
+            // While the pool parses this block, this thread stores the last one, and reads and cuts the next.
             let previous = mem::take(&mut parsed);
             rayon::in_place_scope(|scope| {
                 scope.spawn(|_| parsed = tasks.into_par_iter().zip(buffers).map(parse).collect());
-                fetched = lines.next_block(&mut next_block, self.block_size);
+                fetched = fetch(&mut next_block);
                 store(previous, &mut spare)
             })?;
             mem::swap(&mut block, &mut next_block);
@@ -91,20 +95,20 @@ impl Share {
     }
 
     /// Cuts this part's piece of `block` into tasks, each with its start, and moves `position` past the block.
-    fn tasks<'a>(
+    fn tasks(
         self,
-        block: &'a [u8],
+        block: &[u8],
         is_data: fn(&[u8]) -> bool,
         position: &mut Position,
-    ) -> Vec<(&'a [u8], Position)> {
-        let [start, end] = self.bounds(block.len() as u64).map(|at| line_boundary(block, at as usize));
+    ) -> Vec<(Range<usize>, Position)> {
+        let [mut start, end] = self.bounds(block.len() as u64).map(|at| line_boundary(block, at as usize));
         position.skip(&block[..start], is_data);
-        let (mut own, mut tasks) = (&block[start..end], Vec::new());
-        while !own.is_empty() {
-            let (text, rest) = own.split_at(line_boundary(own, self.block_size.div_ceil(TASKS_PER_BLOCK)));
-            tasks.push((text, *position));
-            position.skip(text, is_data);
-            own = rest;
+        let mut tasks = Vec::new();
+        while start < end {
+            let next = start + line_boundary(&block[start..end], self.block_size.div_ceil(TASKS_PER_BLOCK));
+            tasks.push((start..next, *position));
+            position.skip(&block[start..next], is_data);
+            start = next;
         }
         position.skip(&block[end..], is_data);
         tasks
