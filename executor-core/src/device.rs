@@ -143,7 +143,7 @@ impl Device {
     /// Calls `body`, and records the work that this thread submits to this device meanwhile. That work also runs. The value of
     /// `body` is dropped.
     ///
-    /// A recording holds kernels, native operations, copies between buffers, the zeroing of new buffers, messages, and
+    /// A recording holds kernels, native operations, copies between buffers, zeroing (of new buffers too), messages, and
     /// waits for recorded work. It leaves out timestamps, and waits for other work. Uploads, downloads, host tasks,
     /// new host buffers, copies between devices and duplicating a communicator are refused.
     pub fn record<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<Recording> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::Space;
+use crate::runtime::engine;
 
 /// The result of anything in Wakeline that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -144,14 +145,42 @@ pub enum Error {
 }
 
 /// The error in [`Error::Other`]. It is equal only to its clones.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct Cause(Arc<dyn std::error::Error + Send + Sync>);
+#[derive(Clone)]
+pub struct Cause(Arc<Foreign>);
+
+type Boxed = Box<dyn std::error::Error + Send + Sync>;
+
+/// The runtime drops errors under its locks, where the program's destructor must not run.
+struct Foreign(Boxed);
+
+impl Drop for Foreign {
+    fn drop(&mut self) {
+        engine::dispose(Box::new(std::mem::replace(&mut self.0, Box::new(fmt::Error))));
+    }
+}
+
+impl fmt::Debug for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0.0, f)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0.0, f)
+    }
+}
+
+impl std::error::Error for Cause {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.0.source()
+    }
+}
 
 impl Cause {
     /// The error, if it is of this type.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
-        self.0.downcast_ref()
+        self.0.0.downcast_ref()
     }
 }
 
@@ -187,7 +216,7 @@ impl Error {
 
     /// Carries any error through Wakeline, so that whoever awaits the work can [get it back](Cause::downcast_ref).
     pub fn other(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self::Other(Cause(cause.into().into()))
+        Self::Other(Cause(Arc::new(Foreign(cause.into()))))
     }
 
     /// Makes [`OutOfMemory`](Self::OutOfMemory) with no budget.

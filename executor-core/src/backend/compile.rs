@@ -58,31 +58,35 @@ fn cached_in(folder: &Path, key: &[&str], compile: impl FnOnce() -> Result<Vec<u
         return Ok(binary);
     }
     // The binary is right whether or not the entry could be locked, or kept.
-    let _turn = turn_for(folder, &path);
+    let turn = turn_for(folder, &path);
     if let Some(binary) = read(&path) {
         return Ok(binary);
     }
+    // If the last holder left nothing, this will most likely not either, and the others need not wait for that.
+    let _turn = turn.ok().filter(|(_, has_waited)| !has_waited);
     let binary = compile().inspect_err(|_| _ = fs::remove_file(&path))?;
     let _ = write(folder, &path, &binary);
     Ok(binary)
 }
 
-/// Locks an entry, which is empty if it is new. Ranks ask for the same kernel at once: one compiles and the others read.
-fn turn_for(folder: &Path, path: &Path) -> io::Result<File> {
+/// Locks an entry, which is empty if it is new, and says whether it had to wait.
+/// Ranks ask for the same kernel at once: one compiles and the others read.
+fn turn_for(folder: &Path, path: &Path) -> io::Result<(File, bool)> {
     /// The holder may be a process that has been stopped.
     const PATIENCE: Duration = Duration::from_secs(60);
 
     fs::create_dir_all(folder)?;
     let entry = File::options().append(true).create(true).open(path)?;
-    let start = Instant::now();
+    let (start, mut has_waited) = (Instant::now(), false);
     loop {
         match entry.try_lock() {
-            Ok(()) => return Ok(entry),
+            Ok(()) => return Ok((entry, has_waited)),
             Err(TryLockError::WouldBlock) if start.elapsed() < PATIENCE => {
                 thread::sleep(Duration::from_millis(2))
             }
             Err(error) => return Err(error.into()),
         }
+        has_waited = true;
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{Completion, Device, Element, Request, Result, View, ViewMut};
 /// send is posted when its data has been written, and stops reading its buffer once that is staged. Messages with
 /// the same peer, tag and direction keep their order, and others do not wait for each other.
 ///
-/// Every rank must submit collectives in the same order, which only the simulator checks. Clones share that order, so give each concurrent
+/// Every rank must submit collectives in the same order, which only a simulated [run](super::InProcess::run) checks. Clones share that order, so give each concurrent
 /// pipeline its own [`duplicate`](Self::duplicate).
 ///
 /// A message that fails or times out poisons the communicator: all that is in flight on it, or submitted later,

@@ -26,8 +26,8 @@ pub use timestamp::Timestamp;
 /// itself reaches its future, the work that reads its output, and the queue's next [`event`](Self::event).
 ///
 /// Submission waits only when memory has run out, or when some 2,000 of the queue's operations are unfinished, which [`ready`](Self::ready)
-/// avoids. Dropping a queue does not block, and its work still runs. Clones are the same queue.
-#[derive(Clone)]
+/// avoids. Dropping a queue does not block, and its work still runs. To share one, put it in an `Arc`.
+// It must not be `Clone`: a meeting takes one to be sure that nothing else submits there.
 pub struct Queue {
     lane: Arc<Lane>,
     device: Device,

@@ -17,7 +17,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use wakeline_core::comm::Communicator;
-use wakeline_core::{Device, DeviceKind, Kernel, Queue, Result, View, ViewMut};
+use wakeline_core::{Device, DeviceKind, Error, Kernel, Queue, Result, View, ViewMut};
 use wakeline_primitives::HostCollectives;
 
 use crate::fused::{SUMS, Sweeper};
@@ -39,7 +39,7 @@ pub struct Solver<T: Scalar> {
     options: Options,
     reducer: Arc<Reducer>,
     is_on_cpus: bool,
-    /// A solve among several ranks has begun and not returned.
+    /// A solve among several ranks has begun, and not ended alike on all.
     is_interrupted: bool,
     common: Common,
     kernels: Kernels,
@@ -89,7 +89,7 @@ impl<T: Scalar> Solver<T> {
     /// A matrix that is not square, a wrong length or a NaN in the input is an error on all ranks, and leaves `x` as it was. Any
     /// other failure to converge is in the [`Report`], with `x` as far as it got. If `b` is zero, so is `x`.
     ///
-    /// Among several ranks, dropping the future leaves them out of step, and this solver then refuses to go on. For a deadline, use
+    /// Among several ranks, dropping the future, or an error that is not about the input, leaves them out of step, and this solver then refuses to go on. For a deadline, use
     /// [`solve_with`](Self::solve_with). Pass an `Option` of a concrete preconditioner as `m.as_mut().map(|m| m as _)`.
     pub async fn solve<'a>(
         &mut self,
@@ -128,11 +128,12 @@ impl<T: Scalar> Solver<T> {
     ) -> Result<Report> {
         ensure!(
             !self.is_interrupted,
-            "an earlier solve was dropped unfinished, so the ranks are out of step"
+            "an earlier solve failed or was dropped unfinished, so the ranks are out of step"
         );
         self.is_interrupted = self.reducer.comm.size() > 1;
         let outcome = self.iterate(queue, a, m, vectors, callback).await;
-        self.is_interrupted = false;
+        // Bad input is refused on all ranks together. Any other error may be this rank's alone.
+        self.is_interrupted &= !matches!(outcome, Ok(_) | Err(Error::InvalidArgument(_)));
         outcome
     }
 
