@@ -148,10 +148,8 @@ pub enum Error {
 #[derive(Clone)]
 pub struct Cause(Arc<Foreign>);
 
-type Boxed = Box<dyn std::error::Error + Send + Sync>;
-
 /// The runtime drops errors under its locks, where the program's destructor must not run.
-struct Foreign(Boxed);
+struct Foreign(Box<dyn std::error::Error + Send + Sync>);
 
 impl Drop for Foreign {
     fn drop(&mut self) {

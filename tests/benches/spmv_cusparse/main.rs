@@ -88,9 +88,9 @@ async fn compare<T: Real>(comm: &Communicator, name: &str, (offsets, columns): &
     check("Wakeline", &queue.download(&y)?.await?, &expected)?;
     peers.iter().try_for_each(|peer| check("cuSPARSE", &peer.result()?, &expected))?;
 
-    let ours = median_ms(&mut ours);
+    let ours = median_ms(&ours);
     let theirs: Vec<_> =
-        peers.iter().zip(&mut theirs).map(|(peer, times)| (peer.algorithm, median_ms(times))).collect();
+        peers.iter().zip(&theirs).map(|(peer, times)| (peer.algorithm, median_ms(times))).collect();
     eprintln!("{name} in {}: {:?} {ours:.3}, {theirs:.3?}", T::NAME, matrix.format());
     let best = theirs.iter().map(|own| own.1).reduce(f64::min).ok_or("cuSPARSE has no algorithm")?;
     Ok(Times { ours, best, set_up })
@@ -103,9 +103,8 @@ fn time(work: impl FnOnce() -> Result<()>) -> Result<f64> {
 }
 
 /// The first round warms up, and is left out.
-fn median_ms(rounds: &mut [f64]) -> f64 {
-    rounds[1..].sort_by(f64::total_cmp);
-    1e3 * rounds[1 + ROUNDS / 2] / PRODUCTS_A_ROUND as f64
+fn median_ms(rounds: &[f64]) -> f64 {
+    1e3 * wakeline_tests::median(rounds[1..].to_vec()) / PRODUCTS_A_ROUND as f64
 }
 
 /// Each row's product in f64, and a bound on the rounding of a sum of its terms in `T`.

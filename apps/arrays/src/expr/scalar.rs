@@ -3,8 +3,7 @@
 use num_complex::Complex;
 
 use crate::DType;
-use crate::dtype::Kind;
-use crate::dtype::Rules;
+use crate::dtype::{Kind, Rules};
 
 /// An element's bytes, and then zeros.
 pub(crate) type Bits = [u8; 16];

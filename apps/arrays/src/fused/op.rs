@@ -1,8 +1,7 @@
 //! The operations that a fused kernel is made of.
 
 use crate::DType;
-use crate::dtype::Kind;
-use crate::dtype::Rules;
+use crate::dtype::{Kind, Rules};
 
 /// The types that an operation takes.
 #[derive(Clone, Copy)]

@@ -8,8 +8,7 @@ use super::launch::{Form, GROUP, Key};
 use super::program::Instruction;
 use super::{Op, host};
 use crate::DType;
-use crate::dtype::Kind;
-use crate::dtype::Rules;
+use crate::dtype::{Kind, Rules};
 
 const POWER: &str = include_str!("kernels/power.cl");
 

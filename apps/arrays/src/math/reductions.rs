@@ -4,8 +4,7 @@ use wakeline_core::ensure;
 
 use super::{axis_in, cast};
 use crate::array::Shown;
-use crate::dtype::Kind;
-use crate::dtype::Rules;
+use crate::dtype::{Kind, Rules};
 use crate::expr::{Step, with};
 use crate::fused::Op;
 use crate::{DType, Expr};
