@@ -22,8 +22,8 @@ pub use timestamp::Timestamp;
 /// An ordered stream of work on a device.
 ///
 /// Its work runs in order of submission, and overlaps with that of other queues unless they use the same buffer
-/// and one of them writes it. An `Err` from a method here means that nothing was submitted. A failure of the work
-/// itself reaches its future, the work that reads its output, and the queue's next [`event`](Self::event).
+/// and one of them writes it. An `Err` from a method here means that nothing was submitted, or that the device has faulted. A
+/// failure of the work itself reaches its future, the work that reads its output, and the queue's next [`event`](Self::event).
 ///
 /// Submission waits only when memory has run out, or when some 2,000 of the queue's operations are unfinished, which [`ready`](Self::ready)
 /// avoids. Dropping a queue does not block, and its work still runs. To share one, put it in an `Arc`.
@@ -104,7 +104,7 @@ impl Queue {
             true => Operation::Nothing,
             false => Operation::Launch(handle, grid, Cow::Borrowed(raw)),
         };
-        Ok(Completion::one(self.lane.submit(uses, &[], Mark::OnDemand, &launch)?))
+        Ok(Completion::one(self.lane.launch(uses, &launch)?))
     }
 
     /// Holds later work on this queue until `event` has resolved, without blocking. The event may be from any device, a message or

@@ -11,9 +11,9 @@ use super::{
     Access, Backlog, Dependencies, Held, Kind, Mark, Node, Operation, Order, Overrun, Runtime, Span, Stage,
     Stamp, Timeline,
 };
-use crate::Result;
 use crate::backend::{Priority, QueueHandle, Scheduler};
 use crate::recording::Action;
+use crate::{Error, Result};
 
 /// What a lane is for.
 #[derive(Clone, Copy, PartialEq)]
@@ -117,6 +117,7 @@ impl Lane {
 
     /// Submits `operation`, which makes the given uses of memory and also takes `inputs` as inputs. An error
     /// means that nothing was submitted.
+    #[inline(never)]
     pub(crate) fn submit<'a>(
         self: &Arc<Self>,
         uses: impl Iterator<Item = (Span<'a>, Access)> + Clone,
@@ -160,6 +161,48 @@ impl Lane {
         }
         self.after_submitting(overrun);
         Ok(node)
+    }
+
+    /// [`submit`](Self::submit) for a launch, which joins the node before it if it can.
+    #[inline]
+    pub(crate) fn launch<'a>(
+        self: &Arc<Self>,
+        uses: impl Iterator<Item = (Span<'a>, Access)> + Clone,
+        launch: &Operation<'_>,
+    ) -> Result<Arc<Node>> {
+        match self.join_last(uses.clone(), launch) {
+            Some(Ok(node)) => Ok(node),
+            // It has done nothing, so it can take a later place: a node that poisons its outputs and spares the one before.
+            Some(Err(error)) => self.submit(uses, &[], Mark::OnDemand, &Operation::Refused(error)),
+            None => self.submit(uses, &[], Mark::OnDemand, launch),
+        }
+    }
+
+    /// `None` if nothing was done.
+    #[inline(always)]
+    fn join_last<'a>(
+        &self,
+        uses: impl Iterator<Item = (Span<'a>, Access)> + Clone,
+        launch: &Operation<'_>,
+    ) -> Option<Result<Arc<Node>, Box<Error>>> {
+        let (timeline, runtime) = (&self.timeline, self.runtime());
+        // Stories and traces tell operations apart by their nodes.
+        if self.role != Role::Main || runtime.scheduler.is_some() || runtime.tracer.is_filled() {
+            return None;
+        }
+        let (end, mut order) = (timeline.open_end()?, runtime.order.lock());
+        let is_private = |span: Span<'_>| span.is_of(runtime) && span.is_private_to(&order, timeline);
+        if order.recorders.is_recording() || !uses.clone().all(|(span, _)| is_private(span)) {
+            return None;
+        }
+        let tail = order.key.rw(&self.tail);
+        let node = tail.recent.back().filter(|last| end.is(last))?.clone();
+        let overrun = tail.backlog.note(&node);
+        uses.for_each(|(span, access)| span.track_private(&mut order, access, &node));
+        drop(order);
+        let outcome = end.issue(launch);
+        self.after_submitting(overrun);
+        Some(outcome.map(|()| node))
     }
 
     /// The waits that a submission owes, to be made with no lock held.

@@ -20,6 +20,8 @@ pub(crate) enum Operation<'a> {
     Zero(MemoryHandle, usize, usize),
     Copy(Place, Place, Rows),
     Launch(KernelHandle, Grid, Cow<'a, [RawArg]>),
+    /// Stands for a launch that the backend has refused.
+    Refused(Box<Error>),
     Native(Arc<Native>),
     Graph(Arc<Captured>),
     /// Notes the device's time.
@@ -79,6 +81,7 @@ impl Operation<'_> {
             Self::Zero(memory, offset, bytes) => Operation::Zero(memory, offset, bytes),
             Self::Copy(from, to, rows) => Operation::Copy(from, to, rows),
             Self::Launch(kernel, grid, args) => Operation::Launch(kernel, grid, args.into_owned().into()),
+            Self::Refused(error) => Operation::Refused(error),
             Self::Native(native) => Operation::Native(native),
             Self::Graph(captured) => Operation::Graph(captured),
             Self::Stamp(stamp) => Operation::Stamp(stamp),
@@ -130,6 +133,7 @@ impl Operation<'_> {
         unsafe {
             match self {
                 Self::Nothing => Ok(()),
+                Self::Refused(error) => Err((**error).clone()),
                 Self::Zero(memory, offset, bytes) => executor.zero(queue, *memory, *offset, *bytes),
                 Self::Copy(from, to, rows) if rows.is_contiguous() => {
                     executor.copy(queue, *from, *to, rows.count * rows.len)
@@ -159,14 +163,14 @@ impl Operation<'_> {
                 }
             }
             Self::Graph(captured) => *tally = captured.tally,
-            Self::Nothing | Self::Zero(..) | Self::Stamp(_) => {}
+            Self::Nothing | Self::Refused(_) | Self::Zero(..) | Self::Stamp(_) => {}
         }
     }
 
     /// What a trace calls it. `None` if the device does no work for it.
     pub(super) fn name(&self, runtime: &Runtime) -> Option<String> {
         Some(match self {
-            Self::Nothing | Self::Stamp(_) => return None,
+            Self::Nothing | Self::Refused(_) | Self::Stamp(_) => return None,
             Self::Zero(..) => "zero".into(),
             Self::Copy(Place::Host(_), ..) => "upload".into(),
             Self::Copy(_, Place::Host(_), _) => "download".into(),

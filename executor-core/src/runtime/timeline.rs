@@ -4,8 +4,11 @@
 //! record only at a queue's tail, so work that others are likely to wait for gets a marker at once, and other
 //! work gets one when somebody asks.
 //!
+//! So launches between two markers end together for all that anyone can see. One that follows nothing on other queues
+//! can [join](Timeline::open_end) the node before it, which saves most of the cost of tracking.
+//!
 //! `driver` is held across calls that may block, so `poll` and the engine never wait for it. `flight` is held only
-//! for bookkeeping. `driver` is taken before `flight`, and no thread holds the locks of two timelines.
+//! for bookkeeping. `driver` is taken before `flight` and the device's order, and no thread holds the locks of two timelines.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -27,7 +30,7 @@ pub(super) const RETIRE_INTERVAL: u64 = 128;
 /// A queue that is paced by [`Queue::ready`](crate::Queue::ready) gets a marker this often.
 pub(super) const MARKER_INTERVAL: u64 = 32;
 /// With more than this in flight, a driver's queue may be full, and recording would block.
-const SHALLOW: usize = 256;
+const SHALLOW: u64 = 256;
 /// How many other timelines a timeline remembers having waited for.
 const REMEMBERED_WAITS: usize = 8;
 
@@ -53,7 +56,7 @@ pub(crate) struct Timeline {
     pub(super) name: Mutex<String>,
     /// It orders nothing.
     pub(super) is_paced: AtomicBool,
-    driver: Mutex<()>,
+    driver: Mutex<Driver>,
     flight: Mutex<Flight>,
     /// All work up to this number has ended. Its `Release` in `retire` pairs with the `Acquire` in `has_passed`.
     passed: AtomicU64,
@@ -62,9 +65,38 @@ pub(crate) struct Timeline {
 }
 
 #[derive(Default)]
+pub(super) struct Driver {
+    /// The number of the last operation, even if that has joined a node.
+    count: u64,
+    /// The number of the last node, while that is sound and has no marker.
+    open: Option<u64>,
+}
+
+/// A timeline whose last node can stand for one more launch. No marker is recorded while this lives.
+pub(super) struct OpenEnd<'a> {
+    timeline: &'a Timeline,
+    driver: MutexGuard<'a, Driver>,
+}
+
+impl OpenEnd<'_> {
+    #[inline]
+    pub(super) fn is(&self, node: &Node) -> bool {
+        self.driver.open == Some(node.sequence()) && node.is_issued_and_sound()
+    }
+
+    /// Hands `launch` to the backend as a part of that node, unless it is refused.
+    #[inline]
+    pub(super) fn issue(mut self, launch: &Operation<'_>) -> Result<(), Box<Error>> {
+        self.driver.count += 1;
+        self.timeline.attempt(|| launch.issue(&self.timeline.runtime, self.timeline.handle))
+    }
+}
+
+#[derive(Default)]
 struct Flight {
     nodes: VecDeque<Arc<Node>>,
     markers: VecDeque<Marker>,
+    /// The number of the last node.
     issued: u64,
     recorded: u64,
     demand: Demand,
@@ -89,7 +121,7 @@ impl Timeline {
             owner: Mutex::new(owner),
             name: Mutex::new(format!("{name} {id}")),
             is_paced: AtomicBool::new(false),
-            driver: Mutex::new(()),
+            driver: Mutex::default(),
             flight: Mutex::default(),
             passed: AtomicU64::new(0),
             runtime: runtime.clone(),
@@ -108,6 +140,14 @@ impl Timeline {
         if backend_waits { Stage::Issued } else { Stage::Done }
     }
 
+    /// `None` if the next operation needs a node of its own, as it does when a marker may be due.
+    #[inline]
+    pub(super) fn open_end(&self) -> Option<OpenEnd<'_>> {
+        let driver = self.driver.try_lock()?;
+        let is_open = driver.open.is_some() && !(driver.count + 1).is_multiple_of(MARKER_INTERVAL);
+        is_open.then_some(OpenEnd { timeline: self, driver })
+    }
+
     /// Hands `operation` to the backend, behind `after`, whose nodes have come as far as [`Self::requires`] says. If
     /// an input is poisoned, the work is left out but the node still takes its place.
     pub(super) fn issue(
@@ -118,7 +158,7 @@ impl Timeline {
         operation: &Operation<'_>,
     ) {
         let runtime = &*self.runtime;
-        let driver;
+        let mut driver;
         // Most work follows only issued work on its own queue, and is not traced.
         let mut outcome = if after.is_empty() && !runtime.tracer.is_filled() {
             driver = self.driver.lock();
@@ -129,9 +169,9 @@ impl Timeline {
             outcome
         };
 
-        let mut flight = self.flight.lock();
-        flight.issued += 1;
-        let sequence = flight.issued;
+        driver.count += 1;
+        let (sequence, mut flight) = (driver.count, self.flight.lock());
+        (flight.issued, driver.open) = (sequence, outcome.is_ok().then_some(sequence));
         if mark == Mark::Report {
             outcome = flight.failure.take().map_or(outcome, Err);
         } else if let Err(error) = &outcome {
@@ -145,7 +185,7 @@ impl Timeline {
         let retire = is_eager || sequence.is_multiple_of(RETIRE_INTERVAL);
         let is_checkpoint = sequence.is_multiple_of(MARKER_INTERVAL) && self.is_paced.load(Ordering::Relaxed);
         if mark != Mark::OnDemand || retire || is_checkpoint {
-            self.record(&driver);
+            self.record(&mut driver);
         }
         drop(driver);
         if retire {
@@ -161,7 +201,7 @@ impl Timeline {
         node: &Arc<Node>,
         after: &Dependencies,
         operation: &Operation<'_>,
-    ) -> (MutexGuard<'_, ()>, Result<(), Box<Error>>) {
+    ) -> (MutexGuard<'_, Driver>, Result<(), Box<Error>>) {
         let runtime = &*self.runtime;
         let traced =
             runtime.tracer.get().and_then(|tracer| Some((tracer.begin(operation.name(runtime)?), tracer)));
@@ -182,7 +222,7 @@ impl Timeline {
     }
 
     /// Takes the driver, and makes the backend's queue wait for the unfinished work of other queues in `after`.
-    pub(super) fn wait_for(self: &Arc<Self>, after: &Dependencies) -> MutexGuard<'_, ()> {
+    pub(super) fn wait_for(self: &Arc<Self>, after: &Dependencies) -> MutexGuard<'_, Driver> {
         let (runtime, waits) = (&*self.runtime, self.markers_to_wait_for(after));
         let driver = self.driver.lock();
         for (other, (sequence, marker)) in waits {
@@ -230,7 +270,7 @@ impl Timeline {
     /// device has faulted.
     fn marker_for(&self, sequence: u64) -> Option<Marker> {
         if self.flight.lock().recorded < sequence {
-            self.record(&self.driver.lock());
+            self.record(&mut self.driver.lock());
         }
         let flight = self.flight.lock();
         let first = flight.markers.partition_point(|(covered, _)| *covered < sequence);
@@ -238,7 +278,8 @@ impl Timeline {
     }
 
     /// Records a marker for all that is issued, unless there is one.
-    fn record(&self, _driver: &MutexGuard<'_, ()>) {
+    fn record(&self, driver: &mut Driver) {
+        driver.open = None;
         let flight = self.flight.lock();
         let sequence = flight.issued;
         if flight.recorded == sequence {
@@ -268,18 +309,18 @@ impl Timeline {
         if flight.recorded >= sequence || flight.marker_deferred {
             return;
         }
-        let shallow = flight.nodes.len() <= SHALLOW;
+        let shallow = flight.nodes.front().is_none_or(|oldest| flight.issued - oldest.sequence() < SHALLOW);
         drop(flight);
-        if let Some(driver) = self.driver.try_lock().filter(|_| shallow) {
-            return self.record(&driver);
+        if let Some(mut driver) = self.driver.try_lock().filter(|_| shallow) {
+            return self.record(&mut driver);
         }
         self.flight.lock().marker_deferred = true;
         let this = self.clone();
         self.runtime.issuer.defer(async move {
-            let driver = this.driver.lock();
+            let mut driver = this.driver.lock();
             // Cleared with the driver held: nothing can be issued between this and the marker.
             this.flight.lock().marker_deferred = false;
-            this.record(&driver);
+            this.record(&mut driver);
         });
     }
 

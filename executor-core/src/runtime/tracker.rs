@@ -6,7 +6,7 @@ use std::sync::Arc;
 use qcell::QCell;
 use smallvec::SmallVec;
 
-use super::{Allocation, Kind, Node, Order, Runtime, Stage};
+use super::{Allocation, Kind, Node, Order, Runtime, Stage, Timeline};
 use crate::Result;
 use crate::backend::{Access, Place, RawArg, Space};
 use crate::error::ensure;
@@ -259,8 +259,13 @@ impl<'a> Span<'a> {
     }
 
     #[inline]
+    pub(super) fn is_of(&self, runtime: &Arc<Runtime>) -> bool {
+        Arc::ptr_eq(&self.allocation().runtime, runtime)
+    }
+
+    #[inline]
     pub(crate) fn check_device(&self, runtime: &Arc<Runtime>) -> Result<()> {
-        ensure!(Arc::ptr_eq(&self.allocation().runtime, runtime), "a buffer belongs to another device");
+        ensure!(self.is_of(runtime), "a buffer belongs to another device");
         Ok(())
     }
 
@@ -297,6 +302,33 @@ impl<'a> Span<'a> {
             history.writer = Some(node.clone());
         }
         history.shared
+    }
+
+    /// Whether work on `timeline`, behind all that has been submitted there, would have nothing more to follow and no poison to take.
+    #[inline]
+    pub(super) fn is_private_to(&self, order: &Order, timeline: &Arc<Timeline>) -> bool {
+        let History { writer, readers, home, shared, parts } = order.key.ro(&self.storage.history);
+        // A writer on another queue came before the first use at home, which has followed it.
+        *home == Some(timeline.id)
+            && !shared
+            && parts.is_empty()
+            && writer.as_ref().is_none_or(|writer| !writer.has_failed())
+            && readers.iter().all(|reader| reader.is_on(timeline))
+    }
+
+    /// [`track`](Self::track), for storage that [is private to](Self::is_private_to) the timeline of `node`.
+    #[inline]
+    pub(super) fn track_private(&self, order: &mut Order, access: Access, node: &Arc<Node>) {
+        let history = order.key.rw(&self.storage.history);
+        let is_same = |other: Option<&Arc<Node>>| other.is_some_and(|other| Arc::ptr_eq(other, node));
+        if access != Access::Read {
+            history.readers.clear();
+            if !is_same(history.writer.as_ref()) {
+                history.writer = Some(node.clone());
+            }
+        } else if !is_same(history.readers.first()) {
+            history.add_reader(node, true);
+        }
     }
 
     #[cold]

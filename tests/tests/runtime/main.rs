@@ -18,6 +18,8 @@ mod mpi_adopted;
 mod opencl;
 mod rank_failures;
 mod recordings;
+mod runs;
+mod scripted;
 mod traces;
 
 use wakeline_tests::{Step, held_queue, pattern, read, refusal};
