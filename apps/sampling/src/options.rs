@@ -130,6 +130,9 @@ impl Options {
 
     /// Sets about the most device memory that a group of batches may take while it is made. A group has at least one batch. The default
     /// is 4 GiB, or less on a small device or a CPU. It changes no batch.
+    ///
+    /// If neither this nor a budget for the device is set when the loader is made, shuffled batches are taken to be no larger
+    /// than the epoch's largest so far. At worst, such a group takes four times the default.
     #[must_use]
     pub fn group_bytes(self, bytes: u64) -> Self {
         Self { group_bytes: Some(bytes), ..self }

@@ -3,7 +3,7 @@
 use futures::{StreamExt, TryStreamExt};
 use wakeline::comm::Communicator;
 use wakeline::sim::{self, Fault};
-use wakeline::{Result, Selection};
+use wakeline::{Result, Selection, Space};
 use wakeline_sampling::{Loader, Negatives, Options, Seeds, Temporal};
 use wakeline_tests::{eventually, on_ranks, refusal, within_deadline};
 
@@ -66,6 +66,31 @@ fn it_runs_ahead_of_an_idle_consumer_by_just_the_groups_that_it_may() {
         [groups(0, 0), groups(0, 2), groups(0, 3), groups(2, 0), groups(2, 1), groups(64, 1)],
         [0, one, 2 * one, 2 * one, 3 * one, 6 * one]
     );
+}
+
+#[test]
+fn groups_of_small_shuffled_batches_grow_unless_their_memory_is_limited() {
+    // Every node that is reached has one edge, but for all that the plan knows it has 1,000, and one batch fills a group.
+    let model = Model::plain(1001, (0..1000).flat_map(|node| [[node, 1000], [(node + 1) % 1000, node]]));
+    let options = Options::new([1000, 1000]).batch_size(1000).disjoint(true).shuffle(true);
+    let run = |options: Options, rank_with_budget: Option<usize>| {
+        on_the_cpu(2, async |comm| {
+            if rank_with_budget == Some(comm.rank()) {
+                comm.device().set_budget(Space::Device, Some(1 << 40));
+            }
+            let seeds = Seeds::nodes(0, (0..6000).map(|at| at % 1000).collect());
+            let mut loader = Loader::new(&model.distribute(comm).await?, seeds, options.clone()).await?;
+            let before = comm.device().counters().launches;
+            let batches = epoch(comm, &mut loader, 0).await?;
+            Ok((comm.device().counters().launches - before, batches))
+        })
+        .remove(0)
+    };
+
+    let (grown, limited) = (run(options.clone(), None), run(options.clone().group_bytes(256 << 20), None));
+
+    assert!(grown.1 == limited.1 && limited == run(options, Some(1)));
+    assert!(2 * grown.0 < limited.0, "{} launches against {}", grown.0, limited.0);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! The two ends of an epoch: a task that makes groups, and the stream that hands their batches out.
 //!
 //! The task makes a group for each *credit*. It gets as many as it may run ahead, and one more whenever the stream runs dry. Before each
-//! group the ranks' tasks vote, so if any stream has been dropped, all stop at the same point with no message left over.
+//! group the ranks' tasks vote, so if any stream has been dropped, all stop at the same point with no message left over. The vote
+//! also settles the size of the group: the least that any rank proposes.
 
 use std::marker::PhantomData;
 use std::pin::Pin;
@@ -14,6 +15,7 @@ use wakeline_core::comm::Communicator;
 use wakeline_core::{Completion, Error, Request, Result};
 
 use super::Loader;
+use super::plan::bytes_of;
 use super::producer::Producer;
 use crate::Batch;
 use crate::steps::Worker;
@@ -84,10 +86,11 @@ async fn produce(
     let Producer { plan, features, epoch } = producer;
     let shapes: Vec<_> =
         features.iter().map(|feature| (feature.of, feature.rows.count(), feature.rows.row_bytes())).collect();
-    let (steps, size, request) =
-        (plan.steps(), plan.steps_a_group(features), plan.options.fingerprint((epoch, shapes)));
-    for first in (0..steps).step_by(size as usize) {
-        let own = [u64::from(credits.next().await.is_none() || made.is_closed()), request];
+    let (steps, request) = (plan.steps(), plan.options.fingerprint((epoch, shapes)));
+    let (mut first, mut largest) = (0, None);
+    while first < steps {
+        let is_dropped = credits.next().await.is_none() || made.is_closed();
+        let own = [u64::from(is_dropped), request, plan.steps_a_group(features, largest)];
         let votes = if w.is_alone() { vec![own] } else { w.host.comm.allgather_value(own).await? };
         let objection = match (
             votes.iter().position(|vote| vote[1] != votes[0][1]),
@@ -100,8 +103,11 @@ async fn produce(
                 format!("rank {rank} dropped its epoch before step {first}, and this rank went on")
             }
             _ => {
+                let end = votes.iter().fold(steps, |end, vote| end.min(first + vote[2]));
+                let group = producer.group(w, first..end).await?;
+                (first, largest) = (end, group.iter().map(bytes_of).chain(largest).reduce(f64::max));
                 // If nobody is left to take it, the next vote says so.
-                _ = made.unbounded_send(Ok(producer.group(w, first..steps.min(first + size)).await?));
+                _ = made.unbounded_send(Ok(group));
                 continue;
             }
         };

@@ -21,7 +21,7 @@ use crate::{Feature, FeatureStore, Graph, Options, sampler};
 use attached::{Attached, Of};
 pub use epoch::Epoch;
 pub use negatives::Negatives;
-use plan::{Plan, usual_group_bytes};
+use plan::{Plan, can_grow, usual_group_bytes};
 use producer::Producer;
 use seeds::SeedTable;
 pub use seeds::Seeds;
@@ -51,7 +51,8 @@ impl Loader {
         let own = options.group_bytes.unwrap_or_else(|| usual_group_bytes(graph.0.comm.device()));
         let group_bytes = worker.host.allreduce(ReduceOp::Min, vec![own]).await?[0];
         sampler::compile(&worker).await?;
-        let plan = Arc::new(Plan { graph: graph.clone(), seeds, options, group_bytes });
+        let can_grow = can_grow(graph.0.comm.device(), &options);
+        let plan = Arc::new(Plan { graph: graph.clone(), seeds, options, group_bytes, can_grow });
         Ok(Self {
             plan,
             features: Vec::new(),

@@ -8,11 +8,13 @@ use super::attached::{Attached, Of};
 use super::seeds::SeedTable;
 use crate::options::MOST_BATCHES_A_GROUP;
 use crate::steps::MOST_ITEMS;
-use crate::{Graph, Options};
+use crate::{Batch, Graph, Options};
 
 /// What a sampled edge and a node take on the device while their group is made, features aside.
 const EDGE_BYTES: f64 = 80.0;
 const NODE_BYTES: f64 = 48.0;
+/// How many times its bytes a group that has grown would take, if its batches were as large as they can be.
+const MOST_GROWTH: f64 = 4.0;
 
 /// What stays the same from epoch to epoch. All ranks have the same, but for their own seeds.
 #[derive(Debug)]
@@ -21,6 +23,8 @@ pub(super) struct Plan {
     pub(super) seeds: SeedTable,
     pub(super) options: Options,
     pub(super) group_bytes: u64,
+    /// Whether this rank would let groups grow.
+    pub(super) can_grow: bool,
 }
 
 /// Leaves most of a device to the model.
@@ -32,6 +36,18 @@ pub(super) fn usual_group_bytes(device: &Device) -> u64 {
         (info.capabilities.memory_bytes / 16).min(4 << 30)
     };
     most.min(budget / 8)
+}
+
+/// Shuffled batches are alike, so the first tell the size of the rest. A limit that the user has set stays a limit.
+pub(super) fn can_grow(device: &Device, options: &Options) -> bool {
+    options.shuffles && options.group_bytes.is_none() && device.budget(Space::Device).is_none()
+}
+
+/// What it took on the device while its group was made, features aside.
+pub(super) fn bytes_of(batch: &Batch) -> f64 {
+    let nodes: usize = batch.nodes.iter().map(|nodes| nodes.n_id.len()).sum();
+    let edges: usize = batch.edges.iter().map(|edges| edges.e_id.len()).sum();
+    NODE_BYTES * nodes as f64 + EDGE_BYTES * edges as f64
 }
 
 impl Plan {
@@ -58,8 +74,9 @@ impl Plan {
         )
     }
 
-    /// As many as fit if every node had all the edges that it could.
-    pub(super) fn steps_a_group(&self, features: &[Attached]) -> u64 {
+    /// As many as fit if every node had all the edges that it could. Groups that can grow go by the [bytes](bytes_of) of the
+    /// `largest` batch so far.
+    pub(super) fn steps_a_group(&self, features: &[Attached], largest: Option<f64>) -> u64 {
         let (graph, options, roots) =
             (&self.graph.0, &self.options, self.seeds.roots_of_a_batch(&self.options));
         let (trees, mut frontier) =
@@ -104,8 +121,10 @@ impl Plan {
             .map(|feature| copies(feature) * rows(feature.of) * feature.rows.row_bytes() as f64)
             .sum();
         let (nodes, edges) = (nodes.iter().sum::<f64>() + 2.0 * roots, edges.iter().sum::<f64>());
-        let fitting = (self.group_bytes as f64 / (NODE_BYTES * nodes + EDGE_BYTES * edges + gathered))
-            .min(MOST_ITEMS as f64 / (nodes + edges));
+        let worst = NODE_BYTES * nodes + EDGE_BYTES * edges;
+        let expected = largest.filter(|_| self.can_grow).map_or(worst, |seen| seen.max(worst / MOST_GROWTH));
+        let fitting =
+            (self.group_bytes as f64 / (expected + gathered)).min(MOST_ITEMS as f64 / (nodes + edges));
         options.group_batches.unwrap_or((fitting as usize).clamp(1, MOST_BATCHES_A_GROUP)) as u64
     }
 }
