@@ -14,14 +14,16 @@ use wakeline_core::Result;
 use wakeline_core::comm::Round;
 
 use crate::Options;
-use crate::combine::{STREAMED_BYTES, copy_on_host, reduce_on_host, stream_on_host};
+use crate::combine::{copy_on_host, reduce_on_host, reduce_streaming, stream_on_host};
 use crate::data::Origins;
 use crate::plan::{Party, Plan, Shards};
 use crate::regions::{Place, Regions};
 use crate::survey::Survey;
 
 /// What a rank hands in at one step. It should stay in the cache of a core, beside the data that it is copied from.
-const STEP_BYTES: usize = 512 << 10;
+const STEP_BYTES: usize = 256 << 10;
+/// A staged result of this size does not fit the cache of a core, and would only push the slots out of it.
+const STREAMED_BYTES: usize = 2 << 20;
 const LEAST_CHUNK_BYTES: usize = 8 << 10;
 
 type Addresses = SmallVec<[usize; 16]>;
@@ -156,6 +158,12 @@ impl Staging<'_> {
         self.plan.source == Party::All
     }
 
+    /// Whether this rank's results go past the cache. They do not if what they replace has just been read.
+    fn streams(&self) -> bool {
+        let was_read = self.plan.source == Party::All && self.own[0] == self.own[1];
+        self.plan.share(self.plan.target, self.position).len() >= STREAMED_BYTES && !was_read
+    }
+
     /// The other ranks' chunks for which this rank is in `party`, starting with the next rank's.
     fn others(&self, party: Party, chunk: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
         let owners = (self.position + 1..self.ranks).chain(0..self.position);
@@ -184,12 +192,25 @@ impl Staging<'_> {
             targets = Addresses::from_slice(&[slot(me)]);
         }
         targets.extend(target.includes(me, me).then_some(output));
+        let streams = self.streams() && target.includes(me, me);
         // SAFETY: the range is in the buffers that this rank takes part with, and fits the slots.
-        unsafe { deliver(self.plan, &sources, &targets, range.len()) }
+        unsafe {
+            match self.plan.reduction.filter(|_| streams) {
+                Some(reduction) => reduce_streaming(
+                    reduction.whole()?,
+                    &sources,
+                    &targets,
+                    1,
+                    range.len() / reduction.kind.size(),
+                ),
+                None => deliver(self.plan, &sources, &targets, range.len())?,
+            }
+        }
+        Ok(())
     }
 
     unsafe fn collect(&self, chunk: usize) {
-        let copy = if self.plan.bytes() >= STREAMED_BYTES { stream_on_host } else { copy_on_host };
+        let copy = if self.streams() { stream_on_host } else { copy_on_host };
         for (owner, range) in self.others(self.plan.target, chunk) {
             let from = self.slot(owner, if self.answers_in_place() { self.position } else { owner }, chunk);
             // SAFETY: the range is in the output and fits the slot.

@@ -35,14 +35,18 @@ fn every_algorithm_works_between_processes() {
 fn a_result_that_goes_past_the_cache_is_whole_at_any_alignment() {
     let body = async |comm: Communicator| {
         let (queue, collectives) = (comm.device().queue()?, Collectives::new(&comm).await?);
-        let (len, term) = ((2 << 20) + 37, |rank: usize| wakeline_tests::pattern((2 << 20) + 45, rank as _));
-        let (x, mut y) = (queue.upload_new(term(comm.rank()))?, queue.upload_new(term(7))?);
+        let (len, term) = ((1 << 19) + 37, |rank: usize| wakeline_tests::pattern((1 << 19) + 45, rank as _));
+        let x = queue.upload_new(term(comm.rank()))?;
+        for start in [0, 3] {
+            let mut y = queue.upload_new(term(7))?;
 
-        collectives.allreduce(ReduceOp::Sum, (x.slice(..len)?, y.slice_mut(3..3 + len)?))?;
+            collectives.allreduce(ReduceOp::Sum, (x.slice(..len)?, y.slice_mut(start..start + len)?))?;
 
-        let mut expected = term(7);
-        expected.splice(3..3 + len, term(0).iter().zip(term(1)).map(|(a, b)| a.wrapping_add(b)).take(len));
-        assert!(*queue.download(&y)?.await? == expected);
+            let (mut expected, sums) =
+                (term(7), term(0).into_iter().zip(term(1)).map(|(a, b)| a.wrapping_add(b)));
+            expected.splice(start..start + len, sums.take(len));
+            assert!(*queue.download(&y)?.await? == expected, "from {start}");
+        }
         Ok(())
     };
     under_mpirun(2, PATIENT, body, |job| job.ends_in_order(&["passed"; 2]));

@@ -16,7 +16,7 @@ use crate::number::Kind;
 /// The elements that are taken through all terms together. As `f32` they fill half of AVX2's registers.
 const BLOCK: usize = 64;
 /// Results of this size leave the cache anyway, and going past it saves reading what they replace.
-pub(crate) const STREAMED_BYTES: usize = 8 << 20;
+const STREAMED_BYTES: usize = 8 << 20;
 
 /// Copies `bytes`, unless they are in their place already.
 ///
@@ -32,7 +32,7 @@ pub(crate) unsafe fn copy_on_host(source: usize, target: usize, bytes: usize) {
     }
 }
 
-/// The same past the cache, for a part of a result of [`STREAMED_BYTES`] or more.
+/// The same past the cache, for a part of a result that would not stay there.
 ///
 /// # Safety
 ///
@@ -69,11 +69,30 @@ fn end_streaming() {
 /// There is a source. All are valid for that many elements, and nothing else writes them or reads a target. Any two are either
 /// the same or apart.
 pub(crate) unsafe fn reduce_on_host(pass: Pass, sources: &[usize], targets: &[usize], len: usize) {
+    let is_large = len * pass.kinds()[1].size() * targets.len() >= STREAMED_BYTES;
+    // SAFETY: our caller makes the same promise.
+    unsafe { reduce_streaming(pass, sources, targets, if is_large { targets.len() } else { 0 }, len) }
+}
+
+/// The same, going past the cache for the last `streamed` targets, where their alignment allows.
+///
+/// # Safety
+///
+/// As for [`reduce_on_host`].
+pub(crate) unsafe fn reduce_streaming(
+    pass: Pass,
+    sources: &[usize],
+    targets: &[usize],
+    streamed: usize,
+    len: usize,
+) {
     let (fold, [from, to]) = (fold_for(pass), pass.kinds().map(Kind::size));
     let (whole, rest) = (len / BLOCK * BLOCK, len % BLOCK);
-    let streams = len * to * targets.len() >= STREAMED_BYTES
-        && targets.iter().all(|target| target.is_multiple_of(64) && !sources.contains(target));
-    let job = Job { sources, targets, blocks: len / BLOCK, divisor: pass.divisor, streams };
+    let can_stream = |target: &usize| target.is_multiple_of(64) && !sources.contains(target);
+    let (cached, streamed) = Some(targets.split_at(targets.len() - streamed))
+        .filter(|(_, last)| last.iter().all(can_stream))
+        .unwrap_or((targets, &[]));
+    let job = Job { sources, targets: cached, blocks: len / BLOCK, divisor: pass.divisor, streamed };
     // SAFETY: our caller vouches for the blocks.
     unsafe { fold(job) };
     if rest > 0 {
@@ -87,7 +106,7 @@ pub(crate) unsafe fn reduce_on_host(pass: Pass, sources: &[usize], targets: &[us
                 .iter()
                 .zip(terms)
                 .for_each(|(&source, &term)| copy_on_host(source + whole * from, term, rest * from));
-            fold(Job { sources: terms, targets: result, blocks: 1, streams: false, ..job });
+            fold(Job { sources: terms, targets: result, blocks: 1, streamed: &[], ..job });
             targets.iter().for_each(|&target| copy_on_host(result[0], target + whole * to, rest * to));
         }
     }
@@ -99,8 +118,8 @@ struct Job<'a> {
     targets: &'a [usize],
     blocks: usize,
     divisor: u32,
-    /// Whether the stores go past the cache. Then the targets start on lines of it.
-    streams: bool,
+    /// More targets, whose stores go past the cache. They start on lines of it.
+    streamed: &'a [usize],
 }
 
 type Fold = unsafe fn(Job<'_>);
@@ -167,7 +186,7 @@ unsafe fn fold<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(job: Job<'_>)
 /// As for [`fold`].
 #[inline(always)]
 unsafe fn fold_blocks<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(
-    Job { sources, targets, blocks, divisor, streams }: Job<'_>,
+    Job { sources, targets, blocks, divisor, streamed }: Job<'_>,
 ) {
     for block in 0..blocks {
         // SAFETY: the block is within the source.
@@ -191,13 +210,18 @@ unsafe fn fold_blocks<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(
             totals.iter_mut().for_each(|total| *total = total.over(divisor));
         }
         let result = T::narrow(totals);
-        for &target in targets {
-            let to = ptr::with_exposed_provenance_mut::<[T; BLOCK]>(target).wrapping_add(block);
-            // SAFETY: the block is within the target, and has been read from every source. The fence comes below.
-            unsafe { if streams { stream(to, &result) } else { to.write_unaligned(result) } }
+        let to = |target| ptr::with_exposed_provenance_mut::<[T; BLOCK]>(target).wrapping_add(block);
+        // SAFETY: the block is within each target, and has been read from every source. The fence comes below.
+        unsafe {
+            for &target in targets {
+                to(target).write_unaligned(result);
+            }
+            for &target in streamed {
+                stream(to(target), &result);
+            }
         }
     }
-    if streams {
+    if !streamed.is_empty() {
         end_streaming();
     }
 }

@@ -5,7 +5,7 @@ mod host;
 use std::collections::HashMap;
 
 use bytemuck::{Pod, Zeroable};
-pub(crate) use host::{STREAMED_BYTES, copy_on_host, reduce_on_host, stream_on_host};
+pub(crate) use host::{copy_on_host, reduce_on_host, reduce_streaming, stream_on_host};
 use wakeline_core::comm::ReduceOp;
 use wakeline_core::{
     Arg, Completion, Device, Error, Grid, HostArgs, Kernel, LoadedKernel, Queue, Result, View, ViewMut, args,
