@@ -140,7 +140,7 @@ fn two_threads_can_make_runs_on_one_queue() -> Result<()> {
     on_a_busy_device(|_, queue, step, [x, y, z, _], state| {
         state.store(FINISHED, Ordering::SeqCst);
         let run = |mut output: Buffer<u32>, seed: u32| {
-            let mut expected = pattern(8, seed);
+            let mut expected = pattern(8, seed as usize);
             for k in 0..3000 {
                 let launch = step.apply(queue, &x, &mut output, k).unwrap();
                 Step::on_host(&pattern(8, 0), &mut expected, k);
