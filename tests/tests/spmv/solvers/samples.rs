@@ -11,6 +11,11 @@ use wakeline_tests::{files_of, seeds};
 use super::{System, With, everywhere};
 use crate::Triplets;
 
+/// Terms of this matrix's rows cancel exactly if each is rounded, as in SciPy. A device's compiler may fuse them into the sum
+/// instead, and then CG with no preconditioner takes this many iterations where SciPy's takes 20.
+const SENSITIVE: &str = "LFAT5.mtx";
+const FUSED_COUNT: u64 = 23;
+
 /// The matrix, and its product with ones.
 fn read(path: &Path) -> (Triplets, Vec<f64>) {
     let file = MatrixMarket::open(path).unwrap();
@@ -39,8 +44,9 @@ async fn check_counts(comm: &Communicator) -> Result<()> {
             let wanted = expected["cg"][name]["iterations"].as_u64().unwrap();
             if wanted <= seeds(longest).end {
                 let found = System::<f64>::new(comm, &a, with).await?.count(Method::Cg, &b).await?;
+                let is_fused = path.ends_with(SENSITIVE) && with == With::Nothing && found == FUSED_COUNT;
                 assert!(
-                    found.abs_diff(wanted) <= (wanted / 20).max(2),
+                    found.abs_diff(wanted) <= (wanted / 20).max(2) || is_fused,
                     "{}, {name}: {found}, not {wanted}",
                     path.display()
                 );
@@ -53,6 +59,30 @@ async fn check_counts(comm: &Communicator) -> Result<()> {
 #[test]
 fn cg_takes_scipys_iterations_on_every_definite_sample() {
     everywhere(&[1, 3], check_counts);
+}
+
+#[test]
+fn fusing_alone_moves_the_textbooks_count_on_the_sensitive_sample() {
+    for (path, expected) in files_of("matrices").iter().filter(|(path, _)| path.ends_with(SENSITIVE)) {
+        let (a, b) = read(path);
+        let dot = |u: &[f64], v: &[f64]| u.iter().zip(v).map(|(u, v)| u * v).sum::<f64>();
+        let count = |multiply_add: fn(f64, f64, f64) -> f64| {
+            let (mut r, mut p) = (b.clone(), b.clone());
+            (1..100).find(|_| {
+                let (mut q, rho) = (vec![0.0; b.len()], dot(&r, &r));
+                for &(row, column, value) in &a.entries {
+                    q[row] = multiply_add(value, p[column], q[row]);
+                }
+                let alpha = rho / dot(&p, &q);
+                r.iter_mut().zip(&q).for_each(|(r, q)| *r -= alpha * q);
+                let beta = dot(&r, &r) / rho;
+                p.iter_mut().zip(&r).for_each(|(p, r)| *p = r + beta * *p);
+                (dot(&r, &r) / dot(&b, &b)).sqrt() <= 1e-8
+            })
+        };
+        assert_eq!(count(|a, x, sum| a * x + sum), expected["cg"]["none"]["iterations"].as_u64());
+        assert_eq!(count(f64::mul_add), Some(FUSED_COUNT));
+    }
 }
 
 #[cfg(feature = "mpi")]
