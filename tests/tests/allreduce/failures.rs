@@ -12,7 +12,7 @@ use wakeline_tests::{backends, on_every_backend, on_ranks, pattern, read, refusa
 /// On one node the ranks agree in shared memory, and on several by messages.
 const NODES: [[u64; 3]; 2] = [[0, 0, 0], [0, 0, 1]];
 
-/// The error of `call` on each of three ranks, which stay until all have theirs.
+/// The error of `call` on each of three ranks, which stay until all have theirs. It fails if any cannot set up.
 fn errors_of(
     backend: &Selection,
     nodes: [u64; 3],
@@ -22,10 +22,12 @@ fn errors_of(
     let (errors, all_failed) = (Mutex::new(Vec::new()), Gate::new());
     let (all_have_failed, all_failed) = (all_failed.event(), Mutex::new(Some(all_failed)));
     let job = async |comm: Communicator| {
-        let mut collectives =
-            Collectives::with_options(&comm, Options::new().node(nodes[comm.rank()])).await?;
-        let outcome = call(&comm, &mut collectives).await;
-        errors.lock().unwrap().push((comm.rank(), outcome.err()));
+        let mut set_up = Collectives::with_options(&comm, Options::new().node(nodes[comm.rank()])).await;
+        let outcome = match &mut set_up {
+            Ok(collectives) => Ok(call(&comm, collectives).await.err()),
+            Err(error) => Err(error.clone()),
+        };
+        errors.lock().unwrap().push((comm.rank(), outcome));
         if errors.lock().unwrap().len() == 3 {
             all_failed.lock().unwrap().take().into_iter().for_each(Gate::open);
         }
@@ -36,7 +38,7 @@ fn errors_of(
     let mut errors = errors.into_inner().unwrap();
     assert!(outcome.is_err() && errors.len() == 3, "{outcome:?}");
     errors.sort_by_key(|(rank, _)| *rank);
-    Ok(errors.into_iter().filter_map(|(_, error)| error).collect())
+    errors.into_iter().filter_map(|(_, error)| error.transpose()).collect()
 }
 
 #[test]
@@ -99,7 +101,12 @@ fn a_rank_that_never_arrives_is_a_timeout_that_names_it() {
                 true => Ok(()),
                 false => collectives.allreduce(ReduceOp::Sum, &mut comm.device().alloc::<f32>(10)?)?.await,
             };
-            let errors = within_deadline(|| errors_of(backend, nodes, Duration::from_secs(1), call)).unwrap();
+            // Setting up has the same timeout, and other tests can hold a card's driver for longer than the first.
+            let mut tries = [1, 4, 16]
+                .into_iter()
+                .map(|seconds| errors_of(backend, nodes, Duration::from_secs(seconds), call));
+            let is_set_up = |outcome: &Result<_>| !matches!(outcome, Err(Error::Timeout { .. }));
+            let errors = within_deadline(|| tries.find(is_set_up)).expect("the ranks set up").unwrap();
             let names_it = |error: &Error| matches!(error, Error::Timeout { peer, .. } if *peer == absent);
             assert!(errors.len() == 2 && errors.iter().all(names_it), "{errors:?}");
         }
