@@ -11,9 +11,13 @@ use wakeline_tests::{files_of, seeds};
 use super::{System, With, everywhere};
 use crate::Triplets;
 
-/// Terms of this matrix's rows cancel exactly if each is rounded, as in SciPy. A device's compiler may fuse them into the sum
-/// instead, and then CG with no preconditioner takes this many iterations where SciPy's takes 20.
-const SENSITIVE: &str = "LFAT5.mtx";
+/// Terms in the rows of LFAT5, which is among the samples in two spellings, cancel exactly if each is rounded, as in SciPy. A
+/// device's compiler may fuse them into the sum instead, and then CG with no preconditioner takes [`FUSED_COUNT`] iterations.
+fn is_sensitive(path: &Path) -> bool {
+    ["LFAT5.mtx", "LFAT5_fortran_D.mtx"].iter().any(|name| path.ends_with(name))
+}
+
+/// SciPy's is 20.
 const FUSED_COUNT: u64 = 23;
 
 /// The matrix, and its product with ones.
@@ -44,7 +48,7 @@ async fn check_counts(comm: &Communicator) -> Result<()> {
             let wanted = expected["cg"][name]["iterations"].as_u64().unwrap();
             if wanted <= seeds(longest).end {
                 let found = System::<f64>::new(comm, &a, with).await?.count(Method::Cg, &b).await?;
-                let is_fused = path.ends_with(SENSITIVE) && with == With::Nothing && found == FUSED_COUNT;
+                let is_fused = is_sensitive(path) && with == With::Nothing && found == FUSED_COUNT;
                 assert!(
                     found.abs_diff(wanted) <= (wanted / 20).max(2) || is_fused,
                     "{}, {name}: {found}, not {wanted}",
@@ -63,7 +67,7 @@ fn cg_takes_scipys_iterations_on_every_definite_sample() {
 
 #[test]
 fn fusing_alone_moves_the_textbooks_count_on_the_sensitive_sample() {
-    for (path, expected) in files_of("matrices").iter().filter(|(path, _)| path.ends_with(SENSITIVE)) {
+    for (path, expected) in files_of("matrices").iter().filter(|(path, _)| is_sensitive(path)) {
         let (a, b) = read(path);
         let dot = |u: &[f64], v: &[f64]| u.iter().zip(v).map(|(u, v)| u * v).sum::<f64>();
         let count = |multiply_add: fn(f64, f64, f64) -> f64| {
