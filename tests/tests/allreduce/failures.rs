@@ -36,8 +36,9 @@ fn errors_of(
     let devices = (0..3).map(|rank| backend.open(rank)).collect::<Result<_>>()?;
     let outcome = InProcess::new().timeout(timeout).run(devices, job);
     let mut errors = errors.into_inner().unwrap();
-    assert!(outcome.is_err() && errors.len() == 3, "{outcome:?}");
-    errors.sort_by_key(|(rank, _)| *rank);
+    assert!(outcome.is_err() && errors.len() == 3, "{outcome:?}, {errors:?}");
+    // One rank's failure to set up is the others' timeout, so it goes first.
+    errors.sort_by_key(|(rank, outcome)| (matches!(outcome, Err(Error::Timeout { .. })), *rank));
     errors.into_iter().filter_map(|(_, error)| error.transpose()).collect()
 }
 
@@ -102,11 +103,12 @@ fn a_rank_that_never_arrives_is_a_timeout_that_names_it() {
                 false => collectives.allreduce(ReduceOp::Sum, &mut comm.device().alloc::<f32>(10)?)?.await,
             };
             // Setting up has the same timeout, and other tests can hold a card's driver for longer than the first.
-            let mut tries = [1, 4, 16]
-                .into_iter()
-                .map(|seconds| errors_of(backend, nodes, Duration::from_secs(seconds), call));
-            let is_set_up = |outcome: &Result<_>| !matches!(outcome, Err(Error::Timeout { .. }));
-            let errors = within_deadline(|| tries.find(is_set_up)).expect("the ranks set up").unwrap();
+            let within = |seconds| errors_of(backend, nodes, Duration::from_secs(seconds), call);
+            let again = |outcome, seconds| match outcome {
+                Err(Error::Timeout { .. }) => within(seconds),
+                outcome => outcome,
+            };
+            let errors = within_deadline(|| [4, 16].into_iter().fold(within(1), again)).unwrap();
             let names_it = |error: &Error| matches!(error, Error::Timeout { peer, .. } if *peer == absent);
             assert!(errors.len() == 2 && errors.iter().all(names_it), "{errors:?}");
         }

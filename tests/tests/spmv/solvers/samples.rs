@@ -42,13 +42,15 @@ async fn check_counts(comm: &Communicator) -> Result<()> {
         ("reference", _) | ("opencl", 1) | ("cuda", _) => 2500,
         _ => 130,
     };
+    let may_fuse = ["cuda", "opencl"].contains(&comm.device().info().backend);
     for (path, expected) in files_of("matrices").iter().filter(|(_, expected)| expected["spd"] == true) {
         let (a, b) = read(path);
         for (name, with) in [("none", With::Nothing), ("jacobi", With::Jacobi)] {
             let wanted = expected["cg"][name]["iterations"].as_u64().unwrap();
             if wanted <= seeds(longest).end {
                 let found = System::<f64>::new(comm, &a, with).await?.count(Method::Cg, &b).await?;
-                let is_fused = is_sensitive(path) && with == With::Nothing && found == FUSED_COUNT;
+                let is_fused =
+                    may_fuse && is_sensitive(path) && with == With::Nothing && found == FUSED_COUNT;
                 assert!(
                     found.abs_diff(wanted) <= (wanted / 20).max(2) || is_fused,
                     "{}, {name}: {found}, not {wanted}",
