@@ -10,7 +10,7 @@ from pathlib import Path
 
 README = Path(__file__).resolve().parents[2] / "README.md"
 # In pixels: where 1× is, what a doubling adds, and the height of a row.
-ORIGIN, DOUBLING, ROW = 470, 85, 26
+ORIGIN, DOUBLING, ROW = 450, 80, 26
 COLOURS = {"H100": "#2f7d32", "CPU": "#1f5fa8"}
 
 
@@ -26,7 +26,10 @@ def text(x: float, y: float, anchor: str, words: str) -> str:
 
 
 def main() -> None:
-    """A bar is solid up to its row's least ratio, and pale up to the greatest."""
+    """A bar is solid up to its row's least ratio, and pale up to the greatest.
+
+    A loss points to the left.
+    """
     lines = [line for line in README.read_text().splitlines() if line.endswith("× |")]
     end = ROW * len(lines) + 10
     print(
@@ -45,12 +48,13 @@ def main() -> None:
         work, where, peer, speed_up = line.strip("| ").split(" | ")
         ratios, y = [float(one) for one in re.findall(r"[\d.]+", speed_up)], ROW * row
         for ratio, opacity in ((max(ratios), 0.35), (min(ratios), 1)):
-            width = position(ratio) - ORIGIN
+            left, right = sorted((position(ratio), ORIGIN))
             print(
-                f'<rect x="{ORIGIN}" y="{y + 14}" width="{width:.0f}" height="17"'
+                f'<rect x="{left:.0f}" y="{y + 14}" width="{right - left:.0f}" height="17"'
                 f' fill="{COLOURS[where]}" opacity="{opacity}"/>'
             )
-        print(text(ORIGIN - 8, y + 27, "end", f"{work.split(',')[0]}, against {peer}"))
+        label = f"{work.split(',')[0]}, against {peer}"
+        print(text(position(min(1, *ratios)) - 8, y + 27, "end", label))
         print(text(position(max(ratios)) + 6, y + 27, "start", speed_up))
     print("</svg>")
 
