@@ -65,6 +65,10 @@ fn dense(rows: &[&[f64]]) -> Triplets {
     Triplets { shape: (rows.len(), rows[0].len()), entries: entries.collect() }
 }
 
+fn dot(u: &[f64], v: &[f64]) -> f64 {
+    u.iter().zip(v).map(|(u, v)| u * v).sum()
+}
+
 fn norm(values: impl Iterator<Item = f64>) -> f64 {
     values.fold(0.0, f64::hypot)
 }
@@ -172,7 +176,6 @@ fn bicgstab_and_gmres_solve_convection_and_diffusion_with_every_preconditioner()
 fn both_kinds_of_cg_follow_the_textbook_iterates() {
     let (mut a, b) = (grid(9, 1.0, 0.0), Random::new(2).values(81));
     a.entries.extend((0..81).map(|row| (row, row, (row % 5) as f64)));
-    let dot = |u: &[f64], v: &[f64]| u.iter().zip(v).map(|(u, v)| u * v).sum::<f64>();
     let jacobi =
         |r: &[f64]| r.iter().enumerate().map(|(row, r)| r / (4 + row % 5) as f64).collect::<Vec<_>>();
     let (mut x, mut r, mut p, mut norms) = (vec![0.0; 81], b.clone(), jacobi(&b), vec![1.0]);

@@ -7,7 +7,7 @@ use wakeline_spmv::{
 };
 use wakeline_tests::{Random, on_ranks, seeds, within_deadline};
 
-use super::{System, With, everywhere, grid, on_the_cpu, whole};
+use super::{System, With, dot, everywhere, grid, on_the_cpu, whole};
 use crate::{Triplets, part_of};
 
 impl System<'_, f64> {
@@ -63,7 +63,6 @@ fn chebyshev_leaves_the_polynomials_share_of_each_eigenvector() {
 #[test]
 fn a_cycle_is_symmetric_and_the_same_however_the_rows_are_divided() {
     let (a, [u, v]) = (grid(50, 1.0, 0.0), [1, 2].map(|seed| Random::new(seed).values(2500)));
-    let dot = |u: &[f64], v: &[f64]| u.iter().zip(v).map(|(u, v)| u * v).sum::<f64>();
     let first = std::sync::OnceLock::new();
     everywhere(&[1, 3], async |comm| {
         let mut system = System::new(comm, &a, With::Multigrid).await?;

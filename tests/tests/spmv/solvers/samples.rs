@@ -8,7 +8,7 @@ use wakeline_formats::MatrixMarket;
 use wakeline_spmv::Method;
 use wakeline_tests::{files_of, seeds};
 
-use super::{System, With, everywhere};
+use super::{System, With, dot, everywhere};
 use crate::Triplets;
 
 /// Terms in the rows of LFAT5, which is among the samples in two spellings, cancel exactly if each is rounded, as in SciPy. A
@@ -71,7 +71,6 @@ fn cg_takes_scipys_iterations_on_every_definite_sample() {
 fn fusing_alone_moves_the_textbooks_count_on_the_sensitive_sample() {
     for (path, expected) in files_of("matrices").iter().filter(|(path, _)| is_sensitive(path)) {
         let (a, b) = read(path);
-        let dot = |u: &[f64], v: &[f64]| u.iter().zip(v).map(|(u, v)| u * v).sum::<f64>();
         let count = |multiply_add: fn(f64, f64, f64) -> f64| {
             let (mut r, mut p) = (b.clone(), b.clone());
             (1..100).find(|_| {
