@@ -70,6 +70,19 @@ unsafe fn enqueue_copy(
 ///
 /// The buffers in `args` are live.
 unsafe fn set_arguments(kernel: &OpenClKernel, grid: &Grid, args: &[RawArg]) -> Result<()> {
+    // A buffer fills two of OpenCL's parameters, with its allocation and its offset.
+    let filled: usize = args.iter().map(|arg| if matches!(arg, RawArg::Value(_)) { 1 } else { 2 }).sum();
+    let declared = kernel.parameters as usize;
+    let wrong_count = || {
+        Error::InvalidArgument(format!(
+            "it has {declared} OpenCL parameters, but the arguments fill {filled}, at two for a buffer"
+        ))
+    };
+    // A parameter that is left out would keep its value from the last launch.
+    if filled != declared && filled + 1 != declared {
+        return Err(wrong_count());
+    }
+
     let mut count = 0;
     let mut set = |size, value: *const c_void| {
         count += 1;
@@ -85,14 +98,11 @@ unsafe fn set_arguments(kernel: &OpenClKernel, grid: &Grid, args: &[RawArg]) -> 
             RawArg::Value(bytes) => set(bytes.len(), bytes.as_ptr().cast())?,
         }
     }
-    let passed: usize = args.iter().map(|arg| if matches!(arg, RawArg::Value(_)) { 1 } else { 2 }).sum();
-    match kernel.parameters as usize - passed {
-        0 => Ok(()),
-        // `DYNAMIC_SHARED` is one more parameter, whose size may not be 0.
-        1 => set(grid.shared_bytes.max(1) as usize, ptr::null()),
-        // The rest would keep their values from the last launch.
-        _ => check("clSetKernelArg", ffi::CL_INVALID_KERNEL_ARGS),
+    if filled < declared {
+        // The last parameter must be `DYNAMIC_SHARED`, whose size may not be 0. The driver refuses a null pointer for a value.
+        set(grid.shared_bytes.max(1) as usize, ptr::null()).map_err(|_| wrong_count())?;
     }
+    Ok(())
 }
 
 // SAFETY: queues are in order, an event is a marker behind all earlier commands, and a wait is a barrier. A refused

@@ -4,6 +4,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
+use super::type_code::TypeCode;
 use crate::backend::{Access, RawArg, ValueBytes};
 use crate::runtime::Span;
 use crate::{Buffer, Element, View, ViewMut};
@@ -20,51 +21,51 @@ macro_rules! args {
 ///
 /// `&buffer` and a [`View`] convert into one that is read, `&mut buffer` and a [`ViewMut`] into one that is read
 /// and written, and a number into a value.
-pub struct Arg<'a>(Kind<'a>);
+pub struct Arg<'a>(pub(super) Passed<'a>);
 
-enum Kind<'a> {
-    Buffer(Span<'a>, Access),
-    Value(SmallVec<[u8; 16]>),
+pub(super) enum Passed<'a> {
+    Buffer(Span<'a>, Access, TypeCode),
+    Value(SmallVec<[u8; 16]>, TypeCode),
 }
 
 impl<'a> Arg<'a> {
     /// Any plain value, such as a `#[repr(C)]` struct. The backend aligns it as the kernel declares.
     pub fn value<T: Element>(value: T) -> Self {
-        Self(Kind::Value(SmallVec::from_slice(bytemuck::bytes_of(&value))))
+        Self(Passed::Value(SmallVec::from_slice(bytemuck::bytes_of(&value)), TypeCode::of::<T>()))
     }
 
     /// A buffer of which the kernel writes every element without reading it, so earlier poison does not matter. The
     /// simulator holds the kernel to that, by spoiling the buffer first.
     pub fn overwrite<T: Element>(buffer: impl Into<ViewMut<'a, T>>) -> Self {
-        Self(Kind::Buffer(buffer.into().0.span, Access::Overwrite))
+        Self(Passed::Buffer(buffer.into().0.span, Access::Overwrite, TypeCode::of::<T>()))
     }
 
     #[inline]
     pub(crate) fn usage(&self) -> Option<(Span<'a>, Access)> {
         match self.0 {
-            Kind::Buffer(span, access) => Some((span, access)),
-            Kind::Value(_) => None,
+            Passed::Buffer(span, access, _) => Some((span, access)),
+            Passed::Value(..) => None,
         }
     }
 
     #[inline]
     pub(crate) fn to_raw(&self) -> RawArg {
         match &self.0 {
-            Kind::Buffer(span, access) => span.raw_arg(*access),
-            Kind::Value(bytes) => RawArg::Value(ValueBytes(SmallVec::from_slice(bytes))),
+            Passed::Buffer(span, access, _) => span.raw_arg(*access),
+            Passed::Value(bytes, _) => RawArg::Value(ValueBytes(SmallVec::from_slice(bytes))),
         }
     }
 }
 
 impl<'a, T: Element> From<View<'a, T>> for Arg<'a> {
     fn from(view: View<'a, T>) -> Self {
-        Self(Kind::Buffer(view.span, Access::Read))
+        Self(Passed::Buffer(view.span, Access::Read, TypeCode::of::<T>()))
     }
 }
 
 impl<'a, T: Element> From<ViewMut<'a, T>> for Arg<'a> {
     fn from(view: ViewMut<'a, T>) -> Self {
-        Self(Kind::Buffer(view.0.span, Access::Update))
+        Self(Passed::Buffer(view.0.span, Access::Update, TypeCode::of::<T>()))
     }
 }
 
@@ -106,8 +107,8 @@ numbers_are_values!(u8, u16, u32, u64, i8, i16, i32, i64, f32, f64);
 impl fmt::Debug for Arg<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Kind::Buffer(span, access) => write!(f, "{access:?}({} bytes)", span.bytes),
-            Kind::Value(bytes) => write!(f, "Value({bytes:?})"),
+            Passed::Buffer(span, access, _) => write!(f, "{access:?}({} bytes)", span.bytes),
+            Passed::Value(bytes, _) => write!(f, "Value({bytes:?})"),
         }
     }
 }

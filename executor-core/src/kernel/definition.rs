@@ -29,7 +29,7 @@ use crate::backend::{Capabilities, Dialect, KernelSource};
 /// let device = wakeline_reference::open()?;
 /// let (queue, kernel) = (device.queue()?, device.load(&Kernel::new("scale", SOURCE, scale)).await?);
 /// let mut x = queue.upload_new(vec![1.0f32, 2.0])?;
-/// // SAFETY: the arguments match the source, and the kernel stops at the end of `x`.
+/// // SAFETY: the kernel stops at the length that it is given, which is that of `x`.
 /// unsafe { queue.launch(&kernel, Grid::covering(2, 128), args![&mut x, 3.0f32, 2u64]) }?;
 /// assert_eq!(*queue.download(&x)?.await?, [3.0, 6.0]);
 /// # Ok(()) }) }
@@ -45,6 +45,9 @@ pub struct Kernel {
 
 impl Kernel {
     /// A kernel whose entry point, in every source, is `name`.
+    ///
+    /// Every [launch](crate::Queue::launch) is checked against that entry point's parameters, on the host too. A kernel
+    /// for the host alone can have an empty source, and its function then checks the arguments as it takes them.
     pub fn new(name: impl Into<String>, source: impl Into<Cow<'static, str>>, host: HostFn) -> Self {
         Self {
             name: name.into(),
@@ -75,10 +78,19 @@ impl Kernel {
         let variant = chosen.map(|index| &self.variants[index]);
         let text = match device.dialect {
             Dialect::Host => String::new(),
-            _ => format!("{}#line 1\n{}", self.definitions, variant.map_or(&self.source, |v| &v.source)),
+            _ => self.with_definitions(variant.map_or(&self.source, |variant| &variant.source)),
         };
         let exact_architecture = variant.is_some_and(|variant| variant.exact);
         (KernelSource { name: self.name.clone(), text, exact_architecture, host: self.host }, chosen)
+    }
+
+    /// The portable source after the definitions, whichever form a device gets.
+    pub(super) fn portable_text(&self) -> String {
+        self.with_definitions(&self.source)
+    }
+
+    fn with_definitions(&self, source: &str) -> String {
+        format!("{}#line 1\n{source}", self.definitions)
     }
 }
 

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::Kernel;
+use super::signature::Signature;
+use super::{Arg, Kernel};
 use crate::Result;
 use crate::backend::KernelHandle;
 use crate::error::ensure;
@@ -16,6 +17,8 @@ pub struct LoadedKernel {
     handle: KernelHandle,
     name: String,
     variant: Option<usize>,
+    /// `None` if no source gives the parameters for certain.
+    signature: Option<Arc<Signature>>,
 }
 
 impl LoadedKernel {
@@ -27,6 +30,9 @@ impl LoadedKernel {
             !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_'),
             "the kernel name {name:?} is not a C identifier"
         );
+        let variant_text = variant.map(|_| source.text.clone());
+        let signature =
+            runtime.signatures.get(&name, kernel.portable_text(), variant_text, &runtime.capabilities);
         let known = runtime.kernels.lock().get(&source).copied();
         let handle = match known {
             Some(handle) => handle,
@@ -35,7 +41,7 @@ impl LoadedKernel {
                 *runtime.kernels.lock().entry(source).or_insert(handle)
             }
         };
-        Ok(Self { runtime: runtime.clone(), handle, name, variant })
+        Ok(Self { runtime: runtime.clone(), handle, name, variant, signature })
     }
 
     /// Which of the kernel's variants this is, in the order that they were added. `None` is the portable source or
@@ -48,6 +54,11 @@ impl LoadedKernel {
     pub(crate) fn handle_on(&self, runtime: &Arc<Runtime>) -> Result<KernelHandle> {
         ensure!(Arc::ptr_eq(&self.runtime, runtime), "kernel `{}` was loaded on another device", self.name);
         Ok(self.handle)
+    }
+
+    #[inline]
+    pub(crate) fn check_arguments(&self, args: &[Arg<'_>]) -> Result<()> {
+        self.signature.as_ref().map_or(Ok(()), |signature| signature.check(&self.name, args))
     }
 }
 

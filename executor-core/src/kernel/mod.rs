@@ -5,9 +5,12 @@ mod definition;
 mod grid;
 mod host;
 mod loaded;
+mod signature;
+mod type_code;
 
 pub use arg::Arg;
 pub use definition::{Kernel, Variant};
 pub use grid::Grid;
 pub use host::{HostArgs, HostFn};
 pub use loaded::LoadedKernel;
+pub(crate) use signature::Signatures;

@@ -71,10 +71,17 @@ impl Queue {
 
     /// Launches a kernel. Over an empty grid, nothing runs. See [`Kernel`](crate::Kernel) for an example.
     ///
+    /// Arguments that differ from the source's parameters in number, type or access are refused on every backend, with an
+    /// [`InvalidArgument`](crate::Error::InvalidArgument) that names the parameter. `docs/kernels.md` has the rules.
+    ///
     /// # Safety
     ///
-    /// `args` match the kernel's parameters in number, order and type. With these arguments and this grid, the
-    /// kernel stays within its buffers, writes only to those passed as writable, and has no data races.
+    /// With these arguments and this grid, the kernel stays within its buffers, writes only to those passed as writable,
+    /// and has no data races.
+    ///
+    /// The arguments also match in what the check cannot compare: a struct has the size and layout that the source gives
+    /// it, and a buffer of bytes or of structs is aligned for the parameter's elements. If the parameter list is one that
+    /// only a compiler can read, as when it depends on `__CUDA_ARCH__`, they match it in number, order and type.
     pub unsafe fn launch<const N: usize>(
         &self,
         kernel: &LoadedKernel,
@@ -111,6 +118,7 @@ impl Queue {
         grid.check(&self.runtime().capabilities)?;
         let uses = args.iter().filter_map(Arg::usage);
         ensure!(!uses.clone().any(|(span, _)| span.is_on_host()), "a kernel cannot use a host buffer");
+        kernel.check_arguments(args)?;
         let launch = match grid.is_empty() {
             true => Operation::Nothing,
             false => Operation::Launch(handle, grid, Cow::Borrowed(raw)),

@@ -37,6 +37,7 @@ use qcell::{QCellOwner, QCellOwnerID};
 
 use crate::backend::{Access, Capabilities, Executor, KernelHandle, KernelSource, Scheduler};
 use crate::counters::Counts;
+use crate::kernel::Signatures;
 use crate::recording::Recorders;
 use crate::trace::TracerSlot;
 use crate::{Error, Result};
@@ -66,6 +67,7 @@ pub(crate) struct Runtime {
     pub(crate) capabilities: Capabilities,
     pub(crate) counts: Counts,
     pub(crate) kernels: Mutex<HashMap<KernelSource, KernelHandle>>,
+    pub(crate) signatures: Signatures,
     /// Declared after `executor`, so that the thread's reference to the executor is the last.
     pub(crate) issuer: Issuer,
     pub(crate) scheduler: Option<Scheduler>,
@@ -100,6 +102,7 @@ impl Runtime {
             executor,
             counts: Counts::default(),
             kernels: Mutex::default(),
+            signatures: Signatures::default(),
             pool: Pool::default(),
             lanes: Lanes::default(),
             fault: OnceLock::new(),

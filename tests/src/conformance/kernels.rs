@@ -58,6 +58,34 @@ fn tuned() -> Kernel {
         .variant(Variant::cuda(source("v = 2 * ONE")))
 }
 
+/// Adds `a` times `x` to `y`. Its parameters come through a macro and a typedef.
+fn axpy() -> Kernel {
+    const SOURCE: &str = "
+        typedef REAL real;
+        #define VECTORS(type) IN(type, x), OUT(type, y)
+        KERNEL void axpy(VECTORS(real), /* the factor, */ real a, u32 n) {
+            BIND(x);
+            BIND(y);
+            if (GLOBAL_ID < n) y[GLOBAL_ID] += a * x[GLOBAL_ID];
+        }";
+    let on_host = |args: &mut HostArgs<'_>| {
+        let (x, y, a) = (args.read::<f32>(), args.write::<f32>(), args.value::<f32>());
+        for (y, x) in y.iter_mut().zip(x) {
+            *y += a * x;
+        }
+    };
+    Kernel::new("axpy", SOURCE, on_host).define("REAL", "f32")
+}
+
+/// A kernel that does nothing, whose variants spell their parameters in plain C.
+fn plain() -> Kernel {
+    Kernel::new("plain", "KERNEL void plain(IN(f32, x), OUT(f32, y), i32 n) {}", |_| ())
+        .variant(Variant::cuda("KERNEL void plain(const float* __restrict__ x, float* y, int n) {}"))
+        .variant(Variant::opencl(
+            "__kernel void plain(__global const float* x, ulong x_at, __global float* y, ulong y_at, int n) {}",
+        ))
+}
+
 pub(super) async fn shared_memory_barriers_and_atomics_are_portable(open: Open<'_>) -> Result<()> {
     let device = open()?;
     let (queue, kernel) = (device.queue()?, device.load(&reverse()).await?);
@@ -129,6 +157,111 @@ fn launch_nothing(
     unsafe { queue.launch(kernel, bad, []) }
 }
 
+pub(super) async fn arguments_that_differ_from_the_parameters_are_refused_by_name(
+    open: Open<'_>,
+) -> Result<()> {
+    let device = open()?;
+    let queue = device.queue()?;
+    let kernel = device.load(&axpy()).await?;
+    let mut x = queue.upload_new(vec![1.0f32; 4])?;
+    let mut y = device.alloc::<f32>(4)?;
+    let doubles = device.alloc::<f64>(4)?;
+    let halves = device.alloc::<[u8; 2]>(8)?;
+    let grid = Grid::covering(4, 4);
+    // SAFETY: the arguments match, and both buffers have four elements.
+    unsafe { queue.launch(&kernel, grid, args![&x, &mut y, 2.0f32, 4u32]) }?;
+    let is_refused = |args: &[Arg<'_>], why: &str| {
+        // SAFETY: each call has arguments that are refused, so the kernel does not run.
+        let message = refusal(unsafe { queue.launch_slice(&kernel, grid, args) });
+        assert!(message.starts_with("kernel `axpy`") && message.contains(why), "{message}");
+    };
+
+    is_refused(&args![&x, &mut y, 2.0f32], "takes 4 arguments (x, y, a, n), but got 3");
+    is_refused(&args![&x, &mut y, 2.0f32, 4u32, 4u32], "but got 5");
+    is_refused(&args![&doubles, &mut y, 2.0f32, 4u32], "1 (`x`) is a buffer of f32, but got a buffer of f64");
+    is_refused(
+        &args![&halves, &mut y, 2.0f32, 4u32],
+        "(`x`) is a buffer of f32, but got elements whose size",
+    );
+    is_refused(&args![1.0f32, &mut y, 2.0f32, 4u32], "(`x`) is a buffer of f32, but got a value");
+    is_refused(&args![Arg::overwrite(&mut x), &mut y, 2.0f32, 4u32], "(`x`) is only read");
+    is_refused(&args![&x, &y, 2.0f32, 4u32], "(`y`) is written, but got a buffer to read");
+    is_refused(&args![&x, &mut y, &x, 4u32], "(`a`) is a value of type f32, but got a buffer");
+    is_refused(&args![&x, &mut y, 2.0f64, 4u32], "(`a`) is a value of type f32, but got a value of type f64");
+    is_refused(&args![&x, &mut y, Arg::value([2.0f32; 2]), 4u32], "but got a value of 8 bytes");
+    is_refused(&args![&x, &mut y, 2.0f32, 4i32], "(`n`) is a value of type u32, but got a value of type i32");
+
+    assert_eq!(*queue.download(&y)?.await?, [2.0; 4]);
+    queue.event()?.await
+}
+
+pub(super) async fn bytes_wrappers_and_writable_inputs_are_accepted(open: Open<'_>) -> Result<()> {
+    let device = open()?;
+    let queue = device.queue()?;
+    let kernel = device.load(&axpy()).await?;
+    let mut x = queue.upload_new(vec![1.0f32; 4])?;
+    let pairs = queue.upload_new(vec![[1.0f32; 2]; 2])?;
+    let mut y = device.alloc::<f32>(4)?;
+    let grid = Grid::covering(4, 4);
+
+    // SAFETY: every buffer holds four aligned `f32`.
+    unsafe {
+        queue.launch(&kernel, grid, args![&mut x, &mut y, 1.0f32, 4u32])?;
+        queue.launch(&kernel, grid, args![x.slice(..)?.into_bytes(), &mut y, 2.0f32, 4u32])?;
+        queue.launch(&kernel, grid, args![&pairs, &mut y, Arg::value([4.0f32]), 4u32])?;
+    }
+
+    assert_eq!(*queue.download(&y)?.await?, [7.0; 4]);
+
+    let untyped = device.load(&Kernel::new("untyped", "KERNEL void untyped(IN(u8, x)) {}", |_| ())).await?;
+    // SAFETY: the kernel touches nothing.
+    unsafe { queue.launch(&untyped, grid, args![&x]) }?.await
+}
+
+pub(super) async fn a_variants_plain_parameters_are_checked(open: Open<'_>) -> Result<()> {
+    let device = open()?;
+    let queue = device.queue()?;
+    let kernel = device.load(&plain()).await?;
+    let x = device.alloc::<f32>(1)?;
+    let mut y = device.alloc::<f32>(1)?;
+    // SAFETY: the kernel touches nothing.
+    let launch = |args: &[Arg<'_>]| unsafe { queue.launch_slice(&kernel, Grid::covering(1, 1), args) };
+
+    assert!(refusal(launch(&args![&x, &mut y, 1u32])).contains("(`n`) is a value of type i32"));
+    assert!(refusal(launch(&args![&x, &y, 1i32])).contains("(`y`) is written"));
+    let accepted = launch(&args![&x, &mut y, 1i32])?;
+    accepted.await
+}
+
+pub(super) async fn kernels_of_one_name_and_function_keep_their_own_parameters(open: Open<'_>) -> Result<()> {
+    let device = open()?;
+    let queue = device.queue()?;
+    let kernel = Kernel::new("either", "KERNEL void either(T value) {}", |_| ());
+    let signed = device.load(&kernel.clone().define("T", "i32")).await?;
+    let unsigned = device.load(&kernel.define("T", "u32")).await?;
+    // SAFETY: the kernels touch nothing.
+    let launch = |kernel| unsafe { queue.launch(kernel, Grid::covering(1, 1), args![1u32]) };
+
+    assert!(refusal(launch(&signed)).contains("(`value`) is a value of type i32"));
+    launch(&unsigned)?.await
+}
+
+pub(super) async fn a_kernel_with_no_source_runs_on_the_host(open: Open<'_>) -> Result<()> {
+    let device = open()?;
+    if device.info().capabilities.dialect != Dialect::Host {
+        return Ok(());
+    }
+    let queue = device.queue()?;
+    let kernel = device.load(&Kernel::new("sevens", "", |args| args.write::<u32>().fill(7))).await?;
+    let mut x = device.alloc::<u32>(2)?;
+
+    // SAFETY: the function stays within its slice.
+    unsafe { queue.launch(&kernel, Grid::covering(1, 1), args![&mut x]) }?;
+
+    assert_eq!(read(&queue, &x).await?, [7, 7]);
+    Ok(())
+}
+
 pub(super) async fn a_source_that_does_not_compile_gives_the_compilers_message(open: Open<'_>) -> Result<()> {
     let device = open()?;
     let loaded = device.load(&Kernel::new("typo", "KERNEL void typo() {\n  no_such_name;\n}", |_| ())).await;
@@ -145,5 +278,5 @@ pub(super) async fn a_source_that_does_not_compile_gives_the_compilers_message(o
 
 /// The kernels of the suite, for a check of their sources on a machine with no device.
 pub fn kernels() -> Vec<Kernel> {
-    vec![Step::kernel(), reverse(), coordinates(), tuned()]
+    vec![Step::kernel(), reverse(), coordinates(), tuned(), axpy(), plain()]
 }

@@ -64,6 +64,11 @@ macro_rules! with_cases {
                 shared_memory_barriers_and_atomics_are_portable
                 grids_have_three_axes_and_values_keep_their_alignment
                 a_device_runs_its_own_variant_in_clusters_if_it_has_them
+                arguments_that_differ_from_the_parameters_are_refused_by_name
+                bytes_wrappers_and_writable_inputs_are_accepted
+                a_variants_plain_parameters_are_checked
+                kernels_of_one_name_and_function_keep_their_own_parameters
+                a_kernel_with_no_source_runs_on_the_host
                 a_source_that_does_not_compile_gives_the_compilers_message;
             lifetimes:
                 a_future_dropped_or_forgotten_in_flight_is_harmless

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, DevicePtr, result};
 use wakeline::backend::{Memory, QueueHandle};
-use wakeline::{Error, Grid, Kernel, args};
+use wakeline::{Capabilities, Dialect, Error, Grid, Kernel, args};
 use wakeline_tests::{eventually, rerun, role, seeds, skip, within_deadline};
 
 use crate::{Step, held_queue, pattern, read};
@@ -45,6 +45,31 @@ fn app_kernels() -> Vec<Kernel> {
         wakeline_spmv::kernels::<f64>(),
     ]
     .concat()
+}
+
+/// A source that the core cannot read would be launched unchecked, and no other test would fail.
+#[test]
+fn the_parameters_of_every_source_of_ours_are_read() -> Result {
+    use wakeline_kmeans::{Assignment, DType};
+    let kernels = [
+        app_kernels(),
+        wakeline_allreduce::kernels::<f32>(Some(wakeline::comm::ReduceOp::Sum), 4),
+        wakeline_kmeans::kernels(DType::F16, 128, Assignment::Wgmma),
+        wakeline_kmeans::kernels(DType::F64, 301, Assignment::Mma),
+    ];
+    let mut hopper = Capabilities::new(Dialect::Cuda);
+    hopper.compute_capability = 90;
+    let host = wakeline::open("reference")?;
+    let queue = host.queue()?;
+
+    for kernel in kernels.concat() {
+        let (source, _) = kernel.source_for(&hopper);
+        let loaded = pollster::block_on(host.load(&Kernel::new(&source.name, source.text, |_| ())))?;
+        // SAFETY: the host function does nothing.
+        let launch = unsafe { queue.launch(&loaded, Grid::covering(1, 1), []) };
+        assert!(launch.is_err(), "`{}` is not checked", source.name);
+    }
+    Ok(())
 }
 
 /// Only NVRTC 12 compiles for these.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ocl::ffi;
 use wakeline::backend::{Memory, MemoryHandle, QueueHandle};
-use wakeline::{Error, args};
+use wakeline::{Arg, Error, Grid, Kernel, args};
 use wakeline_tests::{eventually, skip, within_deadline};
 
 use crate::{Step, pattern, read, refusal};
@@ -80,8 +80,43 @@ fn a_variadic_macro_is_refused_on_every_driver() {
         Ok(device) => device,
         Err(why) => return skip("opencl", why),
     };
-    let kernel =
-        wakeline::Kernel::new("k", "#define ALL(...) __VA_ARGS__\nKERNEL void k() { ALL(); }", |_| ());
+    let kernel = Kernel::new("k", "#define ALL(...) __VA_ARGS__\nKERNEL void k() { ALL(); }", |_| ());
     let error = within_deadline(|| pollster::block_on(device.load(&kernel))).unwrap_err();
     assert!(matches!(&error, Error::Compile { log, .. } if log.contains("variadic")), "{error}");
+}
+
+#[test]
+fn the_backend_refuses_a_wrong_count_that_the_core_cannot_see() -> wakeline::Result<()> {
+    // Only the compiler can decide the condition, so the core has no signature to check.
+    const SOURCE: &str = "
+        KERNEL void set(OUT(u32, x), u32 a
+        #ifdef __OPENCL_VERSION__
+            , u32 b
+        #endif
+        ) { BIND(x); x[0] = a + b; }";
+    let device = match wakeline::open("opencl") {
+        Ok(device) => device,
+        Err(why) => {
+            skip("opencl", why);
+            return Ok(());
+        }
+    };
+    within_deadline(|| {
+        let queue = device.queue()?;
+        let kernel = pollster::block_on(device.load(&Kernel::new("set", SOURCE, |_| ())))?;
+        let launch_with = |values: u32| {
+            let mut x = device.alloc::<u32>(1)?;
+            let mut args = vec![Arg::from(&mut x)];
+            args.extend((0..values).map(Arg::from));
+            // SAFETY: the kernel writes one element, and a wrong count is refused.
+            unsafe { queue.launch_slice(&kernel, Grid::covering(1, 1), &args) }?.wait()
+        };
+
+        launch_with(2)?;
+        for values in [0, 1, 3, 4] {
+            let error = launch_with(values).unwrap_err().to_string();
+            assert!(error.contains("`set`") && error.contains("it has 4 OpenCL parameters"), "{error}");
+        }
+        launch_with(2)
+    })
 }

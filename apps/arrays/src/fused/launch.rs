@@ -38,6 +38,16 @@ pub(super) enum Form {
     Columns(Op),
 }
 
+impl Form {
+    pub(super) fn entry_point(self) -> &'static str {
+        match self {
+            Self::Map => "map",
+            Self::Rows(_) => "fold_rows",
+            Self::Columns(_) => "fold_columns",
+        }
+    }
+}
+
 /// As in `kernels/sizes.cl`. On the host, `team` is the length of a split.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -203,11 +213,12 @@ impl<'a> Launch<'a> {
         }
         args.extend(self.inputs.iter().map(|&input| Arg::from(input)));
         args.extend(self.scalars.iter().zip(self.program.types_of(Op::Scalar)).map(|(bits, dtype)| {
+            // An array of bytes stands for any number of its size.
             match dtype.size() {
-                1 => Arg::value(bits[0]),
-                2 => Arg::value(bytemuck::cast::<_, [u16; 8]>(*bits)[0]),
-                4 => Arg::value(bytemuck::cast::<_, [u32; 4]>(*bits)[0]),
-                _ => Arg::value(bytemuck::cast::<_, [u64; 2]>(*bits)[0]),
+                1 => Arg::value([bits[0]]),
+                2 => Arg::value(bytemuck::cast::<_, [[u8; 2]; 8]>(*bits)[0]),
+                4 => Arg::value(bytemuck::cast::<_, [[u8; 4]; 4]>(*bits)[0]),
+                _ => Arg::value(bytemuck::cast::<_, [[u8; 8]; 2]>(*bits)[0]),
             }
         }));
         args.extend(self.shape[1..].iter().map(|&len| Arg::from(len as u32)));
@@ -222,7 +233,8 @@ async fn load(shard: &Shard, key: &Key) -> Result<LoadedKernel> {
         return Ok(kernel.clone());
     }
     key.program.0.iter().try_for_each(|instruction| shard.check_computes(instruction.dtype))?;
-    let kernel = shard.device().load(&source::kernel(key)).await?;
+    let kernel = if shard.dialect() == Dialect::Host { host::kernel(key) } else { source::kernel(key) };
+    let kernel = shard.device().load(&kernel).await?;
     shard.generated.lock().insert(key.clone(), kernel.clone());
     Ok(kernel)
 }

@@ -13,14 +13,14 @@ use crate::dtype::{Kind, Rules};
 const POWER: &str = include_str!("kernels/power.cl");
 
 pub(super) fn kernel(key: &Key) -> Kernel {
-    let (name, entry) = match key.form {
-        Form::Map => ("map", include_str!("kernels/map.cl")),
-        Form::Rows(_) => ("fold_rows", include_str!("kernels/fold_rows.cl")),
-        Form::Columns(_) => ("fold_columns", include_str!("kernels/fold_columns.cl")),
+    let entry = match key.form {
+        Form::Map => include_str!("kernels/map.cl"),
+        Form::Rows(_) => include_str!("kernels/fold_rows.cl"),
+        Form::Columns(_) => include_str!("kernels/fold_columns.cl"),
     };
     let mut source = String::from(include_str!("kernels/multiply.cl"));
     write_all(&mut source, key).expect("a string takes any text");
-    Kernel::new(name, source + include_str!("kernels/sizes.cl") + entry, host::run)
+    Kernel::new(key.form.entry_point(), source + include_str!("kernels/sizes.cl") + entry, host::run)
         .define("GROUP", GROUP)
         .define("WIDTH", key.width)
 }

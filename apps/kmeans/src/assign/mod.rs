@@ -5,11 +5,11 @@ mod lanes;
 pub(crate) mod tensor;
 
 use tensor::Tensor;
-use wakeline_core::{Arg, Buffer, HostFn, Kernel, LoadedKernel, Queue, Result, View, ViewMut, args};
+use wakeline_core::{Arg, Buffer, Kernel, LoadedKernel, Queue, Result, View, ViewMut, args};
 
 use crate::block::Block;
 use crate::dataset::Dataset;
-use crate::kernel::{Form, covering, is_host, load};
+use crate::kernel::{Form, NOT_ON_HOST, covering, is_host, load};
 
 /// The rows of one group of `exact.cl`.
 const TILE_ROWS: usize = 64;
@@ -17,10 +17,7 @@ const TILE_ROWS: usize = 64;
 /// One of the kernels of `exact.cl`. For few centroids, its tile is narrower.
 fn exact_kernel(form: &Form, name: &str, is_listed: bool, k: usize) -> Kernel {
     let writes_all = name == "distances";
-    let host: [HostFn; 2] = match writes_all {
-        true => [host::distances::<f32>, host::distances::<f64>],
-        false => [host::nearest::<f32>, host::nearest::<f64>],
-    };
+    let host = if writes_all { [host::distances::<f32>, host::distances::<f64>] } else { NOT_ON_HOST };
     form.kernel(name, include_str!("../kernels/exact.cl"), host)
         .define("WRITES_ALL", u8::from(writes_all))
         .define("IS_LISTED", u8::from(is_listed))
@@ -70,14 +67,13 @@ impl<'a> Assigner<'a> {
     pub(crate) async fn new(dataset: &Dataset<'a>, k: usize) -> Result<Self> {
         let (queue, form, layout) = (&dataset.rows.ranks.queue, dataset.rows.form, &dataset.layout);
         let is_tensor = layout.assignment.uses_tensor_cores();
-        let [nearest, measure] = load(
-            queue.device(),
-            [
-                exact_kernel(&form, "nearest", is_tensor, if is_tensor { usize::MAX } else { k }),
-                measure_kernel(&form),
-            ],
-        )
-        .await?;
+        let nearest = if is_host(queue.device()) {
+            // The host's search takes more arguments than `exact.cl` does, so it is a kernel of its own.
+            form.kernel("nearest", "", [host::nearest::<f32>, host::nearest::<f64>])
+        } else {
+            exact_kernel(&form, "nearest", is_tensor, if is_tensor { usize::MAX } else { k })
+        };
+        let [nearest, measure] = load(queue.device(), [nearest, measure_kernel(&form)]).await?;
         let tensor = if is_tensor { Some(Tensor::new(dataset, k).await?) } else { None };
         let (labels, tally) = (queue.device().alloc(layout.batch_rows)?, queue.device().alloc(2)?);
         Ok(Self { queue, centre: dataset.centre.clone(), nearest, measure, tensor, labels, tally })

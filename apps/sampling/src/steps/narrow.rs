@@ -14,6 +14,8 @@ impl Worker {
         wide: View<'_, i64>,
         limit: u32,
     ) -> Result<(Buffer<u32>, impl Future<Output = Result<Option<usize>>> + use<>)> {
+        // A negative index reads as one above any limit.
+        let wide = wide.cast::<u64>()?;
         let mut first_bad = self.table([0])?;
         // SAFETY: the arguments match `narrow.cl`, which fills the output.
         let narrowed = unsafe {

@@ -7,7 +7,7 @@ mod loops;
 
 use evaluator::{Evaluator, Work};
 use rayon::prelude::*;
-use wakeline_core::{Arg, HostArgs};
+use wakeline_core::{Arg, HostArgs, Kernel};
 
 use super::Op;
 use super::launch::{Form, Key, Sizes};
@@ -22,6 +22,11 @@ const BLOCK: usize = 1024;
 pub(super) const TASK: usize = 64 * BLOCK;
 
 const NO_FOLD: u32 = u32::MAX;
+
+/// The host's kernel has no source, since it takes the arguments of [`describe`] besides those of the generated one.
+pub(super) fn kernel(key: &Key) -> Kernel {
+    Kernel::new(key.form.entry_point(), "", run)
+}
 
 /// The arguments that stand in for a source.
 pub(super) fn describe<'a>(key: &Key) -> impl Iterator<Item = Arg<'a>> {
