@@ -33,7 +33,14 @@ pub use wakeline_core::*;
 pub use wakeline_cuda as cuda;
 #[cfg(feature = "opencl")]
 pub use wakeline_opencl as opencl;
+pub use wakeline_macros::facade_kernel as kernel;
 pub use wakeline_reference::{self as reference, sim};
+
+/// The kernel language, which [`wakeline_core::lang`] describes. Its macros here name this crate in the code that they generate.
+pub mod lang {
+    pub use wakeline_core::lang::*;
+    pub use wakeline_macros::{FacadeValue as Value, facade_helper as helper, facade_kernel as kernel};
+}
 
 /// Runs the README's example as a test.
 #[cfg(doctest)]

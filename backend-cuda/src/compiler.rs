@@ -17,6 +17,7 @@ pub fn compile(kernel: &Kernel, compute_capability: u32) -> Result<Vec<u8>> {
     let compiler = Compiler::for_card(compute_capability).map_err(unavailable)?;
     let mut capabilities = Capabilities::new(Dialect::Cuda);
     capabilities.compute_capability = compute_capability;
+    capabilities.subgroup_size = 32;
     capabilities.ptx_capability = compiler.ptx_capability();
     compiler.compile(&kernel.source_for(&capabilities).0)
 }

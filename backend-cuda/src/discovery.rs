@@ -64,6 +64,9 @@ fn describe_card(index: i32, driver: Version) -> Result<DeviceInfo, cudarc::driv
     capabilities.events = true;
     capabilities.queue_waits = true;
     capabilities.graphs = true;
+    capabilities.subgroup_size = 32;
+    // Every card that CUDA 12 supports has unified addressing.
+    capabilities.maps_pinned = true;
     // SAFETY: as above.
     capabilities.memory_bytes = unsafe { device::total_mem(card) }? as u64;
     capabilities.compute_capability = 10 * get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?

@@ -22,6 +22,7 @@
 //!   that fails with the same [`Error`].
 //! - **Safety is written once.** A backend implements the thin, unsafe traits of [`backend`]. Library code
 //!   takes a [`Device`] and is not generic over backends.
+//! - **A kernel is written once**, in safe Rust: see [`lang`]. A backend gets it in the typed form of [`ir`].
 //! - **Messages are work like any other**: see [`comm`].
 
 pub mod backend;
@@ -33,6 +34,7 @@ mod device;
 mod error;
 mod gate;
 mod kernel;
+pub mod lang;
 mod pinned;
 mod queue;
 mod recording;
@@ -57,4 +59,6 @@ pub use queue::{Queue, RawBuffer, Timestamp};
 pub use recording::Recording;
 pub use request::Request;
 pub use trace::{Trace, TraceSpan, Tracing};
-pub use view::{View, ViewMut};
+pub use view::{Output, View, ViewMut};
+pub use wakeline_ir as ir;
+pub use wakeline_macros::kernel;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 
+use crate::backend::Access;
 use crate::error::ensure;
 use crate::runtime::Span;
 use crate::{Buffer, Completion, Element, RawBuffer, Result};
@@ -17,6 +18,38 @@ pub struct View<'a, T> {
 
 /// A range of a [`Buffer`] to write. `&mut buffer` converts into one.
 pub struct ViewMut<'a, T>(pub(crate) View<'a, T>);
+
+/// What a [kernel](crate::lang) writes. `&mut buffer` and a [`ViewMut`] convert into one that it may also read.
+pub struct Output<'a, T> {
+    pub(crate) view: ViewMut<'a, T>,
+    pub(crate) access: Access,
+}
+
+impl<'a, T: Element> Output<'a, T> {
+    /// One of which the kernel writes every element without reading it, so earlier poison does not matter. The simulator holds
+    /// the kernel to that, by spoiling the buffer first.
+    pub fn overwrite(buffer: impl Into<ViewMut<'a, T>>) -> Self {
+        Self { view: buffer.into(), access: Access::Overwrite }
+    }
+}
+
+impl<'a, T: Element> From<ViewMut<'a, T>> for Output<'a, T> {
+    fn from(view: ViewMut<'a, T>) -> Self {
+        Self { view, access: Access::Update }
+    }
+}
+
+impl<'a, T: Element> From<&'a mut Buffer<T>> for Output<'a, T> {
+    fn from(buffer: &'a mut Buffer<T>) -> Self {
+        ViewMut::from(buffer).into()
+    }
+}
+
+impl<'a, T: Element> From<&'a mut ViewMut<'_, T>> for Output<'a, T> {
+    fn from(view: &'a mut ViewMut<'_, T>) -> Self {
+        ViewMut::from(view).into()
+    }
+}
 
 impl<'a, T: Element> View<'a, T> {
     /// The number of elements.
@@ -149,5 +182,11 @@ impl<T: Element> fmt::Debug for View<'_, T> {
 impl<T: Element> fmt::Debug for ViewMut<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "ViewMut<{}>[{}]", std::any::type_name::<T>(), self.len())
+    }
+}
+
+impl<T: Element> fmt::Debug for Output<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}({:?})", self.access, self.view)
     }
 }

@@ -55,13 +55,16 @@ pub enum Dialect {
     Cuda,
     /// OpenCL C.
     OpenCl,
+    /// The [typed form](super::KernelSource::program), which the backend lowers to a language of its own. It cannot run kernels
+    /// that are written in C.
+    Typed,
 }
 
 impl Dialect {
-    /// What defines the portable kernel language in it, to go before a [source](super::KernelSource::text). Empty for the host.
+    /// What defines the portable kernel language in it, to go before a [source](super::KernelSource::text). Empty if it is not C.
     pub fn prelude(self) -> &'static str {
         match self {
-            Self::Host => "",
+            Self::Host | Self::Typed => "",
             Self::Cuda => include_str!("../kernel/prelude.cu"),
             Self::OpenCl => include_str!("../kernel/prelude.cl"),
         }
@@ -82,6 +85,11 @@ pub struct Capabilities {
     pub graphs: bool,
     /// Kernels can compute in `f64`.
     pub fp64: bool,
+    /// The work-items that run in lockstep and can exchange values, as the 32 of a CUDA warp do. It is a power of two up to 64, and 1
+    /// unless the backend lowers [subgroup operations](crate::ir::SubgroupOp).
+    pub subgroup_size: u32,
+    /// A kernel can write pinned memory through its host address, passed as a value where the kernel takes a buffer.
+    pub maps_pinned: bool,
     /// Launches can group their work-groups in clusters.
     pub clusters: bool,
     /// The CUDA compute capability as 10 × major + minor; 0 on other backends.
@@ -114,6 +122,8 @@ impl Capabilities {
             queue_waits: false,
             graphs: false,
             fp64: true,
+            subgroup_size: 1,
+            maps_pinned: false,
             clusters: false,
             compute_capability: 0,
             ptx_capability: None,

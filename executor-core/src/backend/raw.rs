@@ -1,8 +1,10 @@
 //! The raw values that cross from the core to a backend.
 
 use std::fmt;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
+use wakeline_ir::Program;
 
 use crate::HostFn;
 
@@ -192,9 +194,12 @@ impl std::ops::Deref for ValueBytes {
 pub struct KernelSource {
     /// The entry point.
     pub name: String,
-    /// The definitions and the source, to follow the [prelude](super::Dialect::prelude). Empty for the host.
+    /// The definitions and the source, to follow the [prelude](super::Dialect::prelude). Empty unless the dialect is C.
     pub text: String,
     /// The source uses features of one architecture alone, as `sm_90a` allows.
     pub exact_architecture: bool,
-    pub(crate) host: HostFn,
+    /// The typed form, unless the kernel is written in C or the device gets a variant. `text` is generated from it.
+    pub program: Option<Arc<Program>>,
+    /// `None` if the host interprets the program.
+    pub(crate) host: Option<HostFn>,
 }

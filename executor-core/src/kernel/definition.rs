@@ -2,12 +2,19 @@
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
+use std::sync::Arc;
 
-use super::HostFn;
+use wakeline_ir::Program;
+use wakeline_ir::c::{self, Language};
+
+use super::{HostFn, RustKernel};
 use crate::backend::{Capabilities, Dialect, KernelSource};
+use crate::{Error, Result};
 
-/// One computation for every backend: a Rust function for the host, one source in the C subset that CUDA and
-/// OpenCL share, and any number of tuned [`Variant`]s.
+/// One computation for every backend, with any number of tuned [`Variant`]s.
+///
+/// Most come from [`#[kernel]`](crate::lang). [`Kernel::new`] makes one of a source in the C subset that CUDA and OpenCL share
+/// and a Rust function for the host, and [`Kernel::from_program`] of a typed form that was built by hand.
 ///
 /// The macros of the portable source are listed in `docs/kernels.md`.
 ///
@@ -37,25 +44,49 @@ use crate::backend::{Capabilities, Dialect, KernelSource};
 #[derive(Clone, Debug)]
 pub struct Kernel {
     name: String,
-    source: Cow<'static, str>,
-    host: HostFn,
+    form: Form,
+    host: Option<HostFn>,
     definitions: String,
     variants: Vec<Variant>,
 }
 
+#[derive(Clone, Debug)]
+enum Form {
+    C(Cow<'static, str>),
+    /// With its program for a device without subgroups.
+    Rust(Arc<RustKernel>, Arc<Program>),
+    Program(Arc<Program>),
+}
+
 impl Kernel {
     /// A kernel whose entry point, in every source, is `name`.
-    ///
-    /// Every [launch](crate::Queue::launch) is checked against that entry point's parameters, on the host too. A kernel
-    /// for the host alone can have an empty source, and its function then checks the arguments as it takes them.
     pub fn new(name: impl Into<String>, source: impl Into<Cow<'static, str>>, host: HostFn) -> Self {
-        Self {
-            name: name.into(),
-            source: source.into(),
-            host,
-            definitions: String::new(),
-            variants: Vec::new(),
-        }
+        Self::of(name.into(), Form::C(source.into()), Some(host))
+    }
+
+    /// A kernel whose typed form was [built by hand](crate::ir::Builder). The host interprets it, which is slow, unless it gets a
+    /// [host function](Self::host) too.
+    pub fn from_program(program: Program) -> Self {
+        Self::of(c::entry_point(&program), Form::Program(program.into()), None)
+    }
+
+    pub(crate) fn from_rust(rust: RustKernel, host: HostFn) -> Result<Self> {
+        let program = rust.lower(1)?;
+        Ok(Self::of(c::entry_point(&program), Form::Rust(rust.into(), program), Some(host)))
+    }
+
+    fn of(name: String, form: Form, host: Option<HostFn>) -> Self {
+        Self { name, form, host, definitions: String::new(), variants: Vec::new() }
+    }
+
+    pub(crate) fn rust(&self) -> Option<&Arc<RustKernel>> {
+        if let Form::Rust(rust, _) = &self.form { Some(rust) } else { None }
+    }
+
+    /// Replaces what the host runs with a function that takes the arguments of the source.
+    #[must_use]
+    pub fn host(self, host: HostFn) -> Self {
+        Self { host: Some(host), ..self }
     }
 
     /// Defines a preprocessor macro in every source.
@@ -72,21 +103,71 @@ impl Kernel {
         self
     }
 
-    /// The form that a device with these capabilities gets, and the position of its variant if it is one.
-    pub fn source_for(&self, device: &Capabilities) -> (KernelSource, Option<usize>) {
-        let chosen = self.variants.iter().position(|variant| variant.suits(device));
-        let variant = chosen.map(|index| &self.variants[index]);
-        let text = match device.dialect {
-            Dialect::Host => String::new(),
-            _ => self.with_definitions(variant.map_or(&self.source, |variant| &variant.source)),
-        };
-        let exact_architecture = variant.is_some_and(|variant| variant.exact);
-        (KernelSource { name: self.name.clone(), text, exact_architecture, host: self.host }, chosen)
+    /// Its typed form for a device whose subgroups have this size, unless it is written in C.
+    pub fn program(&self, subgroup_size: u32) -> Result<Option<Arc<Program>>> {
+        match &self.form {
+            Form::C(_) => Ok(None),
+            Form::Rust(rust, _) if rust.subgroup_size(subgroup_size) > 1 => rust.lower(subgroup_size).map(Some),
+            Form::Program(program) if ![1, subgroup_size].contains(&program.subgroup_size) => Err(Error::Unsupported(format!(
+                "kernel `{}` needs subgroups of {}, and the device's have {subgroup_size}",
+                program.name, program.subgroup_size
+            ))),
+            Form::Rust(_, program) | Form::Program(program) => Ok(Some(program.clone())),
+        }
     }
 
-    /// The portable source after the definitions, whichever form a device gets.
+    /// Its source in CUDA C++ or OpenCL C, apart from the [prelude](Dialect::prelude) and any variants.
+    pub fn source(&self, dialect: Dialect) -> Result<String> {
+        let (language, subgroup_size) = match dialect {
+            Dialect::Cuda => (Language::Cuda, 32),
+            Dialect::OpenCl => (Language::OpenCl, 1),
+            _ => return Err(Error::InvalidArgument(format!("the dialect {dialect:?} has no source"))),
+        };
+        Ok(self.text(self.program(subgroup_size)?.as_deref(), language))
+    }
+
+    fn text(&self, program: Option<&Program>, language: Language) -> String {
+        match (&self.form, program) {
+            (Form::C(source), _) => source.to_string(),
+            (_, program) => program.map_or(String::new(), |program| c::emit(program, language)),
+        }
+    }
+
+    /// The form that a device with these capabilities gets, and the position of its variant if it is one. If there is none for
+    /// the device, the text is an `#error` that says why.
+    pub fn source_for(&self, device: &Capabilities) -> (KernelSource, Option<usize>) {
+        self.try_source_for(device).unwrap_or_else(|error| {
+            let (name, text) = (self.name.clone(), format!("#error {:?}\n", error.to_string()));
+            (KernelSource { name, text, exact_architecture: false, program: None, host: None }, None)
+        })
+    }
+
+    pub(super) fn try_source_for(&self, device: &Capabilities) -> Result<(KernelSource, Option<usize>)> {
+        let chosen = self.variants.iter().position(|variant| variant.suits(device));
+        let variant = chosen.map(|index| &self.variants[index]);
+        let program = match (&self.form, variant) {
+            (_, Some(_)) => None,
+            // The interpreter has subgroups of every size.
+            (Form::Program(program), _) if device.dialect == Dialect::Host => Some(program.clone()),
+            _ => self.program(device.subgroup_size)?,
+        };
+        let text = match (device.dialect, variant) {
+            (_, Some(variant)) => self.with_definitions(&variant.source),
+            (Dialect::Cuda, _) => self.with_definitions(&self.text(program.as_deref(), Language::Cuda)),
+            (Dialect::OpenCl, _) => self.with_definitions(&self.text(program.as_deref(), Language::OpenCl)),
+            (Dialect::Typed, _) if program.is_none() => {
+                return Err(Error::Unsupported(format!("kernel `{}` is written in C, which this backend cannot run", self.name)));
+            }
+            _ => String::new(),
+        };
+        let exact_architecture = variant.is_some_and(|variant| variant.exact);
+        Ok((KernelSource { name: self.name.clone(), text, exact_architecture, program, host: self.host }, chosen))
+    }
+
+    /// The source whose parameters a launch is checked against.
     pub(super) fn portable_text(&self) -> String {
-        self.with_definitions(&self.source)
+        let program = if let Form::Program(program) = &self.form { Some(&**program) } else { None };
+        self.with_definitions(&self.text(program, Language::Cuda))
     }
 
     fn with_definitions(&self, source: &str) -> String {

@@ -3,12 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
+use wakeline_ir::{Program, Scalar};
+
 use super::signature::Signature;
 use super::{Arg, Kernel};
-use crate::Result;
-use crate::backend::KernelHandle;
+use crate::backend::{Capabilities, Dialect, KernelHandle};
 use crate::error::ensure;
 use crate::runtime::Runtime;
+use crate::{Error, Result};
+
+/// CUDA's limit on shared arrays of fixed size. It holds on every backend, so that code stays portable.
+const MAX_STATIC_SHARED_BYTES: usize = 48 << 10;
 
 /// A [`Kernel`] compiled for one device, from [`Device::load`](crate::Device::load).
 #[derive(Clone)]
@@ -19,20 +24,32 @@ pub struct LoadedKernel {
     variant: Option<usize>,
     /// `None` if no source gives the parameters for certain.
     signature: Option<Arc<Signature>>,
+    /// It comes from `#[kernel]`, which lays out its launches.
+    is_typed: bool,
+    /// The host has no function for it, and needs the grid to run its program.
+    pub(crate) is_interpreted: bool,
+    /// Its program, if a launch must pass a status word for that one's checks.
+    pub(crate) checked: Option<Arc<Program>>,
 }
 
 impl LoadedKernel {
     pub(crate) async fn load(runtime: &Arc<Runtime>, kernel: &Kernel) -> Result<Self> {
         runtime.check()?;
-        let (source, variant) = kernel.source_for(&runtime.capabilities);
+        let (source, variant) = kernel.try_source_for(&runtime.capabilities)?;
+        if let Some(program) = &source.program {
+            check_fits(program, &runtime.capabilities)?;
+        }
+        let checked = source.program.clone().filter(|program| kernel.rust().is_some() && !program.checks.is_empty());
+        let is_interpreted = source.host.is_none() && runtime.capabilities.dialect == Dialect::Host;
         let name = source.name.clone();
         ensure!(
             !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_'),
             "the kernel name {name:?} is not a C identifier"
         );
         let variant_text = variant.map(|_| source.text.clone());
-        let signature =
-            runtime.signatures.get(&name, kernel.portable_text(), variant_text, &runtime.capabilities);
+        let read_signature = || runtime.signatures.get(&name, kernel.portable_text(), variant_text, &runtime.capabilities);
+        let is_typed = kernel.rust().is_some();
+        let signature = if is_typed { None } else { read_signature() };
         let known = runtime.kernels.lock().get(&source).copied();
         let handle = match known {
             Some(handle) => handle,
@@ -41,7 +58,7 @@ impl LoadedKernel {
                 *runtime.kernels.lock().entry(source).or_insert(handle)
             }
         };
-        Ok(Self { runtime: runtime.clone(), handle, name, variant, signature })
+        Ok(Self { runtime: runtime.clone(), handle, name, variant, signature, is_typed, is_interpreted, checked })
     }
 
     /// Which of the kernel's variants this is, in the order that they were added. `None` is the portable source or
@@ -58,8 +75,22 @@ impl LoadedKernel {
 
     #[inline]
     pub(crate) fn check_arguments(&self, args: &[Arg<'_>]) -> Result<()> {
+        ensure!(!self.is_typed, "`{}` comes from `#[kernel]`, so only its own `launch` can launch it", self.name);
         self.signature.as_ref().map_or(Ok(()), |signature| signature.check(&self.name, args))
     }
+}
+
+/// Refuses a program that needs more than the device has.
+fn check_fits(program: &Program, device: &Capabilities) -> Result<()> {
+    let max_shared_bytes = MAX_STATIC_SHARED_BYTES.min(device.max_shared_bytes as usize);
+    let shortfall = if !device.fp64 && program.uses(Scalar::F64) {
+        "`f64`, which this device lacks".into()
+    } else if program.shared_bytes() > max_shared_bytes {
+        format!("{} bytes of shared memory, and the limit is {max_shared_bytes}", program.shared_bytes())
+    } else {
+        return Ok(());
+    };
+    Err(Error::Unsupported(format!("kernel `{}` needs {shortfall}", program.name)))
 }
 
 impl fmt::Debug for LoadedKernel {

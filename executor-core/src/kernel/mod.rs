@@ -5,6 +5,7 @@ mod definition;
 mod grid;
 mod host;
 mod loaded;
+mod rust;
 mod signature;
 mod type_code;
 
@@ -13,4 +14,5 @@ pub use definition::{Kernel, Variant};
 pub use grid::Grid;
 pub use host::{HostArgs, HostFn};
 pub use loaded::LoadedKernel;
+pub(crate) use rust::RustKernel;
 pub(crate) use signature::Signatures;

@@ -12,9 +12,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::backend::RawArg;
+use crate::backend::{Access, KernelHandle, RawArg};
 use crate::error::ensure;
-use crate::runtime::{Lane, Mark, Operation, Runtime, Scope};
+use crate::runtime::{Lane, Mark, Operation, Runtime, Scope, Span};
 use crate::{Arg, Completion, Device, Grid, LoadedKernel, Result};
 pub use interop::RawBuffer;
 pub use timestamp::Timestamp;
@@ -114,16 +114,52 @@ impl Queue {
         args: &[Arg<'_>],
         raw: &[RawArg],
     ) -> Result<Completion> {
+        let uses = args.iter().filter_map(Arg::usage);
+        let handle = self.check_launch(kernel, &grid, uses.clone())?;
+        kernel.check_arguments(args)?;
+        let mut raw = Cow::Borrowed(raw);
+        if kernel.is_interpreted {
+            let shape = [grid.groups, grid.group_size.map(|along| along as usize)];
+            raw.to_mut().push(Arg::value(shape).to_raw());
+        }
+        let launch = if grid.is_empty() { Operation::Nothing } else { Operation::Launch(handle, grid, raw, None) };
+        Ok(Completion::one(self.lane.launch(uses, &launch)?))
+    }
+
+    /// Submits a launch that `#[kernel]` has checked and laid out, with a status word if it needs one.
+    #[inline(always)]
+    pub(crate) fn launch_checked<'a>(
+        &self,
+        kernel: &LoadedKernel,
+        grid: Grid,
+        uses: impl Iterator<Item = (Span<'a>, Access)> + Clone,
+        args: &mut SmallVec<[RawArg; 16]>,
+    ) -> Result<Completion> {
+        let handle = self.check_launch(kernel, &grid, uses.clone())?;
+        if grid.is_empty() {
+            return self.lane.launch(uses, &Operation::Nothing).map(Completion::one);
+        }
+        let Some(program) = &kernel.checked else {
+            return self.lane.launch(uses, &Operation::Launch(handle, grid, Cow::Borrowed(args), None)).map(Completion::one);
+        };
+        let status = self.lane.status(program)?;
+        args.push(status.argument());
+        let launch = Operation::Launch(handle, grid, Cow::Borrowed(args), Some(status));
+        // It needs a node of its own, so that its failure is not that of its neighbours.
+        self.lane.submit(uses, &[], Mark::OnDemand, &launch).map(Completion::one)
+    }
+
+    #[inline(always)]
+    fn check_launch<'a>(
+        &self,
+        kernel: &LoadedKernel,
+        grid: &Grid,
+        mut uses: impl Iterator<Item = (Span<'a>, Access)>,
+    ) -> Result<KernelHandle> {
         let handle = kernel.handle_on(self.runtime())?;
         grid.check(&self.runtime().capabilities)?;
-        let uses = args.iter().filter_map(Arg::usage);
-        ensure!(!uses.clone().any(|(span, _)| span.is_on_host()), "a kernel cannot use a host buffer");
-        kernel.check_arguments(args)?;
-        let launch = match grid.is_empty() {
-            true => Operation::Nothing,
-            false => Operation::Launch(handle, grid, Cow::Borrowed(raw)),
-        };
-        Ok(Completion::one(self.lane.launch(uses, &launch)?))
+        ensure!(!uses.any(|(span, _)| span.is_on_host()), "a kernel cannot use a host buffer");
+        Ok(handle)
     }
 
     /// Holds later work on this queue until `event` has resolved, without blocking. The event may be from any device, a message or

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::doubts::Grounds;
 use super::{Dependencies, Mark, Node, Operation, Timeline};
 use crate::Result;
 
@@ -57,7 +58,9 @@ impl Held {
             self.node.place(0, Err(error.clone().into()));
         }
         let mark = if with_marker { Mark::AtOnce } else { Mark::OnDemand };
-        self.timeline().issue(&self.node, &Dependencies::default(), mark, &Operation::Nothing);
+        let inputs = self.after.doubtful_inputs().filter(|_| outcome.is_ok()).collect();
+        let grounds = Grounds { inputs, is_joint: true, ..Grounds::default() };
+        self.timeline().issue_with(&self.node, &Dependencies::default(), mark, &Operation::Nothing, grounds);
         self.node
     }
 }

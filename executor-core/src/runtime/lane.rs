@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use qcell::QCell;
+use wakeline_ir::Program;
 
 use super::timeline::RETIRE_INTERVAL;
 use super::{
     Access, Backlog, Dependencies, Held, Kind, Mark, Node, Operation, Order, Overrun, Runtime, Span, Stage,
-    Stamp, Timeline,
+    Stamp, Status, Timeline,
 };
 use crate::backend::{Priority, QueueHandle, Scheduler};
 use crate::recording::Action;
@@ -101,6 +102,12 @@ impl Lane {
 
     pub(crate) fn handle(&self) -> QueueHandle {
         self.timeline.handle
+    }
+
+    /// A word for the failed checks of one launch of `program` here.
+    #[inline]
+    pub(crate) fn status(&self, program: &Arc<Program>) -> Result<Arc<Status>> {
+        self.timeline.status_words.take(self.runtime(), program)
     }
 
     pub(crate) fn rename(&self, name: &str) {

@@ -7,6 +7,7 @@
 
 mod alarm;
 mod backlog;
+mod doubts;
 pub(crate) mod engine;
 pub(crate) mod exit;
 mod failure;
@@ -24,6 +25,7 @@ pub(crate) mod pump;
 mod scope;
 mod signal;
 mod stamp;
+mod status;
 mod sync;
 mod timeline;
 mod tracker;
@@ -57,6 +59,7 @@ use pool::Pool;
 pub(crate) use scope::Scope;
 pub(crate) use signal::Stage;
 pub(crate) use stamp::{Stamp, seconds_between};
+use status::Status;
 pub(crate) use timeline::Mark;
 use timeline::Timeline;
 pub(crate) use tracker::{Dependencies, OwnedSpan, Span, Storage};
@@ -78,6 +81,8 @@ pub(crate) struct Runtime {
     pub(crate) allows_peer_access: AtomicBool,
     order_id: QCellOwnerID,
     pool: Pool,
+    /// Those that no queue has now.
+    status_pages: Mutex<Vec<status::Page>>,
     queues: AtomicU64,
     lanes: Lanes,
     fault: OnceLock<Box<Failure>>,
@@ -104,6 +109,7 @@ impl Runtime {
             kernels: Mutex::default(),
             signatures: Signatures::default(),
             pool: Pool::default(),
+            status_pages: Mutex::default(),
             lanes: Lanes::default(),
             fault: OnceLock::new(),
         }))
@@ -146,10 +152,16 @@ impl Drop for Runtime {
     fn drop(&mut self) {
         if self.fault.get().is_some() {
             // Closing the driver could wait for work that never ends, or free memory that it still uses.
-            std::mem::forget(self.executor.clone());
+            std::mem::forget((self.executor.clone(), std::mem::take(self.status_pages.get_mut())));
         } else {
             let (executor, pool) = (self.executor.clone(), std::mem::take(&mut self.pool));
-            self.issuer.defer(async move { pool.release_all(&*executor) });
+            let pages = std::mem::take(self.status_pages.get_mut());
+            self.issuer.defer(async move {
+                pool.release_all(&*executor);
+                for page in pages {
+                    page.free(&*executor);
+                }
+            });
         }
     }
 }

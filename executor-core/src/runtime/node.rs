@@ -2,10 +2,10 @@
 //!
 //! Failed work passes through the same [`Stage`]s as other work, in the same order among its neighbours, so "done"
 //! always means that all earlier conflicting work is done too. An error is set before the node is issued, except for
-//! a device fault, which fails all later work anyway.
+//! a device fault, which fails all later work anyway, and for a node that is [in doubt](super::doubts).
 
 use std::pin::Pin;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
@@ -34,6 +34,8 @@ pub(crate) struct Node {
     /// The program's own futures that have left a waker here. It orders nothing.
     awaiters: AtomicU32,
     error: OnceLock<Box<Failure>>,
+    /// Cleared with `Release` after any late error is set, for the `Acquire` in `is_in_doubt`.
+    in_doubt: AtomicBool,
     /// Only work under a scheduler has one.
     pub(crate) story: OnceLock<Box<Story>>,
 }
@@ -48,6 +50,7 @@ impl Node {
             signal: Signal::default(),
             awaiters: AtomicU32::new(0),
             error: OnceLock::new(),
+            in_doubt: AtomicBool::new(false),
             story: OnceLock::new(),
         })
     }
@@ -55,7 +58,7 @@ impl Node {
     /// Makes it stand for new work on the same timeline.
     #[inline]
     pub(super) fn reset(&mut self) {
-        (self.signal, self.error, self.story) = Default::default();
+        (self.signal, self.error, self.in_doubt, self.story) = Default::default();
     }
 
     /// A node on no timeline, which its maker must [`finish`](Self::finish).
@@ -98,10 +101,31 @@ impl Node {
         self.error.get().is_some()
     }
 
+    #[inline]
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.in_doubt.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(super) fn set_in_doubt(&self, is_in_doubt: bool) {
+        self.in_doubt.store(is_in_doubt, Ordering::Release);
+    }
+
+    /// Whether it has failed, or is issued and still may. A doubt is read first, since it ends after its failure is set.
+    #[inline]
+    pub(super) fn may_be_poison(&self) -> bool {
+        self.is_in_doubt() || self.has_failed()
+    }
+
+    /// Fails it while it is in doubt.
+    pub(super) fn fail_late(&self, failure: Box<Failure>) {
+        self.error.get_or_init(|| failure);
+    }
+
     /// Whether it is on a backend's queue, where only a fault can still fail it.
     #[inline]
     pub(super) fn is_issued_and_sound(&self) -> bool {
-        self.timeline.is_some() && self.signal.stage() >= Stage::Issued && !self.has_failed()
+        self.timeline.is_some() && self.signal.stage() >= Stage::Issued && !self.may_be_poison()
     }
 
     pub(super) fn is_failed_send(&self) -> bool {

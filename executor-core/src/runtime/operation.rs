@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::{Runtime, Span, Stamp, engine};
+use super::{Runtime, Span, Stamp, Status, engine};
 use crate::backend::{Graph, KernelHandle, MemoryHandle, Place, QueueHandle, RawArg, Rows};
 use crate::error::catch_panic;
 use crate::{Error, Grid, Result};
@@ -19,7 +19,8 @@ pub(crate) enum Operation<'a> {
     /// An offset and a length.
     Zero(MemoryHandle, usize, usize),
     Copy(Place, Place, Rows),
-    Launch(KernelHandle, Grid, Cow<'a, [RawArg]>),
+    /// With the word in which its checks report, if it has any.
+    Launch(KernelHandle, Grid, Cow<'a, [RawArg]>, Option<Arc<Status>>),
     /// Stands for a launch that the backend has refused.
     Refused(Box<Error>),
     Native(Arc<Native>),
@@ -43,6 +44,7 @@ pub(crate) struct Captured {
     graph: Box<dyn Graph>,
     len: usize,
     tally: Tally,
+    statuses: Vec<Arc<Status>>,
 }
 
 /// What operations add to the counters.
@@ -80,7 +82,7 @@ impl Operation<'_> {
             Self::Nothing => Operation::Nothing,
             Self::Zero(memory, offset, bytes) => Operation::Zero(memory, offset, bytes),
             Self::Copy(from, to, rows) => Operation::Copy(from, to, rows),
-            Self::Launch(kernel, grid, args) => Operation::Launch(kernel, grid, args.into_owned().into()),
+            Self::Launch(kernel, grid, args, status) => Operation::Launch(kernel, grid, args.into_owned().into(), status),
             Self::Refused(error) => Operation::Refused(error),
             Self::Native(native) => Operation::Native(native),
             Self::Graph(captured) => Operation::Graph(captured),
@@ -100,13 +102,24 @@ impl Operation<'_> {
         let graph = unsafe { runtime.executor.capture(&mut issue) }?;
         let mut tally = Tally::default();
         operations.iter().for_each(|operation| operation.add_to(&mut tally));
-        Ok(Self::Graph(Arc::new(Captured { graph, len: operations.len(), tally })))
+        let statuses = operations.iter().flat_map(|operation| operation.statuses()).cloned().collect();
+        Ok(Self::Graph(Arc::new(Captured { graph, len: operations.len(), tally, statuses })))
+    }
+
+    /// The words in which its kernels report failed checks.
+    #[inline]
+    pub(super) fn statuses(&self) -> &[Arc<Status>] {
+        match self {
+            Self::Launch(.., status) => status.as_slice(),
+            Self::Graph(captured) => &captured.statuses,
+            _ => &[],
+        }
     }
 
     /// Hands it to the backend, and counts it.
     #[inline]
     pub(super) fn issue(&self, runtime: &Runtime, queue: QueueHandle) -> Result<()> {
-        if let Self::Launch(kernel, grid, args) = self {
+        if let Self::Launch(kernel, grid, args, None) = self {
             runtime.counts.launches.add(1);
             // SAFETY: as in `call`. Launches take a short cut, because their cost is the one that counts.
             return unsafe { runtime.executor.launch(queue, *kernel, grid, args) };
@@ -123,7 +136,11 @@ impl Operation<'_> {
         counts.bytes_uploaded.add(tally.uploaded);
         counts.bytes_downloaded.add(tally.downloaded);
         counts.graph_launches.add(matches!(self, Self::Graph(_)).into());
-        self.call(runtime, queue)
+        let mut outcome = Ok(());
+        for status in self.statuses() {
+            outcome = outcome.and(status.begin(&*runtime.executor, queue));
+        }
+        outcome.and_then(|()| self.call(runtime, queue)).inspect_err(|_| self.statuses().iter().for_each(|status| status.abandon()))
     }
 
     #[inline]
@@ -139,7 +156,7 @@ impl Operation<'_> {
                     executor.copy(queue, *from, *to, rows.count * rows.len)
                 }
                 Self::Copy(from, to, rows) => executor.copy_2d(queue, *from, *to, *rows),
-                Self::Launch(kernel, grid, args) => executor.launch(queue, *kernel, grid, args),
+                Self::Launch(kernel, grid, args, _) => executor.launch(queue, *kernel, grid, args),
                 Self::Native(native) => {
                     let own = native.clone();
                     executor.native(queue, &native.name, &native.args, Box::new(move || own.run(queue)))
@@ -176,7 +193,9 @@ impl Operation<'_> {
             Self::Copy(_, Place::Host(_), _) => "download".into(),
             Self::Copy(..) => "copy".into(),
             Self::Launch(kernel, ..) => {
-                runtime.kernels.lock().iter().find(|(_, handle)| *handle == kernel)?.0.name.clone()
+                let kernels = runtime.kernels.lock();
+                let (source, _) = kernels.iter().find(|(_, handle)| *handle == kernel)?;
+                source.program.as_ref().map_or(&source.name, |program| &program.name).clone()
             }
             Self::Native(native) => native.name.clone(),
             Self::Graph(captured) => format!("graph of {}", captured.len),

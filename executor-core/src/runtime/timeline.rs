@@ -17,8 +17,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
+use super::doubts::{Doubts, Grounds};
 use super::engine::{self, Progress, Source};
 use super::signal::Demand;
+use super::status::StatusWords;
 use super::{Dependencies, Failure, Node, Operation, Runtime, Scope, Stage, Stamp};
 use crate::backend::{Event, QueueHandle};
 use crate::error::catch_panic;
@@ -58,6 +60,8 @@ pub(crate) struct Timeline {
     pub(super) is_paced: AtomicBool,
     /// See [`Queue::speculative`](crate::Queue::speculative). It orders nothing.
     pub(super) is_speculative: AtomicBool,
+    pub(super) status_words: Arc<StatusWords>,
+    pub(super) doubts: Doubts,
     driver: Mutex<Driver>,
     flight: Mutex<Flight>,
     /// All work up to this number has ended. Its `Release` in `retire` pairs with the `Acquire` in `has_passed`.
@@ -124,6 +128,8 @@ impl Timeline {
             name: Mutex::new(format!("{name} {id}")),
             is_paced: AtomicBool::new(false),
             is_speculative: AtomicBool::new(false),
+            status_words: Arc::default(),
+            doubts: Doubts::default(),
             driver: Mutex::default(),
             flight: Mutex::default(),
             passed: AtomicU64::new(0),
@@ -168,6 +174,18 @@ impl Timeline {
         mark: Mark,
         operation: &Operation<'_>,
     ) {
+        self.issue_with(node, after, mark, operation, Grounds::default());
+    }
+
+    /// The same for work that may have `grounds` for doubt besides those in `after` and `operation`.
+    pub(super) fn issue_with(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        after: &Dependencies,
+        mark: Mark,
+        operation: &Operation<'_>,
+        mut grounds: Grounds,
+    ) {
         let runtime = &*self.runtime;
         let mut driver;
         // Most work follows only issued work on its own queue, and is not traced.
@@ -181,6 +199,10 @@ impl Timeline {
             outcome
         };
 
+        if outcome.is_ok() {
+            grounds.statuses.extend(operation.statuses().iter().cloned());
+            grounds.inputs.extend(after.doubtful_inputs());
+        }
         driver.count += 1;
         let (sequence, mut flight) = (driver.count, self.flight.lock());
         (flight.issued, driver.open) = (sequence, outcome.is_ok().then_some(sequence));
@@ -189,7 +211,7 @@ impl Timeline {
         } else if let Err(failure) = &outcome {
             flight.failure.get_or_insert_with(|| failure.clone()).absorb(failure);
         }
-        node.place(sequence, outcome);
+        self.doubts.place(node, sequence, outcome, grounds, mark == Mark::Report);
         flight.nodes.push_back(node.clone());
         drop(flight);
 
@@ -241,11 +263,16 @@ impl Timeline {
         if let Err(fault) = self.runtime.health() {
             return fault;
         }
+        self.note_failure(error.clone(), operation.named_error(&self.runtime, error))
+    }
+
+    /// A failure that ends the device's jobs with `if_unseen` unless the program sees it, or this queue is speculative.
+    #[cold]
+    pub(super) fn note_failure(&self, error: Error, if_unseen: Error) -> Box<Failure> {
         if self.is_speculative.load(Ordering::Relaxed) {
-            return error.clone().into();
+            return error.into();
         }
-        let if_unseen = operation.named_error(&self.runtime, error);
-        Failure::noted(error.clone(), if_unseen, &Scope::of_device(&self.runtime))
+        Failure::noted(error, if_unseen, &Scope::of_device(&self.runtime))
     }
 
     /// Takes the driver, and makes the backend's queue wait for the unfinished work of other queues in `after`.
@@ -313,6 +340,9 @@ impl Timeline {
             return;
         }
         drop(flight);
+        if self.doubts.has_had_any() {
+            self.call(|| self.status_words.copy_back(&*self.runtime.executor, self.handle));
+        }
         // SAFETY: the queue lives as long as `self`.
         let Some(event) = self.call(|| unsafe { self.runtime.executor.record_event(self.handle) }) else {
             return;
@@ -379,6 +409,7 @@ impl Timeline {
             };
             match marker.filter(|(_, event)| has_ended(&**event)) {
                 Some((sequence, _)) => {
+                    self.resolve_doubts(sequence);
                     self.retire(sequence, &Ok(()));
                     (reach, advanced) = (2 * reach + 1, true);
                 }
@@ -389,6 +420,7 @@ impl Timeline {
         let health = self.runtime.health();
         if health.is_err() {
             self.retire(u64::MAX, &health);
+            self.forget_doubts();
         }
         advanced
     }
@@ -396,7 +428,8 @@ impl Timeline {
     fn retire(&self, sequence: u64, outcome: &Result<(), Box<Failure>>) {
         let mut flight = self.flight.lock();
         // Work that another thread has already failed must not pass later.
-        if outcome.is_ok() && self.runtime.check().is_ok() {
+        let outcome = &outcome.clone().and_then(|()| self.runtime.health());
+        if outcome.is_ok() {
             self.passed.fetch_max(sequence, Ordering::Release);
         }
         let count = flight.nodes.partition_point(|node| node.sequence() <= sequence);
@@ -438,6 +471,7 @@ impl Source for Timeline {
 
 impl Drop for Timeline {
     fn drop(&mut self) {
+        self.status_words.release(&self.runtime);
         let owner = self.owner.get_mut().take();
         if self.runtime.check().is_err() {
             std::mem::forget(owner);

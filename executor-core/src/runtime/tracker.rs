@@ -19,7 +19,7 @@ struct Dependency {
 }
 
 #[derive(Default)]
-pub(crate) struct Dependencies(Vec<Dependency>);
+pub(crate) struct Dependencies(SmallVec<[Dependency; 3]>);
 
 impl Dependencies {
     /// Adds `node`, unless `follower` is sure to come after it already and can learn nothing from it.
@@ -27,7 +27,7 @@ impl Dependencies {
     pub(crate) fn add(&mut self, follower: &Node, node: &Arc<Node>, is_input: bool) {
         let same_queue = follower.timeline.as_ref().is_some_and(|timeline| node.is_on(timeline));
         let in_order = node.has_reached(if same_queue { Stage::Issued } else { Stage::Done });
-        if !in_order || (is_input && node.has_failed()) {
+        if !in_order || (is_input && node.may_be_poison()) {
             self.push(node, is_input);
         }
     }
@@ -54,6 +54,12 @@ impl Dependencies {
         let mut failure = Box::new(first.clone());
         failures.for_each(|other| failure.absorb(other));
         Err(failure)
+    }
+
+    /// The inputs that have failed or still may.
+    #[inline]
+    pub(super) fn doubtful_inputs(&self) -> impl Iterator<Item = Arc<Node>> {
+        self.0.iter().filter(|one| one.is_input && one.node.may_be_poison()).map(|one| one.node.clone())
     }
 
     /// Waits until all are done, for work that the host does itself.
@@ -321,7 +327,7 @@ impl<'a> Span<'a> {
         *home == Some(timeline.id)
             && !shared
             && parts.is_empty()
-            && writer.as_ref().is_none_or(|writer| !writer.has_failed())
+            && writer.as_ref().is_none_or(|writer| !writer.may_be_poison())
             && readers.iter().all(|reader| reader.is_on(timeline))
     }
 

@@ -1,0 +1,225 @@
+//! Loads a `#[kernel]`, and checks and lays out its launches.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use wakeline_ir::Type;
+
+use super::{ChunkLen, Function, Input, Role, Unit, Writer};
+use crate::backend::{Access, DeviceKind, RawArg, ValueBytes};
+use crate::error::ensure;
+use crate::kernel::RustKernel;
+use crate::lang::Value;
+use crate::runtime::Span;
+use crate::{Completion, Device, Element, Error, Grid, HostFn, Kernel, LoadedKernel, Output, Queue, Result, View};
+
+/// The size of the groups in which single items run.
+const ITEMS_PER_GROUP: u32 = 256;
+/// The most groups along the second or the third axis of a grid.
+const MAX_GROUPS_ACROSS: usize = 65_535;
+
+pub fn value_type<T: Value>() -> Type {
+    T::ty()
+}
+
+pub fn element_type<T: Value + Element>() -> Result<Type> {
+    let ty = T::ty();
+    ensure!(
+        size_of::<T>() == ty.size() && align_of::<T>() >= ty.align(),
+        "`{}` is not laid out as C would, so kernels cannot have buffers of it",
+        std::any::type_name::<T>()
+    );
+    Ok(ty)
+}
+
+pub fn define<U: Unit>(name: &'static str, describe: fn() -> Function, inputs: Vec<Input>, host: HostFn) -> Result<Kernel> {
+    let lanes = U::LANES.map(|lanes| lanes as u32);
+    Kernel::from_rust(RustKernel { name, describe, inputs, axes: U::AXES, lanes, max_group_size: lanes.unwrap_or(ITEMS_PER_GROUP) }, host)
+}
+
+/// What a launch has for one parameter.
+pub struct Given<'a>(Argument<'a>);
+
+enum Argument<'a> {
+    /// With its length in elements.
+    Buffer(Span<'a>, Access, usize),
+    Value(SmallVec<[u8; 16]>),
+    Constant,
+}
+
+impl<'a> Given<'a> {
+    pub const CONSTANT: Self = Self(Argument::Constant);
+
+    #[inline]
+    pub fn value<T: Value>(value: &T) -> Self {
+        Self(Argument::Value(Writer::of(value).0))
+    }
+
+    #[inline]
+    pub fn input<T: Element>(view: View<'a, T>) -> Self {
+        Self(Argument::Buffer(view.span, Access::Read, view.len()))
+    }
+
+    #[inline]
+    pub fn output<T: Element>(output: Output<'a, T>) -> Self {
+        Self(Argument::Buffer(output.view.0.span, output.access, output.view.len()))
+    }
+
+    #[inline]
+    fn usage(&self) -> Option<(Span<'a>, Access)> {
+        if let Argument::Buffer(span, access, _) = self.0 { Some((span, access)) } else { None }
+    }
+
+    #[inline]
+    fn len(&self) -> usize {
+        if let Argument::Buffer(.., len) = self.0 { len } else { 0 }
+    }
+
+    #[inline]
+    fn bytes<'b>(&'b self, input: &'b Input) -> &'b [u8] {
+        match (&self.0, &input.role) {
+            (Argument::Value(bytes), _) => bytes,
+            (_, Role::Constant(bytes)) => bytes,
+            _ => &[],
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Loaded {
+    kernel: LoadedKernel,
+    rust: Arc<RustKernel>,
+    /// The size of each parameter's type.
+    sizes: Arc<[usize]>,
+    items_per_group: u32,
+    /// A CPU runs a group on one core, so a few items with much work each need groups of their own.
+    spreads_few_items: bool,
+}
+
+#[inline]
+fn word(value: usize) -> RawArg {
+    RawArg::Value(ValueBytes(SmallVec::from_slice(&(value as u64).to_ne_bytes())))
+}
+
+impl Loaded {
+    pub async fn new(device: &Device, definition: &Kernel) -> Result<Self> {
+        let Some(rust) = definition.rust().cloned() else {
+            return Err(Error::InvalidArgument("`load_tuned` needs the definition that it passed".into()));
+        };
+        let (kernel, info) = (device.load(definition).await?, device.info());
+        let has_ranges = rust.inputs.iter().any(|input| matches!(input.role, Role::Chunk(_) | Role::Rows(..)));
+        Ok(Self {
+            kernel,
+            sizes: rust.inputs.iter().map(|input| input.ty.size()).collect(),
+            items_per_group: 1 << ITEMS_PER_GROUP.min(info.capabilities.max_group_size).max(1).ilog2(),
+            spreads_few_items: info.kind == DeviceKind::Cpu && has_ranges,
+            rust,
+        })
+    }
+
+    pub fn kernel(&self) -> &LoadedKernel {
+        &self.kernel
+    }
+
+    /// `shape` is empty if the number of items follows from the buffers.
+    pub fn launch(&self, queue: &Queue, shape: &[usize], given: &[Given<'_>]) -> Result<Completion> {
+        let count = [self.count(shape, given)?];
+        let shape = if shape.is_empty() { &count[..] } else { shape };
+        let mut args = SmallVec::<[RawArg; 16]>::new();
+        for ((input, given), &size) in self.rust.inputs.iter().zip(given).zip(&*self.sizes) {
+            if let Argument::Buffer(span, access, len) = given.0 {
+                args.push(span.raw_arg(access));
+                if !matches!(input.role, Role::Single | Role::Each) {
+                    args.push(word(len));
+                }
+            } else if size > 0 {
+                let bytes = given.bytes(input);
+                ensure!(bytes.len() == size, "kernel `{}`: `{}` does not have the size of its type", self.rust.name, input.name);
+                args.push(RawArg::Value(ValueBytes(SmallVec::from_slice(bytes))));
+            }
+        }
+        for &along in shape {
+            args.push(word(along));
+        }
+        queue.launch_checked(&self.kernel, self.grid(shape, count[0])?, given.iter().filter_map(Given::usage), &mut args)
+    }
+
+    /// The number of items or groups, on which the shape and all the divided buffers must agree.
+    #[inline]
+    fn count(&self, shape: &[usize], given: &[Given<'_>]) -> Result<usize> {
+        let RustKernel { name: kernel, inputs, .. } = &*self.rust;
+        let product = shape.iter().try_fold(1usize, |product, &along| product.checked_mul(along));
+        let Some(product) = product else { return Err(self.too_large(shape)) };
+        let mut first = (!shape.is_empty()).then_some((product, None));
+        for (input, own) in inputs.iter().zip(given) {
+            let (name, len) = (input.name, own.len());
+            let parts = match input.role {
+                Role::Each => len,
+                Role::Chunk(chunk_len) => {
+                    let chunk_len = match chunk_len {
+                        ChunkLen::Fixed(chunk_len) => chunk_len,
+                        ChunkLen::Parameter(at) => super::Reader::new(given[at].bytes(&inputs[at])).take(),
+                    };
+                    ensure!(chunk_len > 0, "kernel `{kernel}`: the chunks of `{name}` have no length");
+                    len.div_ceil(chunk_len)
+                }
+                Role::Rows(at, _) => {
+                    ensure!(given[at].len() > 0, "kernel `{kernel}`: `{}` needs one more offset than there are rows", inputs[at].name);
+                    given[at].len() - 1
+                }
+                Role::Single => {
+                    ensure!(len == 1, "kernel `{kernel}`: `{name}` must have one element, not {len}");
+                    continue;
+                }
+                Role::Value | Role::Constant(_) | Role::Slice => continue,
+            };
+            let (expected, source) = *first.get_or_insert((parts, Some(name)));
+            if parts != expected {
+                let units = if self.rust.lanes.is_some() { "groups" } else { "items" };
+                let source = source.map_or(Cow::Owned(format!("the shape {shape:?}")), |source| format!("`{source}`").into());
+                let message = format!("kernel `{kernel}`: `{name}` is for {parts} {units}, but {source} is for {expected}");
+                return Err(Error::InvalidArgument(message));
+            }
+        }
+        Ok(first.map_or(0, |(count, _)| count))
+    }
+
+    #[inline]
+    fn grid(&self, shape: &[usize], count: usize) -> Result<Grid> {
+        if let Some(lanes) = self.rust.lanes {
+            return Ok(Grid::new([count, 1, 1], [lanes, 1, 1]));
+        }
+        if count == 0 || shape.len() == 1 {
+            let is_spread = self.spreads_few_items && count < 16 * self.items_per_group as usize;
+            return Ok(Grid::covering(count, if is_spread { 1 } else { self.items_per_group }));
+        }
+        // A group covers as much of the last axis as it can, and then of the one before. CUDA allows 64 along the third.
+        let (mut groups, mut group_size, mut room) = ([1; 3], [1; 3], self.items_per_group as usize);
+        for (axis, &along) in shape.iter().rev().enumerate() {
+            let most = if axis == 2 { room.min(64) } else { room };
+            let items = along.min(most).next_power_of_two();
+            (groups[axis], group_size[axis], room) = (along.div_ceil(items), items as u32, room / items);
+        }
+        if shape.len() == 2 {
+            groups[2] = groups[1].div_ceil(MAX_GROUPS_ACROSS);
+            groups[1] = groups[1].div_ceil(groups[2]);
+        }
+        if groups[1].max(groups[2]) > MAX_GROUPS_ACROSS {
+            return Err(self.too_large(shape));
+        }
+        Ok(Grid::new(groups, group_size))
+    }
+
+    #[cold]
+    fn too_large(&self, shape: &[usize]) -> Error {
+        Error::InvalidArgument(format!("kernel `{}`: the shape {shape:?} is too long for a grid: use fewer axes", self.rust.name))
+    }
+}
+
+impl fmt::Debug for Loaded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.kernel.fmt(f)
+    }
+}

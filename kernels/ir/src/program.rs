@@ -1,0 +1,114 @@
+//! A whole kernel.
+
+use crate::{Block, Expr, Scalar, Statement, Type};
+
+/// The code of one work-item, with all that it declares. It comes from a [`Builder`](crate::Builder), which has checked its
+/// types and scopes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Program {
+    /// Its name in the source.
+    pub name: String,
+    /// What a launch passes, in order.
+    pub parameters: Vec<Parameter>,
+    /// Its buffers and shared arrays, by [`MemoryId`].
+    pub memories: Vec<Memory>,
+    /// Its variables, by [`VariableId`].
+    pub variables: Vec<Variable>,
+    /// Its code.
+    pub body: Block,
+    /// The most work-items that a group of a launch has, if that is known.
+    pub max_group_size: Option<u32>,
+    /// The size of subgroup that it was built for. At 1, it has no subgroup operations.
+    pub subgroup_size: u32,
+    /// What each of its checks says when it fails. If there are any, the last parameter is a buffer of one `U32`, in which a
+    /// failed check stores its position here plus one.
+    pub checks: Vec<String>,
+}
+
+/// A position in [`Program::variables`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct VariableId(pub usize);
+
+/// A position in [`Program::memories`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MemoryId(pub usize);
+
+/// One argument of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Parameter {
+    /// A buffer, without its length.
+    Buffer(MemoryId),
+    /// The bytes of a value. A `Bool` takes one.
+    Value(VariableId),
+}
+
+/// A value that each work-item has for itself.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Variable {
+    /// Its name in the source. It can be any text, and others may have the same.
+    pub name: String,
+    /// Its type, which has a size.
+    pub ty: Type,
+    /// Whether it may change after its declaration.
+    pub is_mutable: bool,
+}
+
+/// Elements that many work-items can reach.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Memory {
+    /// Its name in the source. It can be any text, and others may have the same.
+    pub name: String,
+    /// The type of an element.
+    pub element: Type,
+    /// Where it lies.
+    pub space: Space,
+    /// What the program does with it.
+    pub access: Access,
+}
+
+/// Where a [`Memory`] lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Space {
+    /// In a buffer that the launch passes.
+    Buffer,
+    /// In each group's shared memory, with this many elements. Their first values are arbitrary.
+    Shared(usize),
+}
+
+/// What a program does with a [`Memory`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    /// It only loads.
+    Read,
+    /// It loads and stores.
+    Write,
+    /// It uses atomic operations. It may also load and store, where a barrier keeps those apart from them.
+    Atomic,
+}
+
+impl Program {
+    /// The bytes of shared memory that a group needs.
+    pub fn shared_bytes(&self) -> usize {
+        let mut end = 0usize;
+        for memory in &self.memories {
+            if let Space::Shared(len) = memory.space {
+                end = end.next_multiple_of(memory.element.align()) + len * memory.element.size();
+            }
+        }
+        end
+    }
+
+    /// Whether a value of this type occurs in it.
+    pub fn uses(&self, scalar: Scalar) -> bool {
+        fn occurs(scalar: Scalar, expr: &Expr) -> bool {
+            expr.ty().contains(scalar) || expr.operands().into_iter().any(|operand| occurs(scalar, operand))
+        }
+        let is_used = |statement: &Statement| statement.expressions().into_iter().any(|expr| occurs(scalar, expr));
+        self.variables.iter().any(|variable| variable.ty.contains(scalar))
+            || self.memories.iter().any(|memory| memory.element.contains(scalar))
+            || self.body.iter().any(|statement| statement.any(&is_used))
+    }
+}
