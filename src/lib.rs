@@ -31,9 +31,9 @@ pub use selection::{Selection, open};
 pub use wakeline_core::*;
 #[cfg(feature = "cuda-any-version")]
 pub use wakeline_cuda as cuda;
+pub use wakeline_macros::facade_kernel as kernel;
 #[cfg(feature = "opencl")]
 pub use wakeline_opencl as opencl;
-pub use wakeline_macros::facade_kernel as kernel;
 pub use wakeline_reference::{self as reference, sim};
 
 /// The kernel language, which [`wakeline_core::lang`] describes. Its macros here name this crate in the code that they generate.

@@ -12,6 +12,7 @@ pub mod conformance;
 mod deadline;
 mod environment;
 mod figures;
+mod interpreted;
 mod random;
 mod rerun;
 mod samples;
@@ -26,6 +27,7 @@ pub use {
     deadline::{Finished, eventually, run_to_end, start_together, within_deadline},
     environment::{backends, mpi_backends, mpirun, seeds, skip},
     figures::{median, size_name},
+    interpreted::{interpreted, on_every_lowering},
     random::Random,
     rerun::{relaunch, rerun, role},
     samples::{Sample, files_of, samples},

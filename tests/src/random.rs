@@ -18,6 +18,11 @@ impl Random {
         (self.0 >> 11) as f64 / (1u64 << 53) as f64
     }
 
+    /// 64 bits.
+    pub fn bits(&mut self) -> u64 {
+        (self.below(1 << 32) as u64) << 32 | self.below(1 << 32) as u64
+    }
+
     /// A number below `bound`.
     pub fn below(&mut self, bound: usize) -> usize {
         (self.unit() * bound as f64) as usize

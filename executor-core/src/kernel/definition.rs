@@ -107,11 +107,15 @@ impl Kernel {
     pub fn program(&self, subgroup_size: u32) -> Result<Option<Arc<Program>>> {
         match &self.form {
             Form::C(_) => Ok(None),
-            Form::Rust(rust, _) if rust.subgroup_size(subgroup_size) > 1 => rust.lower(subgroup_size).map(Some),
-            Form::Program(program) if ![1, subgroup_size].contains(&program.subgroup_size) => Err(Error::Unsupported(format!(
-                "kernel `{}` needs subgroups of {}, and the device's have {subgroup_size}",
-                program.name, program.subgroup_size
-            ))),
+            Form::Rust(rust, _) if rust.subgroup_size(subgroup_size) > 1 => {
+                rust.lower(subgroup_size).map(Some)
+            }
+            Form::Program(program) if ![1, subgroup_size].contains(&program.subgroup_size) => {
+                Err(Error::Unsupported(format!(
+                    "kernel `{}` needs subgroups of {}, and the device's have {subgroup_size}",
+                    program.name, program.subgroup_size
+                )))
+            }
             Form::Rust(_, program) | Form::Program(program) => Ok(Some(program.clone())),
         }
     }
@@ -156,12 +160,18 @@ impl Kernel {
             (Dialect::Cuda, _) => self.with_definitions(&self.text(program.as_deref(), Language::Cuda)),
             (Dialect::OpenCl, _) => self.with_definitions(&self.text(program.as_deref(), Language::OpenCl)),
             (Dialect::Typed, _) if program.is_none() => {
-                return Err(Error::Unsupported(format!("kernel `{}` is written in C, which this backend cannot run", self.name)));
+                return Err(Error::Unsupported(format!(
+                    "kernel `{}` is written in C, which this backend cannot run",
+                    self.name
+                )));
             }
             _ => String::new(),
         };
         let exact_architecture = variant.is_some_and(|variant| variant.exact);
-        Ok((KernelSource { name: self.name.clone(), text, exact_architecture, program, host: self.host }, chosen))
+        Ok((
+            KernelSource { name: self.name.clone(), text, exact_architecture, program, host: self.host },
+            chosen,
+        ))
     }
 
     /// The source whose parameters a launch is checked against.

@@ -37,20 +37,25 @@ impl KernelSource {
             return self.interpret(host_args).map_err(|reason| failed(name, reason));
         };
         let Err(payload) = FailedCheck::catch(|| host(&mut host_args)) else { return Ok(()) };
-        let Some(FailedCheck(site)) = payload.downcast_ref() else { return Err(failed(name, describe_panic(&*payload))) };
-        let position = self.program.as_ref().and_then(|program| program.checks.iter().position(|check| check == site));
+        let Some(FailedCheck(site)) = payload.downcast_ref() else {
+            return Err(failed(name, describe_panic(&*payload)));
+        };
+        let position =
+            self.program.as_ref().and_then(|program| program.checks.iter().position(|check| check == site));
         let (Some(position), Some(RawArg::Value(status))) = (position, args.last()) else {
             return Err(failed(name, (*site).into()));
         };
         let address = bytemuck::pod_read_unaligned::<u64>(status) as usize;
         // SAFETY: the core ends the arguments of a program that has checks with the address of its status word.
-        unsafe { AtomicU32::from_ptr(ptr::with_exposed_provenance_mut(address)) }.store(position as u32 + 1, Ordering::Release);
+        unsafe { AtomicU32::from_ptr(ptr::with_exposed_provenance_mut(address)) }
+            .store(position as u32 + 1, Ordering::Release);
         Ok(())
     }
 
     /// Runs a program that has no host function. The core has put its grid after its arguments.
     fn interpret(&self, mut args: HostArgs<'_>) -> Result<(), String> {
-        let (Some(program), Some((RawArg::Value(grid), own))) = (&self.program, args.args.split_last()) else {
+        let (Some(program), Some((RawArg::Value(grid), own))) = (&self.program, args.args.split_last())
+        else {
             return Err("it has no form for the host".into());
         };
         let [groups, group_size] = bytemuck::pod_read_unaligned::<[[usize; 3]; 2]>(grid);
@@ -60,7 +65,8 @@ impl KernelSource {
             RawArg::Buffer { .. } => Argument::Write(args.write()),
         };
         let mut arguments: Vec<_> = own.iter().map(take).collect();
-        interpreter::run(program, groups, group_size.map(|along| along as u32), &mut arguments).map_err(|error| error.to_string())
+        interpreter::run(program, groups, group_size.map(|along| along as u32), &mut arguments)
+            .map_err(|error| error.to_string())
     }
 }
 

@@ -39,7 +39,8 @@ impl LoadedKernel {
         if let Some(program) = &source.program {
             check_fits(program, &runtime.capabilities)?;
         }
-        let checked = source.program.clone().filter(|program| kernel.rust().is_some() && !program.checks.is_empty());
+        let checked =
+            source.program.clone().filter(|program| kernel.rust().is_some() && !program.checks.is_empty());
         let is_interpreted = source.host.is_none() && runtime.capabilities.dialect == Dialect::Host;
         let name = source.name.clone();
         ensure!(
@@ -47,7 +48,8 @@ impl LoadedKernel {
             "the kernel name {name:?} is not a C identifier"
         );
         let variant_text = variant.map(|_| source.text.clone());
-        let read_signature = || runtime.signatures.get(&name, kernel.portable_text(), variant_text, &runtime.capabilities);
+        let read_signature =
+            || runtime.signatures.get(&name, kernel.portable_text(), variant_text, &runtime.capabilities);
         let is_typed = kernel.rust().is_some();
         let signature = if is_typed { None } else { read_signature() };
         let known = runtime.kernels.lock().get(&source).copied();
@@ -58,7 +60,16 @@ impl LoadedKernel {
                 *runtime.kernels.lock().entry(source).or_insert(handle)
             }
         };
-        Ok(Self { runtime: runtime.clone(), handle, name, variant, signature, is_typed, is_interpreted, checked })
+        Ok(Self {
+            runtime: runtime.clone(),
+            handle,
+            name,
+            variant,
+            signature,
+            is_typed,
+            is_interpreted,
+            checked,
+        })
     }
 
     /// Which of the kernel's variants this is, in the order that they were added. `None` is the portable source or
@@ -75,7 +86,11 @@ impl LoadedKernel {
 
     #[inline]
     pub(crate) fn check_arguments(&self, args: &[Arg<'_>]) -> Result<()> {
-        ensure!(!self.is_typed, "`{}` comes from `#[kernel]`, so only its own `launch` can launch it", self.name);
+        ensure!(
+            !self.is_typed,
+            "`{}` comes from `#[kernel]`, so only its own `launch` can launch it",
+            self.name
+        );
         self.signature.as_ref().map_or(Ok(()), |signature| signature.check(&self.name, args))
     }
 }

@@ -34,6 +34,8 @@ impl RustKernel {
             builder
         };
         let program = lower(self.describe, &self.inputs, self.axes, self.lanes, builder);
-        program.map(Arc::new).map_err(|error| Error::Compile { kernel: self.name.into(), log: error.to_string() })
+        program
+            .map(Arc::new)
+            .map_err(|error| Error::Compile { kernel: self.name.into(), log: error.to_string() })
     }
 }

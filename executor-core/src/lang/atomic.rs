@@ -90,7 +90,9 @@ impl<T: AtomicNumber> Atomic<T> {
     #[inline]
     pub fn compare_and_swap(&self, expected: T, new: T) -> T {
         let (expected, new) = (expected.to_bits(), new.to_bits());
-        with_word!(self, |word| word.compare_exchange(expected.cast(), new.cast(), RELAXED, RELAXED).unwrap_or_else(|old| old))
+        with_word!(self, |word| word
+            .compare_exchange(expected.cast(), new.cast(), RELAXED, RELAXED)
+            .unwrap_or_else(|old| old))
     }
 
     #[inline]

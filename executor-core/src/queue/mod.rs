@@ -122,7 +122,8 @@ impl Queue {
             let shape = [grid.groups, grid.group_size.map(|along| along as usize)];
             raw.to_mut().push(Arg::value(shape).to_raw());
         }
-        let launch = if grid.is_empty() { Operation::Nothing } else { Operation::Launch(handle, grid, raw, None) };
+        let launch =
+            if grid.is_empty() { Operation::Nothing } else { Operation::Launch(handle, grid, raw, None) };
         Ok(Completion::one(self.lane.launch(uses, &launch)?))
     }
 
@@ -140,7 +141,10 @@ impl Queue {
             return self.lane.launch(uses, &Operation::Nothing).map(Completion::one);
         }
         let Some(program) = &kernel.checked else {
-            return self.lane.launch(uses, &Operation::Launch(handle, grid, Cow::Borrowed(args), None)).map(Completion::one);
+            return self
+                .lane
+                .launch(uses, &Operation::Launch(handle, grid, Cow::Borrowed(args), None))
+                .map(Completion::one);
         };
         let status = self.lane.status(program)?;
         args.push(status.argument());

@@ -54,14 +54,26 @@ impl Doubts {
     /// Gives `node` its place and its outcome so far. It is in doubt if there are grounds, or if it is a report that earlier
     /// doubts could still change.
     #[inline]
-    pub(super) fn place(&self, node: &Arc<Node>, sequence: u64, outcome: Result<(), Box<Failure>>, grounds: Grounds, is_report: bool) {
+    pub(super) fn place(
+        &self,
+        node: &Arc<Node>,
+        sequence: u64,
+        outcome: Result<(), Box<Failure>>,
+        grounds: Grounds,
+        is_report: bool,
+    ) {
         if grounds.statuses.is_empty() && grounds.inputs.is_empty() && !(is_report && self.has_had_any()) {
             return node.place(sequence, outcome);
         }
         node.place(sequence, Ok(()));
         node.set_in_doubt(true);
         self.any.store(true, Ordering::Relaxed);
-        self.state.lock().open.push_back(Doubt { node: node.clone(), grounds, is_report, known: outcome.err() });
+        self.state.lock().open.push_back(Doubt {
+            node: node.clone(),
+            grounds,
+            is_report,
+            known: outcome.err(),
+        });
     }
 }
 
@@ -78,7 +90,11 @@ impl Timeline {
             // An input that is still in doubt is on another queue, for whose marker this one has waited.
             if let Some(input) = first.grounds.inputs.iter().find(|input| input.is_in_doubt()).cloned() {
                 drop(state);
-                input.timeline.as_ref().expect("only work on a queue is in doubt").resolve_doubts(input.sequence());
+                input
+                    .timeline
+                    .as_ref()
+                    .expect("only work on a queue is in doubt")
+                    .resolve_doubts(input.sequence());
                 if self.runtime.check().is_err() {
                     return;
                 }
@@ -121,7 +137,11 @@ impl Timeline {
             }
         }
         if let (Some(failure), true) = (&failure, grounds.is_joint) {
-            Failure::noted(failure.error().clone(), failure.error().clone(), &Scope::of_device(&self.runtime));
+            Failure::noted(
+                failure.error().clone(),
+                failure.error().clone(),
+                &Scope::of_device(&self.runtime),
+            );
         }
         failure
     }

@@ -82,7 +82,9 @@ impl Operation<'_> {
             Self::Nothing => Operation::Nothing,
             Self::Zero(memory, offset, bytes) => Operation::Zero(memory, offset, bytes),
             Self::Copy(from, to, rows) => Operation::Copy(from, to, rows),
-            Self::Launch(kernel, grid, args, status) => Operation::Launch(kernel, grid, args.into_owned().into(), status),
+            Self::Launch(kernel, grid, args, status) => {
+                Operation::Launch(kernel, grid, args.into_owned().into(), status)
+            }
             Self::Refused(error) => Operation::Refused(error),
             Self::Native(native) => Operation::Native(native),
             Self::Graph(captured) => Operation::Graph(captured),
@@ -140,7 +142,9 @@ impl Operation<'_> {
         for status in self.statuses() {
             outcome = outcome.and(status.begin(&*runtime.executor, queue));
         }
-        outcome.and_then(|()| self.call(runtime, queue)).inspect_err(|_| self.statuses().iter().for_each(|status| status.abandon()))
+        outcome
+            .and_then(|()| self.call(runtime, queue))
+            .inspect_err(|_| self.statuses().iter().for_each(|status| status.abandon()))
     }
 
     #[inline]

@@ -32,7 +32,10 @@ enum HostWords {
 impl Page {
     fn new(runtime: &Runtime) -> Result<Self> {
         if runtime.capabilities.dialect == Dialect::Host {
-            return Ok(Self { host: HostWords::Heap((0..WORDS_PER_PAGE).map(|_| 0.into()).collect()), device: None });
+            return Ok(Self {
+                host: HostWords::Heap((0..WORDS_PER_PAGE).map(|_| 0.into()).collect()),
+                device: None,
+            });
         }
         let allocate = |space| {
             let memory = runtime.executor.allocate(space, PAGE_BYTES)?;
@@ -60,7 +63,8 @@ impl Page {
 
     /// No work may use it any more.
     pub(super) fn free(self, executor: &dyn Executor) {
-        let host = if let HostWords::Pinned(memory) = self.host { Some((Space::Pinned, memory)) } else { None };
+        let host =
+            if let HostWords::Pinned(memory) = self.host { Some((Space::Pinned, memory)) } else { None };
         for (space, memory) in host.into_iter().chain(self.device.map(|memory| (Space::Device, memory))) {
             // SAFETY: it came from this executor with this size, and the queues that used it have ended.
             unsafe { executor.free(space, memory, PAGE_BYTES) };
@@ -150,7 +154,9 @@ impl StatusWords {
             drop(words);
             if let Some(device) = device {
                 // SAFETY: the queue is live, and both sides are whole pages that outlive it.
-                unsafe { executor.copy(queue, Place::Device(device.handle, 0), Place::Host(address), PAGE_BYTES) }?;
+                unsafe {
+                    executor.copy(queue, Place::Device(device.handle, 0), Place::Host(address), PAGE_BYTES)
+                }?;
             }
         }
     }
@@ -167,8 +173,12 @@ impl Status {
     #[inline]
     pub(crate) fn argument(&self) -> RawArg {
         match self.word.on_device {
-            Some(Place::Device(memory, offset)) => RawArg::Buffer { memory, offset, bytes: WORD_BYTES, access: Access::Update },
-            _ => RawArg::Value(ValueBytes(smallvec::SmallVec::from_slice(&(self.word.address as u64).to_ne_bytes()))),
+            Some(Place::Device(memory, offset)) => {
+                RawArg::Buffer { memory, offset, bytes: WORD_BYTES, access: Access::Update }
+            }
+            _ => RawArg::Value(ValueBytes(smallvec::SmallVec::from_slice(
+                &(self.word.address as u64).to_ne_bytes(),
+            ))),
         }
     }
 
@@ -176,7 +186,8 @@ impl Status {
     /// [`finish`](Self::finish) or [`abandon`](Self::abandon) whatever this returns.
     #[inline]
     pub(super) fn begin(&self, executor: &dyn Executor, queue: QueueHandle) -> Result<()> {
-        let needs_clearing = self.in_flight.fetch_add(1, Ordering::Acquire) == 0 && self.is_stale.load(Ordering::Relaxed);
+        let needs_clearing =
+            self.in_flight.fetch_add(1, Ordering::Acquire) == 0 && self.is_stale.load(Ordering::Relaxed);
         if let Some(Place::Device(memory, offset)) = self.word.on_device {
             self.prepare_page(executor, queue)?;
             if needs_clearing {

@@ -2,8 +2,8 @@
 
 use crate::error::Result;
 use crate::{
-    Access, AtomicOp, Block, Expr, ExprKind, Loop, Memory, MemoryId, Parameter, Place, Program, Root, Scalar, Space,
-    Statement, SubgroupOp, Type, Variable, VariableId, validate,
+    Access, AtomicOp, Block, Expr, ExprKind, Loop, Memory, MemoryId, Parameter, Place, Program, Root, Scalar,
+    Space, Statement, SubgroupOp, Type, Variable, VariableId, validate,
 };
 
 /// Builds a [`Program`]. Mistakes are reported by [`finish`](Self::finish).
@@ -107,7 +107,8 @@ impl Builder {
 
     /// An element of a buffer or a shared array as a place.
     pub fn element(&self, memory: MemoryId, index: Expr) -> Place {
-        let ty = self.program.memories.get(memory.0).map_or(Scalar::Bool.into(), |known| known.element.clone());
+        let ty =
+            self.program.memories.get(memory.0).map_or(Scalar::Bool.into(), |known| known.element.clone());
         Place { root: Root::Element(memory, index), path: Vec::new(), ty }
     }
 
@@ -198,7 +199,8 @@ pub(crate) fn to_words(value: &Expr) -> Vec<Expr> {
             }
             return;
         };
-        let bits = if scalar == Scalar::Bool { value.clone() } else { value.clone().bitcast(scalar.unsigned()) };
+        let bits =
+            if scalar == Scalar::Bool { value.clone() } else { value.clone().bitcast(scalar.unsigned()) };
         let low = bits.clone().cast(Scalar::U32) << Expr::from(8 * (offset % 4));
         words[offset / 4] = words[offset / 4].clone() | low;
         if scalar.size() == 8 {
@@ -213,7 +215,8 @@ pub(crate) fn to_words(value: &Expr) -> Vec<Expr> {
 /// The value of type `ty` that starts `offset` bytes into `words`.
 pub(crate) fn from_words(ty: &Type, words: &[Expr], offset: usize) -> Expr {
     let Some(scalar) = ty.scalar() else {
-        let members = ty.members().into_iter().map(|(start, member)| from_words(member, words, offset + start));
+        let members =
+            ty.members().into_iter().map(|(start, member)| from_words(member, words, offset + start));
         return Expr::compose(ty.clone(), members.collect());
     };
     let mut bits = (words[offset / 4].clone() >> Expr::from(8 * (offset % 4))).cast(scalar.unsigned());

@@ -137,7 +137,9 @@ impl Expr {
             ExprKind::Constant(_) | ExprKind::Zero | ExprKind::Builtin(..) => Vec::new(),
             ExprKind::Load(place) => place.indices().collect(),
             ExprKind::Op(_, operands) | ExprKind::Compose(operands) => operands.iter().collect(),
-            ExprKind::Cast(operand) | ExprKind::Bitcast(operand) | ExprKind::Member(operand, _) => vec![operand],
+            ExprKind::Cast(operand) | ExprKind::Bitcast(operand) | ExprKind::Member(operand, _) => {
+                vec![operand]
+            }
             ExprKind::Select(condition, yes, no) => vec![condition, yes, no],
         }
     }
@@ -160,7 +162,8 @@ impl Expr {
             word[..scalar.size()].copy_from_slice(bytes.get(..scalar.size())?);
             return Some(Self::from_bits(scalar, u64::from_le_bytes(word)));
         }
-        let members = ty.members().into_iter().map(|(offset, member)| Self::from_bytes(member, bytes.get(offset..)?));
+        let members =
+            ty.members().into_iter().map(|(offset, member)| Self::from_bytes(member, bytes.get(offset..)?));
         Some(Self::compose(ty.clone(), members.collect::<Option<_>>()?))
     }
 
@@ -230,10 +233,14 @@ impl Expr {
     pub fn cast(self, to: Scalar) -> Self {
         match (self.ty().scalar(), self.as_constant()) {
             (Some(from), _) if from == to => self,
-            (Some(from), _) if (from.is_half() || to.is_half()) && from != Scalar::F32 && to != Scalar::F32 => {
+            (Some(from), _)
+                if (from.is_half() || to.is_half()) && from != Scalar::F32 && to != Scalar::F32 =>
+            {
                 self.cast(Scalar::F32).cast(to)
             }
-            (Some(from), Some(bits)) if to != Scalar::Bool => Self::from_bits(to, evaluate::cast(from, to, bits)),
+            (Some(from), Some(bits)) if to != Scalar::Bool => {
+                Self::from_bits(to, evaluate::cast(from, to, bits))
+            }
             _ => Self::new(ExprKind::Cast(self), to),
         }
     }

@@ -5,8 +5,8 @@
 
 use crate::error::{Result, bail};
 use crate::{
-    AtomicOp, Block, Builtin, Expr, ExprKind, Op, Parameter, Place, Program, Root, Scalar, Selector, Space, Statement,
-    SubgroupOp, VariableId, evaluate,
+    AtomicOp, Block, Builtin, Expr, ExprKind, Op, Parameter, Place, Program, Root, Scalar, Selector, Space,
+    Statement, SubgroupOp, VariableId, evaluate,
 };
 
 /// The bytes for one of a program's parameters.
@@ -28,7 +28,12 @@ impl Argument<'_> {
 }
 
 /// Runs `program` over a grid of `groups`, each of `group_size` work-items.
-pub fn run(program: &Program, groups: [usize; 3], group_size: [u32; 3], arguments: &mut [Argument<'_>]) -> Result<()> {
+pub fn run(
+    program: &Program,
+    groups: [usize; 3],
+    group_size: [u32; 3],
+    arguments: &mut [Argument<'_>],
+) -> Result<()> {
     if arguments.len() != program.parameters.len() {
         bail!("it takes {} arguments, not {}", program.parameters.len(), arguments.len());
     }
@@ -98,7 +103,12 @@ struct Machine<'a, 'b> {
 impl Machine<'_, '_> {
     /// Runs a block for the `active` work-items, and returns those that reach its end. Those that go on to the next round
     /// of a loop join `continued`.
-    fn block(&mut self, block: &Block, mut active: Vec<usize>, continued: &mut Vec<usize>) -> Result<Vec<usize>> {
+    fn block(
+        &mut self,
+        block: &Block,
+        mut active: Vec<usize>,
+        continued: &mut Vec<usize>,
+    ) -> Result<Vec<usize>> {
         for statement in block {
             if active.is_empty() {
                 break;
@@ -127,7 +137,9 @@ impl Machine<'_, '_> {
                 Statement::Continue => continued.append(&mut active),
                 Statement::Declare(id, value) => self.assign(&self.place_of(*id), value, &active)?,
                 Statement::Store(place, value) => self.assign(place, value, &active)?,
-                Statement::Barrier if active.len() < self.items => bail!("only some work-items reach a barrier"),
+                Statement::Barrier if active.len() < self.items => {
+                    bail!("only some work-items reach a barrier")
+                }
                 Statement::Atomic { op, memory, index, operands, old } => {
                     let ty = self.program.memories[memory.0].element.clone();
                     let element = Place { root: Root::Element(*memory, index.clone()), path: Vec::new(), ty };
@@ -165,7 +177,14 @@ impl Machine<'_, '_> {
         Ok(())
     }
 
-    fn atomic(&mut self, op: AtomicOp, element: &Place, operands: &[Expr], old: Option<VariableId>, item: usize) -> Result<()> {
+    fn atomic(
+        &mut self,
+        op: AtomicOp,
+        element: &Place,
+        operands: &[Expr],
+        old: Option<VariableId>,
+        item: usize,
+    ) -> Result<()> {
         let current = to_bits(self.read(element, item)?);
         let operands = operands.iter().map(|operand| self.bits(operand, item)).collect::<Result<Vec<_>>>()?;
         let combined = |op| evaluate::apply(op, scalar_of(&element.load()), [current, operands[0], 0]);
@@ -190,7 +209,8 @@ impl Machine<'_, '_> {
             if subgroup.len() < size {
                 bail!("only some work-items of a subgroup reach a subgroup operation");
             }
-            let of_all = |expr| subgroup.iter().map(|&item| self.bits(expr, item)).collect::<Result<Vec<_>>>();
+            let of_all =
+                |expr| subgroup.iter().map(|&item| self.bits(expr, item)).collect::<Result<Vec<_>>>();
             let results = match op {
                 SubgroupOp::Shuffle(value, source) => {
                     let values = of_all(value)?;
@@ -221,7 +241,9 @@ impl Machine<'_, '_> {
     /// Where `place` starts in its root's [`storage`](Self::storage).
     fn offset(&self, place: &Place, item: usize) -> Result<usize> {
         let (name, mut ty, first) = match &place.root {
-            Root::Variable(id) => (&self.program.variables[id.0].name, &self.program.variables[id.0].ty, item),
+            Root::Variable(id) => {
+                (&self.program.variables[id.0].name, &self.program.variables[id.0].ty, item)
+            }
             Root::Element(id, index) => {
                 let memory = &self.program.memories[id.0];
                 (&memory.name, &memory.element, self.bits(index, item)? as usize)
@@ -236,8 +258,14 @@ impl Machine<'_, '_> {
                 Selector::Member(position) => *position,
                 Selector::Index(index) => self.bits(index, item)? as usize,
             };
-            let Some(member) = ty.member(position) else { bail!("index {position} is out of bounds of `{name}`") };
-            offset += if let crate::Type::Array(..) = ty { position * member.size() } else { ty.members()[position].0 };
+            let Some(member) = ty.member(position) else {
+                bail!("index {position} is out of bounds of `{name}`")
+            };
+            offset += if let crate::Type::Array(..) = ty {
+                position * member.size()
+            } else {
+                ty.members()[position].0
+            };
             ty = member;
         }
         Ok(offset)
@@ -255,10 +283,14 @@ impl Machine<'_, '_> {
         let offset = self.offset(place, item)?;
         let storage: &mut [u8] = match &place.root {
             Root::Variable(id) => &mut self.variables[id.0],
-            Root::Element(id, _) if self.program.memories[id.0].space != Space::Buffer => &mut self.shared[id.0],
+            Root::Element(id, _) if self.program.memories[id.0].space != Space::Buffer => {
+                &mut self.shared[id.0]
+            }
             Root::Element(id, _) => match &mut self.arguments[self.positions[id.0]] {
                 Argument::Write(bytes) => bytes,
-                Argument::Read(_) => bail!("`{}` was passed only for reading", self.program.memories[id.0].name),
+                Argument::Read(_) => {
+                    bail!("`{}` was passed only for reading", self.program.memories[id.0].name)
+                }
             },
         };
         storage[offset..][..bytes.len()].copy_from_slice(bytes);
@@ -287,7 +319,9 @@ impl Machine<'_, '_> {
                 }
                 evaluate::apply(*op, scalar_of(&operands[0]), values)
             }
-            ExprKind::Cast(value) => evaluate::cast(scalar_of(value), scalar_of(expr), self.bits(value, item)?),
+            ExprKind::Cast(value) => {
+                evaluate::cast(scalar_of(value), scalar_of(expr), self.bits(value, item)?)
+            }
             ExprKind::Bitcast(value) => self.bits(value, item)?,
             ExprKind::Select(condition, yes, no) => {
                 self.bits(if self.bits(condition, item)? != 0 { yes } else { no }, item)?

@@ -106,7 +106,8 @@ impl Program {
         fn occurs(scalar: Scalar, expr: &Expr) -> bool {
             expr.ty().contains(scalar) || expr.operands().into_iter().any(|operand| occurs(scalar, operand))
         }
-        let is_used = |statement: &Statement| statement.expressions().into_iter().any(|expr| occurs(scalar, expr));
+        let is_used =
+            |statement: &Statement| statement.expressions().into_iter().any(|expr| occurs(scalar, expr));
         self.variables.iter().any(|variable| variable.ty.contains(scalar))
             || self.memories.iter().any(|memory| memory.element.contains(scalar))
             || self.body.iter().any(|statement| statement.any(&is_used))

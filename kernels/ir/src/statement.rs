@@ -123,9 +123,13 @@ impl Statement {
     /// The expressions directly within it.
     pub fn expressions(&self) -> Vec<&Expr> {
         match self {
-            Self::Declare(_, value) | Self::If(value, ..) | Self::Subgroup(SubgroupOp::Ballot(value), _) => vec![value],
+            Self::Declare(_, value) | Self::If(value, ..) | Self::Subgroup(SubgroupOp::Ballot(value), _) => {
+                vec![value]
+            }
             Self::Store(place, value) => place.indices().chain([value]).collect(),
-            Self::Loop(repeated) => repeated.step.iter().map(|(_, next)| next).chain([&repeated.condition]).collect(),
+            Self::Loop(repeated) => {
+                repeated.step.iter().map(|(_, next)| next).chain([&repeated.condition]).collect()
+            }
             Self::Atomic { index, operands, .. } => operands.iter().chain([index]).collect(),
             Self::Subgroup(SubgroupOp::Shuffle(value, source), _) => vec![value, source],
             _ => Vec::new(),

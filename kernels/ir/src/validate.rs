@@ -2,8 +2,8 @@
 
 use crate::error::{Result, bail};
 use crate::{
-    Access, AtomicOp, Block, Expr, ExprKind, Memory, MemoryId, Parameter, Place, Program, Root, Scalar, Selector, Space,
-    Statement, SubgroupOp, Type, Variable, VariableId,
+    Access, AtomicOp, Block, Expr, ExprKind, Memory, MemoryId, Parameter, Place, Program, Root, Scalar,
+    Selector, Space, Statement, SubgroupOp, Type, Variable, VariableId,
 };
 
 pub(crate) fn validate(program: &Program) -> Result<()> {
@@ -80,7 +80,9 @@ impl<'a> Validator<'a> {
                 self.block(&repeated.body)?;
                 self.loops -= 1;
             }
-            Statement::Break | Statement::Continue if self.loops == 0 => bail!("{statement:?} is outside any loop"),
+            Statement::Break | Statement::Continue if self.loops == 0 => {
+                bail!("{statement:?} is outside any loop")
+            }
             Statement::Atomic { op, memory, index, operands, old } => {
                 let memory = self.memory(*memory)?;
                 let is_bitwise = matches!(op, AtomicOp::And | AtomicOp::Or | AtomicOp::Xor);
@@ -141,7 +143,9 @@ impl<'a> Validator<'a> {
     }
 
     fn memory(&self, id: MemoryId) -> Result<&'a Memory> {
-        let Some(memory) = self.program.memories.get(id.0) else { bail!("{id:?} belongs to another program") };
+        let Some(memory) = self.program.memories.get(id.0) else {
+            bail!("{id:?} belongs to another program")
+        };
         Ok(memory)
     }
 

@@ -21,12 +21,12 @@ pub(crate) fn quiet() -> Tokens {
 
 /// The names of the type and const parameters.
 pub(crate) fn generic_names(generics: &Generics) -> Vec<&syn::Ident> {
-    let name = |parameter| match parameter {
-        &GenericParam::Type(ref parameter) => Some(&parameter.ident),
+    let names = generics.params.iter().filter_map(|parameter| match parameter {
+        GenericParam::Type(parameter) => Some(&parameter.ident),
         GenericParam::Const(parameter) => Some(&parameter.ident),
         GenericParam::Lifetime(_) => None,
-    };
-    generics.params.iter().filter_map(name).collect()
+    });
+    names.collect()
 }
 
 /// The type without the invisible group that `macro_rules!` puts around it.
@@ -49,7 +49,10 @@ pub(crate) fn check_signature(signature: &Signature) -> Result<()> {
     for input in &signature.inputs {
         match input {
             FnArg::Typed(typed) if matches!(*typed.ty, Type::ImplTrait(_)) => {
-                return Err(Error::new_spanned(&typed.ty, "kernels have no `impl Trait`: name a generic parameter"));
+                return Err(Error::new_spanned(
+                    &typed.ty,
+                    "kernels have no `impl Trait`: name a generic parameter",
+                ));
             }
             FnArg::Receiver(receiver) if matches!(receiver.kind, ReceiverKind::Typed(..)) => {
                 return Err(Error::new_spanned(receiver, "a helper takes `self`, `&self` or `&mut self`"));
@@ -76,9 +79,12 @@ pub(crate) fn translate(root: &Tokens, signature: &Signature, block: &Block) -> 
             quote!(let #pattern: #ty = #support::any();)
         }
         FnArg::Receiver(receiver) => {
-            let (name, mutability) = (crate::body::probe_self(receiver.self_token.span), &receiver.mutability);
+            let (name, mutability) =
+                (crate::body::probe_self(receiver.self_token.span), &receiver.mutability);
             match &receiver.kind {
-                ReceiverKind::Reference(_, _, mutability) => quote!(let #name: &#mutability Self = #support::any();),
+                ReceiverKind::Reference(_, _, mutability) => {
+                    quote!(let #name: &#mutability Self = #support::any();)
+                }
                 _ => quote!(let #mutability #name: Self = #support::any();),
             }
         }

@@ -5,7 +5,10 @@
 
 use proc_macro2::{Ident, TokenStream as Tokens};
 use quote::{ToTokens, format_ident, quote};
-use syn::{Error, FnArg, Generics, ImplItem, Item, ItemFn, ItemImpl, ItemTrait, Result, Signature, TraitItem, parse_quote};
+use syn::{
+    Error, FnArg, Generics, ImplItem, Item, ItemFn, ItemImpl, ItemTrait, Result, Signature, TraitItem,
+    parse_quote,
+};
 
 use crate::body::is_builtin_method;
 use crate::function::{self, generic_names, quiet};
@@ -29,14 +32,18 @@ pub(crate) fn expand(root: &Tokens, item: Tokens) -> Result<Tokens> {
 }
 
 fn describe_signature(root: &Tokens, signature: &Signature) -> Tokens {
-    let (name, (generics, _, bounds)) = (describe_name(&signature.ident), signature.generics.split_for_impl());
+    let (name, (generics, _, bounds)) =
+        (describe_name(&signature.ident), signature.generics.split_for_impl());
     quote!(fn #name #generics() -> #root::lang::support::Function #bounds)
 }
 
 /// `outer` names the generic parameters of the `impl` or the trait.
 fn probe(root: &Tokens, signature: &Signature, outer: &[Tokens], describe_path: &Tokens) -> Result<Tokens> {
-    if signature.receiver().is_some() && is_builtin_method(&signature.ident.to_string(), signature.inputs.len() - 1) {
-        let message = "the kernel language has a method of this name and number of arguments: choose another name";
+    if signature.receiver().is_some()
+        && is_builtin_method(&signature.ident.to_string(), signature.inputs.len() - 1)
+    {
+        let message =
+            "the kernel language has a method of this name and number of arguments: choose another name";
         return Err(Error::new(signature.ident.span(), message));
     }
     let inputs = signature.inputs.iter().map(|input| match input {
@@ -51,7 +58,8 @@ fn probe(root: &Tokens, signature: &Signature, outer: &[Tokens], describe_path: 
         syn::ReturnType::Default => quote!(()),
     };
     let (name, describe) = (probe_name(&signature.ident), describe_name(&signature.ident));
-    let (own, (generics, _, bounds)) = (generic_names(&signature.generics), signature.generics.split_for_impl());
+    let (own, (generics, _, bounds)) =
+        (generic_names(&signature.generics), signature.generics.split_for_impl());
     Ok(quote! {
         fn #name #generics(#(#inputs),*) -> (#output, impl #root::lang::support::Describe + use<#(#outer,)* #(#own),*>) #bounds {
             (#root::lang::support::any(), #describe_path::#describe::<#(#own),*>)
@@ -74,7 +82,8 @@ fn free_function(root: &Tokens, item: ItemFn) -> Result<Tokens> {
     let (name, quiet, inline) = (&sig.ident, quiet(), inline(attrs));
     // A probe cannot know the original name of a function that was imported under another.
     let anonymous = Signature { ident: format_ident!("function"), ..sig.clone() };
-    let (describe_signature, probe) = (describe_signature(root, &anonymous), probe(root, &anonymous, &[], &quote!(Self))?);
+    let (describe_signature, probe) =
+        (describe_signature(root, &anonymous), probe(root, &anonymous, &[], &quote!(Self))?);
     Ok(quote! {
         #(#attrs)* #inline #vis #sig #host
 
@@ -122,12 +131,16 @@ fn definition(root: &Tokens, mut item: ItemTrait) -> Result<Tokens> {
         let TraitItem::Fn(method) = member else { continue };
         if let Some(body) = &method.default {
             // An `impl` without `#[helper]` could replace it on the host alone.
-            return Err(Error::new_spanned(body, "a method of a `#[helper]` trait cannot have a default body"));
+            return Err(Error::new_spanned(
+                body,
+                "a method of a `#[helper]` trait cannot have a default body",
+            ));
         }
         function::check_signature(&method.sig)?;
         let mut sized = method.sig.clone();
         sized.generics.make_where_clause().predicates.push(parse_quote!(Self: ::core::marker::Sized));
-        let (describe_signature, probe) = (describe_signature(root, &method.sig), probe(root, &sized, &outer, &describe_path)?);
+        let (describe_signature, probe) =
+            (describe_signature(root, &method.sig), probe(root, &sized, &outer, &describe_path)?);
         added.push(TraitItem::Verbatim(quote! {
             /// `#[helper]` on the `impl` provides this.
             #[doc(hidden)] #describe_signature;

@@ -86,7 +86,13 @@ impl<'a> Entry<'a> {
             FnArg::Typed(typed) => Some(typed),
             FnArg::Receiver(_) => None,
         });
-        let parameters = typed.map(Parameter::parse).collect::<Result<_>>()?;
+        let mut typed: Vec<_> = typed.collect();
+        let parameters = typed.iter_mut().map(|input| Parameter::parse(input)).collect::<Result<Vec<_>>>()?;
+        for (input, parameter) in typed.into_iter().zip(&parameters) {
+            if parameters.iter().any(|other| other.is_divided_by(&parameter.name)) {
+                input.attrs.push(syn::parse_quote!(#[allow(unused_variables)]));
+            }
+        }
         Ok(Self { root, support: quote!(#root::lang::support), signature, first, is_group, parameters })
     }
 
@@ -120,9 +126,13 @@ impl<'a> Entry<'a> {
 
     fn loading(&self) -> Result<Tokens> {
         let Self { root, support, first, parameters, .. } = self;
-        let inputs = parameters.iter().map(|parameter| parameter.input(support, parameters)).collect::<Result<Vec<_>>>()?;
+        let inputs = parameters
+            .iter()
+            .map(|parameter| parameter.input(support, parameters))
+            .collect::<Result<Vec<_>>>()?;
         let constants = parameters.iter().filter(|parameter| matches!(parameter.role, Role::Constant));
-        let (names, types): (Vec<_>, Vec<_>) = constants.map(|constant| (&constant.name, &constant.ty)).unzip();
+        let (names, types): (Vec<_>, Vec<_>) =
+            constants.map(|constant| (&constant.name, &constant.ty)).unzip();
         let name = self.signature.ident.to_string();
         Ok(quote! {
             /// Compiles the kernel for `device`, or finds it compiled.
@@ -159,7 +169,8 @@ impl<'a> Entry<'a> {
 
     fn launch(&self) -> Tokens {
         let Self { root, parameters, .. } = self;
-        let axes = first_argument(&self.first).filter(|axes| !self.is_group && axes.to_token_stream().to_string() != "1");
+        let axes = first_argument(&self.first)
+            .filter(|axes| !self.is_group && axes.to_token_stream().to_string() != "1");
         // These names cannot clash with the user's.
         let [queue, shape, count] = ["queue", "shape", "count"].map(|name| {
             let is_taken = parameters.iter().any(|parameter| parameter.name == name);

@@ -54,7 +54,9 @@ impl Parameter {
         let mut marked = None;
         for attribute in std::mem::take(&mut input.attrs) {
             match role_of(&attribute)? {
-                Some(_) if marked.is_some() => return Err(Error::new_spanned(attribute, "a parameter has one role")),
+                Some(_) if marked.is_some() => {
+                    return Err(Error::new_spanned(attribute, "a parameter has one role"));
+                }
                 Some(role) => marked = Some(role),
                 None => input.attrs.push(attribute),
             }
@@ -63,8 +65,11 @@ impl Parameter {
             Type::Reference(reference) => (ungrouped(&reference.elem), true, reference.mutability.is_some()),
             value => (value, false, false),
         };
-        let (cell, is_slice) = if let Type::Slice(slice) = target { (&*slice.elem, true) } else { (target, false) };
-        let wrapper = last_segment(cell).map(|segment| &segment.ident).filter(|name| *name == "Atomic" || *name == "Relaxed");
+        let (cell, is_slice) =
+            if let Type::Slice(slice) = target { (&*slice.elem, true) } else { (target, false) };
+        let wrapper = last_segment(cell)
+            .map(|segment| &segment.ident)
+            .filter(|name| *name == "Atomic" || *name == "Relaxed");
         let ty = match (wrapper, first_argument(cell)) {
             (Some(_), Some(GenericArgument::Type(inner))) if is_reference => inner,
             _ => cell,
@@ -72,7 +77,9 @@ impl Parameter {
 
         let refuse = |message| Err(Error::new_spanned(&input.ty, message));
         let role = match (marked, is_reference, is_slice) {
-            _ if is_mutable && wrapper.is_some() => return refuse("atomic and relaxed elements are shared: use `&`"),
+            _ if is_mutable && wrapper.is_some() => {
+                return refuse("atomic and relaxed elements are shared: use `&`");
+            }
             (None, false, _) => Role::Value,
             (None, true, _) if is_mutable => {
                 return refuse(
@@ -83,17 +90,37 @@ impl Parameter {
             (None, true, true) => Role::Slice,
             (None, true, false) => Role::Single,
             (Some(Role::Constant), true, _) => return refuse("a `#[constant]` is a value, not a reference"),
-            (Some(Role::Each), false, _) | (Some(Role::Each), _, true) => return refuse("`#[each]` gives `&T` or `&mut T`"),
-            (Some(Role::Chunk(_) | Role::Rows(_)), _, false) => return refuse("this attribute gives `&[T]` or `&mut [T]`"),
+            (Some(Role::Each), false, _) | (Some(Role::Each), _, true) => {
+                return refuse("`#[each]` gives `&T` or `&mut T`");
+            }
+            (Some(Role::Chunk(_) | Role::Rows(_)), _, false) => {
+                return refuse("this attribute gives `&[T]` or `&mut [T]`");
+            }
             (Some(role), ..) => role,
         };
         let sharing = wrapper.cloned().unwrap_or_else(|| Ident::new("Plain", input.span()));
-        Ok(Self { name: pattern.ident.clone(), role, ty: ty.clone(), cell: cell.clone(), sharing, is_mutable })
+        Ok(Self {
+            name: pattern.ident.clone(),
+            role,
+            ty: ty.clone(),
+            cell: cell.clone(),
+            sharing,
+            is_mutable,
+        })
     }
 
     /// Whether each item or group gets its own part, so that its length tells how many there are.
     pub(crate) fn is_divided(&self) -> bool {
         matches!(self.role, Role::Each | Role::Chunk(_) | Role::Rows(_))
+    }
+
+    /// Whether its attribute names the parameter `other`.
+    pub(crate) fn is_divided_by(&self, other: &Ident) -> bool {
+        match &self.role {
+            Role::Chunk(Expr::Path(path)) => path.path.is_ident(other),
+            Role::Rows(offsets) => offsets == other,
+            _ => false,
+        }
     }
 
     /// The position of the parameter that holds its chunks' length, if that is not a constant.
@@ -120,7 +147,10 @@ impl Parameter {
             (Role::Rows(offsets), _) => {
                 let is_offsets = |other: &Self| other.name == *offsets && matches!(other.role, Role::Slice);
                 let Some(position) = all.iter().position(is_offsets) else {
-                    return Err(Error::new(offsets.span(), "the offsets must be another parameter, a slice of integers"));
+                    return Err(Error::new(
+                        offsets.span(),
+                        "the offsets must be another parameter, a slice of integers",
+                    ));
                 };
                 let site = self.rows_site(offsets);
                 quote!(Rows(#position, #site))
@@ -142,10 +172,14 @@ impl Parameter {
         match self.role {
             Role::Constant => (None, quote!(#given::CONSTANT)),
             Role::Value => (Some(ty.to_token_stream()), quote!(#given::value(&#name))),
-            _ if self.is_mutable || self.sharing != "Plain" => {
-                (Some(quote!(impl ::core::convert::Into<#root::Output<'__a, #ty>>)), quote!(#given::output(#name.into())))
-            }
-            _ => (Some(quote!(impl ::core::convert::Into<#root::View<'__a, #ty>>)), quote!(#given::input(#name.into()))),
+            _ if self.is_mutable || self.sharing != "Plain" => (
+                Some(quote!(impl ::core::convert::Into<#root::Output<'__a, #ty>>)),
+                quote!(#given::output(#name.into())),
+            ),
+            _ => (
+                Some(quote!(impl ::core::convert::Into<#root::View<'__a, #ty>>)),
+                quote!(#given::input(#name.into())),
+            ),
         }
     }
 

@@ -28,7 +28,12 @@ pub(crate) fn expand(mut root: Tokens, item: Tokens) -> Result<Tokens> {
     }
     let members: Vec<_> = data.fields.members().collect();
     let names = members.iter().map(member_name);
-    let fields: Vec<_> = data.fields.iter().map(|field| &field.ty).map(|ty| quote_spanned!(ty.span()=> <#ty as #value>)).collect();
+    let fields: Vec<_> = data
+        .fields
+        .iter()
+        .map(|field| &field.ty)
+        .map(|ty| quote_spanned!(ty.span()=> <#ty as #value>))
+        .collect();
     let (ident, name) = (&input.ident, input.ident.to_string());
     let (generics, arguments, bounds) = input.generics.split_for_impl();
     Ok(quote! {

@@ -33,10 +33,10 @@ impl Signature {
     /// point, or if its parameters are uncertain.
     fn read(name: &str, text: &str, device: &Capabilities) -> Option<Self> {
         let read_as = |dialect| Self::read_as(name, text, dialect, device.fp64);
-        if device.dialect != Dialect::Host {
+        if matches!(device.dialect, Dialect::Cuda | Dialect::OpenCl) {
             return read_as(device.dialect);
         }
-        // The host compiles nothing, and the source may be meant for only one of the dialects.
+        // Other devices compile no C, and the source may be meant for only one of the dialects.
         match (read_as(Dialect::Cuda), read_as(Dialect::OpenCl)) {
             (Some(cuda), Some(opencl)) => cuda.agrees_with(&opencl).then_some(cuda),
             (cuda, opencl) => cuda.or(opencl),

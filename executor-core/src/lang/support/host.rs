@@ -131,14 +131,20 @@ impl<'a, 'b> Arguments<'a, 'b> {
     pub fn run<U: Unit, D: Divided>(mut self, divided: D, body: impl Fn(U, D::Part) + Copy + Sync) {
         let shape = std::array::from_fn(|axis| if axis < U::AXES { self.value() } else { 1 });
         let count = shape.iter().try_fold(1usize, |count, &along| count.checked_mul(along));
-        let count = count.filter(|&count| divided.has_parts(count)).expect("the launch has checked the lengths");
+        let count =
+            count.filter(|&count| divided.has_parts(count)).expect("the launch has checked the lengths");
         threads::for_ranges(count, self.bytes, &|range| {
             // Copies that nothing else can reach let the compiler keep them in registers.
             let (divided, body) = (divided, body);
-            U::for_each(shape, range, #[inline(always)] |index, unit| {
-                // SAFETY: the ranges are disjoint and below `count`, so each part is taken once.
-                body(unit, unsafe { divided.part(index) });
-            });
+            U::for_each(
+                shape,
+                range,
+                #[inline(always)]
+                |index, unit| {
+                    // SAFETY: the ranges are disjoint and below `count`, so each part is taken once.
+                    body(unit, unsafe { divided.part(index) });
+                },
+            );
         });
     }
 }
@@ -319,7 +325,11 @@ pub fn chunks<B: Borrow>(slice: B, len: usize) -> Chunks<Raw<B>> {
     Chunks(slice.into_raw(), len)
 }
 
-pub fn rows<'a, B: Borrow, I: Integer>(slice: B, offsets: &'a [I], site: &'static str) -> Rows<'a, Raw<B>, I> {
+pub fn rows<'a, B: Borrow, I: Integer>(
+    slice: B,
+    offsets: &'a [I],
+    site: &'static str,
+) -> Rows<'a, Raw<B>, I> {
     let slice = slice.into_raw();
     let wide = |offset: &I| offset.cast::<u64>();
     let pairs = offsets.iter().zip(offsets.iter().skip(1));

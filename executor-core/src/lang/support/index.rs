@@ -5,7 +5,10 @@ use std::ops::{Index, IndexMut};
 use super::fail;
 use crate::lang::{Lane, LaneElement, Lanes};
 
-#[diagnostic::on_unimplemented(message = "an index is a `usize` or a lane, not `{Self}`", label = "add `as usize`")]
+#[diagnostic::on_unimplemented(
+    message = "an index is a `usize` or a lane, not `{Self}`",
+    label = "add `as usize`"
+)]
 pub trait Position: Copy {
     fn position(self) -> usize;
 }

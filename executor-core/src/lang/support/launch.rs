@@ -13,7 +13,9 @@ use crate::error::ensure;
 use crate::kernel::RustKernel;
 use crate::lang::Value;
 use crate::runtime::Span;
-use crate::{Completion, Device, Element, Error, Grid, HostFn, Kernel, LoadedKernel, Output, Queue, Result, View};
+use crate::{
+    Completion, Device, Element, Error, Grid, HostFn, Kernel, LoadedKernel, Output, Queue, Result, View,
+};
 
 /// The size of the groups in which single items run.
 const ITEMS_PER_GROUP: u32 = 256;
@@ -34,9 +36,24 @@ pub fn element_type<T: Value + Element>() -> Result<Type> {
     Ok(ty)
 }
 
-pub fn define<U: Unit>(name: &'static str, describe: fn() -> Function, inputs: Vec<Input>, host: HostFn) -> Result<Kernel> {
+pub fn define<U: Unit>(
+    name: &'static str,
+    describe: fn() -> Function,
+    inputs: Vec<Input>,
+    host: HostFn,
+) -> Result<Kernel> {
     let lanes = U::LANES.map(|lanes| lanes as u32);
-    Kernel::from_rust(RustKernel { name, describe, inputs, axes: U::AXES, lanes, max_group_size: lanes.unwrap_or(ITEMS_PER_GROUP) }, host)
+    Kernel::from_rust(
+        RustKernel {
+            name,
+            describe,
+            inputs,
+            axes: U::AXES,
+            lanes,
+            max_group_size: lanes.unwrap_or(ITEMS_PER_GROUP),
+        },
+        host,
+    )
 }
 
 /// What a launch has for one parameter.
@@ -109,7 +126,8 @@ impl Loaded {
             return Err(Error::InvalidArgument("`load_tuned` needs the definition that it passed".into()));
         };
         let (kernel, info) = (device.load(definition).await?, device.info());
-        let has_ranges = rust.inputs.iter().any(|input| matches!(input.role, Role::Chunk(_) | Role::Rows(..)));
+        let has_ranges =
+            rust.inputs.iter().any(|input| matches!(input.role, Role::Chunk(_) | Role::Rows(..)));
         Ok(Self {
             kernel,
             sizes: rust.inputs.iter().map(|input| input.ty.size()).collect(),
@@ -136,14 +154,24 @@ impl Loaded {
                 }
             } else if size > 0 {
                 let bytes = given.bytes(input);
-                ensure!(bytes.len() == size, "kernel `{}`: `{}` does not have the size of its type", self.rust.name, input.name);
+                ensure!(
+                    bytes.len() == size,
+                    "kernel `{}`: `{}` does not have the size of its type",
+                    self.rust.name,
+                    input.name
+                );
                 args.push(RawArg::Value(ValueBytes(SmallVec::from_slice(bytes))));
             }
         }
         for &along in shape {
             args.push(word(along));
         }
-        queue.launch_checked(&self.kernel, self.grid(shape, count[0])?, given.iter().filter_map(Given::usage), &mut args)
+        queue.launch_checked(
+            &self.kernel,
+            self.grid(shape, count[0])?,
+            given.iter().filter_map(Given::usage),
+            &mut args,
+        )
     }
 
     /// The number of items or groups, on which the shape and all the divided buffers must agree.
@@ -166,7 +194,11 @@ impl Loaded {
                     len.div_ceil(chunk_len)
                 }
                 Role::Rows(at, _) => {
-                    ensure!(given[at].len() > 0, "kernel `{kernel}`: `{}` needs one more offset than there are rows", inputs[at].name);
+                    ensure!(
+                        given[at].len() > 0,
+                        "kernel `{kernel}`: `{}` needs one more offset than there are rows",
+                        inputs[at].name
+                    );
                     given[at].len() - 1
                 }
                 Role::Single => {
@@ -178,8 +210,12 @@ impl Loaded {
             let (expected, source) = *first.get_or_insert((parts, Some(name)));
             if parts != expected {
                 let units = if self.rust.lanes.is_some() { "groups" } else { "items" };
-                let source = source.map_or(Cow::Owned(format!("the shape {shape:?}")), |source| format!("`{source}`").into());
-                let message = format!("kernel `{kernel}`: `{name}` is for {parts} {units}, but {source} is for {expected}");
+                let source = source.map_or(Cow::Owned(format!("the shape {shape:?}")), |source| {
+                    format!("`{source}`").into()
+                });
+                let message = format!(
+                    "kernel `{kernel}`: `{name}` is for {parts} {units}, but {source} is for {expected}"
+                );
                 return Err(Error::InvalidArgument(message));
             }
         }
@@ -214,7 +250,10 @@ impl Loaded {
 
     #[cold]
     fn too_large(&self, shape: &[usize]) -> Error {
-        Error::InvalidArgument(format!("kernel `{}`: the shape {shape:?} is too long for a grid: use fewer axes", self.rust.name))
+        Error::InvalidArgument(format!(
+            "kernel `{}`: the shape {shape:?} is too long for a grid: use fewer axes",
+            self.rust.name
+        ))
     }
 }
 

@@ -6,8 +6,13 @@ use std::ops::{BitAnd, BitOr, BitXor, Not};
 use super::{check, fail};
 use crate::lang::{Arithmetic, Group, Integer, Lanes, Number, Value};
 
-#[diagnostic::on_unimplemented(message = "kernels have this operation on integers and `bool`, not on `{Self}`")]
-pub trait Logical: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> + Not<Output = Self> {}
+#[diagnostic::on_unimplemented(
+    message = "kernels have this operation on integers and `bool`, not on `{Self}`"
+)]
+pub trait Logical:
+    Copy + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self> + Not<Output = Self>
+{
+}
 #[diagnostic::do_not_recommend]
 impl<T: Integer> Logical for T {}
 impl Logical for bool {}
@@ -87,7 +92,12 @@ pub fn step_by<I: Iterator>(iterator: I, step: usize, site: &'static str) -> Ste
 }
 
 #[inline(always)]
-pub fn broadcast<T: Value, const LANES: usize>(group: Group<LANES>, values: &Lanes<T, LANES>, index: usize, site: &'static str) -> T {
+pub fn broadcast<T: Value, const LANES: usize>(
+    group: Group<LANES>,
+    values: &Lanes<T, LANES>,
+    index: usize,
+    site: &'static str,
+) -> T {
     check(index < LANES, site);
     group.broadcast(values, index)
 }

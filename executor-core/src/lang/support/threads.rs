@@ -43,10 +43,15 @@ impl Job {
     /// Claims ranges until none is left. They shrink towards the end, so that the threads finish together.
     fn share(&self, work: &Work<'_>) {
         let end_from = |start: usize| {
-            let len = ((self.count - start) / (2 * self.threads)).max(self.count / (64 * self.threads)).max(1);
+            let len =
+                ((self.count - start) / (2 * self.threads)).max(self.count / (64 * self.threads)).max(1);
             self.count.min(start + len)
         };
-        let claim = || self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |start| (start < self.count).then(|| end_from(start)));
+        let claim = || {
+            self.next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |start| {
+                (start < self.count).then(|| end_from(start))
+            })
+        };
         let outcome = FailedCheck::catch(|| {
             while let Ok(start) = claim() {
                 work(start..end_from(start));
@@ -79,7 +84,13 @@ pub(super) fn for_ranges(count: usize, bytes: usize, work: &Work<'_>) {
     // SAFETY: the reference is taken out again below, under the lock that every user holds, and nothing before that unwinds.
     let lent = unsafe { std::mem::transmute::<&Work<'_>, &'static Work<'static>>(work) };
     let threads = pool.current_num_threads().min(count - done);
-    let job = Arc::new(Job { work: RwLock::new(Some(lent)), next: done.into(), count, threads, failure: Mutex::default() });
+    let job = Arc::new(Job {
+        work: RwLock::new(Some(lent)),
+        next: done.into(),
+        count,
+        threads,
+        failure: Mutex::default(),
+    });
     for _ in 1..threads {
         let job = job.clone();
         pool.spawn(move || {

@@ -18,14 +18,19 @@ impl Emitter<'_> {
 
         // Signed types have the device's own function only where the sign matters.
         let native = (self.table.atomic)(op, scalar);
-        let function = match native.filter(|_| !scalar.is_signed() || matches!(op, AtomicOp::Min | AtomicOp::Max)) {
+        let function = match native
+            .filter(|_| !scalar.is_signed() || matches!(op, AtomicOp::Min | AtomicOp::Max))
+        {
             Some(native) => native,
             None => {
                 let name = format!("atomic_{op:?}_{space}_{scalar}").to_lowercase();
-                let values = ["", &format!(", {scalar} a"), &format!(", {scalar} a, {scalar} b")][op.arity()].to_owned();
+                let values = ["", &format!(", {scalar} a"), &format!(", {scalar} a, {scalar} b")][op.arity()]
+                    .to_owned();
                 let result = if op == AtomicOp::Store { "void".into() } else { scalar.to_string() };
                 let body = self.atomic_body(op, scalar, space);
-                self.define(format!("FUNCTION {result} {name}({space} {scalar}* element{values}) {{\n    {body}\n}}"));
+                self.define(format!(
+                    "FUNCTION {result} {name}({space} {scalar}* element{values}) {{\n    {body}\n}}"
+                ));
                 name
             }
         };
@@ -37,14 +42,16 @@ impl Emitter<'_> {
         let word = scalar.unsigned();
         let pointer = format!("({space} {word}*)element");
         let native = |op| (self.table.atomic)(op, word).unwrap_or_default();
-        let (swap, add, compare_and_swap) = (native(AtomicOp::Swap), native(AtomicOp::Add), native(AtomicOp::CompareAndSwap));
+        let (swap, add, compare_and_swap) =
+            (native(AtomicOp::Swap), native(AtomicOp::Add), native(AtomicOp::CompareAndSwap));
         let [a, b] = ["a", "b"].map(|operand| self.bitcast(operand, scalar, word));
         let load = if self.table.has_atomic_volatile {
             format!("*(volatile {space} {word}*)element")
         } else {
             format!("{add}({pointer}, ({word})0)")
         };
-        let is_arithmetic = matches!(op, AtomicOp::Min | AtomicOp::Max) || (op == AtomicOp::Add && scalar.is_float());
+        let is_arithmetic =
+            matches!(op, AtomicOp::Min | AtomicOp::Max) || (op == AtomicOp::Add && scalar.is_float());
         let old_bits = match (op, (self.table.atomic)(op, word)) {
             (AtomicOp::Store, _) if self.table.has_atomic_volatile => return format!("{load} = {a};"),
             (AtomicOp::Store, _) => return format!("{swap}({pointer}, {a});"),
@@ -68,7 +75,9 @@ impl Emitter<'_> {
                     "while (true) {",
                     &format!("    const {scalar} old = {old};"),
                     &format!("    const {word} wanted = {new};"),
-                    &format!("    const {word} found = wanted == seen ? seen : {compare_and_swap}({pointer}, seen, wanted);"),
+                    &format!(
+                        "    const {word} found = wanted == seen ? seen : {compare_and_swap}({pointer}, seen, wanted);"
+                    ),
                     "    if (found == seen) return old;",
                     "    seen = found;",
                     "}",

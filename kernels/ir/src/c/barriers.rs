@@ -76,7 +76,8 @@ impl Flattener {
         let active = self.get(self.active);
         match (statement, running) {
             (Statement::If(condition, yes, no), _) => {
-                let taken = self.builder.bind("taken", active.clone().select(condition.clone(), false.into()));
+                let taken =
+                    self.builder.bind("taken", active.clone().select(condition.clone(), false.into()));
                 let not_taken = self.builder.bind("not_taken", active.clone() & !taken.clone());
                 self.set(self.active, taken);
                 self.block(yes, running);
@@ -97,7 +98,9 @@ impl Flattener {
 
     fn repeat(&mut self, repeated: &Loop) {
         let entered = self.builder.bind("entered", self.get(self.active));
-        let running = self.builder.variable("running", entered.clone().select(repeated.condition.clone(), false.into()));
+        let running = self
+            .builder
+            .variable("running", entered.clone().select(repeated.condition.clone(), false.into()));
         let outer = std::mem::take(&mut self.builder.program.body);
         self.set(self.active, self.get(running));
         self.block(&repeated.body, Some(running));

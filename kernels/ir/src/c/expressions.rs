@@ -40,7 +40,9 @@ impl Emitter<'_> {
 
     fn converted(&mut self, expr: &Expr) -> Code {
         match (expr.ty().scalar(), expr.as_constant()) {
-            (Some(scalar), Some(bits @ 0..0x10000)) if scalar.is_integer() && evaluate::integer(scalar, bits) >= 0 => {
+            (Some(scalar), Some(bits @ 0..0x10000))
+                if scalar.is_integer() && evaluate::integer(scalar, bits) >= 0 =>
+            {
                 Code(bits.to_string(), Binding::Primary)
             }
             _ => self.code(expr),
@@ -79,7 +81,8 @@ impl Emitter<'_> {
                 return Code(self.bitcast(&value, from, scalar), Binding::Prefix);
             }
             ExprKind::Select(condition, yes, no) => {
-                let [test, first, second] = [condition, yes, no].map(|part| self.code(part).at_least(Binding::Comparison));
+                let [test, first, second] =
+                    [condition, yes, no].map(|part| self.code(part).at_least(Binding::Comparison));
                 let text = match (scalar, yes.as_constant(), no.as_constant()) {
                     (Scalar::Bool, _, Some(0)) => format!("{test} && {first}"),
                     (Scalar::Bool, Some(1), _) => format!("{test} || {second}"),
@@ -87,7 +90,9 @@ impl Emitter<'_> {
                 };
                 return Code(text, Binding::Loose);
             }
-            ExprKind::Zero => self.table.compound.replace('$', &self.stored_type(ty)) + self.table.zero_members,
+            ExprKind::Zero => {
+                self.table.compound.replace('$', &self.stored_type(ty)) + self.table.zero_members
+            }
             ExprKind::Builtin(builtin, axis) => {
                 let name = match builtin {
                     Builtin::LocalId => "LOCAL_ID",
@@ -111,12 +116,17 @@ impl Emitter<'_> {
         for member in members.iter().filter(|member| member.ty().size() > 0) {
             // C computes with small types as `int`, which C++ does not narrow within braces.
             parts.push(if member.ty().scalar().is_some() && member.ty().size() < 4 {
-                format!("({}){}", self.stored_type(member.ty()), self.converted(member).at_least(Binding::Prefix))
+                format!(
+                    "({}){}",
+                    self.stored_type(member.ty()),
+                    self.converted(member).at_least(Binding::Prefix)
+                )
             } else {
                 self.expr(member)
             });
         }
-        let list = if let Type::Array(..) = ty { format!("{{{}}}", parts.join(", ")) } else { parts.join(", ") };
+        let list =
+            if let Type::Array(..) = ty { format!("{{{}}}", parts.join(", ")) } else { parts.join(", ") };
         format!("{}{{{list}}}", self.table.compound.replace('$', &self.stored_type(ty)))
     }
 
@@ -148,7 +158,11 @@ impl Emitter<'_> {
     /// `value` binds at least as tightly as a cast, and so does the result.
     pub(super) fn bitcast(&mut self, value: &str, from: Scalar, to: Scalar) -> String {
         let is_float = |scalar| matches!(scalar, Scalar::F32 | Scalar::F64);
-        let bits = if is_float(from) { self.table.float_to_bits[width(from)].replace('$', value) } else { value.into() };
+        let bits = if is_float(from) {
+            self.table.float_to_bits[width(from)].replace('$', value)
+        } else {
+            value.into()
+        };
         if is_float(to) {
             self.table.bits_to_float[width(to)].replace('$', &bits)
         } else if to == from.unsigned() && is_float(from) {
@@ -170,11 +184,15 @@ impl Emitter<'_> {
             ),
             _ if from.is_float() && to.is_integer() => {
                 let (least, greatest) = to.limits();
-                let [low, high] = [least, greatest + 1].map(|limit| self.expr(&Expr::from(limit as f64).cast(from)));
-                let [least, greatest] = [least, greatest].map(|limit| self.expr(&Expr::from_bits(to, limit as u64)));
+                let [low, high] =
+                    [least, greatest + 1].map(|limit| self.expr(&Expr::from(limit as f64).cast(from)));
+                let [least, greatest] =
+                    [least, greatest].map(|limit| self.expr(&Expr::from_bits(to, limit as u64)));
                 format!("return a != a ? 0 : a <= {low} ? {least} : a >= {high} ? {greatest} : ({to})a;")
             }
-            _ => return Code(format!("({to}){}", self.code(value).at_least(Binding::Prefix)), Binding::Prefix),
+            _ => {
+                return Code(format!("({to}){}", self.code(value).at_least(Binding::Prefix)), Binding::Prefix);
+            }
         };
         self.function(&format!("{from}_to_{to}"), to, std::slice::from_ref(value), &body)
     }
@@ -182,7 +200,8 @@ impl Emitter<'_> {
     /// Defines a function of `a` and `b`, and calls it.
     fn function(&mut self, name: &str, result: Scalar, operands: &[Expr], body: &str) -> Code {
         let typed = operands.iter().zip(["a", "b"]);
-        let parameters: Vec<_> = typed.map(|(operand, name)| format!("{} {name}", self.stored_type(operand.ty()))).collect();
+        let parameters: Vec<_> =
+            typed.map(|(operand, name)| format!("{} {name}", self.stored_type(operand.ty()))).collect();
         let result = self.stored_type(&result.into());
         self.define(format!("FUNCTION {result} {name}({}) {{ {body} }}", parameters.join(", ")));
         self.call(name, operands)
@@ -273,7 +292,9 @@ impl Emitter<'_> {
             Op::Mul => format!("({word})a * ({word})b"),
             Op::Neg => format!("0 - ({word})a"),
             Op::Abs => format!("a < 0 ? 0 - ({word})a : ({word})a"),
-            Op::Div if scalar.is_signed() => format!("b == 0 ? 0 : b == -1 ? ({scalar})(0 - ({word})a) : a / b"),
+            Op::Div if scalar.is_signed() => {
+                format!("b == 0 ? 0 : b == -1 ? ({scalar})(0 - ({word})a) : a / b")
+            }
             Op::Rem if scalar.is_signed() => "b == 0 ? a : b == -1 ? 0 : a % b".into(),
             Op::Div => "b == 0 ? 0 : a / b".into(),
             Op::Rem => "b == 0 ? a : a % b".into(),

@@ -66,7 +66,8 @@ impl<'a> Emitter<'a> {
 
     fn source(mut self) -> String {
         let program = self.program;
-        let parameters: Vec<_> = program.parameters.iter().map(|parameter| self.parameter(*parameter)).collect();
+        let parameters: Vec<_> =
+            program.parameters.iter().map(|parameter| self.parameter(*parameter)).collect();
         for (memory, name) in program.memories.iter().zip(self.memories.clone()) {
             let element = self.stored_type(&memory.element);
             match memory.space {

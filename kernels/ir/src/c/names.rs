@@ -26,7 +26,10 @@ fn is_reserved(name: &str) -> bool {
     let last_word = stem.rsplit('_').next().unwrap_or_default();
     let is_listed = |name: &str| RESERVED.split_whitespace().any(|word| word == name);
     // `u32` is a type, and `div_u32` a generated function. `float4` is a type too, and a name in capitals may be a macro.
-    (stem != name && matches!(last_word, "i" | "u" | "f" | "bf") && name.len() - stem.len() <= 2 && is_width(name, stem))
+    (stem != name
+        && matches!(last_word, "i" | "u" | "f" | "bf")
+        && name.len() - stem.len() <= 2
+        && is_width(name, stem))
         || is_listed(name)
         || is_listed(stem)
         || !name.contains(|c: char| c.is_ascii_lowercase())
@@ -84,7 +87,11 @@ impl Names {
         let name = identifier(name);
         let first = if is_reserved(&name) { format!("{name}_") } else { name.clone() };
         let numbered = (2..).map(|number| format!("{}_{number}", name.trim_end_matches('_')));
-        [first].into_iter().chain(numbered).find(|candidate| !is_taken(candidate)).expect("the numbers never end")
+        [first]
+            .into_iter()
+            .chain(numbered)
+            .find(|candidate| !is_taken(candidate))
+            .expect("the numbers never end")
     }
 
     /// A name for the rest of the current block.
@@ -105,7 +112,8 @@ impl Names {
     /// A name for the whole source, along with those that the prelude's `IN` and `OUT` derive from it.
     pub(super) fn take_for_buffer(&mut self, name: &str) -> String {
         let family = |name: &str| ["", "_base", "_offset"].map(|suffix| format!("{name}{suffix}"));
-        let name = Self::unused(name, |candidate| family(candidate).iter().any(|one| self.ever.contains(one)));
+        let name =
+            Self::unused(name, |candidate| family(candidate).iter().any(|one| self.ever.contains(one)));
         family(&name).into_iter().for_each(|one| self.reserve(one));
         name
     }

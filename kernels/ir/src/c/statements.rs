@@ -11,7 +11,8 @@ impl Emitter<'_> {
             // A variable that gets its value from the next statement is declared there.
             if let (Statement::Declare(id, first), Some(next)) = (statement, statements.peek())
                 && first.as_constant().is_some()
-                && let Statement::Atomic { old: Some(result), .. } | Statement::Subgroup(_, Some(result)) = next
+                && let Statement::Atomic { old: Some(result), .. } | Statement::Subgroup(_, Some(result)) =
+                    next
                 && result == id
                 && !next.expressions().into_iter().any(|expr| reads(expr, *id))
             {
@@ -33,7 +34,8 @@ impl Emitter<'_> {
 
     fn declare(&mut self, id: VariableId, value: String) {
         let variable = &self.program.variables[id.0];
-        let ty = if variable.ty == Scalar::Bool.into() { "bool".into() } else { self.stored_type(&variable.ty) };
+        let ty =
+            if variable.ty == Scalar::Bool.into() { "bool".into() } else { self.stored_type(&variable.ty) };
         self.variables[id.0] = self.names.take(&variable.name);
         let qualifier = if variable.is_mutable { "" } else { "const " };
         self.line(format!("{qualifier}{ty} {} = {value};", self.variables[id.0]));
@@ -66,7 +68,9 @@ impl Emitter<'_> {
     /// The call that an atomic or a subgroup statement makes.
     fn exchange(&mut self, statement: &Statement) -> String {
         match statement {
-            Statement::Atomic { op, memory, index, operands, .. } => self.atomic(*op, *memory, index, operands),
+            Statement::Atomic { op, memory, index, operands, .. } => {
+                self.atomic(*op, *memory, index, operands)
+            }
             Statement::Subgroup(SubgroupOp::Shuffle(value, source), _) => {
                 format!("__shfl_sync(~0u, {}, {})", self.expr(value), self.expr(source))
             }

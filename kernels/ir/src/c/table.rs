@@ -88,7 +88,9 @@ pub(super) const OPENCL: Table = Table {
             _ if scalar.is_float() => return None,
             AtomicOp::Load | AtomicOp::Store => return None,
             // For 64 bits, these need a second extension, which fewer devices have.
-            AtomicOp::Min | AtomicOp::Max | AtomicOp::And | AtomicOp::Or | AtomicOp::Xor if scalar.size() == 8 => {
+            AtomicOp::Min | AtomicOp::Max | AtomicOp::And | AtomicOp::Or | AtomicOp::Xor
+                if scalar.size() == 8 =>
+            {
                 return None;
             }
             AtomicOp::Swap => "xchg",

@@ -57,10 +57,13 @@ impl Bounds {
 
     /// `condition`, or `true` if it is sure to hold.
     pub(super) fn simplify(&self, condition: Expr) -> Expr {
-        let is_unsigned = |value: &Expr| value.ty().scalar().is_some_and(|scalar| scalar == scalar.unsigned());
+        let is_unsigned =
+            |value: &Expr| value.ty().scalar().is_some_and(|scalar| scalar == scalar.unsigned());
         let holds = match condition.kind() {
             _ if self.facts.contains(&condition) => true,
-            ExprKind::Op(Op::And, parts) => return self.simplify(parts[0].clone()) & self.simplify(parts[1].clone()),
+            ExprKind::Op(Op::And, parts) => {
+                return self.simplify(parts[0].clone()) & self.simplify(parts[1].clone());
+            }
             ExprKind::Op(op, operands) if operands.len() == 2 && is_unsigned(&operands[0]) => {
                 let (a, b) = (self.range(&operands[0]), self.range(&operands[1]));
                 match op {

@@ -65,7 +65,10 @@ impl Lowering {
         let outer = std::mem::take(&mut self.builder.program.body);
         let stops = if self.is_uniform() {
             self.vote_in_group(has_failed)
-        } else if body.iter().any(|statement| statement.any(&|inner| matches!(inner, Statement::Subgroup(..)))) {
+        } else if body
+            .iter()
+            .any(|statement| statement.any(&|inner| matches!(inner, Statement::Subgroup(..))))
+        {
             self.builder.ballot(has_failed).differs(0u64.into())
         } else {
             has_failed
@@ -76,7 +79,10 @@ impl Lowering {
 
     fn vote_in_group(&mut self, has_failed: Expr) -> Expr {
         let builder = &mut self.builder;
-        let flag = self.checks.group_failed.get_or_insert_with(|| builder.shared("group_failed", Scalar::U32, 1, Access::Atomic));
+        let flag = self
+            .checks
+            .group_failed
+            .get_or_insert_with(|| builder.shared("group_failed", Scalar::U32, 1, Access::Atomic));
         builder.when(has_failed, |builder| builder.push(store_atomically(*flag, 1u32.into())));
         builder.push(Statement::Barrier);
         let stops = builder.bind("stops", builder.element(*flag, 0u32.into()).load().differs(0u32.into()));
@@ -92,7 +98,8 @@ impl Lowering {
         self.builder.when(has_failed, |builder| builder.push(report));
         if let Some(flag) = self.checks.group_failed {
             let clear = Statement::Store(self.builder.element(flag, 0u32.into()), 0u32.into());
-            let start = [Statement::If(super::phases::is_leader(), vec![clear], Block::new()), Statement::Barrier];
+            let start =
+                [Statement::If(super::phases::is_leader(), vec![clear], Block::new()), Statement::Barrier];
             self.builder.program.body.splice(..0, start);
         }
     }

@@ -84,7 +84,8 @@ impl Lowering {
             // The slots that are read belong to lanes without this bit, which write nothing now.
             let earlier = self.builder.element(partials, partner(&lane, distance)).load();
             self.combine(operator, has_bit(&lane, distance), earlier, own)?;
-            self.builder.when(has_bit(&lane, distance), |builder| builder.store(own_slot.clone(), own.load()));
+            self.builder
+                .when(has_bit(&lane, distance), |builder| builder.store(own_slot.clone(), own.load()));
             self.builder.push(Statement::Barrier);
         }
         let before = Expr::op(Op::Max, [lane, 1u32.into()]) - 1u32.into();
@@ -106,9 +107,12 @@ impl Lowering {
 
         let totals = self.allocate("totals", &own.ty, subgroups as usize, Access::Write);
         let own_total = self.builder.element(totals, subgroup.clone());
-        self.builder.when(position.clone().equals((width - 1).into()), |builder| builder.store(own_total, own.load()));
+        self.builder.when(position.clone().equals((width - 1).into()), |builder| {
+            builder.store(own_total, own.load())
+        });
         self.builder.push(Statement::Barrier);
-        let held = self.builder.element(totals, Expr::op(Op::Min, [position.clone(), (subgroups - 1).into()]));
+        let held =
+            self.builder.element(totals, Expr::op(Op::Min, [position.clone(), (subgroups - 1).into()]));
         let running = self.builder.variable("running", held.load());
         let running = self.builder.place(running);
         for distance in distances(subgroups) {

@@ -28,9 +28,12 @@ impl Lowering {
     fn merge(&mut self, merge: &mut Merge, value: Value) -> Flow<()> {
         merge.is_lanes = matches!(value, Value::Lanes(_));
         let (Value::Data(data) | Value::Lanes(data)) = value else {
-            return self.refuse("an `if`, a `match` or an early `return` gives a slice or a reference, and not a plain value");
+            return self.refuse(
+                "an `if`, a `match` or an early `return` gives a slice or a reference, and not a plain value",
+            );
         };
-        let variable = merge.variable.get_or_insert_with(|| self.builder.undeclared("result", data.ty().clone(), true));
+        let variable =
+            merge.variable.get_or_insert_with(|| self.builder.undeclared("result", data.ty().clone(), true));
         self.builder.store(self.builder.place(*variable), data);
         Ok(())
     }
@@ -61,7 +64,9 @@ impl Lowering {
             yes(this)
         })?;
         let no = self.block(no)?;
-        if let (([], Some(Value::Data(first))), ([], Some(Value::Data(second)))) = ((&yes.0[..], &yes.1), (&no.0[..], &no.1)) {
+        if let (([], Some(Value::Data(first))), ([], Some(Value::Data(second)))) =
+            ((&yes.0[..], &yes.1), (&no.0[..], &no.1))
+        {
             return Ok(Value::Data(condition.select(first.clone(), second.clone())));
         }
         let diverges = yes.1.is_none() && no.1.is_none();
@@ -83,7 +88,8 @@ impl Lowering {
         }
         self.bind_pattern(&arm.binding, Value::Data(subject.clone()))?;
         if let Some(guard) = &arm.guard {
-            let guarded = self.branch(matches, |this| this.rvalue(guard), |_| Ok(Value::Data(false.into())))?;
+            let guarded =
+                self.branch(matches, |this| this.rvalue(guard), |_| Ok(Value::Data(false.into())))?;
             matches = self.data(guarded)?;
         }
         self.branch(matches, |this| this.rvalue(&arm.body), |this| this.arms(subject, rest))
@@ -127,7 +133,12 @@ impl Lowering {
         if diverges { Err(Stop::Diverged) } else { Ok(value) }
     }
 
-    pub(super) fn while_loop(&mut self, label: LabelId, condition: Option<&Node>, body: &Node) -> Flow<Value> {
+    pub(super) fn while_loop(
+        &mut self,
+        label: LabelId,
+        condition: Option<&Node>,
+        body: &Node,
+    ) -> Flow<Value> {
         self.add_loop(label, Loop::new(true.into(), Block::new()), false, |this| {
             if let Some(condition) = condition {
                 let condition = this.data_of(condition)?;
@@ -152,7 +163,8 @@ impl Lowering {
     /// Leaves the loop `label` with `value`, or continues it if there is none.
     pub(super) fn jump(&mut self, label: LabelId, value: Option<Value>) -> Flow<Value> {
         let label = (self.depth(), label);
-        let position = self.targets.iter().rposition(|target| target.label == label).expect("rustc has checked labels");
+        let position =
+            self.targets.iter().rposition(|target| target.label == label).expect("rustc has checked labels");
         let arrival = if value.is_some() { Statement::Break } else { Statement::Continue };
         if let Some(value) = value {
             let mut result = std::mem::take(&mut self.targets[position].result);

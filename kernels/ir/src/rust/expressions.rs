@@ -23,7 +23,9 @@ impl Lowering {
                 let operand = self.data_of(operand)?;
                 Ok(Value::Data(self.unary(operator, operand)))
             }
-            Node::Binary(operator @ ("&&" | "||"), operands, _) => self.short_circuit(operator == "&&", operands),
+            Node::Binary(operator @ ("&&" | "||"), operands, _) => {
+                self.short_circuit(operator == "&&", operands)
+            }
             Node::Binary(operator, operands, site) => {
                 let [left, right] = self.all_data(operands)?.try_into().expect("there are two");
                 Ok(Value::Data(self.binary(operator, left, right, site)))
@@ -36,13 +38,21 @@ impl Lowering {
                 let [whole, index] = pair(self.operands(operands, Some(0))?);
                 self.index(whole, index, Some(site))
             }
-            Node::Window(operands, site) => self.operands(operands, Some(0)).and_then(|parts| self.window(parts, site)),
+            Node::Window(operands, site) => {
+                self.operands(operands, Some(0)).and_then(|parts| self.window(parts, site))
+            }
             Node::Tuple(members) => self.operands(members, None).and_then(|members| self.tuple(members)),
-            Node::Compose(id, names, members) => self.compose(self.slot_type(id), names, members).map(Value::Data),
+            Node::Compose(id, names, members) => {
+                self.compose(self.slot_type(id), names, members).map(Value::Data)
+            }
             Node::Repeat(id, element) => self.repeat(self.slot_type(id), element).map(Value::Data),
             Node::Range { ends, is_inclusive } => {
                 let [start, end] = self.all_data(ends)?.try_into().expect("there are two");
-                Ok(Value::Iter(Iter::Range { start: self.bind("start", start), end: self.bind("end", end), is_inclusive }))
+                Ok(Value::Iter(Iter::Range {
+                    start: self.bind("start", start),
+                    end: self.bind("end", end),
+                    is_inclusive,
+                }))
             }
             Node::If([condition, yes, no]) => {
                 let condition = self.data_of(condition)?;
@@ -74,7 +84,8 @@ impl Lowering {
     }
 
     fn constant(&self, id: SlotId) -> Flow<Expr> {
-        let value = if let Slot::Constant(ty, bytes) = self.slot(id) { Expr::from_bytes(ty, bytes) } else { None };
+        let value =
+            if let Slot::Constant(ty, bytes) = self.slot(id) { Expr::from_bytes(ty, bytes) } else { None };
         value.map_or_else(|| self.refuse("a constant has fewer bytes than its type"), Ok)
     }
 
@@ -92,7 +103,8 @@ impl Lowering {
     fn call_helper(&mut self, id: SlotId, arguments: &[Node]) -> Flow<Value> {
         let Slot::Helper(describe) = self.slot(id) else { unreachable!("the macro calls only helpers") };
         let function = describe();
-        let is_method = matches!(function.parameters, [super::syntax::Pattern::Receiver { by_reference: true, .. }, ..]);
+        let is_method =
+            matches!(function.parameters, [super::syntax::Pattern::Receiver { by_reference: true, .. }, ..]);
         let arguments = self.operands(arguments, is_method.then_some(0))?;
         self.call(function, arguments)
     }
@@ -125,10 +137,15 @@ impl Lowering {
 
     pub(super) fn field(&mut self, whole: Value, name: &str) -> Flow<Value> {
         let member = match peel(whole) {
-            Value::Tuple(members) => name.parse().ok().and_then(|position: usize| members.get(position).cloned()),
-            Value::Data(data) => position_of(data.ty(), name).map(|position| Value::Data(data.member(position))),
-            Value::Place(location) => position_of(&location.place.ty, name)
-                .map(|position| Value::Place(Location { place: location.place.clone().member(position), ..location })),
+            Value::Tuple(members) => {
+                name.parse().ok().and_then(|position: usize| members.get(position).cloned())
+            }
+            Value::Data(data) => {
+                position_of(data.ty(), name).map(|position| Value::Data(data.member(position)))
+            }
+            Value::Place(location) => position_of(&location.place.ty, name).map(|position| {
+                Value::Place(Location { place: location.place.clone().member(position), ..location })
+            }),
             _ => None,
         };
         member.map_or_else(|| self.refuse(format!("`{name}` is not a field of a plain struct or tuple")), Ok)
@@ -144,10 +161,14 @@ impl Lowering {
 
     fn compose(&mut self, ty: Type, names: &[&str], nodes: &[Node]) -> Flow<Expr> {
         let given = self.all_data(nodes)?;
-        let rest = given.get(names.len()).map_or_else(|| Expr::zero(ty.clone()), |rest| self.bind("rest", rest.clone()));
+        let rest = given
+            .get(names.len())
+            .map_or_else(|| Expr::zero(ty.clone()), |rest| self.bind("rest", rest.clone()));
         let mut members: Vec<_> = (0..ty.members().len()).map(|position| rest.member(position)).collect();
         for (name, value) in names.iter().zip(given) {
-            let Some(position) = position_of(&ty, name) else { return self.refuse(format!("{ty} has no field `{name}`")) };
+            let Some(position) = position_of(&ty, name) else {
+                return self.refuse(format!("{ty} has no field `{name}`"));
+            };
             members[position] = value;
         }
         Ok(Expr::compose(ty, members))
@@ -164,7 +185,9 @@ impl Lowering {
         }
         let array = self.builder.variable("array", Expr::zero(ty));
         let array = self.builder.place(array);
-        self.builder.for_range("at", 0usize.into(), len.into(), |builder, at| builder.store(array.clone().index(at), element));
+        self.builder.for_range("at", 0usize.into(), len.into(), |builder, at| {
+            builder.store(array.clone().index(at), element)
+        });
         Ok(array.load())
     }
 }

@@ -12,7 +12,11 @@ const MOST_UNTESTED: u64 = 4096;
 /// All its expressions are fixed.
 #[derive(Clone)]
 pub(super) enum Iter {
-    Range { start: Expr, end: Expr, is_inclusive: bool },
+    Range {
+        start: Expr,
+        end: Expr,
+        is_inclusive: bool,
+    },
     Slice(Window),
     Copied(Box<Iter>),
     /// With the length of the inner one.
@@ -29,7 +33,11 @@ impl Iter {
             Self::Range { start, end, is_inclusive } => {
                 let unsigned = start.ty().scalar().map_or(Scalar::U64, Scalar::unsigned);
                 let span = (end.clone() - start.clone()).cast(unsigned).cast(Scalar::U64);
-                let span = if *is_inclusive { Expr::op(Op::Min, [span, (u64::MAX - 1).into()]) + 1u64.into() } else { span };
+                let span = if *is_inclusive {
+                    Expr::op(Op::Min, [span, (u64::MAX - 1).into()]) + 1u64.into()
+                } else {
+                    span
+                };
                 if !is_inclusive && *start == Expr::zero(unsigned) {
                     return span;
                 }
@@ -51,9 +59,10 @@ impl Iter {
         match self {
             Self::Range { .. } => false,
             Self::Slice(_) => true,
-            Self::Copied(inner) | Self::Reversed(inner, _) | Self::Stepped(inner, _) | Self::Enumerated(inner) => {
-                inner.is_over_memory()
-            }
+            Self::Copied(inner)
+            | Self::Reversed(inner, _)
+            | Self::Stepped(inner, _)
+            | Self::Enumerated(inner) => inner.is_over_memory(),
             Self::Zipped(both) => both.iter().any(Self::is_over_memory),
         }
     }
@@ -114,7 +123,13 @@ impl Lowering {
         }
     }
 
-    pub(super) fn for_loop(&mut self, label: LabelId, pattern: &Pattern, iterator: &Node, body: &Node) -> Flow<Value> {
+    pub(super) fn for_loop(
+        &mut self,
+        label: LabelId,
+        pattern: &Pattern,
+        iterator: &Node,
+        body: &Node,
+    ) -> Flow<Value> {
         let iterator = self.rvalue(iterator)?;
         let iterator = self.iterate(iterator)?;
         let rounds = iterator.len();

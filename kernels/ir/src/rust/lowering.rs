@@ -142,7 +142,8 @@ impl Lowering {
     /// Inlines a call.
     pub(super) fn call(&mut self, function: Function, arguments: Vec<Value>) -> Flow<Value> {
         if self.frames.len() == DEEPEST_CALL {
-            return self.refuse(format!("calls nest more than {DEEPEST_CALL} deep: a helper cannot be recursive"));
+            return self
+                .refuse(format!("calls nest more than {DEEPEST_CALL} deep: a helper cannot be recursive"));
         }
         let (name, parameters, body) = (function.name, function.parameters, function.body);
         let start = self.builder.program.body.len();
@@ -156,7 +157,12 @@ impl Lowering {
     }
 
     /// Binds `parameters`, and evaluates `body`.
-    pub(super) fn apply(&mut self, parameters: &[Pattern], body: &Node, arguments: Vec<Value>) -> Flow<Value> {
+    pub(super) fn apply(
+        &mut self,
+        parameters: &[Pattern],
+        body: &Node,
+        arguments: Vec<Value>,
+    ) -> Flow<Value> {
         for (parameter, argument) in parameters.iter().zip(arguments) {
             self.bind_pattern(parameter, argument)?;
         }
@@ -208,7 +214,9 @@ impl Lowering {
                 }
                 if is_lanes { Value::Lanes(data) } else { Value::Data(data) }
             }
-            Value::Slice(Window { base: Base::Memory(id, _), .. }) if self.builder.program.memories[id.0].name == "shared" => {
+            Value::Slice(Window { base: Base::Memory(id, _), .. })
+                if self.builder.program.memories[id.0].name == "shared" =>
+            {
                 self.builder.program.memories[id.0].name = name.into();
                 value
             }
@@ -242,7 +250,9 @@ impl Lowering {
     pub(super) fn read(&mut self, value: Value) -> Flow<Value> {
         match value {
             Value::Place(location) if location.is_lanes => Ok(Value::Lanes(location.place.load())),
-            Value::Place(location) if location.sharing != Sharing::Plain => self.refuse("an atomic element is moved"),
+            Value::Place(location) if location.sharing != Sharing::Plain => {
+                self.refuse("an atomic element is moved")
+            }
             Value::Place(location) => self.load(&location).map(Value::Data),
             Value::Tuple(members) => {
                 members.into_iter().map(|member| self.read(member)).collect::<Flow<_>>().map(Value::Tuple)
@@ -261,8 +271,12 @@ impl Lowering {
         match self.read(peel(value))? {
             Value::Data(data) => Ok(data),
             Value::Tuple(members) => {
-                let members = members.into_iter().map(|member| self.data(member)).collect::<Flow<Vec<_>>>()?;
-                Ok(Expr::compose(Type::tuple(members.iter().map(|member| member.ty().clone()).collect()), members))
+                let members =
+                    members.into_iter().map(|member| self.data(member)).collect::<Flow<Vec<_>>>()?;
+                Ok(Expr::compose(
+                    Type::tuple(members.iter().map(|member| member.ty().clone()).collect()),
+                    members,
+                ))
             }
             _ => self.refuse("a slice, an iterator or a lane is used as plain data"),
         }

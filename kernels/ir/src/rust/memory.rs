@@ -36,7 +36,11 @@ impl Lowering {
         let window = match (peel(whole), &index) {
             (Value::Lanes(own), _) => return Ok(Value::Data(own)),
             (Value::Place(lanes), _) if lanes.is_lanes => {
-                return Ok(Value::Place(Location { is_lanes: false, owned_from: Some(0u64.into()), ..lanes }));
+                return Ok(Value::Place(Location {
+                    is_lanes: false,
+                    owned_from: Some(0u64.into()),
+                    ..lanes
+                }));
             }
             (Value::Data(array), Value::Data(index))
                 if index.as_constant().is_some_and(|at| array.ty().member(at as usize).is_some()) =>
@@ -88,7 +92,8 @@ impl Lowering {
     }
 
     pub(super) fn load(&mut self, location: &Location) -> Flow<Expr> {
-        let value = location.in_bounds.clone().select(location.place.load(), Expr::zero(location.place.ty.clone()));
+        let value =
+            location.in_bounds.clone().select(location.place.load(), Expr::zero(location.place.ty.clone()));
         if !self.can_change(location) {
             return Ok(value);
         }
@@ -121,7 +126,9 @@ impl Lowering {
     /// A method of an `Atomic` or a `Relaxed`.
     pub(super) fn atomic(&mut self, name: &str, element: &Location, mut operands: Vec<Expr>) -> Flow<Value> {
         let op = match (name, element.sharing) {
-            ("load", Sharing::Relaxed) => return self.load(element).map(|value| Value::Data(self.bind("value", value))),
+            ("load", Sharing::Relaxed) => {
+                return self.load(element).map(|value| Value::Data(self.bind("value", value)));
+            }
             ("store", Sharing::Relaxed) => return self.store(element, operands.remove(0)).map(|()| unit()),
             ("load", _) => AtomicOp::Load,
             ("store", _) => AtomicOp::Store,
@@ -139,7 +146,9 @@ impl Lowering {
             ("fetch_xor", _) => AtomicOp::Xor,
             _ => return self.refuse(format!("an atomic element has no `{name}`")),
         };
-        let Root::Element(memory, index) = element.place.root.clone() else { unreachable!("atomics lie in memory") };
+        let Root::Element(memory, index) = element.place.root.clone() else {
+            unreachable!("atomics lie in memory")
+        };
         self.writes += 1;
         self.note_access(element, true)?;
         let ty = element.place.ty.clone();

@@ -10,12 +10,31 @@ use crate::builder::{from_words, to_words};
 use crate::{Builtin, Expr, Op, Scalar, Statement, SubgroupOp, Type};
 
 impl Lowering {
-    pub(super) fn builtin(&mut self, name: &str, nodes: &[Node], result: Option<SlotId>, site: Site) -> Flow<Value> {
-        let by_reference = ["len", "is_empty", "iter", "iter_mut", "get_unchecked", "get_unchecked_mut", "load", "store", "swap"];
-        let by_reference = by_reference.contains(&name) || name.starts_with("fetch_") || name == "compare_and_swap";
+    pub(super) fn builtin(
+        &mut self,
+        name: &str,
+        nodes: &[Node],
+        result: Option<SlotId>,
+        site: Site,
+    ) -> Flow<Value> {
+        let by_reference = [
+            "len",
+            "is_empty",
+            "iter",
+            "iter_mut",
+            "get_unchecked",
+            "get_unchecked_mut",
+            "load",
+            "store",
+            "swap",
+        ];
+        let by_reference =
+            by_reference.contains(&name) || name.starts_with("fetch_") || name == "compare_and_swap";
         let mut arguments = self.operands(nodes, by_reference.then_some(0))?;
         match name {
-            "iter" | "iter_mut" | "zip" | "step_by" | "rev" | "enumerate" | "copied" => return self.adapt(name, arguments, site),
+            "iter" | "iter_mut" | "zip" | "step_by" | "rev" | "enumerate" | "copied" => {
+                return self.adapt(name, arguments, site);
+            }
             "get_unchecked" | "get_unchecked_mut" => {
                 let [whole, index] = pair(arguments);
                 return self.index(whole, index, None).map(|element| self.reference(element));
@@ -27,19 +46,24 @@ impl Lowering {
             (Value::Group, _) => self.group_method(name, arguments, result, site),
             (Value::Item { index, .. }, "index") | (Value::Lane(index), "index") => Ok(Value::Data(index)),
             (Value::Item { position, shape, .. }, _) => {
-                let array = |members: Vec<Expr>| Expr::compose(Type::array(Scalar::U64, members.len()), members);
+                let array =
+                    |members: Vec<Expr>| Expr::compose(Type::array(Scalar::U64, members.len()), members);
                 Ok(Value::Data(match name {
                     "position" => array(position),
                     "shape" => array(shape),
                     _ => shape.into_iter().fold(1u64.into(), |count, along| count * along),
                 }))
             }
-            (Value::Lane(index), _) => self.data_list(arguments).and_then(|arguments| self.lane_method(name, index, arguments)),
+            (Value::Lane(index), _) => {
+                self.data_list(arguments).and_then(|arguments| self.lane_method(name, index, arguments))
+            }
             (Value::Place(element), _) if element.sharing != Sharing::Plain => {
                 self.data_list(arguments).and_then(|operands| self.atomic(name, &element, operands))
             }
             (slice, "len") => self.as_window(slice).map(|window| Value::Data(window.len)),
-            (slice, "is_empty") => self.as_window(slice).map(|window| Value::Data(window.len.equals(0u64.into()))),
+            (slice, "is_empty") => {
+                self.as_window(slice).map(|window| Value::Data(window.len.equals(0u64.into())))
+            }
             (receiver, _) => {
                 arguments.insert(0, receiver);
                 let operands = self.data_list(arguments)?;
@@ -66,7 +90,8 @@ impl Lowering {
             }
             ("from_words", _) => {
                 let array = self.bind("words", value);
-                let mut words: Vec<_> = (0..array.ty().members().len()).map(|position| array.member(position)).collect();
+                let mut words: Vec<_> =
+                    (0..array.ty().members().len()).map(|position| array.member(position)).collect();
                 words.resize(ty.size().div_ceil(4), 0u32.into());
                 Ok(from_words(&ty, &words, 0))
             }
@@ -79,7 +104,8 @@ impl Lowering {
     fn lane_method(&mut self, name: &str, index: Expr, mut arguments: Vec<Expr>) -> Flow<Value> {
         let width = self.builder.program.subgroup_size;
         if name != "nth" && name != "subgroup_size" && !self.lanes().is_multiple_of(width) {
-            return self.refuse(format!("`{name}` needs a group that is a whole number of subgroups of {width}"));
+            return self
+                .refuse(format!("`{name}` needs a group that is a whole number of subgroups of {width}"));
         }
         Ok(Value::Data(match name {
             "nth" => {
@@ -87,7 +113,9 @@ impl Lowering {
                 let lanes = u64::from(self.lanes());
                 let row = self.bind("row", arguments.remove(0));
                 let fits = self.checks.bounds.simplify(row.clone().less((u64::MAX / lanes).into()));
-                return Ok(Value::Lane(self.bind("at", fits.select(row * lanes.into() + index, u64::MAX.into()))));
+                return Ok(Value::Lane(
+                    self.bind("at", fits.select(row * lanes.into() + index, u64::MAX.into())),
+                ));
             }
             "subgroup_size" => u64::from(width).into(),
             "shuffle" => self.builder.shuffle(arguments.remove(0), arguments.remove(0).cast(Scalar::U32)),
@@ -102,12 +130,19 @@ impl Lowering {
         }))
     }
 
-    fn group_method(&mut self, name: &str, mut arguments: Vec<Value>, result: Option<SlotId>, site: Site) -> Flow<Value> {
+    fn group_method(
+        &mut self,
+        name: &str,
+        mut arguments: Vec<Value>,
+        result: Option<SlotId>,
+        site: Site,
+    ) -> Flow<Value> {
         match name {
             "index" => return Ok(Value::Data(Expr::builtin(Builtin::GroupId, 0).cast(Scalar::U64))),
             "count" => return Ok(Value::Data(Expr::builtin(Builtin::GroupCount, 0).cast(Scalar::U64))),
             _ if !self.is_uniform() => {
-                return self.refuse(format!("`{name}` needs the whole group, so it cannot be within a phase"));
+                return self
+                    .refuse(format!("`{name}` needs the whole group, so it cannot be within a phase"));
             }
             _ => {}
         }
@@ -123,21 +158,30 @@ impl Lowering {
             _ => Operator::Add,
         };
         let lanes = peel(arguments.remove(0));
-        let Value::Lanes(own) = self.read(lanes.clone())? else { return self.refuse(format!("`{name}` needs a `Lanes`")) };
-        let other = arguments.pop().map(|other| self.data(other)).transpose()?.map(|other| self.bind("value", other));
+        let Value::Lanes(own) = self.read(lanes.clone())? else {
+            return self.refuse(format!("`{name}` needs a `Lanes`"));
+        };
+        let other =
+            arguments.pop().map(|other| self.data(other)).transpose()?.map(|other| self.bind("value", other));
         if own.ty().size() == 0 {
             return Ok(Value::Data(own));
         }
         if let ("broadcast", Some(source)) = (name, &other) {
             self.check(source.clone().less(u64::from(self.lanes()).into()), site);
-            return Ok(Value::Data(self.on_one_lane(lane_id().cast(Scalar::U64).equals(source.clone()), |_| own)));
+            return Ok(Value::Data(
+                self.on_one_lane(lane_id().cast(Scalar::U64).equals(source.clone()), |_| own),
+            ));
         }
 
         let is_scan = matches!(name, "scan" | "prefix_sum" | "inclusive_scan");
         let scanned = self.scan(operator, own.clone(), is_scan)?;
         if let (Value::Place(lanes), true) = (lanes, is_scan) {
             let first = other.unwrap_or_else(|| Expr::zero(own.ty().clone()));
-            let prefix = if name == "inclusive_scan" { scanned.inclusive } else { is_leader().select(first, scanned.exclusive) };
+            let prefix = if name == "inclusive_scan" {
+                scanned.inclusive
+            } else {
+                is_leader().select(first, scanned.exclusive)
+            };
             self.store(&lanes, prefix)?;
         }
         Ok(Value::Data(scanned.total))

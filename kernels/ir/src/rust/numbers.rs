@@ -79,12 +79,15 @@ impl Lowering {
             _ => {
                 // Smith's method, which squares nothing and so overflows only near the ends of the range.
                 let is_flat = self.bind("is_flat", abs(d.clone()).at_most(abs(c.clone())));
-                let mut pick = |name, yes: &Expr, no: &Expr| self.bind(name, is_flat.clone().select(yes.clone(), no.clone()));
+                let mut pick = |name, yes: &Expr, no: &Expr| {
+                    self.bind(name, is_flat.clone().select(yes.clone(), no.clone()))
+                };
                 let (large, small) = (pick("large", &c, &d), pick("small", &d, &c));
                 let (first, second) = (pick("first", &a, &b), pick("second", &b, &a));
                 let ratio = self.bind("ratio", small.clone() / large.clone());
                 let scale = self.bind("scale", large + small * ratio.clone());
-                let imaginary = self.bind("imaginary", (second.clone() - first.clone() * ratio.clone()) / scale.clone());
+                let imaginary =
+                    self.bind("imaginary", (second.clone() - first.clone() * ratio.clone()) / scale.clone());
                 [(first + second * ratio) / scale, is_flat.select(imaginary.clone(), -imaginary)]
             }
         };
@@ -96,12 +99,17 @@ impl Lowering {
             let ty = operands[0].ty().clone();
             return match (name, self.parts(operands[0].clone())) {
                 ("conj", [re, im]) if ty.to_string() == "Complex" => Ok(Expr::compose(ty, vec![re, -im])),
-                ("norm_sqr", [re, im]) if ty.to_string() == "Complex" => Ok(re.clone() * re + im.clone() * im),
+                ("norm_sqr", [re, im]) if ty.to_string() == "Complex" => {
+                    Ok(re.clone() * re + im.clone() * im)
+                }
                 _ => self.refuse(format!("`{name}` of {ty} is not a helper")),
             };
         };
         let plain_name = name.trim_start_matches("wrapping_").replace('_', "");
-        if let Some(&op) = Op::ALL.iter().find(|op| format!("{op:?}").eq_ignore_ascii_case(&plain_name) && op.accepts(scalar)) {
+        if let Some(&op) = Op::ALL
+            .iter()
+            .find(|op| format!("{op:?}").eq_ignore_ascii_case(&plain_name) && op.accepts(scalar))
+        {
             return Ok(Expr::op(op, operands));
         }
 
@@ -118,12 +126,13 @@ impl Lowering {
             "div_ceil" => div_ceil(a, self.divisor(b, site)),
             "mul_high" if scalar.size() < 8 => {
                 let wide = if scalar.is_signed() { Scalar::I64 } else { Scalar::U64 };
-                (a.cast(wide) * b.cast(wide) >> scalar.bits().into()).cast(scalar)
+                ((a.cast(wide) * b.cast(wide)) >> scalar.bits().into()).cast(scalar)
             }
             "mul_high" => {
                 // A negative factor counts 2⁶⁴ too high as an unsigned one.
                 let excess = |factor: &Expr, other: &Expr| factor.clone() >> 63u32.into() & other.clone();
-                let unsigned = Expr::op(Op::MulHigh, [a.clone().cast(Scalar::U64), b.clone().cast(Scalar::U64)]);
+                let unsigned =
+                    Expr::op(Op::MulHigh, [a.clone().cast(Scalar::U64), b.clone().cast(Scalar::U64)]);
                 unsigned.cast(scalar) - excess(&a, &b) - excess(&b, &a)
             }
             "rem_euclid" => {
@@ -131,10 +140,13 @@ impl Lowering {
                 let remainder = self.bind("remainder", a % divisor.clone());
                 remainder.clone().less(remainder.like(0)).select(remainder.clone() + abs(divisor), remainder)
             }
-            "abs_diff" => a.clone().less(b.clone()).select(b.clone() - a.clone(), a - b).cast(scalar.unsigned()),
+            "abs_diff" => {
+                a.clone().less(b.clone()).select(b.clone() - a.clone(), a - b).cast(scalar.unsigned())
+            }
             "saturating_add" | "saturating_sub" => {
                 let adds = name == "saturating_add";
-                let wrapped = self.bind("wrapped", if adds { a.clone() + b.clone() } else { a.clone() - b.clone() });
+                let wrapped =
+                    self.bind("wrapped", if adds { a.clone() + b.clone() } else { a.clone() - b.clone() });
                 let rises = if adds { b.like(0).less(b) } else { b.clone().less(b.like(0)) };
                 let (least, greatest) = scalar.limits();
                 let upward = wrapped.clone().less(a.clone()).select(limit(greatest), wrapped.clone());

@@ -131,7 +131,9 @@ impl Lowering {
                 let passed = self.builder.value(input.name, ty.clone());
                 Passed::Value(Expr::from_bytes(&ty, bytes).unwrap_or(passed))
             }
-            Role::Single | Role::Each => Passed::Buffer(self.builder.buffer(input.name, ty, access), 1u64.into()),
+            Role::Single | Role::Each => {
+                Passed::Buffer(self.builder.buffer(input.name, ty, access), 1u64.into())
+            }
             Role::Slice | Role::Chunk(_) | Role::Rows(..) => {
                 let memory = self.builder.buffer(input.name, ty, access);
                 Passed::Buffer(memory, self.builder.value(&format!("{}_len", input.name), Scalar::U64))
@@ -150,11 +152,14 @@ impl Lowering {
             1 => vec![self.bind("index", Expr::global_id(0))],
             2 => {
                 // The grid's third axis continues its second, which is short.
-                let group = wide(Builtin::GroupId, 2) * wide(Builtin::GroupCount, 1) + wide(Builtin::GroupId, 1);
+                let group =
+                    wide(Builtin::GroupId, 2) * wide(Builtin::GroupCount, 1) + wide(Builtin::GroupId, 1);
                 let row = group * wide(Builtin::GroupSize, 1) + wide(Builtin::LocalId, 1);
                 vec![self.bind("row", row), self.bind("column", Expr::global_id(0))]
             }
-            _ => [("plane", 2), ("row", 1), ("column", 0)].map(|(name, axis)| self.bind(name, Expr::global_id(axis))).into(),
+            _ => [("plane", 2), ("row", 1), ("column", 0)]
+                .map(|(name, axis)| self.bind(name, Expr::global_id(axis)))
+                .into(),
         };
         let (mut index, mut is_inside) = (Expr::from(0u64), Expr::from(true));
         for (at, along) in position.iter().zip(&shape) {
@@ -171,8 +176,10 @@ impl Lowering {
             Passed::Value(value) => return Ok(Value::Data(value.clone())),
             Passed::Buffer(memory, len) => (*memory, len.clone()),
         };
-        let whole = Window { base: Base::Memory(memory, input.sharing), start: 0u64.into(), len: len.clone() };
-        let element = |at| Location { sharing: input.sharing, ..Location::new(self.builder.element(memory, at)) };
+        let whole =
+            Window { base: Base::Memory(memory, input.sharing), start: 0u64.into(), len: len.clone() };
+        let element =
+            |at| Location { sharing: input.sharing, ..Location::new(self.builder.element(memory, at)) };
         Ok(match input.role {
             Role::Single => Value::Reference(Box::new(Value::Place(element(0u64.into())))),
             Role::Each => Value::Reference(Box::new(Value::Place(element(index.clone())))),
@@ -186,12 +193,24 @@ impl Lowering {
                 };
                 let start = self.bind(&format!("{}_start", input.name), index.clone() * chunk_len.clone());
                 let own_len = Expr::op(Op::Min, [chunk_len, len - start.clone()]);
-                Value::Slice(Window { start, len: self.bind(&format!("{}_chunk_len", input.name), own_len), ..whole })
+                Value::Slice(Window {
+                    start,
+                    len: self.bind(&format!("{}_chunk_len", input.name), own_len),
+                    ..whole
+                })
             }
             Role::Rows(position, site) => {
-                let Passed::Buffer(offsets, _) = all[position] else { return self.refuse("the offsets of rows are a value") };
-                let [start, end] = [0u64, 1].map(|step| self.builder.element(offsets, index.clone() + step.into()));
-                Value::Slice(self.checked_window(whole, start.load().cast(Scalar::U64), end.load().cast(Scalar::U64), site))
+                let Passed::Buffer(offsets, _) = all[position] else {
+                    return self.refuse("the offsets of rows are a value");
+                };
+                let [start, end] =
+                    [0u64, 1].map(|step| self.builder.element(offsets, index.clone() + step.into()));
+                Value::Slice(self.checked_window(
+                    whole,
+                    start.load().cast(Scalar::U64),
+                    end.load().cast(Scalar::U64),
+                    site,
+                ))
             }
             _ => Value::Slice(whole),
         })

@@ -49,7 +49,9 @@ impl Lowering {
     pub(super) fn note_access(&mut self, location: &Location, writes: bool) -> Flow<()> {
         let Some(phase) = &mut self.phase else { return Ok(()) };
         let name = match location.place.root {
-            Root::Variable(id) if id.0 >= phase.first_variable || location.owned_from.is_some() => return Ok(()),
+            Root::Variable(id) if id.0 >= phase.first_variable || location.owned_from.is_some() => {
+                return Ok(());
+            }
             Root::Variable(id) => &self.builder.program.variables[id.0].name,
             Root::Element(id, _) => {
                 phase.needs_barrier = true;
@@ -66,11 +68,18 @@ impl Lowering {
                 &self.builder.program.memories[id.0].name
             }
         };
-        self.refuse(format!("a phase writes `{name}`, so each lane can use only its own elements of it there"))
+        self.refuse(format!(
+            "a phase writes `{name}`, so each lane can use only its own elements of it there"
+        ))
     }
 
     /// Evaluates a closure as each lane does for itself, and gives the lane's value.
-    pub(super) fn in_phase(&mut self, parameters: &[Pattern], body: &Node, arguments: Vec<Value>) -> Flow<(Expr, bool)> {
+    pub(super) fn in_phase(
+        &mut self,
+        parameters: &[Pattern],
+        body: &Node,
+        arguments: Vec<Value>,
+    ) -> Flow<(Expr, bool)> {
         let first_variable = self.builder.program.variables.len();
         self.phase = Some(Phase { first_variable, accesses: Vec::new(), needs_barrier: false });
         let lowered = self.block(|this| {
@@ -85,7 +94,8 @@ impl Lowering {
     }
 
     pub(super) fn each(&mut self, parameters: &[Pattern], body: &Node) -> Flow<Value> {
-        let (value, needs_barrier) = self.in_phase(parameters, body, vec![Value::Lane(lane_id().cast(Scalar::U64))])?;
+        let (value, needs_barrier) =
+            self.in_phase(parameters, body, vec![Value::Lane(lane_id().cast(Scalar::U64))])?;
         if needs_barrier {
             self.builder.push(Statement::Barrier);
         }
@@ -119,7 +129,8 @@ impl Lowering {
             let Space::Shared(room) = &mut memory.space else { return None };
             let is_spare = !in_use.contains(&MemoryId(id)) && self.checks.group_failed != Some(MemoryId(id));
             // A small array does not take a large one's place, which the next large one may need.
-            let suits = memory.element == *element && memory.access == access && *room <= 2 * len && len <= 2 * *room;
+            let suits =
+                memory.element == *element && memory.access == access && *room <= 2 * len && len <= 2 * *room;
             (is_spare && suits).then(|| {
                 *room = len.max(*room);
                 MemoryId(id)
@@ -149,7 +160,9 @@ impl Lowering {
             self.builder.for_range("round", 0usize.into(), len.div_ceil(lanes).into(), |builder, round| {
                 let at = builder.bind("at", round * lanes.into() + lane_id().cast(Scalar::U64));
                 let in_bounds = Expr::from(len.is_multiple_of(lanes)) | at.clone().less(len.into());
-                builder.when(in_bounds, |builder| builder.store(builder.element(memory, at), Expr::zero(element.clone())));
+                builder.when(in_bounds, |builder| {
+                    builder.store(builder.element(memory, at), Expr::zero(element.clone()))
+                });
             });
             self.builder.push(Statement::Barrier);
         }

@@ -4,7 +4,9 @@ use proc_macro2::{Ident, TokenStream as Tokens};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Error, Expr, ExprCall, ExprClosure, ExprMethodCall, ExprPath, Lit, Macro, Result, Token, parse_quote};
+use syn::{
+    Error, Expr, ExprCall, ExprClosure, ExprMethodCall, ExprPath, Lit, Macro, Result, Token, parse_quote,
+};
 
 use super::expressions::bare;
 use super::{Code, Mode, Phase, Translator, site, source_text, unit, unsupported};
@@ -60,28 +62,50 @@ impl Translator {
         let is_number = owner.is_some_and(|owner| PRIMITIVES.split(' ').any(|primitive| owner == primitive));
         if name.starts_with(char::is_uppercase) {
             Ok(self.compose(span, plain, (0..nodes.len()).map(|at| at.to_string()), &nodes))
-        } else if name == "new" && owner.is_some_and(|owner| ["Complex", "Complex32", "Complex64"].iter().any(|known| owner == known)) {
+        } else if name == "new"
+            && owner
+                .is_some_and(|owner| ["Complex", "Complex32", "Complex64"].iter().any(|known| owner == known))
+        {
             Ok(self.compose(span, plain, ["re", "im"].map(String::from).into_iter(), &nodes))
-        } else if owner.is_some() && nodes.len() == 1 && CONSTRUCTORS.contains(&name.as_str()) {
+        } else if (owner.is_some() || path.qself.is_some())
+            && nodes.len() == 1
+            && CONSTRUCTORS.contains(&name.as_str())
+        {
             let (slot, rust) = self.tagged(span, plain, "type_slot");
             Ok(Code { rust, node: quote!(__Node::Builtin(#name, &[#(#nodes),*], Some(#slot), "")) })
         } else if is_number && !nodes.is_empty() && is_builtin_method(&name, nodes.len() - 1) {
             Ok(self.builtin(&last.ident, plain, &arguments, &nodes, call))
         } else {
             let probe = probe_path(path, owner.is_some() || path.qself.is_some());
-            Ok(self.helper_call(&last.ident, plain, quote_spanned!(call.paren_token.span=> #probe(#(#arguments),*)), &nodes))
+            Ok(self.helper_call(
+                &last.ident,
+                plain,
+                quote_spanned!(call.paren_token.span=> #probe(#(#arguments),*)),
+                &nodes,
+            ))
         }
     }
 
     fn helper_call(&mut self, name: &Ident, plain: Tokens, probe: Tokens, nodes: &[Tokens]) -> Code {
         let tag = self.support("tag", name.span());
         let (slot, variable) = self.slot(name.span(), &quote!(#tag()), "helper_slot");
-        let rust = if self.mode == Mode::Probe { quote_spanned!(name.span()=> #variable.call(#probe)) } else { plain };
+        let rust = if self.mode == Mode::Probe {
+            quote_spanned!(name.span()=> #variable.call(#probe))
+        } else {
+            plain
+        };
         Code { rust, node: quote!(__Node::Call(#slot, &[#(#nodes),*])) }
     }
 
     /// A method of the language. `arguments` and `nodes` start with the receiver.
-    fn builtin(&mut self, method: &Ident, plain: Tokens, arguments: &[Tokens], nodes: &[Tokens], whole: &dyn ToTokens) -> Code {
+    fn builtin(
+        &mut self,
+        method: &Ident,
+        plain: Tokens,
+        arguments: &[Tokens],
+        nodes: &[Tokens],
+        whole: &dyn ToTokens,
+    ) -> Code {
         let (name, span) = (method.to_string(), method.span());
         let (mut rust, mut slot, mut check) = (plain, quote!(None), quote!(""));
         let function = self.support(&name, span);
@@ -97,7 +121,11 @@ impl Translator {
             }
             name if REDEFINED.contains(&name) => rust = quote_spanned!(span=> #function(#(#arguments),*)),
             name if CONVERSIONS.contains(&name) || name.starts_with("shared") => {
-                let (id, tagged) = self.tagged(span, rust, if name.starts_with("shared") { "shared_slot" } else { "type_slot" });
+                let (id, tagged) = self.tagged(
+                    span,
+                    rust,
+                    if name.starts_with("shared") { "shared_slot" } else { "type_slot" },
+                );
                 (rust, slot) = (tagged, quote!(Some(#id)));
             }
             _ => {}
@@ -109,9 +137,14 @@ impl Translator {
         let ExprMethodCall { dot_token, method, turbofish, .. } = call;
         let (name, local) = (method.to_string(), self.local(&call.receiver));
         let is_group = local.as_ref().is_some_and(|local| local.is_group);
-        let is_harmless = matches!(name.as_str(), "index" | "count" | "len" | "is_empty" | "get_unchecked" | "get_unchecked_mut");
+        let is_harmless = matches!(
+            name.as_str(),
+            "index" | "count" | "len" | "is_empty" | "get_unchecked" | "get_unchecked_mut"
+        );
         if is_group && self.phase.is_some() && !is_harmless {
-            let message = format!("`{name}` needs the whole group, and lanes within a phase may take different paths: move it out");
+            let message = format!(
+                "`{name}` needs the whole group, and lanes within a phase may take different paths: move it out"
+            );
             return Err(Error::new(method.span(), message));
         }
         let receiver = match local.filter(|_| is_harmless) {
@@ -121,7 +154,9 @@ impl Translator {
         let (mut arguments, mut nodes) = (vec![receiver.rust], vec![receiver.node]);
         for argument in &call.args {
             let Code { mut rust, node } = match bare(argument) {
-                Expr::Closure(closure) if is_group && TAKE_CLOSURES.contains(&name.as_str()) => self.phase_closure(closure)?,
+                Expr::Closure(closure) if is_group && TAKE_CLOSURES.contains(&name.as_str()) => {
+                    self.phase_closure(closure)?
+                }
                 Expr::Closure(_) => return unsupported(method, "such method: write a `for` loop"),
                 _ => self.expr(argument)?,
             };
@@ -139,7 +174,10 @@ impl Translator {
             return Ok(self.helper_call(method, through(method), through(&probe_name(method)), &nodes));
         }
         if is_group && REDEFINED.contains(&name.as_str()) {
-            return Ok(Code { rust: through(method), node: quote!(__Node::Builtin(#name, &[#(#nodes),*], None, "")) });
+            return Ok(Code {
+                rust: through(method),
+                node: quote!(__Node::Builtin(#name, &[#(#nodes),*], None, "")),
+            });
         }
         Ok(self.builtin(method, through(method), &arguments, &nodes, call))
     }
@@ -151,42 +189,72 @@ impl Translator {
         let number = self.next_number();
         self.phase = Some(Phase { number, first_local: number });
         let code = self.scoped(|this| {
-            let patterns = closure.inputs.iter().map(|input| this.pattern(input)).collect::<Result<Vec<_>>>()?;
+            let patterns =
+                closure.inputs.iter().map(|input| this.pattern(input)).collect::<Result<Vec<_>>>()?;
             let Code { rust, node } = this.returning(|this| this.expr(&closure.body))?;
             let ExprClosure { inputs_begin, inputs, inputs_end, output, .. } = closure;
-            Ok(Code { rust: quote!(#inputs_begin #inputs #inputs_end #output #rust), node: quote!(__Node::Closure(&[#(#patterns),*], &#node)) })
+            Ok(Code {
+                rust: quote!(#inputs_begin #inputs #inputs_end #output #rust),
+                node: quote!(__Node::Closure(&[#(#patterns),*], &#node)),
+            })
         });
         self.phase = None;
         code
     }
 
     pub(super) fn macro_call(&mut self, call: &Macro) -> Result<Code> {
-        let (name, span) = (call.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default(), call.path.span());
+        let (name, span) = (
+            call.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default(),
+            call.path.span(),
+        );
         if matches!(name.as_str(), "print" | "println" | "eprint" | "eprintln") {
-            return Ok(Code { rust: if self.mode == Mode::Host { quote!(#call) } else { quote!(()) }, node: unit() });
+            return Ok(Code {
+                rust: if self.mode == Mode::Host { quote!(#call) } else { quote!(()) },
+                node: unit(),
+            });
         }
-        let arguments = || call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated).map(Vec::from_iter);
+        let arguments =
+            || call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated).map(Vec::from_iter);
         let (condition, message): (Option<Expr>, _) = match name.as_str() {
-            "assert" | "assert_eq" | "assert_ne" | "panic" | "unreachable" => match (name.as_str(), &arguments()?[..]) {
-                ("assert", [condition, message @ ..]) => (Some(condition.clone()), message.to_vec()),
-                ("assert_eq", [left, right, message @ ..]) => (Some(parse_quote!((#left) == (#right))), message.to_vec()),
-                ("assert_ne", [left, right, message @ ..]) => (Some(parse_quote!((#left) != (#right))), message.to_vec()),
-                ("panic" | "unreachable", message) => (None, message.to_vec()),
-                _ => return Err(Error::new(span, "this needs a condition")),
-            },
-            _ => return unsupported(&call.path, "macros but `assert!`, `assert_eq!`, `assert_ne!`, `panic!`, `unreachable!` and `println!`"),
+            "assert" | "assert_eq" | "assert_ne" | "panic" | "unreachable" => {
+                match (name.as_str(), &arguments()?[..]) {
+                    ("assert", [condition, message @ ..]) => (Some(condition.clone()), message.to_vec()),
+                    ("assert_eq", [left, right, message @ ..]) => {
+                        (Some(parse_quote!((#left) == (#right))), message.to_vec())
+                    }
+                    ("assert_ne", [left, right, message @ ..]) => {
+                        (Some(parse_quote!((#left) != (#right))), message.to_vec())
+                    }
+                    ("panic" | "unreachable", message) => (None, message.to_vec()),
+                    _ => return Err(Error::new(span, "this needs a condition")),
+                }
+            }
+            _ => {
+                return unsupported(
+                    &call.path,
+                    "macros but `assert!`, `assert_eq!`, `assert_ne!`, `panic!`, `unreachable!` and `println!`",
+                );
+            }
         };
         let text = match &message[..] {
             [] => format!("`{name}!({})` failed", source_text(&call.tokens)),
-            [Expr::Lit(syn::ExprLit { lit: Lit::Str(text), .. })] if !text.value().contains(['{', '}']) => format!("{},", text.value()),
+            [Expr::Lit(syn::ExprLit { lit: Lit::Str(text), .. })] if !text.value().contains(['{', '}']) => {
+                format!("{},", text.value())
+            }
             _ => return unsupported(&message[0], "formatting: a message is a plain string"),
         };
         let (site, fail) = (site(span, &text), self.support("fail", span));
         let Some(condition) = condition else {
-            return Ok(Code { rust: quote_spanned!(span=> #fail(#site)), node: quote!(__Node::Panic(#site)) });
+            return Ok(Code {
+                rust: quote_spanned!(span=> #fail(#site)),
+                node: quote!(__Node::Panic(#site)),
+            });
         };
         let (Code { rust, node }, check) = (self.expr(&condition)?, self.support("check", span));
-        Ok(Code { rust: quote_spanned!(span=> #check(#rust, #site)), node: quote!(__Node::Assert(&#node, #site)) })
+        Ok(Code {
+            rust: quote_spanned!(span=> #check(#rust, #site)),
+            node: quote!(__Node::Assert(&#node, #site)),
+        })
     }
 }
 

@@ -26,19 +26,28 @@ pub(super) struct Target {
 
 impl Translator {
     pub(super) fn block(&mut self, block: &Block) -> Result<Code> {
-        let codes: Vec<_> = self.scoped(|this| block.stmts.iter().map(|statement| this.statement(statement)).collect())?;
-        let (rust, mut nodes): (Vec<_>, Vec<_>) = codes.into_iter().map(|code| (code.rust, code.node)).unzip();
+        let codes: Vec<_> =
+            self.scoped(|this| block.stmts.iter().map(|statement| this.statement(statement)).collect())?;
+        let (rust, mut nodes): (Vec<_>, Vec<_>) =
+            codes.into_iter().map(|code| (code.rust, code.node)).unzip();
         if matches!(block.stmts.last(), Some(Stmt::Expr(_, Some(_)))) {
             nodes.push(unit());
         }
-        Ok(Code { rust: quote_spanned!(block.brace_token.span=> { #(#rust)* }), node: quote!(__Node::Block(&[#(#nodes),*])) })
+        Ok(Code {
+            rust: quote_spanned!(block.brace_token.span=> { #(#rust)* }),
+            node: quote!(__Node::Block(&[#(#nodes),*])),
+        })
     }
 
     fn statement(&mut self, statement: &Stmt) -> Result<Code> {
         match statement {
-            Stmt::Local(local) if !local.attrs.is_empty() => unsupported(&local.attrs[0], "attributes on statements"),
+            Stmt::Local(local) if !local.attrs.is_empty() => {
+                unsupported(&local.attrs[0], "attributes on statements")
+            }
             Stmt::Local(local) => {
-                let Some(initializer) = local.init.as_ref().filter(|initializer| initializer.diverge.is_none()) else {
+                let Some(initializer) =
+                    local.init.as_ref().filter(|initializer| initializer.diverge.is_none())
+                else {
                     return unsupported(local, "`let` without a value, or with an `else`");
                 };
                 let Code { mut rust, node } = self.expr(&initializer.expr)?;
@@ -47,21 +56,35 @@ impl Translator {
                     rust = quote_spanned!(initializer.expr.span()=> #assignable(#rust));
                 }
                 let (keyword, written, pattern) = (&local.let_token, &local.pat, self.pattern(&local.pat)?);
-                Ok(Code { rust: quote!(#keyword #written = #rust;), node: quote!(__Node::Let(&#pattern, &#node)) })
+                Ok(Code {
+                    rust: quote!(#keyword #written = #rust;),
+                    node: quote!(__Node::Let(&#pattern, &#node)),
+                })
             }
             Stmt::Item(Item::Const(constant)) => {
                 self.items.push(quote!(#constant));
                 Ok(Code { rust: quote!(#constant), node: unit() })
             }
             Stmt::Item(item) => unsupported(item, "items within a body, except constants"),
-            Stmt::Expr(expr, semicolon) => self.expr(expr).map(|Code { rust, node }| Code { rust: quote!(#rust #semicolon), node }),
-            Stmt::Macro(call) if !call.attrs.is_empty() => unsupported(&call.attrs[0], "attributes on statements"),
-            Stmt::Macro(call) => self.macro_call(&call.mac).map(|Code { rust, node }| Code { rust: quote!(#rust;), node }),
+            Stmt::Expr(expr, semicolon) => {
+                self.expr(expr).map(|Code { rust, node }| Code { rust: quote!(#rust #semicolon), node })
+            }
+            Stmt::Macro(call) if !call.attrs.is_empty() => {
+                unsupported(&call.attrs[0], "attributes on statements")
+            }
+            Stmt::Macro(call) => {
+                self.macro_call(&call.mac).map(|Code { rust, node }| Code { rust: quote!(#rust;), node })
+            }
         }
     }
 
     /// Translates `inner` as something that jumps can leave. Returns its id, and whether any does.
-    fn target(&mut self, kind: TargetKind, label: Option<&Label>, inner: impl FnOnce(&mut Self) -> Result<Code>) -> Result<(Code, usize, bool)> {
+    fn target(
+        &mut self,
+        kind: TargetKind,
+        label: Option<&Label>,
+        inner: impl FnOnce(&mut Self) -> Result<Code>,
+    ) -> Result<(Code, usize, bool)> {
         let id = self.next_number();
         self.targets.push(Target { kind, label: label.map(|label| label.name.clone()), id, is_used: false });
         let code = inner(self);
@@ -69,9 +92,17 @@ impl Translator {
         Ok((code?, id, is_used))
     }
 
-    fn leavable(&mut self, kind: TargetKind, label: Option<&Label>, inner: impl FnOnce(&mut Self) -> Result<Code>) -> Result<Code> {
+    fn leavable(
+        &mut self,
+        kind: TargetKind,
+        label: Option<&Label>,
+        inner: impl FnOnce(&mut Self) -> Result<Code>,
+    ) -> Result<Code> {
         let (Code { rust, node }, id, is_used) = self.target(kind, label, inner)?;
-        Ok(Code { rust: quote!(#label #rust), node: if is_used { quote!(__Node::Labelled(#id, &#node)) } else { node } })
+        Ok(Code {
+            rust: quote!(#label #rust),
+            node: if is_used { quote!(__Node::Labelled(#id, &#node)) } else { node },
+        })
     }
 
     /// Translates the body of a function or a closure.
@@ -80,24 +111,32 @@ impl Translator {
     }
 
     fn find_target(&mut self, jump: &Expr, is_wanted: impl Fn(&Target) -> bool) -> Result<usize> {
-        let found = self.targets.iter_mut().rfind(|target| is_wanted(target) || target.kind == TargetKind::Body);
-        let target = found.filter(|target| is_wanted(target)).ok_or_else(|| Error::new_spanned(jump, "this is outside its loop"))?;
+        let found =
+            self.targets.iter_mut().rfind(|target| is_wanted(target) || target.kind == TargetKind::Body);
+        let target = found
+            .filter(|target| is_wanted(target))
+            .ok_or_else(|| Error::new_spanned(jump, "this is outside its loop"))?;
         target.is_used = true;
         Ok(target.id)
     }
 
     fn find_loop(&mut self, jump: &Expr, label: Option<&Lifetime>) -> Result<usize> {
-        self.find_target(jump, |target| if label.is_some() { target.label.as_ref() == label } else { target.kind == TargetKind::Loop })
+        self.find_target(jump, |target| {
+            if label.is_some() { target.label.as_ref() == label } else { target.kind == TargetKind::Loop }
+        })
     }
 
     fn leave(&mut self, id: usize, head: Tokens, value: Option<&Expr>) -> Result<Code> {
-        let Code { rust, node } = value.map_or(Ok(Code { rust: quote!(), node: unit() }), |value| self.expr(value))?;
+        let Code { rust, node } =
+            value.map_or(Ok(Code { rust: quote!(), node: unit() }), |value| self.expr(value))?;
         Ok(Code { rust: quote!(#head #rust), node: quote!(__Node::Break(#id, &#node)) })
     }
 
     pub(super) fn control(&mut self, expr: &Expr) -> Result<Code> {
         match expr {
-            Expr::Block(block) => self.leavable(TargetKind::Block, block.label.as_ref(), |this| this.block(&block.block)),
+            Expr::Block(block) => {
+                self.leavable(TargetKind::Block, block.label.as_ref(), |this| this.block(&block.block))
+            }
             Expr::Unsafe(block) => {
                 let (keyword, Code { rust, node }) = (&block.unsafe_token, self.block(&block.block)?);
                 Ok(Code { rust: quote!(#keyword #rust), node })
@@ -106,31 +145,45 @@ impl Translator {
             Expr::Match(arms) => self.arms(arms),
             Expr::Loop(repeated) => {
                 let (label, keyword) = (repeated.label.as_ref(), &repeated.loop_token);
-                let (Code { rust, node }, id, _) = self.target(TargetKind::Loop, label, |this| this.block(&repeated.body))?;
-                Ok(Code { rust: quote!(#label #keyword #rust), node: quote!(__Node::Loop(#id, None, &#node)) })
+                let (Code { rust, node }, id, _) =
+                    self.target(TargetKind::Loop, label, |this| this.block(&repeated.body))?;
+                Ok(Code {
+                    rust: quote!(#label #keyword #rust),
+                    node: quote!(__Node::Loop(#id, None, &#node)),
+                })
             }
             Expr::While(repeated) => {
                 let (label, keyword) = (repeated.label.as_ref(), &repeated.while_token);
                 let Code { rust: condition, node: test } = self.expr(&repeated.cond)?;
-                let (Code { rust, node }, id, _) = self.target(TargetKind::Loop, label, |this| this.block(&repeated.body))?;
-                Ok(Code { rust: quote!(#label #keyword #condition #rust), node: quote!(__Node::Loop(#id, Some(&#test), &#node)) })
+                let (Code { rust, node }, id, _) =
+                    self.target(TargetKind::Loop, label, |this| this.block(&repeated.body))?;
+                Ok(Code {
+                    rust: quote!(#label #keyword #condition #rust),
+                    node: quote!(__Node::Loop(#id, Some(&#test), &#node)),
+                })
             }
             Expr::ForLoop(repeated) => self.scoped(|this| {
                 let (label, keyword, written) = (repeated.label.as_ref(), &repeated.for_token, &repeated.pat);
                 let Code { rust: iterator, node: items } = this.expr(&repeated.expr)?;
                 let pattern = this.pattern(written)?;
-                let (Code { rust, node }, id, _) = this.target(TargetKind::Loop, label, |this| this.block(&repeated.body))?;
-                Ok(Code { rust: quote!(#label #keyword #written in #iterator #rust), node: quote!(__Node::For(#id, &#pattern, &#items, &#node)) })
+                let (Code { rust, node }, id, _) =
+                    this.target(TargetKind::Loop, label, |this| this.block(&repeated.body))?;
+                Ok(Code {
+                    rust: quote!(#label #keyword #written in #iterator #rust),
+                    node: quote!(__Node::For(#id, &#pattern, &#items, &#node)),
+                })
             }),
             Expr::Break(jump) => {
                 let (keyword, label) = (&jump.break_token, jump.label.as_ref());
-                self.find_loop(expr, label).and_then(|id| self.leave(id, quote!(#keyword #label), jump.expr.as_deref()))
+                self.find_loop(expr, label)
+                    .and_then(|id| self.leave(id, quote!(#keyword #label), jump.expr.as_deref()))
             }
-            Expr::Continue(jump) => {
-                self.find_loop(expr, jump.label.as_ref()).map(|id| Code { rust: quote!(#jump), node: quote!(__Node::Continue(#id)) })
-            }
+            Expr::Continue(jump) => self
+                .find_loop(expr, jump.label.as_ref())
+                .map(|id| Code { rust: quote!(#jump), node: quote!(__Node::Continue(#id)) }),
             Expr::Return(jump) => {
-                let (keyword, id) = (&jump.return_token, self.find_target(expr, |target| target.kind == TargetKind::Body)?);
+                let (keyword, id) =
+                    (&jump.return_token, self.find_target(expr, |target| target.kind == TargetKind::Body)?);
                 self.leave(id, quote!(#keyword), jump.expr.as_deref())
             }
             _ => unsupported(expr, "such expression"),
@@ -141,10 +194,15 @@ impl Translator {
         let (keyword, Code { rust: condition, node: test }) = (&branch.if_token, self.expr(&branch.cond)?);
         let Code { rust: yes, node: yes_node } = self.block(&branch.then_branch)?;
         let Code { rust: no, node: no_node } = match &branch.else_branch {
-            Some((keyword, no)) => self.expr(no).map(|Code { rust, node }| Code { rust: quote!(#keyword #rust), node })?,
+            Some((keyword, no)) => {
+                self.expr(no).map(|Code { rust, node }| Code { rust: quote!(#keyword #rust), node })?
+            }
             None => Code { rust: quote!(), node: unit() },
         };
-        Ok(Code { rust: quote!(#keyword #condition #yes #no), node: quote!(__Node::If(&[#test, #yes_node, #no_node])) })
+        Ok(Code {
+            rust: quote!(#keyword #condition #yes #no),
+            node: quote!(__Node::If(&[#test, #yes_node, #no_node])),
+        })
     }
 
     fn arms(&mut self, whole: &ExprMatch) -> Result<Code> {
@@ -175,6 +233,9 @@ impl Translator {
         }
         let (keyword, tie) = (&whole.match_token, self.support("subject", whole.expr.span()));
         let subject = quote_spanned!(whole.expr.span()=> #tie(#subject, [#(#limits),*]));
-        Ok(Code { rust: quote!(#keyword #subject { #(#arms)* }), node: quote!(__Node::Match(&#subject_node, &[#(#nodes),*])) })
+        Ok(Code {
+            rust: quote!(#keyword #subject { #(#arms)* }),
+            node: quote!(__Node::Match(&#subject_node, &[#(#nodes),*])),
+        })
     }
 }

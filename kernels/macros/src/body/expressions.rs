@@ -18,8 +18,12 @@ pub(super) fn bare(expr: &Expr) -> &Expr {
 
 fn is_literal(expr: &Expr) -> bool {
     match bare(expr) {
-        Expr::Lit(literal) => matches!(literal.lit, Lit::Int(_) | Lit::Float(_) | Lit::Bool(_) | Lit::Byte(_)),
-        Expr::Unary(ExprUnary { op: UnOp::Neg(_), expr, .. }) => matches!(bare(expr), Expr::Lit(_)) && is_literal(expr),
+        Expr::Lit(literal) => {
+            matches!(literal.lit, Lit::Int(_) | Lit::Float(_) | Lit::Bool(_) | Lit::Byte(_))
+        }
+        Expr::Unary(ExprUnary { op: UnOp::Neg(_), expr, .. }) => {
+            matches!(bare(expr), Expr::Lit(_)) && is_literal(expr)
+        }
         _ => false,
     }
 }
@@ -75,11 +79,19 @@ impl Translator {
             Expr::Field(_) | Expr::Index(_) => self.place(expr, None),
             Expr::Tuple(tuple) => {
                 let (rust, nodes) = self.list(&tuple.elems)?;
-                Ok(Code { rust: quote_spanned!(span=> (#(#rust,)*)), node: quote!(__Node::Tuple(&[#(#nodes),*])) })
+                Ok(Code {
+                    rust: quote_spanned!(span=> (#(#rust,)*)),
+                    node: quote!(__Node::Tuple(&[#(#nodes),*])),
+                })
             }
             Expr::Array(array) => {
                 let (rust, nodes) = self.list(&array.elems)?;
-                Ok(self.compose(span, quote_spanned!(span=> [#(#rust),*]), (0..nodes.len()).map(|at| at.to_string()), &nodes))
+                Ok(self.compose(
+                    span,
+                    quote_spanned!(span=> [#(#rust),*]),
+                    (0..nodes.len()).map(|at| at.to_string()),
+                    &nodes,
+                ))
             }
             Expr::Repeat(repeat) => {
                 let (Code { rust, node }, len) = (self.expr(&repeat.expr)?, &repeat.len);
@@ -91,24 +103,35 @@ impl Translator {
                 let (Some(start), Some(end)) = (&range.start, &range.end) else {
                     return unsupported(expr, "open ranges, except as an index");
                 };
-                let (Code { rust: first, node: start }, Code { rust: last, node: end }) = (self.expr(start)?, self.expr(end)?);
+                let (Code { rust: first, node: start }, Code { rust: last, node: end }) =
+                    (self.expr(start)?, self.expr(end)?);
                 let (limits, is_inclusive) = (&range.limits, matches!(range.limits, RangeLimits::Closed(_)));
-                Ok(Code { rust: quote!(#first #limits #last), node: quote!(__Node::Range { ends: &[#start, #end], is_inclusive: #is_inclusive }) })
+                Ok(Code {
+                    rust: quote!(#first #limits #last),
+                    node: quote!(__Node::Range { ends: &[#start, #end], is_inclusive: #is_inclusive }),
+                })
             }
             Expr::Call(call) => self.call(call),
             Expr::MethodCall(call) => self.method_call(call),
             Expr::Macro(call) => self.macro_call(&call.mac),
             Expr::Lit(_) => unsupported(expr, "strings or characters"),
-            Expr::Closure(_) => unsupported(expr, "closures, except for a group's methods: mark a function with `#[helper]`"),
+            Expr::Closure(_) => {
+                unsupported(expr, "closures, except for a group's methods: mark a function with `#[helper]`")
+            }
             Expr::Let(_) => unsupported(expr, "`if let` or `while let`"),
-            Expr::Try(attempt) => unsupported(attempt.question_token, "`?`: use `assert!` to fail the launch"),
+            Expr::Try(attempt) => {
+                unsupported(attempt.question_token, "`?`: use `assert!` to fail the launch")
+            }
             Expr::Async(_) | Expr::Await(_) => unsupported(expr, "`async`"),
             Expr::RawAddr(_) => unsupported(expr, "pointers"),
             _ => self.control(expr),
         }
     }
 
-    pub(super) fn list<'a>(&mut self, exprs: impl IntoIterator<Item = &'a Expr>) -> Result<(Vec<Tokens>, Vec<Tokens>)> {
+    pub(super) fn list<'a>(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'a Expr>,
+    ) -> Result<(Vec<Tokens>, Vec<Tokens>)> {
         let codes = exprs.into_iter().map(|expr| self.expr(expr)).collect::<Result<Vec<_>>>()?;
         Ok(codes.into_iter().map(|code| (code.rust, code.node)).unzip())
     }
@@ -120,7 +143,10 @@ impl Translator {
             return Err(Error::new_spanned(expr, message));
         }
         if self.is_written_in_phase(expr) {
-            let message = format!("this phase writes `{0}`, so it can use only the lane's own elements, as `{0}[lane]`", local.name);
+            let message = format!(
+                "this phase writes `{0}`, so it can use only the lane's own elements, as `{0}[lane]`",
+                local.name
+            );
             return Err(Error::new_spanned(expr, message));
         }
         Ok(self.unchecked_name(expr, local.id))
@@ -129,7 +155,11 @@ impl Translator {
     /// A local, whatever the phase does with it.
     pub(super) fn unchecked_name(&self, expr: &Expr, id: usize) -> Code {
         let is_self = matches!(bare(expr), Expr::Path(path) if path.path.is_ident("self"));
-        let rust = if is_self && self.mode == Mode::Probe { probe_self(expr.span()).into_token_stream() } else { expr.to_token_stream() };
+        let rust = if is_self && self.mode == Mode::Probe {
+            probe_self(expr.span()).into_token_stream()
+        } else {
+            expr.to_token_stream()
+        };
         Code { rust, node: quote!(__Node::Local(#id)) }
     }
 
@@ -139,8 +169,12 @@ impl Translator {
             UnOp::Not(_) => ("!", "not"),
             _ => return self.place(&Expr::Unary(unary.clone()), None),
         };
-        let (Code { rust, node }, function) = (self.expr(&unary.expr)?, self.support(function, unary.op.span()));
-        Ok(Code { rust: quote_spanned!(unary.op.span()=> #function(#rust)), node: quote!(__Node::Unary(#symbol, &#node)) })
+        let (Code { rust, node }, function) =
+            (self.expr(&unary.expr)?, self.support(function, unary.op.span()));
+        Ok(Code {
+            rust: quote_spanned!(unary.op.span()=> #function(#rust)),
+            node: quote!(__Node::Unary(#symbol, &#node)),
+        })
     }
 
     fn binary(&mut self, binary: &ExprBinary) -> Result<Code> {
@@ -161,8 +195,15 @@ impl Translator {
     }
 
     /// The call that applies an operator, and the site of its check.
-    pub(super) fn operate(&self, symbol: &str, span: Span, [left, right]: [Tokens; 2], whole: &dyn ToTokens) -> (Tokens, Tokens) {
-        let function = OPERATORS.iter().find(|(known, _)| *known == symbol).map_or("unknown", |(_, function)| function);
+    pub(super) fn operate(
+        &self,
+        symbol: &str,
+        span: Span,
+        [left, right]: [Tokens; 2],
+        whole: &dyn ToTokens,
+    ) -> (Tokens, Tokens) {
+        let function =
+            OPERATORS.iter().find(|(known, _)| *known == symbol).map_or("unknown", |(_, function)| function);
         let function = self.support(function, span);
         if matches!(symbol, "/" | "%") {
             let site = site(span, &format!("`{}` divides by zero", source_text(whole)));
@@ -188,7 +229,13 @@ impl Translator {
         Ok(Code { rust, node: quote!(__Node::Builtin("cast", &[#node], Some(#slot), "")) })
     }
 
-    pub(super) fn compose(&mut self, span: Span, rust: Tokens, names: impl Iterator<Item = String>, nodes: &[Tokens]) -> Code {
+    pub(super) fn compose(
+        &mut self,
+        span: Span,
+        rust: Tokens,
+        names: impl Iterator<Item = String>,
+        nodes: &[Tokens],
+    ) -> Code {
         let (slot, rust) = self.tagged(span, rust, "type_slot");
         Code { rust, node: quote!(__Node::Compose(#slot, &[#(#names),*], &[#(#nodes),*])) }
     }
@@ -197,14 +244,24 @@ impl Translator {
         if literal.qself.is_some() || literal.fields.iter().any(|field| !field.attrs.is_empty()) {
             return unsupported(literal, "qualified paths or attributes in a struct's value");
         }
-        let (mut values, nodes) = self.list(literal.fields.iter().map(|field| &field.expr).chain(literal.rest.as_deref()))?;
+        let (mut values, nodes) =
+            self.list(literal.fields.iter().map(|field| &field.expr).chain(literal.rest.as_deref()))?;
         let rest = literal.rest.as_ref().and_then(|_| values.pop()).map(|rest| quote!(..#rest));
         // Lints would take `x: x` for the user's.
         let fields = literal.fields.iter().zip(values).map(|(field, value)| {
             let member = &field.member;
-            if field.colon_token.is_none() && value.to_string() == member_name(member) { value } else { quote!(#member: #value) }
+            if field.colon_token.is_none() && value.to_string() == member_name(member) {
+                value
+            } else {
+                quote!(#member: #value)
+            }
         });
         let (path, names) = (&literal.path, literal.fields.iter().map(|field| member_name(&field.member)));
-        Ok(self.compose(path.span(), quote_spanned!(literal.brace_token.span=> #path { #(#fields,)* #rest }), names, &nodes))
+        Ok(self.compose(
+            path.span(),
+            quote_spanned!(literal.brace_token.span=> #path { #(#fields,)* #rest }),
+            names,
+            &nodes,
+        ))
     }
 }

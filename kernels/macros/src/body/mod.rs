@@ -104,7 +104,19 @@ impl Translator {
     pub(crate) fn new(root: &Tokens, mode: Mode, written: HashSet<(usize, usize)>) -> Self {
         let (locals, targets, items, declarations, slots) = Default::default();
         let support = quote!(#root::lang::support);
-        Self { support, mode, locals, numbers: 0, targets, phase: None, written, is_within_cast: false, items, declarations, slots }
+        Self {
+            support,
+            mode,
+            locals,
+            numbers: 0,
+            targets,
+            phase: None,
+            written,
+            is_within_cast: false,
+            items,
+            declarations,
+            slots,
+        }
     }
 
     /// The body, and the `Pattern` of each parameter.
@@ -115,13 +127,22 @@ impl Translator {
                 FnArg::Typed(typed) => {
                     patterns.push(self.pattern(&typed.pat)?);
                     if last_segment(&typed.ty).is_some_and(|segment| segment.ident == "Group") {
-                        self.locals.last_mut().filter(|_| matches!(*typed.pat, syn::Pat::Ident(_))).into_iter().for_each(|group| group.is_group = true);
+                        self.locals
+                            .last_mut()
+                            .filter(|_| matches!(*typed.pat, syn::Pat::Ident(_)))
+                            .into_iter()
+                            .for_each(|group| group.is_group = true);
                     }
                 }
                 FnArg::Receiver(receiver) => {
                     let by_reference = matches!(receiver.kind, ReceiverKind::Reference(..));
-                    let binding = self.declare(&Ident::new("self", receiver.self_token.span), receiver.mutability.is_some());
-                    patterns.push(quote!(__Pattern::Receiver { by_reference: #by_reference, binding: &#binding }));
+                    let binding = self.declare(
+                        &Ident::new("self", receiver.self_token.span),
+                        receiver.mutability.is_some(),
+                    );
+                    patterns.push(
+                        quote!(__Pattern::Receiver { by_reference: #by_reference, binding: &#binding }),
+                    );
                 }
             }
         }
@@ -145,7 +166,10 @@ impl Translator {
         let syn::Expr::Path(path) = expressions::bare(expr) else { return None };
         let name = path.path.get_ident().filter(|_| path.qself.is_none())?;
         let candidates = || self.locals.iter().rev().filter(|local| local.name.unraw() == name.unraw());
-        candidates().find(|local| hygiene(&local.name) == hygiene(name)).or_else(|| candidates().next()).cloned()
+        candidates()
+            .find(|local| hygiene(&local.name) == hygiene(name))
+            .or_else(|| candidates().next())
+            .cloned()
     }
 
     /// Translates with a scope for the locals that `inner` declares.
@@ -162,7 +186,8 @@ impl Translator {
             token.set_span(token.span().located_at(span));
             token
         };
-        let (support, name): (Tokens, _) = (self.support.clone().into_iter().map(respan).collect(), Ident::new(name, span));
+        let (support, name): (Tokens, _) =
+            (self.support.clone().into_iter().map(respan).collect(), Ident::new(name, span));
         quote_spanned!(span=> #support::#name)
     }
 

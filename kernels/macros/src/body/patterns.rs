@@ -21,7 +21,11 @@ impl Translator {
     /// Declares the names of a pattern that always matches, and returns its `Pattern`.
     pub(super) fn pattern(&mut self, pattern: &Pat) -> Result<Tokens> {
         let numbered = |members: &syn::punctuated::Punctuated<Pat, _>| {
-            members.iter().enumerate().map(|(at, member)| (at.to_string(), member.clone())).collect::<Vec<_>>()
+            members
+                .iter()
+                .enumerate()
+                .map(|(at, member)| (at.to_string(), member.clone()))
+                .collect::<Vec<_>>()
         };
         let members = match pattern {
             Pat::Wild(_) => return Ok(quote!(__Pattern::Wildcard)),
@@ -30,14 +34,24 @@ impl Translator {
             }
             Pat::Paren(inner) => return self.pattern(&inner.pat),
             Pat::Type(typed) => return self.pattern(&typed.pat),
-            Pat::Reference(reference) => return self.pattern(&reference.pat).map(|inner| quote!(__Pattern::Reference(&#inner))),
+            Pat::Reference(reference) => {
+                return self.pattern(&reference.pat).map(|inner| quote!(__Pattern::Reference(&#inner)));
+            }
             Pat::Tuple(tuple) => numbered(&tuple.elems),
             Pat::TupleStruct(tuple) => numbered(&tuple.elems),
             Pat::Slice(array) => numbered(&array.elems),
-            Pat::Struct(fields) => fields.fields.iter().map(|field| (member_name(&field.member), (*field.pat).clone())).collect(),
-            _ => return unsupported(pattern, "such pattern: use a name, `_`, `&`, a tuple, an array or a struct"),
+            Pat::Struct(fields) => {
+                fields.fields.iter().map(|field| (member_name(&field.member), (*field.pat).clone())).collect()
+            }
+            _ => {
+                return unsupported(
+                    pattern,
+                    "such pattern: use a name, `_`, `&`, a tuple, an array or a struct",
+                );
+            }
         };
-        let members = members.iter().map(|(name, member)| self.pattern(member).map(|member| quote!((#name, #member))));
+        let members =
+            members.iter().map(|(name, member)| self.pattern(member).map(|member| quote!((#name, #member))));
         let members = members.collect::<Result<Vec<_>>>()?;
         Ok(quote!(__Pattern::Members(&[#(#members),*])))
     }
@@ -47,18 +61,23 @@ impl Translator {
         let range = match pattern {
             Pat::Wild(_) => quote!((__Limit::Open, __Limit::Open)),
             Pat::Paren(inner) => return self.arm_pattern(&inner.pat, arm),
-            Pat::Or(alternatives) => return alternatives.cases.iter().try_for_each(|case| self.arm_pattern(case, arm)),
+            Pat::Or(alternatives) => {
+                return alternatives.cases.iter().try_for_each(|case| self.arm_pattern(case, arm));
+            }
             Pat::Ident(name) if !is_constant(name) && name.by_ref.is_none() && arm.binding.is_none() => {
                 arm.binding = Some(self.declare(&name.ident, name.mutability.is_some()));
                 return name.subpat.as_ref().map_or(Ok(()), |(_, inner)| self.arm_pattern(inner, arm));
             }
-            Pat::Ident(name) if !is_constant(name) => return unsupported(pattern, "such binding in a `match`"),
+            Pat::Ident(name) if !is_constant(name) => {
+                return unsupported(pattern, "such binding in a `match`");
+            }
             Pat::Ident(_) | Pat::Lit(_) | Pat::Path(_) => {
                 let value = self.limit(pattern, arm);
                 quote!((__Limit::Included(#value), __Limit::Included(#value)))
             }
             Pat::Range(range) => {
-                let [start, end] = [&range.start, &range.end].map(|end| end.as_ref().map(|end| self.limit(end, arm)));
+                let [start, end] =
+                    [&range.start, &range.end].map(|end| end.as_ref().map(|end| self.limit(end, arm)));
                 let start = start.map_or(quote!(Open), |start| quote!(Included(#start)));
                 let end = end.map_or(quote!(Open), |end| match range.limits {
                     RangeLimits::Closed(_) => quote!(Included(#end)),

@@ -3,7 +3,9 @@
 use proc_macro2::{Span, TokenStream as Tokens};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Error, Expr, ExprIndex, ExprRange, ExprReference, ExprUnary, RangeLimits, Result, UnOp, parse_quote};
+use syn::{
+    Error, Expr, ExprIndex, ExprRange, ExprReference, ExprUnary, RangeLimits, Result, UnOp, parse_quote,
+};
 
 use super::expressions::bare;
 use super::{Code, Translator, member_name, site, source_text};
@@ -20,7 +22,9 @@ fn container(place: &Expr) -> Option<&Expr> {
 
 impl Translator {
     pub(super) fn is_written_in_phase(&self, expr: &Expr) -> bool {
-        self.phase.zip(self.local(expr)).is_some_and(|(phase, local)| self.written.contains(&(phase.number, local.id)))
+        self.phase
+            .zip(self.local(expr))
+            .is_some_and(|(phase, local)| self.written.contains(&(phase.number, local.id)))
     }
 
     /// Notes that a phase writes `place`, or refuses it if that cannot be the lane's own.
@@ -30,7 +34,9 @@ impl Translator {
         while let Some(outer) = container(root) {
             (root, step) = (outer, Some(bare(root)));
         }
-        let Some(local) = self.local(root).filter(|local| local.id < phase.first_local) else { return Ok(()) };
+        let Some(local) = self.local(root).filter(|local| local.id < phase.first_local) else {
+            return Ok(());
+        };
         if !matches!(step, Some(Expr::Index(index)) if !matches!(bare(&index.index), Expr::Range(_))) {
             let message = format!(
                 "every lane would write `{}`: give each its own value with `group.each`, and combine them with `group.sum` or the like",
@@ -67,7 +73,10 @@ impl Translator {
                 }
                 Ok(Code { rust: quote_spanned!(index.bracket_token.span=> #rust[#position]), node })
             }
-            _ => Ok(Code { rust: quote_spanned!(bare(place).span()=> *#rust), node: quote!(__Node::Dereference(&#node)) }),
+            _ => Ok(Code {
+                rust: quote_spanned!(bare(place).span()=> *#rust),
+                node: quote!(__Node::Dereference(&#node)),
+            }),
         }
     }
 
@@ -80,7 +89,10 @@ impl Translator {
         }
         let Code { rust, node } = self.expr(&index.index)?;
         let function = self.support(if is_owned { "owned" } else { "at" }, span);
-        Ok(Code { rust: quote_spanned!(span=> #function(#rust, #site)), node: quote!(__Node::Index(&[#whole, #node], #site)) })
+        Ok(Code {
+            rust: quote_spanned!(span=> #function(#rust, #site)),
+            node: quote!(__Node::Index(&[#whole, #node], #site)),
+        })
     }
 
     fn window(&mut self, range: &ExprRange, whole: &Tokens, site: &Tokens) -> Result<Code> {
@@ -107,20 +119,33 @@ impl Translator {
         Ok(Code { rust: quote!(#ampersand #mutability #rust), node: quote!(__Node::Reference(&#node)) })
     }
 
-    pub(super) fn assign(&mut self, target: &Expr, operator: Option<(&str, Span)>, value: &Expr, whole: &dyn ToTokens) -> Result<Code> {
+    pub(super) fn assign(
+        &mut self,
+        target: &Expr,
+        operator: Option<(&str, Span)>,
+        value: &Expr,
+        whole: &dyn ToTokens,
+    ) -> Result<Code> {
         if let (Expr::Tuple(targets), None) = (bare(target), operator) {
-            let names: Vec<_> = (0..targets.elems.len()).map(|at| format_ident!("assigned{at}", span = Span::mixed_site())).collect();
+            let names: Vec<_> = (0..targets.elems.len())
+                .map(|at| format_ident!("assigned{at}", span = Span::mixed_site()))
+                .collect();
             let targets = targets.elems.iter();
             return self.expr(&parse_quote!({ let (#(#names,)*) = #value; #(#targets = #names;)* }));
         }
         self.note_write(target)?;
         let (Code { rust: right, node: value_node }, mut hoisted) = (self.expr(value)?, Vec::new());
         let Code { rust: place, node: place_node } = self.place(target, Some(&mut hoisted))?;
-        let (value, slot) = (format_ident!("__value", span = value.span()), format_ident!("__place", span = target.span()));
+        let (value, slot) =
+            (format_ident!("__value", span = value.span()), format_ident!("__place", span = target.span()));
         let (update, symbol, site) = match operator {
             Some((symbol, span)) => {
                 let (result, site) = self.operate(symbol, span, [quote!(*#slot), quote!(#value)], whole);
-                (quote_spanned!(target.span()=> let #slot = &mut #place; *#slot = #result;), quote!(Some(#symbol)), site)
+                (
+                    quote_spanned!(target.span()=> let #slot = &mut #place; *#slot = #result;),
+                    quote!(Some(#symbol)),
+                    site,
+                )
             }
             None => {
                 let assignable = self.support("assignable", target.span());

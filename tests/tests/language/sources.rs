@@ -1,0 +1,121 @@
+//! Generated source, tuned variants, and typed forms that are built by hand.
+
+use wakeline::ir::{Access, Builder, Expr, Scalar};
+use wakeline::lang::*;
+use wakeline::{Dialect, Error, Grid, Kernel, Variant, args};
+use wakeline_tests::{on_every_device, on_every_lowering};
+
+use crate::fetch;
+
+#[kernel]
+fn saxpy(_: Item, factor: f32, #[each] x: &f32, #[each] y: &mut f32) {
+    let scaled = factor * *x;
+    *y += scaled;
+}
+
+#[test]
+fn the_generated_source_keeps_the_user_s_names() {
+    let expected = "\
+#pragma OPENCL FP_CONTRACT OFF
+KERNEL void saxpy_kernel(f32 factor, IN(f32, x), OUT(f32, y), u64 count) {
+    BIND(x);
+    BIND(y);
+    const u64 index = (u64)GROUP_ID * (u64)GROUP_SIZE + (u64)LOCAL_ID;
+    if (index < count) {
+        const f32 scaled = factor * x[index];
+        y[index] = y[index] + scaled;
+    }
+}
+";
+
+    assert_eq!(saxpy::definition().unwrap().source(Dialect::OpenCl).unwrap(), expected);
+}
+
+#[derive(Clone, Copy, Value)]
+#[allow(non_camel_case_types)]
+struct half {
+    int: u32,
+    r#while: u32,
+}
+
+#[kernel]
+#[allow(non_snake_case)]
+fn select(_: Item, float4: half, x_base: u32, #[each] x: &mut u32, #[each] global: &u32) {
+    let (NAN, u32, größe, __shared__, min_u32, threadIdx) = (*global, 2, 3 + *x, *x, x_base.min(*x), *x + 1);
+    assert!(größe > 0, "ends in a trigraph ??/\n#error */ __VA_ARGS__ \\");
+    let failed = *x * 2;
+    let failed = failed + 1;
+    *x = float4.int + float4.r#while + NAN + u32 + größe + __shared__ + min_u32 + threadIdx + failed;
+}
+
+#[test]
+fn names_and_messages_mean_nothing_to_c() {
+    on_every_lowering(async |device| {
+        let queue = device.queue()?;
+        let (mut x, global) = (queue.upload_new(vec![10])?, queue.upload_new(vec![100])?);
+
+        select::load(&device).await?.launch(&queue, half { int: 1000, r#while: 2000 }, 4, &mut x, &global)?;
+
+        assert_eq!(fetch(&queue, &x).await?, [3000 + 100 + 2 + 13 + 10 + 4 + 11 + 21]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_variant_or_a_host_function_takes_the_place_of_the_body() {
+    const SUBTRACT: &str = "
+        KERNEL void saxpy_kernel(f32 factor, IN(f32, x), OUT(f32, y), u64 count) {
+            BIND(x);
+            BIND(y);
+            if (GLOBAL_ID < count) y[GLOBAL_ID] -= factor * x[GLOBAL_ID];
+        }";
+    fn subtract(args: &mut wakeline::HostArgs<'_>) {
+        let (factor, x, y) = (args.value::<f32>(), args.read::<f32>(), args.write::<f32>());
+        y.iter_mut().zip(x).for_each(|(y, x)| *y -= factor * x);
+    }
+
+    on_every_device(async |device| {
+        let queue = device.queue()?;
+        let (x, mut y) = (queue.upload_new(vec![1.0, 2.0])?, device.alloc(2)?);
+        let tune = |kernel: Kernel| {
+            kernel.variant(Variant::cuda(SUBTRACT)).variant(Variant::opencl(SUBTRACT)).host(subtract)
+        };
+
+        // SAFETY: each has the generated parameters, and stays within them.
+        unsafe { saxpy::load_tuned(&device, tune) }.await?.launch(&queue, 3.0, &x, &mut y)?;
+
+        assert_eq!(fetch(&queue, &y).await?, [-3.0, -6.0]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_hand_built_program_is_checked_when_it_is_finished_and_when_it_is_launched() {
+    let build = |value: Expr| {
+        let mut builder = Builder::new("put");
+        let out = builder.buffer("out", Scalar::F32, Access::Write);
+        builder.store(builder.element(out, 0u32.into()), value);
+        builder.finish()
+    };
+    assert_eq!(build(1u32.into()).unwrap_err().to_string(), "a value of type u32 stands where f32 is needed");
+    assert_eq!(
+        build(Expr::from(1f32) + 1f64.into()).unwrap_err().to_string(),
+        "Add does not apply to (f32, f64)"
+    );
+
+    on_every_lowering(async |device| {
+        let (queue, kernel) =
+            (device.queue()?, device.load(&Kernel::from_program(build(2.5f32.into()).unwrap())).await?);
+        let (mut right, mut wrong) = (device.alloc::<f32>(1)?, device.alloc::<f64>(1)?);
+
+        // SAFETY: one item writes one element.
+        let refused = unsafe {
+            queue.launch(&kernel, Grid::covering(1, 1), args![&mut right])?;
+            queue.launch(&kernel, Grid::covering(1, 1), args![&mut wrong])
+        };
+
+        assert_eq!(fetch(&queue, &right).await?, [2.5]);
+        assert!(matches!(&refused, Err(Error::InvalidArgument(text)) if text.contains("out")), "{refused:?}");
+        Ok(())
+    });
+}
