@@ -40,5 +40,5 @@ pub use error::Error;
 pub use expr::{Builtin, Expr, ExprKind, Place, Root, Selector};
 pub use op::Op;
 pub use program::{Access, Memory, MemoryId, Parameter, Program, Space, Variable, VariableId};
-pub use statement::{AtomicOp, Block, Loop, Statement, SubgroupOp};
+pub use statement::{AtomicOp, Block, Loop, Statement, SubgroupOp, Unroll};
 pub use types::{Scalar, Struct, Type};

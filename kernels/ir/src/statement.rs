@@ -52,14 +52,25 @@ pub struct Loop {
     pub body: Block,
     /// A variable and its next value.
     pub step: Option<(VariableId, Expr)>,
-    /// The rounds are few and their number is a constant, so the compiler should unroll them.
-    pub unroll: bool,
+    /// Advice for the device's compiler, which changes no result.
+    pub unroll: Unroll,
+}
+
+/// How many rounds of a [`Loop`] the device's compiler should lay out as straight code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unroll {
+    /// As many as it likes.
+    Auto,
+    /// All of them. They are few, and their number is a constant.
+    Fully,
+    /// This many at a time, so that their loads are in flight together. At 1, the code stays short.
+    By(u32),
 }
 
 impl Loop {
     /// A loop with no step.
     pub fn new(condition: Expr, body: Block) -> Self {
-        Self { condition, body, step: None, unroll: false }
+        Self { condition, body, step: None, unroll: Unroll::Auto }
     }
 }
 

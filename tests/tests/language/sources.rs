@@ -1,6 +1,6 @@
 //! Generated source, tuned variants, and typed forms that are built by hand.
 
-use wakeline::ir::{Access, Builder, Expr, Scalar};
+use wakeline::ir::{Access, Builder, Expr, Loop, Scalar, Statement, Unroll};
 use wakeline::lang::*;
 use wakeline::{Dialect, Error, Grid, Kernel, Variant, args};
 use wakeline_tests::{on_every_device, on_every_lowering};
@@ -116,6 +116,32 @@ fn a_hand_built_program_is_checked_when_it_is_finished_and_when_it_is_launched()
 
         assert_eq!(fetch(&queue, &right).await?, [2.5]);
         assert!(matches!(&refused, Err(Error::InvalidArgument(text)) if text.contains("out")), "{refused:?}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_hand_built_loop_can_be_unrolled_in_part() {
+    let mut builder = Builder::new("halve");
+    let x = builder.buffer("x", Scalar::U32, Access::Write);
+    let own = builder.element(x, 0u32.into());
+    let body = builder.block(|builder| builder.store(own.clone(), own.load() / 2u32.into()));
+    let mut repeated = Loop::new(Expr::from(9u32).less(own.load()), body);
+    repeated.unroll = Unroll::By(4);
+    builder.push(Statement::Loop(repeated));
+    let kernel = Kernel::from_program(builder.finish().unwrap());
+
+    for dialect in [Dialect::Cuda, Dialect::OpenCl] {
+        assert!(kernel.source(dialect).unwrap().contains("#pragma unroll 4\n    while ("));
+    }
+    on_every_lowering(async |device| {
+        let queue = device.queue()?;
+        let mut x = queue.upload_new(vec![1000u32])?;
+
+        // SAFETY: one item changes one element.
+        unsafe { queue.launch(&device.load(&kernel).await?, Grid::covering(1, 1), args![&mut x]) }?;
+
+        assert_eq!(fetch(&queue, &x).await?, [7]);
         Ok(())
     });
 }

@@ -191,7 +191,10 @@ impl Emitter<'_> {
                 format!("return a != a ? 0 : a <= {low} ? {least} : a >= {high} ? {greatest} : ({to})a;")
             }
             _ => {
-                return Code(format!("({to}){}", self.code(value).at_least(Binding::Prefix)), Binding::Prefix);
+                return Code(
+                    format!("({to}){}", self.code(value).at_least(Binding::Prefix)),
+                    Binding::Prefix,
+                );
             }
         };
         self.function(&format!("{from}_to_{to}"), to, std::slice::from_ref(value), &body)

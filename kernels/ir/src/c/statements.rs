@@ -1,7 +1,7 @@
 //! Emits statements.
 
 use super::{Emitter, names};
-use crate::{Block, Expr, Loop, Scalar, Statement, SubgroupOp, VariableId};
+use crate::{Block, Expr, Loop, Scalar, Statement, SubgroupOp, Unroll, VariableId};
 
 impl Emitter<'_> {
     pub(super) fn block(&mut self, block: &Block) {
@@ -97,8 +97,10 @@ impl Emitter<'_> {
     }
 
     fn repeat(&mut self, repeated: &Loop) {
-        if let Some(pragma) = self.table.unroll.filter(|_| repeated.unroll) {
-            self.line(pragma);
+        match (repeated.unroll, self.table.unroll) {
+            (Unroll::Fully, Some(pragma)) => self.line(pragma),
+            (Unroll::By(rounds @ 1..), _) => self.line(format!("#pragma unroll {rounds}")),
+            _ => {}
         }
         let condition = self.expr(&repeated.condition);
         let head = match &repeated.step {

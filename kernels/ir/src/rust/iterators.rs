@@ -2,7 +2,7 @@
 
 use super::lowering::{Flow, Lowering, Value, Window, dereference, peel, unit};
 use super::syntax::{LabelId, Node, Pattern, Site};
-use crate::{Block, Expr, Loop, Op, Scalar, Statement};
+use crate::{Block, Expr, Loop, Op, Scalar, Statement, Unroll};
 
 /// A loop with at most this many rounds, and a constant number of them, is unrolled.
 const MOST_UNROLLED: u64 = 32;
@@ -151,9 +151,10 @@ impl Lowering {
         let is_bounded = iterator.is_over_memory() || bounds.range(&rounds).1.min(greatest) <= MOST_UNTESTED;
 
         let condition = position.clone().less(end);
+        let is_short = rounds.as_constant().is_some_and(|rounds| rounds <= MOST_UNROLLED);
         let repeated = Loop {
             step: Some((counter, position.clone() + position.like(1))),
-            unroll: rounds.as_constant().is_some_and(|rounds| rounds <= MOST_UNROLLED),
+            unroll: if is_short { Unroll::Fully } else { Unroll::Auto },
             ..Loop::new(condition.clone(), Block::new())
         };
         let outcome = self.add_loop(label, repeated, is_bounded, |this| {
