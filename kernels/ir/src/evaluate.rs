@@ -125,6 +125,12 @@ macro_rules! apply_to_floats {
                 Op::Sinh => a.sinh(),
                 Op::Cosh => a.cosh(),
                 Op::Tanh => a.tanh(),
+                // The standard library's overflow near the largest number, and lose digits near 1 and −1.
+                Op::Asinh | Op::Acosh if a > 1e10 => a.ln() + <$float>::ln(2.0),
+                Op::Asinh if a < -1e10 => -(-a).ln() - <$float>::ln(2.0),
+                Op::Asinh => a.asinh(),
+                Op::Acosh => (a - 1.0 + (a - 1.0).sqrt() * (a + 1.0).sqrt()).ln_1p(),
+                Op::Atanh => a.abs().atanh().copysign(a),
                 _ => unreachable!("{op:?} does not accept floats"),
             };
             result.to_bits().into()

@@ -70,6 +70,9 @@ pub enum Op {
     Sinh,
     Cosh,
     Tanh,
+    Asinh,
+    Acosh,
+    Atanh,
 }
 
 impl Op {
@@ -82,6 +85,7 @@ impl Op {
         Self::Round, Self::RoundTiesEven, Self::Copysign, Self::Exp, Self::Exp2, Self::ExpM1, Self::Ln, Self::Ln1p,
         Self::Log2, Self::Log10, Self::Powf, Self::Cbrt, Self::Hypot, Self::Sin, Self::Cos, Self::Tan, Self::Asin,
         Self::Acos, Self::Atan, Self::Atan2, Self::Sinh, Self::Cosh, Self::Tanh,
+        Self::Asinh, Self::Acosh, Self::Atanh,
     ];
 
     /// The number of its operands.

@@ -1,6 +1,6 @@
 //! Generated source, tuned variants, and typed forms that are built by hand.
 
-use wakeline::ir::{Access, Builder, Expr, Loop, Scalar, Statement, Unroll};
+use wakeline::ir::{Access, Builder, Expr, Loop, Op, Scalar, Statement, Unroll};
 use wakeline::lang::*;
 use wakeline::{Dialect, Error, Grid, Kernel, Variant, args};
 use wakeline_tests::{on_every_device, on_every_lowering};
@@ -142,6 +142,42 @@ fn a_hand_built_loop_can_be_unrolled_in_part() {
         unsafe { queue.launch(&device.load(&kernel).await?, Grid::covering(1, 1), args![&mut x]) }?;
 
         assert_eq!(fetch(&queue, &x).await?, [7]);
+        Ok(())
+    });
+}
+
+#[test]
+fn inverse_hyperbolic_functions_keep_their_digits_at_the_ends_of_their_ranges() {
+    let cases = [
+        (Op::Asinh, 0.5),
+        (Op::Asinh, -f32::MAX),
+        (Op::Acosh, 1.000_001),
+        (Op::Acosh, f32::MAX),
+        (Op::Atanh, -0.999_999),
+    ];
+    let mut builder = Builder::new("invert");
+    let x = builder.buffer("x", Scalar::F32, Access::Write);
+    for (index, (op, _)) in cases.into_iter().enumerate() {
+        let own = builder.element(x, index.into());
+        builder.store(own.clone(), Expr::op(op, [own.load()]));
+    }
+    let kernel = Kernel::from_program(builder.finish().unwrap());
+
+    on_every_lowering(async |device| {
+        let queue = device.queue()?;
+        let mut x = queue.upload_new(cases.map(|(_, operand)| operand).to_vec())?;
+
+        // SAFETY: there is one item, and an element for each case.
+        unsafe { queue.launch(&device.load(&kernel).await?, Grid::covering(1, 1), args![&mut x]) }?;
+
+        for ((op, operand), found) in cases.into_iter().zip(fetch(&queue, &x).await?) {
+            let expected = match op {
+                Op::Asinh => f64::from(operand).asinh(),
+                Op::Acosh => f64::from(operand).acosh(),
+                _ => f64::from(operand).atanh(),
+            };
+            assert!((f64::from(found) / expected - 1.0).abs() < 1e-6, "{op:?} of {operand} is {found}");
+        }
         Ok(())
     });
 }

@@ -15,8 +15,8 @@ const RESERVED: &str = "\
     static_assert static_cast stderr stdin stdout struct switch template this thread_local throw true try typedef typeid \
     typename typeof uchar uint ulong uniform union unix unsigned ushort using vec_step virtual void volatile while \
     write_only xor xor_eq longlong ulonglong dim3 blockDim blockIdx gridDim threadIdx warpSize barrier bf16 \
-    abs acos asin atan atan2 cbrt ceil clz copysign cos cosh exp exp2 expm1 fabs floor fma fmax fmin fmod hypot log log10 \
-    log1p log2 max min mul_hi popcount pow rint round sin sinh sqrt tan tanh trunc vload_half vstore_half_rte";
+    abs acos acosh asin asinh atan atan2 atanh cbrt ceil clz copysign cos cosh exp exp2 expm1 fabs floor fma fmax fmin fmod \
+    hypot log log10 log1p log2 max min mul_hi popcount pow rint round sin sinh sqrt tan tanh trunc vload_half vstore_half_rte";
 
 /// The beginnings of families of such names.
 const RESERVED_PREFIXES: &[&str] = &["as_", "atom", "cl_", "cuda", "get_", "va_"];
