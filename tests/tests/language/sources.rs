@@ -181,3 +181,15 @@ fn inverse_hyperbolic_functions_keep_their_digits_at_the_ends_of_their_ranges() 
         Ok(())
     });
 }
+
+#[kernel]
+fn share_out(_: Item, takers: usize, #[each] x: &mut usize) {
+    *x /= takers.max(1);
+}
+
+#[test]
+fn a_divisor_that_is_at_least_one_needs_no_check() {
+    let program = share_out::definition().unwrap().program(1).unwrap().unwrap();
+
+    assert!(program.checks.is_empty(), "{:?}", program.checks);
+}

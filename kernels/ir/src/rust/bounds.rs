@@ -47,6 +47,7 @@ impl Bounds {
                     Op::Div => Some((0, a.1 / b.0.max(1))),
                     Op::Rem if b.0 > 0 => Some((0, a.1.min(b.1 - 1))),
                     Op::And | Op::Min => Some((0, a.1.min(b.1))),
+                    Op::Max => Some((a.0.max(b.0), a.1.max(b.1))),
                     Op::Shr if b.1 < scalar.bits().into() => Some((0, a.1 >> b.0)),
                     _ => None,
                 }
