@@ -14,6 +14,8 @@ use crate::pocl;
 
 /// Without warnings, of which some drivers print the count to standard error.
 const OPTIONS: &CStr = c"-cl-std=CL1.2 -w";
+/// The typed form rounds every quotient and square root correctly. By default, OpenCL may be 3 units off in `f32`.
+const ROUNDING_OPTIONS: &CStr = c"-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt";
 
 /// A `cl_kernel`. Its arguments are its state, so one thread at a time may use it.
 pub(crate) struct OpenClKernel {
@@ -37,7 +39,9 @@ impl OpenClKernel {
         }
         let text = format!("{}{}", Dialect::OpenCl.prelude(), source.text);
         let mut target = context.device.identity.clone();
-        let mut source_options = OPTIONS.to_string_lossy().into_owned();
+        let must_round = source.program.is_some() && context.device.can_round_quotients;
+        let options = if must_round { ROUNDING_OPTIONS } else { OPTIONS };
+        let mut source_options = options.to_string_lossy().into_owned();
         let mut launches = None;
         if pocl::is_driver_of(context) {
             target += &format!(", context {}", pocl::context_number(context));
@@ -45,10 +49,10 @@ impl OpenClKernel {
             launches = Some(pocl::launches_of(context, source));
         }
         let source_options = CString::new(source_options).expect("the options have no NUL");
-        let key = ["opencl", &target, &OPTIONS.to_string_lossy(), &text];
+        let key = ["opencl", &target, &options.to_string_lossy(), &text];
         let compile = || Program::from_source(context, &text)?.build(&source_options, failed)?.binary();
         let binary = compile_cached(&key, compile)?;
-        let program = Program::from_binary(context, &binary)?.build(OPTIONS, failed)?;
+        let program = Program::from_binary(context, &binary)?.build(options, failed)?;
 
         let no_entry = || failed("its source has no such KERNEL".into());
         let name = CString::new(source.name.as_str()).map_err(|_| no_entry())?;

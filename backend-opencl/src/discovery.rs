@@ -17,6 +17,8 @@ pub(crate) struct Found {
     pub(crate) id: usize,
     /// It shares the host's memory.
     is_integrated: bool,
+    /// It can round quotients and square roots of `f32` correctly, if a build asks for that.
+    pub(crate) can_round_quotients: bool,
     /// All that decides whether a compiled program suits it.
     pub(crate) identity: String,
 }
@@ -143,6 +145,9 @@ unsafe fn describe(id: cl_device_id) -> Result<Option<Found>> {
         identity: format!("{name} {version} {}", text(ffi::CL_DRIVER_VERSION)?),
         info: DeviceInfo::new(NAME, 0, name, kind, capabilities),
         id: id as usize,
+        can_round_quotients: number(ffi::CL_DEVICE_SINGLE_FP_CONFIG)?
+            & ffi::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
+            != 0,
         // OpenCL 2.0 deprecates this query, so a driver may refuse it.
         is_integrated: number(ffi::CL_DEVICE_HOST_UNIFIED_MEMORY).is_ok_and(|is_unified| is_unified != 0),
     }))
