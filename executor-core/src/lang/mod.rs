@@ -32,6 +32,9 @@
 //! | `#[chunk(len)] y: &mut [T]` | The chunk at that index. `len` is a constant or a `usize` parameter. |
 //! | `#[rows(offsets)] y: &mut [T]` | The range from `offsets[index]` to `offsets[index + 1]` |
 //! | `z: &[Atomic<T>]`, `z: &[Relaxed<T>]` | A whole buffer that any item may write |
+//!
+//! `#[streamed]` may be added to any buffer that is only read. It says that each number in it is read about once, so a GPU keeps
+//! its cache for other data.
 
 mod atomic;
 mod group;

@@ -46,6 +46,13 @@ impl Builder {
         id
     }
 
+    /// Marks a buffer as [streamed](Memory::is_streamed). That changes nothing unless it is only read.
+    pub fn stream(&mut self, buffer: MemoryId) {
+        if let Some(memory) = self.program.memories.get_mut(buffer.0) {
+            memory.is_streamed = memory.space == Space::Buffer && memory.access == Access::Read;
+        }
+    }
+
     /// Adds a value as the next parameter.
     pub fn value(&mut self, name: &str, ty: impl Into<Type>) -> Expr {
         let id = self.undeclared(name, ty.into(), false);
@@ -59,7 +66,7 @@ impl Builder {
     }
 
     fn memory(&mut self, name: &str, element: Type, space: Space, access: Access) -> MemoryId {
-        self.program.memories.push(Memory { name: name.into(), element, space, access });
+        self.program.memories.push(Memory { name: name.into(), element, space, access, is_streamed: false });
         MemoryId(self.program.memories.len() - 1)
     }
 

@@ -67,6 +67,8 @@ pub struct Memory {
     pub space: Space,
     /// What the program does with it.
     pub access: Access,
+    /// A hint that each element is read about once, and so should not displace other data from the cache.
+    pub is_streamed: bool,
 }
 
 /// Where a [`Memory`] lies.

@@ -26,6 +26,7 @@ pub(crate) struct Parameter {
     cell: Type,
     sharing: Ident,
     is_mutable: bool,
+    is_streamed: bool,
 }
 
 /// The first generic argument of the last segment of a type's path.
@@ -52,12 +53,17 @@ impl Parameter {
             return Err(Error::new_spanned(&input.pat, "a kernel's parameter needs a plain name"));
         };
         let mut marked = None;
+        let mut is_streamed = false;
         for attribute in std::mem::take(&mut input.attrs) {
             match role_of(&attribute)? {
                 Some(_) if marked.is_some() => {
                     return Err(Error::new_spanned(attribute, "a parameter has one role"));
                 }
                 Some(role) => marked = Some(role),
+                None if attribute.path().is_ident("streamed") => {
+                    attribute.meta.require_path_only()?;
+                    is_streamed = true;
+                }
                 None => input.attrs.push(attribute),
             }
         }
@@ -79,6 +85,9 @@ impl Parameter {
         let role = match (marked, is_reference, is_slice) {
             _ if is_mutable && wrapper.is_some() => {
                 return refuse("atomic and relaxed elements are shared: use `&`");
+            }
+            _ if is_streamed && (is_mutable || !is_reference || wrapper.is_some()) => {
+                return refuse("`#[streamed]` is for a buffer that the kernel only reads");
             }
             (None, false, _) => Role::Value,
             (None, true, _) if is_mutable => {
@@ -106,6 +115,7 @@ impl Parameter {
             cell: cell.clone(),
             sharing,
             is_mutable,
+            is_streamed,
         })
     }
 
@@ -135,7 +145,7 @@ impl Parameter {
 
     /// Its `Input`. A constant's value is in scope under its name.
     pub(crate) fn input(&self, support: &Tokens, all: &[Self]) -> Result<Tokens> {
-        let Self { name, ty, sharing, is_mutable, .. } = self;
+        let Self { name, ty, sharing, is_mutable, is_streamed, .. } = self;
         let role = match (&self.role, self.len_parameter(all)) {
             (Role::Value, _) => quote!(Value),
             (Role::Constant, _) => quote!(Constant(#support::bytes_of(&#name))),
@@ -162,7 +172,7 @@ impl Parameter {
         };
         let name = name.to_string();
         Ok(quote! {
-            #support::Input { name: #name, ty: #ty, role: #support::Role::#role, sharing: #support::Sharing::#sharing, is_mutable: #is_mutable }
+            #support::Input { name: #name, ty: #ty, role: #support::Role::#role, sharing: #support::Sharing::#sharing, is_mutable: #is_mutable, is_streamed: #is_streamed }
         })
     }
 

@@ -193,3 +193,33 @@ fn a_divisor_that_is_at_least_one_needs_no_check() {
 
     assert!(program.checks.is_empty(), "{:?}", program.checks);
 }
+
+#[kernel]
+fn weigh(
+    item: Item,
+    #[streamed]
+    #[each]
+    column: &u16,
+    #[streamed] weights: &[f64],
+    x: &[f64],
+    #[each] y: &mut f64,
+) {
+    *y = weights[item.index()] * x[*column as usize];
+}
+
+#[test]
+fn only_a_streamed_buffer_is_loaded_past_the_cache() {
+    let source = weigh::definition().unwrap().source(Dialect::Cuda).unwrap();
+    let is_streamed = |name| source.contains(&format!("LOAD_ONCE(&{name}["));
+    assert_eq!(["column", "weights", "x"].map(is_streamed), [true, true, false], "{source}");
+
+    on_every_lowering(async |device| {
+        let (queue, mut y) = (device.queue()?, device.alloc(2)?);
+        let (columns, weights) = (queue.upload_new(vec![1, 0])?, queue.upload_new(vec![2.0, 3.0])?);
+
+        weigh::load(&device).await?.launch(&queue, &columns, &weights, &weights, &mut y)?;
+
+        assert_eq!(fetch(&queue, &y).await?, [6.0, 6.0]);
+        Ok(())
+    });
+}

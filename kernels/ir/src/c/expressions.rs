@@ -102,6 +102,11 @@ impl Emitter<'_> {
                 };
                 if *axis == 0 { name.into() } else { format!("{name}_ON({axis})") }
             }
+            ExprKind::Load(place @ Place { root: Root::Element(id, _), .. })
+                if self.program.memories[id.0].is_streamed && ty.scalar().is_some() =>
+            {
+                format!("LOAD_ONCE(&{})", self.place(place))
+            }
             ExprKind::Load(place) => self.place(place),
             ExprKind::Compose(members) => self.compose(ty, members),
             ExprKind::Member(whole, position) => {

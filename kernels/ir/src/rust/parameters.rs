@@ -22,6 +22,8 @@ pub struct Input {
     pub sharing: Sharing,
     /// Whether it is behind `&mut`.
     pub is_mutable: bool,
+    /// Whether it is marked `#[streamed]`.
+    pub is_streamed: bool,
 }
 
 /// What a kernel's body gets for a parameter.
@@ -95,6 +97,11 @@ enum Passed {
 impl Lowering {
     fn kernel(&mut self, function: Function, inputs: &[Input], axes: usize, has_checks: bool) -> Flow<()> {
         let passed: Vec<_> = inputs.iter().map(|input| self.declare(input)).collect();
+        for (input, own) in inputs.iter().zip(&passed) {
+            if let (true, Passed::Buffer(memory, _)) = (input.is_streamed, own) {
+                self.builder.stream(*memory);
+            }
+        }
         let names = [&["count"][..], &["rows", "columns"], &["planes", "rows", "columns"]][axes - 1];
         let shape: Vec<_> = names.iter().map(|name| self.builder.value(name, Scalar::U64)).collect();
         self.keep_names();
