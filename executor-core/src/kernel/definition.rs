@@ -89,6 +89,41 @@ impl Kernel {
         Self { host: Some(host), ..self }
     }
 
+    /// Gives a [`#[kernel]`](crate::lang) another name in sources, traces and errors, which tells the instances of a generic one
+    /// apart. Other kernels stay as they are.
+    #[must_use]
+    pub fn named(self, name: &'static str) -> Self {
+        self.with_rust(|rust| rust.name = name)
+    }
+
+    /// Runs the items of a [`#[kernel]`](crate::lang) in groups of this size, and not of 256. It is rounded down to a power of two
+    /// that the device allows. Other kernels, and those that take a `Group`, stay as they are.
+    #[must_use]
+    pub fn items_per_group(self, items: u32) -> Self {
+        self.with_rust(|rust| rust.max_group_size = rust.lanes.unwrap_or(1 << items.clamp(1, 1024).ilog2()))
+    }
+
+    /// Asks that this many groups of a [`#[kernel]`](crate::lang) fit on a multiprocessor together, so that CUDA's compiler limits
+    /// their registers. Other kernels stay as they are.
+    #[must_use]
+    pub fn resident_groups(self, groups: u32) -> Self {
+        self.with_rust(|rust| rust.resident_groups = Some(groups.max(1)))
+    }
+
+    /// Changes those of a Rust kernel's settings that leave its code as it is.
+    fn with_rust(mut self, change: impl FnOnce(&mut RustKernel)) -> Self {
+        if let Form::Rust(rust, program) = &mut self.form {
+            let rust = Arc::make_mut(rust);
+            change(rust);
+            let program = Arc::make_mut(program);
+            program.name = rust.name.into();
+            program.max_group_size = Some(rust.max_group_size);
+            program.resident_groups = rust.resident_groups;
+            self.name = c::entry_point(program);
+        }
+        self
+    }
+
     /// Defines a preprocessor macro in every source.
     #[must_use]
     pub fn define(mut self, name: &str, value: impl Display) -> Self {

@@ -9,7 +9,7 @@ use wakeline_ir::{Builder, Program};
 use crate::{Error, Result};
 
 /// What `#[kernel]` knows of a function, for one choice of its generic parameters and constants.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct RustKernel {
     pub(crate) name: &'static str,
     pub(crate) describe: fn() -> Function,
@@ -18,6 +18,7 @@ pub(crate) struct RustKernel {
     /// `None` if its items run independently.
     pub(crate) lanes: Option<u32>,
     pub(crate) max_group_size: u32,
+    pub(crate) resident_groups: Option<u32>,
 }
 
 impl RustKernel {
@@ -27,10 +28,13 @@ impl RustKernel {
     }
 
     pub(super) fn lower(&self, subgroup_size: u32) -> Result<Arc<Program>> {
-        let builder = |name: &str| {
-            let mut builder = Builder::new(name);
+        let builder = |_: &str| {
+            let mut builder = Builder::new(self.name);
             builder.set_subgroup_size(subgroup_size);
             builder.set_max_group_size(self.max_group_size);
+            if let Some(groups) = self.resident_groups {
+                builder.set_resident_groups(groups);
+            }
             builder
         };
         let program = lower(self.describe, &self.inputs, self.axes, self.lanes, builder);

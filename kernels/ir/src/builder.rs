@@ -23,6 +23,7 @@ impl Builder {
             variables: Vec::new(),
             body: Block::new(),
             max_group_size: None,
+            resident_groups: None,
             subgroup_size: 1,
             checks: Vec::new(),
         };
@@ -32,6 +33,11 @@ impl Builder {
     /// Promises that no launch has larger groups.
     pub fn set_max_group_size(&mut self, items: u32) {
         self.program.max_group_size = Some(items);
+    }
+
+    /// Asks that this many of the largest groups fit on a compute unit together, which limits their registers.
+    pub fn set_resident_groups(&mut self, groups: u32) {
+        self.program.resident_groups = Some(groups);
     }
 
     /// Builds for a device whose subgroups have this size, a power of two up to 64.

@@ -19,6 +19,8 @@ pub struct Program {
     pub body: Block,
     /// The most work-items that a group of a launch has, if that is known.
     pub max_group_size: Option<u32>,
+    /// A hint that this many of its largest groups should fit on a compute unit together.
+    pub resident_groups: Option<u32>,
     /// The size of subgroup that it was built for. At 1, it has no subgroup operations.
     pub subgroup_size: u32,
     /// What each of its checks says when it fails. If there are any, the last parameter is a buffer of one `U32`, in which a

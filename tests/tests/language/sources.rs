@@ -223,3 +223,21 @@ fn only_a_streamed_buffer_is_loaded_past_the_cache() {
         Ok(())
     });
 }
+
+#[test]
+fn tuning_sets_the_name_and_the_groups_and_leaves_the_results() {
+    let tune = |kernel: Kernel| kernel.named("doubled").items_per_group(100).resident_groups(4);
+    let source = tune(saxpy::definition().unwrap()).source(Dialect::Cuda).unwrap();
+    assert!(source.contains("__launch_bounds__(64, 4) doubled_kernel("), "{source}");
+
+    on_every_lowering(async |device| {
+        let queue = device.queue()?;
+        let (x, mut y) = (queue.upload_new(vec![1.0; 300])?, device.alloc(300)?);
+
+        // SAFETY: it adds no variant.
+        unsafe { saxpy::load_tuned(&device, tune) }.await?.launch(&queue, 2.0, &x, &mut y)?;
+
+        assert_eq!(fetch(&queue, &y).await?, [2.0; 300]);
+        Ok(())
+    });
+}

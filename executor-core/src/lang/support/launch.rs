@@ -17,7 +17,7 @@ use crate::{
     Completion, Device, Element, Error, Grid, HostFn, Kernel, LoadedKernel, Output, Queue, Result, View,
 };
 
-/// The size of the groups in which single items run.
+/// The size of the groups in which single items run, unless the kernel is tuned.
 const ITEMS_PER_GROUP: u32 = 256;
 /// The most groups along the second or the third axis of a grid.
 const MAX_GROUPS_ACROSS: usize = 65_535;
@@ -51,6 +51,7 @@ pub fn define<U: Unit>(
             axes: U::AXES,
             lanes,
             max_group_size: lanes.unwrap_or(ITEMS_PER_GROUP),
+            resident_groups: None,
         },
         host,
     )
@@ -131,7 +132,7 @@ impl Loaded {
         Ok(Self {
             kernel,
             sizes: rust.inputs.iter().map(|input| input.ty.size()).collect(),
-            items_per_group: 1 << ITEMS_PER_GROUP.min(info.capabilities.max_group_size).max(1).ilog2(),
+            items_per_group: 1 << rust.max_group_size.min(info.capabilities.max_group_size).max(1).ilog2(),
             spreads_few_items: info.kind == DeviceKind::Cpu && has_ranges,
             rust,
         })

@@ -86,7 +86,10 @@ impl<'a> Emitter<'a> {
             _ = writeln!(source, "// Check {}: {}", position + 1, names::comment(check));
         }
         let bounds = match (self.table.launch_bounds, program.max_group_size) {
-            (Some(attribute), Some(items)) => format!("{attribute}({items}) "),
+            (Some(attribute), Some(items)) => match program.resident_groups {
+                Some(groups) => format!("{attribute}({items}, {groups}) "),
+                None => format!("{attribute}({items}) "),
+            },
             _ => String::new(),
         };
         let mut list = parameters.join(", ");
