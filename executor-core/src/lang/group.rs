@@ -145,20 +145,43 @@ impl<const LANES: usize> Group<LANES> {
         total
     }
 
+    /// A [`scan`](Self::scan) of each run of `len` consecutive lanes by itself. `len` is a constant power of two that divides
+    /// `LANES`. Runs that fit in a subgroup need neither shared memory nor a barrier.
+    #[inline]
+    pub fn scan_runs<T: Value>(
+        self,
+        values: &mut Lanes<T, LANES>,
+        len: usize,
+        identity: T,
+        combine: impl Fn(T, T) -> T,
+    ) {
+        for run in values.0.chunks_mut(len.max(1)) {
+            scan_inclusively(run, &combine);
+            run.copy_within(..run.len() - 1, 1);
+            run[0] = identity;
+        }
+    }
+
     /// Replaces each lane's value with the combination of those up to its own, and returns that of all.
     #[inline]
     pub fn inclusive_scan<T: Value>(self, values: &mut Lanes<T, LANES>, combine: impl Fn(T, T) -> T) -> T {
-        let mut distance = 1;
-        while distance < LANES {
-            for block in values.0.chunks_mut(2 * distance).filter(|block| block.len() > distance) {
-                let earlier = block[distance - 1];
-                for value in &mut block[distance..] {
-                    *value = combine(earlier, *value);
-                }
-            }
-            distance *= 2;
-        }
+        scan_inclusively(&mut values.0, combine);
         values.0[LANES - 1]
+    }
+}
+
+/// Sklansky's tree, which devices follow too.
+#[inline(always)]
+fn scan_inclusively<T: Copy>(values: &mut [T], combine: impl Fn(T, T) -> T) {
+    let mut distance = 1;
+    while distance < values.len() {
+        for block in values.chunks_mut(2 * distance).filter(|block| block.len() > distance) {
+            let earlier = block[distance - 1];
+            for value in &mut block[distance..] {
+                *value = combine(earlier, *value);
+            }
+        }
+        distance *= 2;
     }
 }
 

@@ -179,6 +179,11 @@ impl Builder {
         let (value, source) = (self.bind("sent", value), self.bind("source", source));
         let mut words = Vec::new();
         for word in to_words(&value) {
+            // Padding is the same in every work-item.
+            if word.as_constant().is_some() {
+                words.push(word);
+                continue;
+            }
             let received = self.variable("received", 0u32.into());
             self.push(Statement::Subgroup(SubgroupOp::Shuffle(word, source.clone()), Some(received)));
             words.push(self.place(received).load());

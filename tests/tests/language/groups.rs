@@ -278,3 +278,39 @@ fn a_race_within_a_method_and_too_much_shared_memory_are_refused_at_load() {
         Ok(())
     });
 }
+
+#[kernel]
+fn join_digits<const RUN: usize>(group: Group<128>, #[chunk(128)] x: &mut [u32]) {
+    // A number with its power of ten. Joining two is associative, and not commutative.
+    let mut own = group.each(|lane| (x[lane], 10u64));
+    group.scan_runs(&mut own, RUN, (0, 1), |left, right| {
+        (left.0 * right.1 as u32 + right.0, left.1 * right.1)
+    });
+    group.each(|lane| x[lane] = own[lane].0);
+}
+
+#[test]
+fn runs_of_lanes_are_scanned_apart_and_in_order() {
+    async fn check<const RUN: usize>(device: &Device) -> Result<()> {
+        let (queue, digits) = (device.queue()?, numbers(3, 256, 10));
+        let mut x = queue.upload_new(digits.clone())?;
+
+        join_digits::<RUN>::load(device).await?.launch(&queue, &mut x)?;
+
+        let join = |number: u32, &digit: &u32| number.wrapping_mul(10).wrapping_add(digit);
+        let expected: Vec<_> = (0..256).map(|at| digits[at - at % RUN..at].iter().fold(0, join)).collect();
+        assert_eq!(fetch(&queue, &x).await?, expected);
+        Ok(())
+    }
+
+    on_every_lowering(async |device| {
+        check::<1>(&device).await?;
+        check::<8>(&device).await?;
+        check::<32>(&device).await?;
+        check::<64>(&device).await?;
+        assert!(
+            matches!(check::<24>(&device).await, Err(Error::Compile { log, .. }) if log.contains("power of two"))
+        );
+        Ok(())
+    });
+}

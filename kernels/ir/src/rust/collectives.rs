@@ -67,20 +67,54 @@ impl Lowering {
         let scanned = if width > 1 && lanes.is_multiple_of(width) && lanes / width <= width {
             self.scan_by_shuffles(operator, &own, needs_prefixes)?
         } else {
-            self.scan_in_shared_memory(operator, &own)?
+            self.scan_in_shared_memory(operator, &own, lanes)?
         };
         self.builder.push(Statement::Barrier);
         self.release_shared(scope);
         Ok(scanned)
     }
 
-    fn scan_in_shared_memory(&mut self, operator: Operator, own: &Place) -> Flow<Scanned> {
+    /// Gives each lane the combination of the values before its own in its run of `len`. The first of a run gets `identity`.
+    pub(super) fn scan_runs(
+        &mut self,
+        operator: Operator,
+        value: Expr,
+        len: Expr,
+        identity: Expr,
+    ) -> Flow<Expr> {
+        let divides = |len: &u64| len.is_power_of_two() && u64::from(self.lanes()).is_multiple_of(*len);
+        let Some(len) = len.as_constant().filter(divides).map(|len| len as u32) else {
+            return self
+                .refuse("`scan_runs` needs a length that is a constant power of two, and divides the group");
+        };
+        let own = self.builder.variable("partial", value);
+        let own = self.builder.place(own);
+        let width = self.builder.program.subgroup_size;
+        let exclusive = if len <= width {
+            let position = self.builder.bind("position", lane_id() % width.into());
+            for distance in distances(len) {
+                let earlier = self.builder.shuffle(own.load(), partner(&position, distance));
+                self.combine(operator, has_bit(&position, distance), earlier, &own)?;
+            }
+            self.builder.shuffle(own.load(), position - 1u32.into())
+        } else {
+            let scope = self.shared_in_use();
+            let scanned = self.scan_in_shared_memory(operator, &own, len)?;
+            self.builder.push(Statement::Barrier);
+            self.release_shared(scope);
+            scanned.exclusive
+        };
+        Ok((lane_id() % len.into()).equals(0u32.into()).select(identity, exclusive))
+    }
+
+    /// Scans each run of `len` lanes, which is the whole group or a power of two.
+    fn scan_in_shared_memory(&mut self, operator: Operator, own: &Place, len: u32) -> Flow<Scanned> {
         let (lanes, lane) = (self.lanes(), lane_id());
         let partials = self.allocate("partials", &own.ty, lanes as usize, Access::Write);
         let own_slot = self.builder.element(partials, lane.clone());
         self.builder.store(own_slot.clone(), own.load());
         self.builder.push(Statement::Barrier);
-        for distance in distances(lanes) {
+        for distance in distances(len) {
             // The slots that are read belong to lanes without this bit, which write nothing now.
             let earlier = self.builder.element(partials, partner(&lane, distance)).load();
             self.combine(operator, has_bit(&lane, distance), earlier, own)?;

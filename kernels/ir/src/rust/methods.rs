@@ -163,6 +163,14 @@ impl Lowering {
         };
         let other =
             arguments.pop().map(|other| self.data(other)).transpose()?.map(|other| self.bind("value", other));
+        if let ("scan_runs", Value::Place(lanes), Some(identity)) = (name, &lanes, &other) {
+            let len = self.data(arguments.remove(0))?;
+            if own.ty().size() > 0 {
+                let prefix = self.scan_runs(operator, own, len, identity.clone())?;
+                self.store(lanes, prefix)?;
+            }
+            return Ok(unit());
+        }
         if own.ty().size() == 0 {
             return Ok(Value::Data(own));
         }

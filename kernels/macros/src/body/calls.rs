@@ -13,7 +13,7 @@ use super::{Code, Mode, Phase, Translator, site, source_text, unit, unsupported}
 use crate::helper::probe_name;
 
 /// The methods that the language has, by the number of their arguments after the receiver.
-const METHODS: [&str; 4] = [
+const METHODS: [&str; 5] = [
     "abs sqrt floor ceil trunc round round_ties_even fract recip exp exp2 exp_m1 ln ln_1p log2 log10 cbrt sin cos tan asin acos \
      atan sinh cosh tanh is_nan is_finite is_infinite is_sign_negative count_ones leading_zeros trailing_zeros wrapping_neg conj \
      norm_sqr cast to_bits to_f32 to_f64 to_words len is_empty iter iter_mut rev enumerate copied index count position shape \
@@ -23,6 +23,7 @@ const METHODS: [&str; 4] = [
      store swap fetch_add fetch_sub fetch_min fetch_max fetch_and fetch_or fetch_xor ballot",
     "mul_add clamp reduce inclusive_scan broadcast compare_and_swap shuffle",
     "scan",
+    "scan_runs",
 ];
 
 /// Those whose result has a type that only rustc knows, and the functions of one argument that are like them.
@@ -32,7 +33,7 @@ const CONSTRUCTORS: [&str; 4] = ["from", "from_bits", "from_f32", "from_words"];
 /// Those whose versions in the standard library or in `half` panic or differ, so that the host calls ours.
 const REDEFINED: [&str; 6] = ["abs", "min", "max", "clamp", "div_ceil", "rem_euclid"];
 
-const TAKE_CLOSURES: [&str; 4] = ["each", "reduce", "scan", "inclusive_scan"];
+const TAKE_CLOSURES: [&str; 5] = ["each", "reduce", "scan", "scan_runs", "inclusive_scan"];
 
 const PRIMITIVES: &str = "bool i8 i16 i32 i64 isize u8 u16 u32 u64 usize f16 bf16 f32 f64";
 
