@@ -65,6 +65,8 @@ fn describe_card(index: i32, driver: Version) -> Result<DeviceInfo, cudarc::driv
     capabilities.queue_waits = true;
     capabilities.graphs = true;
     capabilities.subgroup_size = 32;
+    // NVIDIA does not promise it, but its own scans in CUB rely on it.
+    capabilities.groups_start_in_order = true;
     // Every card that CUDA 12 supports has unified addressing.
     capabilities.maps_pinned = true;
     // SAFETY: as above.

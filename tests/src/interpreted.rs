@@ -27,6 +27,7 @@ struct Interpreter {
 pub fn interpreted(subgroup_size: u32) -> Result<Device> {
     let mut capabilities = Capabilities::new(Dialect::Typed);
     capabilities.subgroup_size = subgroup_size;
+    capabilities.groups_start_in_order = true;
     let info =
         DeviceInfo::new(NAME, 0, format!("subgroups of {subgroup_size}"), DeviceKind::Gpu, capabilities);
     Device::new(Interpreter { info, host: ReferenceExecutor::new(), programs: RwLock::default() })

@@ -88,6 +88,9 @@ pub struct Capabilities {
     /// The work-items that run in lockstep and can exchange values, as the 32 of a CUDA warp do. It is a power of two up to 64, and 1
     /// unless the backend lowers [subgroup operations](crate::ir::SubgroupOp).
     pub subgroup_size: u32,
+    /// The groups of a launch start in order, and one that has started keeps running while others wait. So a group may wait for an
+    /// earlier one.
+    pub groups_start_in_order: bool,
     /// A kernel can write pinned memory through its host address, passed as a value where the kernel takes a buffer.
     pub maps_pinned: bool,
     /// Launches can group their work-groups in clusters.
@@ -123,6 +126,7 @@ impl Capabilities {
             graphs: false,
             fp64: true,
             subgroup_size: 1,
+            groups_start_in_order: false,
             maps_pinned: false,
             clusters: false,
             compute_capability: 0,

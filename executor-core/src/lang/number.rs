@@ -25,6 +25,8 @@ pub trait Arithmetic: Value + Element + PartialEq + Debug + Default + Sealed {
     const ZERO: Self;
     /// One.
     const ONE: Self;
+    /// Whether its sums and products have no rounding, as those of integers do not.
+    const IS_EXACT: bool;
 
     /// A kernel's `+`. Integers wrap, as in the next three.
     fn plus(self, other: Self) -> Self;
@@ -187,6 +189,7 @@ macro_rules! integers {
         impl Arithmetic for $ty {
             const ZERO: Self = 0;
             const ONE: Self = 1;
+            const IS_EXACT: bool = true;
 
             inline! {
                 fn plus(self, other: Self) -> Self = self.wrapping_add(other);
@@ -252,6 +255,7 @@ macro_rules! floats {
         impl Arithmetic for $ty {
             const ZERO: Self = Self::from_bits(0);
             const ONE: Self = $one;
+            const IS_EXACT: bool = false;
 
             inline! {
                 fn plus(self, other: Self) -> Self = $narrow($wide::from(self) + $wide::from(other));
@@ -307,6 +311,7 @@ impl<T: Float> Sealed for Complex<T> {}
 impl<T: Float> Arithmetic for Complex<T> {
     const ZERO: Self = Self::new(T::ZERO, T::ZERO);
     const ONE: Self = Self::new(T::ONE, T::ZERO);
+    const IS_EXACT: bool = false;
 
     inline! {
         fn plus(self, other: Self) -> Self = Self::new(self.re + other.re, self.im + other.im);

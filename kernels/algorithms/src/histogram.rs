@@ -1,0 +1,230 @@
+//! Counts the elements in each bin.
+
+use wakeline_core::lang::*;
+use wakeline_core::{Completion, Device, Element, Output, Queue, Result, View, ViewMut, ensure};
+
+use crate::Counted;
+use crate::counted::{check_countable, counted_len};
+use crate::scratch::{Nothing, Scratch, is_cpu};
+
+const LANES: usize = 512;
+/// The loads that a lane has in flight.
+const ROWS: usize = 8;
+const TILE: usize = LANES * ROWS;
+/// The most bins that a group counts in shared memory.
+const SHARED_BINS: usize = 8192;
+const GROUPS_PER_UNIT: usize = 4;
+/// The chunks for each core of a CPU, and the fewest elements in one.
+const CHUNKS_PER_CORE: usize = 4;
+const MIN_CHUNK: usize = 1 << 14;
+
+/// Which bin a value falls in. Put `#[helper]` on the `impl`.
+#[helper]
+pub trait Binning<T: Value>: Value {
+    /// The bin of `value`. If the histogram has no such bin, the value is not counted.
+    fn bin(self, value: T) -> u32;
+}
+
+/// Each integer is its own bin.
+#[derive(Clone, Copy, Debug, Default, Value)]
+pub struct Labels;
+
+#[helper]
+impl<T: Integer> Binning<T> for Labels {
+    fn bin(self, value: T) -> u32 {
+        value.cast::<u64>().min(u64::from(u32::MAX)) as u32
+    }
+}
+
+/// Bins of equal width, each with its lower edge and without its upper one. A NaN is in none.
+#[derive(Clone, Copy, Debug, Value)]
+pub struct EvenBins<T> {
+    low: T,
+    width: T,
+}
+
+impl<T: Number> EvenBins<T> {
+    /// The first bin starts at `low`. A value's bin is `(value - low) / width`, rounded down.
+    pub fn new(low: T, width: T) -> Result<Self> {
+        let is_finite = |number: T| number.cast::<f64>().is_finite();
+        ensure!(
+            width > T::ZERO && is_finite(width) && is_finite(low),
+            "bins cannot have a width of {width} from {low}"
+        );
+        Ok(Self { low, width })
+    }
+}
+
+#[helper]
+impl<T: Number> Binning<T> for EvenBins<T> {
+    fn bin(self, value: T) -> u32 {
+        let bin = if !T::IS_FLOAT {
+            Labels.bin((value - self.low).to_bits() / self.width.to_bits().max(T::Bits::ONE))
+        } else if size_of::<T>() < 4 {
+            ((value.cast::<f32>() - self.low.cast()) / self.width.cast()) as u32
+        } else {
+            ((value - self.low) / self.width).cast()
+        };
+        if value >= self.low { bin } else { u32::MAX }
+    }
+}
+
+/// Adds to `counts` the elements of every so-many-th tile.
+#[helper]
+fn count_tiles<T: Value, B: Binning<T>>(
+    lane: Lane,
+    (first, groups): (usize, usize),
+    binning: B,
+    x: &[T],
+    bins: u32,
+    counts: &[Atomic<u32>],
+) {
+    let bins = (bins as usize).min(counts.len()) as u32;
+    let mut start = first * TILE;
+    while start < x.len() {
+        let own_len = (x.len() - start).min(TILE) as u32;
+        let mut own = [T::from_words([]); ROWS];
+        for row in 0..ROWS {
+            if (lane.nth(row).index() as u32) < own_len {
+                // SAFETY: the position is within `x`.
+                own[row] = unsafe { *x.get_unchecked(start + lane.nth(row).index()) };
+            }
+        }
+        for row in 0..ROWS {
+            if (lane.nth(row).index() as u32) < own_len {
+                let bin = binning.bin(own[row]);
+                if bin < bins {
+                    // SAFETY: `bins` is at most the length of `counts`.
+                    unsafe { counts.get_unchecked(bin as usize) }.fetch_add(1);
+                }
+            }
+        }
+        start += groups * TILE;
+    }
+}
+
+#[kernel]
+fn histogram_tiles<T: Value + Element, B: Binning<T>>(
+    group: Group<LANES>,
+    binning: B,
+    x: &[T],
+    limit: &[u32],
+    counts: &[Atomic<u32>],
+) {
+    let (x, share, bins) = (&x[..counted_len(x.len(), limit)], (group.index(), group.count()), counts.len());
+    if bins > SHARED_BINS {
+        group.each(|lane| count_tiles(lane, share, binning, x, bins as u32, counts));
+        return;
+    }
+    // SAFETY: the bins that are used are cleared first.
+    let own = unsafe { group.shared_uninit::<Atomic<u32>, SHARED_BINS>() };
+    group.each(|lane| {
+        for bin in (lane.index()..bins.min(SHARED_BINS)).step_by(LANES) {
+            own[bin % SHARED_BINS].store(0);
+        }
+    });
+    group.each(|lane| count_tiles(lane, share, binning, x, bins as u32, &own));
+    group.each(|lane| {
+        for bin in (lane.index()..bins).step_by(LANES) {
+            let count = own[bin % SHARED_BINS].load();
+            if count > 0 && bin < counts.len() {
+                counts[bin].fetch_add(count);
+            }
+        }
+    });
+}
+
+/// Each item counts a chunk into a histogram of its own.
+#[kernel]
+fn histogram_chunks<T: Value + Element, B: Binning<T>>(
+    item: Item,
+    binning: B,
+    bins: usize,
+    x: &[T],
+    limit: &[u32],
+    #[chunk(bins)] counts: &mut [u32],
+) {
+    let len = counted_len(x.len(), limit);
+    let chunk_len = len.div_ceil(item.count());
+    let start = (item.index() * chunk_len).min(len);
+    for count in counts.iter_mut() {
+        *count = 0;
+    }
+    for &value in &x[start..len.min(start + chunk_len)] {
+        let bin = binning.bin(value) as usize;
+        if bin < counts.len() {
+            counts[bin] += 1;
+        }
+    }
+}
+
+#[kernel]
+fn add_histograms(item: Item, parts: &[u32], #[each] total: &mut u32) {
+    *total = 0;
+    for &count in parts[item.index()..].iter().step_by(item.count()) {
+        *total += count;
+    }
+}
+
+enum Method<T: Value + Element, B: Binning<T>> {
+    Tiles(histogram_tiles<T, B>),
+    Chunks(histogram_chunks<T, B>, add_histograms, Scratch<u32>),
+}
+
+/// Counts the elements in each bin.
+pub struct Histogram<T: Value + Element, B: Binning<T>> {
+    method: Method<T, B>,
+    nothing: Nothing,
+}
+
+impl<T: Value + Element, B: Binning<T>> Histogram<T, B> {
+    /// Compiles it for `device`.
+    pub async fn load(device: &Device) -> Result<Self> {
+        let method = if is_cpu(device) {
+            Method::Chunks(
+                histogram_chunks::load(device).await?,
+                add_histograms::load(device).await?,
+                Scratch::default(),
+            )
+        } else {
+            Method::Tiles(histogram_tiles::load(device).await?)
+        };
+        Ok(Self { method, nothing: Nothing::new(device)? })
+    }
+
+    /// Sets `counts[i]` to the number of elements of `x` in bin `i`.
+    pub fn run<'a>(
+        &mut self,
+        queue: &Queue,
+        binning: B,
+        x: impl Into<Counted<'a, View<'a, T>>>,
+        counts: impl Into<ViewMut<'a, u32>>,
+    ) -> Result<Completion> {
+        let (x, mut counts) = (x.into(), counts.into());
+        let (len, bins, limit) = (x.view.len(), counts.len(), x.limit(&self.nothing)?);
+        check_countable("a histogram", len.max(bins))?;
+        ensure!(bins > 0, "a histogram needs a bin");
+        let units = queue.device().info().capabilities.compute_units.max(1) as usize;
+        match &mut self.method {
+            Method::Tiles(kernel) => {
+                queue.zero(&mut counts)?;
+                kernel.launch(
+                    queue,
+                    len.div_ceil(TILE).min(GROUPS_PER_UNIT * units),
+                    binning,
+                    x.view,
+                    limit,
+                    counts,
+                )
+            }
+            Method::Chunks(count, add, parts) => {
+                let chunks = (len / bins.max(MIN_CHUNK)).clamp(1, CHUNKS_PER_CORE * units);
+                let parts = parts.sized(queue.device(), chunks * bins)?;
+                count.launch(queue, binning, bins, x.view, limit, Output::overwrite(&mut *parts))?;
+                add.launch(queue, &*parts, Output::overwrite(counts))
+            }
+        }
+    }
+}
+
+crate::opaque_debug!(Histogram[T: Value + Element, B: Binning<T>][T, B]);

@@ -1,0 +1,69 @@
+//! What a scan computes.
+
+use wakeline_core::Element;
+use wakeline_core::lang::*;
+
+/// The most words in a job's partial result.
+pub(super) const MAX_WORDS: usize = 20;
+
+/// A partial result in a buffer. It may have padding, which an element may not.
+pub(super) type Words = [u32; MAX_WORDS];
+
+/// A scan with two inputs and two outputs, of which it need not use all.
+///
+/// In each method, `at` is below `len`, and the buffers are those whose lengths the job's owner has checked for that length.
+#[helper]
+pub(super) trait Job: Value {
+    type First: Value + Element;
+    type Second: Value + Element;
+    type FirstOut: Value + Element;
+    type SecondOut: Value + Element;
+    /// What it reads for one position.
+    type Element: Value;
+    /// What it combines.
+    type Partial: Value;
+
+    /// As [`Operator::IS_EXACT`](crate::Operator::IS_EXACT).
+    const IS_EXACT: bool;
+
+    fn identity(self) -> Self::Partial;
+    fn combine(self, earlier: Self::Partial, later: Self::Partial) -> Self::Partial;
+    fn partial(self, element: Self::Element) -> Self::Partial;
+
+    /// # Safety
+    ///
+    /// See the trait.
+    unsafe fn fetch(
+        self,
+        at: usize,
+        len: usize,
+        inputs: (&[Self::First], &[Self::Second]),
+        first_out: &[Relaxed<Self::FirstOut>],
+    ) -> Self::Element;
+
+    /// Writes what follows from the element at `at`, and from the combination of those `before` it.
+    ///
+    /// # Safety
+    ///
+    /// See the trait.
+    unsafe fn emit(
+        self,
+        at: usize,
+        element: Self::Element,
+        before: Self::Partial,
+        outputs: (&[Relaxed<Self::FirstOut>], &[Relaxed<Self::SecondOut>]),
+    );
+
+    /// Writes what follows from the combination of all `len` elements, and returns the count of its results.
+    fn finish(self, len: usize, total: Self::Partial, first_out: &[Relaxed<Self::FirstOut>]) -> u32;
+}
+
+/// Combines partial results that start anew at the head of each segment. The number with each is zero if it covers no head.
+#[helper]
+pub(super) fn combine_within_segments<T: Value, O: crate::Operator<T>>(
+    operator: O,
+    earlier: T,
+    later: (u32, T),
+) -> T {
+    if later.0 == 0 { operator.combine(earlier, later.1) } else { later.1 }
+}

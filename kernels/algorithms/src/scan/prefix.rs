@@ -1,0 +1,150 @@
+//! Prefix sums, with any operator.
+
+use wakeline_core::lang::*;
+use wakeline_core::{Completion, Device, Element, Queue, Result, View, ViewMut, ensure};
+
+use super::job::Job;
+use super::scanner::{Buffers, Scanner};
+use crate::scratch::Target;
+use crate::{Counted, Operator};
+
+#[derive(Clone, Copy, Value)]
+struct Prefixes<T, O> {
+    operator: O,
+    is_inclusive: bool,
+    is_in_place: bool,
+    has_total: bool,
+    element: [T; 0],
+}
+
+#[helper]
+impl<T: Value + Element, O: Operator<T>> Job for Prefixes<T, O> {
+    type First = T;
+    type Second = u8;
+    type FirstOut = T;
+    type SecondOut = u8;
+    type Element = T;
+    type Partial = T;
+
+    const IS_EXACT: bool = O::IS_EXACT;
+
+    fn identity(self) -> T {
+        self.operator.identity()
+    }
+
+    fn combine(self, earlier: T, later: T) -> T {
+        self.operator.combine(earlier, later)
+    }
+
+    fn partial(self, element: T) -> T {
+        element
+    }
+
+    unsafe fn fetch(self, at: usize, _len: usize, (x, _): (&[T], &[u8]), out: &[Relaxed<T>]) -> T {
+        // SAFETY: whichever is the input has an element at `at`.
+        unsafe { if self.is_in_place { out.get_unchecked(at).load() } else { *x.get_unchecked(at) } }
+    }
+
+    unsafe fn emit(self, at: usize, element: T, before: T, (out, _): (&[Relaxed<T>], &[Relaxed<u8>])) {
+        let prefix = if self.is_inclusive { self.operator.combine(before, element) } else { before };
+        // SAFETY: the output is as long as the input.
+        unsafe { out.get_unchecked(at) }.store(prefix);
+    }
+
+    fn finish(self, len: usize, total: T, out: &[Relaxed<T>]) -> u32 {
+        if self.has_total && len < out.len() {
+            out[len].store(total);
+        }
+        0
+    }
+}
+
+/// Gives each element the combination of those before it, or of those up to it. Elements have at most 64 bytes.
+pub struct Scan<T: Value + Element, O: Operator<T>>(Scanner<Prefixes<T, O>>);
+
+impl<T: Value + Element, O: Operator<T>> Scan<T, O> {
+    /// Compiles it for `device`.
+    pub async fn load(device: &Device) -> Result<Self> {
+        Scanner::load(device).await.map(Self)
+    }
+
+    /// Sets `out[i]` to the combination of `x[..=i]`.
+    pub fn inclusive<'a>(
+        &mut self,
+        queue: &Queue,
+        operator: O,
+        x: impl Into<Counted<'a, View<'a, T>>>,
+        out: impl Into<ViewMut<'a, T>>,
+    ) -> Result<Completion> {
+        self.apart(queue, operator, true, x.into(), out.into())
+    }
+
+    /// Sets `out[i]` to the combination of `x[..i]`. If `out` is one longer than `x`, it ends with the total, and so turns the
+    /// lengths of rows into their offsets.
+    pub fn exclusive<'a>(
+        &mut self,
+        queue: &Queue,
+        operator: O,
+        x: impl Into<Counted<'a, View<'a, T>>>,
+        out: impl Into<ViewMut<'a, T>>,
+    ) -> Result<Completion> {
+        self.apart(queue, operator, false, x.into(), out.into())
+    }
+
+    /// [`inclusive`](Self::inclusive), with the results in place of the elements.
+    pub fn inclusive_in_place<'a>(
+        &mut self,
+        queue: &Queue,
+        operator: O,
+        x: impl Into<Counted<'a, ViewMut<'a, T>>>,
+    ) -> Result<Completion> {
+        self.in_place(queue, operator, true, x.into())
+    }
+
+    /// [`exclusive`](Self::exclusive), with the results in place of the elements.
+    pub fn exclusive_in_place<'a>(
+        &mut self,
+        queue: &Queue,
+        operator: O,
+        x: impl Into<Counted<'a, ViewMut<'a, T>>>,
+    ) -> Result<Completion> {
+        self.in_place(queue, operator, false, x.into())
+    }
+
+    fn apart<'a>(
+        &mut self,
+        queue: &Queue,
+        operator: O,
+        is_inclusive: bool,
+        x: Counted<'a, View<'a, T>>,
+        out: ViewMut<'a, T>,
+    ) -> Result<Completion> {
+        let len = x.view.len();
+        let has_total = !is_inclusive && out.len() == len + 1;
+        ensure!(
+            out.len() == len || has_total,
+            "a scan of {len} elements cannot fill an output of {}",
+            out.len()
+        );
+        let job = Prefixes { operator, is_inclusive, is_in_place: false, has_total, element: [] };
+        let out = Target { view: out, is_overwritten: x.is_whole() };
+        // SAFETY: the output is at least as long as the input.
+        unsafe {
+            self.0.run(queue, job, Buffers { first: Some(x.view), ..Buffers::new(len, x.count(), out) })
+        }
+    }
+
+    fn in_place<'a>(
+        &mut self,
+        queue: &Queue,
+        operator: O,
+        is_inclusive: bool,
+        x: Counted<'a, ViewMut<'a, T>>,
+    ) -> Result<Completion> {
+        let job = Prefixes { operator, is_inclusive, is_in_place: true, has_total: false, element: [] };
+        // SAFETY: the job uses only its output, which has this length.
+        unsafe { self.0.run(queue, job, Buffers::new(x.view.len(), x.count(), Target::partly(x.view))) }
+    }
+}
+
+crate::opaque_debug!(Scan[T: Value + Element, O: Operator<T>][T, O]);

@@ -1,0 +1,215 @@
+//! Keeps the elements that pass a test, in their order.
+
+use wakeline_core::lang::*;
+use wakeline_core::{Completion, Device, Element, Queue, Result, View, ViewMut, ensure};
+
+use super::job::Job;
+use super::scanner::{Buffers, Scanner};
+use crate::counted::check_countable;
+use crate::scratch::Target;
+use crate::{Counted, Predicate};
+
+/// Which of the elements in the first input pass, perhaps by those in the second.
+#[helper]
+trait Choice<T: Value + Element>: Value {
+    type Key: Value + Element;
+
+    /// # Safety
+    ///
+    /// `keys` has an element at `at`, if the choice uses them.
+    unsafe fn passes(self, element: T, keys: &[Self::Key], at: usize) -> bool;
+}
+
+#[derive(Clone, Copy, Value)]
+struct ByElement<P>(P);
+
+#[helper]
+impl<T: Value + Element, P: Predicate<T>> Choice<T> for ByElement<P> {
+    type Key = u8;
+
+    unsafe fn passes(self, element: T, _keys: &[u8], _at: usize) -> bool {
+        self.0.test(element)
+    }
+}
+
+#[derive(Clone, Copy, Value)]
+struct ByKey<K, P>(P, [K; 0]);
+
+#[helper]
+impl<T: Value + Element, K: Value + Element, P: Predicate<K>> Choice<T> for ByKey<K, P> {
+    type Key = K;
+
+    unsafe fn passes(self, _element: T, keys: &[K], at: usize) -> bool {
+        // SAFETY: our caller vouches for the index.
+        self.0.test(unsafe { *keys.get_unchecked(at) })
+    }
+}
+
+#[derive(Clone, Copy, Value)]
+struct Compaction<T, C>(C, [T; 0]);
+
+#[helper]
+impl<T: Value + Element, C: Choice<T>> Job for Compaction<T, C> {
+    type First = T;
+    type Second = C::Key;
+    type FirstOut = T;
+    type SecondOut = T;
+    type Element = (T, bool);
+    type Partial = u32;
+
+    const IS_EXACT: bool = true;
+
+    fn identity(self) -> u32 {
+        0
+    }
+
+    fn combine(self, earlier: u32, later: u32) -> u32 {
+        earlier + later
+    }
+
+    fn partial(self, (_, passes): (T, bool)) -> u32 {
+        u32::from(passes)
+    }
+
+    unsafe fn fetch(
+        self,
+        at: usize,
+        _len: usize,
+        (x, keys): (&[T], &[C::Key]),
+        _out: &[Relaxed<T>],
+    ) -> (T, bool) {
+        // SAFETY: the inputs have elements at `at`.
+        unsafe {
+            let element = *x.get_unchecked(at);
+            (element, self.0.passes(element, keys, at))
+        }
+    }
+
+    unsafe fn emit(
+        self,
+        at: usize,
+        (element, passes): (T, bool),
+        before: u32,
+        (kept, rejected): (&[Relaxed<T>], &[Relaxed<T>]),
+    ) {
+        // SAFETY: `before` counts earlier elements, so it is at most `at`. Each output that is used is as long as the input.
+        unsafe {
+            if passes {
+                kept.get_unchecked(before as usize).store(element);
+            } else if !rejected.is_empty() {
+                rejected.get_unchecked(at - before as usize).store(element);
+            }
+        }
+    }
+
+    fn finish(self, _len: usize, total: u32, _out: &[Relaxed<T>]) -> u32 {
+        total
+    }
+}
+
+/// Runs a compaction. `keys` is `None` unless the choice uses them.
+fn compact<'a, T: Value + Element, C: Choice<T>>(
+    scanner: &mut Scanner<Compaction<T, C>>,
+    queue: &Queue,
+    choice: C,
+    (x, keys): (Counted<'a, View<'a, T>>, Option<View<'a, C::Key>>),
+    (kept, rejected): (ViewMut<'a, T>, Option<ViewMut<'a, T>>),
+    count: ViewMut<'a, u32>,
+) -> Result<Completion> {
+    let len = x.view.len();
+    check_countable("a selection", len)?;
+    ensure!(keys.is_none_or(|keys| keys.len() == len), "a selection from {len} elements needs as many keys");
+    for room in rejected.iter().chain([&kept]).map(ViewMut::len) {
+        ensure!(
+            room >= len,
+            "a selection from {len} elements needs room for them all, and an output has {room}"
+        );
+    }
+    let (first, second_out, count) = (Some(x.view), rejected.map(Target::partly), Some(count));
+    let buffers = Buffers {
+        first,
+        second: keys,
+        second_out,
+        count,
+        ..Buffers::new(len, x.count(), Target::partly(kept))
+    };
+    // SAFETY: the lengths were checked above.
+    unsafe { scanner.run(queue, Compaction(choice, []), buffers) }
+}
+
+/// Keeps the elements that pass a predicate, in their order.
+pub struct Select<T: Value + Element, P: Predicate<T>>(Scanner<Compaction<T, ByElement<P>>>);
+
+impl<T: Value + Element, P: Predicate<T>> Select<T, P> {
+    /// Compiles it for `device`.
+    pub async fn load(device: &Device) -> Result<Self> {
+        Scanner::load(device).await.map(Self)
+    }
+
+    /// Writes the elements of `x` that pass to the start of `kept`, which has room for all, and their number to `count`.
+    pub fn run<'a>(
+        &mut self,
+        queue: &Queue,
+        predicate: P,
+        x: impl Into<Counted<'a, View<'a, T>>>,
+        kept: impl Into<ViewMut<'a, T>>,
+        count: impl Into<ViewMut<'a, u32>>,
+    ) -> Result<Completion> {
+        compact(&mut self.0, queue, ByElement(predicate), (x.into(), None), (kept.into(), None), count.into())
+    }
+
+    /// The same, and writes the other elements to the start of `rejected`, which has room for all too.
+    pub fn partition<'a>(
+        &mut self,
+        queue: &Queue,
+        predicate: P,
+        x: impl Into<Counted<'a, View<'a, T>>>,
+        kept: impl Into<ViewMut<'a, T>>,
+        rejected: impl Into<ViewMut<'a, T>>,
+        count: impl Into<ViewMut<'a, u32>>,
+    ) -> Result<Completion> {
+        compact(
+            &mut self.0,
+            queue,
+            ByElement(predicate),
+            (x.into(), None),
+            (kept.into(), Some(rejected.into())),
+            count.into(),
+        )
+    }
+}
+
+/// Keeps the elements whose keys in another buffer pass a predicate. With [`NonZero`](crate::NonZero), the keys are flags.
+pub struct SelectBy<T: Value + Element, K: Value + Element, P: Predicate<K>>(
+    Scanner<Compaction<T, ByKey<K, P>>>,
+);
+
+impl<T: Value + Element, K: Value + Element, P: Predicate<K>> SelectBy<T, K, P> {
+    /// Compiles it for `device`.
+    pub async fn load(device: &Device) -> Result<Self> {
+        Scanner::load(device).await.map(Self)
+    }
+
+    /// As [`Select::run`], with a key for each element of `x`.
+    pub fn run<'a>(
+        &mut self,
+        queue: &Queue,
+        predicate: P,
+        keys: impl Into<View<'a, K>>,
+        x: impl Into<Counted<'a, View<'a, T>>>,
+        kept: impl Into<ViewMut<'a, T>>,
+        count: impl Into<ViewMut<'a, u32>>,
+    ) -> Result<Completion> {
+        compact(
+            &mut self.0,
+            queue,
+            ByKey(predicate, []),
+            (x.into(), Some(keys.into())),
+            (kept.into(), None),
+            count.into(),
+        )
+    }
+}
+
+crate::opaque_debug!(Select[T: Value + Element, P: Predicate<T>][T, P]);
+crate::opaque_debug!(SelectBy[T: Value + Element, K: Value + Element, P: Predicate<K>][T, K, P]);
