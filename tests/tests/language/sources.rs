@@ -241,3 +241,16 @@ fn tuning_sets_the_name_and_the_groups_and_leaves_the_results() {
         Ok(())
     });
 }
+
+#[kernel]
+fn look_up(_: Item, table: [u32; 16], #[each] x: &mut u32) {
+    let (row, column) = (*x as usize / 4 % 4, *x as usize % 4);
+    *x = table[4 * row + column];
+}
+
+#[test]
+fn the_members_of_a_tuple_keep_their_names_and_their_ranges() {
+    let source = look_up::definition().unwrap().source(Dialect::Cuda).unwrap();
+
+    assert!(source.contains("const u64 row = ") && !source.contains("Check"), "{source}");
+}

@@ -185,7 +185,11 @@ impl Lowering {
             }
             Pattern::Members(members) => {
                 let by_reference = matches!(value, Value::Reference(_));
-                let whole = self.keep("parts", false, peel(value));
+                let whole = match peel(value) {
+                    // Each member of a literal gets its own name, and keeps what is known of its range.
+                    Value::Data(data) if matches!(data.kind(), ExprKind::Compose(_)) => Value::Data(data),
+                    other => self.keep("parts", false, other),
+                };
                 for (name, inner) in *members {
                     let member = self.field(whole.clone(), name)?;
                     let member = if by_reference { self.reference(member) } else { member };
