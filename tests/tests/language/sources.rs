@@ -254,3 +254,17 @@ fn the_members_of_a_tuple_keep_their_names_and_their_ranges() {
 
     assert!(source.contains("const u64 row = ") && !source.contains("Check"), "{source}");
 }
+
+#[kernel]
+fn add_up(_: Item, #[each] terms: &[f32; 4], #[each] sum: &mut f32) {
+    for &term in terms {
+        *sum += term;
+    }
+}
+
+#[test]
+fn a_short_loop_is_unrolled_in_both_languages() {
+    for dialect in [Dialect::Cuda, Dialect::OpenCl] {
+        assert!(add_up::definition().unwrap().source(dialect).unwrap().contains("#pragma unroll\n"));
+    }
+}

@@ -97,9 +97,9 @@ impl Emitter<'_> {
     }
 
     fn repeat(&mut self, repeated: &Loop) {
-        match (repeated.unroll, self.table.unroll) {
-            (Unroll::Fully, Some(pragma)) => self.line(pragma),
-            (Unroll::By(rounds @ 1..), _) => self.line(format!("#pragma unroll {rounds}")),
+        match repeated.unroll {
+            Unroll::Fully => self.line("#pragma unroll"),
+            Unroll::By(rounds @ 1..) => self.line(format!("#pragma unroll {rounds}")),
             _ => {}
         }
         let condition = self.expr(&repeated.condition);

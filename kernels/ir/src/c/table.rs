@@ -7,7 +7,6 @@ pub(super) struct Table {
     pub(super) header: &'static str,
     pub(super) launch_bounds: Option<&'static str>,
     pub(super) align: fn(usize) -> String,
-    pub(super) unroll: Option<&'static str>,
     /// The suffix of a 64-bit literal.
     pub(super) long: &'static str,
     /// What goes before the braces of a struct's value, with `$` for its type.
@@ -36,7 +35,6 @@ pub(super) const CUDA: Table = Table {
     header: "",
     launch_bounds: Some("__launch_bounds__"),
     align: |bytes| format!("__align__({bytes})"),
-    unroll: Some("#pragma unroll"),
     long: "ll",
     compound: "$",
     zero_members: "{}",
@@ -71,7 +69,6 @@ pub(super) const OPENCL: Table = Table {
     header: "#pragma OPENCL FP_CONTRACT OFF\n",
     launch_bounds: None,
     align: |bytes| format!("__attribute__((aligned({bytes})))"),
-    unroll: None,
     long: "l",
     compound: "($)",
     zero_members: "{0}",
