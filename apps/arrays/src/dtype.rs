@@ -1,7 +1,9 @@
 //! The types of elements, and NumPy's rules for mixing them.
 
 use num_complex::Complex;
-use wakeline_core::{Element, Result, ensure};
+use wakeline_core::ir::{Scalar, Type};
+use wakeline_core::lang::{Arithmetic, Value};
+use wakeline_core::{Result, ensure};
 use wakeline_formats::DType;
 
 /// In the order in which one promotes to another.
@@ -14,21 +16,21 @@ pub(crate) enum Kind {
     Complex,
 }
 
-/// Those that an array can have, with the kind of each and its name in a kernel's source.
-const KNOWN: [(DType, Kind, &str); 13] = [
-    (DType::Bool, Kind::Bool, "u8"),
-    (DType::U8, Kind::Unsigned, "u8"),
-    (DType::U16, Kind::Unsigned, "u16"),
-    (DType::U32, Kind::Unsigned, "u32"),
-    (DType::U64, Kind::Unsigned, "u64"),
-    (DType::I8, Kind::Signed, "i8"),
-    (DType::I16, Kind::Signed, "i16"),
-    (DType::I32, Kind::Signed, "i32"),
-    (DType::I64, Kind::Signed, "i64"),
-    (DType::F32, Kind::Float, "f32"),
-    (DType::F64, Kind::Float, "f64"),
-    (DType::C64, Kind::Complex, "c64"),
-    (DType::C128, Kind::Complex, "c128"),
+/// Those that an array can have, with the kind of each and its [`Rules::scalar`].
+const KNOWN: [(DType, Kind, Scalar); 13] = [
+    (DType::Bool, Kind::Bool, Scalar::U8),
+    (DType::U8, Kind::Unsigned, Scalar::U8),
+    (DType::U16, Kind::Unsigned, Scalar::U16),
+    (DType::U32, Kind::Unsigned, Scalar::U32),
+    (DType::U64, Kind::Unsigned, Scalar::U64),
+    (DType::I8, Kind::Signed, Scalar::I8),
+    (DType::I16, Kind::Signed, Scalar::I16),
+    (DType::I32, Kind::Signed, Scalar::I32),
+    (DType::I64, Kind::Signed, Scalar::I64),
+    (DType::F32, Kind::Float, Scalar::F32),
+    (DType::F64, Kind::Float, Scalar::F64),
+    (DType::C64, Kind::Complex, Scalar::F32),
+    (DType::C128, Kind::Complex, Scalar::F64),
 ];
 
 /// The types that an array can have.
@@ -52,8 +54,10 @@ pub(crate) trait Rules: Copy {
     fn index(self) -> usize;
     fn at(index: usize) -> Self;
     fn kind(self) -> Kind;
-    /// Its name in a kernel's source.
-    fn in_c(self) -> &'static str;
+    /// What a kernel holds it in, or each of its parts if it is complex.
+    fn scalar(self) -> Scalar;
+    /// Its type in a kernel.
+    fn ty(self) -> Type;
     fn is_complex(self) -> bool;
     /// Whether it is a boolean or an integer.
     fn is_exact(self) -> bool;
@@ -83,8 +87,16 @@ impl Rules for DType {
         KNOWN[self.index()].1
     }
 
-    fn in_c(self) -> &'static str {
+    fn scalar(self) -> Scalar {
         KNOWN[self.index()].2
+    }
+
+    fn ty(self) -> Type {
+        match self {
+            Self::C64 => Complex::<f32>::ty(),
+            Self::C128 => Complex::<f64>::ty(),
+            _ => self.scalar().into(),
+        }
     }
 
     fn is_complex(self) -> bool {
@@ -142,13 +154,12 @@ impl Rules for DType {
     }
 
     fn limits(self) -> [i128; 2] {
-        let count = 1i128 << (8 * self.size());
-        if self.kind() == Kind::Signed { [-count / 2, count / 2 - 1] } else { [0, count - 1] }
+        self.scalar().limits().into()
     }
 }
 
 /// A Rust type for the elements of an array: an integer of up to 64 bits, `f32`, `f64`, or a [`Complex`] of those two. Booleans are read as `u8`.
-pub trait Number: Element + sealed::Sealed {
+pub trait Number: Arithmetic + sealed::Sealed {
     /// Which it is.
     const DTYPE: DType;
 }

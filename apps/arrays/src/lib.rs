@@ -1,7 +1,7 @@
 //! Arrays across devices: the same code for one GPU, for many, for the ranks of a job, and for data larger than all of them.
 //!
 //! An [`Array`] is divided by rows among some [`Devices`]. Operators and the functions of [`math`] make an [`Expr`], and evaluating
-//! that runs one fused kernel on each shard. It is also the safe way to write a kernel once for every backend.
+//! that runs one fused kernel on each shard.
 //!
 //! ```
 //! use wakeline_arrays::{Array, Devices, Expr};
@@ -55,6 +55,6 @@ pub use wakeline_formats::DType;
 /// The kernels that `samples` would launch, and all that are not generated, so that a test can compile them for a card that is not there.
 #[doc(hidden)]
 pub fn kernels(samples: &[Expr]) -> Vec<wakeline_core::Kernel> {
-    let fixed = [transpose::kernel(1), transpose::kernel(16)];
-    samples.iter().flat_map(fused::kernels).chain(fixed).collect()
+    let generated = samples.iter().flat_map(fused::kernels);
+    generated.chain(transpose::kernels()).map(|kernel| kernel.expect("our kernels are valid")).collect()
 }

@@ -12,6 +12,7 @@ mod numpy;
 mod products;
 mod sums;
 mod transforms;
+mod typed_form;
 
 use wakeline::{Result, Selection, Space};
 use wakeline_arrays::Devices;

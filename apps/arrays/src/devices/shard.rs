@@ -1,11 +1,12 @@
 //! One device of a set, with its queues, kernels and memory.
 
+use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use wakeline_core::{Device, Dialect, Error, Kernel, LoadedKernel, Queue, Result};
+use wakeline_core::{Device, Dialect, Error, LoadedKernel, Queue, Result};
 
 use crate::dtype::Rules;
 use crate::storage::Stock;
@@ -17,7 +18,7 @@ pub(crate) struct Shard {
     pub(crate) outbound: Queue,
     pub(crate) stock: Arc<Stock>,
     pub(crate) generated: Mutex<HashMap<fused::Key, LoadedKernel>>,
-    fixed: Mutex<HashMap<(&'static str, usize), LoadedKernel>>,
+    fixed: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
     pub(crate) transforms: fft::Plans,
     #[cfg(feature = "cuda")]
     pub(crate) cublas: crate::cuda::Cublas,
@@ -76,18 +77,18 @@ impl Shard {
         Ok(())
     }
 
-    /// A kernel that has one form for each `variant`.
-    pub(crate) async fn kernel(
+    /// The shard's kernel of type `K`. Only the first call awaits `load`.
+    pub(crate) async fn kernel<K: Any + Clone + Send>(
         &self,
-        name: &'static str,
-        variant: usize,
-        define: impl FnOnce() -> Kernel,
-    ) -> Result<LoadedKernel> {
-        if let Some(kernel) = self.fixed.lock().get(&(name, variant)) {
-            return Ok(kernel.clone());
+        load: impl Future<Output = Result<K>>,
+    ) -> Result<K> {
+        if let Some(kernel) =
+            self.fixed.lock().get(&TypeId::of::<K>()).and_then(|kernel| kernel.downcast_ref())
+        {
+            return Ok(K::clone(kernel));
         }
-        let kernel = self.device().load(&define()).await?;
-        self.fixed.lock().insert((name, variant), kernel.clone());
+        let kernel = load.await?;
+        self.fixed.lock().insert(TypeId::of::<K>(), Box::new(kernel.clone()));
         Ok(kernel)
     }
 

@@ -1,4 +1,4 @@
-//! Transforms on the CPU, by rustfft.
+//! Transforms on the CPU, by rustfft. The portable kernels took about 50 times as long there for 2048 transforms of length 2048.
 
 use std::sync::{Arc, LazyLock};
 
@@ -7,7 +7,7 @@ use num_complex::Complex;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
-use wakeline_core::{Arg, Grid, HostArgs, Kernel, Result, View, ViewMut, args};
+use wakeline_core::{Arg, Grid, HostArgs, Kernel, LoadedKernel, Result, View, ViewMut, args};
 
 use super::Transform;
 use crate::DType;
@@ -22,6 +22,10 @@ const MOST_PLANS: usize = 64;
 /// With the last length, and the changes so far.
 type Planner<T> = LazyLock<Mutex<(FftPlanner<T>, usize, usize)>>;
 
+/// A kernel that has only a host function.
+#[derive(Clone)]
+struct Rustfft(LoadedKernel);
+
 pub(super) async fn run(
     shard: &Shard,
     transform: Transform,
@@ -30,12 +34,13 @@ pub(super) async fn run(
 ) -> Result<()> {
     static SINGLE: Planner<f32> = LazyLock::new(|| Mutex::new((FftPlanner::new(), 0, 0)));
     static DOUBLE: Planner<f64> = LazyLock::new(|| Mutex::new((FftPlanner::new(), 0, 0)));
-    let (name, host): (_, fn(&mut HostArgs<'_>)) = match transform.dtype {
-        DType::C64 => ("fft_c64", |args| on_host(args, &SINGLE)),
-        _ => ("fft_c128", |args| on_host(args, &DOUBLE)),
+    let host = |args: &mut HostArgs<'_>| {
+        if args.value::<u8>() == 1 { on_host(args, &SINGLE) } else { on_host(args, &DOUBLE) }
     };
-    let kernel = shard.kernel(name, 0, || Kernel::new(name, "", host)).await?;
+    let load = async { shard.device().load(&Kernel::new("fft", "", host)).await.map(Rustfft) };
+    let Rustfft(kernel) = shard.kernel(load).await?;
     let args = args![
+        u8::from(transform.dtype == DType::C64),
         from,
         Arg::overwrite(to),
         transform.len as u64,

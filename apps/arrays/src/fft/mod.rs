@@ -1,6 +1,7 @@
 //! Fourier transforms: cuFFT on CUDA, rustfft on the CPU, and portable kernels elsewhere.
 
 mod host;
+mod kernels;
 mod long;
 mod portable;
 
@@ -213,7 +214,11 @@ async fn submit(shard: &Shard, transform: Transform, from: View<'_, u8>, to: Vie
                 all.truncate(MOST_TABLES);
                 tables
             };
-            tables.run(shard, transform, from, to).await
+            if dtype == DType::C64 {
+                tables.run::<f32>(shard, transform, from, to).await
+            } else {
+                tables.run::<f64>(shard, transform, from, to).await
+            }
         }
     }
 }

@@ -1,15 +1,16 @@
-//! Transforms in the portable language: Stockham's passes, and Bluestein's convolution for a length with a prime factor above 7.
+//! Transforms on a device that has no library for them: Stockham's passes, and Bluestein's convolution for a length with a prime factor above 7.
 
 use std::sync::Arc;
 
 use num_complex::Complex;
-use wakeline_core::{Arg, Buffer, Grid, Kernel, Result, View, ViewMut, args};
+use wakeline_core::lang::Float;
+use wakeline_core::{Buffer, Output, Result, View, ViewMut};
 use wakeline_primitives::collected;
 
+use super::kernels::{join, weigh};
 use super::{Transform, chirp, root, wrapped_chirp};
 use crate::DType;
 use crate::devices::Shard;
-use crate::dtype::Rules;
 
 const RADICES: [usize; 5] = [4, 2, 3, 5, 7];
 
@@ -69,8 +70,8 @@ impl Tables {
         }))
     }
 
-    /// The length is above 1, and both views have all the elements.
-    pub(super) async fn run(
+    /// The length is above 1, and both views have all the elements. Their parts are of type `T`.
+    pub(super) async fn run<T: Float>(
         &self,
         shard: &Shard,
         transform: Transform,
@@ -86,12 +87,12 @@ impl Tables {
         let steps: Vec<_> = match &self.chirps {
             None => passes(is_inverse).collect(),
             Some([chirp, spectrum]) => {
-                let weigh = |table, len| std::iter::once((None, table, len, is_inverse));
-                weigh(chirp, padded)
+                let weighing = |table, len| std::iter::once((None, table, len, is_inverse));
+                weighing(chirp, padded)
                     .chain(passes(false))
-                    .chain(weigh(spectrum, padded))
+                    .chain(weighing(spectrum, padded))
                     .chain(passes(true))
-                    .chain(weigh(chirp, len))
+                    .chain(weighing(chirp, len))
                     .collect()
             }
         };
@@ -99,40 +100,35 @@ impl Tables {
         let spare = || unsafe { shard.stock.scratch(outer * padded * inner * dtype.size()) };
         let (mut spares, mut to, mut len, mut done) = ([spare()?, spare()?], to, len, 1);
         for (turn, &(radix, table, new_len, conjugates)) in steps.iter().enumerate() {
-            let kernel = shard
-                .kernel("fft", 2 * radix.unwrap_or(0) + usize::from(dtype == DType::C64), || {
-                    kernel(dtype, radix)
-                })
-                .await?;
             let [last, next] = &mut spares;
             let from = if turn == 0 { from } else { last.buffer().into() };
             let to =
                 if turn + 1 == steps.len() { (&mut to).into() } else { ViewMut::from(next.buffer_mut()) };
             assert_eq!([from.len(), to.len()], [len, new_len].map(|len| outer * len * inner * dtype.size()));
-            let (items, sign) =
-                (outer * new_len * inner / radix.unwrap_or(1), if conjugates { -1i32 } else { 1 });
-            let [items_, len_, inner, third] =
-                [items, len, inner, radix.map_or(new_len, |_| done)].map(|size| size as u64);
-            // SAFETY: the arguments match `fft.cl`, and the arrays have been checked. The radices multiply to the length of the roots, and a
-            // weighing's table is as long as the shorter of its lengths.
-            unsafe {
-                shard.queue.launch(
-                    &kernel,
-                    Grid::covering(items, 256),
-                    args![from, table, Arg::overwrite(to), items_, len_, inner, third, sign],
-                )
-            }?
-            .check()?;
+            let [from, table] = [from.cast()?, View::from(table).cast()?];
+            let (to, sign) = (Output::overwrite(to.cast()?), if conjugates { -T::ONE } else { T::ONE });
+            macro_rules! join_by {
+                ($radix:literal) => {{
+                    let kernel = shard.kernel(join::<T, $radix>::load(shard.device())).await?;
+                    // SAFETY: the arrays have been checked, and the radices multiply to the length of the roots.
+                    unsafe { kernel.launch(&shard.queue, from.len() / $radix, from, table, to, inner, done, sign) }
+                }};
+            }
+            let step = match radix {
+                Some(2) => join_by!(2),
+                Some(3) => join_by!(3),
+                Some(4) => join_by!(4),
+                Some(5) => join_by!(5),
+                Some(_) => join_by!(7),
+                None => {
+                    let kernel = shard.kernel(weigh::<T>::load(shard.device())).await?;
+                    kernel.launch(&shard.queue, from, table, to, inner, len, new_len, sign)
+                }
+            };
+            step?.check()?;
             (len, done) = (new_len, radix.map_or(1, |radix| done * radix));
             spares.reverse();
         }
         Ok(())
     }
-}
-
-fn kernel(dtype: DType, radix: Option<usize>) -> Kernel {
-    let name = if radix.is_some() { "fft_pass" } else { "fft_weigh" };
-    let kernel = Kernel::new(name, include_str!("kernels/fft.cl"), |_| unreachable!("the host has rustfft"))
-        .define("REAL", dtype.real().in_c());
-    radix.into_iter().fold(kernel, |kernel, radix| kernel.define("RADIX", radix))
 }

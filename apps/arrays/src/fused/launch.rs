@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use smallvec::{SmallVec, smallvec};
+use wakeline_core::lang::Value;
 use wakeline_core::{Arg, Dialect, Grid, LoadedKernel, Result, View, ViewMut};
 
 use super::program::Program;
-use super::{LONGEST_CHAIN, Op, host, source};
+use super::{LONGEST_CHAIN, Op, device, host};
 use crate::array::Shape;
 use crate::devices::Shard;
 use crate::expr::Bits;
@@ -21,7 +22,7 @@ pub(super) const MOST_ELEMENTS: usize = 1 << 30;
 /// For each input, a bit for each axis along which it varies.
 pub(super) type Masks = SmallVec<[u32; 4]>;
 
-/// All that a kernel's source depends on.
+/// All that a kernel's code depends on.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
     pub(super) program: Arc<Program>,
@@ -39,7 +40,7 @@ pub(super) enum Form {
 }
 
 impl Form {
-    pub(super) fn entry_point(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Map => "map",
             Self::Rows(_) => "fold_rows",
@@ -48,8 +49,8 @@ impl Form {
     }
 }
 
-/// As in `kernels/sizes.cl`. On the host, `team` is the length of a split.
-#[derive(Clone, Copy, Pod, Zeroable)]
+/// A fold sees the elements as `[outer][len][inner]`, and gives `[outer][splits][inner]`. On the host, `team` is the length of a split.
+#[derive(Clone, Copy, Pod, Value, Zeroable)]
 #[repr(C)]
 pub(super) struct Sizes {
     pub(super) outer: u32,
@@ -108,7 +109,7 @@ impl<'a> Launch<'a> {
     }
 
     pub(super) async fn map(&self, shard: &Shard, out: ViewMut<'_, u8>) -> Result<()> {
-        let (len, width) = (self.shape.iter().product::<usize>(), self.width(Some(&out)));
+        let (len, width) = (self.shape.iter().product::<usize>(), self.width(shard, Some(&out)));
         let sizes = Sizes { outer: 1, len: len as u32, inner: 1, splits: 1, team: 1, continues: 0 };
         self.submit(shard, Form::Map, width, len.div_ceil(width), sizes, out).await
     }
@@ -124,7 +125,7 @@ impl<'a> Launch<'a> {
     ) -> Result<()> {
         let is_even =
             if inner > 1 { inner.is_multiple_of(WIDTH) } else { outer == 1 || len.is_multiple_of(WIDTH) };
-        let width = if is_even { self.width(Some(&out).filter(|_| inner > 1)) } else { 1 };
+        let width = if is_even { self.width(shard, Some(&out).filter(|_| inner > 1)) } else { 1 };
         let (form, cells) =
             if inner > 1 { (Form::Columns(op), outer * inner / width) } else { (Form::Rows(op), outer) };
         let (splits, team) = if shard.dialect() == Dialect::Host {
@@ -169,13 +170,15 @@ impl<'a> Launch<'a> {
             .await
     }
 
-    fn width(&self, out: Option<&ViewMut<'_, u8>>) -> usize {
+    fn width(&self, shard: &Shard, out: Option<&ViewMut<'_, u8>>) -> usize {
         let is_aligned = |view: View<'_, u8>, size: usize| {
             (view.raw().offset | view.raw().address).is_multiple_of((WIDTH * size).min(16))
         };
         let (last, mut inputs) =
             (self.shape.len() - 1, self.inputs.iter().zip(&self.masks).zip(self.program.types_of(Op::Input)));
-        let fits = (last == 0 || self.shape[last].is_multiple_of(WIDTH))
+        // C can reach the first lanes of a pack that its buffer cuts short, which the typed form does not promise.
+        let may_be_short = last == 0 && shard.dialect() != Dialect::Typed;
+        let fits = (may_be_short || self.shape[last].is_multiple_of(WIDTH))
             && inputs.all(|((&input, mask), dtype)| mask >> last & 1 == 0 || is_aligned(input, dtype.size()))
             && out.is_none_or(|out| is_aligned(out.into(), self.program.dtype().size()));
         if fits { WIDTH } else { 1 }
@@ -222,7 +225,7 @@ impl<'a> Launch<'a> {
             }
         }));
         args.extend(self.shape[1..].iter().map(|&len| Arg::from(len as u32)));
-        // SAFETY: the source was generated for these arguments. It reads each input at the positions of its mask and writes `out` by
+        // SAFETY: the kernel was built for these arguments. It reads each input at the positions of its mask and writes `out` by
         // `sizes`, and their lengths have been checked against those. `width` has checked the alignment.
         unsafe { shard.queue.launch_slice(&kernel, Grid::covering(items, GROUP as u32), &args) }?.check()
     }
@@ -233,7 +236,7 @@ async fn load(shard: &Shard, key: &Key) -> Result<LoadedKernel> {
         return Ok(kernel.clone());
     }
     key.program.0.iter().try_for_each(|instruction| shard.check_computes(instruction.dtype))?;
-    let kernel = if shard.dialect() == Dialect::Host { host::kernel(key) } else { source::kernel(key) };
+    let kernel = if shard.dialect() == Dialect::Host { host::kernel(key) } else { device::kernel(key)? };
     let kernel = shard.device().load(&kernel).await?;
     shard.generated.lock().insert(key.clone(), kernel.clone());
     Ok(kernel)

@@ -2,12 +2,12 @@
 
 mod cascade;
 mod complex;
+mod device;
 mod host;
 mod launch;
 mod op;
 mod pass;
 mod program;
-mod source;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -144,15 +144,13 @@ pub(crate) fn work_out(node: &Node) -> Scalar {
 }
 
 /// Every form that an expression could take, with its first input broadcast along a middle axis.
-pub(crate) fn kernels(sample: &Expr) -> Vec<Kernel> {
+pub(crate) fn kernels(sample: &Expr) -> [Result<Kernel>; 3] {
     let Lowered { program, inputs, .. } = lower(sample.0.as_ref().expect("a sample is valid"));
     let (program, masks): (_, Masks) =
         (Arc::new(program), (0..inputs.len()).map(|at| if at == 0 { 0b101 } else { 0b111 }).collect());
     let op = if program.dtype().is_complex() { Op::Add } else { Op::Max };
     let forms = [(Form::Map, 4), (Form::Rows(Op::Add), 4), (Form::Columns(op), 1)];
-    forms
-        .map(|(form, width)| {
-            source::kernel(&Key { program: program.clone(), masks: masks.clone(), axes: 3, width, form })
-        })
-        .into()
+    forms.map(|(form, width)| {
+        device::kernel(&Key { program: program.clone(), masks: masks.clone(), axes: 3, width, form })
+    })
 }

@@ -4,6 +4,7 @@
 //! tiles, while a tile of C stays on the device until it is complete. A long inner dimension is cut up too, and a [`Cascade`] sums the
 //! parts.
 
+mod gemm;
 mod routine;
 
 use std::ops::Range;

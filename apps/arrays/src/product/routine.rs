@@ -3,15 +3,17 @@
 use bytemuck::{Pod, Zeroable};
 use matrixmultiply::CGemmOption::Standard;
 use rayon::prelude::*;
-use wakeline_core::{Arg, Dialect, Grid, HostArgs, Kernel, Result, View, ViewMut, args};
+use wakeline_core::lang::{Arithmetic, Value};
+use wakeline_core::{Dialect, HostArgs, HostFn, Output, Result, View, ViewMut};
 
+use super::gemm::{Entry, SIDE, gemm};
 use crate::devices::Shard;
 use crate::dtype::Rules;
 use crate::fused::LONGEST_CHAIN;
-use crate::{Complex, DType};
+use crate::{Complex, DType, Number};
 
-/// As in `kernels/gemm.cl`. Pitches count elements, and no length is zero.
-#[derive(Clone, Copy, Pod, Zeroable)]
+/// The sizes of C = AB, for matrices in C order. Pitches count elements, and no length is zero.
+#[derive(Clone, Copy, Pod, Value, Zeroable)]
 #[repr(C)]
 pub(crate) struct Product {
     pub(crate) m: u64,
@@ -30,18 +32,14 @@ impl Product {
     }
 }
 
-/// The longest inner dimension of one call. `matrixmultiply` and `gemm.cl` sum it in blocks of 256, and then the blocks. cuBLAS may sum
+/// The longest inner dimension of one call. `matrixmultiply` and [`gemm`] sum it in blocks of 256, and then the blocks. cuBLAS may sum
 /// it as one chain, and shorter calls would slow large products.
 pub(super) fn most_depth(dialect: Dialect, dtype: DType) -> usize {
     if dialect == Dialect::Cuda && dtype.real() == DType::F32 { 8192 } else { LONGEST_CHAIN * LONGEST_CHAIN }
 }
 
-/// The rows and the columns of a work-item.
-fn each(dtype: DType) -> usize {
-    if dtype.is_complex() { 2 } else { 4 }
-}
-
-fn kernel(dtype: DType) -> Kernel {
+/// The host's [`gemm`]. The kernel's own body took over 100 times as long for 512³ in `f32`.
+fn host_function(dtype: DType) -> HostFn {
     macro_rules! host {
         ($item:ty, $routine:ident, $zero:expr, $one:expr $(, $option:expr)*) => {
             |args| {
@@ -54,27 +52,21 @@ fn kernel(dtype: DType) -> Kernel {
             }
         };
     }
-    let host: fn(&mut HostArgs<'_>) = match dtype {
+    match dtype {
         DType::F32 => host!(f32, sgemm, 0.0, 1.0),
         DType::F64 => host!(f64, dgemm, 0.0, 1.0),
         DType::C64 => host!(Complex<f32>, cgemm, [0.0; 2], [1.0, 0.0], Standard, Standard),
         _ => host!(Complex<f64>, zgemm, [0.0; 2], [1.0, 0.0], Standard, Standard),
-    };
-    Kernel::new("gemm", include_str!("kernels/gemm.cl"), host)
-        .define("REAL", dtype.real().in_c())
-        .define("PARTS", 1 + usize::from(dtype.is_complex()))
-        .define("EACH", each(dtype))
-        .define("CHAIN", LONGEST_CHAIN)
+    }
 }
 
 type Routine<'a, T> = &'a (dyn Fn(Product, &[T], &[T], &mut [T]) + Sync);
 
 /// Each thread takes a band of rows.
-fn on_host<T: Pod + Send + Sync + std::ops::Add<Output = T>>(
-    args: &mut HostArgs<'_>,
-    routine: Routine<'_, T>,
-) {
-    let (a, b, c, whole) = (args.read::<T>(), args.read::<T>(), args.write::<T>(), args.value::<Product>());
+fn on_host<T: Arithmetic>(args: &mut HostArgs<'_>, routine: Routine<'_, T>) {
+    let [(a, _), (b, _)] = [(); 2].map(|()| (args.read::<T>(), args.value::<u64>()));
+    let (c, _) = (args.write::<T>(), args.value::<u64>());
+    let whole = args.value::<Product>();
     let rows = whole
         .m
         .div_ceil(rayon::current_num_threads() as u64)
@@ -89,12 +81,12 @@ fn on_host<T: Pod + Send + Sync + std::ops::Add<Output = T>>(
         }
         // The routine would add each block of the inner dimension to C, and so make one chain of all calls' blocks.
         let width = product.n as usize;
-        let mut term = vec![T::zeroed(); product.m as usize * width];
+        let mut term = vec![T::ZERO; product.m as usize * width];
         let apart =
             Product { adds: 0, pitches: [product.pitches[0], product.pitches[1], product.n], ..product };
         routine(apart, a, &b[..b_len], &mut term);
         for (totals, terms) in c.chunks_mut(whole.pitches[2] as usize).zip(term.chunks(width)) {
-            totals.iter_mut().zip(terms).for_each(|(total, &term)| *total = *total + term);
+            totals.iter_mut().zip(terms).for_each(|(total, &term)| *total = total.plus(term));
         }
     });
 }
@@ -113,22 +105,41 @@ pub(super) async fn multiply(
             && product.pitches[1].min(product.pitches[2]) >= product.n
             && !dtype.is_exact()
     );
-    let c = if product.adds == 0 && (product.m == 1 || product.pitches[2] == product.n) {
-        Arg::overwrite(c)
-    } else {
-        c.into()
-    };
+    let overwrites = product.adds == 0 && (product.m == 1 || product.pitches[2] == product.n);
     if shard.dialect() == Dialect::Cuda {
         #[cfg(feature = "cuda")]
-        // SAFETY: it is a CUDA device, and the buffers have been checked.
-        return unsafe { shard.cublas.multiply(&shard.queue, dtype, product, args![a, b, c]) };
+        {
+            use wakeline_core::{Arg, args};
+            let c = if overwrites { Arg::overwrite(c) } else { c.into() };
+            // SAFETY: it is a CUDA device, and the buffers have been checked.
+            return unsafe { shard.cublas.multiply(&shard.queue, dtype, product, args![a, b, c]) };
+        }
         #[cfg(not(feature = "cuda"))]
         return Err(crate::devices::without_cuda("cuBLAS"));
     }
     shard.check_computes(dtype)?;
-    let (kernel, side) =
-        (shard.kernel("gemm", dtype as usize, || kernel(dtype)).await?, 16 * each(dtype) as u64);
-    let grid = Grid::new([(product.m.div_ceil(side) * product.n.div_ceil(side)) as usize, 1, 1], [256, 1, 1]);
-    // SAFETY: the arguments match `gemm.cl`, which stays within the matrices, and there is a group for each square of C.
-    unsafe { shard.queue.launch(&kernel, grid, args![a, b, c, Arg::value(product)]) }?.check()
+    match dtype {
+        DType::F32 => submit::<f32, 4, 1024>(shard, product, [a, b], c, overwrites).await,
+        DType::F64 => submit::<f64, 4, 1024>(shard, product, [a, b], c, overwrites).await,
+        DType::C64 => submit::<Complex<f32>, 2, 512>(shard, product, [a, b], c, overwrites).await,
+        _ => submit::<Complex<f64>, 2, 512>(shard, product, [a, b], c, overwrites).await,
+    }
+}
+
+async fn submit<T: Entry + Number, const EACH: usize, const PANEL: usize>(
+    shard: &Shard,
+    product: Product,
+    [a, b]: [View<'_, u8>; 2],
+    c: ViewMut<'_, u8>,
+    overwrites: bool,
+) -> Result<()> {
+    // SAFETY: the host function takes the kernel's arguments, and needs no more of them.
+    let load = unsafe {
+        gemm::<T, EACH, PANEL>::load_tuned(shard.device(), |kernel| kernel.host(host_function(T::DTYPE)))
+    };
+    let kernel = shard.kernel(load).await?;
+    let squares = [product.m, product.n].map(|len| (len as usize).div_ceil(SIDE * EACH));
+    let c = if overwrites { Output::overwrite(c.cast()?) } else { c.cast()?.into() };
+    // SAFETY: `multiply` has checked the spans.
+    unsafe { kernel.launch(&shard.queue, squares[0] * squares[1], a.cast()?, b.cast()?, c, product) }?.check()
 }

@@ -23,12 +23,13 @@ pub(super) const TASK: usize = 64 * BLOCK;
 
 const NO_FOLD: u32 = u32::MAX;
 
-/// The host's kernel has no source, since it takes the arguments of [`describe`] besides those of the generated one.
+/// The host's kernel has no typed form, and takes the arguments of [`describe`] besides those of a device's.
+/// Interpreting the typed form took about 1,000 times as long for `a*a + sin(a)*2` on 65,536 `f32`.
 pub(super) fn kernel(key: &Key) -> Kernel {
-    Kernel::new(key.form.entry_point(), "", run)
+    Kernel::new(key.form.name(), "", run)
 }
 
-/// The arguments that stand in for a source.
+/// The arguments that stand in for the typed form.
 pub(super) fn describe<'a>(key: &Key) -> impl Iterator<Item = Arg<'a>> {
     let fold = if let Form::Rows(op) | Form::Columns(op) = key.form { op as u32 } else { NO_FOLD };
     let code = key.program.0.iter().map(|&Instruction { op, dtype, within, count, operands: [a, b, c] }| {

@@ -1,7 +1,8 @@
 //! Transposes: an all-to-all into slabs, and then a swap of axes on each shard.
 
 use rayon::prelude::*;
-use wakeline_core::{Arg, Grid, HostArgs, Kernel, Result, args};
+use wakeline_core::lang::*;
+use wakeline_core::{Element, HostArgs, Kernel, Output, Result, View, ViewMut};
 
 use crate::Array;
 use crate::array::Layout;
@@ -13,22 +14,74 @@ const READ_SLOTS: usize = 2;
 /// It keeps a launch's groups within any device's limit, however narrow the matrix.
 const MOST_ELEMENTS: usize = 1 << 30;
 
-pub(crate) fn kernel(size: usize) -> Kernel {
-    let hosts = [on_host::<1>, on_host::<2>, on_host::<4>, on_host::<8>, on_host::<16>];
-    // A complex number is aligned only as its parts are.
-    let word = if size >= 8 { size / 2 } else { size };
-    Kernel::new("swap_axes", include_str!("kernels/swap.cl"), hosts[size.ilog2() as usize])
-        .define("SIDE", SIDE)
-        .define("WORD", format!("u{}", 8 * word))
-        .define("PARTS", size / word)
+/// Transposes each of a stack of matrices. A group takes a square through shared memory, so that both reads and writes are of
+/// neighbours.
+///
+/// # Safety
+///
+/// Both buffers have the same whole matrices, and there is a group for each of their squares.
+#[kernel]
+unsafe fn swap_axes<T: Value + Element>(
+    group: Group<{ SIDE * SIDE }>,
+    from: &[T],
+    to: &[Relaxed<T>],
+    rows: usize,
+    columns: usize,
+) {
+    let (across, down) = (columns.div_ceil(SIDE).max(1), rows.div_ceil(SIDE).max(1));
+    let (left, top) = (group.index() % across * SIDE, group.index() / across % down * SIDE);
+    let start = group.index() / across / down * rows * columns;
+    // SAFETY: the second phase loads the elements that the first has stored, and both stay within the group's matrix.
+    unsafe {
+        // The spare column puts the elements of a column in different banks.
+        let square = group.shared_uninit::<Relaxed<T>, { SIDE * (SIDE + 1) }>();
+        group.each(|lane| {
+            let (y, x) = (lane.index() / SIDE, lane.index() % SIDE);
+            if top + y < rows && left + x < columns {
+                square[y * (SIDE + 1) + x].store(*from.get_unchecked(start + (top + y) * columns + left + x));
+            }
+        });
+        group.each(|lane| {
+            let (y, x) = (lane.index() / SIDE, lane.index() % SIDE);
+            if left + y < columns && top + x < rows {
+                to.get_unchecked(start + (left + y) * rows + top + x)
+                    .store(square[x * (SIDE + 1) + y].load());
+            }
+        });
+    }
 }
 
-fn on_host<const SIZE: usize>(args: &mut HostArgs<'_>) {
-    let (from, to) = (args.read::<[u8; SIZE]>(), args.write::<[u8; SIZE]>());
+/// The kernels for the narrowest and the widest elements.
+pub(crate) fn kernels() -> [Result<Kernel>; 2] {
+    [swap_axes::<u8>::definition(), swap_axes::<[u64; 2]>::definition()]
+}
+
+/// The host's [`swap_axes`]. The kernel's own body took 2 to 3 times as long for 2048² elements of 4 or 8 bytes.
+fn on_host<T: Element>(args: &mut HostArgs<'_>) {
+    let (from, _) = (args.read::<T>(), args.value::<u64>());
+    let (to, _) = (args.write::<T>(), args.value::<u64>());
     let [rows, columns] = [(); 2].map(|()| args.value::<u64>() as usize);
     for (from, to) in from.chunks(rows * columns).zip(to.chunks_mut(rows * columns)) {
         turn(from, to, [rows, columns], &|_| ());
     }
+}
+
+async fn submit<T: Value + Element>(
+    shard: &Shard,
+    from: View<'_, u8>,
+    to: ViewMut<'_, u8>,
+    [count, rows, columns]: [usize; 3],
+) -> Result<()> {
+    // SAFETY: the host function takes the kernel's arguments, and is safe code.
+    let load = unsafe { swap_axes::<T>::load_tuned(shard.device(), |kernel| kernel.host(on_host::<T>)) };
+    let kernel = shard.kernel(load).await?;
+    assert_eq!([from.len(), to.len()], [count * rows * columns * size_of::<T>(); 2]);
+    let squares = count * rows.div_ceil(SIDE) * columns.div_ceil(SIDE);
+    // SAFETY: the lengths were just checked, and there is a group for each square.
+    unsafe {
+        kernel.launch(&shard.queue, squares, from.cast()?, Output::overwrite(to.cast()?), rows, columns)
+    }?;
+    Ok(())
 }
 
 /// Transposes a matrix on the host, and hands each band of rows of the result to `then` while it is in the cache.
@@ -102,23 +155,19 @@ pub(crate) async fn swap(
         }
     }
 
-    let kernel = shard.kernel("swap_axes", size, || kernel(size)).await?;
     let mut reader =
         Reader::new(shard, READ_SLOTS, &tiles.iter().map(|&(from, ..)| (data, from)).collect::<Vec<_>>())?;
     let mut writer = Writer::reusing(shard, count * rows * columns * size, tiles.len() == 1).await?;
-    for (from, to, [count, rows, columns]) in tiles {
+    for (from, to, shape) in tiles {
         let chunk = reader.next(data, from).await?;
-        let grid = Grid::new(
-            [count * rows.div_ceil(SIDE) * columns.div_ceil(SIDE), 1, 1],
-            [(SIDE * SIDE) as u32, 1, 1],
-        );
-        // SAFETY: the arguments match `swap.cl`, both have these matrices, and there is a group for each square of them.
-        unsafe {
-            shard.queue.launch(
-                &kernel,
-                grid,
-                args![reader.pack(&chunk)?, Arg::overwrite(writer.target(to)?), rows as u64, columns as u64],
-            )
+        let (source, target) = (reader.pack(&chunk)?, writer.target(to)?);
+        // A complex number is aligned only as its parts are.
+        match size {
+            1 => submit::<u8>(shard, source, target, shape).await,
+            2 => submit::<u16>(shard, source, target, shape).await,
+            4 => submit::<u32>(shard, source, target, shape).await,
+            8 => submit::<[u32; 2]>(shard, source, target, shape).await,
+            _ => submit::<[u64; 2]>(shard, source, target, shape).await,
         }?;
         writer.commit(to)?;
     }
