@@ -64,5 +64,5 @@ pub use wakeline_core::comm::ReduceOp;
 pub fn kernels<T: Number>(op: Option<ReduceOp>, ranks: usize) -> Vec<Kernel> {
     let reduction = op.map(|op| combine::Reduction { kind: T::KIND, op, ranks });
     let peer = peer::Method::ALL.map(|method| peer::kernel(method, reduction, ranks));
-    peer.into_iter().chain([combine::kernel(T::KIND.widest())]).collect()
+    peer.into_iter().chain([combine::kernel::<T>()]).collect()
 }

@@ -1,10 +1,10 @@
 //! The types that collectives carry.
 
 use half::{bf16, f16};
-use wakeline_core::Element;
+use wakeline_core::lang;
 
 /// `f16`, `bf16`, `f32`, `f64`, `i8`, `u8`, `i32`, `u32`, `i64` or `u64`.
-pub trait Number: Element + sealed::HasKind {
+pub trait Number: lang::Number + sealed::HasKind {
     /// The type's name, such as `bf16`.
     const NAME: &str;
 }
@@ -12,7 +12,7 @@ pub trait Number: Element + sealed::HasKind {
 pub(crate) use sealed::Kind;
 
 macro_rules! numbers {
-    ($($number:ident: $kind:ident),*) => {
+    ($($number:ident: $kind:ident in $widest:ident),*) => {
         mod sealed {
             /// A [`Number`](super::Number) as a value, so that nothing behind the public calls is generic.
             #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,12 +24,15 @@ macro_rules! numbers {
             pub trait HasKind {
                 /// Which it is.
                 const KIND: Kind;
+                /// The widest type that it is ever accumulated in.
+                type Widest: super::Number;
             }
         }
 
         $(
             impl sealed::HasKind for $number {
                 const KIND: Kind = Kind::$kind;
+                type Widest = $widest;
             }
 
             impl Number for $number {
@@ -48,23 +51,19 @@ macro_rules! numbers {
             pub(crate) fn size(self) -> usize {
                 [$(size_of::<$number>()),*][self as usize]
             }
+
+            /// The widest type that it is ever accumulated in.
+            pub(crate) fn widest(self) -> Self {
+                [$(<$widest as sealed::HasKind>::KIND),*][self as usize]
+            }
+
+            pub(crate) fn is_float(self) -> bool {
+                [$(<$number as lang::Number>::IS_FLOAT),*][self as usize]
+            }
         }
     };
 }
-numbers!(f16: F16, bf16: Bf16, f32: F32, f64: F64, i8: I8, u8: U8, i32: I32, u32: U32, i64: I64, u64: U64);
-
-impl Kind {
-    /// The widest type that it is ever accumulated in.
-    pub(crate) fn widest(self) -> Self {
-        match self {
-            Self::F16 | Self::Bf16 | Self::F32 => Self::F32,
-            Self::F64 => Self::F64,
-            Self::I8 | Self::I32 | Self::I64 => Self::I64,
-            Self::U8 | Self::U32 | Self::U64 => Self::U64,
-        }
-    }
-
-    pub(crate) fn is_float(self) -> bool {
-        matches!(self.widest(), Self::F32 | Self::F64)
-    }
-}
+numbers!(
+    f16: F16 in f32, bf16: Bf16 in f32, f32: F32 in f32, f64: F64 in f64,
+    i8: I8 in i64, u8: U8 in u64, i32: I32 in i64, u32: U32 in u64, i64: I64 in i64, u64: U64 in u64
+);

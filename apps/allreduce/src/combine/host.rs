@@ -9,8 +9,9 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use smallvec::SmallVec;
 use wakeline_core::comm::ReduceOp;
+use wakeline_core::lang::Number;
 
-use super::{OPERATIONS, Pass};
+use super::{MAX, MIN, OPERATIONS, PRODUCT, Pass, SUM};
 use crate::number::Kind;
 
 /// The elements that are taken through all terms together. As `f32` they fill half of AVX2's registers.
@@ -125,8 +126,7 @@ struct Job<'a> {
 type Fold = unsafe fn(Job<'_>);
 
 fn fold_for(pass: Pass) -> Fold {
-    let [from, to] = pass.kinds();
-    match if from.size() < to.size() { from } else { to } {
+    match pass.narrowest() {
         Kind::F16 => fold_of::<f16, f32, f32>(pass),
         Kind::Bf16 => fold_of::<bf16, f32, f32>(pass),
         Kind::F32 => fold_of::<f32, f32, f32>(pass),
@@ -141,7 +141,7 @@ fn fold_for(pass: Pass) -> Fold {
 }
 
 /// `T` is accumulated in `A`, or for an average in `W`. A pass that changes the type has one term.
-fn fold_of<T: Stored<A> + Stored<W>, A: Total, W: Total + Stored<W>>(pass: Pass) -> Fold {
+fn fold_of<T: Stored<A> + Stored<W>, A: Number, W: Number + Stored<W>>(pass: Pass) -> Fold {
     let [from, to] = pass.kinds().map(Kind::size);
     match OPERATIONS[pass.op as usize].0 {
         _ if from < to => fold::<T, W, W, SUM>,
@@ -154,15 +154,10 @@ fn fold_of<T: Stored<A> + Stored<W>, A: Total, W: Total + Stored<W>>(pass: Pass)
     }
 }
 
-const SUM: u8 = 0;
-const PRODUCT: u8 = 1;
-const MIN: u8 = 2;
-const MAX: u8 = 3;
-
 /// # Safety
 ///
 /// As for [`reduce_on_host`], with the job's blocks.
-unsafe fn fold<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(job: Job<'_>) {
+unsafe fn fold<F: Stored<A>, A: Number, T: Stored<A>, const OP: u32>(job: Job<'_>) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
@@ -185,7 +180,7 @@ unsafe fn fold<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(job: Job<'_>)
 ///
 /// As for [`fold`].
 #[inline(always)]
-unsafe fn fold_blocks<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(
+unsafe fn fold_blocks<F: Stored<A>, A: Number, T: Stored<A>, const OP: u32>(
     Job { sources, targets, blocks, divisor, streamed }: Job<'_>,
 ) {
     for block in 0..blocks {
@@ -207,7 +202,8 @@ unsafe fn fold_blocks<F: Stored<A>, A: Total, T: Stored<A>, const OP: u8>(
             }
         }
         if divisor > 1 {
-            totals.iter_mut().for_each(|total| *total = total.over(divisor));
+            // Only an average has a divisor, and its widest type holds any.
+            totals.iter_mut().for_each(|total| *total = *total / divisor.cast());
         }
         let result = T::narrow(totals);
         let to = |target| ptr::with_exposed_provenance_mut::<[T; BLOCK]>(target).wrapping_add(block);
@@ -246,41 +242,13 @@ unsafe fn stream<T: Pod>(to: *mut [T; BLOCK], block: &[T; BLOCK]) {
     };
 }
 
-trait Total: Pod + PartialOrd {
-    fn plus(self, other: Self) -> Self;
-    fn times(self, other: Self) -> Self;
-    /// It is called only for a widest type, which holds any divisor.
-    fn over(self, divisor: u32) -> Self;
-}
-
-macro_rules! totals {
-    ($plus:path, $times:path: $($total:ty),*) => {$(
-        impl Total for $total {
-            #[inline(always)]
-            fn plus(self, other: Self) -> Self {
-                $plus(self, other)
-            }
-            #[inline(always)]
-            fn times(self, other: Self) -> Self {
-                $times(self, other)
-            }
-            #[inline(always)]
-            fn over(self, divisor: u32) -> Self {
-                self / divisor as Self
-            }
-        }
-    )*};
-}
-totals!(Self::wrapping_add, Self::wrapping_mul: i8, u8, i32, u32, i64, u64);
-totals!(std::ops::Add::add, std::ops::Mul::mul: f32, f64);
-
 /// A type that can be accumulated in `A`.
 trait Stored<A>: Pod {
     fn widen(block: [Self; BLOCK]) -> [A; BLOCK];
     fn narrow(block: [A; BLOCK]) -> [Self; BLOCK];
 }
 
-impl<A: Total> Stored<A> for A {
+impl<A: Number> Stored<A> for A {
     #[inline(always)]
     fn widen(block: [A; BLOCK]) -> [A; BLOCK] {
         block

@@ -5,7 +5,7 @@ use wakeline_core::Kernel;
 use wakeline_core::comm::ReduceOp;
 
 use crate::Algorithm;
-use crate::combine::{Reduction, code_of, with_numbers};
+use crate::combine::{OPERATIONS, Reduction, code_of};
 use crate::number::Kind;
 use crate::plan::{Party, Plan};
 
@@ -105,8 +105,19 @@ pub(crate) fn kernel(method: Method, reduction: Option<Reduction>, ranks: usize)
         Kind::F16 | Kind::Bf16 => "u16",
         kind => kind.name(),
     };
-    let source = [include_str!("../kernels/peers.cu"), source].concat();
-    with_numbers(name, &source, |_| unreachable!("only CUDA has peers"), arithmetic.partial().kind)
+    let total = arithmetic.partial().kind;
+    let unsigned = format!("u{}", 8 * total.size());
+    let source =
+        [include_str!("../kernels/numbers.cu"), include_str!("../kernels/peers.cu"), source].concat();
+    let mut kernel = Kernel::new(name, source, |_| unreachable!("only CUDA has peers"));
+    for (code, (_, name)) in OPERATIONS.iter().enumerate() {
+        kernel = kernel.define(&format!("OP_{}", name.to_uppercase()), code);
+    }
+    kernel
+        .define("KIND_F16", Kind::F16 as u32)
+        .define("KIND_BF16", Kind::Bf16 as u32)
+        .define("total_t", total.name())
+        .define("wrapping_t", if total.is_float() { total.name() } else { &unsigned })
         .define("stored_t", stored)
         .define("STORED_KIND", arithmetic.kind as u32)
         .define("OP", code_of(arithmetic.op).expect("the call was encoded"))
