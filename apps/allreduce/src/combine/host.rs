@@ -4,15 +4,15 @@
 use std::arch::x86_64;
 use std::ptr;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use smallvec::SmallVec;
 use wakeline_core::comm::ReduceOp;
-use wakeline_core::lang::Number;
+use wakeline_core::lang::Number as _;
 
 use super::{MAX, MIN, OPERATIONS, PRODUCT, Pass, SUM};
-use crate::number::Kind;
+use crate::number::{Kind, Number};
 
 /// The elements that are taken through all terms together. As `f32` they fill half of AVX2's registers.
 const BLOCK: usize = 64;
@@ -141,7 +141,7 @@ fn fold_for(pass: Pass) -> Fold {
 }
 
 /// `T` is accumulated in `A`, or for an average in `W`. A pass that changes the type has one term.
-fn fold_of<T: Stored<A> + Stored<W>, A: Number, W: Number + Stored<W>>(pass: Pass) -> Fold {
+fn fold_of<T: Number, A: Number, W: Number>(pass: Pass) -> Fold {
     let [from, to] = pass.kinds().map(Kind::size);
     match OPERATIONS[pass.op as usize].0 {
         _ if from < to => fold::<T, W, W, SUM>,
@@ -157,7 +157,7 @@ fn fold_of<T: Stored<A> + Stored<W>, A: Number, W: Number + Stored<W>>(pass: Pas
 /// # Safety
 ///
 /// As for [`reduce_on_host`], with the job's blocks.
-unsafe fn fold<F: Stored<A>, A: Number, T: Stored<A>, const OP: u32>(job: Job<'_>) {
+unsafe fn fold<F: Number, A: Number, T: Number, const OP: u32>(job: Job<'_>) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
@@ -180,7 +180,7 @@ unsafe fn fold<F: Stored<A>, A: Number, T: Stored<A>, const OP: u32>(job: Job<'_
 ///
 /// As for [`fold`].
 #[inline(always)]
-unsafe fn fold_blocks<F: Stored<A>, A: Number, T: Stored<A>, const OP: u32>(
+unsafe fn fold_blocks<F: Number, A: Number, T: Number, const OP: u32>(
     Job { sources, targets, blocks, divisor, streamed }: Job<'_>,
 ) {
     for block in 0..blocks {
@@ -188,9 +188,9 @@ unsafe fn fold_blocks<F: Stored<A>, A: Number, T: Stored<A>, const OP: u32>(
         let term = |source| unsafe {
             ptr::with_exposed_provenance::<[F; BLOCK]>(source).add(block).read_unaligned()
         };
-        let mut totals = F::widen(term(sources[0]));
+        let mut totals = convert::<F, A>(term(sources[0]));
         for &source in &sources[1..] {
-            let terms = F::widen(term(source));
+            let terms = convert::<F, A>(term(source));
             for (total, &term) in totals.iter_mut().zip(&terms) {
                 let is_nan = term.partial_cmp(&term).is_none();
                 *total = match OP {
@@ -205,7 +205,7 @@ unsafe fn fold_blocks<F: Stored<A>, A: Number, T: Stored<A>, const OP: u32>(
             // Only an average has a divisor, and its widest type holds any.
             totals.iter_mut().for_each(|total| *total = *total / divisor.cast());
         }
-        let result = T::narrow(totals);
+        let result = convert::<A, T>(totals);
         let to = |target| ptr::with_exposed_provenance_mut::<[T; BLOCK]>(target).wrapping_add(block);
         // SAFETY: the block is within each target, and has been read from every source. The fence comes below.
         unsafe {
@@ -242,62 +242,26 @@ unsafe fn stream<T: Pod>(to: *mut [T; BLOCK], block: &[T; BLOCK]) {
     };
 }
 
-/// A type that can be accumulated in `A`.
-trait Stored<A>: Pod {
-    fn widen(block: [Self; BLOCK]) -> [A; BLOCK];
-    fn narrow(block: [A; BLOCK]) -> [Self; BLOCK];
-}
-
-impl<A: Number> Stored<A> for A {
-    #[inline(always)]
-    fn widen(block: [A; BLOCK]) -> [A; BLOCK] {
-        block
-    }
-    #[inline(always)]
-    fn narrow(block: [A; BLOCK]) -> [A; BLOCK] {
-        block
-    }
-}
-
-macro_rules! stored {
-    ($($narrow:ty as $wide:ty: $widen:expr, $round:expr;)*) => {$(
-        impl Stored<$wide> for $narrow {
-            #[inline(always)]
-            fn widen(block: [Self; BLOCK]) -> [$wide; BLOCK] {
-                $widen(block)
-            }
-            #[inline(always)]
-            fn narrow(block: [$wide; BLOCK]) -> [Self; BLOCK] {
-                $round(block)
+/// A block as another type. The choice among the arms is made when it is compiled.
+#[inline(always)]
+fn convert<F: Number, T: Number>(block: [F; BLOCK]) -> [T; BLOCK] {
+    let mut converted = [T::ZERO; BLOCK];
+    match (F::KIND, T::KIND) {
+        (from, to) if from == to => return bytemuck::cast(block),
+        // One at a time, these would not be vectorized.
+        (Kind::F16, _) => cast_slice::<F, f16>(&block).convert_to_f32_slice(cast_slice_mut(&mut converted)),
+        (_, Kind::F16) => cast_slice_mut::<T, f16>(&mut converted).convert_from_f32_slice(cast_slice(&block)),
+        (from, _) => {
+            for (to, &term) in converted.iter_mut().zip(&block) {
+                *to = if from == Kind::Bf16 {
+                    f32::from_bits(term.to_bits().cast::<u32>() << 16).cast()
+                } else {
+                    term.cast()
+                };
             }
         }
-    )*};
-}
-stored! {
-    i8 as i64: each(i64::from), each(|total| total as i8);
-    u8 as u64: each(u64::from), each(|total| total as u8);
-    i32 as i64: each(i64::from), each(|total| total as i32);
-    u32 as u64: each(u64::from), each(|total| total as u32);
-    bf16 as f32: each(|term: bf16| f32::from_bits(u32::from(term.to_bits()) << 16)), each(bf16::from_f32);
-    f16 as f32: by_slice(<[f16]>::convert_to_f32_slice), by_slice(|from, to: &mut [f16]| to.convert_from_f32_slice(from));
-}
-
-#[inline(always)]
-fn each<F: Pod, T: Pod>(convert: impl Fn(F) -> T) -> impl FnOnce([F; BLOCK]) -> [T; BLOCK] {
-    by_slice(
-        #[inline(always)]
-        move |from: &[F], to: &mut [T]| to.iter_mut().zip(from).for_each(|(to, &from)| *to = convert(from)),
-    )
-}
-
-#[inline(always)]
-fn by_slice<F, T: Pod>(convert: impl Fn(&[F], &mut [T])) -> impl FnOnce([F; BLOCK]) -> [T; BLOCK] {
-    #[inline(always)]
-    move |block| {
-        let mut converted = [T::zeroed(); BLOCK];
-        convert(&block, &mut converted);
-        converted
     }
+    converted
 }
 
 #[cfg(test)]
