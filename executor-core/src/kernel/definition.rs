@@ -83,6 +83,20 @@ impl Kernel {
         if let Form::Rust(rust, _) = &self.form { Some(rust) } else { None }
     }
 
+    /// A second form for the usual launch, with the positions of the slices that must then have an element for every item. `None`
+    /// unless it is worth compiling: it has several axes or many checks to do in 32 bits, or it does away with all checks.
+    pub(crate) fn usual_form(&self) -> Result<Option<(Self, Vec<usize>)>> {
+        const MANY_CHECKS: usize = 4;
+        let Form::Rust(rust, general) = &self.form else { return Ok(None) };
+        if rust.entry.lanes.is_some() || (rust.entry.axes == 1 && general.checks.is_empty()) {
+            return Ok(None);
+        }
+        let rust = RustKernel { is_usual: true, ..(**rust).clone() };
+        let (program, covering) = rust.lower_with_slices(1)?;
+        let is_worth_it = rust.entry.axes > 1 || !(1..MANY_CHECKS).contains(&program.checks.len());
+        Ok(is_worth_it.then(|| (Self { form: Form::Rust(rust.into(), program), ..self.clone() }, covering)))
+    }
+
     /// Replaces what the host runs with a function that takes the arguments of the source.
     #[must_use]
     pub fn host(self, host: HostFn) -> Self {
@@ -100,7 +114,9 @@ impl Kernel {
     /// that the device allows. Other kernels, and those that take a `Group`, stay as they are.
     #[must_use]
     pub fn items_per_group(self, items: u32) -> Self {
-        self.with_rust(|rust| rust.max_group_size = rust.lanes.unwrap_or(1 << items.clamp(1, 1024).ilog2()))
+        self.with_rust(|rust| {
+            rust.max_group_size = rust.entry.lanes.unwrap_or(1 << items.clamp(1, 1024).ilog2())
+        })
     }
 
     /// Asks that this many groups of a [`#[kernel]`](crate::lang) fit on a multiprocessor together, so that CUDA's compiler limits

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use wakeline_ir::rust::syntax::Function;
-use wakeline_ir::rust::{Input, lower};
+use wakeline_ir::rust::{Entry, lower};
 use wakeline_ir::{Builder, Program};
 
 use crate::{Error, Result};
@@ -12,23 +11,26 @@ use crate::{Error, Result};
 #[derive(Clone, Debug)]
 pub(crate) struct RustKernel {
     pub(crate) name: &'static str,
-    pub(crate) describe: fn() -> Function,
-    pub(crate) inputs: Vec<Input>,
-    pub(crate) axes: usize,
-    /// `None` if its items run independently.
-    pub(crate) lanes: Option<u32>,
+    pub(crate) entry: Entry,
     pub(crate) max_group_size: u32,
     pub(crate) resident_groups: Option<u32>,
+    /// It is lowered for the usual launch alone, as [`lower`] describes.
+    pub(crate) is_usual: bool,
 }
 
 impl RustKernel {
     /// The size of subgroup that its lanes use on a device whose own have `device_size`.
     pub(super) fn subgroup_size(&self, device_size: u32) -> u32 {
-        if self.lanes.is_some_and(|lanes| lanes.is_multiple_of(device_size)) { device_size } else { 1 }
+        if self.entry.lanes.is_some_and(|lanes| lanes.is_multiple_of(device_size)) { device_size } else { 1 }
     }
 
     pub(super) fn lower(&self, subgroup_size: u32) -> Result<Arc<Program>> {
-        let builder = |_: &str| {
+        self.lower_with_slices(subgroup_size).map(|(program, _)| program)
+    }
+
+    /// With the positions of the slices that must have an element for every item.
+    pub(super) fn lower_with_slices(&self, subgroup_size: u32) -> Result<(Arc<Program>, Vec<usize>)> {
+        let builder = || {
             let mut builder = Builder::new(self.name);
             builder.set_subgroup_size(subgroup_size);
             builder.set_max_group_size(self.max_group_size);
@@ -37,9 +39,8 @@ impl RustKernel {
             }
             builder
         };
-        let program = lower(self.describe, &self.inputs, self.axes, self.lanes, builder);
-        program
-            .map(Arc::new)
+        lower(&self.entry, self.is_usual, builder)
+            .map(|(program, covering)| (program.into(), covering))
             .map_err(|error| Error::Compile { kernel: self.name.into(), log: error.to_string() })
     }
 }

@@ -199,6 +199,10 @@ impl Lane {
         LaneElement(if row < usize::MAX / self.lanes { row * self.lanes + self.index } else { usize::MAX })
     }
 
+    /// Hints that the lane is waiting for another group, and that others may run for this many nanoseconds, which is a constant.
+    #[inline(always)]
+    pub fn pause(self, _nanoseconds: u32) {}
+
     /// The number of consecutive lanes that run in lockstep: 32 on CUDA, and 1 on a device without subgroups, as the host is.
     #[inline(always)]
     pub fn subgroup_size(self) -> usize {

@@ -21,6 +21,9 @@ const MIN_CHUNK: usize = 1 << 14;
 /// Which bin a value falls in. Put `#[helper]` on the `impl`.
 #[helper]
 pub trait Binning<T: Value>: Value {
+    /// The most bins that it can tell apart. A larger histogram is refused.
+    const MAX_BINS: usize = u32::MAX as usize;
+
     /// The bin of `value`. If the histogram has no such bin, the value is not counted.
     fn bin(self, value: T) -> u32;
 }
@@ -36,36 +39,88 @@ impl<T: Integer> Binning<T> for Labels {
     }
 }
 
-/// Bins of equal width, each with its lower edge and without its upper one. A NaN is in none.
+/// Bins of equal width, each with its lower edge and without its upper one. A NaN is in none. For `f32`, there can be 2²⁰.
 #[derive(Clone, Copy, Debug, Value)]
 pub struct EvenBins<T> {
     low: T,
     width: T,
+    /// A little more than the inverse of the width, in both precisions. A product is far cheaper than a quotient on a GPU.
+    scale: f32,
+    scale_bits: u64,
 }
 
 impl<T: Number> EvenBins<T> {
-    /// The first bin starts at `low`. A value's bin is `(value - low) / width`, rounded down.
+    /// The first bin starts at `low`. A value is in bin `i` if `i * width <= value - low < (i + 1) * width`.
     pub fn new(low: T, width: T) -> Result<Self> {
         let is_finite = |number: T| number.cast::<f64>().is_finite();
+        let scale = (1.0 + 4.0 * f32::EPSILON) / width.cast::<f32>();
+        let wide_scale = (1.0 + 4.0 * f64::EPSILON) / width.cast::<f64>();
+        let has_scale =
+            !T::IS_FLOAT || if size_of::<T>() == 8 { wide_scale.is_normal() } else { scale.is_normal() };
         ensure!(
-            width > T::ZERO && is_finite(width) && is_finite(low),
+            width > T::ZERO && has_scale && is_finite(low),
             "bins cannot have a width of {width} from {low}"
         );
-        Ok(Self { low, width })
+        Ok(Self { low, width, scale, scale_bits: wide_scale.to_bits() })
     }
+}
+
+/// The bin of a value that lies `distance` above the first edge. The first guess errs upwards, and by less than a bin.
+#[helper]
+fn float_bin<T: Float>(distance: T, width: T, scale: T) -> u32 {
+    let bin: u32 = (distance * scale).cast();
+    bin - u32::from(distance < bin.cast::<T>() * width)
 }
 
 #[helper]
 impl<T: Number> Binning<T> for EvenBins<T> {
+    const MAX_BINS: usize = if T::IS_FLOAT && size_of::<T>() < 8 { 1 << 20 } else { u32::MAX as usize };
+
     fn bin(self, value: T) -> u32 {
         let bin = if !T::IS_FLOAT {
             Labels.bin((value - self.low).to_bits() / self.width.to_bits().max(T::Bits::ONE))
-        } else if size_of::<T>() < 4 {
-            ((value.cast::<f32>() - self.low.cast()) / self.width.cast()) as u32
+        } else if size_of::<T>() == 8 {
+            float_bin::<f64>(
+                value.cast::<f64>() - self.low.cast(),
+                self.width.cast(),
+                f64::from_bits(self.scale_bits),
+            )
         } else {
-            ((value - self.low) / self.width).cast()
+            float_bin::<f32>(value.cast::<f32>() - self.low.cast(), self.width.cast(), self.scale)
         };
         if value >= self.low { bin } else { u32::MAX }
+    }
+}
+
+/// Adds a lane's elements of the tile at the start of `x` to `counts`. A tile that `is_full` needs no tests.
+///
+/// # Safety
+///
+/// `bins` is at most the length of `counts`, and `x` has a whole tile if it `is_full`.
+#[helper]
+unsafe fn count_tile<T: Value, B: Binning<T>>(
+    lane: Lane,
+    binning: B,
+    x: &[T],
+    is_full: bool,
+    bins: u32,
+    counts: &[Atomic<u32>],
+) {
+    let mut own = [T::from_words([]); ROWS];
+    for row in 0..ROWS {
+        if is_full || lane.nth(row).index() < x.len() {
+            // SAFETY: the position is within `x`.
+            own[row] = unsafe { *x.get_unchecked(lane.nth(row)) };
+        }
+    }
+    for row in 0..ROWS {
+        if is_full || lane.nth(row).index() < x.len() {
+            let bin = binning.bin(own[row]);
+            if bin < bins {
+                // SAFETY: our caller vouches for the bins.
+                unsafe { counts.get_unchecked(bin as usize) }.fetch_add(1);
+            }
+        }
     }
 }
 
@@ -82,21 +137,13 @@ fn count_tiles<T: Value, B: Binning<T>>(
     let bins = (bins as usize).min(counts.len()) as u32;
     let mut start = first * TILE;
     while start < x.len() {
-        let own_len = (x.len() - start).min(TILE) as u32;
-        let mut own = [T::from_words([]); ROWS];
-        for row in 0..ROWS {
-            if (lane.nth(row).index() as u32) < own_len {
-                // SAFETY: the position is within `x`.
-                own[row] = unsafe { *x.get_unchecked(start + lane.nth(row).index()) };
-            }
-        }
-        for row in 0..ROWS {
-            if (lane.nth(row).index() as u32) < own_len {
-                let bin = binning.bin(own[row]);
-                if bin < bins {
-                    // SAFETY: `bins` is at most the length of `counts`.
-                    unsafe { counts.get_unchecked(bin as usize) }.fetch_add(1);
-                }
+        let rest = &x[start.min(x.len())..];
+        // SAFETY: the bins and the tile were tested here.
+        unsafe {
+            if rest.len() >= TILE {
+                count_tile(lane, binning, rest, true, bins, counts);
+            } else {
+                count_tile(lane, binning, rest, false, bins, counts);
             }
         }
         start += groups * TILE;
@@ -111,7 +158,8 @@ fn histogram_tiles<T: Value + Element, B: Binning<T>>(
     limit: &[u32],
     counts: &[Atomic<u32>],
 ) {
-    let (x, share, bins) = (&x[..counted_len(x.len(), limit)], (group.index(), group.count()), counts.len());
+    let (x, share, bins) =
+        (&x[..counted_len(x.len(), limit).min(x.len())], (group.index(), group.count()), counts.len());
     if bins > SHARED_BINS {
         group.each(|lane| count_tiles(lane, share, binning, x, bins as u32, counts));
         return;
@@ -187,7 +235,11 @@ impl<T: Value + Element, B: Binning<T>> Histogram<T, B> {
                 Scratch::default(),
             )
         } else {
-            Method::Tiles(histogram_tiles::load(device).await?)
+            // SAFETY: the tuning adds no code.
+            let kernel = unsafe {
+                histogram_tiles::load_tuned(device, |kernel| kernel.resident_groups(GROUPS_PER_UNIT as u32))
+            };
+            Method::Tiles(kernel.await?)
         };
         Ok(Self { method, nothing: Nothing::new(device)? })
     }
@@ -202,8 +254,12 @@ impl<T: Value + Element, B: Binning<T>> Histogram<T, B> {
     ) -> Result<Completion> {
         let (x, mut counts) = (x.into(), counts.into());
         let (len, bins, limit) = (x.view.len(), counts.len(), x.limit(&self.nothing)?);
-        check_countable("a histogram", len.max(bins))?;
-        ensure!(bins > 0, "a histogram needs a bin");
+        check_countable("a histogram", len)?;
+        ensure!(
+            (1..=B::MAX_BINS).contains(&bins),
+            "this histogram can have 1 to {} bins, not {bins}",
+            B::MAX_BINS
+        );
         let units = queue.device().info().capabilities.compute_units.max(1) as usize;
         match &mut self.method {
             Method::Tiles(kernel) => {

@@ -54,7 +54,7 @@ pub use histogram::{Binning, EvenBins, Histogram, Labels};
 pub use operator::{Max, Min, NonZero, Operator, Predicate, Sum};
 pub use random::{Random, RandomFill, mix};
 pub use reduce::Reduce;
-pub use scan::{ReduceByKey, RunLengths, Scan, SegmentedReduce, SegmentedScan, Select, SelectBy};
+pub use scan::{Partition, ReduceByKey, RunLengths, Scan, SegmentedReduce, SegmentedScan, Select, SelectBy};
 pub use scatter::{Scatter, ScatterAdd};
 pub use search::{Search, lower_bound, upper_bound};
 pub use sort::{SegmentedSort, Sort, SortOrder};

@@ -117,7 +117,7 @@ impl Place {
 }
 
 impl Expr {
-    fn new(kind: ExprKind, ty: impl Into<Type>) -> Self {
+    pub(crate) fn new(kind: ExprKind, ty: impl Into<Type>) -> Self {
         Self(Arc::new((kind, ty.into())))
     }
 

@@ -148,7 +148,7 @@ impl Machine<'_, '_> {
                     }
                 }
                 Statement::Subgroup(op, result) => self.subgroup(op, *result, &active)?,
-                Statement::Barrier | Statement::Comment(_) => {}
+                Statement::Barrier | Statement::Pause(_) | Statement::Comment(_) => {}
             }
         }
         Ok(active)

@@ -29,6 +29,7 @@ mod expr;
 pub mod interpreter;
 mod op;
 mod program;
+mod rewrite;
 #[doc(hidden)]
 pub mod rust;
 mod statement;

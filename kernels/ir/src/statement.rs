@@ -38,6 +38,8 @@ pub enum Statement {
     /// An operation that all work-items of a subgroup must reach together, and the declared variable that gets its result.
     /// It occurs only if the program's [`subgroup_size`](crate::Program::subgroup_size) is above 1.
     Subgroup(SubgroupOp, Option<VariableId>),
+    /// Lets other work-items run for about this many nanoseconds, where the device can. It is only a hint.
+    Pause(u32),
     /// Text for readers of the generated source.
     Comment(String),
 }

@@ -102,7 +102,11 @@ impl<'a> Validator<'a> {
                 }
             }
             Statement::Subgroup(op, result) => self.subgroup(op, *result)?,
-            Statement::Break | Statement::Continue | Statement::Barrier | Statement::Comment(_) => {}
+            Statement::Break
+            | Statement::Continue
+            | Statement::Barrier
+            | Statement::Pause(_)
+            | Statement::Comment(_) => {}
         }
         Ok(())
     }

@@ -72,8 +72,11 @@ fn names_of(generics: &Generics) -> Vec<Tokens> {
 }
 
 /// `#[inline]`, unless the user has chosen. A kernel in another crate must be able to inline the helper.
-fn inline(attributes: &[syn::Attribute]) -> Option<Tokens> {
-    attributes.iter().all(|attribute| !attribute.path().is_ident("inline")).then(|| quote!(#[inline]))
+/// Clippy must not suggest what is outside the language.
+fn inline(attributes: &[syn::Attribute]) -> Tokens {
+    let inline =
+        attributes.iter().all(|attribute| !attribute.path().is_ident("inline")).then(|| quote!(#[inline]));
+    quote!(#inline #[allow(clippy::needless_range_loop, clippy::redundant_closure)])
 }
 
 fn free_function(root: &Tokens, item: ItemFn) -> Result<Tokens> {

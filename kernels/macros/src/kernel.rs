@@ -33,7 +33,7 @@ pub(crate) fn expand(root: &Tokens, item: Tokens) -> Result<Tokens> {
         #(#attrs)*
         #[doc(hidden)]
         #[inline(always)]
-        #[allow(clippy::too_many_arguments, clippy::needless_range_loop)]
+        #[allow(clippy::too_many_arguments, clippy::needless_range_loop, clippy::redundant_closure)]
         #signature #host
 
         #(#docs)*

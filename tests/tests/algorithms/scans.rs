@@ -155,13 +155,14 @@ fn a_selection_keeps_the_order_and_leaves_its_count_on_the_device() {
     on_every_lowering(async |device| {
         let (queue, mut count) = (device.queue()?, queue_count(&device)?);
         let (mut select, mut by_flags) = (Select::load(&device).await?, SelectBy::load(&device).await?);
+        let mut partition = Partition::load(&device).await?;
         for (len, threshold) in lengths(&device).into_iter().zip([5, 0, 1000, 300]) {
             let values = numbers(11, len, 1000);
             let (low, high): (Vec<u32>, Vec<u32>) = values.iter().partition(|&&value| value < threshold);
             let (x, mut kept, mut rejected) =
                 (queue.upload_new(values.clone())?, device.alloc(len)?, device.alloc(len)?);
 
-            select.partition(&queue, Below(threshold), &x, &mut kept, &mut rejected, &mut count)?;
+            partition.run(&queue, Below(threshold), &x, &mut kept, &mut rejected, &mut count)?;
             assert!(fetch_counted(&queue, &kept, &count).await? == low);
             assert!(fetch(&queue, &rejected).await?[..high.len()] == high);
 

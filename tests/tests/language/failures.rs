@@ -248,3 +248,33 @@ fn no_rank_s_job_succeeds_with_a_sum_of_failed_output() {
         Ok(())
     });
 }
+
+#[kernel]
+fn neighbours(item: Item<2>, x: &[u32], #[each] out: &mut [u32; 3]) {
+    let ([row, _], [_, columns], at) = (item.position(), item.shape(), item.index());
+    // These wrap below zero, or pass 32 bits, where a device computes indices in 32.
+    let (before, far) = (at - columns - 1, at + (1 << 32));
+    let order = u32::from(before < at) + 2 * u32::from(before > far) + 4 * u32::from(before == (1 << 32) - 1);
+    *out = [x[at], order, (before >> 32) as u32];
+    if row == 3 {
+        out[0] = x[far] + x[before];
+    }
+}
+
+#[test]
+fn indices_keep_their_64_bits_and_a_short_slice_is_caught() {
+    on_every_lowering(async |device| {
+        let (queue, kernel) = (device.queue()?, neighbours::load(&device).await?);
+        let (x, mut out) = (queue.upload_new(vec![5, 6, 7, 8, 9, 10, 11, 12])?, device.alloc(6)?);
+
+        kernel.launch(&queue, [3, 2], &x, &mut out)?;
+        let short = kernel.launch(&queue, [3, 2], x.slice(..5)?, &mut device.alloc(6)?)?;
+        let far = kernel.launch(&queue, [4, 2], &x, &mut device.alloc(8)?)?;
+
+        let expected = (0..6).map(|at| if at < 3 { [5 + at, 2, u32::MAX] } else { [5 + at, 1, 0] });
+        assert!(fetch(&queue, &out).await?.into_iter().eq(expected));
+        assert_fails(short.await, "neighbours", "`x[at]` is out of bounds");
+        assert_fails(far.await, "neighbours", "`x[far]` is out of bounds");
+        Ok(())
+    });
+}

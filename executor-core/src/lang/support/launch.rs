@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use wakeline_ir::Type;
+use wakeline_ir::rust::{Entry, MAX_USUAL_LEN};
 
 use super::{ChunkLen, Function, Input, Role, Unit, Writer};
-use crate::backend::{Access, DeviceKind, RawArg, ValueBytes};
+use crate::backend::{Access, DeviceKind, Dialect, RawArg, ValueBytes};
 use crate::error::ensure;
 use crate::kernel::RustKernel;
 use crate::lang::Value;
@@ -46,10 +47,8 @@ pub fn define<U: Unit>(
     Kernel::from_rust(
         RustKernel {
             name,
-            describe,
-            inputs,
-            axes: U::AXES,
-            lanes,
+            entry: Entry { describe, inputs, axes: U::AXES, lanes },
+            is_usual: false,
             max_group_size: lanes.unwrap_or(ITEMS_PER_GROUP),
             resident_groups: None,
         },
@@ -108,6 +107,8 @@ impl<'a> Given<'a> {
 #[derive(Clone)]
 pub struct Loaded {
     kernel: LoadedKernel,
+    /// Its faster form for the usual launch, and the slices that must have an element for every item there.
+    usual: Option<(LoadedKernel, Vec<usize>)>,
     rust: Arc<RustKernel>,
     /// The size of each parameter's type.
     sizes: Arc<[usize]>,
@@ -128,10 +129,18 @@ impl Loaded {
         };
         let (kernel, info) = (device.load(definition).await?, device.info());
         let has_ranges =
-            rust.inputs.iter().any(|input| matches!(input.role, Role::Chunk(_) | Role::Rows(..)));
+            rust.entry.inputs.iter().any(|input| matches!(input.role, Role::Chunk(_) | Role::Rows(..)));
+        let gains = info.kind == DeviceKind::Gpu
+            && info.capabilities.dialect != Dialect::Host
+            && kernel.variant().is_none();
+        let mut usual = None;
+        if gains && let Some((form, covering)) = definition.usual_form()? {
+            usual = Some((device.load(&form).await?, covering));
+        }
         Ok(Self {
             kernel,
-            sizes: rust.inputs.iter().map(|input| input.ty.size()).collect(),
+            usual,
+            sizes: rust.entry.inputs.iter().map(|input| input.ty.size()).collect(),
             items_per_group: 1 << rust.max_group_size.min(info.capabilities.max_group_size).max(1).ilog2(),
             spreads_few_items: info.kind == DeviceKind::Cpu && has_ranges,
             rust,
@@ -147,7 +156,7 @@ impl Loaded {
         let count = [self.count(shape, given)?];
         let shape = if shape.is_empty() { &count[..] } else { shape };
         let mut args = SmallVec::<[RawArg; 16]>::new();
-        for ((input, given), &size) in self.rust.inputs.iter().zip(given).zip(&*self.sizes) {
+        for ((input, given), &size) in self.rust.entry.inputs.iter().zip(given).zip(&*self.sizes) {
             if let Argument::Buffer(span, access, len) = given.0 {
                 args.push(span.raw_arg(access));
                 if !matches!(input.role, Role::Single | Role::Each) {
@@ -167,8 +176,15 @@ impl Loaded {
         for &along in shape {
             args.push(word(along));
         }
+        let is_usual = |covering: &[usize]| {
+            given.iter().map(Given::len).chain(count).all(|len| len <= MAX_USUAL_LEN)
+                && covering.iter().all(|&position| given[position].len() >= count[0])
+        };
         queue.launch_checked(
-            &self.kernel,
+            self.usual
+                .as_ref()
+                .filter(|(_, covering)| is_usual(covering))
+                .map_or(&self.kernel, |(usual, _)| usual),
             self.grid(shape, count[0])?,
             given.iter().filter_map(Given::usage),
             &mut args,
@@ -178,7 +194,7 @@ impl Loaded {
     /// The number of items or groups, on which the shape and all the divided buffers must agree.
     #[inline]
     fn count(&self, shape: &[usize], given: &[Given<'_>]) -> Result<usize> {
-        let RustKernel { name: kernel, inputs, .. } = &*self.rust;
+        let RustKernel { name: kernel, entry: Entry { inputs, .. }, .. } = &*self.rust;
         let product = shape.iter().try_fold(1usize, |product, &along| product.checked_mul(along));
         let Some(product) = product else { return Err(self.too_large(shape)) };
         let mut first = (!shape.is_empty()).then_some((product, None));
@@ -210,7 +226,7 @@ impl Loaded {
             };
             let (expected, source) = *first.get_or_insert((parts, Some(name)));
             if parts != expected {
-                let units = if self.rust.lanes.is_some() { "groups" } else { "items" };
+                let units = if self.rust.entry.lanes.is_some() { "groups" } else { "items" };
                 let source = source.map_or(Cow::Owned(format!("the shape {shape:?}")), |source| {
                     format!("`{source}`").into()
                 });
@@ -225,17 +241,19 @@ impl Loaded {
 
     #[inline]
     fn grid(&self, shape: &[usize], count: usize) -> Result<Grid> {
-        if let Some(lanes) = self.rust.lanes {
+        if let Some(lanes) = self.rust.entry.lanes {
             return Ok(Grid::new([count, 1, 1], [lanes, 1, 1]));
         }
         if count == 0 || shape.len() == 1 {
             let is_spread = self.spreads_few_items && count < 16 * self.items_per_group as usize;
             return Ok(Grid::covering(count, if is_spread { 1 } else { self.items_per_group }));
         }
-        // A group covers as much of the last axis as it can, and then of the one before. CUDA allows 64 along the third.
+        // A group covers a few rows, whose items can share what they read. CUDA allows 64 items along its third axis.
         let (mut groups, mut group_size, mut room) = ([1; 3], [1; 3], self.items_per_group as usize);
         for (axis, &along) in shape.iter().rev().enumerate() {
-            let most = if axis == 2 { room.min(64) } else { room };
+            let most = if axis == 1 { room } else { room.min(64) };
+            let most =
+                if axis == 0 && shape.iter().rev().skip(1).all(|&along| along == 1) { room } else { most };
             let items = along.min(most).next_power_of_two();
             (groups[axis], group_size[axis], room) = (along.div_ceil(items), items as u32, room / items);
         }

@@ -49,6 +49,10 @@ impl<K: Arithmetic, V: Value + Element, O: Operator<V>> Job for Runs<K, V, O> {
         (u32::from(entry.is_first), entry.value)
     }
 
+    fn settle(self, before: (u32, V), _through: (u32, V)) -> (u32, V) {
+        before
+    }
+
     unsafe fn fetch(
         self,
         at: usize,
@@ -72,6 +76,7 @@ impl<K: Arithmetic, V: Value + Element, O: Operator<V>> Job for Runs<K, V, O> {
         self,
         _at: usize,
         entry: Entry<K, V>,
+        _own: (u32, V),
         before: (u32, V),
         (keys, values): (&[Relaxed<K>], &[Relaxed<V>]),
     ) {

@@ -44,9 +44,17 @@ pub(super) unsafe fn scan_chunks<J: Job>(
         // SAFETY: `at` is below `len`.
         unsafe {
             let element = job.fetch(at, len, (first, second), first_out);
+            let own = job.partial(element);
+            let through = job.combine(before, own);
             // A small float would be lost if it were added straight to the large sum of all earlier chunks.
-            job.emit(at, element, job.combine(before_chunk, before), (first_out, second_out));
-            before = job.combine(before, job.partial(element));
+            job.emit(
+                at,
+                element,
+                own,
+                job.combine(before_chunk, job.settle(before, through)),
+                (first_out, second_out),
+            );
+            before = through;
         }
     }
     if end == len && (start < len || start == 0) {

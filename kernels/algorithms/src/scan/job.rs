@@ -25,10 +25,15 @@ pub(super) trait Job: Value {
 
     /// As [`Operator::IS_EXACT`](crate::Operator::IS_EXACT).
     const IS_EXACT: bool;
+    /// Whether the partial result of one element is a `u32` of 0 or 1, and they are added.
+    const IS_COUNT: bool = false;
 
     fn identity(self) -> Self::Partial;
     fn combine(self, earlier: Self::Partial, later: Self::Partial) -> Self::Partial;
     fn partial(self, element: Self::Element) -> Self::Partial;
+
+    /// What `emit` gets, from the combination of the elements `before` one and of those `through` it.
+    fn settle(self, before: Self::Partial, through: Self::Partial) -> Self::Partial;
 
     /// # Safety
     ///
@@ -41,7 +46,7 @@ pub(super) trait Job: Value {
         first_out: &[Relaxed<Self::FirstOut>],
     ) -> Self::Element;
 
-    /// Writes what follows from the element at `at`, and from the combination of those `before` it.
+    /// Writes what follows from the element at `at`, and from its `own` partial result, and from what `settle` gave.
     ///
     /// # Safety
     ///
@@ -50,7 +55,8 @@ pub(super) trait Job: Value {
         self,
         at: usize,
         element: Self::Element,
-        before: Self::Partial,
+        own: Self::Partial,
+        settled: Self::Partial,
         outputs: (&[Relaxed<Self::FirstOut>], &[Relaxed<Self::SecondOut>]),
     );
 

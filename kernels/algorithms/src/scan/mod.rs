@@ -11,9 +11,10 @@ mod scanner;
 mod segmented;
 mod select;
 mod tiles;
+mod votes;
 
 pub use by_key::{ReduceByKey, RunLengths};
 pub use prefix::Scan;
 pub(crate) use segmented::{SegmentFolder, check_offset};
 pub use segmented::{SegmentedReduce, SegmentedScan};
-pub use select::{Select, SelectBy};
+pub use select::{Partition, Select, SelectBy};

@@ -9,16 +9,15 @@ use crate::scratch::Target;
 use crate::{Counted, Operator};
 
 #[derive(Clone, Copy, Value)]
-struct Prefixes<T, O> {
+struct Prefixes<T, O, const IN_PLACE: bool> {
     operator: O,
     is_inclusive: bool,
-    is_in_place: bool,
     has_total: bool,
     element: [T; 0],
 }
 
 #[helper]
-impl<T: Value + Element, O: Operator<T>> Job for Prefixes<T, O> {
+impl<T: Value + Element, O: Operator<T>, const IN_PLACE: bool> Job for Prefixes<T, O, IN_PLACE> {
     type First = T;
     type Second = u8;
     type FirstOut = T;
@@ -40,13 +39,23 @@ impl<T: Value + Element, O: Operator<T>> Job for Prefixes<T, O> {
         element
     }
 
-    unsafe fn fetch(self, at: usize, _len: usize, (x, _): (&[T], &[u8]), out: &[Relaxed<T>]) -> T {
-        // SAFETY: whichever is the input has an element at `at`.
-        unsafe { if self.is_in_place { out.get_unchecked(at).load() } else { *x.get_unchecked(at) } }
+    fn settle(self, before: T, through: T) -> T {
+        if self.is_inclusive { through } else { before }
     }
 
-    unsafe fn emit(self, at: usize, element: T, before: T, (out, _): (&[Relaxed<T>], &[Relaxed<u8>])) {
-        let prefix = if self.is_inclusive { self.operator.combine(before, element) } else { before };
+    unsafe fn fetch(self, at: usize, _len: usize, (x, _): (&[T], &[u8]), out: &[Relaxed<T>]) -> T {
+        // SAFETY: whichever is the input has an element at `at`.
+        unsafe { if IN_PLACE { out.get_unchecked(at).load() } else { *x.get_unchecked(at) } }
+    }
+
+    unsafe fn emit(
+        self,
+        at: usize,
+        _element: T,
+        _own: T,
+        prefix: T,
+        (out, _): (&[Relaxed<T>], &[Relaxed<u8>]),
+    ) {
         // SAFETY: the output is as long as the input.
         unsafe { out.get_unchecked(at) }.store(prefix);
     }
@@ -60,12 +69,15 @@ impl<T: Value + Element, O: Operator<T>> Job for Prefixes<T, O> {
 }
 
 /// Gives each element the combination of those before it, or of those up to it. Elements have at most 64 bytes.
-pub struct Scan<T: Value + Element, O: Operator<T>>(Scanner<Prefixes<T, O>>);
+pub struct Scan<T: Value + Element, O: Operator<T>> {
+    apart: Scanner<Prefixes<T, O, false>>,
+    in_place: Scanner<Prefixes<T, O, true>>,
+}
 
 impl<T: Value + Element, O: Operator<T>> Scan<T, O> {
     /// Compiles it for `device`.
     pub async fn load(device: &Device) -> Result<Self> {
-        Scanner::load(device).await.map(Self)
+        Ok(Self { apart: Scanner::load(device).await?, in_place: Scanner::load(device).await? })
     }
 
     /// Sets `out[i]` to the combination of `x[..=i]`.
@@ -126,11 +138,11 @@ impl<T: Value + Element, O: Operator<T>> Scan<T, O> {
             "a scan of {len} elements cannot fill an output of {}",
             out.len()
         );
-        let job = Prefixes { operator, is_inclusive, is_in_place: false, has_total, element: [] };
+        let job = Prefixes { operator, is_inclusive, has_total, element: [] };
         let out = Target { view: out, is_overwritten: x.is_whole() };
         // SAFETY: the output is at least as long as the input.
         unsafe {
-            self.0.run(queue, job, Buffers { first: Some(x.view), ..Buffers::new(len, x.count(), out) })
+            self.apart.run(queue, job, Buffers { first: Some(x.view), ..Buffers::new(len, x.count(), out) })
         }
     }
 
@@ -141,9 +153,11 @@ impl<T: Value + Element, O: Operator<T>> Scan<T, O> {
         is_inclusive: bool,
         x: Counted<'a, ViewMut<'a, T>>,
     ) -> Result<Completion> {
-        let job = Prefixes { operator, is_inclusive, is_in_place: true, has_total: false, element: [] };
+        let job = Prefixes { operator, is_inclusive, has_total: false, element: [] };
         // SAFETY: the job uses only its output, which has this length.
-        unsafe { self.0.run(queue, job, Buffers::new(x.view.len(), x.count(), Target::partly(x.view))) }
+        unsafe {
+            self.in_place.run(queue, job, Buffers::new(x.view.len(), x.count(), Target::partly(x.view)))
+        }
     }
 }
 

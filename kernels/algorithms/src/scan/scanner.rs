@@ -9,6 +9,9 @@ use super::tiles::{LANES, LOOKS_BACK, READS_PREFIX, WRITES_TOTAL, run_len, scan_
 use crate::counted::{check_count, limit};
 use crate::scratch::{Nothing, Scratch, Target, can_look_back, is_cpu};
 
+/// The tiles of one-word elements that should fit on a multiprocessor together.
+const RESIDENT_GROUPS: u32 = 6;
+
 /// The buffers of one run. Those that the job does not use are `None`.
 pub(super) struct Buffers<'a, J: Job> {
     /// The number of elements, unless `limit` is lower.
@@ -56,7 +59,13 @@ impl<J: Job> Scanner<J> {
             if is_cpu(device) {
                 scan_chunks::load(device, pass).await.map(Pass::Chunks)
             } else {
-                scan_tiles::load(device, pass, words).await.map(Pass::Tiles)
+                let resident = if words == 1 && size_of::<J::Element>() <= 8 { RESIDENT_GROUPS } else { 2 };
+                // SAFETY: the tuning adds no code.
+                unsafe {
+                    scan_tiles::load_tuned(device, pass, words, |kernel| kernel.resident_groups(resident))
+                }
+                .await
+                .map(Pass::Tiles)
             }
         };
         let (first_steps, last_pass) = if can_look_back(device) && !is_cpu(device) {

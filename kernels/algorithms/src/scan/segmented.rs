@@ -90,6 +90,10 @@ impl<T: Value + Element, F: Fold<T>> Job for WithinSegments<T, F> {
         element.0
     }
 
+    fn settle(self, before: Self::Partial, _through: Self::Partial) -> Self::Partial {
+        before
+    }
+
     unsafe fn fetch(
         self,
         at: usize,
@@ -108,6 +112,7 @@ impl<T: Value + Element, F: Fold<T>> Job for WithinSegments<T, F> {
         self,
         at: usize,
         (own, is_last): Self::Element,
+        _own: Self::Partial,
         before: Self::Partial,
         (out, _): (&[Relaxed<F::Output>], &[Relaxed<u8>]),
     ) {

@@ -46,10 +46,10 @@ impl<T: Value + Element, K: Value + Element, P: Predicate<K>> Choice<T> for ByKe
 }
 
 #[derive(Clone, Copy, Value)]
-struct Compaction<T, C>(C, [T; 0]);
+struct Compaction<T, C, const KEEPS_REJECTED: bool>(C, [T; 0]);
 
 #[helper]
-impl<T: Value + Element, C: Choice<T>> Job for Compaction<T, C> {
+impl<T: Value + Element, C: Choice<T>, const KEEPS_REJECTED: bool> Job for Compaction<T, C, KEEPS_REJECTED> {
     type First = T;
     type Second = C::Key;
     type FirstOut = T;
@@ -58,6 +58,7 @@ impl<T: Value + Element, C: Choice<T>> Job for Compaction<T, C> {
     type Partial = u32;
 
     const IS_EXACT: bool = true;
+    const IS_COUNT: bool = true;
 
     fn identity(self) -> u32 {
         0
@@ -69,6 +70,10 @@ impl<T: Value + Element, C: Choice<T>> Job for Compaction<T, C> {
 
     fn partial(self, (_, passes): (T, bool)) -> u32 {
         u32::from(passes)
+    }
+
+    fn settle(self, before: u32, _through: u32) -> u32 {
+        before
     }
 
     unsafe fn fetch(
@@ -88,15 +93,16 @@ impl<T: Value + Element, C: Choice<T>> Job for Compaction<T, C> {
     unsafe fn emit(
         self,
         at: usize,
-        (element, passes): (T, bool),
+        (element, _): (T, bool),
+        own: u32,
         before: u32,
         (kept, rejected): (&[Relaxed<T>], &[Relaxed<T>]),
     ) {
         // SAFETY: `before` counts earlier elements, so it is at most `at`. Each output that is used is as long as the input.
         unsafe {
-            if passes {
+            if own != 0 {
                 kept.get_unchecked(before as usize).store(element);
-            } else if !rejected.is_empty() {
+            } else if KEEPS_REJECTED {
                 rejected.get_unchecked(at - before as usize).store(element);
             }
         }
@@ -107,9 +113,9 @@ impl<T: Value + Element, C: Choice<T>> Job for Compaction<T, C> {
     }
 }
 
-/// Runs a compaction. `keys` is `None` unless the choice uses them.
-fn compact<'a, T: Value + Element, C: Choice<T>>(
-    scanner: &mut Scanner<Compaction<T, C>>,
+/// Runs a compaction. `keys` is `None` unless the choice uses them, and `rejected` unless it `KEEPS_REJECTED`.
+fn compact<'a, T: Value + Element, C: Choice<T>, const KEEPS_REJECTED: bool>(
+    scanner: &mut Scanner<Compaction<T, C, KEEPS_REJECTED>>,
     queue: &Queue,
     choice: C,
     (x, keys): (Counted<'a, View<'a, T>>, Option<View<'a, C::Key>>),
@@ -138,7 +144,7 @@ fn compact<'a, T: Value + Element, C: Choice<T>>(
 }
 
 /// Keeps the elements that pass a predicate, in their order.
-pub struct Select<T: Value + Element, P: Predicate<T>>(Scanner<Compaction<T, ByElement<P>>>);
+pub struct Select<T: Value + Element, P: Predicate<T>>(Scanner<Compaction<T, ByElement<P>, false>>);
 
 impl<T: Value + Element, P: Predicate<T>> Select<T, P> {
     /// Compiles it for `device`.
@@ -157,9 +163,19 @@ impl<T: Value + Element, P: Predicate<T>> Select<T, P> {
     ) -> Result<Completion> {
         compact(&mut self.0, queue, ByElement(predicate), (x.into(), None), (kept.into(), None), count.into())
     }
+}
 
-    /// The same, and writes the other elements to the start of `rejected`, which has room for all too.
-    pub fn partition<'a>(
+/// Parts the elements that pass a predicate from the others, and keeps the order of both.
+pub struct Partition<T: Value + Element, P: Predicate<T>>(Scanner<Compaction<T, ByElement<P>, true>>);
+
+impl<T: Value + Element, P: Predicate<T>> Partition<T, P> {
+    /// Compiles it for `device`.
+    pub async fn load(device: &Device) -> Result<Self> {
+        Scanner::load(device).await.map(Self)
+    }
+
+    /// As [`Select::run`], and writes the other elements to the start of `rejected`, which has room for all too.
+    pub fn run<'a>(
         &mut self,
         queue: &Queue,
         predicate: P,
@@ -181,7 +197,7 @@ impl<T: Value + Element, P: Predicate<T>> Select<T, P> {
 
 /// Keeps the elements whose keys in another buffer pass a predicate. With [`NonZero`](crate::NonZero), the keys are flags.
 pub struct SelectBy<T: Value + Element, K: Value + Element, P: Predicate<K>>(
-    Scanner<Compaction<T, ByKey<K, P>>>,
+    Scanner<Compaction<T, ByKey<K, P>, false>>,
 );
 
 impl<T: Value + Element, K: Value + Element, P: Predicate<K>> SelectBy<T, K, P> {
@@ -213,3 +229,4 @@ impl<T: Value + Element, K: Value + Element, P: Predicate<K>> SelectBy<T, K, P> 
 
 crate::opaque_debug!(Select[T: Value + Element, P: Predicate<T>][T, P]);
 crate::opaque_debug!(SelectBy[T: Value + Element, K: Value + Element, P: Predicate<K>][T, K, P]);
+crate::opaque_debug!(Partition[T: Value + Element, P: Predicate<T>][T, P]);

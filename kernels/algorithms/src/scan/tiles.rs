@@ -8,6 +8,7 @@ use wakeline_core::lang::*;
 
 use super::job::{Job, MAX_WORDS, Words};
 use super::look_back::{WINDOW, look_back};
+use super::votes::count_tile;
 use crate::counted::counted_len;
 
 pub(super) const LANES: usize = 256;
@@ -82,33 +83,154 @@ pub(super) unsafe fn scan_tiles<J: Job>(
     if start >= len && group.index() > 0 && pass != WRITES_TOTAL {
         return;
     }
-    let own_len = len.saturating_sub(start).min(run * LANES) as u32;
+    let tile = Tile { start, own_len: len.saturating_sub(start).min(run * LANES) as u32, len };
+    let (inputs, outputs, results) = ((first, second), (first_out, second_out), (count, states, prefixes));
+    // SAFETY: our caller makes the same promises.
+    unsafe {
+        if J::IS_COUNT && pass == LOOKS_BACK {
+            count_tile(group, job, tile, inputs, outputs, results);
+        } else {
+            scan_tile(group, job, tile, (pass, words), inputs, outputs, results);
+        }
+    }
+}
 
-    // SAFETY: positions in the buffers are below `len`, and those in the exchange are within the tile, all of which the first phase
-    // writes. Only the first subgroup looks back, and does so together.
+/// The elements of one group, out of `len`.
+#[derive(Clone, Copy, Value)]
+pub(super) struct Tile {
+    pub(super) start: usize,
+    pub(super) own_len: u32,
+    pub(super) len: usize,
+}
+
+pub(super) type Inputs<'a, J> = (&'a [<J as Job>::First], &'a [<J as Job>::Second]);
+pub(super) type Outputs<'a, J> = (&'a [Relaxed<<J as Job>::FirstOut>], &'a [Relaxed<<J as Job>::SecondOut>]);
+/// The kernel's `count`, `states` and `prefixes`.
+pub(super) type Results<'a> = (&'a [Relaxed<u32>], &'a [Atomic<u64>], &'a [Relaxed<Words>]);
+
+/// Passes on the tile's `total`, and puts the combination of all earlier tiles in `before_tile`. The last tile finishes the job.
+///
+/// # Safety
+///
+/// As for the kernel.
+#[helper]
+pub(super) unsafe fn join_tiles<J: Job>(
+    group: Group<LANES>,
+    job: J,
+    (tile, total): (Tile, J::Partial),
+    (pass, words): (u32, usize),
+    (count, states, prefixes): Results<'_>,
+    first_out: &[Relaxed<J::FirstOut>],
+    before_tile: &Relaxed<Words>,
+) {
+    // SAFETY: only the first subgroup looks back, and does so together. Each tile has its state or its prefix.
+    group.each(|lane| unsafe {
+        let mut before = job.identity();
+        if pass == LOOKS_BACK {
+            if lane.index() < WINDOW {
+                before = look_back(lane, job, states, words, group.index(), total);
+            }
+        } else if pass == READS_PREFIX && !prefixes.is_empty() {
+            before = J::Partial::from_words(prefixes.get_unchecked(group.index()).load());
+        }
+        if lane.index() == 0 {
+            if pass == WRITES_TOTAL {
+                prefixes.get_unchecked(group.index()).store(total.to_words());
+            } else {
+                before_tile.store(before.to_words());
+                if tile.len - tile.start <= run_len(words) * LANES {
+                    let results = job.finish(tile.len, job.combine(before, total), first_out);
+                    for count in count {
+                        count.store(results);
+                    }
+                }
+            }
+        }
+    });
+}
+
+/// Fetches a lane's elements, and puts their partial results in the exchange. A tile that `is_full` needs no tests.
+///
+/// # Safety
+///
+/// As for the kernel.
+#[helper]
+unsafe fn load_rows<J: Job>(
+    lane: Lane,
+    job: J,
+    tile: Tile,
+    (words, is_full): (usize, bool),
+    (inputs, first_out): (Inputs<'_, J>, &[Relaxed<J::FirstOut>]),
+    exchange: &[Relaxed<u32>],
+) -> [J::Element; MAX_RUN] {
+    let mut elements = [J::Element::from_words([]); MAX_RUN];
+    // SAFETY: positions in the buffers are below `len`, and those in the exchange are within the tile.
+    unsafe {
+        for row in 0..run_len(words) {
+            let at = lane.nth(row).index();
+            if is_full || (at as u32) < tile.own_len {
+                elements[row] = job.fetch(tile.start + at, tile.len, inputs, first_out);
+            }
+        }
+        for row in 0..run_len(words) {
+            let at = lane.nth(row).index();
+            let is_present = is_full || (at as u32) < tile.own_len;
+            put(exchange, words, at, if is_present { job.partial(elements[row]) } else { job.identity() });
+        }
+    }
+    elements
+}
+
+/// # Safety
+///
+/// As for the kernel. The exchange has the settled results of the whole tile.
+#[helper]
+unsafe fn emit_rows<J: Job>(
+    lane: Lane,
+    job: J,
+    tile: Tile,
+    (words, is_full): (usize, bool),
+    elements: [J::Element; MAX_RUN],
+    outputs: Outputs<'_, J>,
+    exchange: &[Relaxed<u32>],
+) {
+    for row in 0..run_len(words) {
+        let (at, element) = (lane.nth(row).index(), elements[row]);
+        if is_full || (at as u32) < tile.own_len {
+            // SAFETY: the position is within the tile, and below `len`.
+            unsafe {
+                job.emit(tile.start + at, element, job.partial(element), get(exchange, words, at), outputs)
+            };
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for the kernel.
+#[helper]
+unsafe fn scan_tile<J: Job>(
+    group: Group<LANES>,
+    job: J,
+    tile: Tile,
+    (pass, words): (u32, usize),
+    inputs: Inputs<'_, J>,
+    outputs: Outputs<'_, J>,
+    results: Results<'_>,
+) {
+    let run = run_len(words);
+    let is_full = tile.own_len as usize == run * LANES;
+    // SAFETY: positions in the exchange are within the tile, all of which the first phase writes.
     unsafe {
         let exchange = group.shared_uninit::<Relaxed<u32>, { MAX_RUN * LANES }>();
         let before_tile = group.shared_uninit::<Relaxed<Words>, 1>();
         let elements = group.each(|lane| {
-            let mut elements = [J::Element::from_words([]); MAX_RUN];
-            for row in 0..run {
-                let at = lane.nth(row).index();
-                if (at as u32) < own_len {
-                    *elements.get_unchecked_mut(row) = job.fetch(start + at, len, (first, second), first_out);
-                }
+            if is_full {
+                load_rows(lane, job, tile, (words, true), (inputs, outputs.0), &exchange)
+            } else {
+                load_rows(lane, job, tile, (words, false), (inputs, outputs.0), &exchange)
             }
-            for row in 0..run {
-                let at = lane.nth(row).index();
-                let partial = if (at as u32) < own_len {
-                    job.partial(*elements.get_unchecked(row))
-                } else {
-                    job.identity()
-                };
-                put(&exchange, words, at, partial);
-            }
-            elements
         });
-
         let mut totals = group.each(|lane| {
             let mut total = get(&exchange, words, lane.index() * run);
             for step in 1..run {
@@ -117,55 +239,24 @@ pub(super) unsafe fn scan_tiles<J: Job>(
             total
         });
         let total = group.scan(&mut totals, job.identity(), |earlier, later| job.combine(earlier, later));
-
-        group.each(|lane| {
-            let mut before = job.identity();
-            if pass == LOOKS_BACK {
-                if lane.index() < WINDOW {
-                    before = look_back(lane, job, states, words, group.index(), total);
+        join_tiles(group, job, (tile, total), (pass, words), results, outputs.0, &before_tile[0]);
+        if pass != WRITES_TOTAL {
+            group.each(|lane| {
+                let mut before = job.combine(J::Partial::from_words(before_tile[0].load()), totals[lane]);
+                for step in 0..run {
+                    let through = job.combine(before, get(&exchange, words, lane.index() * run + step));
+                    put(&exchange, words, lane.index() * run + step, job.settle(before, through));
+                    before = through;
                 }
-            } else if pass == READS_PREFIX && !prefixes.is_empty() {
-                before = J::Partial::from_words(prefixes.get_unchecked(group.index()).load());
-            }
-            if lane.index() == 0 {
-                if pass == WRITES_TOTAL {
-                    prefixes.get_unchecked(group.index()).store(total.to_words());
+            });
+            group.each(|lane| {
+                if is_full {
+                    emit_rows(lane, job, tile, (words, true), elements[lane], outputs, &exchange);
                 } else {
-                    before_tile[0].store(before.to_words());
-                    if len - start <= run * LANES {
-                        let results = job.finish(len, job.combine(before, total), first_out);
-                        for count in count {
-                            count.store(results);
-                        }
-                    }
+                    emit_rows(lane, job, tile, (words, false), elements[lane], outputs, &exchange);
                 }
-            }
-        });
-        if pass == WRITES_TOTAL {
-            return;
+            });
         }
-
-        group.each(|lane| {
-            let mut before = job.combine(J::Partial::from_words(before_tile[0].load()), totals[lane]);
-            for step in 0..run {
-                let own = get(&exchange, words, lane.index() * run + step);
-                put(&exchange, words, lane.index() * run + step, before);
-                before = job.combine(before, own);
-            }
-        });
-        group.each(|lane| {
-            for row in 0..run {
-                let at = lane.nth(row).index();
-                if (at as u32) < own_len {
-                    job.emit(
-                        start + at,
-                        *elements[lane].get_unchecked(row),
-                        get(&exchange, words, at),
-                        (first_out, second_out),
-                    );
-                }
-            }
-        });
     }
 }
 

@@ -179,6 +179,11 @@ impl Emitter<'_> {
 
     fn cast(&mut self, value: &Expr, to: Scalar) -> Code {
         let from = value.ty().scalar().unwrap_or(to);
+        if let (Scalar::F32, Scalar::U32 | Scalar::I32, Some(functions)) =
+            (from, to, self.table.saturating_casts)
+        {
+            return self.call(functions[usize::from(to.is_signed())], std::slice::from_ref(value));
+        }
         let body = match (from, to) {
             (Scalar::F16, _) => format!("u16 bits = a; f32 value; {} return value;", self.table.widen_f16),
             (_, Scalar::F16) => format!("f32 value = a; u16 bits; {} return bits;", self.table.narrow_f16),

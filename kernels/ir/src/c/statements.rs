@@ -61,6 +61,12 @@ impl Emitter<'_> {
                 let target = result.map_or(String::new(), |id| format!("{} = ", self.variables[id.0]));
                 self.line(format!("{target}{call};"));
             }
+            Statement::Pause(nanoseconds) => {
+                if let Some(definition) = self.table.pause {
+                    self.define(definition.into());
+                    self.line(format!("pause_u32({nanoseconds});"));
+                }
+            }
             Statement::Comment(text) => self.line(format!("// {}", names::comment(text))),
         }
     }

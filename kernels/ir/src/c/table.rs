@@ -7,6 +7,10 @@ pub(super) struct Table {
     pub(super) header: &'static str,
     pub(super) launch_bounds: Option<&'static str>,
     pub(super) align: fn(usize) -> String,
+    /// The definition of `pause_u32`.
+    pub(super) pause: Option<&'static str>,
+    /// The functions that cast `f32` to `u32` and to `i32` as Rust does.
+    pub(super) saturating_casts: Option<[&'static str; 2]>,
     /// The suffix of a 64-bit literal.
     pub(super) long: &'static str,
     /// What goes before the braces of a struct's value, with `$` for its type.
@@ -35,6 +39,8 @@ pub(super) const CUDA: Table = Table {
     header: "",
     launch_bounds: Some("__launch_bounds__"),
     align: |bytes| format!("__align__({bytes})"),
+    pause: Some("FUNCTION void pause_u32(u32 a) {\n#if __CUDA_ARCH__ >= 700\n    __nanosleep(a);\n#endif\n}"),
+    saturating_casts: Some(["__float2uint_rz", "__float2int_rz"]),
     long: "ll",
     compound: "$",
     zero_members: "{}",
@@ -69,6 +75,8 @@ pub(super) const OPENCL: Table = Table {
     header: "#pragma OPENCL FP_CONTRACT OFF\n",
     launch_bounds: None,
     align: |bytes| format!("__attribute__((aligned({bytes})))"),
+    pause: None,
+    saturating_casts: None,
     long: "l",
     compound: "($)",
     zero_members: "{0}",

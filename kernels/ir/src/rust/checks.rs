@@ -3,7 +3,8 @@
 use super::bounds::Bounds;
 use super::lowering::Lowering;
 use super::syntax::Site;
-use crate::{Access, AtomicOp, Block, Expr, ExprKind, MemoryId, Op, Scalar, Statement, VariableId};
+use super::usual::Usual;
+use crate::{Access, AtomicOp, Block, Expr, ExprKind, MemoryId, Op, Root, Scalar, Statement, VariableId};
 
 /// The value of the variable `failed` while all is well.
 const NONE_FAILED: u32 = u32::MAX;
@@ -11,6 +12,8 @@ const NONE_FAILED: u32 = u32::MAX;
 #[derive(Default)]
 pub(super) struct Checks {
     pub(super) bounds: Bounds,
+    /// What a program for the usual launch may assume.
+    pub(super) usual: Option<Usual>,
     /// Holds the lowest number of a check that has failed. Later failures tend to follow from that one.
     failed: Option<VariableId>,
     /// A word of shared memory that says whether a check has failed in any lane.
@@ -26,8 +29,10 @@ impl Lowering {
     /// Notes a failure unless `condition` holds. Returns the condition, or `true` if it always does.
     pub(super) fn check(&mut self, condition: Expr, site: Site) -> Expr {
         let condition = self.checks.bounds.simplify(condition);
-        if condition == true.into() {
-            return condition;
+        if condition == true.into()
+            || self.checks.usual.as_mut().is_some_and(|usual| usual.assume_covered(&condition))
+        {
+            return true.into();
         }
         let sites = &mut self.builder.program.checks;
         let position = sites.iter().position(|known| known == site).unwrap_or_else(|| {
@@ -53,6 +58,55 @@ impl Lowering {
             }
             _ => {}
         }
+    }
+
+    /// The condition of a statement that [`check`](Self::check) added.
+    fn checked<'a>(&self, statement: &'a Statement) -> Option<&'a Expr> {
+        let (Statement::If(fails, notes, _), failed) = (statement, self.checks.failed?) else { return None };
+        match (fails.kind(), &notes[..]) {
+            (ExprKind::Op(Op::Not, operands), [Statement::Store(place, _)])
+                if place.root == Root::Variable(failed) =>
+            {
+                operands.first()
+            }
+            _ => None,
+        }
+    }
+
+    /// Tests the checks before a statement together. If it is a store, it runs only if all hold, and so its loads need no guards.
+    pub(super) fn merge_checks(&self, block: &mut Block) {
+        let (mut checks, mut conditions) = (Block::new(), Vec::new());
+        for mut statement in std::mem::take(block) {
+            if let Some(condition) = self.checked(&statement) {
+                conditions.push(condition.clone());
+                checks.push(statement);
+                continue;
+            }
+            for inner in statement.blocks_mut() {
+                self.merge_checks(inner);
+            }
+            let all_hold = || conditions.iter().cloned().fold(Expr::from(true), |all, one| all & one);
+            match statement {
+                Statement::Declare(..) | Statement::Comment(_) => {
+                    block.push(statement);
+                    continue;
+                }
+                _ if checks.len() < 2 => block.extend(checks.drain(..).chain([statement])),
+                Statement::Store(..) => {
+                    statement.rewrite(&|expr| match expr.kind() {
+                        ExprKind::Select(guard, value, _) if conditions.contains(guard) => value.clone(),
+                        _ => expr,
+                    });
+                    block.push(Statement::If(all_hold(), vec![statement], std::mem::take(&mut checks)));
+                }
+                _ => block.extend([
+                    Statement::If(!all_hold(), std::mem::take(&mut checks), Block::new()),
+                    statement,
+                ]),
+            }
+            conditions.clear();
+        }
+        block.extend(checks);
     }
 
     fn has_failed(&self) -> Option<Expr> {

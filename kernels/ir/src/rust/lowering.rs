@@ -242,6 +242,14 @@ impl Lowering {
         if bound != value {
             let range = self.checks.bounds.range(&value);
             self.checks.bounds.note_range(&bound, range);
+            if let ExprKind::Op(crate::Op::Min, operands) = value.kind() {
+                let is_limit = |limit: &&Expr| {
+                    self.builder.is_fixed(limit) && limit.ty().scalar().is_some_and(crate::Scalar::is_integer)
+                };
+                self.checks.bounds.facts.extend(
+                    operands.iter().filter(is_limit).map(|limit| bound.clone().at_most(limit.clone())),
+                );
+            }
         }
         bound
     }

@@ -103,10 +103,6 @@ impl Lowering {
 
     fn lane_method(&mut self, name: &str, index: Expr, mut arguments: Vec<Expr>) -> Flow<Value> {
         let width = self.builder.program.subgroup_size;
-        if name != "nth" && name != "subgroup_size" && !self.lanes().is_multiple_of(width) {
-            return self
-                .refuse(format!("`{name}` needs a group that is a whole number of subgroups of {width}"));
-        }
         Ok(Value::Data(match name {
             "nth" => {
                 // A product that wrapped could be another lane's element.
@@ -116,6 +112,13 @@ impl Lowering {
                 return Ok(Value::Lane(
                     self.bind("at", fits.select(row * lanes.into() + index, u64::MAX.into())),
                 ));
+            }
+            "pause" => {
+                let Some(nanoseconds) = arguments[0].as_constant() else {
+                    return self.refuse("a pause takes a constant");
+                };
+                self.builder.push(Statement::Pause(nanoseconds as u32));
+                return Ok(unit());
             }
             "subgroup_size" => u64::from(width).into(),
             "shuffle" => self.builder.shuffle(arguments.remove(0), arguments.remove(0).cast(Scalar::U32)),

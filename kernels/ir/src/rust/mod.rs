@@ -20,5 +20,7 @@ mod numbers;
 mod parameters;
 mod phases;
 pub mod syntax;
+mod usual;
 
-pub use parameters::{ChunkLen, Input, Role, Sharing, lower};
+pub use parameters::{ChunkLen, Entry, Input, Role, Sharing, lower};
+pub use usual::MAX_USUAL_LEN;

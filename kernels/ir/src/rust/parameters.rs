@@ -6,6 +6,7 @@
 use super::lowering::{Base, Flow, Location, Lowering, Stop, Value, Window};
 use super::phases::{Group, lane_id};
 use super::syntax::{Function, Site};
+use super::usual::Usual;
 use crate::error::{Result, bail};
 use crate::{Access, Block, Builder, Builtin, Expr, MemoryId, Op, Program, Scalar, Statement, Type};
 
@@ -65,25 +66,36 @@ pub enum Sharing {
     Atomic,
 }
 
-/// The program of a kernel over groups of `lanes`, or over items along `axes` if that is `None`.
-pub fn lower(
-    describe: fn() -> Function,
-    inputs: &[Input],
-    axes: usize,
-    lanes: Option<u32>,
-    builder: impl Fn(&str) -> Builder,
-) -> Result<Program> {
+/// A kernel's function, and how it is launched.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Gives its syntax.
+    pub describe: fn() -> Function,
+    /// Its parameters after the first.
+    pub inputs: Vec<Input>,
+    /// The axes of its shape.
+    pub axes: usize,
+    /// The size of its groups. `None` if its items run independently.
+    pub lanes: Option<u32>,
+}
+
+/// The program of a kernel, in a new `builder`. One that `is_usual` suits only launches of at most
+/// [`MAX_USUAL_LEN`](super::MAX_USUAL_LEN) items and elements, in which the slices at the returned positions have an element for
+/// every item.
+pub fn lower(entry: &Entry, is_usual: bool, builder: impl Fn() -> Builder) -> Result<(Program, Vec<usize>)> {
     // Only a kernel that has checks pays for them, and a first pass finds out whether it has.
     let mut has_checks = false;
     loop {
-        let function = describe();
-        let mut lowering = Lowering::new(builder(function.name));
-        lowering.group = lanes.map(Group::new);
-        match lowering.kernel(function, inputs, axes, has_checks) {
+        let mut lowering = Lowering::new(builder());
+        lowering.group = entry.lanes.map(Group::new);
+        lowering.checks.usual = is_usual.then(Usual::default);
+        match lowering.kernel((entry.describe)(), &entry.inputs, entry.axes, has_checks) {
             Err(Stop::Refused(error)) => return Err(error),
             Err(Stop::Diverged) => bail!("its entry point diverges"),
             Ok(()) if !has_checks && !lowering.builder.program.checks.is_empty() => has_checks = true,
-            Ok(()) => return lowering.builder.finish(),
+            Ok(()) => {
+                return Ok((lowering.builder.finish()?, lowering.checks.usual.unwrap_or_default().covering));
+            }
         }
     }
 }
@@ -109,6 +121,16 @@ impl Lowering {
             self.begin_checks();
         }
         let (first, index, is_inside) = self.locate(shape);
+        if let (Some(usual), Value::Item { position, shape, index }) = (&mut self.checks.usual, &first) {
+            usual.note_item(position, shape, index);
+            for (at, (input, own)) in inputs.iter().zip(&passed).enumerate() {
+                if let (Passed::Buffer(_, len), Role::Slice | Role::Chunk(_) | Role::Rows(..)) =
+                    (own, &input.role)
+                {
+                    usual.note_buffer(len, matches!(input.role, Role::Slice).then_some(at), index);
+                }
+            }
+        }
         let (mut body, _) = self.block(|this| {
             this.assume(&is_inside);
             let mut arguments = vec![first];
@@ -118,7 +140,15 @@ impl Lowering {
             this.call(function, arguments)
         })?;
         drop_last_barrier(&mut body);
+        if self.group.is_none() {
+            self.merge_checks(&mut body);
+        }
         self.builder.push(Statement::If(is_inside, body, Block::new()));
+        if let Some(usual) = &mut self.checks.usual {
+            let mut body = std::mem::take(&mut self.builder.program.body);
+            usual.narrow(&mut self.builder, &mut body);
+            self.builder.program.body = body;
+        }
         self.end_checks();
         Ok(())
     }

@@ -20,7 +20,7 @@ const METHODS: [&str; 5] = [
      shared shared_uninit load subgroup_size sync_subgroup",
     "min max copysign powf hypot atan2 div_ceil rem_euclid abs_diff mul_high wrapping_add wrapping_sub wrapping_mul \
      saturating_add saturating_sub rotate_left rotate_right get_unchecked get_unchecked_mut zip step_by nth each sum prefix_sum \
-     store swap fetch_add fetch_sub fetch_min fetch_max fetch_and fetch_or fetch_xor ballot",
+     store swap fetch_add fetch_sub fetch_min fetch_max fetch_and fetch_or fetch_xor ballot pause",
     "mul_add clamp reduce inclusive_scan broadcast compare_and_swap shuffle",
     "scan",
     "scan_runs",
