@@ -100,6 +100,31 @@ fn random_requests_on_random_graphs_satisfy_the_model() {
     assert!(edges > 20_000, "{edges}");
 }
 
+/// A training run is to repeat after an upgrade. The next test carries these batches over to other backends and numbers of ranks.
+#[test]
+fn each_way_to_draw_gives_the_batches_that_it_always_has() {
+    // The FNV-1a hashes of eight cases for each way.
+    let mut hashes = [0xcbf2_9ce4_8422_2325_u64; 6];
+    for seed in 0..48 {
+        let (model, request) = random_case(seed);
+        let batches = on_the_cpu(1, async |comm| request.run(comm, &model).await).remove(0);
+        let hash = &mut hashes[seed as usize % 6];
+        for byte in format!("{batches:?}").bytes() {
+            *hash = (*hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        }
+    }
+
+    let expected = [
+        0x1bdb_9661_c1f9_2f27,
+        0xe321_7782_048f_4496,
+        0x1327_d714_240f_14c5,
+        0x789e_d9e3_0307_1ab7,
+        0x2d00_0dad_8969_e944,
+        0x8698_a783_a2d4_3bd0,
+    ];
+    assert_eq!(hashes, expected);
+}
+
 #[test]
 fn batches_are_identical_on_any_ranks_grouping_and_backend() {
     let cases = expected(12);
