@@ -64,6 +64,11 @@ impl Kernel {
         Self::of(name.into(), Form::C(source.into()), Some(host))
     }
 
+    /// The same with no function for the host, which then refuses to load it. It suits a step that only some devices take.
+    pub fn without_host(name: impl Into<String>, source: impl Into<Cow<'static, str>>) -> Self {
+        Self::of(name.into(), Form::C(source.into()), None)
+    }
+
     /// A kernel whose typed form was [built by hand](crate::ir::Builder). The host interprets it, which is slow, unless it gets a
     /// [host function](Self::host) too.
     pub fn from_program(program: Program) -> Self {
@@ -213,6 +218,12 @@ impl Kernel {
             (Dialect::Typed, _) if program.is_none() => {
                 return Err(Error::Unsupported(format!(
                     "kernel `{}` is written in C, which this backend cannot run",
+                    self.name
+                )));
+            }
+            (Dialect::Host, _) if program.is_none() && self.host.is_none() => {
+                return Err(Error::Unsupported(format!(
+                    "kernel `{}` has no function for the host",
                     self.name
                 )));
             }

@@ -90,6 +90,24 @@ fn a_variant_or_a_host_function_takes_the_place_of_the_body() {
 }
 
 #[test]
+fn only_the_host_refuses_a_kernel_that_has_no_function_for_it() {
+    on_every_device(async |device| {
+        let kernel = Kernel::without_host("idle", "KERNEL void idle(u32 unused) {}");
+
+        let loaded = device.load(&kernel).await;
+
+        if device.info().capabilities.dialect == Dialect::Host {
+            assert!(
+                matches!(&loaded, Err(Error::Unsupported(text)) if text.contains("`idle`")),
+                "{loaded:?}"
+            );
+            return Ok(());
+        }
+        loaded.map(drop)
+    });
+}
+
+#[test]
 fn a_hand_built_program_is_checked_when_it_is_finished_and_when_it_is_launched() {
     let build = |value: Expr| {
         let mut builder = Builder::new("put");
