@@ -3,7 +3,7 @@
 use wakeline::lang::*;
 use wakeline::{Device, Result};
 use wakeline_algorithms::*;
-use wakeline_tests::{Random, interpreted, on_every_device, on_every_lowering};
+use wakeline_tests::{Random, eventually, interpreted, on_every_device, on_every_lowering};
 
 use crate::{Compose, composed, fetch, fetch_counted, lengths, long, maps, numbers, offsets};
 
@@ -49,6 +49,24 @@ async fn check_order<const IS_EXACT: bool>(device: &Device, len: usize) -> Resul
 
     assert!(fetch(&queue, &x).await? == running([1, 0], &values, |total, map| composed(&[total, map]))[1..]);
     Ok(())
+}
+
+#[test]
+fn a_scan_gives_its_scratch_back_and_runs_again() {
+    on_every_device(async |device| {
+        let (queue, mut scan) = (device.queue()?, Scan::load(&device).await?);
+        let (x, mut out) = (device.alloc::<u32>(50_000)?, device.alloc(50_000)?);
+        let before = device.counters().device_bytes_in_use;
+
+        for _ in 0..2 {
+            let run = scan.inclusive(&queue, Sum, &x, &mut out)?;
+            scan.free_scratch();
+            run.await?;
+
+            eventually("the scratch is back", || device.counters().device_bytes_in_use <= before);
+        }
+        Ok(())
+    });
 }
 
 #[test]

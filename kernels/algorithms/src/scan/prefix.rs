@@ -123,6 +123,11 @@ impl<T: Value + Element, O: Operator<T>> Scan<T, O> {
         self.in_place(queue, operator, false, x.into())
     }
 
+    /// Gives back its scratch memory once the runs so far have ended. The next run allocates anew.
+    pub fn free_scratch(&mut self) {
+        self.0.free_scratch();
+    }
+
     fn apart<'a>(
         &mut self,
         queue: &Queue,

@@ -88,6 +88,10 @@ impl<J: Job> Scanner<J> {
         })
     }
 
+    pub(super) fn free_scratch(&mut self) {
+        (self.states, self.prefixes) = Default::default();
+    }
+
     /// # Safety
     ///
     /// The buffers are long enough for what the job does with `room` elements.
