@@ -44,8 +44,9 @@ pub use graph::{Edges, Graph, GraphSource, Nodes};
 pub use loader::{Epoch, Loader, Negatives, Seeds};
 pub use options::{Options, Temporal};
 
-/// Every kernel that this crate may launch, so that a test can compile them for a card that is not there.
+/// The kernels of this crate, so that a test can compile them for a card that is not there.
 #[doc(hidden)]
 pub fn kernels() -> Vec<wakeline_core::Kernel> {
-    steps::NUMBERING.iter().chain(&steps::OTHERS).chain(&sampler::STEPS).map(|step| step.kernel()).collect()
+    let all = steps::kernels::<sampler::Node>().into_iter().chain(sampler::kernels());
+    all.map(|kernel| kernel.expect("our kernels are valid")).collect()
 }

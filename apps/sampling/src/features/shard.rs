@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use wakeline_core::{Arg, Buffer, Element, Result, View, args, ensure};
-use wakeline_primitives::{HostCollectives, Take};
+use wakeline_primitives::HostCollectives;
 
 use crate::steps::{Segmented, Worker};
 
 /// Rows on the host go up in pieces of this size, one while the next is being gathered.
 const PIECE_BYTES: usize = 16 << 20;
 const RING: usize = 3;
+/// Less than this is not worth another thread.
+const BYTES_A_THREAD: usize = 1 << 18;
 /// The most rows over all ranks. Kernels use 32-bit indices, and keep one as a marker.
 pub(crate) const MOST_ROWS: u64 = u32::MAX as u64 - 1;
 
@@ -85,13 +88,8 @@ impl<T: Element> Shard<T> {
         let (near, far) = (route.counts[0], queue.download(route.locals.slice(route.counts[0]..)?)?);
         // SAFETY: the near rows and then the pieces fill it.
         let mut out = unsafe { w.output(locals.len().saturating_mul(width)) }?;
-        w.take.rows(
-            queue,
-            route.locals.slice(..near)?,
-            &self.on_device,
-            width,
-            out.slice_mut(..near * width)?,
-        )?;
+        let near_rows = route.locals.slice(..near)?;
+        w.gather.rows(queue, &self.on_device, width, near_rows, out.slice_mut(..near * width)?)?;
 
         let (far, row_bytes) = (Arc::new(far.await?), width * size_of::<T>());
         let piece = (PIECE_BYTES / row_bytes).min(far.len()).max(1);
@@ -107,7 +105,7 @@ impl<T: Element> Shard<T> {
                 "gather rows",
                 args![&self.on_host, Arg::overwrite(staged.slice_mut(..to.len())?)],
                 move |args| {
-                    Take::on_host(&far[first..][..len], args.read(), row_bytes, args.write());
+                    gather_on_host(&far[first..][..len], args.read(), row_bytes, args.write());
                     Ok(())
                 },
             )?;
@@ -115,4 +113,13 @@ impl<T: Element> Shard<T> {
         }
         Ok((out, route.places))
     }
+}
+
+/// Copies the listed rows of `all` into `out`. A row that does not exist comes out as zeros.
+fn gather_on_host(rows: &[u32], all: &[u8], row_bytes: usize, out: &mut [u8]) {
+    let pairs = out.par_chunks_mut(row_bytes).zip(rows).with_min_len(BYTES_A_THREAD.div_ceil(row_bytes));
+    pairs.for_each(|(to, &row)| match all.get(row as usize * row_bytes..(row as usize + 1) * row_bytes) {
+        Some(from) => to.copy_from_slice(from),
+        None => to.fill(0),
+    });
 }

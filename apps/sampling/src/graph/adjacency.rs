@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 use wakeline_core::comm::ReduceOp;
+use wakeline_core::lang::Value;
 use wakeline_core::{Buffer, Result, ensure};
 use wakeline_primitives::{HostCollectives, collected, filled, parts};
 
@@ -12,9 +13,9 @@ use crate::questions::run_of;
 /// Ranks get whole bins of targets, of which there are at most this many.
 const BINS: usize = 1 << 16;
 
-/// As in `sampler/kernels/types.cl`.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
+/// An edge in its target's row.
+#[derive(Clone, Copy, Debug, Value, Pod, Zeroable)]
+#[repr(C, align(16))]
 pub(crate) struct Edge {
     pub(crate) id: u64,
     pub(crate) source: u32,

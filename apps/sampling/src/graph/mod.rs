@@ -7,9 +7,10 @@ mod source;
 
 use std::sync::Arc;
 
+use wakeline_algorithms::mix;
 use wakeline_core::Result;
 use wakeline_core::comm::Communicator;
-use wakeline_primitives::{HostCollectives, mix};
+use wakeline_primitives::HostCollectives;
 
 pub(crate) use adjacency::{Adjacency, Edge};
 pub use input::{Edges, Nodes};

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use rayon::prelude::*;
+use wakeline_algorithms::Random;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Error, Result, ensure};
 use wakeline_formats::{InputFile, read_edges};
-use wakeline_primitives::{FileFailure, HostCollectives, Random, filled};
+use wakeline_primitives::{FileFailure, HostCollectives, filled};
 
 use super::{Edges, Graph, Nodes};
 use crate::loader::{Shuffle, share};
@@ -99,7 +100,7 @@ fn rmat(comm: &Communicator, scale: u32, with_weights: bool) -> Result<(Nodes, E
         }
         (*source, *target) = (order.at(*source), order.at(*target));
     });
-    weights.par_iter_mut().enumerate().for_each(|(at, weight)| *weight = stream(at).unit(8));
+    weights.par_iter_mut().enumerate().for_each(|(at, weight)| *weight = stream(at).uniform::<f64>(8));
     Ok((
         Nodes::Count(1 << scale),
         Edges { weights: with_weights.then_some(weights), ..Edges::new(sources, targets) },

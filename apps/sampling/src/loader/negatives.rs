@@ -1,7 +1,7 @@
 //! Draws pairs of nodes that are not edges.
 
+use wakeline_algorithms::Random;
 use wakeline_core::{Error, Result};
-use wakeline_primitives::Random;
 
 use super::seeds::Seed;
 use crate::graph::Store;

@@ -1,6 +1,6 @@
 //! A random order of which any rank can compute any place.
 
-use wakeline_primitives::Random;
+use wakeline_algorithms::Random;
 
 const ROUNDS: usize = 4;
 /// With fewer bits in a half, some orders of a short list would be much likelier than others.

@@ -5,35 +5,32 @@ mod frontier;
 mod has_edge;
 mod output;
 mod types;
+mod weights;
 
-use wakeline_core::Result;
+use futures::future::{try_join, try_join5};
+use wakeline_core::{Kernel, Result};
 
 use crate::Options;
 use crate::graph::Store;
-use crate::steps::{Segmented, Step, Worker, bounds_of, lens_of};
+use crate::steps::{Segmented, Worker, bounds_of, lens_of};
 pub(crate) use has_edge::are_edges;
 use output::Hop;
 pub(crate) use output::{GroupEdges, GroupNodes};
 use types::Rule;
 pub(crate) use types::{Node, Tree};
 
-macro_rules! source {
-    ($name:literal) => {
-        concat!(include_str!("kernels/types.cl"), include_str!(concat!("kernels/", $name, ".cl")))
-    };
+pub(crate) fn kernels() -> [Result<Kernel>; 8] {
+    [
+        frontier::make_queries::definition(),
+        frontier::unroute::definition(),
+        draw::count_edges::definition(),
+        draw::draw_edges::definition(),
+        weights::choose_by_weight::definition(),
+        has_edge::has_edge::definition(),
+        output::write_edges::definition(),
+        output::write_nodes::definition(),
+    ]
 }
-use source;
-
-pub(crate) const STEPS: [&Step; 8] = [
-    &frontier::QUERIES,
-    &frontier::UNROUTE,
-    &draw::COUNT,
-    &draw::CHOOSE,
-    &draw::DRAW,
-    &has_edge::HAS_EDGE,
-    &output::EDGES,
-    &output::NODES,
-];
 
 /// Where the batches of a group begin.
 pub(crate) struct Roots {
@@ -51,18 +48,22 @@ pub(crate) struct Group {
     pub(crate) seed_numbers: Vec<Vec<u32>>,
 }
 
-/// Loads the steps that every group takes, so that no epoch waits for them.
+/// Loads the kernels that every group takes, so that no epoch waits for them.
 pub(crate) async fn compile(w: &Worker) -> Result<()> {
-    let usual = [&frontier::QUERIES, &draw::COUNT, &draw::DRAW, &output::EDGES, &output::NODES];
-    futures::future::try_join_all(usual.into_iter().chain(crate::steps::NUMBERING).map(|step| w.load(step)))
-        .await
-        .map(drop)
+    let usual = try_join5(
+        w.cached(frontier::make_queries::load(w.device())),
+        w.cached(draw::count_edges::load(w.device())),
+        w.cached(draw::draw_edges::load(w.device())),
+        w.cached(output::write_edges::load(w.device())),
+        w.cached(output::write_nodes::load(w.device())),
+    );
+    try_join(usual, w.numbering::<Node>()).await?;
+    Ok(())
 }
 
 /// It is a collective, in which the ranks may have different batches.
 pub(crate) async fn sample(w: &Worker, graph: &Store, options: &Options, roots: Roots) -> Result<Group> {
     let Roots { batches, trees, seeds } = roots;
-    assert!(seeds.iter().flatten().flatten().all(|seed| (seed.tree as usize) < trees.len()));
     let (trees, mut nodes, mut numbers) = (w.queue().upload_new(trees)?, Vec::new(), Vec::new());
     for seeds in seeds {
         let (mut own, all) = (Segmented::empty(w, batches)?, w.queue().upload_new(seeds.concat())?);
@@ -89,8 +90,7 @@ pub(crate) async fn sample(w: &Worker, graph: &Store, options: &Options, roots: 
             }
             let (range, stage) =
                 ([&sizes[to][hop][..], &sizes[to][hop + 1]], (hop as u64) << 32 | edge_type as u64);
-            // SAFETY: the seeds' trees have been checked, and every other node has that of its query.
-            let queries = unsafe { frontier::queries(w, (&nodes[to], &trees), range, stage) }.await?;
+            let queries = frontier::queries(w, (&nodes[to], &trees), range, stage).await?;
             let drawn =
                 frontier::expand(w, (edges, Rule::new(edges, w.host.comm.rank(), fanout, options)), queries)
                     .await?;
@@ -103,12 +103,10 @@ pub(crate) async fn sample(w: &Worker, graph: &Store, options: &Options, roots: 
 
     let mut group = Group { nodes: Vec::new(), edges: Vec::new(), seed_numbers: Vec::new() };
     for own in hops {
-        // SAFETY: a pick has the batch of its query, and the picks are in the order of the queries.
-        group.edges.push(unsafe { output::edges(w, own, batches) }.await?);
+        group.edges.push(output::edges(w, own, batches).await?);
     }
     for ((own, sizes), numbers) in nodes.into_iter().zip(sizes).zip(numbers) {
-        // SAFETY: as for the queries.
-        group.nodes.push(unsafe { output::nodes(w, own, &sizes, &trees, options.is_disjoint()) }.await?);
+        group.nodes.push(output::nodes(w, own, &sizes, &trees, options.is_disjoint()).await?);
         group.seed_numbers.push(numbers.await?.to_vec());
     }
     Ok(group)

@@ -1,10 +1,13 @@
-//! What the sampler's kernels pass to each other, as in `kernels/types.cl`.
+//! What the sampler's kernels pass to each other. A GPU moves an aligned struct in one access of up to 16 bytes.
 
 use bytemuck::{Pod, Zeroable};
-use wakeline_primitives::Random;
+use wakeline_algorithms::Random;
+use wakeline_core::lang::*;
+
+use crate::steps::Key;
 
 /// A node in one subgraph.
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Value, Pod, Zeroable)]
 #[repr(C, align(8))]
 pub(crate) struct Node {
     pub(crate) index: u32,
@@ -12,8 +15,15 @@ pub(crate) struct Node {
     pub(crate) tree: u32,
 }
 
+#[helper]
+impl Key for Node {
+    fn word(self) -> u64 {
+        u64::from(self.tree) << 32 | u64::from(self.index)
+    }
+}
+
 /// A subgraph: a whole batch, or one seed's part of it.
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Value, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Tree {
     pub(crate) key: Random,
@@ -24,8 +34,8 @@ pub(crate) struct Tree {
 }
 
 /// All that the owner of a node needs to draw its edges.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone, Copy, Value, Pod, Zeroable)]
+#[repr(C, align(16))]
 pub(super) struct Query {
     pub(super) index: u32,
     pub(super) tree: u32,
@@ -37,8 +47,8 @@ pub(super) struct Query {
 }
 
 /// An edge that has been drawn, but for its source.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone, Copy, Value, Pod, Zeroable)]
+#[repr(C, align(16))]
 pub(super) struct Pick {
     pub(super) id: u64,
     pub(super) target: u32,
@@ -46,28 +56,38 @@ pub(super) struct Pick {
 }
 
 /// The edges that a query draws from.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone, Copy, Value, Pod, Zeroable)]
+#[repr(C, align(8))]
 pub(super) struct Span {
     pub(super) start: u32,
     pub(super) len: u32,
 }
 
+#[helper]
 impl Span {
-    pub(super) fn of<T>(self, all: &[T]) -> &[T] {
-        &all[self.start as usize..][..self.len as usize]
+    /// The edges of one of this rank's rows, and none for any other row.
+    pub(super) fn of_row(offsets: &[u32], row: u32) -> Self {
+        let row = row as usize;
+        if row + 1 >= offsets.len() {
+            return Self { start: 0, len: 0 };
+        }
+        Self { start: offsets[row], len: offsets[row + 1] - offsets[row] }
     }
 }
 
+/// The part of `all` that belongs to the edges of `span`.
+#[helper]
+pub(super) fn within<T: Value>(all: &[T], span: Span) -> &[T] {
+    &all[span.start as usize..span.start as usize + span.len as usize]
+}
+
 /// How to draw from this rank's rows.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone, Copy, Value)]
 pub(super) struct Rule {
     pub(super) first_row: u32,
-    pub(super) rows: u32,
     pub(super) fanout: u32,
     pub(super) method: u32,
-    pub(super) has_times: u32,
+    pub(super) has_times: bool,
 }
 
 pub(super) const ALL: u32 = 0;

@@ -3,36 +3,52 @@
 mod narrow;
 mod numbering;
 mod route;
-mod scan;
+mod segments;
 
+use std::any::{Any, TypeId};
 use std::collections::HashMap;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use rayon::prelude::*;
+use wakeline_algorithms::{Gather, Operator, Scan};
 use wakeline_core::comm::Communicator;
-use wakeline_core::{Arg, Buffer, Element, Grid, HostFn, Kernel, LoadedKernel, Queue, Result, View, ensure};
-use wakeline_primitives::{HostCollectives, Random, Take};
+use wakeline_core::lang::{Value, helper};
+use wakeline_core::{Buffer, Device, Element, Kernel, Queue, Result, View, ensure};
+use wakeline_primitives::HostCollectives;
 
-pub(crate) use numbering::Segmented;
+pub(crate) use numbering::Key;
+pub(crate) use segments::{Segmented, bounds_of, lens_of, segment_of};
 
-const GROUP: usize = 256;
 /// The most elements in one step. A hash table has twice as many slots, which 32 bits must reach.
 pub(crate) const MOST_ITEMS: usize = (1 << 31) - 2;
 
-pub(crate) const NUMBERING: [&Step; 5] =
-    [&numbering::INSERT, &numbering::FIND, &numbering::NUMBER, &scan::SUM, &scan::SCAN];
-pub(crate) const OTHERS: [&Step; 3] = [&narrow::NARROW, &route::FILL, &route::JOIN];
+/// The kernels of all steps, with keys of one type.
+pub(crate) fn kernels<K: Key>() -> [Result<Kernel>; 6] {
+    [
+        narrow::narrow::definition(),
+        numbering::insert_keys::<K>::definition(),
+        numbering::find_firsts::definition(),
+        numbering::number_keys::<K>::definition(),
+        route::fill_bins::definition(),
+        route::join_bins::definition(),
+    ]
+}
 
-/// A kernel whose last parameter is its number of elements. A source with several has each under `#ifdef NAME_ENTRY`.
-pub(crate) struct Step(pub(crate) &'static str, pub(crate) &'static str, pub(crate) HostFn);
+/// A sum that stops at `u32::MAX`, so that [`check_len`] sees a total that is too large.
+#[derive(Clone, Copy, Value)]
+struct SaturatingSum;
 
-impl Step {
-    pub(crate) fn kernel(&self) -> Kernel {
-        Kernel::new(self.0, [Random::SOURCE, include_str!("kernels/runs.cl"), self.1].concat(), self.2)
-            .define(&format!("{}_ENTRY", self.0), 1)
-            .define("GROUP", GROUP)
-            .define("STEPS", scan::STEPS)
+#[helper]
+impl Operator<u32> for SaturatingSum {
+    const IS_COMMUTATIVE: bool = true;
+    const IS_EXACT: bool = true;
+
+    fn identity(self) -> u32 {
+        0
+    }
+
+    fn combine(self, earlier: u32, later: u32) -> u32 {
+        earlier.saturating_add(later)
     }
 }
 
@@ -44,8 +60,10 @@ pub(crate) struct Worker {
     pub(crate) tasks: Queue,
     /// The pinned memory that those fill in turn. It is kept, since zeroing it takes longer than filling it.
     pub(crate) staging: Mutex<Vec<Buffer<u8>>>,
-    pub(crate) take: Take,
-    loaded: Mutex<HashMap<&'static str, LoadedKernel>>,
+    /// It gives zeros for a row that does not exist.
+    pub(crate) gather: Gather<u32>,
+    scan: Mutex<Scan<u32, SaturatingSum>>,
+    kernels: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
 }
 
 impl Worker {
@@ -56,8 +74,9 @@ impl Worker {
             host: HostCollectives { comm, queue },
             tasks: device.queue()?.named("rows on the host"),
             staging: Mutex::default(),
-            take: Take::load(device).await?,
-            loaded: Mutex::default(),
+            gather: Gather::load(device).await?.or_zeros(),
+            scan: Mutex::new(Scan::load(device).await?),
+            kernels: Mutex::default(),
         })
     }
 
@@ -65,53 +84,25 @@ impl Worker {
         &self.host.queue
     }
 
+    pub(crate) fn device(&self) -> &Device {
+        self.queue().device()
+    }
+
     pub(crate) fn is_alone(&self) -> bool {
         self.host.comm.size() == 1
     }
 
-    /// Compiles a step, unless that has been done.
-    pub(crate) async fn load(&self, step: &Step) -> Result<LoadedKernel> {
-        if let Some(kernel) = self.loaded.lock().get(step.0) {
-            return Ok(kernel.clone());
+    /// The kernel of this type. Only the first call runs `load`, so a job compiles just the kernels that it uses.
+    pub(crate) async fn cached<K: Any + Clone + Send>(
+        &self,
+        load: impl Future<Output = Result<K>>,
+    ) -> Result<K> {
+        if let Some(kernel) = self.kernels.lock().get(&TypeId::of::<K>()).and_then(|any| any.downcast_ref()) {
+            return Ok(K::clone(kernel));
         }
-        let kernel = self.queue().device().load(&step.kernel()).await?;
-        self.loaded.lock().insert(step.0, kernel.clone());
+        let kernel = load.await?;
+        self.kernels.lock().insert(TypeId::of::<K>(), Box::new(kernel.clone()));
         Ok(kernel)
-    }
-
-    /// Launches a step with a work-item for each of `n` elements.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Queue::launch`], with `n` after `args`.
-    pub(crate) async unsafe fn each<const N: usize>(
-        &self,
-        step: &Step,
-        n: usize,
-        args: [Arg<'_>; N],
-    ) -> Result<()> {
-        // SAFETY: the caller makes the same promise.
-        unsafe { self.launch(step, n, n, args) }.await
-    }
-
-    /// # Safety
-    ///
-    /// The same, with this many work-items.
-    async unsafe fn launch<const N: usize>(
-        &self,
-        step: &Step,
-        items: usize,
-        n: usize,
-        args: [Arg<'_>; N],
-    ) -> Result<()> {
-        check_len(n.saturating_sub(1))?;
-        if n == 0 {
-            return Ok(());
-        }
-        let (kernel, mut args) = (self.load(step).await?, Vec::from(args));
-        args.push((n as u32).into());
-        // SAFETY: the caller makes the same promise.
-        unsafe { self.queue().launch_slice(&kernel, Grid::covering(items, GROUP as u32), &args) }.map(drop)
     }
 
     /// # Safety
@@ -119,7 +110,7 @@ impl Worker {
     /// No work reads an element before other work has written it.
     pub(crate) unsafe fn output<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         // SAFETY: the caller makes the same promise.
-        unsafe { self.queue().device().alloc_uninit(len) }
+        unsafe { self.device().alloc_uninit(len) }
     }
 
     /// Each must fit 32 bits.
@@ -137,7 +128,18 @@ impl Worker {
         let rows = rows.into();
         // SAFETY: the next line writes all of it.
         let mut out = unsafe { self.output(rows.len().saturating_mul(width)) }?;
-        self.take.rows(self.queue(), rows, x.into(), width, &mut out).map(|_| out)
+        self.gather.rows(self.queue(), x.into(), width, rows, &mut out).map(|_| out)
+    }
+
+    /// Where each of these runs starts, and then their total, or `u32::MAX` if that is less.
+    pub(crate) fn offsets(&self, lens: &Buffer<u32>) -> Result<Buffer<u32>> {
+        // SAFETY: the scan writes all of it.
+        let mut out = unsafe { self.output(lens.len() + 1) }?;
+        let mut scan = self.scan.lock();
+        scan.exclusive(self.queue(), SaturatingSum, lens, &mut out)?;
+        // The next length will differ, so the scratch would only hold memory.
+        scan.free_scratch();
+        Ok(out)
     }
 
     /// Submits the download of the values at some positions.
@@ -173,20 +175,4 @@ pub(crate) fn check_len(len: usize) -> Result<()> {
         "one rank cannot take more than {MOST_ITEMS} nodes, edges or rows in one step: use smaller batches or fanouts"
     );
     Ok(())
-}
-
-/// Where each of these runs starts, and then their total.
-pub(crate) fn bounds_of(lens: impl IntoIterator<Item = usize>) -> Vec<usize> {
-    let mut bounds = vec![0];
-    lens.into_iter().for_each(|len| bounds.push(bounds[bounds.len() - 1] + len));
-    bounds
-}
-
-pub(crate) fn lens_of(bounds: &[usize]) -> Vec<usize> {
-    bounds.windows(2).map(|run| run[1] - run[0]).collect()
-}
-
-/// For a host function: visits the items with their positions, in parallel if there are enough for that.
-pub(crate) fn for_each<I: IndexedParallelIterator>(items: I, visit: impl Fn((usize, I::Item)) + Send + Sync) {
-    items.enumerate().with_min_len(1 << 12).for_each(visit);
 }

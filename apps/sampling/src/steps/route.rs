@@ -1,12 +1,11 @@
 //! Groups items by the range that their index is in, such as by the rank that owns it.
 
-use wakeline_core::{Arg, Buffer, Element, HostArgs, Result, View, args};
+use wakeline_core::lang::*;
+use wakeline_core::{Buffer, Element, Output, Result, View};
 
-use super::{Step, Worker, bounds_of};
-use crate::questions::run_of;
+use super::{Worker, bounds_of, check_len, segment_of};
 
-pub(super) const FILL: Step = Step("fill_bins", include_str!("kernels/route.cl"), fill_bins);
-pub(super) const JOIN: Step = Step("join_bins", include_str!("kernels/route.cl"), join_bins);
+const LANES: usize = 256;
 
 /// A permutation that puts the items in order of bin. Within a bin the order may differ from run to run.
 pub(crate) struct Route {
@@ -19,56 +18,78 @@ pub(crate) struct Route {
     pub(crate) locals: Buffer<u32>,
 }
 
+/// Gives each item a place in the bin of its key, which is every `stride`-th word. A group counts the first bins in shared memory,
+/// since a few bins would all be hit at once.
+#[kernel]
+pub(crate) fn fill_bins(
+    group: Group<LANES>,
+    keys: &[u32],
+    stride: usize,
+    bounds: &[u32],
+    counts: &[Atomic<u32>],
+    #[chunk(LANES)] places: &mut [u32],
+) {
+    let own = group.shared::<Atomic<u32>, LANES>();
+    let found = group.each(|lane| {
+        if lane.index() >= places.len() {
+            return (0, 0);
+        }
+        let bin = segment_of(bounds, keys[(group.index() * LANES + lane.index()) * stride]);
+        (bin, if bin < LANES { own[bin].fetch_add(1) } else { counts[bin].fetch_add(1) })
+    });
+    group.each(|lane| {
+        let count = own[lane].load();
+        if count > 0 {
+            own[lane].store(counts[lane].fetch_add(count));
+        }
+    });
+    group.each(|lane| {
+        let (bin, place) = found[lane];
+        if lane.index() < places.len() {
+            places[lane] = if bin < LANES { own[bin].load() + place } else { place };
+        }
+    });
+}
+
+/// Puts the bins end to end.
+#[kernel]
+pub(crate) fn join_bins(
+    item: Item,
+    keys: &[u32],
+    stride: usize,
+    bounds: &[u32],
+    starts: &[u32],
+    #[each] place: &mut u32,
+    order: &[Relaxed<u32>],
+    locals: &[Relaxed<u32>],
+) {
+    let key = keys[item.index() * stride];
+    let bin = segment_of(bounds, key);
+    let joined = starts[bin] + *place;
+    *place = joined;
+    order[joined as usize].store(item.index() as u32);
+    locals[joined as usize].store(key - bounds[bin]);
+}
+
 impl Worker {
     /// An item's index is its first word. `bounds` rise from 0, and the last bin also takes what is beyond them.
     pub(crate) async fn route<T: Element>(&self, items: View<'_, T>, bounds: &[usize]) -> Result<Route> {
-        const { assert!(size_of::<T>().is_multiple_of(4) && align_of::<T>() >= 4) };
-        let (n, stride, bins) = (items.len(), size_of::<T>() as u32 / 4, bounds.len() - 1);
-        let (bounds, mut counts) = (self.table(bounds.iter().copied())?, self.table(vec![0; bins])?);
-        // SAFETY: the arguments match `route.cl`. `fill_bins` gives each item a place of its own in its bin, so with the bins' starts
-        // the places are a permutation, and `join_bins` fills the other two.
-        unsafe {
-            let (mut places, mut order, mut locals) = (self.output(n)?, self.output(n)?, self.output(n)?);
-            self.each(
-                &FILL,
-                n,
-                args![items, &bounds, &mut counts, Arg::overwrite(&mut places), stride, bins as u32],
-            )
-            .await?;
-            let counts: Vec<_> =
-                self.queue().download(&counts)?.await?.iter().map(|&count| count as usize).collect();
-            let starts = self.table(bounds_of(counts.clone()))?;
-            let args = args![
-                items,
-                &bounds,
-                &starts,
-                &mut places,
-                Arg::overwrite(&mut order),
-                Arg::overwrite(&mut locals),
-                stride,
-                bins as u32
-            ];
-            self.each(&JOIN, n, args).await?;
-            Ok(Route { counts, places, order, locals })
-        }
-    }
-}
+        let (queue, len) = (self.queue(), items.len());
+        check_len(len)?;
+        let (keys, stride) = (items.cast::<u32>()?, size_of::<T>() / 4);
+        let mut counts = self.table(vec![0; bounds.len() - 1])?;
+        let bounds = self.table(bounds.iter().copied())?;
+        // SAFETY: `fill_bins` fills the places. With the bins' starts they are a permutation, so `join_bins` fills the other two.
+        let (mut places, mut order, mut locals) =
+            unsafe { (self.output(len)?, self.output(len)?, self.output(len)?) };
 
-fn fill_bins(args: &mut HostArgs<'_>) {
-    let (keys, bounds, counts, places) =
-        (args.read::<u32>(), args.read(), args.write::<u32>(), args.write::<u32>());
-    for (place, &key) in places.iter_mut().zip(keys.iter().step_by(args.value::<u32>() as usize)) {
-        let bin = run_of(&bounds[..counts.len()], key);
-        (*place, counts[bin]) = (counts[bin], counts[bin] + 1);
-    }
-}
-
-fn join_bins(args: &mut HostArgs<'_>) {
-    let (keys, bounds, starts) = (args.read::<u32>(), args.read(), args.read::<u32>());
-    let (places, order, locals) = (args.write::<u32>(), args.write(), args.write());
-    for ((item, place), &key) in (0u32..).zip(places).zip(keys.iter().step_by(args.value::<u32>() as usize)) {
-        let bin = run_of(&bounds[..bounds.len() - 1], key);
-        *place += starts[bin];
-        (order[*place as usize], locals[*place as usize]) = (item, key - bounds[bin]);
+        let fill = self.cached(fill_bins::load(self.device())).await?;
+        fill.launch(queue, keys, stride, &bounds, &mut counts, Output::overwrite(&mut places))?;
+        let counts: Vec<_> = queue.download(&counts)?.await?.iter().map(|&count| count as usize).collect();
+        let starts = self.table(bounds_of(counts.clone()))?;
+        let join = self.cached(join_bins::load(self.device())).await?;
+        let (to_order, to_locals) = (Output::overwrite(&mut order), Output::overwrite(&mut locals));
+        join.launch(queue, keys, stride, &bounds, &starts, &mut places, to_order, to_locals)?;
+        Ok(Route { counts, places, order, locals })
     }
 }
