@@ -1,10 +1,14 @@
 //! One batch with all that kernels need to know of its rows.
 
-use wakeline_core::{Arg, Buffer, Device, LoadedKernel, Queue, Result, View, args};
+use wakeline_core::{Arg, Buffer, Completion, Device, Output, Queue, Result, View, ViewMut};
 
-use crate::assign::find_factors_kernel;
 use crate::assign::tensor::Sketch;
-use crate::kernel::{Form, Shape, covering};
+use crate::kernel::{Form, Shape};
+use crate::real::{Real, Stored, with_stored};
+use crate::squares::{find_factors, groups_for, team_for};
+
+/// The shape, the values and the factors of a block.
+pub(crate) type Typed<'a, T> = (Shape, View<'a, T>, View<'a, Real<T>>);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Block<'a> {
@@ -17,7 +21,12 @@ pub(crate) struct Block<'a> {
     pub(crate) sketch: Option<&'a Sketch>,
 }
 
-impl Block<'_> {
+impl<'a> Block<'a> {
+    /// The first arguments of a kernel for rows of `T`.
+    pub(crate) fn points<T: Stored>(&self, k: usize) -> Result<Typed<'a, T>> {
+        Ok((self.form.shape(self.rows, k), self.values.cast()?, self.factors.cast()?))
+    }
+
     pub(crate) fn shape(&self, k: usize) -> Arg<'static> {
         Arg::value::<Shape>(self.form.shape(self.rows, k))
     }
@@ -38,17 +47,35 @@ pub(crate) struct Extras {
     pub(crate) weights: Buffer<f64>,
 }
 
+/// Takes the bytes of some rows, and of their factors.
+type FindFactors = dyn Fn(&Queue, View<'_, u8>, ViewMut<'_, u8>) -> Result<Completion> + Send + Sync;
+
 /// Fills [`Extras`].
 pub(crate) struct Preparer {
     form: Form,
-    find_factors: Option<LoadedKernel>,
+    find_factors: Option<Box<FindFactors>>,
 }
 
 impl Preparer {
     pub(crate) async fn new(device: &Device, form: Form) -> Result<Self> {
-        let find_factors =
-            if form.is_cosine() { Some(device.load(&find_factors_kernel(&form)).await?) } else { None };
-        Ok(Self { form, find_factors })
+        if !form.is_cosine() {
+            return Ok(Self { form, find_factors: None });
+        }
+        let team = team_for(device);
+        let find: Box<FindFactors> = with_stored!(form.dtype, |T| {
+            let kernel = find_factors::<T>::load(device, team).await?;
+            Box::new(move |queue, values, factors| {
+                let (values, factors) = (values.cast::<T>()?, factors.cast::<Real<T>>()?);
+                kernel.launch(
+                    queue,
+                    groups_for(factors.len(), team),
+                    form.dims,
+                    values,
+                    Output::overwrite(factors),
+                )
+            })
+        });
+        Ok(Self { form, find_factors: Some(find) })
     }
 
     pub(crate) fn alloc(&self, device: &Device, rows: usize) -> Result<Extras> {
@@ -66,11 +93,8 @@ impl Preparer {
         extras: &mut Extras,
     ) -> Result<()> {
         let rows = values.len() / self.form.row_bytes();
-        if let Some(kernel) = &self.find_factors {
-            let factors = extras.factors.slice_mut(..rows * self.form.real().size())?;
-            let args = args![Arg::value(self.form.shape(rows, 0)), values, Arg::overwrite(factors)];
-            // SAFETY: the arguments match the source, and there is a factor for each row.
-            unsafe { queue.launch(kernel, covering(16 * rows), args) }?;
+        if let Some(find) = &self.find_factors {
+            find(queue, values, extras.factors.slice_mut(..rows * self.form.real().size())?)?;
         }
         if self.form.is_weighted {
             let mut weights = queue.device().alloc_pinned(rows)?;

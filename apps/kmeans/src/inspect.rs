@@ -1,14 +1,14 @@
 //! Checks each row as it first passes, and measures how far the rows spread.
 
-use rayon::prelude::*;
-use wakeline_core::{Buffer, Error, HostArgs, Kernel, LoadedKernel, Result, args};
+use wakeline_core::lang::*;
+use wakeline_core::{Buffer, Completion, Error, Kernel, Queue, Result, View, ViewMut};
 
 use crate::block::Block;
 use crate::frame::Rows;
-use crate::kernel::{Form, HostRows, covering, load};
-use crate::real::{Real, to_f64};
+use crate::kernel::{IN_FLIGHT, Shape};
+use crate::real::{Real, Stored, to_f64, with_stored};
 
-/// The rows that one work-item, or one task on the host, adds up.
+/// The rows that one item adds up.
 const SPAN_ROWS: usize = 512;
 
 /// Over all ranks.
@@ -24,31 +24,110 @@ pub(crate) struct Spread {
     pub(crate) inertia: f64,
 }
 
-pub(crate) struct Inspector {
-    kernels: [LoadedKernel; 2],
-    parts: Buffer<f64>,
-    worst: Buffer<u32>,
-    totals: Buffer<f64>,
+/// An item takes one column of a span of rows. It sums the weighted centred values, the squares of those that have weight, and the
+/// weighted squares. `worst` becomes the complement of the first row with a value beyond `limit`, or stays 0.
+#[kernel]
+fn inspect<T: Stored>(
+    item: Item,
+    shape: Shape,
+    values: &[T],
+    factors: &[T::Real],
+    weights: &[f64],
+    centre: &[T::Real],
+    limit: T::Real,
+    #[each] part: &mut [f64; 3],
+    worst: &Atomic<u32>,
+) {
+    let dims = shape.dims as usize;
+    let (first, column) = (item.index() / dims * SPAN_ROWS, item.index() % dims);
+    let end = (first + SPAN_ROWS).min(shape.rows as usize);
+    let middle: f64 = centre[column].cast();
+    let (mut sum, mut squares, mut weighted) = (0.0, 0.0, 0.0);
+    let mut bad = 0u32;
+    for start in (first..end).step_by(IN_FLIGHT) {
+        let mut loaded = [T::ZERO; IN_FLIGHT];
+        for nth in 0..IN_FLIGHT {
+            loaded[nth] = values[(start + nth).min(end - 1) * dims + column];
+        }
+        for nth in 0..IN_FLIGHT {
+            let row = start + nth;
+            if row >= end {
+                break;
+            }
+            let value = loaded[nth].cast::<T::Real>()
+                * if shape.is_cosine != 0 { factors[row] } else { T::Real::ONE };
+            let weight = if shape.is_weighted != 0 { weights[row] } else { 1.0 };
+            if value.is_nan() || value.abs() > limit {
+                bad = bad.max(!(row as u32));
+            }
+            let centred = value.cast::<f64>() - middle;
+            sum += weight * centred;
+            squares += if weight > 0.0 { centred * centred } else { 0.0 };
+            weighted += weight * centred * centred;
+        }
+    }
+    *part = [sum, squares, weighted];
+    if bad != 0 {
+        worst.fetch_max(bad);
+    }
 }
 
-pub(crate) fn kernels(form: &Form) -> [Kernel; 2] {
-    let kernel = |form: &Form, name, host| {
-        form.kernel(name, include_str!("kernels/inspect.cl"), host).define("SPAN_ROWS", SPAN_ROWS)
-    };
-    [
-        kernel(form, "inspect", [inspect::<f32>, inspect::<f64>]),
-        kernel(&form.of_centroids(), "fold_inspection", [fold; 2]),
-    ]
+/// Adds the spans to the totals, in order. `first_bad` becomes the first bad row of all, from 1, or stays 0.
+#[kernel]
+fn fold_inspection(
+    item: Item,
+    parts: &[f64],
+    worst: &u32,
+    first_row: u64,
+    #[each] total: &mut f64,
+    first_bad: &Relaxed<u64>,
+) {
+    let mut sum = *total;
+    for &part in parts[item.index()..].iter().step_by(item.count()) {
+        sum += part;
+    }
+    *total = sum;
+    if item.index() == 0 && *worst != 0 && first_bad.load() == 0 {
+        first_bad.store(first_row + u64::from(!*worst) + 1);
+    }
+}
+
+pub(crate) fn kernels<T: Stored>() -> [Result<Kernel>; 2] {
+    [inspect::<T>::definition(), fold_inspection::definition()]
+}
+
+/// Takes a block, the centre, the parts and the worst row.
+type Inspect = dyn Fn(&Queue, Block<'_>, View<'_, u8>, ViewMut<'_, [f64; 3]>, &mut Buffer<u32>) -> Result<Completion>
+    + Send
+    + Sync;
+
+pub(crate) struct Inspector {
+    inspect: Box<Inspect>,
+    fold: fold_inspection,
+    parts: Buffer<[f64; 3]>,
+    worst: Buffer<u32>,
+    totals: Buffer<f64>,
+    first_bad: Buffer<u64>,
 }
 
 impl Inspector {
     pub(crate) async fn new(rows: Rows<'_>, batch_rows: usize) -> Result<Self> {
-        let (device, width) = (rows.ranks.device(), 3 * rows.form.dims);
+        let (device, dims) = (rows.ranks.device(), rows.form.dims);
+        let inspect: Box<Inspect> = with_stored!(rows.form.dtype, |T| {
+            let kernel = inspect::<T>::load(device).await?;
+            Box::new(move |queue, block, centre, parts, worst| {
+                let (shape, values, factors) = block.points::<T>(0)?;
+                let (centre, limit) = (centre.cast::<Real<T>>()?, block.form.limit().cast());
+                kernel.launch(queue, shape, values, factors, block.weights, centre, limit, parts, worst)
+            })
+        });
         Ok(Self {
-            kernels: load(device, kernels(&rows.form)).await?,
-            parts: device.alloc(batch_rows.div_ceil(SPAN_ROWS) * width)?,
+            inspect,
+            fold: fold_inspection::load(device).await?,
+            parts: device.alloc(batch_rows.div_ceil(SPAN_ROWS) * dims)?,
             worst: device.alloc(1)?,
-            totals: device.alloc(width + 1)?,
+            totals: device.alloc(3 * dims)?,
+            first_bad: device.alloc(1)?,
         })
     }
 
@@ -60,35 +139,18 @@ impl Inspector {
         first_row: u64,
         centre: &Buffer<u8>,
     ) -> Result<()> {
-        let ([inspect, fold], queue, Self { parts, worst, totals, .. }) =
-            (&self.kernels.clone(), &rows.ranks.queue, self);
-        let (spans, dims, limit) = (block.rows.div_ceil(SPAN_ROWS), rows.form.dims, rows.form.limit());
-        let args = args![
-            block.shape(0),
-            block.values,
-            block.factors,
-            block.weights,
-            centre,
-            limit,
-            &mut *parts,
-            &mut *worst
-        ];
-        // SAFETY: the arguments match the sources, and the parts have room for a full batch.
-        unsafe {
-            queue.launch(inspect, covering(spans * dims), args)?;
-            queue.launch(
-                fold,
-                covering(3 * dims),
-                args![&*parts, &*worst, spans as u32, 3 * dims as u32, first_row, totals],
-            )?;
-        }
+        let (queue, len) = (&rows.ranks.queue, block.rows.div_ceil(SPAN_ROWS) * rows.form.dims);
+        (self.inspect)(queue, block, centre.into(), self.parts.slice_mut(..len)?, &mut self.worst)?;
+        let parts = self.parts.slice(..len)?.cast::<f64>()?;
+        self.fold.launch(queue, parts, &self.worst, first_row, &mut self.totals, &mut self.first_bad)?;
         Ok(())
     }
 
     /// Fails on all ranks if any has seen a bad row. It is a collective.
     pub(crate) async fn finish(self, rows: Rows<'_>) -> Result<Spread> {
+        let first_bad = rows.ranks.queue.download(&self.first_bad)?;
         let mut totals = rows.ranks.queue.download(&self.totals)?.await?.to_vec();
-        let bad_row = totals.pop().and_then(|number| (number as u64).checked_sub(1));
+        let bad_row = first_bad.await?[0].checked_sub(1);
         rows.ranks.agree(bad_row.map_or(Ok(()), |row| explain(rows, row))).await?;
         rows.ranks.sum(&mut totals).await?;
         let own_weight =
@@ -124,40 +186,4 @@ fn explain(rows: Rows<'_>, row: u64) -> Result<()> {
         "it is too long or too short to be scaled to length 1".into()
     };
     Err(Error::Data(format!("{}: {cause}", rows.points.name_of(row))))
-}
-
-fn inspect<R: Real>(args: &mut HostArgs<'_>) {
-    let (rows, weights, centre, limit) =
-        (HostRows::<R>::take(args), args.read::<f64>(), args.read::<R>(), args.value::<f64>());
-    let (parts, worst, count) = (args.write::<[f64; 3]>(), args.write::<u32>(), rows.shape.rows as usize);
-    let span = |(span, parts): (usize, &mut [[f64; 3]])| {
-        let (mut values, mut bad) = (rows.new_row(), 0);
-        parts.fill([0.0; 3]);
-        for row in span * SPAN_ROWS..count.min((span + 1) * SPAN_ROWS) {
-            rows.read(row, &mut values);
-            let (weight, mut is_good) = (weights.get(row).copied().unwrap_or(1.0), true);
-            for (([sum, squares, weighted], &value), &middle) in parts.iter_mut().zip(&values).zip(centre) {
-                let centred = value.into() - middle.into();
-                *sum += weight * centred;
-                *squares += if weight > 0.0 { centred * centred } else { 0.0 };
-                *weighted += weight * centred * centred;
-                is_good &= value.into().abs() <= limit;
-            }
-            bad = bad.max(if is_good { 0 } else { !(row as u32) });
-        }
-        bad
-    };
-    worst[0] = parts.par_chunks_mut(rows.dims).enumerate().map(span).max().unwrap_or(0).max(worst[0]);
-}
-
-fn fold(args: &mut HostArgs<'_>) {
-    let (parts, worst, spans, width) =
-        (args.read::<f64>(), args.read::<u32>()[0], args.value::<u32>(), args.value::<u32>() as usize);
-    let (first_row, totals) = (args.value::<u64>(), args.write::<f64>());
-    for part in parts.chunks(width).take(spans as usize) {
-        totals.iter_mut().zip(part).for_each(|(total, part)| *total += part);
-    }
-    if worst != 0 && totals[width] == 0.0 {
-        totals[width] = (first_row + u64::from(!worst) + 1) as f64;
-    }
 }

@@ -1,15 +1,19 @@
 //! What all the kernels have in common, on the device and on the host.
 
 use bytemuck::{Pod, Zeroable};
-use wakeline_core::{Device, Dialect, Grid, HostArgs, HostFn, Kernel, LoadedKernel, Result};
+use wakeline_core::lang::*;
+use wakeline_core::{Device, Dialect, Grid, Kernel, LoadedKernel, Result};
 use wakeline_formats::DType;
 
-use crate::real::{Real, real_of, widen};
+use crate::real::{Stored, real_of};
 use crate::{Metric, Points};
 
-/// In the order of their codes, with their names in kernels.
+/// In the order of their codes, with their names in CUDA sources.
 pub(crate) const VALUE_TYPES: [(DType, &str); 5] =
     [(DType::F16, "u16"), (DType::F32, "f32"), (DType::F64, "f64"), (DType::U8, "u8"), (DType::I8, "i8")];
+
+/// The values that a lane loads before it uses the first.
+pub(crate) const IN_FLIGHT: usize = 8;
 
 /// What is the same for every batch of some points.
 #[derive(Clone, Copy)]
@@ -21,13 +25,13 @@ pub(crate) struct Form {
 }
 
 /// The first argument of most kernels.
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Value, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Shape {
     pub(crate) rows: u32,
     pub(crate) dims: u32,
     pub(crate) k: u32,
-    dtype: u32,
+    pub(crate) dtype: u32,
     pub(crate) is_cosine: u32,
     pub(crate) is_weighted: u32,
 }
@@ -74,18 +78,14 @@ impl Form {
         }
     }
 
-    /// A kernel whose source follows `points.cl`. `host` is its function for `f32`, and that for `f64`.
-    pub(crate) fn kernel(&self, name: &str, source: &str, host: [HostFn; 2]) -> Kernel {
-        let source = [include_str!("kernels/points.cl"), source].concat();
-        Kernel::new(name, source, host[usize::from(self.real() == DType::F64)])
+    /// A kernel for CUDA alone, whose source follows `points.cu`.
+    pub(crate) fn cuda_kernel(&self, name: &str, source: &str) -> Kernel {
+        Kernel::without_host(name, [include_str!("kernels/points.cu"), source].concat())
             .define("element", VALUE_TYPES[code_of(self.dtype)].1)
             .define("real", VALUE_TYPES[code_of(self.real())].1)
             .define("IS_HALF", u8::from(self.dtype == DType::F16))
     }
 }
-
-/// For a kernel that is one step of something that the host does in another way.
-pub(crate) const NOT_ON_HOST: [HostFn; 2] = [|_| unreachable!("the host does not load it"); 2];
 
 pub(crate) fn is_host(device: &Device) -> bool {
     device.info().capabilities.dialect == Dialect::Host
@@ -101,39 +101,21 @@ pub(crate) fn covering(items: usize) -> Grid {
     Grid::covering(items, 256)
 }
 
-/// The `POINTS` of a kernel, on the host.
-pub(crate) struct HostRows<'a, R> {
-    pub(crate) shape: Shape,
-    pub(crate) dims: usize,
-    values: &'a [u8],
-    factors: &'a [R],
-}
-
-impl<'a, R: Real> HostRows<'a, R> {
-    pub(crate) fn take(args: &mut HostArgs<'a>) -> Self {
-        Self::unscaled(args).with_factors(args.read())
-    }
-
-    /// Takes all but the factors.
-    pub(crate) fn unscaled(args: &mut HostArgs<'a>) -> Self {
-        let shape: Shape = args.value();
-        Self { shape, dims: shape.dims as usize, values: args.read(), factors: &[] }
-    }
-
-    fn with_factors(self, factors: &'a [R]) -> Self {
-        Self { factors: if self.shape.is_cosine != 0 { factors } else { &[] }, ..self }
-    }
-
-    #[inline]
-    pub(crate) fn read(&self, row: usize, into: &mut [R]) {
-        let stored = VALUE_TYPES[self.shape.dtype as usize].0;
-        widen(stored, &self.values[row * self.dims * stored.size()..], into);
-        if let Some(&factor) = self.factors.get(row) {
-            into.iter_mut().for_each(|value| *value = *value * factor);
-        }
-    }
-
-    pub(crate) fn new_row(&self) -> Vec<R> {
-        vec![R::of(0.0); self.dims]
+/// One value of a batch, scaled by its row's factor for the cosine.
+///
+/// # Safety
+///
+/// The values and the factors have this shape, and the row and the column are within it.
+#[helper]
+pub(crate) unsafe fn value_unchecked<T: Stored>(
+    (shape, values, factors): (Shape, &[T], &[T::Real]),
+    row: u32,
+    column: u32,
+) -> T::Real {
+    // SAFETY: our caller vouches for both.
+    unsafe {
+        let stored = *values.get_unchecked(row as usize * shape.dims as usize + column as usize);
+        stored.cast::<T::Real>()
+            * if shape.is_cosine != 0 { *factors.get_unchecked(row as usize) } else { T::Real::ONE }
     }
 }

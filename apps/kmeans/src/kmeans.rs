@@ -4,8 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
+use wakeline_algorithms::Random;
 use wakeline_core::{Error, Result, ensure};
-use wakeline_primitives::Random;
 
 use crate::frame::Rows;
 use crate::labels::LabelFile;

@@ -10,7 +10,7 @@ use crate::{Assignment, Residency, Resources};
 
 /// Batches on the device at once. With two, the link would idle while the host learns that one has arrived.
 pub(crate) const DEPTH: usize = 3;
-/// The most rows in a batch. Kernels count entries of two words for twice as many in 32 bits.
+/// The most rows in a batch. Kernels count the words of their records in 32 bits.
 const MOST_ROWS: usize = 1 << 21;
 /// Below this, a batch costs more to submit than to move.
 const LEAST_BYTES: usize = 4 << 20;
@@ -111,8 +111,8 @@ impl Needs<'_> {
     /// All that the kernels need beside the rows, for batches of this length. It errs on the high side.
     fn scratch(&self, assignment: Assignment, rows: usize) -> u64 {
         let (dims, k, real) = (self.form.dims, self.k, self.form.real().size());
-        let of_centroids = k * (dims * (2 * real + 16) + 64 + 4 * crate::lloyd::chunks_for(rows, k));
-        let mut bytes = of_centroids + rows * (72 + dims * 3 / 10) + 96 * dims + 32 * 256;
+        let of_centroids = k * (dims * (2 * real + 16) + 68);
+        let mut bytes = of_centroids + rows * (96 + dims * 3 / 10) + 96 * dims + 48 * 256;
         if assignment.uses_tensor_cores() {
             bytes += self.sketch(rows) as usize
                 + rows * (4 * tensor::RECORD_WORDS + 16)

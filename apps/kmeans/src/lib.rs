@@ -41,8 +41,8 @@ mod real;
 mod resources;
 mod search;
 mod seeding;
+mod squares;
 
-pub use half::f16;
 pub use kmeans::{Empty, Fit, Init, Iteration, KMeans};
 pub use model::{Metric, Model};
 pub use points::{Number, Points, Source};
@@ -50,14 +50,17 @@ pub use prefetch::{Batch, Prefetch, Prefetcher};
 pub use ranks::On;
 pub use resources::{Assignment, Residency, Resources};
 use wakeline_core::Kernel;
+pub use wakeline_core::lang::f16;
 pub use wakeline_formats::DType;
 
-/// Every kernel that this crate may launch for such rows, so that a test can compile them for a card that is not there.
+/// The kernels that this crate may launch on a GPU for such rows, so that a test can compile them for a card that is not there.
 #[doc(hidden)]
 pub fn kernels(dtype: DType, dims: usize, assignment: Assignment) -> Vec<Kernel> {
     let form = kernel::Form { dtype, dims, metric: Metric::L2, is_weighted: false };
-    let portable =
-        [&assign::kernels(&form, 100)[..], &inspect::kernels(&form), &lloyd::kernels(&form)].concat();
-    [portable, assign::tensor::kernels(&form, assignment).into(), lloyd::screen::kernels(&form).into()]
-        .concat()
+    let portable = real::with_stored!(dtype, |T| {
+        let rest = inspect::kernels::<T>().into_iter().chain(lloyd::kernels::<T>());
+        Vec::from_iter(assign::kernels::<T>().into_iter().chain(rest))
+    });
+    let portable = portable.into_iter().map(|kernel| kernel.expect("our kernels are valid"));
+    portable.chain(assign::tensor::kernels(&form, assignment)).chain(lloyd::screen::kernels(&form)).collect()
 }

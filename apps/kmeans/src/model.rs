@@ -3,9 +3,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use wakeline_algorithms::Random;
 use wakeline_core::{Error, Result, ensure};
 use wakeline_formats::{DType, ToInputFile, read_dense, write_npy};
-use wakeline_primitives::Random;
 
 use crate::assign::{Assigner, Distances};
 use crate::dataset::Dataset;

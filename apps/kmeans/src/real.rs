@@ -1,60 +1,60 @@
-//! The two types to compute in, and conversions of stored values on the host.
+//! The types that rows are stored in and computed in, and conversions between them on the host.
 
-use std::ops::{Add, Mul, Sub};
-
-use bytemuck::Pod;
-use half::f16;
+use wakeline_core::lang::{Float, Number, f16};
 use wakeline_formats::DType;
 
-pub(crate) trait Real:
-    Pod + Send + Sync + PartialOrd + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Into<f64>
-{
-    /// The most that one rounding changes a value by, relative to it.
-    const ROUNDING: f64;
-
-    fn of(value: f64) -> Self;
-    fn mul_add(self, factor: Self, term: Self) -> Self;
+/// A type that rows can hold. Other crates cannot name this trait, which keeps [`crate::Number`] to these types.
+pub trait Stored: Number {
+    /// Which it is.
+    const TYPE: DType;
+    /// The type to compute in.
+    type Real: Float;
 }
 
-macro_rules! real {
-    ($($float:ty),*) => {$(
-        impl Real for $float {
-            const ROUNDING: f64 = Self::EPSILON as f64 / 2.0;
-
-            #[inline(always)]
-            fn of(value: f64) -> Self {
-                value as Self
-            }
-
-            #[inline(always)]
-            fn mul_add(self, factor: Self, term: Self) -> Self {
-                self.mul_add(factor, term)
-            }
+macro_rules! stored {
+    ($($stored:ty: $type:ident, $real:ty;)*) => {$(
+        impl crate::Number for $stored {}
+        impl Stored for $stored {
+            const TYPE: DType = DType::$type;
+            type Real = $real;
         }
     )*};
 }
-real!(f32, f64);
+stored!(f16: F16, f32; f32: F32, f32; f64: F64, f64; u8: U8, f32; i8: I8, f32;);
 
-/// The type that rows of `stored` are computed in.
+/// `with_stored!(dtype, |T| body)` evaluates the body with `T` as the [`Stored`] type of a [`DType`].
+macro_rules! with_stored {
+    ($dtype:expr, |$stored:ident| $body:expr) => {
+        $crate::real::with_stored!($dtype, $stored, $body, F16: $crate::f16, F32: f32, F64: f64, U8: u8, I8: i8)
+    };
+    ($dtype:expr, $stored:ident, $body:expr, $($type:ident: $rust:ty),*) => {
+        match $dtype {
+            $($crate::DType::$type => {
+                type $stored = $rust;
+                $body
+            })*
+            other => unreachable!("points of {other:?} are refused"),
+        }
+    };
+}
+pub(crate) use with_stored;
+
+/// The type that rows of `T` are computed in.
+pub(crate) type Real<T> = <T as Stored>::Real;
+
+/// The same for a type that is known only at run time.
 pub(crate) fn real_of(stored: DType) -> DType {
-    if stored == DType::F64 { stored } else { DType::F32 }
+    with_stored!(stored, |T| Real::<T>::TYPE)
 }
 
 /// Converts as many values as `into` holds. The bytes need no alignment.
 #[inline]
-pub(crate) fn widen<R: Real>(stored: DType, bytes: &[u8], into: &mut [R]) {
-    #[inline(always)]
-    fn each<R: Real, const N: usize>(bytes: &[u8], into: &mut [R], convert: impl Fn([u8; N]) -> f64) {
-        into.iter_mut().zip(bytes.as_chunks().0).for_each(|(value, &bytes)| *value = R::of(convert(bytes)));
-    }
-    match stored {
-        DType::F16 => each(bytes, into, |bytes| f16::from_ne_bytes(bytes).to_f64()),
-        DType::F32 => each(bytes, into, |bytes| f32::from_ne_bytes(bytes).into()),
-        DType::F64 => each(bytes, into, f64::from_ne_bytes),
-        DType::U8 => each(bytes, into, |[byte]| byte.into()),
-        DType::I8 => each(bytes, into, |[byte]| (byte as i8).into()),
-        other => unreachable!("points of {other:?} are refused"),
-    }
+pub(crate) fn widen<R: Float>(stored: DType, bytes: &[u8], into: &mut [R]) {
+    with_stored!(stored, |T| {
+        for (value, &bytes) in into.iter_mut().zip(bytes.as_chunks().0) {
+            *value = T::from_ne_bytes(bytes).cast();
+        }
+    });
 }
 
 /// The bytes of `values` in a type to compute in.

@@ -1,4 +1,4 @@
-//! The kernels of assignment on the host.
+//! The host's own functions for `nearest` and `distances`.
 //!
 //! `nearest` ranks the centroids by |c|²/2 − x·c on centred values, which is half the work of squared differences. If a row's two
 //! best are closer than rounding could make them, the row is done again by squared differences.
@@ -6,16 +6,52 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rayon::prelude::*;
-use wakeline_core::HostArgs;
+use wakeline_core::lang::{Float, Number};
+use wakeline_core::{Element, HostArgs};
 
 use super::lanes::{Job, sweep, vectorize};
-use crate::kernel::HostRows;
-use crate::real::Real;
+use crate::kernel::{Shape, VALUE_TYPES};
+use crate::real::widen;
 
 /// The rows of one task.
 const GRAIN: usize = 1024;
 /// With fewer values in a row, the search costs more than the sums, and the exact form has the simpler search.
 const LEAST_DIMS: usize = 16;
+
+/// Takes a kernel's slice, whose length follows it.
+fn slice<'a, T: Element>(args: &mut HostArgs<'a>) -> &'a [T] {
+    (args.read(), args.value::<u64>()).0
+}
+
+/// The rows of a launch, in any stored type.
+struct HostRows<'a, R> {
+    shape: Shape,
+    dims: usize,
+    values: &'a [u8],
+    factors: &'a [R],
+}
+
+impl<'a, R: Float> HostRows<'a, R> {
+    /// Takes the arguments up to the factors.
+    fn take(args: &mut HostArgs<'a>) -> Self {
+        let (_span, shape) = (args.value::<u64>(), args.value::<Shape>());
+        Self { shape, dims: shape.dims as usize, values: slice(args), factors: slice(args) }
+    }
+
+    #[inline]
+    fn read(&self, row: usize, into: &mut [R]) {
+        let stored = VALUE_TYPES[self.shape.dtype as usize].0;
+        widen(stored, &self.values[row * self.dims * stored.size()..], into);
+        if self.shape.is_cosine != 0 {
+            let factor = self.factors[row];
+            into.iter_mut().for_each(|value| *value = *value * factor);
+        }
+    }
+
+    fn new_row(&self) -> Vec<R> {
+        vec![R::ZERO; self.dims]
+    }
+}
 
 /// The centroids, centred.
 struct Ranking<'a, R> {
@@ -27,11 +63,11 @@ struct Ranking<'a, R> {
 }
 
 #[inline(always)]
-fn squared_length<R: Real>(values: impl Iterator<Item = R>) -> f64 {
-    values.map(|value| value.into() * value.into()).sum()
+fn squared_length<R: Float>(values: impl Iterator<Item = R>) -> f64 {
+    values.map(|value| value.cast::<f64>() * value.cast::<f64>()).sum()
 }
 
-impl<'a, R: Real> Ranking<'a, R> {
+impl<'a, R: Float> Ranking<'a, R> {
     fn new(centroids: &[R], centre: &'a [R]) -> Self {
         let centred: Vec<_> = centroids
             .chunks(centre.len())
@@ -42,7 +78,7 @@ impl<'a, R: Real> Ranking<'a, R> {
         Self {
             centre,
             centred,
-            halves: squares.iter().map(|square| R::of(square / 2.0)).collect(),
+            halves: squares.iter().map(|square| (square / 2.0).cast()).collect(),
             shortest: squares.iter().copied().fold(f64::INFINITY, f64::min).sqrt(),
             longest: squares.iter().copied().fold(0.0, f64::max).sqrt(),
         }
@@ -51,14 +87,14 @@ impl<'a, R: Real> Ranking<'a, R> {
     /// The most that rounding, or underflow, changes a score by. A centroid longer than `reach` loses by far more than its own error.
     fn error(&self, length: f64) -> f64 {
         let reach = self.longest.min(3.0 * length + 2.0 * self.shortest);
-        let least_normal = if size_of::<R>() == 4 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
-        1.01 * (self.centre.len() + 6) as f64 * R::ROUNDING * (reach * (length + reach / 2.0) + least_normal)
+        let (rounding, least_normal) = (R::EPSILON.cast::<f64>() / 2.0, R::MIN_POSITIVE.cast::<f64>());
+        1.01 * (self.centre.len() + 6) as f64 * rounding * (reach * (length + reach / 2.0) + least_normal)
     }
 }
 
 /// Fills a panel with these rows less `centre`, if there is one. Spare lanes keep what they had.
 #[inline(always)]
-fn pack<R: Real, const W: usize>(
+fn pack<R: Float, const W: usize>(
     rows: &HostRows<'_, R>,
     which: impl Iterator<Item = usize>,
     centre: &[R],
@@ -83,20 +119,18 @@ struct Nearest<'a, R> {
     rechecked: &'a AtomicUsize,
 }
 
-impl<R: Real> Job<R> for Nearest<'_, R> {
+impl<R: Float> Job<R> for Nearest<'_, R> {
     #[inline(always)]
     fn run<const W: usize, const FMA: bool>(self) {
         let Self { rows, centroids, ranking, first, labels, rechecked } = self;
-        let (mut row, mut panel, mut doubtful) =
-            (rows.new_row(), vec![[R::of(0.0); W]; rows.dims], Vec::new());
+        let (mut row, mut panel, mut doubtful) = (rows.new_row(), vec![[R::ZERO; W]; rows.dims], Vec::new());
         for (start, labels) in (0..).step_by(W).zip(labels.chunks_mut(W)) {
             let Some(ranking) = ranking else {
                 doubtful.extend(start..start + labels.len());
                 continue;
             };
             pack(rows, first + start..first + start + labels.len(), ranking.centre, &mut row, &mut panel);
-            let (mut best, mut second, mut winners) =
-                ([R::of(f64::INFINITY); W], [R::of(f64::INFINITY); W], [0; W]);
+            let (mut best, mut second, mut winners) = ([R::GREATEST; W], [R::GREATEST; W], [0; W]);
             sweep::<R, W, FMA, false>(
                 &panel,
                 &ranking.centred,
@@ -112,13 +146,14 @@ impl<R: Real> Job<R> for Nearest<'_, R> {
                     }
                 },
             );
-            let mut squares = [R::of(0.0); W];
+            let mut squares = [R::ZERO; W];
             for lanes in &panel {
                 squares.iter_mut().zip(lanes).for_each(|(square, &value)| *square = *square + value * value);
             }
             labels.copy_from_slice(&winners[..labels.len()]);
             let is_sure = |lane: usize| {
-                second[lane].into() - best[lane].into() > 2.0 * ranking.error(squares[lane].into().sqrt())
+                second[lane].cast::<f64>() - best[lane].cast::<f64>()
+                    > 2.0 * ranking.error(squares[lane].cast::<f64>().sqrt())
             };
             doubtful.extend((0..labels.len()).filter(|&lane| !is_sure(lane)).map(|lane| start + lane));
         }
@@ -126,7 +161,7 @@ impl<R: Real> Job<R> for Nearest<'_, R> {
 
         for some in doubtful.chunks(W) {
             pack(rows, some.iter().map(|row| first + row), &[], &mut row, &mut panel);
-            let (mut best, mut winners) = ([R::of(f64::INFINITY); W], [0; W]);
+            let (mut best, mut winners) = ([R::GREATEST; W], [0; W]);
             sweep::<R, W, FMA, true>(
                 &panel,
                 centroids,
@@ -144,10 +179,10 @@ impl<R: Real> Job<R> for Nearest<'_, R> {
     }
 }
 
-/// After the portable kernel's arguments it takes the centre, and the tally of rechecked rows.
-pub(super) fn nearest<R: Real>(args: &mut HostArgs<'_>) {
-    let (rows, centroids, labels, centre) =
-        (&HostRows::<R>::take(args), args.read(), args.write::<u32>(), args.read());
+pub(super) fn nearest<R: Float>(args: &mut HostArgs<'_>) {
+    let (rows, centroids) = (&HostRows::<R>::take(args), slice(args));
+    let (labels, _len) = (args.write::<u32>(), args.value::<u64>());
+    let centre = slice(args);
     let (ranking, rechecked) =
         ((rows.dims >= LEAST_DIMS).then(|| Ranking::new(centroids, centre)), &AtomicUsize::new(0));
     labels.par_chunks_mut(GRAIN).enumerate().for_each(|(task, labels)| {
@@ -170,65 +205,27 @@ struct AllDistances<'a, R> {
     results: &'a mut [f64],
 }
 
-impl<R: Real> Job<R> for AllDistances<'_, R> {
+impl<R: Float> Job<R> for AllDistances<'_, R> {
     #[inline(always)]
     fn run<const W: usize, const FMA: bool>(self) {
         let Self { rows, centroids, first, results } = self;
-        let (k, mut row, mut panel) =
-            (rows.shape.k as usize, rows.new_row(), vec![[R::of(0.0); W]; rows.dims]);
+        let (k, mut row, mut panel) = (rows.shape.k as usize, rows.new_row(), vec![[R::ZERO; W]; rows.dims]);
         for (start, results) in (first..).step_by(W).zip(results.chunks_mut(W * k)) {
             pack(rows, start..start + results.len() / k, &[], &mut row, &mut panel);
             sweep::<R, W, FMA, true>(&panel, centroids, |centroid, distances| {
                 results
                     .chunks_exact_mut(k)
                     .zip(distances)
-                    .for_each(|(results, &distance)| results[centroid] = distance.into());
+                    .for_each(|(results, &distance)| results[centroid] = distance.cast::<f64>());
             });
         }
     }
 }
 
-pub(super) fn distances<R: Real>(args: &mut HostArgs<'_>) {
-    let (rows, centroids, results) = (&HostRows::<R>::take(args), args.read(), args.write::<f64>());
+pub(super) fn distances<R: Float>(args: &mut HostArgs<'_>) {
+    let (rows, centroids, results) = (&HostRows::<R>::take(args), slice(args), args.write::<f64>());
     let tasks = results.par_chunks_mut(GRAIN * rows.shape.k as usize).enumerate();
     tasks.for_each(|(task, results)| {
         vectorize(AllDistances { rows, centroids, first: task * GRAIN, results })
-    });
-}
-
-/// Sets each of `results` from its row.
-fn for_each_row<R: Real, T: Send>(
-    rows: &HostRows<'_, R>,
-    results: &mut [T],
-    compute: impl Fn(usize, &[R]) -> T + Sync,
-) {
-    results.par_chunks_mut(GRAIN).enumerate().for_each(|(task, results)| {
-        let mut values = rows.new_row();
-        for (row, result) in (task * GRAIN..).zip(results) {
-            rows.read(row, &mut values);
-            *result = compute(row, &values);
-        }
-    });
-}
-
-pub(super) fn measure<R: Real>(args: &mut HostArgs<'_>) {
-    let (rows, centroids, labels) = (HostRows::<R>::take(args), args.read::<R>(), args.read::<u32>());
-    for_each_row(&rows, args.write::<f64>(), |row, values| {
-        // Four sums, so that the additions do not wait for each other.
-        let mut sums = [0.0; 4];
-        for (own, theirs) in values.chunks(4).zip(centroids[labels[row] as usize * rows.dims..].chunks(4)) {
-            sums.iter_mut()
-                .zip(own)
-                .zip(theirs)
-                .for_each(|((sum, &own), &theirs)| *sum += (own.into() - theirs.into()).powi(2));
-        }
-        sums.iter().sum()
-    });
-}
-
-pub(super) fn find_factors<R: Real>(args: &mut HostArgs<'_>) {
-    for_each_row(&HostRows::<R>::unscaled(args), args.write::<R>(), |_, values| {
-        let factor = R::of(squared_length(values.iter().copied()).sqrt().recip());
-        if factor.into() > 0.0 && factor.into().is_finite() { factor } else { R::of(f64::NAN) }
     });
 }

@@ -1,7 +1,7 @@
 //! The host's inner loop. A *panel* is some rows, transposed so that each has one lane of a few vectors. It goes through the
 //! centroids six at a time, whose values are broadcast. So a row's best stays in its lane, and the centroids need no packing.
 
-use crate::real::Real;
+use wakeline_core::lang::Float;
 
 /// With the four vectors of AVX-512, or the two of AVX2, this fills three quarters of the registers.
 const AT_ONCE: usize = 6;
@@ -12,7 +12,7 @@ pub(super) trait Job<R> {
 }
 
 /// Runs `job` compiled for the widest vectors that this processor has. Its `run` must be inlined.
-pub(super) fn vectorize<R: Real>(job: impl Job<R>) {
+pub(super) fn vectorize<R: Float>(job: impl Job<R>) {
     let is_single = size_of::<R>() == 4;
     #[cfg(target_arch = "x86_64")]
     {
@@ -38,7 +38,7 @@ pub(super) fn vectorize<R: Real>(job: impl Job<R>) {
 
 /// Calls `visit` with each centroid's number and its sums over the panel: of squared differences if `EXACT`, and else of products.
 #[inline(always)]
-pub(super) fn sweep<R: Real, const W: usize, const FMA: bool, const EXACT: bool>(
+pub(super) fn sweep<R: Float, const W: usize, const FMA: bool, const EXACT: bool>(
     panel: &[[R; W]],
     centroids: &[R],
     mut visit: impl FnMut(usize, &[R; W]),
@@ -47,7 +47,7 @@ pub(super) fn sweep<R: Real, const W: usize, const FMA: bool, const EXACT: bool>
     for first in (0..k).step_by(AT_ONCE) {
         let some: [&[R]; AT_ONCE] =
             std::array::from_fn(|next| &centroids[(first + next).min(k - 1) * dims..][..dims]);
-        let mut sums = [[R::of(0.0); W]; AT_ONCE];
+        let mut sums = [[R::ZERO; W]; AT_ONCE];
         for (column, values) in panel.iter().enumerate() {
             macro_rules! each {
                 ($($next:literal)*) => {$(

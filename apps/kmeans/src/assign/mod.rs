@@ -1,45 +1,27 @@
 //! Finds each row's nearest centroid, with no array of rows × centroids.
 
+mod exact;
 mod host;
 mod lanes;
 pub(crate) mod tensor;
 
+use exact::{OWN, TILE_ROWS, span_for};
 use tensor::Tensor;
-use wakeline_core::{Arg, Buffer, Kernel, LoadedKernel, Queue, Result, View, ViewMut, args};
+use wakeline_core::{Buffer, Completion, Kernel, Output, Queue, Result, View, ViewMut};
 
 use crate::block::Block;
 use crate::dataset::Dataset;
-use crate::kernel::{Form, NOT_ON_HOST, covering, is_host, load};
+use crate::real::{Real, Stored, with_stored};
+use crate::squares::{find_factors, groups_for, measure, team_for};
 
-/// The rows of one group of `exact.cl`.
-const TILE_ROWS: usize = 64;
-
-/// One of the kernels of `exact.cl`. For few centroids, its tile is narrower.
-fn exact_kernel(form: &Form, name: &str, is_listed: bool, k: usize) -> Kernel {
-    let writes_all = name == "distances";
-    let host = if writes_all { [host::distances::<f32>, host::distances::<f64>] } else { NOT_ON_HOST };
-    form.kernel(name, include_str!("../kernels/exact.cl"), host)
-        .define("WRITES_ALL", u8::from(writes_all))
-        .define("IS_LISTED", u8::from(is_listed))
-        .define("SPAN", if k <= 16 { 1 } else { 4 })
-}
-
-const MEASURE: &str = include_str!("../kernels/measure.cl");
-
-fn measure_kernel(form: &Form) -> Kernel {
-    form.kernel("measure", MEASURE, [host::measure::<f32>, host::measure::<f64>])
-}
-
-pub(crate) fn find_factors_kernel(form: &Form) -> Kernel {
-    form.kernel("find_factors", MEASURE, [host::find_factors::<f32>, host::find_factors::<f64>])
-}
-
-pub(crate) fn kernels(form: &Form, k: usize) -> [Kernel; 4] {
+pub(crate) fn kernels<T: Stored>() -> [Result<Kernel>; 6] {
     [
-        exact_kernel(form, "nearest", false, k),
-        exact_kernel(form, "distances", false, k),
-        measure_kernel(form),
-        find_factors_kernel(form),
+        exact::nearest::<T>::definition(OWN),
+        exact::distances::<T>::definition(OWN),
+        exact::nearest_listed::<T>::definition(),
+        exact::choose::definition(),
+        measure::<T>::definition(16),
+        find_factors::<T>::definition(16),
     ]
 }
 
@@ -50,11 +32,47 @@ pub(crate) struct Centroids<'a> {
     pub(crate) k: usize,
 }
 
+/// Takes the labels and the tally.
+type Nearest = dyn Fn(&Queue, Block<'_>, Centroids<'_>, ViewMut<'_, u32>, &mut Buffer<f64>) -> Result<Completion>
+    + Send
+    + Sync;
+/// Takes the labels and the distances.
+type Measure = dyn Fn(&Queue, Block<'_>, Centroids<'_>, &Buffer<u32>, ViewMut<'_, f64>) -> Result<Completion>
+    + Send
+    + Sync;
+/// Takes the distances.
+type AllDistances =
+    dyn Fn(&Queue, Block<'_>, Centroids<'_>, ViewMut<'_, f64>) -> Result<Completion> + Send + Sync;
+
+async fn load_nearest<T: Stored>(dataset: &Dataset<'_>, k: usize) -> Result<Box<Nearest>> {
+    let (device, centre) = (dataset.rows.ranks.device(), dataset.centre.clone());
+    let tune = |kernel: Kernel| kernel.host(host::nearest::<T::Real>);
+    // SAFETY: the function is safe Rust, and takes the kernel's parameters.
+    let kernel = unsafe { exact::nearest::<T>::load_tuned(device, span_for(k), tune) }.await?;
+    Ok(Box::new(move |queue, block, centroids, labels, tally| {
+        let (shape, values, factors) = block.points::<T>(centroids.k)?;
+        let (all, centre) = (centroids.values.cast::<T::Real>()?, View::from(&*centre).cast::<T::Real>()?);
+        // SAFETY: a block and some centroids have their shapes, and `assign` passes a label for each row.
+        unsafe { kernel.launch(queue, shape, values, factors, all, Output::overwrite(labels), centre, tally) }
+    }))
+}
+
+async fn load_measure<T: Stored>(dataset: &Dataset<'_>) -> Result<Box<Measure>> {
+    let device = dataset.rows.ranks.device();
+    let team = team_for(device);
+    let kernel = measure::<T>::load(device, team).await?;
+    Ok(Box::new(move |queue, block, centroids, labels, distances| {
+        let (shape, values, factors) = block.points::<T>(centroids.k)?;
+        let (all, groups) = (centroids.values.cast::<T::Real>()?, groups_for(block.rows, team));
+        kernel.launch(queue, groups, shape, values, factors, all, labels, Output::overwrite(distances))
+    }))
+}
+
 pub(crate) struct Assigner<'a> {
     queue: &'a Queue,
-    centre: std::sync::Arc<Buffer<u8>>,
-    nearest: LoadedKernel,
-    measure: LoadedKernel,
+    /// There is either this, or `tensor`.
+    nearest: Option<Box<Nearest>>,
+    measure: Box<Measure>,
     pub(crate) tensor: Option<Tensor>,
     /// Of the last batch.
     pub(crate) labels: Buffer<u32>,
@@ -66,17 +84,14 @@ impl<'a> Assigner<'a> {
     /// For up to `k` centroids.
     pub(crate) async fn new(dataset: &Dataset<'a>, k: usize) -> Result<Self> {
         let (queue, form, layout) = (&dataset.rows.ranks.queue, dataset.rows.form, &dataset.layout);
-        let is_tensor = layout.assignment.uses_tensor_cores();
-        let nearest = if is_host(queue.device()) {
-            // The host's search takes more arguments than `exact.cl` does, so it is a kernel of its own.
-            form.kernel("nearest", "", [host::nearest::<f32>, host::nearest::<f64>])
+        let (nearest, tensor) = if layout.assignment.uses_tensor_cores() {
+            (None, Some(Tensor::new(dataset, k).await?))
         } else {
-            exact_kernel(&form, "nearest", is_tensor, if is_tensor { usize::MAX } else { k })
+            (Some(with_stored!(form.dtype, |T| load_nearest::<T>(dataset, k).await?)), None)
         };
-        let [nearest, measure] = load(queue.device(), [nearest, measure_kernel(&form)]).await?;
-        let tensor = if is_tensor { Some(Tensor::new(dataset, k).await?) } else { None };
+        let measure = with_stored!(form.dtype, |T| load_measure::<T>(dataset).await?);
         let (labels, tally) = (queue.device().alloc(layout.batch_rows)?, queue.device().alloc(2)?);
-        Ok(Self { queue, centre: dataset.centre.clone(), nearest, measure, tensor, labels, tally })
+        Ok(Self { queue, nearest, measure, tensor, labels, tally })
     }
 
     /// To be called whenever the centroids have changed.
@@ -86,40 +101,19 @@ impl<'a> Assigner<'a> {
 
     /// Submits the search, and returns the labels.
     pub(crate) fn assign(&mut self, block: Block<'_>, centroids: Centroids<'_>) -> Result<View<'_, u32>> {
-        let (queue, Block { rows, values, factors, .. }, Centroids { values: all, k }) =
-            (self.queue, block, centroids);
-        let (tiles, mut labels) = (rows.div_ceil(TILE_ROWS), self.labels.slice_mut(..rows)?);
-        // SAFETY: the arguments match the sources, and there is a label for each row. Listed rows are those of this batch.
-        unsafe {
-            if let Some(tensor) = &mut self.tensor {
-                tensor.find_candidates(
-                    queue,
-                    block.sketch.expect("the pass asked for it"),
-                    rows,
-                    k,
-                    (&mut labels).into(),
-                )?;
+        let (queue, rows) = (self.queue, block.rows);
+        let mut labels = self.labels.slice_mut(..rows)?;
+        if let Some(nearest) = &self.nearest {
+            nearest(queue, block, centroids, labels, &mut self.tally)?;
+        } else if let Some(tensor) = &mut self.tensor {
+            let sketch = block.sketch.expect("the pass asked for it");
+            // SAFETY: the sketch is of this block, there is a label for each row, and the steps are in their order.
+            unsafe {
+                tensor.find_candidates(queue, sketch, rows, centroids.k, (&mut labels).into())?;
                 tensor.settle(queue, block, centroids, (&mut labels).into())?;
-                tensor.rescan(queue, &self.nearest, block, centroids, labels)?;
-                tensor.end_batch(queue, &mut self.tally, true)?;
-            } else if is_host(queue.device()) {
-                let args = args![
-                    block.shape(k),
-                    values,
-                    factors,
-                    all,
-                    Arg::overwrite(labels),
-                    &*self.centre,
-                    &mut self.tally
-                ];
-                queue.launch(&self.nearest, covering(rows), args)?;
-            } else {
-                queue.launch(
-                    &self.nearest,
-                    covering(256 * tiles),
-                    args![block.shape(k), values, factors, all, Arg::overwrite(labels)],
-                )?;
+                tensor.rescan(queue, block, centroids, labels)?;
             }
+            tensor.end_batch(queue, &mut self.tally, true)?;
         }
         self.labels.slice(..rows)
     }
@@ -131,32 +125,28 @@ impl<'a> Assigner<'a> {
         centroids: Centroids<'_>,
         distances: &mut Buffer<f64>,
     ) -> Result<()> {
-        let distances = Arg::overwrite(distances.slice_mut(..block.rows)?);
-        let args = args![
-            block.shape(centroids.k),
-            block.values,
-            block.factors,
-            centroids.values,
-            &self.labels,
-            distances
-        ];
-        // SAFETY: the arguments match the source, and `assign` gives every row a label below `k`.
-        unsafe { self.queue.launch(&self.measure, covering(16 * block.rows), args) }.map(drop)
+        (self.measure)(self.queue, block, centroids, &self.labels, distances.slice_mut(..block.rows)?)
+            .map(drop)
     }
 }
 
 /// Computes the squared distance of every row to every centroid.
-pub(crate) struct Distances(LoadedKernel);
+pub(crate) struct Distances(Box<AllDistances>);
 
 impl Distances {
     pub(crate) async fn new(dataset: &Dataset<'_>, k: usize) -> Result<Self> {
-        dataset
-            .rows
-            .ranks
-            .device()
-            .load(&exact_kernel(&dataset.rows.form, "distances", false, k))
-            .await
-            .map(Self)
+        let device = dataset.rows.ranks.device();
+        with_stored!(dataset.rows.form.dtype, |T| {
+            let tune = |kernel: Kernel| kernel.host(host::distances::<Real<T>>);
+            // SAFETY: the function is safe Rust, and takes the kernel's parameters.
+            let kernel = unsafe { exact::distances::<T>::load_tuned(device, span_for(k), tune) }.await?;
+            Ok(Self(Box::new(move |queue, block, centroids, into| {
+                let (shape, values, factors) = block.points::<T>(centroids.k)?;
+                let (all, tiles) = (centroids.values.cast::<Real<T>>()?, block.rows.div_ceil(TILE_ROWS));
+                // SAFETY: a block and some centroids have their shapes, and `run` has checked the output.
+                unsafe { kernel.launch(queue, tiles, shape, values, factors, all, Output::overwrite(into)) }
+            })))
+        })
     }
 
     pub(crate) fn run(
@@ -167,14 +157,6 @@ impl Distances {
         into: ViewMut<'_, f64>,
     ) -> Result<()> {
         assert_eq!(into.len(), block.rows * centroids.k);
-        let args = args![
-            block.shape(centroids.k),
-            block.values,
-            block.factors,
-            centroids.values,
-            Arg::overwrite(into)
-        ];
-        // SAFETY: the arguments match the source, and the length was just checked.
-        unsafe { queue.launch(&self.0, covering(256 * block.rows.div_ceil(TILE_ROWS)), args) }.map(drop)
+        self.0(queue, block, centroids, into).map(drop)
     }
 }

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use wakeline_core::{Arg, Buffer, Device, Grid, Kernel, LoadedKernel, Queue, Result, Variant, ViewMut, args};
+use wakeline_core::{
+    Arg, Buffer, Completion, Device, Grid, Kernel, LoadedKernel, Queue, Result, Variant, View, ViewMut, args,
+};
 
-use super::{Centroids, exact_kernel};
+use super::Centroids;
+use super::exact::{Winner, choose, nearest_listed};
 use crate::Assignment;
 use crate::block::Block;
 use crate::dataset::Dataset;
-use crate::kernel::{Form, NOT_ON_HOST, covering, load};
+use crate::kernel::{Form, covering, load};
+use crate::real::{Real, with_stored};
 
 /// A row, its number of candidates, and up to thirty of those.
 pub(crate) const RECORD_WORDS: usize = 32;
@@ -25,7 +29,7 @@ pub(crate) fn sketch_bytes(rows: usize, tile: usize, dims: usize) -> usize {
 
 /// A kernel for CUDA alone, compiled for the length of a row.
 pub(crate) fn cuda_kernel(form: &Form, name: &str, source: &str) -> Kernel {
-    form.kernel(name, source, NOT_ON_HOST).define("DIMS", form.dims).define("RECORD_WORDS", RECORD_WORDS)
+    form.cuda_kernel(name, source).define("DIMS", form.dims).define("RECORD_WORDS", RECORD_WORDS)
 }
 
 pub(crate) const SETTLE: &str = include_str!("../kernels/settle.cu");
@@ -37,7 +41,7 @@ fn sketch_kernel(form: &Form, are_centroids: bool) -> Kernel {
 }
 
 fn candidates_kernel(form: &Form, assignment: Assignment) -> Kernel {
-    let shared = [include_str!("../kernels/points.cl"), include_str!("../kernels/candidates.cu")].concat();
+    let shared = [include_str!("../kernels/points.cu"), include_str!("../kernels/candidates.cu")].concat();
     let variant = match assignment {
         Assignment::Wgmma => {
             Variant::cuda(shared + include_str!("../kernels/candidates_wgmma.cu")).exactly(90)
@@ -52,15 +56,13 @@ fn candidates_kernel(form: &Form, assignment: Assignment) -> Kernel {
         .define("TAKES_TURNS", u8::from(takes_turns))
 }
 
-pub(crate) fn kernels(form: &Form, assignment: Assignment) -> [Kernel; 7] {
+pub(crate) fn kernels(form: &Form, assignment: Assignment) -> [Kernel; 5] {
     [
         sketch_kernel(form, false),
         sketch_kernel(&form.of_centroids(), true),
         candidates_kernel(form, assignment),
         cuda_kernel(form, "settle", SETTLE),
         cuda_kernel(form, "tally", SETTLE),
-        exact_kernel(form, "choose", true, usize::MAX),
-        exact_kernel(form, "nearest", true, usize::MAX),
     ]
 }
 
@@ -120,6 +122,11 @@ impl Sketcher {
     }
 }
 
+/// Takes the number of groups, the list, its count and the winners.
+type NearestListed = dyn Fn(&Queue, Block<'_>, Centroids<'_>, usize, [View<'_, u32>; 2], ViewMut<'_, Winner>) -> Result<Completion>
+    + Send
+    + Sync;
+
 pub(crate) struct Tensor {
     assignment: Assignment,
     /// The device's multiprocessors.
@@ -127,7 +134,8 @@ pub(crate) struct Tensor {
     candidates: LoadedKernel,
     settle: LoadedKernel,
     tally: LoadedKernel,
-    choose: LoadedKernel,
+    nearest_listed: Box<NearestListed>,
+    choose: choose,
     sketcher: Sketcher,
     most_centroids: usize,
     of_centroids: Option<Sketch>,
@@ -142,9 +150,17 @@ pub(crate) struct Tensor {
 impl Tensor {
     pub(super) async fn new(dataset: &Dataset<'_>, most_centroids: usize) -> Result<Self> {
         let (device, form, layout) = (dataset.rows.ranks.device(), dataset.rows.form, &dataset.layout);
-        let [_, sketch, candidates, settle, tally, choose, _] = kernels(&form, layout.assignment);
-        let [kernel, candidates, settle, tally, choose] =
-            load(device, [sketch, candidates, settle, tally, choose]).await?;
+        let [_, sketch, candidates, settle, tally] = kernels(&form, layout.assignment);
+        let [kernel, candidates, settle, tally] = load(device, [sketch, candidates, settle, tally]).await?;
+        let nearest_listed: Box<NearestListed> = with_stored!(form.dtype, |T| {
+            let kernel = nearest_listed::<T>::load(device).await?;
+            Box::new(move |queue, block, centroids, groups, [list, count], winners| {
+                let (shape, values, factors) = block.points::<T>(centroids.k)?;
+                let all = centroids.values.cast::<Real<T>>()?;
+                // SAFETY: `rescan` passes the overflows of this block, and a record has room for eight winners.
+                unsafe { kernel.launch(queue, groups, shape, values, factors, all, list, count, winners) }
+            })
+        });
         let (form, centre, scale) = (form.of_centroids(), dataset.centre.clone(), dataset.scale);
         Ok(Self {
             assignment: layout.assignment,
@@ -152,7 +168,8 @@ impl Tensor {
             candidates,
             settle,
             tally,
-            choose,
+            nearest_listed,
+            choose: choose::load(device).await?,
             sketcher: Sketcher { kernel, form, tile: CENTROID_TILE, centre, scale },
             most_centroids,
             of_centroids: None,
@@ -243,7 +260,7 @@ impl Tensor {
         unsafe { queue.launch(&self.settle, self.over_records(block.rows), args) }.map(drop)
     }
 
-    /// Takes the rows with too many candidates through all the centroids, by the listed form of `nearest`.
+    /// Takes the rows with too many candidates through all the centroids.
     ///
     /// # Safety
     ///
@@ -251,28 +268,16 @@ impl Tensor {
     pub(super) unsafe fn rescan(
         &mut self,
         queue: &Queue,
-        nearest: &LoadedKernel,
         block: Block<'_>,
         centroids: Centroids<'_>,
         labels: ViewMut<'_, u32>,
     ) -> Result<()> {
-        let (groups, records, overflows, counts) =
-            (4 * self.units, &mut self.records, &self.overflows, &self.counts);
-        let args = args![
-            block.shape(centroids.k),
-            block.values,
-            block.factors,
-            centroids.values,
-            &mut *records,
-            overflows,
-            counts
-        ];
-        // SAFETY: the arguments match the source, and a record has room for eight winners.
-        unsafe {
-            queue.launch(nearest, covering(256 * groups), args)?;
-            let args = args![block.shape(centroids.k), groups as u32, &*records, overflows, counts, labels];
-            queue.launch(&self.choose, covering(64 * groups), args).map(drop)
-        }
+        let groups = 4 * self.units;
+        let (list, count) = (View::from(&self.overflows), self.counts.slice(1..)?);
+        let mut winners = ViewMut::from(&mut self.records).cast::<Winner>()?;
+        (self.nearest_listed)(queue, block, centroids, groups, [list, count], (&mut winners).into())?;
+        let shape = block.form.shape(block.rows, centroids.k);
+        self.choose.launch(queue, 64 * groups, shape, groups as u32, list, count, &winners, labels).map(drop)
     }
 
     /// Clears the counts, after adding them to the tally if the rows were `rechecked`.

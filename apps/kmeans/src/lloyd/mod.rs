@@ -4,6 +4,7 @@
 //! nothing, so memory does not grow with them. If no label changes, the sums have the same bits and no centroid moves, so the move
 //! alone says when to stop.
 
+mod changes;
 mod empty;
 mod means;
 mod range;
@@ -15,16 +16,14 @@ use std::time::{Duration, Instant};
 use means::{Means, Summary};
 use screen::Screen;
 use sums::Adder;
-pub(crate) use sums::chunks_for;
 use wakeline_core::{Buffer, Kernel, Result};
 
 use crate::assign::Assigner;
 use crate::dataset::{Dataset, Pass};
 use crate::frame::Rows;
-use crate::kernel::Form;
 use crate::layout::Tier;
 use crate::model::weighted_sum;
-use crate::real::to_f64;
+use crate::real::{Stored, to_f64};
 use crate::search::NearestSink;
 use crate::{Empty, Resources};
 
@@ -35,8 +34,9 @@ const LEAST_UNCANCELLED: f64 = 1e-6;
 /// otherwise end the fit while the other centroids are still on their way.
 const MOST_VARIANCE_RATIO: f64 = 100.0;
 
-pub(crate) fn kernels(form: &Form) -> Vec<Kernel> {
-    [&sums::kernels(form)[..], &means::kernels(form)].concat()
+pub(crate) fn kernels<T: Stored>() -> impl Iterator<Item = Result<Kernel>> {
+    let changes = [changes::count_entries::definition(), changes::list_entries::definition()];
+    [changes, sums::kernels::<T>(), means::kernels::<T::Real>()].into_iter().flatten()
 }
 
 #[derive(Clone, Copy)]
@@ -171,8 +171,7 @@ impl<'a> Lloyd<'a> {
             };
             if rules.empty == Empty::Split && !summary.empty.is_empty() && self.refill(&summary.empty).await?
             {
-                summary =
-                    self.means.compute(&self.dataset, &self.sums, &self.centroids, &mut self.moved).await?;
+                summary = self.means.compute(&self.sums, &self.centroids, &mut self.moved).await?;
             }
             std::mem::swap(&mut self.centroids, &mut self.moved);
             observe(Step {
@@ -197,9 +196,9 @@ impl<'a> Lloyd<'a> {
         let (ranks, layout, centroids) =
             (self.dataset.rows.ranks, self.dataset.layout.clone(), self.dataset.centroids(&self.centroids));
         self.assigner.prepare(centroids)?;
-        self.means.merge(&mut self.sums, None)?;
+        ranks.queue.zero(&mut self.sums)?;
         if !self.has_labels {
-            self.means.merge(&mut self.kept_sums, None)?;
+            ranks.queue.zero(&mut self.kept_sums)?;
         }
         let screens = self.has_labels && layout.sketched > 0;
 
@@ -231,9 +230,9 @@ impl<'a> Lloyd<'a> {
         }
         (self.has_labels, self.passes) = (self.corrects_sums == Some(true), self.passes + 1);
 
-        self.means.merge(&mut self.sums, Some(&self.kept_sums))?;
+        self.means.merge(&mut self.sums, &self.kept_sums)?;
         ranks.sum_on_device(&mut self.sums)?;
-        let summary = self.means.compute(&self.dataset, &self.sums, &self.centroids, &mut self.moved).await?;
+        let summary = self.means.compute(&self.sums, &self.centroids, &mut self.moved).await?;
         let spread = self.dataset.spread.expect("a pass has ended").inertia;
         self.uncancelled = (spread + summary.gain) / spread;
         Ok(((spread + summary.gain).max(0.0) * self.dataset.rows.form.metric.cost(), summary))

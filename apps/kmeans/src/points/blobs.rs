@@ -1,8 +1,8 @@
 //! Generated rows around random centres.
 
+use wakeline_algorithms::Random;
 use wakeline_core::Result;
 use wakeline_formats::DType;
-use wakeline_primitives::Random;
 
 use super::Source;
 
@@ -43,7 +43,7 @@ impl Source for Blobs {
                 let sum: u32 =
                     bytemuck::cast::<u64, [u16; 4]>(noise.bits(column)).map(u32::from).iter().sum();
                 let offset = (sum as f32 / 65535.0 - 2.0) * 3f32.sqrt();
-                *value = (20.0 * centre.unit(column) as f32 - 10.0 + offset).to_ne_bytes();
+                *value = (20.0 * centre.uniform::<f64>(column) as f32 - 10.0 + offset).to_ne_bytes();
             }
         }
         Ok(())

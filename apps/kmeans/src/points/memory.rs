@@ -1,31 +1,13 @@
 //! Rows in the host's memory.
 
-use half::f16;
-use wakeline_core::{Element, Result, ensure};
+use wakeline_core::{Result, ensure};
 use wakeline_formats::DType;
 
 use super::Source;
+use crate::real::Stored;
 
 /// A type that rows can hold: `f32`, `f64`, `f16`, `u8` or `i8`.
-pub trait Number: Element + sealed::Typed {}
-
-mod sealed {
-    /// Keeps [`super::Number`] to the types that the kernels know.
-    pub trait Typed {
-        /// Which it is.
-        const TYPE: super::DType;
-    }
-}
-
-macro_rules! values {
-    ($($value:ty: $type:ident),*) => {$(
-        impl Number for $value {}
-        impl sealed::Typed for $value {
-            const TYPE: DType = DType::$type;
-        }
-    )*};
-}
-values!(f16: F16, f32: F32, f64: F64, u8: U8, i8: I8);
+pub trait Number: Stored {}
 
 /// Fills its first argument from an offset in bytes.
 type Copier = Box<dyn Fn(&mut [u8], usize) + Send + Sync>;

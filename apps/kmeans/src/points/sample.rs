@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
+use wakeline_algorithms::Random;
 use wakeline_core::Result;
 use wakeline_formats::DType;
-use wakeline_primitives::Random;
 
 use super::{Points, Source};
 use crate::ranks::Ranks;
@@ -34,7 +34,7 @@ struct Draws {
 impl Draws {
     /// Where the draw from a stretch falls. It never decreases, and is short of the end.
     fn at(&self, stretch: u64) -> f64 {
-        ((stretch as f64 + self.stream.unit(stretch)) * (self.length / self.count as f64))
+        ((stretch as f64 + self.stream.uniform::<f64>(stretch)) * (self.length / self.count as f64))
             .min(self.length.next_down())
     }
 

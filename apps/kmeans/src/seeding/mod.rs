@@ -11,8 +11,8 @@ pub(crate) use parallel::parallel;
 pub(crate) use plus_plus::plus_plus;
 use race::Race;
 pub(crate) use sampled::from_sample;
+use wakeline_algorithms::Random;
 use wakeline_core::Result;
-use wakeline_primitives::Random;
 
 use crate::frame::Rows;
 

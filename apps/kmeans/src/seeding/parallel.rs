@@ -1,8 +1,8 @@
 //! k-means‖. A few passes each draw many candidates at once, by their weighted squared distance to those so far. The candidates are
 //! weighted by the rows that they attract, and clustered in their turn.
 
+use wakeline_algorithms::Random;
 use wakeline_core::Result;
-use wakeline_primitives::Random;
 
 use super::race::Race;
 use super::{plus_plus, random};

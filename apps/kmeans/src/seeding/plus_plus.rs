@@ -2,8 +2,8 @@
 //!
 //! It takes a pass for each centroid, and the host keeps a few numbers for each row.
 
+use wakeline_algorithms::Random;
 use wakeline_core::Result;
-use wakeline_primitives::Random;
 
 use crate::Resources;
 use crate::assign::Distances;
@@ -53,8 +53,12 @@ async fn seed(
         let (own, of_ranks) =
             if is_by_weight { (&weights, &weight_of_ranks) } else { (&masses, &mass_of_ranks) };
         let (trials, stream) = (if is_by_weight { 1 } else { trials }, stream.child(step as u64));
-        let drawn =
-            locate(own, of_ranks, rows.ranks.rank, (0..trials as u64).map(|trial| stream.unit(trial)));
+        let drawn = locate(
+            own,
+            of_ranks,
+            rows.ranks.rank,
+            (0..trials as u64).map(|trial| stream.uniform::<f64>(trial)),
+        );
         let candidates = rows.fetch(drawn.into_iter().map(|row| Some(rows.first + row? as u64))).await?;
 
         let mut sums = [0.0; MOST_TRIALS];

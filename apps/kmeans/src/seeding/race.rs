@@ -2,8 +2,8 @@
 
 use std::collections::BinaryHeap;
 
+use wakeline_algorithms::Random;
 use wakeline_core::Result;
-use wakeline_primitives::Random;
 
 use crate::ranks::Ranks;
 
@@ -38,7 +38,7 @@ impl Race {
     /// Gives a row an exponential time with the rate `mass`. The winners are then a sample by mass, without replacement.
     #[inline]
     pub(crate) fn draw(&mut self, stream: Random, row: u64, mass: f64) {
-        let unit = stream.unit(row);
+        let unit = stream.uniform::<f64>(row);
         // The time is no less than this, which spares most rows the logarithm.
         if mass > 0.0 && self.could_place(unit / mass) {
             self.enter((-unit).ln_1p().abs() / mass, row, 0);
@@ -58,7 +58,7 @@ impl Race {
         let cut_off = if winners.len() == places { winners.pop() } else { None };
         let chance = |key: u64, row| {
             let Some((last, ..)) = cut_off.filter(|_| key > 0) else { return 1.0 };
-            let mass = -(-stream.unit(row)).ln_1p() / f64::from_bits(key);
+            let mass = -(-stream.uniform::<f64>(row)).ln_1p() / f64::from_bits(key);
             -(-mass * f64::from_bits(last)).exp_m1()
         };
         Ok(winners.into_iter().map(|(key, row, _)| (row, chance(key, row))).collect())

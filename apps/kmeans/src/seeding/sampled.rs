@@ -4,8 +4,8 @@
 //! pass samples the rows that are far from every centroid, by their share of the inertia. They join the sample with weights that undo
 //! that bias, and it is seeded again.
 
+use wakeline_algorithms::Random;
 use wakeline_core::Result;
-use wakeline_primitives::Random;
 
 use super::plus_plus;
 use super::race::Race;
