@@ -286,3 +286,23 @@ fn a_short_loop_is_unrolled_in_both_languages() {
         assert!(add_up::definition().unwrap().source(dialect).unwrap().contains("#pragma unroll\n"));
     }
 }
+
+#[kernel]
+fn number_items(item: Item, #[each] number: &mut u32) {
+    *number = item.index() as u32;
+}
+
+#[test]
+fn an_index_that_is_cut_to_32_bits_is_computed_in_them() {
+    let source = number_items::definition().unwrap().source(Dialect::Cuda).unwrap();
+    assert!(source.contains("= GROUP_ID * GROUP_SIZE + LOCAL_ID;"), "{source}");
+
+    on_every_lowering(async |device| {
+        let (queue, mut numbers) = (device.queue()?, device.alloc(600)?);
+
+        number_items::load(&device).await?.launch(&queue, &mut numbers)?;
+
+        assert_eq!(fetch(&queue, &numbers).await?, Vec::from_iter(0..600));
+        Ok(())
+    });
+}

@@ -96,6 +96,11 @@ impl Lowering {
                 Ok(from_words(&ty, &words, 0))
             }
             ("to_bits" | "from_bits", Some(scalar)) => Ok(value.bitcast(scalar)),
+            // CUDA's compiler would keep all 64 bits in registers.
+            (_, Some(Scalar::U32)) if self.global_id.as_ref() == Some(&value) => {
+                let along_x = |builtin| Expr::builtin(builtin, 0);
+                Ok(along_x(Builtin::GroupId) * along_x(Builtin::GroupSize) + lane_id())
+            }
             (_, Some(scalar)) => Ok(value.cast(scalar)),
             _ => self.refuse(format!("{} cannot be converted to {ty}", value.ty())),
         }

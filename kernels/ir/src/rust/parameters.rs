@@ -204,6 +204,7 @@ impl Lowering {
             is_inside = is_inside & at.clone().less(along.clone());
         }
         let index = self.bind("index", index);
+        self.global_id = (shape.len() == 1).then(|| index.clone());
         (Value::Item { position, shape, index: index.clone() }, index, is_inside)
     }
 
