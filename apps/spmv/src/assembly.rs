@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use wakeline_core::{
-    Arg, Buffer, Completion, Error, Grid, HostArgs, Kernel, LoadedKernel, Queue, Result, View, args,
-};
+use wakeline_core::lang::{Item, kernel};
+use wakeline_core::{Buffer, Completion, Error, Output, Queue, Result, View};
 use wakeline_primitives::{HostCollectives, filled};
 
 use crate::block::LocalRows;
 use crate::owners::send_to_owners;
-use crate::scalar::{Precision, compensated_sum};
+use crate::scalar::add_compensated;
 use crate::triplets::check_positions;
 use crate::{DistributedMatrix, Index, IndexMap, Partition, RowGatherer, Scalar, ensure};
 
@@ -26,7 +25,7 @@ pub struct Assembly<T: Scalar> {
     ghosts: Buffer<T>,
     /// For each of the matrix's arrays of values.
     sums: Vec<Sums>,
-    collect: LoadedKernel,
+    collect: collect<T>,
 }
 
 /// Value `i` is the sum of `sources[starts[i]..starts[i + 1]]`, which number this rank's own contributions and then its ghosts.
@@ -95,7 +94,7 @@ impl<T: Scalar> Assembly<T> {
             gatherer: RowGatherer::new(comm, &map, 1, 1).await?,
             ghosts: comm.device().alloc(map.ghosts().len())?,
             sums,
-            collect: comm.device().load(&collect_kernel(Precision::of::<T>())).await?,
+            collect: collect::load(comm.device()).await?,
         })
     }
 
@@ -113,18 +112,8 @@ impl<T: Scalar> Assembly<T> {
         matrix.row_size_ratio = None;
         let mut all = self.gatherer.apply_async(queue, own, &mut self.ghosts)?.event();
         for (Sums { starts, sources }, values) in self.sums.iter().zip(matrix.values()) {
-            let len = values.len();
-            let args = args![
-                starts,
-                sources,
-                own,
-                &self.ghosts,
-                Arg::overwrite(values),
-                self.len as u32,
-                len as u64
-            ];
-            // SAFETY: the arguments match `collect.cl`, and the sums were made for this very array and for these lengths.
-            all = all.and(unsafe { queue.launch(&self.collect, Grid::covering(len, 256), args) }?);
+            let values = Output::overwrite(values);
+            all = all.and(self.collect.launch(queue, starts, sources, own, &self.ghosts, values)?);
         }
         Ok(all)
     }
@@ -152,18 +141,20 @@ impl Sums {
     }
 }
 
-pub(crate) fn collect_kernel(precision: Precision) -> Kernel {
-    let source = concat!(include_str!("kernels/compensated.cl"), include_str!("kernels/collect.cl"));
-    precision.kernel("collect", source, [collect::<f32>, collect::<f64>])
-}
-
-fn collect<T: Scalar>(args: &mut HostArgs<'_>) {
-    let (starts, sources, own, ghosts) =
-        (args.read::<u32>(), args.read::<u32>(), args.read::<T>(), args.read::<T>());
-    let term = |source: usize| if source < own.len() { own[source] } else { ghosts[source - own.len()] };
-    let values = args.write::<T>().par_iter_mut();
-    values.zip(starts.par_windows(2)).with_min_len(1 << 14).for_each(|(value, ends)| {
-        let terms = sources[ends[0] as usize..ends[1] as usize].iter().map(|&source| term(source as usize));
-        *value = compensated_sum(terms);
-    });
+/// Sets each stored value to the sum of its sources, in order.
+#[kernel]
+pub(crate) fn collect<T: Scalar>(
+    _: Item,
+    starts: &[u32],
+    #[rows(starts)] sources: &[u32],
+    own: &[T],
+    ghosts: &[T],
+    #[each] value: &mut T,
+) {
+    let mut sum = (T::ZERO, T::ZERO);
+    for &source in sources {
+        let at = source as usize;
+        sum = add_compensated(sum, if at < own.len() { own[at] } else { ghosts[at - own.len()] });
+    }
+    *value = sum.0;
 }

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use wakeline_core::{Error, Result};
 use wakeline_primitives::{collected, filled, parts};
 
-use crate::scalar::{compensated_sum, is_in_range, out_of_range};
+use crate::scalar::{add_compensated, is_in_range, out_of_range};
 use crate::{Partition, Scalar, ensure};
 
 /// The rows that one rank owns, in local order, with global column indices.
@@ -148,7 +148,8 @@ impl<T: Scalar> CsrRows<T> {
             row.sort_by_key(|&(column, _)| column);
             for repeats in row.chunk_by(|left, right| left.0 == right.0) {
                 columns[kept] = repeats[0].0;
-                values[kept] = compensated_sum(repeats.iter().map(|entry| entry.1));
+                values[kept] =
+                    repeats.iter().map(|entry| entry.1).fold((T::ZERO, T::ZERO), add_compensated).0;
                 kept += 1;
             }
             start = std::mem::replace(end, kept);

@@ -30,6 +30,8 @@ mod block;
 mod csr;
 mod fused;
 mod generator;
+mod guarded;
+mod host;
 mod index_map;
 mod matrix;
 mod operator;
@@ -43,7 +45,6 @@ mod schedule;
 mod solver;
 mod source;
 mod split;
-mod threads;
 mod triplets;
 mod vector;
 
@@ -62,16 +63,24 @@ pub use schedule::Schedule;
 pub use solver::{Method, Options, Report, Solver, Stop};
 pub use source::{Distribution, MatrixSource};
 pub use vector::{DistributedVector, Factor, Norm, VectorSummary, load_vector, save_vector, summarize};
-use wakeline_core::{Kernel, ensure};
+use wakeline_core::{Kernel, Result, ensure};
 
-/// Every kernel that this crate may launch for `T`, so that a test can compile them for a card that is not there.
+/// Every kernel that this crate may launch, so that a test can compile them for a card that is not there.
+///
+/// In a debug build, it also has their host functions compiled once, in this crate, and not again in each that uses it.
 #[doc(hidden)]
-pub fn kernels<T: Scalar>() -> Vec<Kernel> {
-    let precision = scalar::Precision::of::<T>();
-    let single =
-        [wakeline_primitives::Take::kernel(), assembly::collect_kernel(precision), reducer::kernel()];
-    let solving = solver::kernels(precision)
-        .chain(preconditioner::kernels(precision))
-        .chain(vector::space::kernels(precision));
-    block::kernels(precision).chain(single).chain(solving).collect()
+#[cfg_attr(not(debug_assertions), inline)]
+pub fn kernels() -> Result<Vec<Kernel>> {
+    fn of<T: Scalar>() -> Result<Vec<Kernel>> {
+        let by_column = vector::by_column::by_column::<T>::definition()?;
+        let single = vec![assembly::collect::<T>::definition()?, vector::by_column::tune::<T>(by_column)];
+        Ok([single, block::kernels::<T>()?, solver::kernels::<T>()?, preconditioner::kernels::<T>()?]
+            .concat())
+    }
+    let untyped = vec![
+        wakeline_primitives::Take::kernel(),
+        reducer::total::definition()?,
+        vector::by_column::take_roots::definition()?,
+    ];
+    Ok([untyped, of::<f32>()?, of::<f64>()?].concat())
 }

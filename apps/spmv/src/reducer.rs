@@ -3,25 +3,19 @@
 use wakeline_allreduce::Collectives;
 use wakeline_core::backend::Dialect;
 use wakeline_core::comm::{Communicator, ReduceOp};
-use wakeline_core::{
-    Arg, Completion, Device, Error, Grid, HostArgs, Kernel, LoadedKernel, Queue, Result, View, ViewMut, args,
-};
+use wakeline_core::lang::{Group, Lane, helper, kernel};
+use wakeline_core::{Completion, Device, Error, HostArgs, Output, Queue, Result, View, ViewMut};
 
-/// The work-items of a group in every kernel that reduces.
+use crate::host::input;
+
+/// The lanes of a group in every kernel that reduces.
 pub(crate) const GROUP: usize = 256;
+/// The partial results of one sum that a lane has in flight.
+const BATCH: usize = 8;
 
-/// What such a kernel's source begins with.
-pub(crate) fn with_group_functions(source: &str) -> String {
-    format!("#define GROUP {GROUP}\n{}{source}", include_str!("kernels/group.cl"))
-}
-
-/// The groups that cover `len` elements with `tile` each. There is always one, and a host function counts as one.
+/// The groups that cover `len` elements with `tile` each. There is always one, and a hand-written host function counts as one.
 pub(crate) fn groups(device: &Device, len: usize, tile: usize) -> usize {
     if device.info().capabilities.dialect == Dialect::Host { 1 } else { len.div_ceil(tile).max(1) }
-}
-
-pub(crate) fn grid(groups: usize) -> Grid {
-    Grid::covering(groups * GROUP, GROUP as u32)
 }
 
 pub(crate) fn check_fp64(device: &Device) -> Result<()> {
@@ -38,7 +32,7 @@ pub(crate) fn check_fp64(device: &Device) -> Result<()> {
 pub(crate) struct Reducer {
     pub(crate) comm: Communicator,
     collectives: Option<Collectives>,
-    total: LoadedKernel,
+    total: total,
 }
 
 impl Reducer {
@@ -54,7 +48,9 @@ impl Reducer {
     /// One that uses the communicator's own, slower allreduce, and so costs nothing to make.
     pub(crate) async fn for_set_up(comm: &Communicator) -> Result<Self> {
         check_fp64(comm.device())?;
-        Ok(Self { comm: comm.clone(), collectives: None, total: comm.device().load(&kernel()).await? })
+        // SAFETY: the host function is safe Rust, and takes the kernel's parameters.
+        let total = unsafe { total::load_tuned(comm.device(), |kernel| kernel.host(total_on_host)) }.await?;
+        Ok(Self { comm: comm.clone(), collectives: None, total })
     }
 
     /// Submits the sums, or the maxima of values that are not negative, of as many equal runs of `partials` as there are `totals`.
@@ -65,10 +61,9 @@ impl Reducer {
         partials: View<'_, f64>,
         mut totals: ViewMut<'_, f64>,
     ) -> Result<Completion> {
-        let (count, is_max) = (totals.len(), u32::from(op == ReduceOp::Max));
-        let args = args![partials, Arg::overwrite(&mut totals), (partials.len() / count) as u32, is_max];
-        // SAFETY: the arguments match `total.cl`, and each group has one total and one run.
-        let own = unsafe { queue.launch(&self.total, grid(count), args) }?;
+        let len = partials.len() / totals.len();
+        let own =
+            self.total.launch(queue, op == ReduceOp::Max, len, partials, Output::overwrite(&mut totals))?;
         Ok(match &self.collectives {
             Some(collectives) => collectives.allreduce(op, totals)?.event(),
             None if self.comm.size() > 1 => self.comm.allreduce(op, totals)?.event(),
@@ -77,22 +72,60 @@ impl Reducer {
     }
 }
 
-/// As in `group.cl`.
-pub(crate) fn merge(is_max: bool, total: f64, part: f64) -> f64 {
-    match is_max {
-        false => total + part,
-        true if part > total || part.is_nan() => part,
-        true => total,
+/// A sum, or a maximum that keeps a NaN, of each of `S` results.
+#[helper]
+pub(crate) fn merge<const S: usize>(is_max: bool, mut totals: [f64; S], parts: [f64; S]) -> [f64; S] {
+    for (total, part) in totals.iter_mut().zip(parts) {
+        let greater = if part > *total || part.is_nan() { part } else { *total };
+        *total = if is_max { greater } else { *total + part };
     }
+    totals
 }
 
-pub(crate) fn kernel() -> Kernel {
-    fn on_host(args: &mut HostArgs<'_>) {
-        let (partials, totals) = (args.read::<f64>(), args.write::<f64>());
-        let (len, is_max) = (args.value::<u32>() as usize, args.value::<u32>() != 0);
-        for (total, run) in totals.iter_mut().zip(partials.chunks(len)) {
-            *total = run.iter().fold(0.0, |total, &part| merge(is_max, total, part));
+/// Merges a lane's share of each of `S` equal runs of `partials`.
+#[helper]
+pub(crate) fn merge_share<const S: usize>(lane: Lane, is_max: bool, partials: &[f64]) -> [f64; S] {
+    let len = (partials.len() / S) as u32;
+    let mut totals = [0.0; S];
+    let mut first = lane.index() as u32;
+    while first < len {
+        let mut batch = [[0.0; S]; BATCH];
+        for k in 0..BATCH {
+            let at = first + (k * GROUP) as u32;
+            for sum in 0..S {
+                if at < len {
+                    // SAFETY: there are `S` runs of `len`.
+                    batch[k][sum] = unsafe { *partials.get_unchecked(sum * len as usize + at as usize) };
+                }
+            }
         }
+        for parts in batch {
+            totals = merge(is_max, totals, parts);
+        }
+        first += (BATCH * GROUP) as u32;
     }
-    Kernel::new("total", with_group_functions(include_str!("kernels/total.cl")), on_host)
+    totals
+}
+
+/// Each group merges one run of `len` partial results.
+#[kernel]
+pub(crate) fn total(
+    group: Group<GROUP>,
+    is_max: bool,
+    len: usize,
+    #[chunk(len)] partials: &[f64],
+    #[each] result: &mut f64,
+) {
+    let shares = group.each(|lane| merge_share::<1>(lane, is_max, partials));
+    *result = group.reduce(&shares, |left, right| merge(is_max, left, right))[0];
+}
+
+/// The host's runs have one element, and need no lanes. A GMRES iteration on 1,000 rows took 25 µs, and 36 µs with
+/// the generated function.
+fn total_on_host(args: &mut HostArgs<'_>) {
+    let is_max = args.value::<u8>() != 0;
+    let len = args.value::<u64>() as usize;
+    for (run, result) in input::<f64>(args).chunks(len).zip(args.write()) {
+        [*result] = run.iter().fold([0.0], |total, &part| merge(is_max, total, [part]));
+    }
 }

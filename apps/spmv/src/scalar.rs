@@ -1,62 +1,32 @@
 //! The types of a matrix's values.
 
-use std::borrow::Cow;
-use std::fmt::Debug;
-use std::ops::{Add, AddAssign, Mul, Sub, SubAssign};
+use std::ops::{AddAssign, SubAssign};
 
-use wakeline_core::{Device, Element, Error, HostFn, Kernel, Result};
+use wakeline_core::lang::{Float, Number, helper};
+use wakeline_core::{Device, Error, Result};
 use wakeline_formats::NpyElement;
 
-/// `f32` or `f64`.
-pub trait Scalar:
-    Element
-    + NpyElement
-    + Debug
-    + Default
-    + PartialEq
-    + Add<Output = Self>
-    + Mul<Output = Self>
-    + Sub<Output = Self>
-    + AddAssign
-    + SubAssign
-    + Into<f64>
-    + Sealed
-{
-    /// The type's name, in Rust and in kernels.
+/// `f32` or `f64`. Its arithmetic, `ZERO` and `ONE` come from [`Float`].
+pub trait Scalar: Float + NpyElement + AddAssign + SubAssign + Into<f64> {
+    /// The type's name.
     const NAME: &str;
-    /// Zero.
-    const ZERO: Self;
-    /// One.
-    const ONE: Self;
 
     /// The nearest value.
-    fn from_f64(value: f64) -> Self;
+    #[inline]
+    fn from_f64(value: f64) -> Self {
+        value.cast()
+    }
 }
 
-mod sealed {
-    /// Keeps [`super::Scalar`] to the types that the kernels know.
-    pub trait Sealed {}
+impl Scalar for f32 {
+    const NAME: &str = "f32";
 }
-use sealed::Sealed;
 
-macro_rules! scalar {
-    ($float:ident) => {
-        impl Sealed for $float {}
-        impl Scalar for $float {
-            const NAME: &str = stringify!($float);
-            const ZERO: Self = 0.0;
-            const ONE: Self = 1.0;
-
-            fn from_f64(value: f64) -> Self {
-                value as Self
-            }
-        }
-    };
+impl Scalar for f64 {
+    const NAME: &str = "f64";
 }
-scalar!(f32);
-scalar!(f64);
 
-/// A [`Scalar`] as a value. Kernels are made from this, so that their host functions are compiled once, in this crate.
+/// A [`Scalar`] as a value, for choosing tolerances.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Precision {
     Single,
@@ -67,24 +37,6 @@ impl Precision {
     pub(crate) fn of<T: Scalar>() -> Self {
         if size_of::<T>() == 4 { Self::Single } else { Self::Double }
     }
-
-    /// The distance from 1 to the next value.
-    pub(crate) fn epsilon(self) -> f64 {
-        match self {
-            Self::Single => f32::EPSILON.into(),
-            Self::Double => f64::EPSILON,
-        }
-    }
-
-    /// A kernel in whose sources `real` is this type, from its host functions for `f32` and for `f64`.
-    pub(crate) fn kernel(
-        self,
-        name: &str,
-        source: impl Into<Cow<'static, str>>,
-        hosts: [HostFn; 2],
-    ) -> Kernel {
-        Kernel::new(name, source, hosts[self as usize]).define("real", ["f32", "f64"][self as usize])
-    }
 }
 
 pub(crate) fn check_supported<T: Scalar>(device: &Device) -> Result<()> {
@@ -94,17 +46,19 @@ pub(crate) fn check_supported<T: Scalar>(device: &Device) -> Result<()> {
     Ok(())
 }
 
-/// Kahan's summation, whose error does not grow with the number of terms. `kernels/compensated.cl` has the same for devices.
-pub(crate) fn compensated_sum<T: Scalar>(terms: impl Iterator<Item = T>) -> T {
-    let mut sum = T::ZERO;
-    let mut excess = T::ZERO;
-    for term in terms {
-        let corrected = term - excess;
-        let next = sum + corrected;
-        excess = if next.into().is_finite() { (next - sum) - corrected } else { T::ZERO };
-        sum = next;
-    }
-    sum
+/// A term of a dot product.
+#[helper]
+#[inline(always)]
+pub(crate) fn term<T: Scalar>(left: T, right: T) -> f64 {
+    left.cast::<f64>() * right.cast::<f64>()
+}
+
+/// One step of Kahan's summation, whose error does not grow with the number of terms. `excess` is what rounding has added so far.
+#[helper]
+pub(crate) fn add_compensated<T: Scalar>((sum, excess): (T, T), term: T) -> (T, T) {
+    let corrected = term - excess;
+    let next = sum + corrected;
+    (next, if next.is_finite() { (next - sum) - corrected } else { T::ZERO })
 }
 
 /// Whether `T` holds the value to its full precision. It does not if the value overflows, or loses digits by underflow.

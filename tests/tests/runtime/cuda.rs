@@ -38,13 +38,7 @@ fn array_kernels() -> Vec<wakeline::Kernel> {
 }
 
 fn app_kernels() -> Vec<Kernel> {
-    [
-        array_kernels(),
-        wakeline_sampling::kernels(),
-        wakeline_spmv::kernels::<f32>(),
-        wakeline_spmv::kernels::<f64>(),
-    ]
-    .concat()
+    [array_kernels(), wakeline_sampling::kernels(), wakeline_spmv::kernels().unwrap()].concat()
 }
 
 /// A source that the core cannot read would be launched unchecked, and no other test would fail.

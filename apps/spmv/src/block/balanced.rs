@@ -7,12 +7,13 @@
 
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
-use wakeline_core::{Arg, Buffer, Completion, Grid, Kernel, LoadedKernel, Queue, Result, Variant, args};
+use wakeline_core::lang::Value;
+use wakeline_core::{Buffer, Completion, Device, Kernel, Output, Queue, Result};
 use wakeline_primitives::filled;
 
+use super::balanced_kernel::{add_carries, balanced};
 use super::output::{AT_ONCE, Form, Operands};
 use super::{LANES, LocalRows, balanced_host, read_back};
-use crate::scalar::Precision;
 use crate::{Scalar, ensure};
 
 /// The entries of one lane in a tile.
@@ -21,12 +22,12 @@ pub(super) const TILE: usize = LANES * STEPS;
 pub(super) const ROW_END: u32 = 1 << 31;
 /// The column of a blank entry.
 pub(super) const NO_COLUMN: u32 = ROW_END - 1;
-const GROUP: usize = 128;
+pub(super) const GROUP: usize = 128;
 /// A row with more carries than this has a whole group to add them.
 const FEW_CARRIES: u32 = 16;
 
 /// A row that ends in a later tile than it begins in.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable, Value)]
 #[repr(C)]
 pub(super) struct Crossing {
     /// Its element of `y`.
@@ -41,42 +42,15 @@ pub(super) fn interleaved(place: usize) -> usize {
     place % STEPS * LANES + place % TILE / STEPS
 }
 
-pub(super) fn kernel(form: Form) -> Kernel {
-    macro_rules! with_scan {
-        ($scan:literal) => {
-            concat!(
-                include_str!("kernels/output.cl"),
-                include_str!($scan),
-                include_str!("kernels/balanced.cl")
-            )
-        };
-    }
-    form.kernel(
-        "balanced",
-        with_scan!("kernels/scan_shared.cl"),
-        [balanced_host::multiply::<f32>, balanced_host::multiply::<f64>],
-    )
-    .variant(Variant::cuda(with_scan!("kernels/scan_shuffle.cu")))
-    .define("STEPS", STEPS)
-    .define("GROUP", GROUP)
-    .define("ROW_END", format!("{ROW_END}u"))
-    .define("NO_COLUMN", format!("{NO_COLUMN}u"))
-}
-
-pub(super) fn carry_kernel(precision: Precision) -> Kernel {
-    let source = concat!(
-        include_str!("kernels/output.cl"),
-        include_str!("../kernels/compensated.cl"),
-        include_str!("kernels/add_carries.cl")
-    );
-    Form::plain(precision)
-        .kernel("add_carries", source, [balanced_host::add_carries::<f32>, balanced_host::add_carries::<f64>])
-        .define("GROUP", GROUP)
+pub(super) fn tune<T: Scalar>(kernel: Kernel) -> Kernel {
+    kernel.host(balanced_host::multiply::<T>)
 }
 
 #[derive(Debug)]
 pub(super) struct Balanced<T: Scalar> {
-    add_carries: LoadedKernel,
+    /// For one column and for several, once they have been loaded.
+    kernels: [Option<balanced<T>>; 2],
+    add_carries: add_carries<T>,
     /// For each tile, the row of its first entry. Blank tiles fill up the last group.
     first_rows: Buffer<u32>,
     columns: Buffer<u32>,
@@ -133,9 +107,16 @@ impl<T: Scalar> Balanced<T> {
             columns: queue.upload_new(columns)?,
             values: queue.upload_new(values)?,
             carries: [device.alloc(tiles)?, device.alloc(AT_ONCE * tiles)?],
-
-            add_carries: device.load(&carry_kernel(Precision::of::<T>())).await?,
+            kernels: [None, None],
+            add_carries: add_carries::load(device).await?,
         })
+    }
+
+    pub(super) async fn load(&mut self, device: &Device, form: Form) -> Result<()> {
+        // SAFETY: the host function is safe Rust, and takes the kernel's parameters.
+        let kernel = unsafe { balanced::load_tuned(device, form, tune::<T>) }.await?;
+        self.kernels[usize::from(form.columns > 1)] = Some(kernel);
+        Ok(())
     }
 
     /// The rows, without their targets, and with each entry's place in `values` as its value.
@@ -156,42 +137,29 @@ impl<T: Scalar> Balanced<T> {
 
     /// # Safety
     ///
-    /// As for [`Block::apply`](super::Block::apply), and `multiply` is this format's kernel for the operands.
+    /// As for [`Block::apply`](super::Block::apply).
     pub(super) unsafe fn apply(
         &mut self,
         queue: &Queue,
-        multiply: &LoadedKernel,
         mut operands: Operands<'_, T>,
     ) -> Result<Completion> {
-        let (tiles, &Operands { x, band, alpha, .. }) = (self.first_rows.len(), &operands);
-        let carries = &mut self.carries[usize::from(band.stride > 1)];
-        let [targets, y, factor, beta, of_band] = operands.output();
-        let args = args![
-            &self.first_rows,
-            &self.columns,
-            &self.values,
-            x,
-            Arg::overwrite(&mut *carries),
-            targets,
-            y,
-            factor,
-            beta,
-            of_band
-        ];
-        // SAFETY: the arguments match `balanced.cl`, and the grid has exactly one lane for each of the tiles'. It
-        // reads `x` only at the block's columns, and each row ends once. The caller vouches for both ranges.
-        let multiplied =
-            unsafe { queue.launch(multiply, Grid::covering(tiles * LANES, GROUP as u32), args) }?;
-
-        let (long, count) = (self.long_crossings, self.crossings.len());
-        if count == 0 {
+        let Self { kernels, add_carries, first_rows, columns, values, carries, crossings, long_crossings } =
+            self;
+        let Operands { alpha, x, beta, band, targets, .. } = operands;
+        let form = usize::from(band.stride > 1);
+        let kernel = kernels[form].as_ref().expect("it has been loaded");
+        let groups = first_rows.len() * LANES / GROUP;
+        let fresh = Output::overwrite(&mut carries[form]);
+        let y = operands.output();
+        // SAFETY: the groups cover the tiles exactly, and the caller vouches for the vectors.
+        let multiplied = unsafe {
+            kernel.launch(queue, groups, first_rows, columns, values, x, fresh, targets, y, alpha, beta, band)
+        }?;
+        if crossings.is_empty() {
             return Ok(multiplied);
         }
-        let grid =
-            Grid::new([long + (count - long).div_ceil(GROUP), band.count as usize, 1], [GROUP as u32, 1, 1]);
-        let (alpha, band) = (Arg::value(alpha), Arg::value(band));
-        let args = args![&self.crossings, &*carries, operands.y, alpha, band, long as u32, count as u32];
-        // SAFETY: the arguments match `add_carries.cl`, and the crossings are of distinct rows and of real tiles.
-        unsafe { queue.launch(&self.add_carries, grid, args) }
+        let long = *long_crossings;
+        let groups = (long + (crossings.len() - long).div_ceil(GROUP)) * band.count as usize;
+        add_carries.launch(queue, groups, crossings, long, &carries[form], operands.y, alpha, band)
     }
 }

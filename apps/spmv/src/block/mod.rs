@@ -2,22 +2,20 @@
 
 mod balanced;
 mod balanced_host;
+mod balanced_kernel;
 mod local_rows;
 mod output;
 mod panels;
 mod sliced;
 mod sliced_host;
+mod sliced_kernel;
 mod sliced_layout;
 
-use rayon::prelude::*;
-use wakeline_core::{
-    Arg, Buffer, Completion, Device, Element, Grid, HostArgs, Kernel, LoadedKernel, Queue, Result, View,
-    ViewMut, args,
-};
+use wakeline_core::lang::{Group, kernel};
+use wakeline_core::{Buffer, Completion, Device, Element, Kernel, Output, Queue, Result, View, ViewMut};
 use wakeline_primitives::filled;
 
 use crate::Scalar;
-use crate::scalar::Precision;
 use balanced::Balanced;
 pub(crate) use local_rows::LocalRows;
 use output::{AT_ONCE, Band, Form, Operands};
@@ -25,8 +23,9 @@ use sliced::Sliced;
 
 /// Rows go in lockstep in groups of this many, as the threads of a warp do.
 const LANES: usize = 32;
-/// The elements of `y` that one work-item scales.
+/// The elements of `y` that one lane scales.
 const SCALE_STEPS: usize = 4;
+const SCALE_GROUP: usize = 256;
 
 /// How a block is stored. Each adds a row's terms in a fixed order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +44,7 @@ pub enum Format {
 pub(crate) struct Block<T: Scalar> {
     panels: Vec<Panel<T>>,
     /// If the block must write every row and its first panel does not.
-    scale: Option<LoadedKernel>,
+    scale: Option<scale<T>>,
 }
 
 #[derive(Debug)]
@@ -53,8 +52,6 @@ struct Panel<T: Scalar> {
     storage: Storage<T>,
     /// Empty if the rows go to `y` in order.
     targets: Buffer<u32>,
-    for_one_column: LoadedKernel,
-    for_several: Option<LoadedKernel>,
 }
 
 #[derive(Debug)]
@@ -63,13 +60,13 @@ enum Storage<T: Scalar> {
     Balanced(Balanced<T>),
 }
 
-impl<T: Scalar> Storage<T> {
-    fn kernel(&self, targets: &Buffer<u32>, has_several_columns: bool) -> Kernel {
-        let form =
-            Form { precision: Precision::of::<T>(), is_targeted: !targets.is_empty(), has_several_columns };
-        match self {
-            Self::Sliced(panel) => panel.kernel(form),
-            Self::Balanced(_) => balanced::kernel(form),
+impl<T: Scalar> Panel<T> {
+    /// Loads the kernel for the [`Form`] with this many columns.
+    async fn load(&mut self, device: &Device, columns: usize) -> Result<()> {
+        let form = Form { columns, is_targeted: !self.targets.is_empty() };
+        match &mut self.storage {
+            Storage::Sliced(panel) => panel.load(device, form).await,
+            Storage::Balanced(panel) => panel.load(device, form).await,
         }
     }
 }
@@ -83,11 +80,12 @@ impl<T: Scalar> Block<T> {
                 _ => Storage::Balanced(Balanced::new(queue, &rows).await?),
             };
             let targets = queue.upload_new(rows.targets.unwrap_or_default())?;
-            let for_one_column = device.load(&storage.kernel(&targets, false)).await?;
-            panels.push(Panel { storage, targets, for_one_column, for_several: None });
+            let mut panel = Panel { storage, targets };
+            panel.load(device, 1).await?;
+            panels.push(panel);
         }
         let scale = match has_all_rows && !panels[0].targets.is_empty() {
-            true => Some(device.load(&scale_kernel(Precision::of::<T>())).await?),
+            true => Some(scale::load(device).await?),
             false => None,
         };
         Ok(Self { panels, scale })
@@ -95,8 +93,8 @@ impl<T: Scalar> Block<T> {
 
     /// Makes it ready for products with several columns.
     pub(crate) async fn load_for_several(&mut self, device: &Device) -> Result<()> {
-        for Panel { storage, targets, for_several, .. } in &mut self.panels {
-            *for_several = Some(device.load(&storage.kernel(targets, true)).await?);
+        for panel in &mut self.panels {
+            panel.load(device, AT_ONCE).await?;
         }
         Ok(())
     }
@@ -120,7 +118,7 @@ impl<T: Scalar> Block<T> {
     /// Each panel's rows, with an entry's place among the panel's values as its value, and those values.
     pub(crate) async fn places(&self, queue: &Queue) -> Result<Vec<(LocalRows<usize>, &Buffer<T>)>> {
         let mut all = Vec::new();
-        for Panel { storage, targets, .. } in &self.panels {
+        for Panel { storage, targets } in &self.panels {
             let (rows, values) = match storage {
                 Storage::Sliced(panel) => (panel.places(queue).await?, &panel.values),
                 Storage::Balanced(panel) => (panel.places(queue).await?, &panel.values),
@@ -136,7 +134,8 @@ impl<T: Scalar> Block<T> {
     ///
     /// # Safety
     ///
-    /// `x` and `y` have rows of `columns` elements. The block's columns are within `x`, and its rows or their targets within `y`.
+    /// `x` and `y` have rows of `columns` elements. The block's columns are within `x`, and its targets within `y`.
+    /// If it has none, `y` has just its rows.
     pub(crate) unsafe fn apply(
         &mut self,
         queue: &Queue,
@@ -145,20 +144,12 @@ impl<T: Scalar> Block<T> {
         columns: usize,
     ) -> Result<Completion> {
         if let Some(scale) = self.scale.as_ref().filter(|_| beta != T::ONE) {
-            let (len, y) = (y.len(), ViewMut::from(&mut y));
-            let args = args![
-                if beta == T::ZERO { Arg::overwrite(y) } else { y.into() },
-                Arg::value(beta),
-                len as u64
-            ];
-            // SAFETY: the arguments match `scale.cl`, which stops at the end of `y`.
-            unsafe { queue.launch(scale, Grid::covering(len.div_ceil(SCALE_STEPS), 256), args) }?;
+            let y = if beta == T::ZERO { Output::overwrite(&mut y) } else { (&mut y).into() };
+            scale.launch(queue, beta, y)?;
             beta = T::ONE;
         }
         let mut last = None;
-        for Panel { storage, targets, for_one_column, for_several } in &mut self.panels {
-            let kernel =
-                if columns == 1 { for_one_column } else { for_several.as_ref().expect("it has been loaded") };
+        for Panel { storage, targets } in &mut self.panels {
             for first in (0..columns).step_by(AT_ONCE) {
                 let band = Band {
                     stride: columns as u32,
@@ -169,8 +160,8 @@ impl<T: Scalar> Block<T> {
                 // SAFETY: the caller makes the same promise, and a panel has some of the block's rows and columns.
                 last = Some(unsafe {
                     match storage {
-                        Storage::Sliced(panel) => panel.apply(queue, kernel, operands)?,
-                        Storage::Balanced(panel) => panel.apply(queue, kernel, operands)?,
+                        Storage::Sliced(panel) => panel.apply(queue, operands)?,
+                        Storage::Balanced(panel) => panel.apply(queue, operands)?,
                     }
                 });
             }
@@ -185,24 +176,30 @@ pub(crate) async fn read_back<T: Element>(queue: &Queue, buffer: &Buffer<T>) -> 
     queue.download_into(buffer, filled(T::zeroed(), buffer.len())?)?.await
 }
 
-fn scale_kernel(precision: Precision) -> Kernel {
-    fn on_host<T: Scalar>(args: &mut HostArgs<'_>) {
-        let (y, beta) = (args.write::<T>(), args.value::<T>());
-        y.par_iter_mut()
-            .with_min_len(1 << 16)
-            .for_each(|y| *y = if beta == T::ZERO { T::ZERO } else { beta * *y });
-    }
-    precision
-        .kernel("scale", include_str!("kernels/scale.cl"), [on_host::<f32>, on_host::<f64>])
-        .define("STEPS", SCALE_STEPS)
+/// y = βy, for a block whose panels leave rows out. With β zero, `y` is not read.
+#[kernel]
+fn scale<T: Scalar>(group: Group<SCALE_GROUP>, beta: T, #[chunk(SCALE_STEPS * SCALE_GROUP)] y: &mut [T]) {
+    group.each(|lane| {
+        for step in 0..SCALE_STEPS {
+            let at = lane.nth(step);
+            if at.index() < y.len() {
+                y[at] = if beta == T::ZERO { T::ZERO } else { beta * y[at] };
+            }
+        }
+    });
 }
 
-pub(crate) fn kernels(precision: Precision) -> impl Iterator<Item = Kernel> {
-    let forms = [false, true].map(|both| Form { precision, is_targeted: both, has_several_columns: both });
-    let products = forms.into_iter().flat_map(|form| [sliced::kernel(form, false), balanced::kernel(form)]);
-    products.chain([
-        sliced::kernel(forms[0], true),
-        balanced::carry_kernel(precision),
-        scale_kernel(precision),
-    ])
+pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
+    let one = Form { columns: 1, is_targeted: false };
+    let several = Form { columns: AT_ONCE, is_targeted: true };
+    let mut all = vec![balanced_kernel::add_carries::<T>::definition()?, scale::<T>::definition()?];
+    for form in [one, several] {
+        all.push(balanced::tune::<T>(balanced_kernel::balanced::<T>::definition(form)?));
+    }
+    for (form, has_only_diagonals) in [(one, true), (one, false), (several, false)] {
+        let assumed = sliced_kernel::Assumptions { has_only_diagonals, has_short_places: form.columns == 1 };
+        let kernel = sliced_kernel::sliced::<T>::definition(form, assumed)?;
+        all.push(sliced::tune::<T>(kernel, form, assumed, u32::MAX));
+    }
+    Ok(all)
 }

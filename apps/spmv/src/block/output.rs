@@ -1,45 +1,52 @@
-//! How a block's kernels write `y`: their forms, the declared access, and the host's form of `kernels/output.cl`.
+//! How a block's kernels index their vectors and write `y`, on a device and on the host.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use wakeline_core::{Arg, Buffer, HostArgs, HostFn, Kernel, View, ViewMut, args};
+use wakeline_core::lang::{Relaxed, Value, helper};
+use wakeline_core::{Buffer, HostArgs, View, ViewMut};
 
 use crate::Scalar;
-use crate::scalar::Precision;
-use crate::threads::join;
+use crate::host::{input, join, output};
 
 /// The most columns that one pass over the matrix multiplies.
 pub(super) const AT_ONCE: usize = 4;
 
 /// What a kernel is compiled for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Value)]
 pub(super) struct Form {
-    pub(super) precision: Precision,
+    /// 1 if the vectors have only one, and else [`AT_ONCE`].
+    pub(super) columns: usize,
+    /// Whether the block has only some rows of `y`, which its targets list.
     pub(super) is_targeted: bool,
-    pub(super) has_several_columns: bool,
 }
 
+#[helper]
 impl Form {
-    pub(super) fn plain(precision: Precision) -> Self {
-        Self { precision, is_targeted: false, has_several_columns: false }
+    /// The band, as a constant if the form leaves no choice.
+    pub(super) fn fix(self, band: Band) -> Band {
+        if self.columns == 1 { Band { stride: 1, first: 0, count: 1 } } else { band }
     }
 
-    /// A kernel with the definitions that `kernels/output.cl` needs.
-    pub(super) fn kernel(self, name: &str, source: &'static str, hosts: [HostFn; 2]) -> Kernel {
-        let kernel = self
-            .precision
-            .kernel(name, source, hosts)
-            .define("LANES", super::LANES)
-            .define("AT_ONCE", AT_ONCE);
-        kernel
-            .define("TARGETED", u8::from(self.is_targeted))
-            .define("COLUMNS", if self.has_several_columns { AT_ONCE } else { 1 })
+    /// The row of `y` that a row of the block goes to.
+    ///
+    /// # Safety
+    ///
+    /// The block has this row.
+    pub(super) unsafe fn target(self, targets: &[u32], row: u32) -> usize {
+        // SAFETY: a targeted block has a target for each row.
+        (if self.is_targeted { unsafe { *targets.get_unchecked(row as usize) } } else { row }) as usize
     }
+}
+
+/// y = α sum + βy. With β zero, `y` is not read, so a NaN there does not survive.
+#[helper]
+pub(super) fn update<T: Scalar>(y: &Relaxed<T>, alpha: T, sum: T, beta: T) {
+    y.store(if beta == T::ZERO { alpha * sum } else { alpha * sum + beta * y.load() });
 }
 
 /// The columns of `x` and `y` that one launch takes, of `stride` in all.
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Pod, Zeroable, Value)]
 #[repr(C)]
 pub(super) struct Band {
     pub(super) stride: u32,
@@ -47,6 +54,7 @@ pub(super) struct Band {
     pub(super) count: u32,
 }
 
+#[helper]
 impl Band {
     #[inline(always)]
     pub(super) fn place(self, row: usize, column: usize) -> usize {
@@ -65,15 +73,11 @@ pub(super) struct Operands<'a, T> {
 }
 
 impl<T: Scalar> Operands<'_, T> {
-    /// The arguments of `OUTPUT_PARAMETERS`.
-    pub(super) fn output(&mut self) -> [Arg<'_>; 5] {
+    /// `y`, with the access that a product makes.
+    pub(super) fn output(&mut self) -> wakeline_core::Output<'_, T> {
         let y = ViewMut::from(&mut self.y);
-        let y = if self.beta == T::ZERO && self.band.count == self.band.stride {
-            Arg::overwrite(y)
-        } else {
-            y.into()
-        };
-        args![self.targets, y, Arg::value(self.alpha), Arg::value(self.beta), Arg::value(self.band)]
+        let is_overwritten = self.beta == T::ZERO && self.band.count == self.band.stride;
+        if is_overwritten { wakeline_core::Output::overwrite(y) } else { y.into() }
     }
 }
 
@@ -89,16 +93,21 @@ pub(super) struct Output<'a, T> {
 }
 
 impl<'a, T: Scalar> Output<'a, T> {
-    /// Takes the arguments of `OUTPUT_PARAMETERS`.
+    /// Takes a product's arguments from `targets` to `band`.
     pub(super) fn take(args: &mut HostArgs<'a>) -> Self {
         Self {
-            targets: args.read(),
-            y: args.write(),
+            targets: input(args),
+            y: output(args),
             start: 0,
             alpha: args.value(),
             beta: args.value(),
             band: args.value(),
         }
+    }
+
+    /// The rows of the block, if this is all of `y`.
+    pub(super) fn rows(&self) -> usize {
+        if self.targets.is_empty() { self.y.len() / self.band.stride as usize } else { self.targets.len() }
     }
 
     /// Where a row goes in this part. For the row after the last, it is the part's end.

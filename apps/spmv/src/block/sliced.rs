@@ -1,40 +1,37 @@
 //! A block in the sliced format, on a device.
 
 use rayon::prelude::*;
-use wakeline_core::{Buffer, Completion, Dialect, Grid, Kernel, LoadedKernel, Queue, Result, args};
+use wakeline_core::{Buffer, Completion, Device, Dialect, Kernel, Queue, Result, View};
 use wakeline_primitives::{filled, parts};
 
 use super::output::{Form, Operands};
+use super::sliced_kernel::{Assumptions, sliced};
 use super::sliced_layout::{Head, Layout, Slice};
 use super::{LANES, LocalRows, read_back, sliced_host};
 use crate::Scalar;
 use crate::scalar::Precision;
 
-const SOURCE: &str = concat!(include_str!("kernels/output.cl"), include_str!("kernels/sliced.cl"));
-
-/// The columns whose loads are in flight together. More cost occupancy.
-const BATCH: usize = 4;
 const LEAST_GROUP: u32 = 128;
 
 /// The largest group on CUDA, and how many must fit a multiprocessor together.
 ///
 /// Packed slices gather `x` through the first-level cache, which holds more of what they need if a multiprocessor works on one run
 /// of rows. On an H100, rows that draw from 10,000 nearby columns took 0.37 ms in `f32` groups of 128, and 0.26 ms in those of 1,024.
-fn bounds(form: Form, has_only_diagonals: bool) -> (u32, u32) {
-    match form.precision {
-        _ if form.has_several_columns => (LEAST_GROUP, 1),
+fn bounds<T: Scalar>(form: Form, has_only_diagonals: bool) -> (u32, u32) {
+    match Precision::of::<T>() {
+        _ if form.columns > 1 => (LEAST_GROUP, 1),
         _ if has_only_diagonals => (LEAST_GROUP, 16),
         Precision::Single => (1024, 2),
         Precision::Double => (512, 1),
     }
 }
 
-pub(super) fn kernel(form: Form, has_only_diagonals: bool) -> Kernel {
-    let (group, groups) = bounds(form, has_only_diagonals);
-    form.kernel("sliced", SOURCE, [sliced_host::multiply::<f32>, sliced_host::multiply::<f64>])
-        .define("BATCH", if form.has_several_columns { BATCH / 2 } else { BATCH })
-        .define("ONLY_DIAGONALS", u8::from(has_only_diagonals))
-        .define("BOUNDS", if groups == 1 { group.to_string() } else { format!("{group},{groups}") })
+/// Gives the kernel its host function, and groups of at most `most_items`.
+pub(super) fn tune<T: Scalar>(kernel: Kernel, form: Form, assumed: Assumptions, most_items: u32) -> Kernel {
+    let (largest, groups) = bounds::<T>(form, assumed.has_only_diagonals);
+    let items = 1 << largest.min(most_items).ilog2();
+    let kernel = kernel.items_per_group(items).host(sliced_host::multiply::<T>);
+    if groups > 1 { kernel.resident_groups(largest * groups / items) } else { kernel }
 }
 
 #[derive(Debug)]
@@ -44,25 +41,21 @@ pub(super) struct Sliced<T: Scalar> {
     offsets: Buffer<u16>,
     pub(super) values: Buffer<T>,
     rows: usize,
-    /// Then a kernel leaves out the code for packed slices, and needs fewer registers.
-    has_only_diagonals: bool,
-    /// For one column.
-    group: u32,
+    /// What the kernel for one column assumes. That for several has registers to spare.
+    assumed: Assumptions,
+    /// For one column and for several, once they have been loaded.
+    kernels: [Option<sliced<T>>; 2],
 }
 
 impl<T: Scalar> Sliced<T> {
     pub(super) fn new(queue: &Queue, rows: &LocalRows<T>) -> Result<Self> {
-        let (layout, capabilities) = (Layout::new(rows)?, &queue.device().info().capabilities);
-        let has_only_diagonals = layout.offsets.is_empty() && rows.targets.is_none();
-        let most = match capabilities.dialect {
-            Dialect::Cuda => bounds(Form::plain(Precision::of::<T>()), has_only_diagonals).0,
-            _ => LEAST_GROUP,
-        };
-        // A small block must still reach every multiprocessor, several times over.
-        let spread = rows.len() / (8 * capabilities.compute_units.max(1) as usize);
+        let layout = Layout::new(rows)?;
         Ok(Self {
-            has_only_diagonals,
-            group: 1 << spread.clamp(LEAST_GROUP as usize, most as usize).ilog2(),
+            assumed: Assumptions {
+                has_only_diagonals: layout.offsets.is_empty() && rows.targets.is_none(),
+                has_short_places: u32::try_from(layout.values.len().max(layout.offsets.len())).is_ok(),
+            },
+            kernels: [None, None],
             slices: queue.upload_new(layout.slices)?,
             heads: queue.upload_new(layout.heads)?,
             offsets: queue.upload_new(layout.offsets)?,
@@ -71,8 +64,18 @@ impl<T: Scalar> Sliced<T> {
         })
     }
 
-    pub(super) fn kernel(&self, form: Form) -> Kernel {
-        kernel(form, self.has_only_diagonals && !form.has_several_columns)
+    pub(super) async fn load(&mut self, device: &Device, form: Form) -> Result<()> {
+        let capabilities = &device.info().capabilities;
+        // A small block must still reach every multiprocessor, several times over.
+        let spread = self.rows as u32 / (8 * capabilities.compute_units.max(1));
+        let most_items =
+            if capabilities.dialect == Dialect::Cuda { spread.max(LEAST_GROUP) } else { LEAST_GROUP };
+        let assumed = if form.columns == 1 { self.assumed } else { Assumptions::default() };
+        let tune = |kernel| tune::<T>(kernel, form, assumed, most_items);
+        // SAFETY: the host function is safe Rust, and takes the kernel's parameters.
+        let kernel = unsafe { sliced::load_tuned(device, form, assumed, tune) }.await?;
+        self.kernels[usize::from(form.columns > 1)] = Some(kernel);
+        Ok(())
     }
 
     /// The rows, without their targets, and with each entry's place in `values` as its value.
@@ -83,20 +86,18 @@ impl<T: Scalar> Sliced<T> {
 
     /// # Safety
     ///
-    /// As for [`Block::apply`](super::Block::apply), and `kernel` is this format's for the operands.
-    pub(super) unsafe fn apply(
-        &self,
-        queue: &Queue,
-        kernel: &LoadedKernel,
-        mut operands: Operands<'_, T>,
-    ) -> Result<Completion> {
-        let (Self { slices, heads, offsets, values, rows, .. }, x) = (self, operands.x);
-        let group = if operands.band.stride == 1 { self.group } else { LEAST_GROUP };
-        let [targets, y, alpha, beta, band] = operands.output();
-        let args = args![slices, heads, offsets, values, x, targets, y, alpha, beta, band, *rows as u32];
-        // SAFETY: the arguments match `sliced.cl`. It reads `x` only at the block's columns, and one work-item
-        // writes each row. The caller vouches for both ranges.
-        unsafe { queue.launch(kernel, Grid::covering(*rows, group), args) }
+    /// As for [`Block::apply`](super::Block::apply).
+    pub(super) unsafe fn apply(&self, queue: &Queue, mut operands: Operands<'_, T>) -> Result<Completion> {
+        let Self { slices, heads, offsets, values, rows, .. } = self;
+        let Operands { alpha, x, beta, band, targets, .. } = operands;
+        let kernel = self.kernels[usize::from(band.stride > 1)].as_ref().expect("it has been loaded");
+        let wide = View::from(offsets).cast()?;
+        let y = operands.output();
+        // SAFETY: the arrays are one layout of this many rows, and the caller vouches for the vectors.
+        unsafe {
+            kernel
+                .launch(queue, *rows, slices, heads, offsets, values, x, targets, y, alpha, beta, band, wide)
+        }
     }
 }
 

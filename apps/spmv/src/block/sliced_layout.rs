@@ -13,6 +13,7 @@
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 use wakeline_core::Result;
+use wakeline_core::lang::Value;
 use wakeline_primitives::{filled, parts};
 
 use super::{LANES, LocalRows};
@@ -22,8 +23,8 @@ use crate::{Scalar, ensure};
 pub(super) const MOST_WIDTH: usize = 1 << 12;
 
 /// Its values and its offsets each begin at a multiple of 32, and are counted in those.
-#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable, Value)]
+#[repr(C, align(16))]
 pub(super) struct Slice {
     pub(super) first_head: u32,
     pub(super) first_value: u32,
@@ -32,8 +33,8 @@ pub(super) struct Slice {
     pub(super) offset_bytes: u16,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable, Value)]
+#[repr(C, align(8))]
 pub(super) struct Head {
     /// A diagonal that starts left of the matrix has a base that wraps around.
     pub(super) base: u32,

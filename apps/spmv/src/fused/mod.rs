@@ -1,8 +1,8 @@
-//! Small kernels that are written once, in the statements that Rust and C have in common.
+//! The two kernels that Krylov methods and smoothers are made of.
 //!
-//! A Krylov method is a few passes over its vectors, each followed by some arithmetic on scalars. [`sweep!`] defines a pass, and
-//! [`step!`] the arithmetic. Each makes the host function and the portable source from the same tokens, so the two cannot differ.
-//! The scalars live in a [`State`] on the device, and once its status says that the method has stopped, neither does anything.
+//! A method is a few passes over its vectors, each followed by some arithmetic on scalars. A [`Sweep`] is such a pass, and a
+//! [`Step`] the arithmetic. Both are generic over a body, which a method writes as a helper. The scalars live in a [`State`] on the
+//! device, and once its status says that the method has stopped, neither does anything.
 
 mod state;
 mod step;
@@ -10,54 +10,56 @@ mod sweep;
 mod sweep_host;
 
 pub(crate) use state::*;
-pub(crate) use step::{Step, StepDefinition, step};
-pub(crate) use sweep::{Definition, SUMS, Sweep, Sweeper, sweep};
+pub(crate) use step::{Step, StepBody};
+pub(crate) use sweep::{SUMS, Sweep, SweepBody, Sweeper};
 
-/// What a body can call. `kernels/words.cl` has the same for C.
-pub(crate) mod words {
-    pub(crate) use super::state::*;
-    pub(crate) use super::step::Numbers;
-    pub(crate) use super::sweep_host::Pass;
-    use crate::Scalar;
+/// Declares `Kernels`, which has a loaded kernel for each of these helpers. A sweep is listed with its numbers of inputs, outputs
+/// and sums, and a step with its number of sums.
+macro_rules! kernels {
+    (sweeps: $($sweep:ident<$inputs:literal, $outputs:literal, $sums:literal>),*; $(steps: $($step:ident<$totals:literal>),*;)?) => {
+        /// A type for each helper, since kernels are generic over types.
+        #[allow(non_camel_case_types)]
+        mod bodies {
+            $(pub(crate) enum $sweep {})*
+            $($(pub(crate) enum $step {})*)?
+        }
 
-    #[inline(always)]
-    pub(crate) fn wide<T: Scalar>(value: T) -> f64 {
-        value.into()
-    }
+        $(#[helper]
+        impl<T: Scalar> $crate::fused::SweepBody<T, $inputs, $outputs, $sums> for bodies::$sweep {
+            #[inline(always)]
+            fn apply(s: Factors<T>, inputs: [T; $inputs], old: [T; $outputs]) -> ([T; $outputs], [f64; $sums]) {
+                $sweep(s, inputs, old)
+            }
+        })*
 
-    #[inline(always)]
-    pub(crate) fn narrow<T: Scalar>(value: f64) -> T {
-        T::from_f64(value)
-    }
+        $($(#[helper]
+        impl $crate::fused::StepBody<$totals> for bodies::$step {
+            fn apply(s: &mut State, sums: [f64; $totals]) {
+                $step(s, sums)
+            }
+        })*)?
 
-    /// A term of a dot product.
-    #[inline(always)]
-    pub(crate) fn term<T: Scalar>(left: T, right: T) -> f64 {
-        wide(left) * wide(right)
-    }
+        #[derive(Debug)]
+        pub(super) struct Kernels<T: Scalar> {
+            $(pub(super) $sweep: $crate::fused::Sweep<T, bodies::$sweep, $inputs, $outputs, $sums>,)*
+            $($(pub(super) $step: $crate::fused::Step<bodies::$step, $totals>,)*)?
+        }
 
-    pub(crate) fn sqrt(value: f64) -> f64 {
-        value.sqrt()
-    }
+        impl<T: Scalar> Kernels<T> {
+            pub(super) async fn load(device: &wakeline_core::Device) -> Result<Self> {
+                Ok(Self {
+                    $($sweep: $crate::fused::Sweep::load_named(device, stringify!($sweep)).await?,)*
+                    $($($step: $crate::fused::Step::load_named(device, stringify!($step)).await?,)*)?
+                })
+            }
 
-    pub(crate) fn fabs(value: f64) -> f64 {
-        value.abs()
-    }
-
-    pub(crate) fn hypot(left: f64, right: f64) -> f64 {
-        left.hypot(right)
-    }
-
-    pub(crate) fn isfinite(value: f64) -> bool {
-        value.is_finite()
-    }
+            pub(super) fn definitions() -> Result<Vec<wakeline_core::Kernel>> {
+                Ok(vec![
+                    $($crate::fused::Sweep::<T, bodies::$sweep, _, _, _>::named_definition(stringify!($sweep))?,)*
+                    $($($crate::fused::Step::<bodies::$step, _>::definition()?.named(stringify!($step)),)*)?
+                ])
+            }
+        }
+    };
 }
-
-/// A whole source, of which this is the kernel.
-pub(crate) fn source(kernel: &str) -> String {
-    crate::reducer::with_group_functions(&format!(
-        "{}{}{kernel}",
-        declarations(),
-        include_str!("kernels/words.cl")
-    ))
-}
+pub(crate) use kernels;

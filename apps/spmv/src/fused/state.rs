@@ -1,77 +1,88 @@
 //! The scalars of an iterative method.
 
 use bytemuck::{Pod, Zeroable};
+use wakeline_core::lang::{Number, Value, helper};
+
+use crate::Scalar;
 
 /// The latest residual norms that a [`State`] keeps.
 pub(crate) const HISTORY: usize = 64;
 
-macro_rules! state {
-    (statuses { $($(#[$why:meta])* $status:ident = $code:literal,)* } fields { $($(#[$doc:meta])* $field:ident: $type:ident,)* }) => {
-        $($(#[$why])* pub(crate) const $status: u64 = $code;)*
+pub(crate) const RUNNING: u64 = 0;
+/// The method's own residual has reached the target.
+pub(crate) const SMALL: u64 = 1;
+pub(crate) const LIMIT: u64 = 2;
+pub(crate) const DIVERGED: u64 = 3;
+pub(crate) const NOT_FINITE: u64 = 4;
+pub(crate) const INDEFINITE_MATRIX: u64 = 5;
+pub(crate) const INDEFINITE_PRECONDITIONER: u64 = 6;
+pub(crate) const BREAKDOWN: u64 = 7;
+pub(crate) const STAGNATED: u64 = 8;
+/// Rounding has spoilt the recurrences, and a fresh start will mend them.
+pub(crate) const DRIFTED: u64 = 9;
 
-        /// Every rank has the same bits here. Norms are those of the scaled residual.
-        #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-        #[repr(C)]
-        pub(crate) struct State {
-            $($(#[$doc])* pub(crate) $field: $type,)*
-            /// The norm after iteration i + 1 is at i modulo the length.
-            pub(crate) history: [f64; HISTORY],
-        }
-
-        /// The same in C.
-        pub(super) fn declarations() -> String {
-            let statuses = concat!($("#define ", stringify!($status), " ", $code, "\n"),*);
-            let fields = concat!($(stringify!($type $field;)),*);
-            format!("{statuses}#define HISTORY {HISTORY}\ntypedef struct {{ {fields} f64 history[HISTORY]; }} State;\n")
-        }
-    };
+/// Every rank has the same bits here. Norms are those of the scaled residual.
+#[derive(Clone, Copy, Debug, Pod, Zeroable, Value)]
+#[repr(C)]
+pub(crate) struct State {
+    pub(crate) status: u64,
+    /// Those that have ended, counted through restarts.
+    pub(crate) iteration: u64,
+    pub(crate) limit: u64,
+    pub(crate) target: f64,
+    /// A norm above this has diverged.
+    pub(crate) ceiling: f64,
+    /// The power of two that the residual was divided by, so that no square leaves the range, and its inverse.
+    pub(crate) scale: f64,
+    pub(crate) inverse_scale: f64,
+    pub(crate) alpha: f64,
+    pub(crate) beta: f64,
+    pub(crate) omega: f64,
+    pub(crate) rho: f64,
+    /// α and ω times the scale, for updating x.
+    pub(crate) x_alpha: f64,
+    pub(crate) x_omega: f64,
+    /// Of the first pᵀAp, which all later ones must share.
+    pub(crate) sign: f64,
+    /// Of the residual that a cycle began with, and of the latest.
+    pub(crate) first_norm: f64,
+    pub(crate) norm: f64,
+    /// The vectors of its basis that GMRES has finished with, and the most that it has room for.
+    pub(crate) terms: u64,
+    pub(crate) most_terms: u64,
+    /// The norm after iteration i + 1 is at i modulo the length.
+    pub(crate) history: [f64; HISTORY],
 }
 
-state! {
-    statuses {
-        RUNNING = 0,
-        /// The method's own residual has reached the target.
-        SMALL = 1,
-        LIMIT = 2,
-        DIVERGED = 3,
-        NOT_FINITE = 4,
-        INDEFINITE_MATRIX = 5,
-        INDEFINITE_PRECONDITIONER = 6,
-        BREAKDOWN = 7,
-        STAGNATED = 8,
-        /// Rounding has spoilt the recurrences, and a fresh start will mend them.
-        DRIFTED = 9,
-    }
-    fields {
-        status: u64,
-        /// Those that have ended, counted through restarts.
-        iteration: u64,
-        limit: u64,
-        target: f64,
-        /// A norm above this has diverged.
-        ceiling: f64,
-        /// The power of two that the residual was divided by, so that no square leaves the range, and its inverse.
-        scale: f64,
-        inverse_scale: f64,
-        alpha: f64,
-        beta: f64,
-        omega: f64,
-        rho: f64,
-        /// α and ω times the scale, for updating x.
-        x_alpha: f64,
-        x_omega: f64,
-        /// Of the first pᵀAp, which all later ones must share.
-        sign: f64,
-        /// Of the residual that a cycle began with, and of the latest.
-        first_norm: f64,
-        norm: f64,
-        /// The vectors of its basis that GMRES has finished with, and the most that it has room for.
-        terms: u64,
-        most_terms: u64,
+/// What a sweep multiplies by, in its vectors' type: scalars of the [`State`], and two numbers that the host has `given`.
+#[derive(Clone, Copy, Value)]
+pub(crate) struct Factors<T> {
+    pub(crate) scale: T,
+    pub(crate) inverse_scale: T,
+    pub(crate) alpha: T,
+    pub(crate) beta: T,
+    pub(crate) omega: T,
+    pub(crate) x_alpha: T,
+    pub(crate) x_omega: T,
+    pub(crate) given: [T; 2],
+}
+
+#[helper]
+pub(super) fn factors<T: Scalar>(s: &State, given: [T; 2]) -> Factors<T> {
+    Factors {
+        scale: s.scale.cast(),
+        inverse_scale: s.inverse_scale.cast(),
+        alpha: s.alpha.cast(),
+        beta: s.beta.cast(),
+        omega: s.omega.cast(),
+        x_alpha: s.x_alpha.cast(),
+        x_omega: s.x_omega.cast(),
+        given,
     }
 }
 
 /// Counts an iteration that has left this norm, and stops if that is called for.
+#[helper]
 pub(crate) fn end_iteration(s: &mut State, norm: f64) {
     if !norm.is_finite() {
         s.status = NOT_FINITE;
@@ -79,10 +90,10 @@ pub(crate) fn end_iteration(s: &mut State, norm: f64) {
     }
     s.history[s.iteration as usize % HISTORY] = norm;
     s.iteration += 1;
-    s.status = match norm {
+    s.status = match s.iteration {
         _ if norm <= s.target => SMALL,
         _ if norm > s.ceiling => DIVERGED,
-        _ if s.iteration == s.limit => LIMIT,
+        count if count == s.limit => LIMIT,
         _ => RUNNING,
     };
 }

@@ -1,27 +1,38 @@
 //! A polynomial in D⁻¹A that damps the top of its spectrum.
 
 use wakeline_core::comm::Communicator;
+use wakeline_core::lang::helper;
 use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
 use wakeline_primitives::HostCollectives;
 
 use super::spectrum::largest_eigenvalue;
-use crate::fused::{Sweep, sweep};
+use crate::fused::{Factors, kernels};
 use crate::operator::check_square;
 use crate::{Jacobi, Operator, Partition, Preconditioner, Scalar, ensure};
 
 /// What the estimate of the largest eigenvalue is multiplied by, since one above the interval would be amplified.
 pub(super) const MARGIN: f64 = 1.1;
 
-sweep! {
-    first_term: reads(d, b) writes(change, x) updates() values(gain) {
-        change = gain * d * b;
-        x = change;
-    }
-    next_term: reads(d, b, ax) writes() updates(change, x) values(gain, kept) {
-        change = kept * change + gain * d * (b - ax);
-        x += change;
-    }
+/// Gives the change and x.
+#[helper]
+fn first_term<T: Scalar>(s: Factors<T>, [d, b]: [T; 2], _: [T; 2]) -> ([T; 2], [f64; 0]) {
+    let change = s.given[0] * d * b;
+    ([change, change], [])
 }
+
+#[helper]
+fn next_term<T: Scalar>(s: Factors<T>, [d, b, ax]: [T; 3], [change, x]: [T; 2]) -> ([T; 2], [f64; 0]) {
+    let [gain, kept] = s.given;
+    let change = kept * change + gain * d * (b - ax);
+    ([change, x + change], [])
+}
+
+#[helper]
+fn subtract_from<T: Scalar>(_: Factors<T>, [b]: [T; 1], [r]: [T; 1]) -> ([T; 1], [f64; 0]) {
+    ([b - r], [])
+}
+
+kernels! { sweeps: first_term<2, 2, 0>, next_term<3, 2, 0>, subtract_from<1, 1, 0>; }
 
 /// A few steps of Chebyshev's iteration on a [`Jacobi`] preconditioner. It spends products to save reductions, and needs no matrix.
 #[derive(Debug)]
@@ -32,8 +43,7 @@ pub struct Chebyshev<T: Scalar> {
     change: Buffer<T>,
     /// Scratch.
     pub(super) product: Buffer<T>,
-    first_term: Sweep<2, 2>,
-    next_term: Sweep<3, 2>,
+    kernels: Kernels<T>,
 }
 
 impl<T: Scalar> Chebyshev<T> {
@@ -68,15 +78,12 @@ impl<T: Scalar> Chebyshev<T> {
             let next = 1.0 / (2.0 * centre / radius - rho);
             terms.push([2.0 * next / radius, next * std::mem::replace(&mut rho, next)]);
         }
-        let (first_term, next_term) =
-            (first_term().load::<T>(device).await?, next_term().load::<T>(device).await?);
         Ok(Self {
             jacobi,
             terms,
             change: device.alloc(len)?,
             product: device.alloc(len)?,
-            first_term,
-            next_term,
+            kernels: Kernels::load(device).await?,
         })
     }
 
@@ -90,26 +97,15 @@ impl<T: Scalar> Chebyshev<T> {
         starts: bool,
     ) -> Result<()> {
         self.jacobi.check_len(b)?;
-        let Self { jacobi: Jacobi { inverse, sweeper, .. }, terms, change, product, first_term, next_term } =
-            self;
+        let Self { jacobi: Jacobi { inverse, sweeper, .. }, terms, change, product, kernels } = self;
+        let d = (&*inverse).into();
         for (index, &factors) in terms.iter().enumerate() {
             if starts && index == 0 {
-                sweeper.run(
-                    queue,
-                    first_term,
-                    [(&*inverse).into(), b],
-                    [change.into(), x.into()],
-                    factors,
-                )?;
+                sweeper.run(queue, &kernels.first_term, [d, b], [change.into(), x.into()], factors, true)?;
             } else {
                 a.apply(queue, (&*x).into(), product.into())?;
-                sweeper.run(
-                    queue,
-                    next_term,
-                    [(&*inverse).into(), b, (&*product).into()],
-                    [change.into(), x.into()],
-                    factors,
-                )?;
+                let inputs = [d, b, (&*product).into()];
+                sweeper.run(queue, &kernels.next_term, inputs, [change.into(), x.into()], factors, false)?;
             }
         }
         Ok(())
@@ -120,12 +116,12 @@ impl<T: Scalar> Chebyshev<T> {
         &mut self,
         queue: &Queue,
         a: &mut dyn Operator<T>,
-        subtract_from: &Sweep<1, 1>,
         b: View<'_, T>,
         x: View<'_, T>,
     ) -> Result<()> {
         a.apply(queue, x, (&mut self.product).into())?;
-        self.jacobi.sweeper.run(queue, subtract_from, [b], [(&mut self.product).into()], [0.0; 2])
+        let outputs = [(&mut self.product).into()];
+        self.jacobi.sweeper.run(queue, &self.kernels.subtract_from, [b], outputs, [0.0; 2], false)
     }
 }
 

@@ -2,28 +2,32 @@
 
 use rayon::prelude::*;
 use wakeline_core::comm::Communicator;
+use wakeline_core::lang::helper;
 use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut};
 use wakeline_primitives::HostCollectives;
 
 use crate::block::read_back;
-use crate::fused::{Sweep, Sweeper, sweep};
+use crate::fused::{Factors, Sweeper, kernels};
 use crate::operator::check_square;
 use crate::owners::check_partition;
 use crate::{DistributedMatrix, Operator, Partition, Preconditioner, Scalar, ensure};
 
-sweep! {
-    scale_rows: reads(d, r) writes(z) updates() { z = d * r; }
+#[helper]
+fn scale_rows<T: Scalar>(_: Factors<T>, [d, r]: [T; 2], _: [T; 1]) -> ([T; 1], [f64; 0]) {
+    ([d * r], [])
 }
+
+kernels! { sweeps: scale_rows<2, 1, 0>; }
 
 /// Divides each row by its diagonal entry.
 #[derive(Debug)]
 pub struct Jacobi<T: Scalar> {
     pub(super) rows: Partition,
     pub(super) inverse: Buffer<T>,
-    pub(super) sweeper: Sweeper,
+    pub(super) sweeper: Sweeper<T>,
     /// 1 or −1 if the whole diagonal has that sign.
     pub(super) sign: Option<f64>,
-    scale_rows: Sweep<2, 1>,
+    kernels: Kernels<T>,
 }
 
 impl<T: Scalar> Jacobi<T> {
@@ -67,15 +71,15 @@ impl<T: Scalar> Jacobi<T> {
         Ok(Self {
             rows: rows.clone(),
             inverse: host.queue.upload_new(inverse)?,
-            sweeper: Sweeper::new(device, len, false)?,
+            sweeper: Sweeper::new(device, len)?,
             sign: if negative == u64::MAX { Some(1.0) } else { (positive == u64::MAX).then_some(-1.0) },
-            scale_rows: scale_rows().load::<T>(device).await?,
+            kernels: Kernels::load(device).await?,
         })
     }
 
     pub(super) fn scale(&mut self, queue: &Queue, r: View<'_, T>, z: ViewMut<'_, T>) -> Result<()> {
         self.check_len(r)?;
-        self.sweeper.run(queue, &self.scale_rows, [(&self.inverse).into(), r], [z], [0.0; 2])
+        self.sweeper.run(queue, &self.kernels.scale_rows, [(&self.inverse).into(), r], [z], [0.0; 2], true)
     }
 
     /// A sweep would take an empty input for ones.

@@ -9,7 +9,6 @@ mod spectrum;
 
 use wakeline_core::{Kernel, Queue, Result, View, ViewMut};
 
-use crate::scalar::Precision;
 use crate::{Operator, Partition, Scalar};
 pub use block_jacobi::BlockJacobi;
 pub use chebyshev::Chebyshev;
@@ -58,11 +57,6 @@ macro_rules! forward {
 }
 forward!(&mut M, Box<M>);
 
-pub(crate) fn kernels(precision: Precision) -> [Kernel; 4] {
-    [
-        jacobi::scale_rows().kernel(precision),
-        chebyshev::first_term().kernel(precision),
-        chebyshev::next_term().kernel(precision),
-        multigrid::subtract_from().kernel(precision),
-    ]
+pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
+    Ok([jacobi::Kernels::<T>::definitions()?, chebyshev::Kernels::<T>::definitions()?].concat())
 }

@@ -1,14 +1,17 @@
 //! The orthogonal vectors of a GMRES cycle. The state's `terms` is the number of the newest.
 
 use rayon::prelude::*;
-use wakeline_core::{Buffer, Device, HostArgs, Kernel, LoadedKernel, Queue, Result, View, args};
+use wakeline_core::lang::{Group, Number, Relaxed, kernel};
+use wakeline_core::{Buffer, Device, HostArgs, Kernel, Queue, Result, View};
 
 use crate::Scalar;
-use crate::fused::words::term;
-use crate::fused::{self, RUNNING, State};
-use crate::reducer::{GROUP, grid, groups};
-use crate::scalar::Precision;
+use crate::fused::{RUNNING, State};
+use crate::guarded::{load_if, read_or, store_if};
+use crate::host::{input, output};
+use crate::reducer::{GROUP, groups, merge};
+use crate::scalar::term;
 
+/// A group takes a tile of `STEPS` × `GROUP` elements of each vector.
 const STEPS: usize = 4;
 const AT_ONCE: usize = 4;
 /// The elements that a host thread takes through all the vectors, which stay in its cache.
@@ -25,23 +28,53 @@ pub(super) enum Expansion {
     Combine,
 }
 
+const SUBTRACT: u32 = Expansion::Subtract as u32;
+const APPEND: u32 = Expansion::Append as u32;
+const COMBINE: u32 = Expansion::Combine as u32;
+
+#[derive(Clone)]
+pub(super) struct BasisKernels<T: Scalar> {
+    project: project<T>,
+    expand: expand<T>,
+}
+
+impl<T: Scalar> BasisKernels<T> {
+    /// On one core, a GMRES iteration on `stencil7:100` in `f64` took 50 ms with these host functions, and 72 ms with the
+    /// generated ones.
+    pub(super) async fn load(device: &Device) -> Result<Self> {
+        // SAFETY: the host functions are safe Rust, and take the kernels' parameters.
+        unsafe {
+            let project = project::load_tuned(device, |kernel| kernel.host(project_on_host::<T>)).await?;
+            let expand = expand::load_tuned(device, |kernel| kernel.host(expand_on_host::<T>)).await?;
+            Ok(Self { project, expand })
+        }
+    }
+
+    pub(super) fn definitions() -> Result<Vec<Kernel>> {
+        let project = project::<T>::definition()?.host(project_on_host::<T>);
+        Ok(vec![project, expand::<T>::definition()?.host(expand_on_host::<T>)])
+    }
+}
+
 pub(super) struct Basis<T: Scalar> {
     vectors: Buffer<T>,
+    /// A run for a squared norm, and one for each projection.
     partials: Buffer<f64>,
-    len: usize,
     most_terms: usize,
     tiles: usize,
-    project: LoadedKernel,
-    expand: LoadedKernel,
+    kernels: BasisKernels<T>,
 }
 
 impl<T: Scalar> Basis<T> {
-    pub(super) async fn new(device: &Device, len: usize, most_terms: usize) -> Result<Self> {
-        let ([project, expand], tiles) = (kernels(Precision::of::<T>()), groups(device, len, GROUP * STEPS));
-        let (vectors, partials) =
-            (device.alloc((most_terms + 1) * len)?, device.alloc((most_terms + 1) * tiles)?);
-        let (project, expand) = (device.load(&project).await?, device.load(&expand).await?);
-        Ok(Self { vectors, partials, len, most_terms, tiles, project, expand })
+    pub(super) fn new(
+        kernels: BasisKernels<T>,
+        device: &Device,
+        len: usize,
+        most_terms: usize,
+    ) -> Result<Self> {
+        let tiles = groups(device, len, GROUP * STEPS);
+        let vectors = device.alloc((most_terms + 1) * len)?;
+        Ok(Self { vectors, partials: device.alloc((most_terms + 1) * tiles)?, most_terms, tiles, kernels })
     }
 
     /// Submits the projections of `w`, and returns their partial results after those of the last squared norm.
@@ -51,10 +84,11 @@ impl<T: Scalar> Basis<T> {
         state: &Buffer<State>,
         w: &Buffer<T>,
     ) -> Result<View<'_, f64>> {
-        assert_eq!(w.len(), self.len);
-        let args = args![state, &self.vectors, w, &mut self.partials, self.len as u64, self.tiles as u32];
-        // SAFETY: the arguments match `basis.cl`. While a cycle runs, its terms are fewer than the most.
-        unsafe { queue.launch(&self.project, grid(self.tiles * self.most_terms.div_ceil(AT_ONCE)), args) }?;
+        assert_eq!(w.len() * (self.most_terms + 1), self.vectors.len());
+        let bunches = self.most_terms.div_ceil(AT_ONCE);
+        let Self { kernels: BasisKernels { project, .. }, vectors, partials, tiles, .. } = self;
+        // SAFETY: the length has been checked, and a cycle has at most the most terms.
+        unsafe { project.launch(queue, *tiles * bunches, state, &*vectors, w, partials, bunches as u32) }?;
         Ok((&self.partials).into())
     }
 
@@ -66,32 +100,100 @@ impl<T: Scalar> Basis<T> {
         factors: View<'_, f64>,
         w: &mut Buffer<T>,
     ) -> Result<()> {
-        assert_eq!((w.len(), factors.len()), (self.len, self.most_terms));
-        let args = args![
-            state,
-            factors,
-            &mut self.vectors,
-            w,
-            &mut self.partials,
-            self.len as u64,
-            expansion as u32
-        ];
-        // SAFETY: the arguments match `basis.cl`. The terms are at most the most, and fewer when it subtracts.
-        unsafe { queue.launch(&self.expand, grid(self.tiles), args) }.map(drop)
+        let Self { kernels: BasisKernels { expand, .. }, vectors, partials, tiles, .. } = self;
+        expand.launch(queue, *tiles, state, factors, vectors, w, partials, expansion as u32).map(drop)
     }
 }
 
-pub(super) fn kernels(precision: Precision) -> [Kernel; 2] {
-    let source = fused::source(include_str!("kernels/basis.cl"));
-    let kernels = [
-        precision.kernel("project", source.clone(), [project::<f32>, project::<f64>]),
-        precision.kernel("expand", source, [expand::<f32>, expand::<f64>]),
-    ];
-    kernels.map(|kernel| {
-        let kernel =
-            kernel.define("SUBTRACT", Expansion::Subtract as u32).define("APPEND", Expansion::Append as u32);
-        kernel.define("COMBINE", Expansion::Combine as u32).define("STEPS", STEPS).define("AT_ONCE", AT_ONCE)
-    })
+/// The dot products of `w` with the vectors so far. Each group has one bunch of `AT_ONCE` of them. The groups that share a tile of
+/// `w` are neighbours, so that it comes from the cache.
+///
+/// # Safety
+///
+/// While the state is running, `basis` has more than its `terms` vectors of the length of `w`.
+#[kernel]
+unsafe fn project<T: Scalar>(
+    group: Group<GROUP>,
+    state: &State,
+    #[streamed] basis: &[T],
+    w: &[T],
+    partials: &[Relaxed<f64>],
+    bunches: u32,
+) {
+    let tiles = (group.count() as u32 / bunches.max(1)) as usize;
+    let tile = (group.index() as u32 / bunches.max(1)) as usize;
+    let first = (group.index() as u32 % bunches.max(1)) as usize * AT_ONCE;
+    let count = if state.status == RUNNING { state.terms as usize + 1 } else { 0 };
+    if first < count {
+        let shares = group.each(|lane| {
+            let mut sums = [0.0; AT_ONCE];
+            for step in 0..STEPS {
+                let at = (tile * STEPS + step) * GROUP + lane.index();
+                let mut own = [T::ZERO; AT_ONCE];
+                for k in 0..AT_ONCE {
+                    let place = (first + k) * w.len() + at;
+                    let is_read = at < w.len() && first + k < count;
+                    // SAFETY: the basis has room for the vectors so far.
+                    own[k] = if is_read { unsafe { *basis.get_unchecked(place) } } else { T::ZERO };
+                }
+                let other = read_or(w, at, T::ZERO);
+                for k in 0..AT_ONCE {
+                    sums[k] += term(own[k], other);
+                }
+            }
+            sums
+        });
+        let sums = group.reduce(&shares, |left, right| merge(false, left, right));
+        group.each(|lane| {
+            for k in 0..AT_ONCE {
+                let is_stored = lane.index() == 0 && first + k < count;
+                store_if(is_stored, partials, (1 + first + k) * tiles + tile, sums[k]);
+            }
+        });
+    }
+}
+
+/// One [`Expansion`].
+#[kernel]
+fn expand<T: Scalar>(
+    group: Group<GROUP>,
+    state: &State,
+    factors: &[f64],
+    basis: &[Relaxed<T>],
+    w: &[Relaxed<T>],
+    partials: &[Relaxed<f64>],
+    expansion: u32,
+) {
+    let end = if state.status == RUNNING { w.len() } else { 0 };
+    let count = if end == 0 { 0 } else { state.terms as usize + usize::from(expansion == SUBTRACT) };
+    let scale = match expansion {
+        APPEND => state.beta.cast(),
+        COMBINE => -T::ONE,
+        _ => T::ONE,
+    };
+    let squares = group.each(|lane| {
+        let first = group.index() * STEPS * GROUP + lane.index();
+        let mut own = [T::ZERO; STEPS];
+        for step in 0..STEPS {
+            own[step] = load_if(end > 0 && expansion != COMBINE, w, first + step * GROUP);
+        }
+        for j in 0..count {
+            let factor = read_or(factors, j, 0.0).cast::<T>();
+            for step in 0..STEPS {
+                let at = first + step * GROUP;
+                own[step] -= factor * load_if(at < end, basis, j * end + at);
+            }
+        }
+        let mut sum = 0.0;
+        for step in 0..STEPS {
+            let at = first + step * GROUP;
+            store_if(at < end, w, at, scale * own[step]);
+            store_if(at < end && expansion == APPEND, basis, count * end + at, scale * own[step]);
+            sum += term(own[step], own[step]);
+        }
+        sum
+    });
+    store_if(true, partials, group.index(), group.sum(&squares));
 }
 
 fn dot<T: Scalar>(left: &[T], right: &[T]) -> f64 {
@@ -103,9 +205,9 @@ fn dot<T: Scalar>(left: &[T], right: &[T]) -> f64 {
     left_rest.iter().zip(right_rest).map(|(&left, &right)| term(left, right)).chain(sums).sum()
 }
 
-fn project<T: Scalar>(args: &mut HostArgs<'_>) {
+fn project_on_host<T: Scalar>(args: &mut HostArgs<'_>) {
     let (state, basis, w, partials) =
-        (&args.read::<State>()[0], args.read::<T>(), args.read::<T>(), args.write::<f64>());
+        (&args.read::<State>()[0], input::<T>(args), input::<T>(args), output::<f64>(args));
     let count = if state.status == RUNNING { state.terms as usize + 1 } else { return };
     let of_run = |(index, run): (usize, &[T])| {
         (0..count).map(|j| dot(&basis[j * w.len() + index * RUN..][..run.len()], run)).collect()
@@ -114,12 +216,11 @@ fn project<T: Scalar>(args: &mut HostArgs<'_>) {
     (0..count).for_each(|j| partials[1 + j] = runs.iter().map(|sums| sums[j]).sum());
 }
 
-fn expand<T: Scalar>(args: &mut HostArgs<'_>) {
+fn expand_on_host<T: Scalar>(args: &mut HostArgs<'_>) {
     let (state, factors, basis, w) =
-        (&args.read::<State>()[0], args.read::<f64>(), args.write::<T>(), args.write::<T>());
-    let (partials, len, expansion) = (args.write::<f64>(), args.value::<u64>() as usize, args.value::<u32>());
-    let [subtracts, appends, combines] =
-        [Expansion::Subtract, Expansion::Append, Expansion::Combine].map(|one| one as u32 == expansion);
+        (&args.read::<State>()[0], input::<f64>(args), output::<T>(args), output::<T>(args));
+    let (partials, len, expansion) = (output::<f64>(args), w.len(), args.value::<u32>());
+    let [subtracts, appends, combines] = [SUBTRACT, APPEND, COMBINE].map(|one| one == expansion);
     let count = if state.status == RUNNING { state.terms as usize + usize::from(subtracts) } else { return };
     let scale = T::from_f64(if appends { state.beta } else { [1.0, -1.0][usize::from(combines)] });
     let of_run = |(index, run): (usize, &mut [T])| {

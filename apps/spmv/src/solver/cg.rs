@@ -1,71 +1,88 @@
 //! Conjugate gradients. With a diagonal preconditioner, an iteration moves 12 vectors beside its product.
 
+use wakeline_core::lang::helper;
 use wakeline_core::{Buffer, Device, Result};
 
-use super::engine::{Engine, Iteration, Vectors, kernels, pass, weights};
+use super::engine::{Engine, Iteration, Vectors, pass, weights};
 use crate::Scalar;
-use crate::fused::{NOT_FINITE, RUNNING, State, step, sweep};
+use crate::fused::*;
+use crate::scalar::term;
 
-sweep! {
-    count_signs: reads(d) writes() updates() sums(negative, positive) {
-        if (wide(d) < 0.0) { negative += 1.0; } else { positive += 1.0; }
-    }
-    update_residual: reads(q, d, weight) writes() updates(r) scalars(alpha) sums(rr, rz) {
-        r -= alpha * q;
-        rr += term(weight * r, weight * r);
-        rz += term(r, d * r);
-    }
-    measure_residual: reads(r, z, weight) writes() updates() sums(rr, rz) {
-        rr += term(weight * r, weight * r);
-        rz += term(r, z);
-    }
-    /// `x` waits for this sweep, which reads `p` anyway.
-    update_direction: reads(z, d) writes() updates(x, p) scalars(x_alpha, beta) {
-        x += x_alpha * p;
-        p = d * z + beta * p;
+#[helper]
+pub(super) fn count_signs<T: Scalar>(_: Factors<T>, [d]: [T; 1], _: [T; 0]) -> ([T; 0], [f64; 2]) {
+    ([], if d < T::ZERO { [1.0, 0.0] } else { [0.0, 1.0] })
+}
+
+#[helper]
+fn update_residual<T: Scalar>(s: Factors<T>, [q, d, weight]: [T; 3], [r]: [T; 1]) -> ([T; 1], [f64; 2]) {
+    let r = r - s.alpha * q;
+    ([r], [term(weight * r, weight * r), term(r, d * r)])
+}
+
+#[helper]
+fn measure_residual<T: Scalar>(_: Factors<T>, [r, z, weight]: [T; 3], _: [T; 0]) -> ([T; 0], [f64; 2]) {
+    ([], [term(weight * r, weight * r), term(r, z)])
+}
+
+/// `x` waits for this sweep, which reads `p` anyway.
+#[helper]
+fn update_direction<T: Scalar>(s: Factors<T>, [z, d]: [T; 2], [x, p]: [T; 2]) -> ([T; 2], [f64; 0]) {
+    ([x + s.x_alpha * p, d * z + s.beta * p], [])
+}
+
+#[helper]
+pub(super) fn check_signs(s: &mut State, [negative, positive]: [f64; 2]) {
+    if negative > 0.0 && positive > 0.0 {
+        s.status = INDEFINITE_PRECONDITIONER;
     }
 }
 
-step! {
-    check_signs(s): sums(negative, positive) {
-        if (negative > 0.0 && positive > 0.0) { s.status = INDEFINITE_PRECONDITIONER; }
-    }
-    begin_cg(s): sums(rr, rz) {
-        s.rho = rz;
-        if (rz == 0.0) { s.status = INDEFINITE_PRECONDITIONER; }
-    }
-    find_alpha(s): sums(pp, pq) {
-        if (s.sign == 0.0) { s.sign = pq / fabs(pq); }
-        s.x_alpha = 0.0;
-        if (!isfinite(pq)) {
-            s.status = NOT_FINITE;
-        } else if (pq * s.sign > 0.0) {
-            s.alpha = s.rho / pq;
-            s.x_alpha = s.alpha * s.scale;
-        } else {
-            s.status = INDEFINITE_MATRIX;
-        }
-    }
-    find_beta(s): sums(rr, rz) {
-        end_iteration(s, sqrt(rr));
-        s.beta = rz / s.rho;
-        s.rho = rz;
-        if (s.status == RUNNING && s.beta <= 0.0) { s.status = INDEFINITE_PRECONDITIONER; }
+#[helper]
+fn begin_cg(s: &mut State, [_rr, rz]: [f64; 2]) {
+    s.rho = rz;
+    if rz == 0.0 {
+        s.status = INDEFINITE_PRECONDITIONER;
     }
 }
 
-kernels!(Kernels {
-    sweeps { count_signs: 1 => 0, update_residual: 3 => 1, measure_residual: 3 => 0, update_direction: 2 => 2 }
-    steps { check_signs, begin_cg, find_alpha, find_beta }
-});
+#[helper]
+fn find_alpha(s: &mut State, [_pp, pq]: [f64; 2]) {
+    if s.sign == 0.0 {
+        s.sign = pq / pq.abs();
+    }
+    s.x_alpha = 0.0;
+    if !pq.is_finite() {
+        s.status = NOT_FINITE;
+    } else if pq * s.sign > 0.0 {
+        s.alpha = s.rho / pq;
+        s.x_alpha = s.alpha * s.scale;
+    } else {
+        s.status = INDEFINITE_MATRIX;
+    }
+}
+
+#[helper]
+fn find_beta(s: &mut State, [rr, rz]: [f64; 2]) {
+    end_iteration(s, rr.sqrt());
+    s.beta = rz / s.rho;
+    s.rho = rz;
+    if s.status == RUNNING && s.beta <= 0.0 {
+        s.status = INDEFINITE_PRECONDITIONER;
+    }
+}
+
+kernels! {
+    sweeps: count_signs<1, 0, 2>, update_residual<3, 1, 2>, measure_residual<3, 0, 2>, update_direction<2, 2, 0>;
+    steps: check_signs<2>, begin_cg<2>, find_alpha<2>, find_beta<2>;
+}
 
 pub(super) struct Cg<'a, T: Scalar> {
-    k: &'a Kernels,
+    k: &'a Kernels<T>,
     p: Buffer<T>,
 }
 
 impl<'a, T: Scalar> Cg<'a, T> {
-    pub(super) fn new(k: &'a Kernels, device: &Device, len: usize) -> Result<Self> {
+    pub(super) fn new(k: &'a Kernels<T>, device: &Device, len: usize) -> Result<Self> {
         Ok(Self { k, p: device.alloc(len)? })
     }
 }

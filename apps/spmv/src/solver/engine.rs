@@ -3,47 +3,39 @@
 use std::sync::Arc;
 
 use wakeline_core::comm::ReduceOp;
+use wakeline_core::lang::helper;
 use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
 
-use crate::fused::{State, Step, Sweeper, sweep};
+use super::row_scales::LazyKernels;
+use crate::fused::{Factors, State, Step, StepBody, Sweeper, kernels};
 use crate::reducer::Reducer;
+use crate::scalar::term;
 use crate::{Operator, Preconditioner, Scalar};
 
 /// Submits a sweep: `pass!(engine, sweep: inputs => outputs)`, where each is a reference to a buffer or a view.
 macro_rules! pass {
     ($engine:ident, $sweep:expr; $($input:expr),* => $($output:expr),*) => {
-        $engine.sweeper.run::<T, _, _>($engine.queue, &$sweep, [$((&*$input).into()),*], [$((&mut *$output).into()),*], [0.0; 2])?
+        $engine.sweeper.run($engine.queue, &$sweep, [$((&*$input).into()),*], [$((&mut *$output).into()),*], [0.0; 2], false)?
     };
 }
 pub(super) use pass;
 
-/// Declares a struct of loaded sweeps and steps, with the list of their kernels.
-macro_rules! kernels {
-    ($name:ident { sweeps { $($sweep:ident: $inputs:literal => $outputs:literal),* } steps { $($step:ident),* } }) => {
-        pub(super) struct $name {
-            $(pub(super) $sweep: $crate::fused::Sweep<$inputs, $outputs>,)*
-            $(pub(super) $step: $crate::fused::Step,)*
-        }
-
-        impl $name {
-            pub(super) async fn load<T: $crate::Scalar>(device: &wakeline_core::Device) -> wakeline_core::Result<Self> {
-                Ok(Self { $($sweep: $sweep().load::<T>(device).await?,)* $($step: $step().load(device).await?,)* })
-            }
-
-            pub(super) fn sources(precision: $crate::scalar::Precision) -> Vec<wakeline_core::Kernel> {
-                vec![$($sweep().kernel(precision),)* $($step().kernel(),)*]
-            }
-        }
-    };
+#[helper]
+fn take_residual<T: Scalar>(s: Factors<T>, [b, ax, w]: [T; 3], _: [T; 1]) -> ([T; 1], [f64; 0]) {
+    ([w * (b - ax) * s.inverse_scale], [])
 }
-pub(super) use kernels;
 
-sweep! {
-    take_residual: reads(b, ax, w) writes(r) updates() scalars(inverse_scale) { r = w * (b - ax) * inverse_scale; }
-    multiply: reads(d, r) writes(z) updates() { z = d * r; }
-    dots: reads(u, v) writes() updates() sums(uu, uv) { uu += term(u, u); uv += term(u, v); }
+#[helper]
+fn multiply<T: Scalar>(_: Factors<T>, [d, r]: [T; 2], _: [T; 1]) -> ([T; 1], [f64; 0]) {
+    ([d * r], [])
 }
-kernels!(Common { sweeps { take_residual: 3 => 1, multiply: 2 => 1, dots: 2 => 0 } steps {} });
+
+#[helper]
+fn dots<T: Scalar>(_: Factors<T>, [u, v]: [T; 2], _: [T; 0]) -> ([T; 0], [f64; 2]) {
+    ([], [term(u, u), term(u, v)])
+}
+
+kernels! { sweeps: take_residual<3, 1, 0>, multiply<2, 1, 0>, dots<2, 0, 2>; }
 
 /// The vectors that every method has.
 pub(super) struct Vectors<'a, T: Scalar> {
@@ -90,14 +82,14 @@ pub(super) trait Iteration<T: Scalar>: Send {
 pub(super) struct Engine<'a, T: Scalar> {
     pub(super) queue: &'a Queue,
     pub(super) reducer: &'a Reducer,
-    pub(super) common: &'a Common,
+    pub(super) common: &'a Kernels<T>,
+    pub(super) row_scale_kernels: &'a LazyKernels<T>,
     pub(super) a: &'a mut dyn Operator<T>,
     /// `None` if there is none, or if it is a diagonal, which sweeps apply as they go.
     pub(super) m: Option<&'a mut dyn Preconditioner<T>>,
     pub(super) b: View<'a, T>,
-    pub(super) sweeper: Sweeper,
+    pub(super) sweeper: Sweeper<T>,
     pub(super) totals: Buffer<f64>,
-    pub(super) no_array: Buffer<f64>,
     /// Empty, which a sweep takes for ones.
     pub(super) ones: Buffer<T>,
     pub(super) weights: Option<Arc<Weights<T>>>,
@@ -143,7 +135,7 @@ impl<T: Scalar> Engine<'_, T> {
 
     /// The product of two vectors, element by element.
     pub(super) fn multiply(&mut self, u: View<'_, T>, v: View<'_, T>, product: &mut Buffer<T>) -> Result<()> {
-        self.sweeper.run(self.queue, &self.common.multiply, [u, v], [product.into()], [0.0; 2])
+        self.sweeper.run(self.queue, &self.common.multiply, [u, v], [product.into()], [0.0; 2], false)
     }
 
     /// z = Mr, unless sweeps do that. It says whether it has.
@@ -169,7 +161,7 @@ impl<T: Scalar> Engine<'_, T> {
     /// Sets `r` to b − Ax over the scale, while `t` has the product.
     pub(super) fn take_residual(&mut self, v: &mut Vectors<'_, T>) -> Result<()> {
         let inputs = [self.b, (&v.t).into(), (&self.ones).into()];
-        self.sweeper.run(self.queue, &self.common.take_residual, inputs, [(&mut v.r).into()], [0.0; 2])
+        self.sweeper.run(self.queue, &self.common.take_residual, inputs, [(&mut v.r).into()], [0.0; 2], false)
     }
 
     /// The same for the system that the method works on, whose rows may be scaled.
@@ -178,7 +170,7 @@ impl<T: Scalar> Engine<'_, T> {
             return self.take_residual(v);
         };
         let inputs = [self.b, (&v.t).into(), (&weights.values).into()];
-        self.sweeper.run(self.queue, &self.common.take_residual, inputs, [(&mut v.r).into()], [0.0; 2])
+        self.sweeper.run(self.queue, &self.common.take_residual, inputs, [(&mut v.r).into()], [0.0; 2], false)
     }
 
     /// Sums u·u and u·v for the next step.
@@ -187,32 +179,29 @@ impl<T: Scalar> Engine<'_, T> {
         Ok(())
     }
 
-    /// Runs a step that has no array on the sums of the last sweep.
-    pub(super) fn step(&mut self, step: &Step) -> Result<()> {
+    /// Runs a step on the sums of the last sweep.
+    pub(super) fn step<const S: usize>(&mut self, step: &Step<impl StepBody<S>, S>) -> Result<()> {
         self.step_after(step, |_| Ok(()))
     }
 
     /// The same, with other work to do while the ranks reduce. That must not sum.
-    pub(super) fn step_after(
+    pub(super) fn step_after<const S: usize>(
         &mut self,
-        step: &Step,
+        step: &Step<impl StepBody<S>, S>,
         meanwhile: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let (is_alone, len) = (self.reducer.comm.size() == 1, step.sums * self.sweeper.groups);
+        let (is_alone, len) = (self.reducer.comm.size() == 1, S * self.sweeper.groups);
         if !is_alone {
             self.reducer.total(
                 self.queue,
                 ReduceOp::Sum,
                 self.sweeper.partials.slice(..len)?,
-                self.totals.slice_mut(..step.sums)?,
+                self.totals.slice_mut(..S)?,
             )?;
         }
         meanwhile(self)?;
-        let sums =
-            if is_alone { self.sweeper.partials.slice(..len)? } else { self.totals.slice(..step.sums)? };
-        assert!(!step.has_array);
-        // SAFETY: a sweeper has one state, and the step has no array.
-        unsafe { step.run(self.queue, &mut self.sweeper.state, &mut self.no_array, sums) }
+        let sums = if is_alone { self.sweeper.partials.slice(..len)? } else { self.totals.slice(..S)? };
+        step.launch(self.queue, sums, &mut self.sweeper.state).map(drop)
     }
 }
 

@@ -5,98 +5,133 @@
 //! norm, the rotated right-hand side, the cosines, the sines, and then each column of the triangle.
 
 use wakeline_core::comm::ReduceOp;
-use wakeline_core::{Buffer, Device, Result};
+use wakeline_core::lang::{Item, helper, kernel};
+use wakeline_core::{Buffer, Device, Kernel, Result};
 
-use super::basis::{Basis, Expansion};
-use super::engine::{Engine, Iteration, Vectors, kernels, pass};
+use super::basis::{Basis, BasisKernels, Expansion};
+use super::engine::{Engine, Iteration, Vectors, pass};
 use crate::Scalar;
-use crate::fused::{State, Step, step, sweep};
+use crate::fused::*;
 
-sweep! {
-    correct: reads(t) writes() updates(x) scalars(scale) { x += scale * t; }
+#[helper]
+fn correct<T: Scalar>(s: Factors<T>, [t]: [T; 1], [x]: [T; 1]) -> ([T; 1], [f64; 0]) {
+    ([x + s.scale * t], [])
 }
 
-step! {
-    open_cycle(s): array(a) indices(stride) {
-        stride = s.most_terms + 1;
-        let norm = sqrt(a[0]);
-        a[2 * stride] = norm;
-        s.beta = 1.0 / norm;
-        s.terms = 0;
-        if (!isfinite(norm)) {
-            s.status = NOT_FINITE;
-        } else if (norm <= s.target) {
-            s.status = SMALL;
-        } else if (s.first_norm > 0.0 && norm > 0.99999999 * s.first_norm) {
-            s.status = STAGNATED;
-        }
-        s.first_norm = norm;
+kernels! { sweeps: correct<1, 1, 0>; }
+
+#[kernel]
+fn open_cycle(_: Item, #[each] s: &mut State, len: usize, #[chunk(len)] a: &mut [f64]) {
+    if s.status != RUNNING {
+        return;
     }
-    /// The new vector's norm follows from Pythagoras, which is accurate after one pass has been taken off. `alpha` keeps the largest
-    /// entry so far, beside which a diagonal may be mere rounding.
-    add_column(s): array(a) indices(stride, column, i, j) {
-        stride = s.most_terms + 1;
-        j = s.terms;
-        column = (5 + j) * stride;
-        i = 0;
-        while (i <= j) {
-            a[stride] -= a[stride + 1 + i] * a[stride + 1 + i];
-            a[column + i] = a[1 + i] + a[stride + 1 + i];
-            if (fabs(a[column + i]) > s.alpha) { s.alpha = fabs(a[column + i]); }
-            i += 1;
-        }
-        if (a[stride] < 0.0) { a[stride] = 0.0; }
-        let below = sqrt(a[stride]);
-        i = 0;
-        while (i < j) {
-            let upper = a[column + i];
-            let lower = a[column + i + 1];
-            a[column + i] = a[3 * stride + i] * upper + a[4 * stride + i] * lower;
-            a[column + i + 1] = a[3 * stride + i] * lower - a[4 * stride + i] * upper;
-            i += 1;
-        }
-        let diagonal = hypot(a[column + j], below);
-        if (!isfinite(diagonal)) {
-            s.status = NOT_FINITE;
-        } else if (diagonal <= 1e-14 * s.alpha) {
-            s.status = BREAKDOWN;
-        } else {
-            a[3 * stride + j] = a[column + j] / diagonal;
-            a[4 * stride + j] = below / diagonal;
-            a[column + j] = diagonal;
-            a[2 * stride + j + 1] = -a[4 * stride + j] * a[2 * stride + j];
-            a[2 * stride + j] *= a[3 * stride + j];
-            s.beta = 1.0 / below;
-            s.terms += 1;
-            end_iteration(s, fabs(a[2 * stride + j + 1]));
-        }
+    let stride = s.most_terms as usize + 1;
+    let norm = a[0].sqrt();
+    a[2 * stride] = norm;
+    s.beta = 1.0 / norm;
+    s.terms = 0;
+    if !norm.is_finite() {
+        s.status = NOT_FINITE;
+    } else if norm <= s.target {
+        s.status = SMALL;
+    } else if s.first_norm > 0.0 && norm > 0.99999999 * s.first_norm {
+        s.status = STAGNATED;
     }
-    /// Leaves the solution where the first pass's projections go. If that is so large that its rounding would undo the gain, as on a
-    /// singular matrix, it takes fewer terms.
-    solve_triangle(s): array(a) indices(stride, i, j) {
-        stride = s.most_terms + 1;
-        j = s.terms;
-        while (j > 0) {
-            j -= 1;
-            a[1 + j] = a[2 * stride + j];
-            i = j + 1;
-            while (i < s.terms) {
-                a[1 + j] -= a[(5 + i) * stride + j] * a[1 + i];
-                i += 1;
-            }
-            a[1 + j] /= a[(5 + j) * stride + j];
-            if (fabs(a[1 + j]) * s.alpha > 1e14 * s.first_norm) {
-                s.terms = s.terms * 3 / 4;
-                j = s.terms;
-            }
-        }
+    s.first_norm = norm;
+}
+
+/// The new vector's norm follows from Pythagoras, which is accurate after one pass has been taken off. `alpha` keeps the largest
+/// entry so far, beside which a diagonal may be mere rounding.
+#[kernel]
+fn add_column(_: Item, #[each] s: &mut State, len: usize, #[chunk(len)] a: &mut [f64]) {
+    if s.status != RUNNING {
+        return;
+    }
+    let stride = s.most_terms as usize + 1;
+    let j = s.terms as usize;
+    let column = (5 + j) * stride;
+    for i in 0..=j {
+        a[stride] -= a[stride + 1 + i] * a[stride + 1 + i];
+        a[column + i] = a[1 + i] + a[stride + 1 + i];
+        s.alpha = s.alpha.max(a[column + i].abs());
+    }
+    if a[stride] < 0.0 {
+        a[stride] = 0.0;
+    }
+    let below = a[stride].sqrt();
+    for i in 0..j {
+        let upper = a[column + i];
+        let lower = a[column + i + 1];
+        a[column + i] = a[3 * stride + i] * upper + a[4 * stride + i] * lower;
+        a[column + i + 1] = a[3 * stride + i] * lower - a[4 * stride + i] * upper;
+    }
+    let diagonal = a[column + j].hypot(below);
+    if !diagonal.is_finite() {
+        s.status = NOT_FINITE;
+    } else if diagonal <= 1e-14 * s.alpha {
+        s.status = BREAKDOWN;
+    } else {
+        a[3 * stride + j] = a[column + j] / diagonal;
+        a[4 * stride + j] = below / diagonal;
+        a[column + j] = diagonal;
+        a[2 * stride + j + 1] = -a[4 * stride + j] * a[2 * stride + j];
+        a[2 * stride + j] *= a[3 * stride + j];
+        s.beta = 1.0 / below;
+        s.terms += 1;
+        end_iteration(s, a[2 * stride + j + 1].abs());
     }
 }
 
-kernels!(Kernels { sweeps { correct: 1 => 1 } steps { open_cycle, add_column, solve_triangle } });
+/// Leaves the solution where the first pass's projections go. If that is so large that its rounding would undo the gain, as on a
+/// singular matrix, it takes fewer terms.
+#[kernel]
+fn solve_triangle(_: Item, #[each] s: &mut State, len: usize, #[chunk(len)] a: &mut [f64]) {
+    if s.status != RUNNING {
+        return;
+    }
+    let stride = s.most_terms as usize + 1;
+    let mut j = s.terms as usize;
+    while j > 0 {
+        j -= 1;
+        a[1 + j] = a[2 * stride + j];
+        for i in j + 1..s.terms as usize {
+            a[1 + j] -= a[(5 + i) * stride + j] * a[1 + i];
+        }
+        a[1 + j] /= a[(5 + j) * stride + j];
+        if a[1 + j].abs() * s.alpha > 1e14 * s.first_norm {
+            s.terms = s.terms * 3 / 4;
+            j = s.terms as usize;
+        }
+    }
+}
+
+pub(super) struct CycleKernels<T: Scalar> {
+    sweeps: Kernels<T>,
+    basis: BasisKernels<T>,
+    open_cycle: open_cycle,
+    add_column: add_column,
+    solve_triangle: solve_triangle,
+}
+
+impl<T: Scalar> CycleKernels<T> {
+    pub(super) async fn load(device: &Device) -> Result<Self> {
+        Ok(Self {
+            sweeps: Kernels::load(device).await?,
+            basis: BasisKernels::load(device).await?,
+            open_cycle: open_cycle::load(device).await?,
+            add_column: add_column::load(device).await?,
+            solve_triangle: solve_triangle::load(device).await?,
+        })
+    }
+
+    pub(super) fn definitions() -> Result<Vec<Kernel>> {
+        let steps = vec![open_cycle::definition()?, add_column::definition()?, solve_triangle::definition()?];
+        Ok([steps, Kernels::<T>::definitions()?, BasisKernels::<T>::definitions()?].concat())
+    }
+}
 
 pub(super) struct Gmres<'a, T: Scalar> {
-    k: &'a Kernels,
+    k: &'a CycleKernels<T>,
     basis: Basis<T>,
     small: Buffer<f64>,
     stride: usize,
@@ -104,19 +139,10 @@ pub(super) struct Gmres<'a, T: Scalar> {
 
 impl<'a, T: Scalar> Gmres<'a, T> {
     /// The state's most terms must be `restart`.
-    pub(super) async fn new(k: &'a Kernels, device: &Device, len: usize, restart: usize) -> Result<Self> {
+    pub(super) fn new(k: &'a CycleKernels<T>, device: &Device, len: usize, restart: usize) -> Result<Self> {
         let stride = restart + 1;
-        Ok(Self {
-            k,
-            basis: Basis::new(device, len, restart).await?,
-            small: device.alloc((5 + restart) * stride)?,
-            stride,
-        })
-    }
-
-    fn step(&mut self, e: &mut Engine<'_, T>, step: &Step) -> Result<()> {
-        // SAFETY: the array has room for the most terms, and a cycle ends when it has that many.
-        unsafe { step.run(e.queue, &mut e.sweeper.state, &mut self.small, (&e.no_array).into()) }
+        let basis = Basis::new(k.basis.clone(), device, len, restart)?;
+        Ok(Self { k, basis, small: device.alloc((5 + restart) * stride)?, stride })
     }
 
     fn project(&mut self, e: &mut Engine<'_, T>, pass: usize, r: &Buffer<T>) -> Result<()> {
@@ -142,10 +168,10 @@ impl<'a, T: Scalar> Gmres<'a, T> {
         e: &mut Engine<'_, T>,
         Vectors { x, r, t, d }: &mut Vectors<'_, T>,
     ) -> Result<()> {
-        self.step(e, &self.k.solve_triangle)?;
+        self.k.solve_triangle.launch(e.queue, &mut e.sweeper.state, self.small.len(), &mut self.small)?;
         self.expand(e, Expansion::Combine, 0, r)?;
         e.precondition(d, r, t)?;
-        pass!(e, self.k.correct; t => x);
+        pass!(e, self.k.sweeps.correct; t => x);
         Ok(())
     }
 }
@@ -159,7 +185,7 @@ impl<T: Scalar> Iteration<T> for Gmres<'_, T> {
             e.sweeper.partials.slice(..e.sweeper.groups)?,
             self.small.slice_mut(..1)?,
         )?;
-        self.step(e, &self.k.open_cycle)?;
+        self.k.open_cycle.launch(e.queue, &mut e.sweeper.state, self.small.len(), &mut self.small)?;
         self.expand(e, Expansion::Append, 1, r)
     }
 
@@ -169,7 +195,7 @@ impl<T: Scalar> Iteration<T> for Gmres<'_, T> {
         self.project(e, 0, r)?;
         self.expand(e, Expansion::Subtract, 0, r)?;
         self.project(e, 1, r)?;
-        self.step(e, &self.k.add_column)?;
+        self.k.add_column.launch(e.queue, &mut e.sweeper.state, self.small.len(), &mut self.small)?;
         self.expand(e, Expansion::Append, 1, r)
     }
 

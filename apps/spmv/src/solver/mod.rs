@@ -15,7 +15,6 @@ mod stopping;
 mod watch;
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -27,10 +26,9 @@ use wakeline_primitives::HostCollectives;
 use crate::fused::{SUMS, Sweeper};
 use crate::operator::check_square;
 use crate::reducer::Reducer;
-use crate::scalar::Precision;
 use crate::vector::space::Space;
 use crate::{Operator, Partition, Preconditioner, Scalar, ensure};
-use engine::{Common, Engine, Iteration, Vectors};
+use engine::{Engine, Iteration, Vectors};
 pub use options::{Method, Options};
 pub use report::{Report, Stop};
 use watch::{Callback, Watch};
@@ -45,16 +43,18 @@ pub struct Solver<T: Scalar> {
     is_on_cpus: bool,
     /// A solve among several ranks has begun, and not ended alike on all.
     is_interrupted: bool,
-    common: Common,
-    kernels: Kernels,
-    scalar: PhantomData<T>,
+    common: engine::Kernels<T>,
+    row_scale_kernels: row_scales::LazyKernels<T>,
+    kernels: Kernels<T>,
+    /// It has no rows, and keeps its kernels loaded for each solve.
+    space: Space<T>,
 }
 
-enum Kernels {
-    Cg(cg::Kernels),
-    PipelinedCg(pipelined_cg::Kernels),
-    BiCgStab(bicgstab::Kernels),
-    Gmres(gmres::Kernels),
+enum Kernels<T: Scalar> {
+    Cg(cg::Kernels<T>),
+    PipelinedCg(pipelined_cg::Kernels<T>),
+    BiCgStab(bicgstab::Kernels<T>),
+    Gmres(gmres::CycleKernels<T>),
 }
 
 impl<T: Scalar> Solver<T> {
@@ -67,24 +67,21 @@ impl<T: Scalar> Solver<T> {
         let is_on_cpus =
             !comm.allgather_value(u8::from(device.info().kind == DeviceKind::Cpu)).await?.contains(&0);
         let kernels = match options.method {
-            Method::Cg => Kernels::Cg(cg::Kernels::load::<T>(device).await?),
-            Method::PipelinedCg => Kernels::PipelinedCg(pipelined_cg::Kernels::load::<T>(device).await?),
-            Method::BiCgStab => Kernels::BiCgStab(bicgstab::Kernels::load::<T>(device).await?),
-            Method::Gmres => Kernels::Gmres(gmres::Kernels::load::<T>(device).await?),
+            Method::Cg => Kernels::Cg(cg::Kernels::load(device).await?),
+            Method::PipelinedCg => Kernels::PipelinedCg(pipelined_cg::Kernels::load(device).await?),
+            Method::BiCgStab => Kernels::BiCgStab(bicgstab::Kernels::load(device).await?),
+            Method::Gmres => Kernels::Gmres(gmres::CycleKernels::load(device).await?),
         };
-        let solver = Self {
+        Ok(Self {
             options,
+            space: Space::new(reducer.clone(), 0, 1).await?,
             reducer,
             is_on_cpus,
             is_interrupted: false,
-            common: Common::load::<T>(device).await?,
+            common: engine::Kernels::load(device).await?,
+            row_scale_kernels: Default::default(),
             kernels,
-            scalar: PhantomData,
-        };
-        // So that no solve waits for a compiler.
-        Space::<T>::new(solver.reducer.clone(), 0, 1).await?;
-        solver.method(device, 0).await?;
-        Ok(solver)
+        })
     }
 
     /// Improves `x`, which is the initial guess, until it solves Ax = b. Both are this rank's parts. It is a collective.
@@ -188,12 +185,12 @@ impl<T: Scalar> Solver<T> {
             queue,
             reducer: &self.reducer,
             common: &self.common,
+            row_scale_kernels: &self.row_scale_kernels,
             a,
             m: m.filter(|_| is_general).map(|m| m as _),
             b,
-            sweeper: Sweeper::new(device, len, true)?,
+            sweeper: Sweeper::new(device, len)?,
             totals: device.alloc(SUMS)?,
-            no_array: device.alloc(0)?,
             ones: device.alloc(0)?,
             weights: None,
             unscaled: None,
@@ -209,8 +206,7 @@ impl<T: Scalar> Solver<T> {
             norm_of_b: 0.0,
             history: Vec::new(),
         };
-        let (space, mut method) =
-            (Space::new(self.reducer.clone(), len, 1).await?, self.method(device, len).await?);
+        let (space, mut method) = (self.space.with_rows(len)?, self.method(device, len)?);
         restarts::solve(
             &self.options,
             &space,
@@ -223,14 +219,12 @@ impl<T: Scalar> Solver<T> {
         .await
     }
 
-    async fn method(&self, device: &Device, len: usize) -> Result<Box<dyn Iteration<T> + '_>> {
+    fn method(&self, device: &Device, len: usize) -> Result<Box<dyn Iteration<T> + '_>> {
         Ok(match &self.kernels {
             Kernels::Cg(k) => Box::new(cg::Cg::new(k, device, len)?),
             Kernels::PipelinedCg(k) => Box::new(pipelined_cg::PipelinedCg::new(k, device, len)?),
             Kernels::BiCgStab(k) => Box::new(bicgstab::BiCgStab::new(k, device, len)?),
-            Kernels::Gmres(k) => {
-                Box::new(gmres::Gmres::new(k, device, len, self.options.most_terms()).await?)
-            }
+            Kernels::Gmres(k) => Box::new(gmres::Gmres::new(k, device, len, self.options.most_terms())?),
         })
     }
 
@@ -286,14 +280,15 @@ impl<T: Scalar> fmt::Debug for Solver<T> {
     }
 }
 
-pub(crate) fn kernels(precision: Precision) -> impl Iterator<Item = Kernel> {
+pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
     let lists = [
-        Common::sources,
-        cg::Kernels::sources,
-        pipelined_cg::Kernels::sources,
-        bicgstab::Kernels::sources,
-        gmres::Kernels::sources,
-        row_scales::sources,
+        engine::Kernels::<T>::definitions()?,
+        cg::Kernels::<T>::definitions()?,
+        pipelined_cg::Kernels::<T>::definitions()?,
+        bicgstab::Kernels::<T>::definitions()?,
+        row_scales::Kernels::<T>::definitions()?,
+        gmres::CycleKernels::<T>::definitions()?,
+        vec![row_scales::fill_probe::<T>::definition()?],
     ];
-    lists.into_iter().flat_map(move |list| list(precision)).chain(basis::kernels(precision))
+    Ok(lists.concat())
 }

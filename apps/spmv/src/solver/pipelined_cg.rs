@@ -1,84 +1,98 @@
 //! The pipelined CG of Ghysels and Vanroose (2014). Beside r and p it carries u = Mr, w = Au, s = Ap, q = Ms and z = Aq, so that an
 //! iteration's one reduction can travel while m = Mw and t = Am are computed.
 
+use wakeline_core::lang::helper;
 use wakeline_core::{Buffer, Device, Result};
 
 use super::cg::{check_signs, count_signs};
-use super::engine::{Engine, Iteration, Vectors, kernels, pass, weights};
+use super::engine::{Engine, Iteration, Vectors, pass, weights};
 use crate::Scalar;
-use crate::fused::{DRIFTED, State, Step, step, sweep};
+use crate::fused::*;
+use crate::scalar::term;
 
-sweep! {
-    update_all: reads(t, d, weight) writes() updates(x, r, u, w, m, p, s, q, z) scalars(alpha, x_alpha, beta) sums(rr, ru, wu) {
-        z = t + beta * z;
-        q = m + beta * q;
-        s = w + beta * s;
-        p = u + beta * p;
-        x += x_alpha * p;
-        r -= alpha * s;
-        u -= alpha * q;
-        w -= alpha * z;
-        m = d * w;
-        rr += term(weight * r, weight * r);
-        ru += term(r, u);
-        wu += term(w, u);
-    }
-    next_direction: reads(u) writes() updates(p) scalars(beta) { p = u + beta * p; }
+#[helper]
+fn update_all<T: Scalar>(
+    s: Factors<T>,
+    [t, d, weight]: [T; 3],
+    [x, r, u, w, m, p, ap, q, z]: [T; 9],
+) -> ([T; 9], [f64; 3]) {
+    let z = t + s.beta * z;
+    let q = m + s.beta * q;
+    let ap = w + s.beta * ap;
+    let p = u + s.beta * p;
+    let r = r - s.alpha * ap;
+    let u = u - s.alpha * q;
+    let w = w - s.alpha * z;
+    ([x + s.x_alpha * p, r, u, w, d * w, p, ap, q, z], [term(weight * r, weight * r), term(r, u), term(w, u)])
 }
 
-step! {
-    begin_pipeline(s): sums(rr, ru, wu) {
+#[helper]
+fn next_direction<T: Scalar>(s: Factors<T>, [u]: [T; 1], [p]: [T; 1]) -> ([T; 1], [f64; 0]) {
+    ([u + s.beta * p], [])
+}
+
+#[helper]
+fn begin_pipeline(s: &mut State, [_rr, ru, wu]: [f64; 3]) {
+    s.rho = ru;
+    s.sign = wu / wu.abs();
+    s.alpha = ru / wu;
+    s.x_alpha = s.alpha * s.scale;
+    if ru == 0.0 {
+        s.status = INDEFINITE_PRECONDITIONER;
+    } else if wu == 0.0 {
+        s.status = INDEFINITE_MATRIX;
+    } else if !s.alpha.is_finite() {
+        s.status = NOT_FINITE;
+    }
+}
+
+#[helper]
+fn advance_pipeline(s: &mut State, [rr, ru, wu]: [f64; 3]) {
+    end_iteration(s, rr.sqrt());
+    s.beta = ru / s.rho;
+    let pap = wu - s.beta * ru / s.alpha;
+    if s.status == RUNNING && (s.beta <= 0.0 || pap * s.sign <= 0.0) {
+        s.status = DRIFTED;
+    } else {
         s.rho = ru;
-        s.sign = wu / fabs(wu);
-        s.alpha = ru / wu;
+        s.alpha = ru / pap;
         s.x_alpha = s.alpha * s.scale;
-        if (ru == 0.0) {
-            s.status = INDEFINITE_PRECONDITIONER;
-        } else if (wu == 0.0) {
-            s.status = INDEFINITE_MATRIX;
-        } else if (!isfinite(s.alpha)) {
-            s.status = NOT_FINITE;
-        }
-    }
-    advance_pipeline(s): sums(rr, ru, wu) {
-        end_iteration(s, sqrt(rr));
-        s.beta = ru / s.rho;
-        let pap = wu - s.beta * ru / s.alpha;
-        if (s.status == RUNNING && (s.beta <= 0.0 || pap * s.sign <= 0.0)) {
-            s.status = DRIFTED;
-        } else {
-            s.rho = ru;
-            s.alpha = ru / pap;
-            s.x_alpha = s.alpha * s.scale;
-        }
-    }
-    blame_preconditioner(s): sums(rr, ru) {
-        if (ru / s.rho <= 0.0) { s.status = INDEFINITE_PRECONDITIONER; }
-    }
-    blame_matrix(s): sums(pp, pap) {
-        if (pap * s.sign <= 0.0) { s.status = INDEFINITE_MATRIX; }
     }
 }
 
-kernels!(Kernels {
-    sweeps { count_signs: 1 => 0, update_all: 3 => 9, next_direction: 1 => 1 }
-    steps { check_signs, begin_pipeline, advance_pipeline, blame_preconditioner, blame_matrix }
-});
+#[helper]
+fn blame_preconditioner(s: &mut State, [_rr, ru]: [f64; 2]) {
+    if ru / s.rho <= 0.0 {
+        s.status = INDEFINITE_PRECONDITIONER;
+    }
+}
+
+#[helper]
+fn blame_matrix(s: &mut State, [_pp, pap]: [f64; 2]) {
+    if pap * s.sign <= 0.0 {
+        s.status = INDEFINITE_MATRIX;
+    }
+}
+
+kernels! {
+    sweeps: count_signs<1, 0, 2>, update_all<3, 9, 3>, next_direction<1, 1, 0>;
+    steps: check_signs<2>, begin_pipeline<3>, advance_pipeline<3>, blame_preconditioner<2>, blame_matrix<2>;
+}
 
 pub(super) struct PipelinedCg<'a, T: Scalar> {
-    k: &'a Kernels,
+    k: &'a Kernels<T>,
     vectors: [Buffer<T>; 7],
 }
 
 impl<'a, T: Scalar> PipelinedCg<'a, T> {
-    pub(super) fn new(k: &'a Kernels, device: &Device, len: usize) -> Result<Self> {
+    pub(super) fn new(k: &'a Kernels<T>, device: &Device, len: usize) -> Result<Self> {
         let new = || device.alloc(len);
         Ok(Self { k, vectors: [new()?, new()?, new()?, new()?, new()?, new()?, new()?] })
     }
 
     fn update(
         &mut self,
-        step: &Step,
+        step: &Step<impl StepBody<3>, 3>,
         e: &mut Engine<'_, T>,
         Vectors { x, r, t, d }: &mut Vectors<'_, T>,
     ) -> Result<()> {

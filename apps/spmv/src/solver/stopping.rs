@@ -8,7 +8,6 @@ use super::engine::{Engine, Vectors, Weights};
 use super::row_scales::RowScales;
 use crate::Scalar;
 use crate::fused::State;
-use crate::scalar::Precision;
 use crate::vector::space::{Reduction, Space};
 
 /// At first, the row-scaled tolerance is the plain one to this power: 10⁻⁵ for 10⁻⁸. It is looser, so that rows whose sizes differ by a few
@@ -120,7 +119,7 @@ impl<'a, T: Scalar> StoppingTest<'a, T> {
             None,
         )?;
         let again = self.norm(e, (&v.t).into()).await? / factor;
-        let allowed = 2.0 * target + 4.0 * Precision::of::<T>().epsilon() * self.norm_of_b;
+        let allowed = 2.0 * target + 4.0 * T::EPSILON.into() * self.norm_of_b;
         Ok(if again <= allowed { Stop::Converged } else { Stop::Imprecise })
     }
 

@@ -1,5 +1,6 @@
 //! Vectors whose rows are divided among ranks.
 
+pub(crate) mod by_column;
 mod files;
 pub(crate) mod space;
 mod summary;

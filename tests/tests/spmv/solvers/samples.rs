@@ -11,8 +11,8 @@ use wakeline_tests::{files_of, seeds};
 use super::{System, With, dot, everywhere};
 use crate::Triplets;
 
-/// Terms in the rows of LFAT5, which is among the samples in two spellings, cancel exactly if each is rounded, as in SciPy. A
-/// device's compiler may fuse them into the sum instead, and then CG with no preconditioner takes [`FUSED_COUNT`] iterations.
+/// Terms in the rows of LFAT5, which is among the samples in two spellings, cancel exactly if each is rounded, as in SciPy. On
+/// a device, the sliced product fuses them into the sum instead, and then CG with no preconditioner takes [`FUSED_COUNT`] iterations.
 fn is_sensitive(path: &Path) -> bool {
     ["LFAT5.mtx", "LFAT5_fortran_D.mtx"].iter().any(|name| path.ends_with(name))
 }

@@ -12,7 +12,6 @@ use wakeline_primitives::HostCollectives;
 use super::chebyshev::MARGIN;
 use super::spectrum::largest_eigenvalue;
 use crate::block::read_back;
-use crate::fused::{Sweep, sweep};
 use crate::{Chebyshev, CsrRows, DistributedMatrix, Jacobi, Operator, Partition, Preconditioner, Scalar};
 use coarsening::on_device;
 use host_matrix::HostMatrix;
@@ -23,10 +22,6 @@ const DENSE_ROWS: u64 = 256;
 const DEGREE: usize = 2;
 const LOW_END: f64 = 0.125;
 
-sweep! {
-    subtract_from: reads(b) writes() updates(r) { r = b - r; }
-}
-
 /// One V-cycle of smoothed-aggregation multigrid, with Chebyshev smoothing.
 ///
 /// It suits scalar elliptic problems, whose smoothest error is nearly constant. Aggregates cross ranks, and if each rank has one range
@@ -34,7 +29,6 @@ sweep! {
 #[derive(Debug)]
 pub struct Multigrid<T: Scalar> {
     cycle: Cycle<T>,
-    subtract_from: Sweep<1, 1>,
     rows: Partition,
     levels: Vec<Level>,
 }
@@ -76,12 +70,7 @@ impl<T: Scalar> Multigrid<T> {
         let host = HostCollectives::new(&comm)?;
         let mass = read_back(&host.queue, &a.diagonal).await?.into_iter().map(Into::into).collect();
         let cycle = Cycle::new(&host, a, own, mass, &mut levels).await?;
-        Ok(Self {
-            cycle,
-            subtract_from: subtract_from().load::<T>(comm.device()).await?,
-            rows: a.row_partition().clone(),
-            levels,
-        })
+        Ok(Self { cycle, rows: a.row_partition().clone(), levels })
     }
 
     /// The levels, from the matrix itself down.
@@ -135,7 +124,6 @@ impl<T: Scalar> Cycle<T> {
     fn run(
         &mut self,
         queue: &Queue,
-        subtract_from: &Sweep<1, 1>,
         a: &mut dyn Operator<T>,
         b: View<'_, T>,
         mut x: ViewMut<'_, T>,
@@ -146,9 +134,9 @@ impl<T: Scalar> Cycle<T> {
         };
         smoother.smooth(queue, a, b, &mut x, true)?;
         if let Some(below) = coarser.as_deref_mut() {
-            smoother.residual(queue, a, subtract_from, b, (&x).into())?;
+            smoother.residual(queue, a, b, (&x).into())?;
             below.restriction.apply(queue, &smoother.product, &mut below.b)?;
-            below.cycle.run(queue, subtract_from, &mut below.a, (&below.b).into(), (&mut below.x).into())?;
+            below.cycle.run(queue, &mut below.a, (&below.b).into(), (&mut below.x).into())?;
             below.prolongation.apply_scaled(queue, T::ONE, &below.x, T::ONE, &mut x)?;
         }
         smoother.smooth(queue, a, b, &mut x, false)
@@ -167,6 +155,6 @@ impl<T: Scalar> Preconditioner<T> for Multigrid<T> {
         r: View<'_, T>,
         z: ViewMut<'_, T>,
     ) -> Result<()> {
-        self.cycle.run(queue, &self.subtract_from, a, r, z)
+        self.cycle.run(queue, a, r, z)
     }
 }
