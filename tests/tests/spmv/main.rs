@@ -1,6 +1,7 @@
 //! Distributed matrices, vectors and solvers on every backend, against serial arithmetic.
 
 mod gatherer;
+mod lowerings;
 mod matrices;
 mod overlap;
 mod products;

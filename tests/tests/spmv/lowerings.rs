@@ -1,0 +1,58 @@
+//! The kernels as CUDA gets them, with shuffles, on an interpreter that also catches stray accesses.
+
+use wakeline::comm::InProcess;
+use wakeline_spmv::{DistributedMatrix, Distribution, Jacobi, Method, Options, Solver};
+use wakeline_tests::{Random, on_every_lowering};
+
+use crate::products::{KINDS, random_matrix};
+
+#[test]
+#[ignore = "a matrix loads `Take`, which is written in C and so cannot be interpreted"]
+fn every_lowering_multiplies_in_every_format() {
+    on_every_lowering(async |device| {
+        let ranks = InProcess::new().run(vec![device], async |comm| {
+            let queue = comm.device().queue()?;
+            for kind in 0..KINDS {
+                let mut random = Random::new(kind as u64);
+                let (a, _) = random_matrix(kind, &mut random);
+                let x = random.values(a.shape.1);
+                let mut y = queue.upload_new(vec![f64::NAN; a.shape.0])?;
+
+                a.distribute_evenly(&comm).await?.apply(&queue, &queue.upload_new(x.clone())?, &mut y)?;
+
+                for (found, (wanted, size)) in queue.download(&y)?.await?.iter().zip(a.times(&x)) {
+                    assert!(
+                        (found - wanted).abs() <= 1e-14 * (1.0 + size),
+                        "kind {kind}: {found}, not {wanted}"
+                    );
+                }
+            }
+            Ok(())
+        });
+        ranks.map(drop)
+    });
+}
+
+#[test]
+#[ignore = "a matrix loads `Take`, which is written in C and so cannot be interpreted"]
+fn every_lowering_solves_with_every_method() {
+    on_every_lowering(async |device| {
+        let ranks = InProcess::new().run(vec![device], async |comm| {
+            let queue = comm.device().queue()?;
+            let mut a = DistributedMatrix::load(&comm, &"stencil7:4".parse()?, Distribution::Even).await?;
+            let mut jacobi = Jacobi::new(&a).await?;
+            let mut b = comm.device().alloc(64)?;
+            a.apply(&queue, &queue.upload_new(vec![1.0f64; 64])?, &mut b)?;
+            for method in [Method::Cg, Method::PipelinedCg, Method::BiCgStab, Method::Gmres] {
+                let mut solver = Solver::new(&comm, Options::new(method).restart(6).check_every(1)).await?;
+                let mut x = comm.device().alloc(64)?;
+
+                solver.solve(&queue, &mut a, Some(&mut jacobi), &b, &mut x).await?.check()?;
+
+                assert!(queue.download(&x)?.await?.iter().all(|x| (x - 1.0).abs() < 1e-7), "{method:?}");
+            }
+            Ok(())
+        });
+        ranks.map(drop)
+    });
+}
