@@ -1,8 +1,9 @@
 //! Matrices that are computed row by row, so that each rank makes only its own.
 
 use rayon::prelude::*;
+use wakeline_algorithms::mix;
 use wakeline_core::{Error, Result};
-use wakeline_primitives::{filled, mix, uniform, with_room};
+use wakeline_primitives::{filled, with_room};
 
 use crate::{CsrRows, Partition, Scalar};
 
@@ -133,6 +134,11 @@ fn coordinates(side: u64, row: u64) -> [u64; 3] {
 /// The coordinates within one step of a point, along each axis.
 fn neighbourhood(side: u64, row: u64) -> [std::ops::Range<u64>; 3] {
     coordinates(side, row).map(|at| at.saturating_sub(1)..side.min(at + 2))
+}
+
+/// A random word as a number in [0, 1).
+fn uniform(word: u64) -> f64 {
+    (word >> 11) as f64 / (1u64 << 53) as f64
 }
 
 #[cfg(test)]

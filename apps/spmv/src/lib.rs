@@ -77,10 +77,6 @@ pub fn kernels() -> Result<Vec<Kernel>> {
         Ok([single, block::kernels::<T>()?, solver::kernels::<T>()?, preconditioner::kernels::<T>()?]
             .concat())
     }
-    let untyped = vec![
-        wakeline_primitives::Take::kernel(),
-        reducer::total::definition()?,
-        vector::by_column::take_roots::definition()?,
-    ];
+    let untyped = vec![reducer::total::definition()?, vector::by_column::take_roots::definition()?];
     Ok([untyped, of::<f32>()?, of::<f64>()?].concat())
 }

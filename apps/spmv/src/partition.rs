@@ -151,7 +151,7 @@ impl Partition {
     /// A hash of the whole division, for ranks to compare.
     pub(crate) fn fingerprint(&self) -> u64 {
         let words = self.ranges().flat_map(|(range, owner)| [range.end, owner as u64]);
-        words.fold(self.ranks() as u64, |hash, word| wakeline_primitives::mix(hash ^ word))
+        words.fold(self.ranks() as u64, |hash, word| wakeline_algorithms::mix(hash ^ word))
     }
 }
 

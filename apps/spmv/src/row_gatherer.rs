@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use wakeline_algorithms::Gather;
 use wakeline_core::comm::{Communicator, Exchange};
 use wakeline_core::{Buffer, Completion, Queue, Request, Result, View, ViewMut};
-use wakeline_primitives::{HostCollectives, Take};
+use wakeline_primitives::HostCollectives;
 
 use crate::owners::{check_partition, wanted_by_others};
 use crate::scalar::check_supported;
@@ -29,7 +30,7 @@ pub struct RowGatherer<T: Scalar> {
 #[derive(Debug)]
 struct Plan {
     comm: Communicator,
-    pack: Take,
+    pack: Gather<u32>,
     /// The local rows that others need, grouped by the rank that needs them. All are below `owned_rows`.
     wanted: Buffer<u32>,
     /// How many rows go to each rank, and how many come from each.
@@ -78,7 +79,7 @@ impl<T: Scalar> RowGatherer<T> {
         let needs = (0..comm.size()).map(|owner| map.ghosts_of(owner).len()).collect();
         let plan = Plan {
             wanted: host.queue.upload_new(wanted)?,
-            pack: Take::load(device).await?,
+            pack: Gather::load(device).await?,
             owned_rows: map.owned(),
             ghost_rows: map.ghosts().len(),
             wants,
@@ -138,7 +139,7 @@ impl<T: Scalar> RowGatherer<T> {
         let (x, len) = (x.into(), self.plan.wanted.len() * self.columns);
         self.check_len("owned", x.len(), self.plan.owned_rows)?;
         let mut rows = self.spare.pop_front().map_or_else(|| queue.device().alloc(len), Ok)?;
-        let packed = self.plan.pack.rows(queue, &self.plan.wanted, x, self.columns, &mut rows)?;
+        let packed = self.plan.pack.rows(queue, x, self.columns, &self.plan.wanted, &mut rows)?;
         Ok(PackedRows { rows, packed, gatherer: self.identity.clone() })
     }
 

@@ -7,7 +7,6 @@ use wakeline_tests::{Random, on_every_lowering};
 use crate::products::{KINDS, random_matrix};
 
 #[test]
-#[ignore = "a matrix loads `Take`, which is written in C and so cannot be interpreted"]
 fn every_lowering_multiplies_in_every_format() {
     on_every_lowering(async |device| {
         let ranks = InProcess::new().run(vec![device], async |comm| {
@@ -34,7 +33,6 @@ fn every_lowering_multiplies_in_every_format() {
 }
 
 #[test]
-#[ignore = "a matrix loads `Take`, which is written in C and so cannot be interpreted"]
 fn every_lowering_solves_with_every_method() {
     on_every_lowering(async |device| {
         let ranks = InProcess::new().run(vec![device], async |comm| {

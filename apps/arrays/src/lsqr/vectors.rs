@@ -1,7 +1,7 @@
 //! Norms and random vectors.
 
+use wakeline_algorithms::Random;
 use wakeline_core::{Error, Result};
-use wakeline_primitives::Random;
 
 use crate::dtype::Rules;
 use crate::math::{abs, cast, imag, max, real, sum};

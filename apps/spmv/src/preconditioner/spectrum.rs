@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use wakeline_algorithms::Random;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Result};
-use wakeline_primitives::{mix, uniform};
 
 use super::Jacobi;
 use crate::block::read_back;
@@ -34,8 +34,11 @@ pub(super) async fn largest_eigenvalue<T: Scalar>(
 
     // The vectors u are orthogonal under D⁻¹, and z is D⁻¹u. Under that measure, the start has as much of one row as of any other.
     let mut inverses = read_back(queue, &jacobi.inverse).await?.into_iter().map(Into::<f64>::into);
-    let entry =
-        |row| T::from_f64((2.0 * uniform(mix(row)) - 1.0) / inverses.next().unwrap_or(1.0).abs().sqrt());
+    let entry = |row| {
+        T::from_f64(
+            (2.0 * Random::new(0).uniform::<f64>(row) - 1.0) / inverses.next().unwrap_or(1.0).abs().sqrt(),
+        )
+    };
     let start = jacobi.rows.map_local(comm.rank(), entry)?;
     let (mut u, mut earlier, mut z) = (queue.upload_new(start)?, device.alloc(len)?, device.alloc(len)?);
     let (mut product, mut rows) = (device.alloc(len)?, Vec::<(f64, f64)>::new());

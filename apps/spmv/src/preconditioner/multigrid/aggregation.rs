@@ -4,9 +4,10 @@
 //! global row (Bell, Dalton and Olson, 2012). Each other row then joins a neighbour's aggregate.
 
 use rayon::prelude::*;
+use wakeline_algorithms::mix;
 use wakeline_core::Result;
 use wakeline_core::comm::ReduceOp;
-use wakeline_primitives::{HostCollectives, mix};
+use wakeline_primitives::HostCollectives;
 
 use super::host_matrix::HostMatrix;
 use crate::Partition;
