@@ -17,9 +17,10 @@ fn axpy(item: Item, a: f32, x: &[f32], #[each] y: &mut f32) {
     *y += a * x[item.index()];
 }
 
+/// A launch settles `axpy`'s check from the lengths. This one's is left to the device.
 #[kernel]
-fn axpy_without_checks(_: Item, a: f32, #[each] x: &f32, #[each] y: &mut f32) {
-    *y += a * *x;
+fn shifted_axpy(item: Item, a: f32, shift: usize, x: &[f32], #[each] y: &mut f32) {
+    *y += a * x[item.index() + shift];
 }
 
 #[kernel]
@@ -162,12 +163,12 @@ async fn run(device: Device, is_card: bool) -> Result<()> {
         if contender == 0 { safe.launch(queue, 0.5, &u, y) } else { launch_by_hand(&u, y) }
     })?;
 
-    let (small, unchecked) = (floats(queue, 32)?, axpy_without_checks::load(&device).await?);
-    race("A launch with checks", queue, 32, 512, |contender, y| {
+    let (small, shifted) = (floats(queue, 32)?, shifted_axpy::load(&device).await?);
+    race("A launch", queue, 32, 512, |contender, y| {
         if contender == 0 { safe.launch(queue, 0.5, &small, y) } else { launch_by_hand(&small, y) }
     })?;
-    race("A launch without", queue, 32, 512, |contender, y| {
-        if contender == 0 { unchecked.launch(queue, 0.5, &small, y) } else { launch_by_hand(&small, y) }
+    race("A launch whose check may fail", queue, 32, 512, |contender, y| {
+        if contender == 0 { shifted.launch(queue, 0.5, 0, &small, y) } else { launch_by_hand(&small, y) }
     })?;
 
     let (safe, by_hand) =

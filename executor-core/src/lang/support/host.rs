@@ -40,13 +40,17 @@ impl<const AXES: usize> Unit for Item<AXES> {
             if AXES == 3 {
                 (position[0], position[1]) = (line / shape[1], line % shape[1]);
             }
-            let mut visit_columns = |own: Range<usize>| {
-                for column in own {
-                    position[AXES - 1] = column;
-                    visit(start + column, Self { index: start + column, position, shape });
-                }
-            };
-            visit_columns(range.start.saturating_sub(start)..columns.min(range.end - start));
+            let own = range.start.saturating_sub(start)..columns.min(range.end - start);
+            // A stencil asks whether a column is the first or the last. Without those two, the compiler knows the answer and
+            // vectorizes the loop.
+            for column in own.start.max(1)..own.end.min(columns - 1) {
+                position[AXES - 1] = column;
+                visit(start + column, Self { index: start + column, position, shape });
+            }
+            for column in [0, columns - 1].into_iter().take(columns).filter(|column| own.contains(column)) {
+                position[AXES - 1] = column;
+                visit(start + column, Self { index: start + column, position, shape });
+            }
         }
     }
 }
