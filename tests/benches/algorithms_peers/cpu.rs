@@ -47,9 +47,10 @@ pub(crate) async fn run() -> Result {
                 return Ok(());
             }
             queue.copy(&source, &mut x)?.wait()?;
-            Ok(if contender == 1 {
-                sort.keys(&queue, &mut x)?.wait()?
-            })
+            if contender == 1 {
+                sort.keys(&queue, &mut x)?.wait()?;
+            }
+            Ok(())
         })?;
         assert!(*queue.download(&x)?.await? == *theirs);
         report("Sort `u32` keys", len, [ours - copy, rayon - copy]);
@@ -62,16 +63,18 @@ pub(crate) async fn run() -> Result {
         let [copy, ours, stable, unstable] = race(|contender| {
             if contender < 2 {
                 queue.copy(&sources[0], &mut keys)?.and(queue.copy(&sources[1], &mut values)?).wait()?;
-                return Ok(if contender == 1 {
-                    sort.pairs(&queue, &mut keys, &mut values)?.wait()?
-                });
+                if contender == 1 {
+                    sort.pairs(&queue, &mut keys, &mut values)?.wait()?;
+                }
+                return Ok(());
             }
             theirs.copy_from_slice(&pairs);
-            Ok(if contender == 2 {
-                theirs.par_sort_by_key(|pair| pair.0)
+            if contender == 2 {
+                theirs.par_sort_by_key(|pair| pair.0);
             } else {
-                theirs.par_sort_unstable_by_key(|pair| pair.0)
-            })
+                theirs.par_sort_unstable_by_key(|pair| pair.0);
+            }
+            Ok(())
         })?;
         assert!(queue.download(&values)?.await?.iter().eq(theirs.iter().map(|pair| &pair.1)));
         report("Sort `u64` pairs", len, [ours - copy, stable.min(unstable) - copy]);

@@ -113,7 +113,7 @@ fn product<T: Real>(rows: &CsrRows<T>, x: &[T]) -> Vec<(f64, f64)> {
         let terms =
             (row[0]..row[1]).map(|entry| rows.values[entry].into() * x[rows.columns[entry] as usize].into());
         let (sum, scale) = terms.fold((0.0, 0.0), |(sum, scale), term: f64| (sum + term, scale + term.abs()));
-        (sum, 8.0 * T::EPSILON * scale)
+        (sum, 8.0 * T::EPSILON.into() * scale)
     };
     rows.offsets.par_windows(2).map(of_row).collect()
 }

@@ -20,7 +20,6 @@ pub(crate) trait Real: Scalar + DeviceRepr {
     const TYPE: sys::cudaDataType;
     const ALPHA: *const c_void;
     const BETA: *const c_void;
-    const EPSILON: f64;
 }
 
 macro_rules! real {
@@ -29,7 +28,6 @@ macro_rules! real {
             const TYPE: sys::cudaDataType = sys::cudaDataType::$type;
             const ALPHA: *const c_void = ptr::from_ref::<Self>(&1.0).cast();
             const BETA: *const c_void = ptr::from_ref::<Self>(&0.0).cast();
-            const EPSILON: f64 = $float::EPSILON as f64;
         }
     };
 }

@@ -105,13 +105,15 @@ impl<'a> Given<'a> {
 }
 
 #[derive(Clone)]
-pub struct Loaded {
+pub struct Loaded(Arc<Launcher>);
+
+struct Launcher {
     kernel: LoadedKernel,
     /// Its faster form for the usual launch, and the slices that must have an element for every item there.
     usual: Option<(LoadedKernel, Vec<usize>)>,
     rust: Arc<RustKernel>,
     /// The size of each parameter's type.
-    sizes: Arc<[usize]>,
+    sizes: Vec<usize>,
     items_per_group: u32,
     /// A CPU runs a group on one core, so a few items with much work each need groups of their own.
     spreads_few_items: bool,
@@ -137,22 +139,29 @@ impl Loaded {
         if gains && let Some((form, covering)) = definition.usual_form()? {
             usual = Some((device.load(&form).await?, covering));
         }
-        Ok(Self {
+        Ok(Self(Arc::new(Launcher {
             kernel,
             usual,
             sizes: rust.entry.inputs.iter().map(|input| input.ty.size()).collect(),
             items_per_group: 1 << rust.max_group_size.min(info.capabilities.max_group_size).max(1).ilog2(),
             spreads_few_items: info.kind == DeviceKind::Cpu && has_ranges,
             rust,
-        })
+        })))
     }
 
     pub fn kernel(&self) -> &LoadedKernel {
-        &self.kernel
+        &self.0.kernel
     }
 
     /// `shape` is empty if the number of items follows from the buffers.
     pub fn launch(&self, queue: &Queue, shape: &[usize], given: &[Given<'_>]) -> Result<Completion> {
+        self.0.launch(queue, shape, given)
+    }
+}
+
+impl Launcher {
+    #[inline]
+    fn launch(&self, queue: &Queue, shape: &[usize], given: &[Given<'_>]) -> Result<Completion> {
         let count = [self.count(shape, given)?];
         let shape = if shape.is_empty() { &count[..] } else { shape };
         let mut args = SmallVec::<[RawArg; 16]>::new();
@@ -278,6 +287,6 @@ impl Loaded {
 
 impl fmt::Debug for Loaded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.kernel.fmt(f)
+        self.kernel().fmt(f)
     }
 }

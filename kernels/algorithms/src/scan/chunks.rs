@@ -31,8 +31,8 @@ pub(super) unsafe fn scan_chunks<J: Job>(
     if pass == WRITES_TOTAL {
         for at in start..end {
             // SAFETY: `at` is below `len`.
-            before =
-                job.combine(before, job.partial(unsafe { job.fetch(at, len, (first, second), first_out) }));
+            let element = unsafe { job.fetch(at, len, (first, second), first_out) };
+            before = job.combine(before, job.partial(element));
         }
         prefixes[item.index()].store(before.to_words());
         return;

@@ -57,7 +57,7 @@ pub(super) trait Job: Value {
         element: Self::Element,
         own: Self::Partial,
         settled: Self::Partial,
-        outputs: (&[Relaxed<Self::FirstOut>], &[Relaxed<Self::SecondOut>]),
+        outputs: Outputs<'_, Self>,
     );
 
     /// Writes what follows from the combination of all `len` elements, and returns the count of its results.
@@ -73,3 +73,6 @@ pub(super) fn combine_within_segments<T: Value, O: crate::Operator<T>>(
 ) -> T {
     if later.0 == 0 { operator.combine(earlier, later.1) } else { later.1 }
 }
+
+/// The two buffers that a job writes.
+type Outputs<'a, J> = (&'a [Relaxed<<J as Job>::FirstOut>], &'a [Relaxed<<J as Job>::SecondOut>]);

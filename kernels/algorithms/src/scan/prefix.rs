@@ -125,7 +125,8 @@ impl<T: Value + Element, O: Operator<T>> Scan<T, O> {
 
     /// Gives back its scratch memory once the runs so far have ended. The next run allocates anew.
     pub fn free_scratch(&mut self) {
-        self.0.free_scratch();
+        self.apart.free_scratch();
+        self.in_place.free_scratch();
     }
 
     fn apart<'a>(

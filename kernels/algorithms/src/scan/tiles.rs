@@ -51,8 +51,8 @@ unsafe fn get<P: Value>(exchange: &[Relaxed<u32>], words: usize, at: usize) -> P
     let mut value = [0; MAX_WORDS];
     for word in 0..words {
         // SAFETY: the planes of a tile fit in the exchange.
-        value[word.min(MAX_WORDS - 1)] =
-            unsafe { exchange.get_unchecked(word * run_len(words) * LANES + at) }.load();
+        let bits = unsafe { exchange.get_unchecked(word * run_len(words) * LANES + at) }.load();
+        value[word.min(MAX_WORDS - 1)] = bits;
     }
     P::from_words(value)
 }

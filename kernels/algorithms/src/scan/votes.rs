@@ -32,9 +32,9 @@ unsafe fn load_rows<J: Job>(
     let (mut elements, mut counting) = ([J::Element::from_words([]); MAX_RUN], 0);
     for row in 0..MAX_RUN {
         if is_full || (position(lane, row) as u32) < tile.own_len {
+            let at = tile.start + position(lane, row);
             // SAFETY: the position is below `len`.
-            elements[row] =
-                unsafe { job.fetch(tile.start + position(lane, row), tile.len, inputs, first_out) };
+            elements[row] = unsafe { job.fetch(at, tile.len, inputs, first_out) };
             counting |= job.partial(elements[row]).to_words::<1>()[0] << row;
         }
     }
