@@ -16,7 +16,7 @@ pub(crate) struct Bodies {
 
 /// The attribute for generated code that repeats the user's, whose lints have been reported once.
 pub(crate) fn quiet() -> Tokens {
-    quote!(#[allow(warnings, unused, unsafe_code, clippy::all, clippy::pedantic, clippy::restriction)])
+    quote!(#[allow(warnings, unused, clippy::all, clippy::pedantic, clippy::restriction)])
 }
 
 /// The names of the type and const parameters.
