@@ -128,8 +128,8 @@ fn spans_by_rank(path: &Path, ranks: u64) -> Vec<Vec<String>> {
 /// For a job on two ranks with `--repeat 3`.
 fn assert_traces_four_products(path: &Path) {
     for (rank, names) in spans_by_rank(path, 2).iter().enumerate() {
-        for name in ["take".to_owned(), format!("receive from rank {} (exchange)", 1 - rank)] {
-            assert_eq!(names.iter().filter(|own| **own == name).count(), 4, "{name} in {names:?}");
+        for name in ["gather_".to_owned(), format!("receive from rank {} (exchange)", 1 - rank)] {
+            assert_eq!(names.iter().filter(|own| own.starts_with(&name)).count(), 4, "{name} in {names:?}");
         }
     }
 }
