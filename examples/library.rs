@@ -1,58 +1,51 @@
-//! A third-party library with a portable kernel of its own, a program that uses it, and its tests.
+//! A third-party library with a kernel of its own, a program that uses it, and its tests.
 //!
 //! `cargo run --example library [--features cuda]`
 
 /// The library. It takes a `Device`, so in a crate of its own it would import from `wakeline_core` alone. It knows no backend.
 mod smoothing {
-    use wakeline::{
-        Arg, Buffer, Completion, Device, Error, Grid, HostArgs, Kernel, LoadedKernel, Queue, Result, args,
-    };
+    use wakeline::lang::*;
+    use wakeline::{Buffer, Completion, Device, Error, Output, Queue, Result};
 
-    pub(crate) struct MovingAverage(LoadedKernel);
+    #[kernel]
+    fn window_means(item: Item, x: &[f32], width: usize, #[each] mean: &mut f32) {
+        let mut sum = 0.0;
+        for &value in &x[item.index()..item.index() + width] {
+            sum += value;
+        }
+        *mean = sum / width as f32;
+    }
+
+    pub(crate) struct MovingAverage(window_means);
 
     impl MovingAverage {
         pub(crate) async fn new(device: &Device) -> Result<Self> {
-            let kernel = Kernel::new("moving_average", include_str!("moving_average.cl"), on_host);
-            device.load(&kernel).await.map(Self)
+            window_means::load(device).await.map(Self)
         }
 
-        /// Fills `y` with the mean of each window of `width` elements of `x`. It is safe, because it checks all that the
-        /// kernel trusts.
+        /// Fills `y` with the mean of each window of `width` elements of `x`.
         pub(crate) fn apply(
             &self,
             queue: &Queue,
             x: &Buffer<f32>,
-            width: u32,
+            width: usize,
             y: &mut Buffer<f32>,
         ) -> Result<Completion> {
-            let n = y.len();
-            if width == 0 || x.len() != n + width as usize - 1 {
-                return Err(Error::InvalidArgument(format!(
-                    "{} elements do not have {n} windows of {width}",
-                    x.len()
-                )));
+            if width == 0 || x.len() != y.len() + width - 1 {
+                let message = format!("{} elements do not have {} windows of {width}", x.len(), y.len());
+                return Err(Error::InvalidArgument(message));
             }
-            // SAFETY: the arguments match the source, every window lies within `x`, and each mean has one writer.
-            unsafe {
-                queue.launch(&self.0, Grid::covering(n, 128), args![x, Arg::overwrite(y), width, n as u64])
-            }
-        }
-    }
-
-    fn on_host(args: &mut HostArgs<'_>) {
-        let (x, y, width) = (args.read::<f32>(), args.write::<f32>(), args.value::<u32>());
-        for (mean, window) in y.iter_mut().zip(x.windows(width as usize)) {
-            *mean = window.iter().sum::<f32>() / width as f32;
+            self.0.launch(queue, x, width, Output::overwrite(y))
         }
     }
 }
 
 use wakeline::{Device, Result};
 
-async fn smooth(device: &Device, signal: Vec<f32>, width: u32) -> Result<Vec<f32>> {
+async fn smooth(device: &Device, signal: Vec<f32>, width: usize) -> Result<Vec<f32>> {
     let (link, compute, average) =
         (device.queue()?, device.queue()?, smoothing::MovingAverage::new(device).await?);
-    let mut y = device.alloc(signal.len() + 1 - width as usize)?;
+    let mut y = device.alloc(signal.len() + 1 - width)?;
     average.apply(&compute, &link.upload_new(signal)?, width, &mut y)?;
     Ok(link.download(&y)?.await?.to_vec())
 }
