@@ -1,4 +1,4 @@
-//! The portable kernel language, and what a launch can ask for.
+//! Kernels that are written in C, and what a launch can ask for.
 
 use wakeline::{Arg, Dialect, Error, Grid, HostArgs, Kernel, Result, Variant, args};
 

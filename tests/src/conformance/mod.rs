@@ -1,7 +1,7 @@
 //! The suite that every backend must pass. [`conformance!`](crate::conformance!) makes a test of each case.
 //!
 //! It covers ordering, wakers, futures dropped or forgotten in flight, progress with no other activity, failures, zero
-//! lengths, events across backends, every kind of copy, the portable kernel language, replays, timestamps, and random
+//! lengths, events across backends, every kind of copy, kernels in Rust and in C, replays, timestamps, and random
 //! programs over several ranks. A case that needs what the backend lacks says so on standard error, and passes.
 
 mod copies;
@@ -12,6 +12,7 @@ mod observing;
 mod ordering;
 mod programs;
 mod replays;
+mod typed_kernels;
 mod waking;
 
 use std::io::Write;
@@ -100,6 +101,10 @@ macro_rules! with_cases {
                 a_replay_repeats_its_work_on_the_latest_data
                 a_replay_outlives_its_recording_and_zeroes_what_was_allocated
                 a_replay_holds_only_the_steps_that_have_to_wait;
+            typed_kernels:
+                a_group_has_phases_collectives_and_atomics
+                items_have_three_axes_and_take_a_struct
+                an_index_out_of_bounds_names_the_kernel_and_the_device_works_on;
             waking:
                 only_the_latest_waker_of_a_live_future_is_woken
                 a_waker_that_panics_does_not_stop_the_runtime
