@@ -40,6 +40,8 @@ class Benchmark:
 
 CARD = [
     Benchmark("overhead", "The runtime's overhead", "overhead"),
+    Benchmark("kernels_card", "Kernels beside CUDA C", "kernels_peers cuda"),
+    Benchmark("algorithms_card", "Algorithms beside CUB", "algorithms_peers cuda"),
     Benchmark("spmv_cusparse", "SpMV beside cuSPARSE", "spmv_cusparse"),
     Benchmark("solve_cupy", "Solvers beside CuPy", "solve_cupy.py", "cupy"),
     Benchmark("overlap_card", "Hiding the exchange on the card", "spmv_overlap cuda"),
@@ -56,6 +58,10 @@ CARD = [
     Benchmark("arrays_card", "Arrays beside PyTorch", "arrays_peers cuda", "torch"),
 ]
 CPU = [
+    Benchmark("kernels_cpu", "Kernels beside rayon", "kernels_peers reference"),
+    Benchmark(
+        "algorithms_cpu", "Algorithms beside rayon", "algorithms_peers reference"
+    ),
     Benchmark("spmv_scipy", "SpMV beside SciPy", "spmv_scipy.py", "scipy"),
     Benchmark(
         "solve_petsc", "Solvers beside PETSc", "solve_petsc.py", "scipy petsc4py", 2

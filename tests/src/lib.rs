@@ -36,6 +36,8 @@ pub use {
 
 /// Compiles the manual's Rust as tests.
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/algorithms.md")]
+#[doc = include_str!("../../docs/c-kernels.md")]
 #[doc = include_str!("../../docs/collectives.md")]
 #[doc = include_str!("../../docs/kernels.md")]
 #[doc = include_str!("../../docs/kmeans.md")]

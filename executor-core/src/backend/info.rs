@@ -61,7 +61,7 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    /// What defines the portable kernel language in it, to go before a [source](super::KernelSource::text). Empty if it is not C.
+    /// What defines the macros of portable C in it, to go before a [source](super::KernelSource::text). Empty if it is not C.
     pub fn prelude(self) -> &'static str {
         match self {
             Self::Host | Self::Typed => "",

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 /// Most come from [`#[kernel]`](crate::lang). [`Kernel::new`] makes one of a source in the C subset that CUDA and OpenCL share
 /// and a Rust function for the host, and [`Kernel::from_program`] of a typed form that was built by hand.
 ///
-/// The macros of the portable source are listed in `docs/kernels.md`.
+/// The macros of the portable source are listed in `docs/c-kernels.md`.
 ///
 /// ```
 /// use wakeline_core::{Grid, HostArgs, Kernel, args};

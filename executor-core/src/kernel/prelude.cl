@@ -1,4 +1,4 @@
-// The portable kernel language in OpenCL C. docs/kernels.md describes it.
+// Portable C in OpenCL C. docs/c-kernels.md describes it.
 #define WAKELINE_OPENCL 1
 
 typedef char i8;

@@ -1,4 +1,4 @@
-// The portable kernel language in CUDA C++. docs/kernels.md describes it.
+// Portable C in CUDA C++. docs/c-kernels.md describes it.
 #define WAKELINE_CUDA 1
 
 typedef signed char i8;

@@ -6,7 +6,7 @@ use crate::Element;
 
 macro_rules! primitives {
     ($($variant:ident $number:ident)*) => {
-        /// A number that Rust and the portable language both have.
+        /// A number that Rust and portable C both have.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub(super) enum Primitive {
             $($variant),*

@@ -1,4 +1,5 @@
-//! The kernel language: a subset of Rust that runs on every backend. `docs/kernels.md` is its tutorial and reference.
+//! The kernel language: a subset of Rust that runs on every backend. `docs/kernels.md` is its tutorial, and
+//! `docs/kernel-language.md` its reference.
 //!
 //! ```
 //! use wakeline_core::lang::*;

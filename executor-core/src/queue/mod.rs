@@ -72,7 +72,7 @@ impl Queue {
     /// Launches a kernel. Over an empty grid, nothing runs. See [`Kernel`](crate::Kernel) for an example.
     ///
     /// Arguments that differ from the source's parameters in number, type or access are refused on every backend, with an
-    /// [`InvalidArgument`](crate::Error::InvalidArgument) that names the parameter. `docs/kernels.md` has the rules.
+    /// [`InvalidArgument`](crate::Error::InvalidArgument) that names the parameter. `docs/c-kernels.md` has the rules.
     ///
     /// # Safety
     ///
