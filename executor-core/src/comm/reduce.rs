@@ -6,8 +6,9 @@ use super::Communicator;
 use super::channel::consecutive;
 use super::post::{Direction, Start};
 use crate::backend::{Access, Space};
+use crate::lang::{Arithmetic, Number};
 use crate::runtime::{Entry, Kind, Node, Span, Storage};
-use crate::{Element, Error, Request, Result, ViewMut};
+use crate::{Error, Request, Result, ViewMut};
 
 /// How a reduction combines the ranks' values. Integers wrap, and a NaN is never lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,39 +27,20 @@ pub enum ReduceOp {
 }
 
 /// A number that [`Communicator::allreduce`] can combine: a primitive integer or float of up to 64 bits.
-pub trait Reducible: Element + sealed::Arithmetic {}
-
-mod sealed {
-    /// The arithmetic behind [`super::Reducible`].
-    pub trait Arithmetic: PartialOrd {
-        /// The sum.
-        fn plus(self, other: Self) -> Self;
-        /// The product.
-        fn times(self, other: Self) -> Self;
-        /// The average of `count` terms, of which this is the first.
-        fn average(self, others: impl Iterator<Item = Self>, count: usize) -> Self;
-    }
+pub trait Reducible: Number {
+    /// The type in which an average is summed.
+    type Wide: Number;
 }
 
 macro_rules! reducible {
-    ($plus:path, $times:path: $($number:ty as $wide:ty),*) => {$(
-        impl Reducible for $number {}
-        impl sealed::Arithmetic for $number {
-            fn plus(self, other: Self) -> Self {
-                $plus(self, other)
-            }
-            fn times(self, other: Self) -> Self {
-                $times(self, other)
-            }
-            fn average(self, others: impl Iterator<Item = Self>, count: usize) -> Self {
-                (others.fold(self as $wide, |sum, term| sum.plus(term as $wide)) / count as $wide) as Self
-            }
+    ($($number:ty as $wide:ty),*) => {$(
+        impl Reducible for $number {
+            type Wide = $wide;
         }
     )*};
 }
-reducible!(Self::wrapping_add, Self::wrapping_mul: u8 as u64, u16 as u64, u32 as u64, u64 as u64);
-reducible!(Self::wrapping_add, Self::wrapping_mul: i8 as i64, i16 as i64, i32 as i64, i64 as i64);
-reducible!(std::ops::Add::add, std::ops::Mul::mul: f32 as f32, f64 as f64);
+reducible!(u8 as u64, u16 as u64, u32 as u64, u64 as u64, i8 as i64, i16 as i64, i32 as i64, i64 as i64);
+reducible!(f32 as f32, f64 as f64);
 
 impl Communicator {
     /// Replaces each element of `data` by its combination over all ranks. Every rank gets the same bits, and so
@@ -169,7 +151,10 @@ fn combine<T: Reducible>(op: ReduceOp, totals: &mut [T], terms: &[T]) {
             ReduceOp::Max => {
                 others.fold(*total, |most, term| if term > most || is_nan(term) { term } else { most })
             }
-            ReduceOp::Average => total.average(others, 1 + terms.len() / len),
+            ReduceOp::Average => {
+                let sum = others.fold(total.cast::<T::Wide>(), |sum, term| sum.plus(term.cast()));
+                (sum / (1 + terms.len() / len).cast()).cast()
+            }
         };
     }
 }

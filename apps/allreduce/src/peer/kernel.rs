@@ -109,7 +109,7 @@ pub(crate) fn kernel(method: Method, reduction: Option<Reduction>, ranks: usize)
     let unsigned = format!("u{}", 8 * total.size());
     let source =
         [include_str!("../kernels/numbers.cu"), include_str!("../kernels/peers.cu"), source].concat();
-    let mut kernel = Kernel::new(name, source, |_| unreachable!("only CUDA has peers"));
+    let mut kernel = Kernel::without_host(name, source);
     for (code, (_, name)) in OPERATIONS.iter().enumerate() {
         kernel = kernel.define(&format!("OP_{}", name.to_uppercase()), code);
     }
