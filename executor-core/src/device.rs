@@ -158,7 +158,13 @@ impl Device {
 
     /// Whether this thread is within [`record`](Self::record), so that a library can refuse work that a replay would get wrong.
     pub fn is_recording(&self) -> bool {
-        self.runtime().order.lock().recorders.is_recording()
+        self.recording_id().is_some()
+    }
+
+    /// A number for the recording that this thread is making, which no other has. A replay can run at any time and on any thread, so
+    /// a library that keeps scratch memory gives each recording its own.
+    pub fn recording_id(&self) -> Option<u64> {
+        self.runtime().order.lock().recorders.id()
     }
 
     /// Starts a trace of this device's work and messages. It costs two device timestamps for each operation.

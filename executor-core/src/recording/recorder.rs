@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, ThreadId};
 
 use super::{Action, Recording, Step, merge};
@@ -17,6 +18,7 @@ pub(crate) struct Recorders(Vec<Recorder>);
 
 struct Recorder {
     author: Author,
+    id: u64,
     steps: Vec<Step>,
     /// The step of each piece of work, by its address. Keeping the work keeps that unique.
     numbers: HashMap<usize, (usize, Arc<Node>)>,
@@ -45,6 +47,10 @@ impl Recorders {
     #[inline]
     pub(crate) fn is_recording(&self) -> bool {
         self.position().is_some()
+    }
+
+    pub(crate) fn id(&self) -> Option<u64> {
+        self.position().map(|position| self.0[position].id)
     }
 
     fn take(&mut self) -> Option<Recorder> {
@@ -140,10 +146,18 @@ impl Drop for InProgress<'_> {
 }
 
 pub(crate) fn record(runtime: &Arc<Runtime>, body: impl FnOnce() -> Result<()>) -> Result<Recording> {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
     let mut order = runtime.order.lock();
     ensure!(!order.recorders.is_recording(), "this thread is recording on this device already");
     let (steps, numbers, hidden, waits_for_hidden) = Default::default();
-    let recorder = Recorder { author: author(), steps, numbers, hidden, waits_for_hidden };
+    let recorder = Recorder {
+        author: author(),
+        id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+        steps,
+        numbers,
+        hidden,
+        waits_for_hidden,
+    };
     order.recorders.0.push(recorder);
     drop(order);
 

@@ -1,6 +1,7 @@
 //! Copies listed elements or rows, in the widest words that their alignment allows.
 
 use bytemuck::{Pod, Zeroable};
+use futures::future::try_join4;
 use wakeline_core::lang::*;
 use wakeline_core::{Completion, Device, Element, Queue, Result, View, ViewMut, ensure};
 
@@ -142,8 +143,9 @@ pub struct Gather<I: Integer> {
 impl<I: Integer> Gather<I> {
     /// Compiles it for `device`.
     pub async fn load(device: &Device) -> Result<Self> {
-        let (quads, pairs) = (ByWord::load(device).await?, ByWord::load(device).await?);
-        let (words, bytes) = (ByWord::load(device).await?, ByWord::load(device).await?);
+        let (quads, pairs, words, bytes) =
+            try_join4(ByWord::load(device), ByWord::load(device), ByWord::load(device), ByWord::load(device))
+                .await?;
         Ok(Self { quads, pairs, words, bytes, pads: false, nothing: Nothing::new(device)? })
     }
 

@@ -99,7 +99,7 @@ pub struct HashTable<K: HashKey> {
 }
 
 impl<K: HashKey> HashTable<K> {
-    /// What a key that was never entered maps to.
+    /// What a key that was never entered maps to. One that was entered with this value cannot be told from it.
     pub const MISSING: u32 = u32::MAX;
 
     /// An empty table for up to `capacity` distinct keys. It has twice as many slots, and a run that finds none free fails.

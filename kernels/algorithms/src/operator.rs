@@ -62,7 +62,7 @@ impl<T: Arithmetic> Operator<T> for Sum {
     }
 }
 
-/// Takes the lesser. A NaN loses to a number, and the least of nothing is [`Number::GREATEST`].
+/// Takes the lesser. A NaN loses to a number, and the least of no numbers is [`Number::GREATEST`].
 #[derive(Clone, Copy, Debug, Default, Value)]
 pub struct Min;
 
@@ -80,7 +80,7 @@ impl<T: Number> Operator<T> for Min {
     }
 }
 
-/// Takes the greater. A NaN loses to a number, and the greatest of nothing is [`Number::LEAST`].
+/// Takes the greater. A NaN loses to a number, and the greatest of no numbers is [`Number::LEAST`].
 #[derive(Clone, Copy, Debug, Default, Value)]
 pub struct Max;
 

@@ -3,24 +3,35 @@
 use wakeline_core::{Buffer, Device, DeviceKind, Dialect, Element, Output, Result, View, ViewMut};
 
 /// A buffer that each run first overwrites whole, which also clears the poison of a run that failed.
+///
+/// It serves one recording, or else only runs that are not recorded. Otherwise a replay on another thread could come between the
+/// launches of a run.
 #[derive(Debug)]
-pub(crate) struct Scratch<T: Element>(Option<Buffer<T>>);
+pub(crate) struct Scratch<T: Element> {
+    buffer: Option<Buffer<T>>,
+    /// The device that it lies on, and the recording that it serves.
+    user: Option<(Device, Option<u64>)>,
+}
 
 impl<T: Element> Default for Scratch<T> {
     fn default() -> Self {
-        Self(None)
+        Self { buffer: None, user: None }
     }
 }
 
 impl<T: Element> Scratch<T> {
     /// The buffer, with this length. The caller writes each element before it reads it.
     pub(crate) fn sized(&mut self, device: &Device, len: usize) -> Result<&mut Buffer<T>> {
-        let buffer = match self.0.take().filter(|buffer| buffer.len() == len) {
+        let recording = device.recording_id();
+        if self.user.as_ref().is_none_or(|user| user.0 != *device || user.1 != recording) {
+            *self = Self { buffer: None, user: Some((device.clone(), recording)) };
+        }
+        let buffer = match self.buffer.take().filter(|buffer| buffer.len() == len) {
             Some(buffer) => buffer,
             // SAFETY: the algorithms write each element before they read it.
             None => unsafe { device.alloc_uninit(len) }?,
         };
-        Ok(self.0.insert(buffer))
+        Ok(self.buffer.insert(buffer))
     }
 }
 

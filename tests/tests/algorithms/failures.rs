@@ -122,3 +122,74 @@ fn a_chain_of_algorithms_replays_on_new_data() {
         Ok(())
     });
 }
+
+#[test]
+fn a_replay_on_another_thread_does_not_disturb_a_run() {
+    on_every_device(async |device| {
+        if device.info().backend == wakeline::sim::NAME || crate::is_slow(&device) {
+            return Ok(());
+        }
+        let (queue, other) = (device.queue()?, device.queue()?);
+        let (ones, twos) = (queue.upload_new(vec![1u32; 70_000])?, queue.upload_new(vec![2u32; 70_000])?);
+        let (mut sum, mut other_sum) = (device.alloc(1)?, device.alloc(1)?);
+        let mut reduce = Reduce::load(&device).await?;
+        let mut recording = device.record(|| reduce.run(&other, Sum, &twos, &mut other_sum))?;
+        let replays = std::thread::spawn(move || (0..300).try_for_each(|_| recording.replay()?.wait()));
+
+        while !replays.is_finished() {
+            reduce.run(&queue, Sum, &ones, &mut sum)?;
+
+            assert_eq!(fetch(&queue, &sum).await?, [70_000]);
+        }
+        replays.join().unwrap()?;
+        assert_eq!(fetch(&queue, &other_sum).await?, [140_000]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_sort_stays_in_bounds_while_a_replay_changes_its_keys() {
+    on_every_lowering(async |device| {
+        if device.info().backend == wakeline::sim::NAME || device.info().name.contains("Oclgrind") {
+            return Ok(());
+        }
+        let (queue, other) = (device.queue()?, device.queue()?);
+        let (large, mut keys) = (queue.upload_new(numbers(1, 64, 1 << 31))?, device.alloc::<u32>(64)?);
+        let mut sort = Sort::load(&device, SortOrder::Ascending).await?;
+        let mut recording = device.record(|| other.copy(&large, &mut keys))?;
+        let is_done = std::sync::atomic::AtomicBool::new(false);
+
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(std::sync::atomic::Ordering::Relaxed) && recording.replay().is_ok() {
+                    std::thread::yield_now();
+                }
+            });
+            for _ in 0..3 {
+                // A failed check would be in order here, but a fault of the device would not.
+                let _outcome = queue.zero(&mut keys).and_then(|_| sort.keys(&queue, &mut keys)?.wait());
+            }
+            is_done.store(true, std::sync::atomic::Ordering::Relaxed);
+        });
+
+        let mut fresh = queue.upload_new(vec![3, 1, 2])?;
+        sort.keys(&queue, &mut fresh)?;
+        assert_eq!(fetch(&queue, &fresh).await?, [1, 2, 3]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_run_on_another_device_s_queue_is_refused_and_leaves_no_trace() {
+    on_every_device(async |device| {
+        let (queue, foreign) = (device.queue()?, wakeline::open("reference")?.queue()?);
+        let mut keys = queue.upload_new(vec![3u32, 1, 2])?;
+        let mut sort = Sort::load(&device, SortOrder::Ascending).await?;
+
+        assert_says(sort.keys(&foreign, &mut keys), "another device");
+        sort.keys(&queue, &mut keys)?;
+
+        assert_eq!(fetch(&queue, &keys).await?, [1, 2, 3]);
+        Ok(())
+    });
+}

@@ -171,3 +171,18 @@ fn even_bins_have_their_lower_edges() {
         Ok(())
     });
 }
+
+#[test]
+fn the_least_of_only_nans_is_the_same_whole_and_in_a_segment() {
+    on_every_lowering(async |device| {
+        let queue = device.queue()?;
+        let (x, offsets) = (queue.upload_new(vec![f32::NAN; 2])?, queue.upload_new(vec![0, 2])?);
+        let (mut whole, mut segment) = (device.alloc(1)?, device.alloc(1)?);
+
+        Reduce::load(&device).await?.run(&queue, Min, &x, &mut whole)?;
+        SegmentedReduce::load(&device).await?.run(&queue, Min, &x, &offsets, &mut segment)?;
+
+        assert_eq!([fetch(&queue, &whole).await?, fetch(&queue, &segment).await?], [[f32::INFINITY]; 2]);
+        Ok(())
+    });
+}

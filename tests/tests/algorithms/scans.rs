@@ -253,3 +253,33 @@ fn runs_of_equal_keys_give_their_keys_lengths_and_combined_values() {
         Ok(())
     });
 }
+
+#[derive(Clone, Copy, Value)]
+struct CheckedSum;
+
+#[helper]
+impl Operator<u32> for CheckedSum {
+    fn identity(self) -> u32 {
+        0
+    }
+
+    fn combine(self, earlier: u32, later: u32) -> u32 {
+        assert!(earlier <= u32::MAX - later, "overflow");
+        earlier + later
+    }
+}
+
+#[test]
+fn an_operator_never_gets_an_element_twice() {
+    on_every_lowering(async |device| {
+        let queue = device.queue()?;
+        let mut x = vec![0; crate::long(&device)];
+        x[0] = 3_000_000_000;
+        let mut x = queue.upload_new(x)?;
+
+        Scan::load(&device).await?.inclusive_in_place(&queue, CheckedSum, &mut x)?;
+
+        assert!(fetch(&queue, &x).await?.iter().all(|&sum| sum == 3_000_000_000));
+        Ok(())
+    });
+}

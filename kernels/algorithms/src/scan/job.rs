@@ -71,7 +71,7 @@ pub(super) fn combine_within_segments<T: Value, O: crate::Operator<T>>(
     earlier: T,
     later: (u32, T),
 ) -> T {
-    if later.0 == 0 { operator.combine(earlier, later.1) } else { later.1 }
+    operator.combine(if later.0 == 0 { earlier } else { operator.identity() }, later.1)
 }
 
 /// The two buffers that a job writes.

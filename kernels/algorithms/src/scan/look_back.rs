@@ -104,7 +104,10 @@ pub(super) unsafe fn look_back<J: Job>(
             if J::IS_EXACT {
                 value = if lane.index() < first { job.identity() } else { value };
                 for level in 0..5 {
-                    value = job.combine(value, lane.shuffle(value, lane.index() + (1 << level)));
+                    let later = lane.shuffle(value, lane.index() + (1 << level));
+                    if lane.index() + (1 << level) < WINDOW {
+                        value = job.combine(value, later);
+                    }
                 }
                 before = job.combine(lane.shuffle(value, 0), before);
                 if prefixes != 0 {
@@ -114,7 +117,7 @@ pub(super) unsafe fn look_back<J: Job>(
                 // Going forward one tile at a time gives the same bits from whichever prefix it starts.
                 for source in 0..WINDOW {
                     let next = lane.shuffle(value, source);
-                    let restarts = source == first && prefixes != 0;
+                    let restarts = source <= first && prefixes != 0;
                     before = if restarts { next } else { job.combine(before, next) };
                 }
                 if end == tile {

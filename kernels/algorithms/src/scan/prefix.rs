@@ -1,5 +1,6 @@
 //! Prefix sums, with any operator.
 
+use futures::future::try_join;
 use wakeline_core::lang::*;
 use wakeline_core::{Completion, Device, Element, Queue, Result, View, ViewMut, ensure};
 
@@ -77,7 +78,8 @@ pub struct Scan<T: Value + Element, O: Operator<T>> {
 impl<T: Value + Element, O: Operator<T>> Scan<T, O> {
     /// Compiles it for `device`.
     pub async fn load(device: &Device) -> Result<Self> {
-        Ok(Self { apart: Scanner::load(device).await?, in_place: Scanner::load(device).await? })
+        let (apart, in_place) = try_join(Scanner::load(device), Scanner::load(device)).await?;
+        Ok(Self { apart, in_place })
     }
 
     /// Sets `out[i]` to the combination of `x[..=i]`.
@@ -91,8 +93,8 @@ impl<T: Value + Element, O: Operator<T>> Scan<T, O> {
         self.apart(queue, operator, true, x.into(), out.into())
     }
 
-    /// Sets `out[i]` to the combination of `x[..i]`. If `out` is one longer than `x`, it ends with the total, and so turns the
-    /// lengths of rows into their offsets.
+    /// Sets `out[i]` to the combination of `x[..i]`. If `out` is one longer than `x`, the total follows the last prefix, even for a
+    /// [`Counted`] input. That turns the lengths of rows into their offsets.
     pub fn exclusive<'a>(
         &mut self,
         queue: &Queue,

@@ -188,8 +188,8 @@ pub(super) unsafe fn sweep<K: Number, V: Value + Element>(
     let own_len = (len - start).min(tile_len) as u32;
 
     // SAFETY: positions are tested against `own_len`. The ranks of a tile are a permutation of its positions, in which the padding
-    // comes last. The counts are those of these keys, so every place in the output is below `len`. That holds even for a buffer
-    // that failed work has left arbitrary, since the runtime keeps others from writing it meanwhile.
+    // comes last. A place in the output is cut to `len`, since a replay on another thread can change the keys after they have been
+    // counted.
     unsafe {
         let counts = group.shared::<Atomic<u32>, { SUBGROUPS * DIGITS }>();
         let exchange = group.shared_uninit::<Relaxed<u32>, { MAX_ROWS * LANES }>();
@@ -287,7 +287,7 @@ pub(super) unsafe fn sweep<K: Number, V: Value + Element>(
                 let at = lane.nth(row).index();
                 if (at as u32) < own_len {
                     let key: K = get(&exchange, tile_len, at);
-                    let place = shifts[digit.of(key, is_descending)].load() + at as u32;
+                    let place = (shifts[digit.of(key, is_descending)].load() + at as u32).min(len as u32 - 1);
                     keys_out.get_unchecked(place as usize).store(key);
                     *places.get_unchecked_mut(row) = place;
                 }
