@@ -95,13 +95,33 @@ impl LoadedKernel {
     }
 }
 
+/// A CPU keeps the variables of a whole group on one thread's stack, which must not overflow. The sum over all its arrays may be
+/// more than this, since it counts copies that are never alive together.
+const MAX_ARRAY_BYTES: usize = 512 << 10;
+const MAX_TOTAL_ARRAY_BYTES: usize = 4 << 20;
+/// Compilers keep smaller variables in registers, or let them share their space, so those do not count.
+const MIN_ARRAY_BYTES: usize = 256;
+
 /// Refuses a program that needs more than the device has.
 fn check_fits(program: &Program, device: &Capabilities) -> Result<()> {
     let max_shared_bytes = MAX_STATIC_SHARED_BYTES.min(device.max_shared_bytes as usize);
+    let sizes =
+        program.variables.iter().map(|variable| variable.ty.size()).filter(|&size| size >= MIN_ARRAY_BYTES);
+    let arrays = sizes.map(|size| size.saturating_mul(program.max_group_size.unwrap_or(1) as usize));
+    let largest = arrays.clone().max().unwrap_or(0);
+    let total = arrays.fold(0, usize::saturating_add);
     let shortfall = if !device.fp64 && program.uses(Scalar::F64) {
         "`f64`, which this device lacks".into()
     } else if program.shared_bytes() > max_shared_bytes {
         format!("{} bytes of shared memory, and the limit is {max_shared_bytes}", program.shared_bytes())
+    } else if largest > MAX_ARRAY_BYTES {
+        format!(
+            "{largest} bytes for a local array in each group, and the limit is {MAX_ARRAY_BYTES}: use a buffer"
+        )
+    } else if total > MAX_TOTAL_ARRAY_BYTES {
+        format!(
+            "{total} bytes for the local arrays of each group, and the limit is {MAX_TOTAL_ARRAY_BYTES}: use a buffer"
+        )
     } else {
         return Ok(());
     };

@@ -33,7 +33,7 @@ pub struct Atomic<T>(UnsafeCell<T>);
 /// An element that any work-item may load and store, as a scatter does. A launch passes a buffer of `T` for it.
 ///
 /// If two stores race, one of them wins, except that a struct may get fields from both. A load that races with a store may see
-/// either value. That is never undefined behaviour.
+/// either value. A GPU may keep what it has loaded, so an item that waits for another's store needs an [`Atomic`].
 #[repr(transparent)]
 pub struct Relaxed<T>(UnsafeCell<T>);
 

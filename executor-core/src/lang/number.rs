@@ -18,7 +18,7 @@ use sealed::Sealed;
 /// A real or a complex number. In a kernel, it has `+`, `-`, `*`, `/` and `==`.
 #[diagnostic::on_unimplemented(
     message = "kernels have no arithmetic on `{Self}`",
-    note = "both operands must be numbers of one type, and not references: write `*x`, `for &x in` or `as`"
+    note = "both operands must be numbers of one type, so use `as`, `cast` or `*`. An `Atomic` has `fetch_add`, and a struct needs a `#[helper]` method"
 )]
 pub trait Arithmetic: Value + Element + PartialEq + Debug + Default + Sealed {
     /// Zero.
@@ -43,7 +43,7 @@ pub trait Arithmetic: Value + Element + PartialEq + Debug + Default + Sealed {
 /// An integer or a float. In a kernel, it also has `%`, `<`, `min`, `max`, `clamp`, `abs` and `rem_euclid`.
 #[diagnostic::on_unimplemented(
     message = "kernels have no such operation on `{Self}`",
-    note = "both operands must be integers or floats of one type, and not references: write `*x`, `for &x in` or `as`"
+    note = "both operands must be integers or floats of one type, so use `as`, `cast` or `*`"
 )]
 pub trait Number:
     Arithmetic

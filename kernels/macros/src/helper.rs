@@ -10,16 +10,18 @@ use syn::{
     parse_quote,
 };
 
-use crate::body::is_builtin_method;
+use crate::body::is_reserved;
 use crate::function::{self, generic_names, quiet};
 
-/// The name of the function that a probe calls in place of `name`.
+const OPERATORS: [&str; 6] = ["Add", "Sub", "Mul", "Div", "Rem", "Neg"];
+
+/// The name of the function that a probe calls in place of `name`. Users read it in rustc's message if they forget the attribute.
 pub(crate) fn probe_name(name: &Ident) -> Ident {
-    format_ident!("__helper_{name}", span = name.span())
+    format_ident!("__{name}_marked_as_helper", span = name.span())
 }
 
 fn describe_name(name: &Ident) -> Ident {
-    format_ident!("__describe_{name}", span = name.span())
+    format_ident!("__{name}_from_helper_attribute", span = name.span())
 }
 
 pub(crate) fn expand(root: &Tokens, item: Tokens) -> Result<Tokens> {
@@ -39,9 +41,7 @@ fn describe_signature(root: &Tokens, signature: &Signature) -> Tokens {
 
 /// `outer` names the generic parameters of the `impl` or the trait.
 fn probe(root: &Tokens, signature: &Signature, outer: &[Tokens], describe_path: &Tokens) -> Result<Tokens> {
-    if signature.receiver().is_some()
-        && is_builtin_method(&signature.ident.to_string(), signature.inputs.len() - 1)
-    {
+    if is_reserved(signature) {
         let message =
             "the kernel language has a method of this name and number of arguments: choose another name";
         return Err(Error::new(signature.ident.span(), message));
@@ -102,6 +102,14 @@ fn free_function(root: &Tokens, item: ItemFn) -> Result<Tokens> {
 }
 
 fn implementation(root: &Tokens, mut item: ItemImpl) -> Result<Tokens> {
+    let implemented = item.trait_.as_ref().and_then(|(path, _)| path.segments.last()).map(|last| &last.ident);
+    let is_operator = |name: &&Ident| OPERATORS.contains(&name.to_string().trim_end_matches("Assign"));
+    if let Some(name) = implemented.filter(is_operator) {
+        return Err(Error::new(
+            name.span(),
+            "kernels have no operators on structs: give it a method, such as `plus`",
+        ));
+    }
     let (outer, quiet, mut items) = (names_of(&item.generics), quiet(), Vec::new());
     for member in std::mem::take(&mut item.items) {
         let ImplItem::Fn(method) = &member else {

@@ -35,6 +35,10 @@ pub(crate) fn first_argument(ty: &Type) -> Option<&GenericArgument> {
     arguments.args.first()
 }
 
+fn mentions(tokens: Tokens, name: &Ident) -> bool {
+    tokens.into_iter().any(|token| matches!(token, proc_macro2::TokenTree::Ident(own) if own == *name))
+}
+
 fn role_of(attribute: &Attribute) -> Result<Option<Role>> {
     let name = attribute.path().get_ident().map(Ident::to_string).unwrap_or_default();
     Ok(Some(match name.as_str() {
@@ -153,6 +157,14 @@ impl Parameter {
             (Role::Single, _) => quote!(Single),
             (Role::Each, _) => quote!(Each),
             (Role::Chunk(_), Some(position)) => quote!(Chunk(#support::ChunkLen::Parameter(#position))),
+            (Role::Chunk(len), None)
+                if all.iter().any(|other| mentions(len.to_token_stream(), &other.name)) =>
+            {
+                return Err(Error::new_spanned(
+                    len,
+                    "a chunk's length is a constant or one parameter: pass this as a `usize`",
+                ));
+            }
             (Role::Chunk(len), None) => quote!(Chunk(#support::ChunkLen::Fixed(const { #len }))),
             (Role::Rows(offsets), _) => {
                 let is_offsets = |other: &Self| other.name == *offsets && matches!(other.role, Role::Slice);

@@ -37,6 +37,14 @@ pub(crate) fn expand(mut root: Tokens, item: Tokens) -> Result<Tokens> {
     let (ident, name) = (&input.ident, input.ident.to_string());
     let (generics, arguments, bounds) = input.generics.split_for_impl();
     Ok(quote! {
+        // A device would read the struct's own fields where the host follows `Deref`.
+        const _: () = {
+            #[allow(dead_code)]
+            trait KernelValuesCannotImplementDeref {}
+            impl<T: ::core::ops::Deref> KernelValuesCannotImplementDeref for T {}
+            impl #generics KernelValuesCannotImplementDeref for #ident #arguments #bounds {}
+        };
+
         #[automatically_derived]
         impl #generics #value for #ident #arguments #bounds {
             const ALIGN: usize = #support::greatest(&[::core::mem::align_of::<Self>() #(, #fields::ALIGN)*]);

@@ -183,3 +183,70 @@ fn a_macro_s_own_locals_do_not_capture_the_caller_s() {
         Ok(())
     });
 }
+
+macro_rules! long_match {
+    ($($tens:literal)*) => {
+        long_match!(@rows [] $($tens)*);
+    };
+    (@rows [$($arms:tt)*] $tens:literal $($rest:literal)*) => {
+        long_match!(@rows [$($arms)* ($tens 0) ($tens 1) ($tens 2) ($tens 3) ($tens 4) ($tens 5) ($tens 6) ($tens 7) ($tens 8) ($tens 9)] $($rest)*);
+    };
+    (@rows [$(($tens:literal $ones:literal))*]) => {
+        #[kernel]
+        fn look_up(item: Item, x: &[u32], #[each] y: &mut u32) {
+            for round in 0..2 {
+                *y += match item.index() {
+                    $(key if key == 10 * $tens + $ones => x[$ones] + $tens,)*
+                    270 if round == 0 => continue,
+                    _ => 7,
+                };
+            }
+        }
+    };
+}
+long_match!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26);
+
+#[test]
+fn a_match_can_have_more_arms_than_c_can_nest() {
+    on_every_lowering(async |device| {
+        let (queue, mut y) = (device.queue()?, device.alloc(272)?);
+        let x = queue.upload_new((0..10).map(|ones| 100 * ones).collect::<Vec<_>>())?;
+
+        look_up::load(&device).await?.launch(&queue, &x, &mut y)?;
+
+        let expected = (0..270).map(|key| 2 * (100 * (key % 10) + key / 10)).chain([7, 14]);
+        assert_eq!(fetch(&queue, &y).await?, expected.collect::<Vec<_>>());
+        Ok(())
+    });
+}
+
+#[helper]
+fn raise_and_add(pair: &mut [u64; 2]) -> u64 {
+    pair[0] += 1;
+    pair[0] + pair[1]
+}
+
+#[kernel]
+fn corners(item: Item, #[each] out: &mut [u64; 3]) {
+    for (round, last) in (0..=u64::MAX).rev().enumerate() {
+        out[0] = last;
+        if round == 1 {
+            break;
+        }
+    }
+    out[1] = raise_and_add(&mut [2, 3]);
+    let nothing = [0u64; 0];
+    out[2] = if item.index() < nothing.len() { nothing[item.index()] } else { 9 };
+}
+
+#[test]
+fn the_longest_range_a_temporary_and_an_empty_array_are_ordinary() {
+    on_every_lowering(async |device| {
+        let (queue, mut out) = (device.queue()?, device.alloc(1)?);
+
+        corners::load(&device).await?.launch(&queue, &mut out)?;
+
+        assert_eq!(fetch(&queue, &out).await?, [[u64::MAX - 1, 6, 9]]);
+        Ok(())
+    });
+}

@@ -278,3 +278,79 @@ fn indices_keep_their_64_bits_and_a_short_slice_is_caught() {
         Ok(())
     });
 }
+
+#[kernel]
+fn count_until_zero(_: Item, x: &[u32], least: u32, #[each] count: &mut u32) {
+    let mut at = 0;
+    while at < x.len() {
+        let is_positive = x[at] > 0;
+        let step = if !is_positive { panic!("a zero") } else { 1 };
+        assert!(at < 100);
+        if !is_positive {
+            panic!("a zero")
+        } else {
+            assert!(x[at] >= least, "too small")
+        }
+        if !is_positive {
+            panic!("a zero")
+        } else {
+            at += step
+        }
+        *count += x[0];
+    }
+}
+
+#[test]
+fn the_other_branch_of_a_panic_runs_and_keeps_its_checks() {
+    on_every_lowering(async |device| {
+        let (queue, kernel) = (device.queue()?, count_until_zero::load(&device).await?);
+        let (x, mut count) = (queue.upload_new(vec![2, 3, 4])?, device.alloc(1)?);
+
+        kernel.launch(&queue, &x, 1, &mut count)?;
+        let small = kernel.launch(&queue, &x, 3, &mut device.alloc(1)?)?;
+        let zero = kernel.launch(&queue, &device.alloc(2)?, 0, &mut device.alloc(1)?)?;
+
+        assert_eq!(fetch(&queue, &count).await?, [6]);
+        assert_fails(small.await, "count_until_zero", "too small");
+        assert_fails(zero.await, "count_until_zero", "a zero");
+        Ok(())
+    });
+}
+
+#[kernel]
+fn large_array(_: Item, #[each] x: &mut u32) {
+    let mut table = [0; 16_384];
+    table[*x as usize] = 1;
+    *x = table[5];
+}
+
+#[test]
+fn arrays_that_would_overflow_a_stack_are_refused() {
+    on_every_lowering(async |device| {
+        let refusal = large_array::load(&device).await.unwrap_err();
+
+        assert!(refusal.to_string().contains("bytes for a local array in each group"), "{refusal}");
+        Ok(())
+    });
+}
+
+mod aliased {
+    type Item = wakeline::lang::Item<2>;
+
+    #[wakeline::kernel]
+    pub(super) fn number_rows(item: Item, #[each] x: &mut usize) {
+        *x = item.position()[0];
+    }
+}
+
+#[test]
+fn an_alias_that_hides_an_item_s_axes_is_refused() {
+    on_every_lowering(async |device| {
+        let kernel = aliased::number_rows::load(&device).await?;
+
+        let refusal = kernel.launch(&device.queue()?, &mut device.alloc(4)?).unwrap_err();
+
+        assert!(refusal.to_string().contains("as `Item<2>`"), "{refusal}");
+        Ok(())
+    });
+}

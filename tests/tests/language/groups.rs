@@ -314,3 +314,51 @@ fn runs_of_lanes_are_scanned_apart_and_in_order() {
         Ok(())
     });
 }
+
+#[helper]
+fn add_at_own_offset(x: &mut [u32], lane: Lane) {
+    let shifted = &mut x[3 - lane.index()..];
+    shifted[lane] += 1;
+}
+
+#[kernel]
+fn all_add_to_one_element(group: Group<4>, #[chunk(4)] x: &mut [u32]) {
+    group.each(|lane| add_at_own_offset(x, lane));
+}
+
+#[test]
+fn a_lane_owns_nothing_in_a_slice_that_starts_where_it_likes() {
+    let refusal = all_add_to_one_element::definition().unwrap_err();
+
+    assert!(refusal.to_string().contains("a phase writes `x`"), "{refusal}");
+}
+
+#[kernel]
+fn sum_below_six<const LANES: usize>(group: Group<LANES>, x: &[i32], #[each] total: &mut i32) {
+    *total = group.reduce(&group.each(|lane| x[lane]), |earlier, later| {
+        assert!(earlier + later < 6);
+        earlier + later
+    });
+}
+
+#[test]
+fn a_reduction_combines_only_the_operands_of_its_tree() {
+    async fn check<const LANES: usize>(device: &wakeline::Device, start: usize) -> wakeline::Result<()> {
+        let (queue, mut total) = (device.queue()?, device.alloc(1)?);
+        let mut x = vec![0; LANES];
+        // A prefix of these is 7, but no node of the tree is above 2.
+        for (step, value) in [1, 1, 5, -5].into_iter().enumerate() {
+            x[step * start] = value;
+        }
+
+        sum_below_six::<LANES>::load(device).await?.launch(&queue, &queue.upload_new(x)?, &mut total)?;
+
+        assert_eq!(fetch(&queue, &total).await?, [2]);
+        Ok(())
+    }
+    on_every_lowering(async |device| {
+        check::<7>(&device, 1).await?;
+        check::<160>(&device, 1).await?;
+        check::<160>(&device, 32).await
+    });
+}

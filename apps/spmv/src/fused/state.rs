@@ -1,7 +1,7 @@
 //! The scalars of an iterative method.
 
 use bytemuck::{Pod, Zeroable};
-use wakeline_core::lang::{Number, Value, helper};
+use wakeline_core::lang::{Value, helper};
 
 use crate::Scalar;
 

@@ -1,7 +1,7 @@
 //! The orthogonal vectors of a GMRES cycle. The state's `terms` is the number of the newest.
 
 use rayon::prelude::*;
-use wakeline_core::lang::{Group, Number, Relaxed, kernel};
+use wakeline_core::lang::{Group, Relaxed, kernel};
 use wakeline_core::{Buffer, Device, HostArgs, Kernel, Queue, Result, View};
 
 use crate::Scalar;

@@ -6,7 +6,7 @@
 use std::sync::{Arc, OnceLock};
 
 use wakeline_algorithms::Random;
-use wakeline_core::lang::{Item, Number, helper, kernel};
+use wakeline_core::lang::{Item, helper, kernel};
 use wakeline_core::{Buffer, Output, Result};
 
 use super::engine::{Engine, Weights, pass};

@@ -1,7 +1,7 @@
 //! Updates and reductions by column, of vectors that are stored row by row.
 
 use rayon::prelude::*;
-use wakeline_core::lang::{Group, Item, Number, Relaxed, helper, kernel};
+use wakeline_core::lang::{Group, Item, Relaxed, helper, kernel};
 use wakeline_core::{HostArgs, Kernel};
 
 use crate::Scalar;

@@ -21,11 +21,15 @@ impl FailedCheck {
     }
 }
 
-/// In a helper that ordinary code has called, this is an ordinary panic.
+/// In a helper that ordinary code has called, or in a program that cannot unwind, this is an ordinary panic.
 #[cold]
 #[inline(never)]
 pub fn fail(site: &'static str) -> ! {
-    if IS_IN_KERNEL.get() { resume_unwind(Box::new(FailedCheck(site))) } else { panic!("{site}") }
+    if cfg!(panic = "unwind") && IS_IN_KERNEL.get() {
+        resume_unwind(Box::new(FailedCheck(site)))
+    } else {
+        panic!("{site}")
+    }
 }
 
 #[inline(always)]

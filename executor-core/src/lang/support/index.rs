@@ -103,18 +103,26 @@ impl<T> IndexMut<Window> for [T] {
     }
 }
 
-impl<T, const LANES: usize> Index<At<Lane>> for Lanes<T, LANES> {
+#[diagnostic::on_unimplemented(
+    message = "a lane can use only its own value of a `Lanes`",
+    label = "index with `lane`",
+    note = "for another lane's, use `group.broadcast`, or store the values in `group.shared`"
+)]
+pub trait OwnLane: Position {}
+impl OwnLane for Lane {}
+
+impl<T, L: OwnLane, const LANES: usize> Index<At<L>> for Lanes<T, LANES> {
     type Output = T;
 
     #[inline(always)]
-    fn index(&self, lane: At<Lane>) -> &T {
+    fn index(&self, lane: At<L>) -> &T {
         &self.0[lane]
     }
 }
 
-impl<T, const LANES: usize> IndexMut<At<Lane>> for Lanes<T, LANES> {
+impl<T, L: OwnLane, const LANES: usize> IndexMut<At<L>> for Lanes<T, LANES> {
     #[inline(always)]
-    fn index_mut(&mut self, lane: At<Lane>) -> &mut T {
+    fn index_mut(&mut self, lane: At<L>) -> &mut T {
         &mut self.0[lane]
     }
 }

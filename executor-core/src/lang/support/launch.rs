@@ -164,6 +164,12 @@ impl Launcher {
     fn launch(&self, queue: &Queue, shape: &[usize], given: &[Given<'_>]) -> Result<Completion> {
         let count = [self.count(shape, given)?];
         let shape = if shape.is_empty() { &count[..] } else { shape };
+        ensure!(
+            shape.len() == self.rust.entry.axes,
+            "kernel `{}`: write its first parameter as `Item<{}>`, and not through an alias",
+            self.rust.name,
+            self.rust.entry.axes
+        );
         let mut args = SmallVec::<[RawArg; 16]>::new();
         for ((input, given), &size) in self.rust.entry.inputs.iter().zip(given).zip(&*self.sizes) {
             if let Argument::Buffer(span, access, len) = given.0 {

@@ -2,21 +2,34 @@
 
 #![allow(missing_docs, missing_debug_implementations)]
 
+/// Defines functions whose bodies are single expressions.
+macro_rules! functions {
+    ($($name:ident<$($generic:ident: $bound:ident),*>($($parameter:ident: $ty:ty),*) -> $result:ty = $body:expr;)*) => {$(
+        #[inline(always)]
+        pub fn $name<$($generic: $bound),*>($($parameter: $ty),*) -> $result {
+            $body
+        }
+    )*};
+}
+
 mod bytes;
 mod failure;
 mod host;
 mod index;
 mod launch;
+mod methods;
 mod operators;
 mod probe;
 mod threads;
 
+pub use super::{Float, Integer, Number, Value};
 pub use bytes::{Reader, Writer, bytes_of, greatest};
 pub(crate) use failure::FailedCheck;
 pub use failure::{check, fail};
 pub use host::{Arguments, Unit, chunks, each, rows};
 pub use index::{at, owned, position, window};
 pub use launch::{Given, Loaded, define, element_type, value_type};
+pub use methods::*;
 pub use operators::*;
 pub use probe::*;
 pub use wakeline_ir::rust::syntax::{Arm, Function, Limit, Node, Pattern};

@@ -1,10 +1,9 @@
 //! The host's operators, which have the same results as a device's in every build.
 
-use std::iter::StepBy;
 use std::ops::{BitAnd, BitOr, BitXor, Not};
 
-use super::{check, fail};
-use crate::lang::{Arithmetic, Group, Integer, Lanes, Number, Value};
+use super::fail;
+use crate::lang::{Arithmetic, Integer, Lanes, Number, Value};
 
 #[diagnostic::on_unimplemented(
     message = "kernels have this operation on integers and `bool`, not on `{Self}`"
@@ -32,15 +31,6 @@ pub trait Assignable {}
 impl<T: Value> Assignable for T {}
 impl<T, const LANES: usize> Assignable for Lanes<T, LANES> {}
 
-macro_rules! functions {
-    ($($name:ident<$($generic:ident: $bound:ident),*>($($parameter:ident: $ty:ty),*) -> $result:ty = $body:expr;)*) => {$(
-        #[inline(always)]
-        pub fn $name<$($generic: $bound),*>($($parameter: $ty),*) -> $result {
-            $body
-        }
-    )*};
-}
-
 functions! {
     add<T: Arithmetic>(left: T, right: T) -> T = left.plus(right);
     sub<T: Arithmetic>(left: T, right: T) -> T = left.minus(right);
@@ -60,46 +50,7 @@ functions! {
     le<T: Number>(left: T, right: T) -> bool = left <= right;
     gt<T: Number>(left: T, right: T) -> bool = left > right;
     ge<T: Number>(left: T, right: T) -> bool = left >= right;
-    abs<T: Number>(value: T) -> T = value.magnitude();
-    min<T: Number>(left: T, right: T) -> T = left.lesser(right);
-    max<T: Number>(left: T, right: T) -> T = left.greater(right);
     assignable<T: Assignable>(value: T) -> T = value;
-}
-
-#[inline(always)]
-pub fn clamp<T: Number>(value: T, low: T, high: T) -> T {
-    let raised = if value < low { low } else { value };
-    if high < raised { high } else { raised }
-}
-
-#[inline(always)]
-pub fn div_ceil<T: Integer>(dividend: T, divisor: T, site: &'static str) -> T {
-    let remainder = rem(dividend, divisor, site);
-    let rounds_up = remainder != T::ZERO && (remainder < T::ZERO) == (divisor < T::ZERO);
-    div(dividend, divisor, site).plus(if rounds_up { T::ONE } else { T::ZERO })
-}
-
-#[inline(always)]
-pub fn rem_euclid<T: Number>(dividend: T, divisor: T, site: &'static str) -> T {
-    let remainder = rem(dividend, divisor, site);
-    if remainder < T::ZERO { remainder.plus(divisor.magnitude()) } else { remainder }
-}
-
-#[inline(always)]
-pub fn step_by<I: Iterator>(iterator: I, step: usize, site: &'static str) -> StepBy<I> {
-    check(step != 0, site);
-    iterator.step_by(step)
-}
-
-#[inline(always)]
-pub fn broadcast<T: Value, const LANES: usize>(
-    group: Group<LANES>,
-    values: &Lanes<T, LANES>,
-    index: usize,
-    site: &'static str,
-) -> T {
-    check(index < LANES, site);
-    group.broadcast(values, index)
 }
 
 /// The subject of a `match`, which gives its type to the limits of the patterns.

@@ -60,11 +60,13 @@ impl Lowering {
         }
     }
 
-    /// The condition of a statement that [`check`](Self::check) added.
+    /// The condition of a statement that does nothing but check it.
     fn checked<'a>(&self, statement: &'a Statement) -> Option<&'a Expr> {
-        let (Statement::If(fails, notes, _), failed) = (statement, self.checks.failed?) else { return None };
-        match (fails.kind(), &notes[..]) {
-            (ExprKind::Op(Op::Not, operands), [Statement::Store(place, _)])
+        let (Statement::If(fails, notes, otherwise), failed) = (statement, self.checks.failed?) else {
+            return None;
+        };
+        match (fails.kind(), &notes[..], &otherwise[..]) {
+            (ExprKind::Op(Op::Not, operands), [Statement::Store(place, _)], [])
                 if place.root == Root::Variable(failed) =>
             {
                 operands.first()

@@ -35,6 +35,21 @@ fn has_bit(position: &Expr, bit: u32) -> Expr {
     (position.clone() & bit.into()).differs(0u32.into())
 }
 
+/// Whether a position combines at this distance. For the total alone, only those do that end a block, or are the `last` of all. So
+/// a user's operator gets just the operands that it gets on the host.
+fn takes_part(position: &Expr, distance: u32, last: u32, needs_prefixes: bool) -> Expr {
+    if needs_prefixes {
+        return has_bit(position, distance);
+    }
+    let block = 2 * distance - 1;
+    let ends_block = (position.clone() & block.into()).equals(block.into());
+    if last & distance == 0 || last & block == block {
+        ends_block
+    } else {
+        ends_block | position.clone().equals(last.into())
+    }
+}
+
 /// The last position of the block of `distance` positions before that of `position`.
 fn partner(position: &Expr, distance: u32) -> Expr {
     (position.clone() & (!(distance - 1)).into()) - 1u32.into()
@@ -67,7 +82,7 @@ impl Lowering {
         let scanned = if width > 1 && lanes.is_multiple_of(width) && lanes / width <= width {
             self.scan_by_shuffles(operator, &own, needs_prefixes)?
         } else {
-            self.scan_in_shared_memory(operator, &own, lanes)?
+            self.scan_in_shared_memory(operator, &own, lanes, needs_prefixes)?
         };
         self.builder.push(Statement::Barrier);
         self.release_shared(scope);
@@ -99,7 +114,7 @@ impl Lowering {
             self.builder.shuffle(own.load(), position - 1u32.into())
         } else {
             let scope = self.shared_in_use();
-            let scanned = self.scan_in_shared_memory(operator, &own, len)?;
+            let scanned = self.scan_in_shared_memory(operator, &own, len, true)?;
             self.builder.push(Statement::Barrier);
             self.release_shared(scope);
             scanned.exclusive
@@ -108,7 +123,13 @@ impl Lowering {
     }
 
     /// Scans each run of `len` lanes, which is the whole group or a power of two.
-    fn scan_in_shared_memory(&mut self, operator: Operator, own: &Place, len: u32) -> Flow<Scanned> {
+    fn scan_in_shared_memory(
+        &mut self,
+        operator: Operator,
+        own: &Place,
+        len: u32,
+        needs_prefixes: bool,
+    ) -> Flow<Scanned> {
         let (lanes, lane) = (self.lanes(), lane_id());
         let partials = self.allocate("partials", &own.ty, lanes as usize, Access::Write);
         let own_slot = self.builder.element(partials, lane.clone());
@@ -117,9 +138,9 @@ impl Lowering {
         for distance in distances(len) {
             // The slots that are read belong to lanes without this bit, which write nothing now.
             let earlier = self.builder.element(partials, partner(&lane, distance)).load();
-            self.combine(operator, has_bit(&lane, distance), earlier, own)?;
-            self.builder
-                .when(has_bit(&lane, distance), |builder| builder.store(own_slot.clone(), own.load()));
+            let combines = takes_part(&lane, distance, len - 1, needs_prefixes);
+            self.combine(operator, combines.clone(), earlier, own)?;
+            self.builder.when(combines, |builder| builder.store(own_slot.clone(), own.load()));
             self.builder.push(Statement::Barrier);
         }
         let before = Expr::op(Op::Max, [lane, 1u32.into()]) - 1u32.into();
@@ -136,7 +157,7 @@ impl Lowering {
         let subgroup = self.builder.bind("subgroup", lane_id() / width.into());
         for distance in distances(width) {
             let earlier = self.builder.shuffle(own.load(), partner(&position, distance));
-            self.combine(operator, has_bit(&position, distance), earlier, own)?;
+            self.combine(operator, takes_part(&position, distance, width - 1, needs_prefixes), earlier, own)?;
         }
 
         let totals = self.allocate("totals", &own.ty, subgroups as usize, Access::Write);
@@ -155,8 +176,9 @@ impl Lowering {
                 self.combine(operator, has_bit(&subgroup, distance), earlier, own)?;
             }
             let earlier = self.builder.shuffle(running.load(), partner(&position, distance));
-            let takes_part = has_bit(&position, distance) & position.clone().less(subgroups.into());
-            self.combine(operator, takes_part, earlier, &running)?;
+            let combines = takes_part(&position, distance, subgroups - 1, needs_prefixes)
+                & position.clone().less(subgroups.into());
+            self.combine(operator, combines, earlier, &running)?;
         }
 
         let total = self.builder.shuffle(running.load(), (subgroups - 1).into());

@@ -4,6 +4,11 @@ use super::lowering::{Flow, Lowering, Stop, Value, unit};
 use super::syntax::{Arm, LabelId, Limit, Node};
 use crate::{Block, Expr, Loop, Statement, VariableId};
 
+/// C compilers limit the depth of nested blocks, so a `match` with more arms is not lowered as `if` within `else`.
+const MAX_NESTED_ARMS: usize = 16;
+/// The label of such a `match`. The macro numbers its own from 1.
+const LONG_MATCH: LabelId = 0;
+
 /// A loop that a jump can leave or continue.
 pub(super) struct Target {
     /// The depth of its function's call, and its label there.
@@ -80,19 +85,38 @@ impl Lowering {
     }
 
     pub(super) fn arms(&mut self, subject: &Expr, arms: &[Arm]) -> Flow<Value> {
+        if arms.len() > MAX_NESTED_ARMS {
+            return self.arms_in_a_row(subject, arms);
+        }
         let Some((arm, rest)) = arms.split_first() else { return Err(Stop::Diverged) };
-        // rustc has checked that some arm matches.
-        let mut matches = Expr::from(arm.ranges.is_empty() || rest.is_empty());
+        let matches = self.test_arm(subject, arm, rest.is_empty())?;
+        self.branch(matches, |this| this.rvalue(&arm.body), |this| this.arms(subject, rest))
+    }
+
+    /// Each arm leaves a loop of one round.
+    fn arms_in_a_row(&mut self, subject: &Expr, arms: &[Arm]) -> Flow<Value> {
+        self.one_round(LONG_MATCH, |this| {
+            for (position, arm) in arms.iter().enumerate() {
+                let matches = this.test_arm(subject, arm, position + 1 == arms.len())?;
+                let take = |this: &mut Self| {
+                    this.rvalue(&arm.body).and_then(|value| this.jump(LONG_MATCH, Some(value)))
+                };
+                this.branch(matches, take, |_| Ok(unit()))?;
+            }
+            Err(Stop::Diverged)
+        })
+    }
+
+    /// Binds an arm's name, and gives the condition under which it is taken. rustc has checked that some arm matches.
+    fn test_arm(&mut self, subject: &Expr, arm: &Arm, is_last: bool) -> Flow<Expr> {
+        let mut matches = Expr::from(arm.ranges.is_empty() || is_last);
         for (low, high) in arm.ranges {
             matches = matches | self.is_within(subject, low, high)?;
         }
         self.bind_pattern(&arm.binding, Value::Data(subject.clone()))?;
-        if let Some(guard) = &arm.guard {
-            let guarded =
-                self.branch(matches, |this| this.rvalue(guard), |_| Ok(Value::Data(false.into())))?;
-            matches = self.data(guarded)?;
-        }
-        self.branch(matches, |this| this.rvalue(&arm.body), |this| this.arms(subject, rest))
+        let Some(guard) = &arm.guard else { return Ok(matches) };
+        let guarded = self.branch(matches, |this| this.rvalue(guard), |_| Ok(Value::Data(false.into())))?;
+        self.data(guarded)
     }
 
     fn is_within(&mut self, subject: &Expr, low: &Limit, high: &Limit) -> Flow<Expr> {
@@ -150,8 +174,12 @@ impl Lowering {
 
     /// A block that can be left early is a loop of one round.
     pub(super) fn labelled(&mut self, label: LabelId, body: &Node) -> Flow<Value> {
+        self.one_round(label, |this| this.rvalue(body).and_then(|value| this.jump(label, Some(value))))
+    }
+
+    fn one_round(&mut self, label: LabelId, round: impl FnOnce(&mut Self) -> Flow<Value>) -> Flow<Value> {
         self.add_loop(label, Loop::new(true.into(), Block::new()), true, |this| {
-            let outcome = this.rvalue(body).and_then(|value| this.jump(label, Some(value)));
+            let outcome = round(this);
             // After a `panic!`, control falls through.
             if this.builder.program.body.last() != Some(&Statement::Break) {
                 this.builder.push(Statement::Break);

@@ -31,7 +31,11 @@ impl Lowering {
                 Ok(Value::Data(self.binary(operator, left, right, site)))
             }
             Node::Assign(operator, operands, site) => self.assign(operator, operands, site).map(|()| unit()),
-            Node::Reference(target) => self.evaluate(target).map(|target| self.reference(target)),
+            Node::Reference { target, is_mutable } => {
+                let target = self.evaluate(target)?;
+                Ok(Value::Reference(Box::new(self.keep("value", is_mutable, target))))
+            }
+            Node::Read(reference) => self.data_of(reference).map(Value::Data),
             Node::Dereference(reference) => self.evaluate(reference).map(dereference),
             Node::Field(whole, name) => self.evaluate(whole).and_then(|whole| self.field(whole, name)),
             Node::Index(operands, site) => {

@@ -110,7 +110,13 @@ impl Lowering {
                 Ok(Value::Reference(Box::new(element)))
             }
             Iter::Copied(inner) => self.item(inner, position).and_then(|item| self.read(dereference(item))),
-            Iter::Reversed(inner, len) => self.item(inner, len.clone() - 1u64.into() - position),
+            Iter::Reversed(inner, len) => match &**inner {
+                // Its length may be one short.
+                Iter::Range { end, is_inclusive: true, .. } => {
+                    Ok(Value::Data(end.clone() - position.cast(end.ty().scalar().unwrap_or(Scalar::U64))))
+                }
+                _ => self.item(inner, len.clone() - 1u64.into() - position),
+            },
             Iter::Stepped(inner, step) => self.item(inner, position * step.clone()),
             Iter::Enumerated(inner) => {
                 let item = self.item(inner, position.clone())?;

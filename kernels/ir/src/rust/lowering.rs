@@ -96,6 +96,8 @@ pub(super) struct Lowering {
     pub(super) phase: Option<Phase>,
     /// The item's index, in a kernel of single items along one axis.
     pub(super) global_id: Option<Expr>,
+    /// The `#[rows]` buffers. With offsets that fail their check in one group, the rows of two others can overlap.
+    pub(super) divided_by_offsets: Vec<MemoryId>,
     /// Counts the writes so far, to tell whether one came between an expression and its use.
     pub(super) writes: usize,
     /// The variables that the user has named.
@@ -109,7 +111,18 @@ pub(super) fn unit() -> Value {
 impl Lowering {
     pub(super) fn new(builder: Builder) -> Self {
         let (frames, targets, checks, named) = Default::default();
-        Self { builder, frames, targets, checks, group: None, phase: None, global_id: None, writes: 0, named }
+        Self {
+            builder,
+            frames,
+            targets,
+            checks,
+            group: None,
+            phase: None,
+            global_id: None,
+            divided_by_offsets: Vec::new(),
+            writes: 0,
+            named,
+        }
     }
 
     /// Refuses something that the macro could not see to be outside the language.

@@ -1,7 +1,7 @@
 //! Lowers indexing, slicing, loads, stores and atomic operations.
 
 use super::Sharing;
-use super::lowering::{Base, Flow, Location, Lowering, Value, Window, peel, unit};
+use super::lowering::{Base, Flow, Location, Lowering, Stop, Value, Window, peel, unit};
 use super::phases::is_leader;
 use super::syntax::Site;
 use crate::{Access, AtomicOp, Expr, ExprKind, Root, Space, Statement, Type};
@@ -52,6 +52,10 @@ impl Lowering {
         let mut index = if let Value::Lane(index) = index { index } else { self.data(index)? };
         let mut in_bounds = Expr::from(true);
         if let Some(site) = site {
+            if window.len.as_constant() == Some(0) {
+                self.check(false.into(), site);
+                return Err(Stop::Diverged);
+            }
             index = self.bind("at", index);
             in_bounds = self.check(index.clone().less(window.len), site);
         }
@@ -61,7 +65,8 @@ impl Lowering {
                 Location { place: array.place.index(at), in_bounds: array.in_bounds & in_bounds, ..*array }
             }
             Base::Memory(memory, sharing) => {
-                let owned_from = is_owned.then_some(window.start);
+                let owned_from =
+                    (is_owned && !self.may_differ_by_lane(&window.start)).then_some(window.start);
                 Location { in_bounds, sharing, owned_from, ..Location::new(self.builder.element(memory, at)) }
             }
         }))
@@ -83,7 +88,17 @@ impl Lowering {
         let (start, end) = (self.bind("start", start), self.bind("end", end));
         let is_valid = self.check(start.clone().at_most(end.clone()) & end.clone().at_most(whole.len), site);
         let len = self.bind("len", is_valid.select(end - start.clone(), 0u64.into()));
-        Window { base: whole.base, start: self.bind("start", whole.start + start), len }
+        let differs = start.as_constant().is_none() || self.may_differ_by_lane(&whole.start);
+        let start = self.bind("start", whole.start + start);
+        if let (Some(phase), true) = (&mut self.phase, differs) {
+            phase.varying_starts.push(start.clone());
+        }
+        Window { base: whole.base, start, len }
+    }
+
+    /// Whether lanes may have different values for the start of a slice, so that the same index is no longer the same element.
+    fn may_differ_by_lane(&self, start: &Expr) -> bool {
+        self.phase.as_ref().is_some_and(|phase| phase.varying_starts.contains(start))
     }
 
     /// Whether `location` lies in memory that the kernel can write.
@@ -102,7 +117,9 @@ impl Lowering {
             return Ok(value);
         }
         let is_in_buffer = matches!(location.place.root, Root::Element(id, _) if self.builder.program.memories[id.0].space == Space::Buffer);
-        if is_in_buffer && location.sharing != Sharing::Plain {
+        let is_in_rows =
+            matches!(location.place.root, Root::Element(id, _) if self.divided_by_offsets.contains(&id));
+        if is_in_rows || (is_in_buffer && location.sharing != Sharing::Plain) {
             // Another group may write it while the lanes read it.
             return Ok(self.on_one_lane(is_leader(), |_| value));
         }

@@ -241,6 +241,7 @@ impl Lowering {
                 let Passed::Buffer(offsets, _) = all[position] else {
                     return self.refuse("the offsets of rows are a value");
                 };
+                self.divided_by_offsets.push(memory);
                 let [start, end] =
                     [0u64, 1].map(|step| self.builder.element(offsets, index.clone() + step.into()));
                 Value::Slice(self.checked_window(

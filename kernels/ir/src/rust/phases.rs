@@ -26,6 +26,8 @@ pub(super) struct Phase {
     /// Each access to writable memory that is not atomic: whether it writes, and whose it is.
     accesses: Vec<(MemoryId, bool, Option<Expr>)>,
     needs_barrier: bool,
+    /// The starts of the slices that were cut within it, at other than constants.
+    pub(super) varying_starts: Vec<Expr>,
 }
 
 pub(super) fn lane_id() -> Expr {
@@ -81,7 +83,12 @@ impl Lowering {
         arguments: Vec<Value>,
     ) -> Flow<(Expr, bool)> {
         let first_variable = self.builder.program.variables.len();
-        self.phase = Some(Phase { first_variable, accesses: Vec::new(), needs_barrier: false });
+        self.phase = Some(Phase {
+            first_variable,
+            accesses: Vec::new(),
+            needs_barrier: false,
+            varying_starts: Vec::new(),
+        });
         let lowered = self.block(|this| {
             let value = this.apply(parameters, body, arguments)?;
             let value = this.data(value)?;

@@ -45,8 +45,13 @@ pub enum Node {
     Binary(&'static str, &'static [Node; 2], Site),
     /// The operator of a compound assignment, then the value and the place, which is the order of their evaluation.
     Assign(Option<&'static str>, &'static [Node; 2], Site),
-    Reference(&'static Node),
+    Reference {
+        target: &'static Node,
+        is_mutable: bool,
+    },
     Dereference(&'static Node),
+    /// The value behind any references.
+    Read(&'static Node),
     Field(&'static Node, &'static str),
     Index(&'static [Node; 2], Site),
     /// A slice of the first node, from the second up to the third, if there is one.

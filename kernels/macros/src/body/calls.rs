@@ -5,41 +5,21 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{
-    Error, Expr, ExprCall, ExprClosure, ExprMethodCall, ExprPath, Lit, Macro, Result, Token, parse_quote,
+    Error, Expr, ExprCall, ExprClosure, ExprMethodCall, ExprPath, Lit, Macro, PathSegment, Result, Token,
+    parse_quote,
 };
 
 use super::expressions::bare;
+use super::methods::{CONSTRUCTORS, Route, route};
 use super::{Code, Mode, Phase, Translator, site, source_text, unit, unsupported};
 use crate::helper::probe_name;
 
-/// The methods that the language has, by the number of their arguments after the receiver.
-const METHODS: [&str; 5] = [
-    "abs sqrt floor ceil trunc round round_ties_even fract recip exp exp2 exp_m1 ln ln_1p log2 log10 cbrt sin cos tan asin acos \
-     atan sinh cosh tanh is_nan is_finite is_infinite is_sign_negative count_ones leading_zeros trailing_zeros wrapping_neg conj \
-     norm_sqr cast to_bits to_f32 to_f64 to_words len is_empty iter iter_mut rev enumerate copied index count position shape \
-     shared shared_uninit load subgroup_size sync_subgroup",
-    "min max copysign powf hypot atan2 div_ceil rem_euclid abs_diff mul_high wrapping_add wrapping_sub wrapping_mul \
-     saturating_add saturating_sub rotate_left rotate_right get_unchecked get_unchecked_mut zip step_by nth each sum prefix_sum \
-     store swap fetch_add fetch_sub fetch_min fetch_max fetch_and fetch_or fetch_xor ballot pause",
-    "mul_add clamp reduce inclusive_scan broadcast compare_and_swap shuffle",
-    "scan",
-    "scan_runs",
-];
-
-/// Those whose result has a type that only rustc knows, and the functions of one argument that are like them.
+/// The methods whose result has a type that only rustc knows.
 const CONVERSIONS: [&str; 5] = ["cast", "to_bits", "to_f32", "to_f64", "to_words"];
-const CONSTRUCTORS: [&str; 4] = ["from", "from_bits", "from_f32", "from_words"];
-
-/// Those whose versions in the standard library or in `half` panic or differ, so that the host calls ours.
-const REDEFINED: [&str; 6] = ["abs", "min", "max", "clamp", "div_ceil", "rem_euclid"];
 
 const TAKE_CLOSURES: [&str; 5] = ["each", "reduce", "scan", "scan_runs", "inclusive_scan"];
 
 const PRIMITIVES: &str = "bool i8 i16 i32 i64 isize u8 u16 u32 u64 usize f16 bf16 f32 f64";
-
-pub(crate) fn is_builtin_method(name: &str, arguments: usize) -> bool {
-    METHODS.get(arguments).is_some_and(|names| names.split_whitespace().any(|known| known == name))
-}
 
 fn is_type_name(name: &Ident) -> bool {
     let name = name.to_string();
@@ -60,22 +40,22 @@ impl Translator {
         }
         let (arguments, nodes) = self.list(&call.args)?;
         let plain = quote_spanned!(call.paren_token.span=> #path(#(#arguments),*));
-        let is_number = owner.is_some_and(|owner| PRIMITIVES.split(' ').any(|primitive| owner == primitive));
+        let primitive = owner.filter(|owner| PRIMITIVES.split(' ').any(|primitive| *owner == primitive));
+        let method = nodes.len().checked_sub(1).and_then(|rest| route(&name, rest));
         if name.starts_with(char::is_uppercase) {
             Ok(self.compose(span, plain, (0..nodes.len()).map(|at| at.to_string()), &nodes))
-        } else if name == "new"
-            && owner
-                .is_some_and(|owner| ["Complex", "Complex32", "Complex64"].iter().any(|known| owner == known))
-        {
-            Ok(self.compose(span, plain, ["re", "im"].map(String::from).into_iter(), &nodes))
         } else if (owner.is_some() || path.qself.is_some())
             && nodes.len() == 1
             && CONSTRUCTORS.contains(&name.as_str())
         {
-            let (slot, rust) = self.tagged(span, plain, "type_slot");
+            let function = self.constructor(path, last);
+            let rust = quote_spanned!(call.paren_token.span=> #function(#(#arguments),*));
+            let (slot, rust) = self.tagged(span, rust, "type_slot");
             Ok(Code { rust, node: quote!(__Node::Builtin(#name, &[#(#nodes),*], Some(#slot), "")) })
-        } else if is_number && !nodes.is_empty() && is_builtin_method(&name, nodes.len() - 1) {
-            Ok(self.builtin(&last.ident, plain, &arguments, &nodes, call))
+        } else if let (Some(primitive), Some(route)) = (primitive, method) {
+            let (mut arguments, receiver) = (arguments.clone(), &arguments[0]);
+            arguments[0] = quote_spanned!(span=> ::core::convert::identity::<#primitive>(#receiver));
+            Ok(self.builtin(route, &last.ident, &last.arguments, arguments, nodes, call))
         } else {
             let probe = probe_path(path, owner.is_some() || path.qself.is_some());
             Ok(self.helper_call(
@@ -98,39 +78,93 @@ impl Translator {
         Code { rust, node: quote!(__Node::Call(#slot, &[#(#nodes),*])) }
     }
 
+    /// The language's own function for a path such as `T::from_bits`.
+    fn constructor(&self, path: &ExprPath, last: &PathSegment) -> Tokens {
+        let owner =
+            path.qself.as_ref().map(|qualified| qualified.ty.to_token_stream()).unwrap_or_else(|| {
+                let (root, segments) = (&path.path.leading_colon, path.path.segments.iter());
+                let owner: Vec<_> = segments.take(path.path.segments.len() - 1).collect();
+                let is_trait = owner
+                    .last()
+                    .is_some_and(|last| ["From", "Number", "Value"].iter().any(|name| last.ident == name));
+                if is_trait { quote!(_) } else { quote!(#root #(#owner)::*) }
+            });
+        let (name, span) = (last.ident.to_string(), last.ident.span());
+        let through = |owning_trait| {
+            let owning_trait = self.support(owning_trait, span);
+            quote_spanned!(span=> <#owner as #owning_trait>::#last)
+        };
+        let function = self.support(&name, span);
+        match name.as_str() {
+            "from" => quote_spanned!(span=> #function::<#owner, _>),
+            "from_f32" => quote_spanned!(span=> #function::<#owner>),
+            "from_bits" => through("Number"),
+            _ => through("Value"),
+        }
+    }
+
     /// A method of the language. `arguments` and `nodes` start with the receiver.
     fn builtin(
         &mut self,
+        route: Route,
         method: &Ident,
-        plain: Tokens,
-        arguments: &[Tokens],
-        nodes: &[Tokens],
+        generics: &dyn ToTokens,
+        mut arguments: Vec<Tokens>,
+        mut nodes: Vec<Tokens>,
         whole: &dyn ToTokens,
     ) -> Code {
         let (name, span) = (method.to_string(), method.span());
-        let (mut rust, mut slot, mut check) = (plain, quote!(None), quote!(""));
+        let problem = match name.as_str() {
+            "step_by" => Some("has a step of zero"),
+            "broadcast" => Some("names a lane that the group lacks"),
+            "div_ceil" | "rem_euclid" => Some("divides by zero"),
+            _ => None,
+        };
+        let check = problem.map(|problem| site(span, &format!("`{}` {problem}", source_text(whole))));
+        let receiver = arguments.remove(0);
         let function = self.support(&name, span);
-        match name.as_str() {
-            "div_ceil" | "rem_euclid" | "step_by" | "broadcast" => {
-                let problem = match name.as_str() {
-                    "step_by" => "has a step of zero",
-                    "broadcast" => "names a lane that the group lacks",
-                    _ => "divides by zero",
-                };
-                check = site(span, &format!("`{}` {problem}", source_text(whole)));
-                rust = quote_spanned!(span=> #function(#(#arguments,)* #check));
+        let on = |receiver: Tokens| quote_spanned!(span=> #receiver.#method #generics(#(#arguments),*));
+        let value = quote_spanned!(span=> #receiver.__as_kernel_value());
+        let mut rust = match route {
+            _ if name == "broadcast" || name == "step_by" => {
+                quote_spanned!(span=> #function(#receiver, #(#arguments,)* #check))
             }
-            name if REDEFINED.contains(&name) => rust = quote_spanned!(span=> #function(#(#arguments),*)),
-            name if CONVERSIONS.contains(&name) || name.starts_with("shared") => {
-                let (id, tagged) = self.tagged(
-                    span,
-                    rust,
-                    if name.starts_with("shared") { "shared_slot" } else { "type_slot" },
+            Route::Trait(owner) => {
+                let owner = self.support(owner, span);
+                quote_spanned!(span=> #owner::#method #generics(#value #(, #arguments)*))
+            }
+            Route::Function => quote_spanned!(span=> #function(#value, #(#arguments,)* #check)),
+            Route::Helper => {
+                let (probe, node) = (probe_name(&format_ident!("function", span = span)), &nodes[0]);
+                nodes[0] = quote!(__Node::Read(&#node));
+                let arguments = quote_spanned!(span=> (#value #(, #arguments)*));
+                return self.helper_call(
+                    method,
+                    quote!(#function #arguments),
+                    quote!(#function::#probe #arguments),
+                    &nodes,
                 );
-                (rust, slot) = (tagged, quote!(Some(#id)));
             }
-            _ => {}
+            Route::Iterator => {
+                quote_spanned!(span=> ::core::iter::Iterator::#method(#receiver #(, #arguments)*))
+            }
+            Route::Slice if name.ends_with("_mut") => {
+                on(quote_spanned!(span=> #receiver.__as_mutable_kernel_slice()))
+            }
+            Route::Slice => on(quote_spanned!(span=> #receiver.__as_kernel_slice())),
+            Route::Inherent => on(receiver),
+            Route::Unsafe => {
+                let (unsafely, call) = (self.support("unsafely", span), on(receiver));
+                quote_spanned!(span=> #unsafely(#call))
+            }
+        };
+        let mut slot = quote!(None);
+        if CONVERSIONS.contains(&name.as_str()) || name.starts_with("shared") {
+            let finish = if name.starts_with("shared") { "shared_slot" } else { "type_slot" };
+            let (id, tagged) = self.tagged(span, rust, finish);
+            (rust, slot) = (tagged, quote!(Some(#id)));
         }
+        let check = check.unwrap_or_else(|| quote!(""));
         Code { rust, node: quote!(__Node::Builtin(#name, &[#(#nodes),*], #slot, #check)) }
     }
 
@@ -171,16 +205,14 @@ impl Translator {
 
         let (receiver, rest) = (&arguments[0], &arguments[1..]);
         let through = |method: &Ident| quote_spanned!(call.paren_token.span=> #receiver #dot_token #method #turbofish(#(#rest),*));
-        if !is_builtin_method(&name, rest.len()) {
-            return Ok(self.helper_call(method, through(method), through(&probe_name(method)), &nodes));
+        match route(&name, rest.len()) {
+            None => Ok(self.helper_call(method, through(method), through(&probe_name(method)), &nodes)),
+            Some(route) => {
+                let route =
+                    if is_group && matches!(name.as_str(), "min" | "max") { Route::Inherent } else { route };
+                Ok(self.builtin(route, method, turbofish, arguments, nodes, call))
+            }
         }
-        if is_group && REDEFINED.contains(&name.as_str()) {
-            return Ok(Code {
-                rust: through(method),
-                node: quote!(__Node::Builtin(#name, &[#(#nodes),*], None, "")),
-            });
-        }
-        Ok(self.builtin(method, through(method), &arguments, &nodes, call))
     }
 
     fn phase_closure(&mut self, closure: &ExprClosure) -> Result<Code> {

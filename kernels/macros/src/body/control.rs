@@ -5,8 +5,8 @@ use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Block, Error, Expr, ExprIf, ExprMatch, Item, Label, Lifetime, Pat, Result, Stmt};
 
-use super::patterns::ArmPattern;
-use super::{Code, Translator, unit, unsupported};
+use super::patterns::{ArmPattern, only_binding};
+use super::{Code, Mode, Translator, unit, unsupported};
 
 #[derive(PartialEq)]
 enum TargetKind {
@@ -26,15 +26,22 @@ pub(super) struct Target {
 
 impl Translator {
     pub(super) fn block(&mut self, block: &Block) -> Result<Code> {
+        let support = &self.support;
+        let imports = (self.depth == 0).then(|| {
+            let of_probe = (self.mode == Mode::Probe).then(|| quote!(NewComplex as _));
+            quote!(#[allow(unused_imports)] use #support::{AsSlice as _, AsValue as _, #of_probe};)
+        });
+        self.depth += 1;
         let codes: Vec<_> =
             self.scoped(|this| block.stmts.iter().map(|statement| this.statement(statement)).collect())?;
+        self.depth -= 1;
         let (rust, mut nodes): (Vec<_>, Vec<_>) =
             codes.into_iter().map(|code| (code.rust, code.node)).unzip();
         if matches!(block.stmts.last(), Some(Stmt::Expr(_, Some(_)))) {
             nodes.push(unit());
         }
         Ok(Code {
-            rust: quote_spanned!(block.brace_token.span=> { #(#rust)* }),
+            rust: quote_spanned!(block.brace_token.span=> { #imports #(#rust)* }),
             node: quote!(__Node::Block(&[#(#nodes),*])),
         })
     }
@@ -60,6 +67,9 @@ impl Translator {
                     rust: quote!(#keyword #written = #rust;),
                     node: quote!(__Node::Let(&#pattern, &#node)),
                 })
+            }
+            Stmt::Item(Item::Const(constant)) if self.depth > 1 => {
+                unsupported(constant.const_token, "constants in inner blocks: move it to the top of the body")
             }
             Stmt::Item(Item::Const(constant)) => {
                 self.items.push(quote!(#constant));
@@ -165,7 +175,7 @@ impl Translator {
             Expr::ForLoop(repeated) => self.scoped(|this| {
                 let (label, keyword, written) = (repeated.label.as_ref(), &repeated.for_token, &repeated.pat);
                 let Code { rust: iterator, node: items } = this.expr(&repeated.expr)?;
-                let pattern = this.pattern(written)?;
+                let pattern = this.pattern_of_references(written)?;
                 let (Code { rust, node }, id, _) =
                     this.target(TargetKind::Loop, label, |this| this.block(&repeated.body))?;
                 Ok(Code {
@@ -224,6 +234,7 @@ impl Translator {
                     None => (quote!(), quote!(None)),
                 };
                 let Code { rust: body, node } = this.expr(&arm.body)?;
+                let written = if this.mode == Mode::Probe { only_binding(written) } else { quote!(#written) };
                 let (ranges, binding) = (pattern.ranges, pattern.binding.unwrap_or_else(|| quote!(__Pattern::Wildcard)));
                 arms.push(quote!(#written #guard => #body,));
                 nodes.push(quote!(__Arm { ranges: &[#(#ranges),*], binding: #binding, guard: #guard_node, body: #node }));

@@ -163,6 +163,16 @@ impl Translator {
         Code { rust, node: quote!(__Node::Local(#id)) }
     }
 
+    /// The operand of an operator.
+    pub(super) fn operand(&mut self, expr: &Expr) -> Result<Code> {
+        let Code { rust, node } = self.expr(expr)?;
+        if self.local(expr).is_some_and(|local| local.may_be_reference) {
+            let rust = quote_spanned!(expr.span()=> #rust.__as_kernel_value());
+            return Ok(Code { rust, node: quote!(__Node::Read(&#node)) });
+        }
+        Ok(Code { rust, node })
+    }
+
     fn unary(&mut self, unary: &ExprUnary) -> Result<Code> {
         let (symbol, function) = match unary.op {
             UnOp::Neg(_) => ("-", "neg"),
@@ -170,7 +180,7 @@ impl Translator {
             _ => return self.place(&Expr::Unary(unary.clone()), None),
         };
         let (Code { rust, node }, function) =
-            (self.expr(&unary.expr)?, self.support(function, unary.op.span()));
+            (self.operand(&unary.expr)?, self.support(function, unary.op.span()));
         Ok(Code {
             rust: quote_spanned!(unary.op.span()=> #function(#rust)),
             node: quote!(__Node::Unary(#symbol, &#node)),
@@ -184,8 +194,8 @@ impl Translator {
             let plain = symbol.strip_suffix('=').unwrap_or_default();
             return self.assign(&binary.left, Some((plain, operator.span())), &binary.right, binary);
         }
-        let Code { rust: left, node: left_node } = self.expr(&binary.left)?;
-        let Code { rust: right, node: right_node } = self.expr(&binary.right)?;
+        let Code { rust: left, node: left_node } = self.operand(&binary.left)?;
+        let Code { rust: right, node: right_node } = self.operand(&binary.right)?;
         let (rust, site) = if is_lazy {
             (quote!(#left #operator #right), quote!(""))
         } else {

@@ -3,6 +3,7 @@
 mod calls;
 mod control;
 mod expressions;
+mod methods;
 mod patterns;
 mod places;
 
@@ -13,8 +14,8 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::{Block, Error, FnArg, Member, ReceiverKind, Result, Signature};
 
-use crate::function::last_segment;
-pub(crate) use calls::is_builtin_method;
+use crate::function::{last_segment, ungrouped};
+pub(crate) use methods::is_reserved;
 
 /// Which copy of the body is being made.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +35,8 @@ struct Local {
     name: Ident,
     id: usize,
     is_group: bool,
+    /// It is a parameter that is a reference, or it comes from a `for` loop. An operator takes the value behind it.
+    may_be_reference: bool,
 }
 
 /// A closure that each lane runs. Locals with lower ids are the group's.
@@ -55,6 +58,8 @@ pub(crate) struct Translator {
     /// Each phase's number, with the group's locals that it writes.
     pub(crate) written: HashSet<(usize, usize)>,
     is_within_cast: bool,
+    /// The blocks around the current expression.
+    depth: usize,
     /// The body's constant items, which slots may use.
     pub(crate) items: Vec<Tokens>,
     /// The statements that declare the probe's variables, and the expressions that make slots of them.
@@ -90,9 +95,18 @@ fn hygiene(name: &Ident) -> String {
 /// Tokens as people space them.
 fn source_text(tokens: &dyn ToTokens) -> String {
     let text = tokens.to_token_stream().to_string().replace('\n', " ");
-    [(" [", "["), (" .. ", ".."), (" . ", "."), (" :: ", "::"), (" ()", "()")]
+    let text = [(" [", "["), (" .. ", ".."), (" . ", "."), (" :: ", "::"), (" ()", "()")]
         .into_iter()
-        .fold(text, |text, (loose, tight)| text.replace(loose, tight))
+        .fold(text, |text, (loose, tight)| text.replace(loose, tight));
+    // A `*` that follows no operand is a dereference.
+    let mut pieces = text.split("* ");
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let is_product =
+            text.trim_end().ends_with(|last: char| last.is_alphanumeric() || "_)]".contains(last));
+        text.extend([if is_product { "* " } else { "*" }, piece]);
+    }
+    text
 }
 
 /// What a check says when it fails: `text`, and where `span` is.
@@ -113,6 +127,7 @@ impl Translator {
             phase: None,
             written,
             is_within_cast: false,
+            depth: 0,
             items,
             declarations,
             slots,
@@ -125,7 +140,12 @@ impl Translator {
         for input in &signature.inputs {
             match input {
                 FnArg::Typed(typed) => {
-                    patterns.push(self.pattern(&typed.pat)?);
+                    let is_reference = matches!(ungrouped(&typed.ty), syn::Type::Reference(_));
+                    patterns.push(if is_reference {
+                        self.pattern_of_references(&typed.pat)
+                    } else {
+                        self.pattern(&typed.pat)
+                    }?);
                     if last_segment(&typed.ty).is_some_and(|segment| segment.ident == "Group") {
                         self.locals
                             .last_mut()
@@ -157,7 +177,7 @@ impl Translator {
     /// Brings a local into scope, and returns its `Pattern`.
     fn declare(&mut self, name: &Ident, is_mutable: bool) -> Tokens {
         let (id, text) = (self.next_number(), name.unraw().to_string());
-        self.locals.push(Local { name: name.clone(), id, is_group: false });
+        self.locals.push(Local { name: name.clone(), id, is_group: false, may_be_reference: false });
         quote!(__Pattern::Name { id: #id, name: #text, is_mutable: #is_mutable })
     }
 

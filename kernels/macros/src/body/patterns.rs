@@ -17,6 +17,23 @@ pub(super) struct ArmPattern {
     pub(super) limits: Vec<Tokens>,
 }
 
+fn is_constant(name: &syn::PatIdent) -> bool {
+    name.ident.to_string().starts_with(char::is_uppercase)
+}
+
+/// An arm's pattern, in a form that rustc refuses if what the macro takes for a new name is a constant in lower case.
+pub(super) fn only_binding(pattern: &Pat) -> Tokens {
+    match pattern {
+        Pat::Ident(name) if !is_constant(name) && name.subpat.is_none() => quote!(#name @ _),
+        Pat::Paren(inner) => only_binding(&inner.pat),
+        Pat::Or(alternatives) => {
+            let cases = alternatives.cases.iter().map(only_binding);
+            quote!((#(#cases)|*))
+        }
+        _ => quote!(#pattern),
+    }
+}
+
 impl Translator {
     /// Declares the names of a pattern that always matches, and returns its `Pattern`.
     pub(super) fn pattern(&mut self, pattern: &Pat) -> Result<Tokens> {
@@ -56,8 +73,17 @@ impl Translator {
         Ok(quote!(__Pattern::Members(&[#(#members),*])))
     }
 
+    /// The same for a pattern whose names may be references.
+    pub(super) fn pattern_of_references(&mut self, pattern: &Pat) -> Result<Tokens> {
+        let outer = self.locals.len();
+        let pattern = self.pattern(pattern)?;
+        for local in &mut self.locals[outer..] {
+            local.may_be_reference = true;
+        }
+        Ok(pattern)
+    }
+
     pub(super) fn arm_pattern(&mut self, pattern: &Pat, arm: &mut ArmPattern) -> Result<()> {
-        let is_constant = |name: &syn::PatIdent| name.ident.to_string().starts_with(char::is_uppercase);
         let range = match pattern {
             Pat::Wild(_) => quote!((__Limit::Open, __Limit::Open)),
             Pat::Paren(inner) => return self.arm_pattern(&inner.pat, arm),

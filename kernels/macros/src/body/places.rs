@@ -39,7 +39,7 @@ impl Translator {
         };
         if !matches!(step, Some(Expr::Index(index)) if !matches!(bare(&index.index), Expr::Range(_))) {
             let message = format!(
-                "every lane would write `{}`: give each its own value with `group.each`, and combine them with `group.sum` or the like",
+                "every lane would write `{}`: write it outside the phase, from what `group.sum`, `group.broadcast` or the like gives",
                 local.name
             );
             return Err(Error::new_spanned(place, message));
@@ -116,7 +116,11 @@ impl Translator {
             self.note_write(&reference.expr)?;
         }
         let Code { rust, node } = self.expr(&reference.expr)?;
-        Ok(Code { rust: quote!(#ampersand #mutability #rust), node: quote!(__Node::Reference(&#node)) })
+        let is_mutable = mutability.is_some();
+        Ok(Code {
+            rust: quote!(#ampersand #mutability #rust),
+            node: quote!(__Node::Reference { target: &#node, is_mutable: #is_mutable }),
+        })
     }
 
     pub(super) fn assign(
@@ -134,7 +138,9 @@ impl Translator {
             return self.expr(&parse_quote!({ let (#(#names,)*) = #value; #(#targets = #names;)* }));
         }
         self.note_write(target)?;
-        let (Code { rust: right, node: value_node }, mut hoisted) = (self.expr(value)?, Vec::new());
+        let Code { rust: right, node: value_node } =
+            if operator.is_some() { self.operand(value) } else { self.expr(value) }?;
+        let mut hoisted = Vec::new();
         let Code { rust: place, node: place_node } = self.place(target, Some(&mut hoisted))?;
         let (value, slot) =
             (format_ident!("__value", span = value.span()), format_ident!("__place", span = target.span()));
