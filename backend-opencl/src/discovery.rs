@@ -130,8 +130,11 @@ unsafe fn describe(id: cl_device_id) -> Result<Option<Found>> {
     capabilities.max_group_size = narrow(ffi::CL_DEVICE_MAX_WORK_GROUP_SIZE)?;
     capabilities.max_shared_bytes = narrow(ffi::CL_DEVICE_LOCAL_MEM_SIZE)?;
     capabilities.max_buffer_bytes = number(ffi::CL_DEVICE_MAX_MEM_ALLOC_SIZE)?;
-    // Oclgrind claims every type, and runs on the CPU.
     let kind = match number(ffi::CL_DEVICE_TYPE)? {
+        // Oclgrind claims every type. As neither, it gets the kernels that a GPU would, and `auto` passes over it.
+        types if types & ffi::CL_DEVICE_TYPE_CPU != 0 && types & ffi::CL_DEVICE_TYPE_GPU != 0 => {
+            DeviceKind::Other
+        }
         types if types & ffi::CL_DEVICE_TYPE_CPU != 0 => DeviceKind::Cpu,
         types if types & ffi::CL_DEVICE_TYPE_GPU != 0 => DeviceKind::Gpu,
         _ => DeviceKind::Other,

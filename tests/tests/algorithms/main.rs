@@ -28,6 +28,7 @@ fn is_slow(device: &Device) -> bool {
 /// A length of several tiles or chunks. On a card, it is more tiles than run at once.
 fn long(device: &Device) -> usize {
     match device.info().kind {
+        wakeline::DeviceKind::Other if is_slow(device) => 6_500,
         _ if is_slow(device) => 16_500,
         wakeline::DeviceKind::Gpu => 9_000_001,
         _ => 70_001,
