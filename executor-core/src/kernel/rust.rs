@@ -1,14 +1,24 @@
 //! A kernel that is written in Rust.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
 
+use parking_lot::Mutex;
 use wakeline_ir::rust::{Entry, lower};
 use wakeline_ir::{Builder, Program};
 
 use crate::{Error, Result};
 
+/// A program, and the positions of the slices that must have an element for every item.
+type Lowered = (Arc<Program>, Vec<usize>);
+
+/// Every rank and every device loads the same kernels, so the process lowers each once for a size of subgroup.
+static LOWERED: LazyLock<Mutex<HashMap<(RustKernel, u32), Lowered>>> = LazyLock::new(Mutex::default);
+/// A program that loads ever new constants must not fill the memory.
+const MAX_LOWERED: usize = 1024;
+
 /// What `#[kernel]` knows of a function, for one choice of its generic parameters and constants.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct RustKernel {
     pub(crate) name: &'static str,
     pub(crate) entry: Entry,
@@ -28,8 +38,20 @@ impl RustKernel {
         self.lower_with_slices(subgroup_size).map(|(program, _)| program)
     }
 
-    /// With the positions of the slices that must have an element for every item.
-    pub(super) fn lower_with_slices(&self, subgroup_size: u32) -> Result<(Arc<Program>, Vec<usize>)> {
+    pub(super) fn lower_with_slices(&self, subgroup_size: u32) -> Result<Lowered> {
+        let key = (self.clone(), subgroup_size);
+        if let Some(known) = LOWERED.lock().get(&key) {
+            return Ok(known.clone());
+        }
+        let lowered = self.lower_anew(subgroup_size)?;
+        let mut all = LOWERED.lock();
+        if all.len() == MAX_LOWERED {
+            all.clear();
+        }
+        Ok(all.entry(key).or_insert(lowered).clone())
+    }
+
+    fn lower_anew(&self, subgroup_size: u32) -> Result<Lowered> {
         let builder = || {
             let mut builder = Builder::new(self.name);
             builder.set_subgroup_size(subgroup_size);

@@ -261,11 +261,8 @@ impl Machine<'_, '_> {
             let Some(member) = ty.member(position) else {
                 bail!("index {position} is out of bounds of `{name}`")
             };
-            offset += if let crate::Type::Array(..) = ty {
-                position * member.size()
-            } else {
-                ty.members()[position].0
-            };
+            offset +=
+                if let crate::Type::Array(..) = ty { position * member.size() } else { ty.offset(position) };
             ty = member;
         }
         Ok(offset)
@@ -345,7 +342,7 @@ impl Machine<'_, '_> {
                 }
             }
             ExprKind::Member(whole, position) => {
-                let offset = whole.ty().members()[*position].0;
+                let offset = whole.ty().offset(*position);
                 bytes.copy_from_slice(&self.bytes(whole, item)?[offset..][..expr.ty().size()]);
             }
             _ => bytes.copy_from_slice(&self.bits(expr, item)?.to_le_bytes()[..expr.ty().size()]),

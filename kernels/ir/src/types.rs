@@ -104,6 +104,9 @@ pub struct Struct {
     pub fields: Vec<(String, Type)>,
     /// Its alignment, which is at least that of every field.
     pub align: usize,
+    /// The byte offset of each field.
+    offsets: Vec<usize>,
+    size: usize,
 }
 
 impl Type {
@@ -115,8 +118,21 @@ impl Type {
     /// A struct, aligned to `min_align` bytes if its fields need less.
     pub fn structure(name: &str, min_align: usize, fields: Vec<(&str, Self)>) -> Self {
         let align = fields.iter().map(|(_, field)| field.align()).fold(min_align.max(1), usize::max);
+        let mut offsets = Vec::new();
+        let mut end = 0usize;
+        for (_, field) in &fields {
+            let offset = end.next_multiple_of(field.align());
+            offsets.push(offset);
+            end = offset + field.size();
+        }
         let fields = fields.into_iter().map(|(name, field)| (name.to_owned(), field)).collect();
-        Self::Struct(Arc::new(Struct { name: name.into(), fields, align }))
+        Self::Struct(Arc::new(Struct {
+            name: name.into(),
+            fields,
+            align,
+            offsets,
+            size: end.next_multiple_of(align),
+        }))
     }
 
     /// A struct whose fields are named `0`, `1` and so on.
@@ -135,10 +151,7 @@ impl Type {
         match self {
             Self::Scalar(scalar) => scalar.size(),
             Self::Array(element, len) => element.size() * len,
-            Self::Struct(structure) => {
-                let end = self.members().last().map_or(0, |(offset, field)| offset + field.size());
-                end.next_multiple_of(structure.align)
-            }
+            Self::Struct(structure) => structure.size,
         }
     }
 
@@ -153,19 +166,18 @@ impl Type {
 
     /// The byte offset and the type of each field or element. A scalar has none.
     pub fn members(&self) -> Vec<(usize, &Self)> {
-        let types: Vec<&Self> = match self {
-            Self::Scalar(_) => Vec::new(),
-            Self::Array(element, len) => vec![element; *len],
-            Self::Struct(structure) => structure.fields.iter().map(|(_, field)| field).collect(),
-        };
-        let mut end = 0usize;
-        let mut members = Vec::new();
-        for member in types {
-            let offset = end.next_multiple_of(member.align());
-            end = offset + member.size();
-            members.push((offset, member));
+        (0..)
+            .map_while(|position| self.member(position).map(|member| (self.offset(position), member)))
+            .collect()
+    }
+
+    /// The byte offset of a field or an element that it has.
+    pub(crate) fn offset(&self, position: usize) -> usize {
+        match self {
+            Self::Scalar(_) => 0,
+            Self::Array(element, _) => position * element.size(),
+            Self::Struct(structure) => structure.offsets[position],
         }
-        members
     }
 
     /// The type of one field or element.

@@ -11,7 +11,7 @@ use crate::error::{Result, bail};
 use crate::{Access, Block, Builder, Builtin, Expr, MemoryId, Op, Program, Scalar, Statement, Type};
 
 /// One parameter of a kernel, after its `Item` or `Group`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Input {
     /// Its name in the source.
     pub name: &'static str,
@@ -28,7 +28,7 @@ pub struct Input {
 }
 
 /// What a kernel's body gets for a parameter.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     /// A value from the launch.
     Value,
@@ -47,7 +47,7 @@ pub enum Role {
 }
 
 /// The length of a chunk.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ChunkLen {
     /// A constant.
     Fixed(usize),
@@ -56,7 +56,7 @@ pub enum ChunkLen {
 }
 
 /// How work-items may share elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Sharing {
     /// They are only read, or each has one owner.
     Plain,
@@ -67,7 +67,8 @@ pub enum Sharing {
 }
 
 /// A kernel's function, and how it is launched.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(unpredictable_function_pointer_comparisons, reason = "functions at one address give the same syntax")]
 pub struct Entry {
     /// Gives its syntax.
     pub describe: fn() -> Function,
