@@ -73,6 +73,49 @@ fn pairs_are_sorted_stably_in_either_order_by_any_number() {
     });
 }
 
+/// A CPU divides such keys into buckets by a sample, and sorts those by their leading digits.
+#[test]
+fn wide_keys_are_sorted_stably_however_they_are_spread() {
+    let spreads: [fn(u64, u64) -> u64; 6] = [
+        |_, bits| bits,
+        |_, _| 7,
+        |at, _| u64::MAX - at,
+        |_, bits| bits >> (bits % 64),
+        |_, bits| ((bits % 400) << 52) | ((bits >> 20) % 50),
+        |at, bits| if at % 997 == 0 { bits } else { (bits % 3) << 40 | (bits >> 44) },
+    ];
+    on_every_lowering(async |device| {
+        let queue = device.queue()?;
+        let len = if is_slow(&device) { 700 } else { long(&device).min(300_000) };
+        let mut sort = Sort::load_pairs(&device, SortOrder::Descending).await?;
+        for (case, spread) in spreads.into_iter().enumerate() {
+            let mut random = Random::new(case as u64);
+            let keys: Vec<u64> = (0..len as u64).map(|at| spread(at, random.bits())).collect();
+            let mut expected: Vec<u32> = (0..len as u32).collect();
+            let mut x = queue.upload_new(keys.clone())?;
+            let mut values = queue.upload_new(expected.clone())?;
+            let count = [len, len - 9, len, len, len, 0][case];
+            let bits = [64, 64, 64, 64, 57, 64][case];
+
+            for count in [count, len] {
+                sort.set_key_bits(bits)?;
+                sort.pairs(
+                    &queue,
+                    Counted::new_mut(&mut x, &queue.upload_new(vec![count as u32])?),
+                    &mut values,
+                )?;
+
+                expected[..count].sort_by_key(|&at| !keys[at as usize] << (64 - bits));
+                assert!(fetch(&queue, &values).await? == expected, "case {case}");
+                assert!(
+                    fetch(&queue, &x).await?.into_iter().eq(expected.iter().map(|&at| keys[at as usize]))
+                );
+            }
+        }
+        Ok(())
+    });
+}
+
 #[test]
 fn a_sort_by_low_bits_ignores_the_others() {
     on_every_lowering(async |device| {

@@ -1,23 +1,18 @@
 //! Plans and submits the passes of a sort.
 
 use wakeline_core::lang::*;
-use wakeline_core::{
-    Buffer, Completion, Device, Element, Error, Output, Queue, Result, View, ViewMut, ensure,
-};
+use wakeline_core::{Completion, Device, Element, Error, Queue, Result, View, ViewMut, ensure};
 
-use super::chunks::{count_digits, move_chunks};
+use super::buckets::{self, SampleSort};
+use super::chunks::Chunks;
 use super::digit::{DIGIT_BITS, DIGITS, Digit};
 use super::one_sweep::{
     self, COUNTING_LANES, COUNTING_ROWS, LANES, MAX_ROWS, MAX_WORDS, count_all_digits, sweep,
 };
+use super::side::Side;
+use crate::Counted;
 use crate::scratch::{Nothing, Scratch, Target, can_look_back, is_cpu};
-use crate::{Counted, Scan, Sum};
 
-/// The chunks for each core of a CPU, and the fewest keys in one.
-const CHUNKS_PER_CORE: usize = 4;
-const MIN_CPU_CHUNK: usize = 1 << 14;
-/// The keys in a chunk on a GPU that cannot look back. It has `DIGITS` counts to write.
-const GPU_CHUNK: usize = 512;
 /// The groups for each multiprocessor that count the digits.
 const COUNTING_GROUPS_PER_UNIT: usize = 8;
 
@@ -31,14 +26,9 @@ pub enum SortOrder {
 }
 
 enum Method<K: Number, V: Value + Element> {
-    OneSweep { count: count_all_digits<K>, sweep: sweep<K, V>, tile_len: usize },
-    Chunks { count: count_digits<K>, scan: Box<Scan<u32, Sum>>, scatter: move_chunks<K, V> },
-}
-
-/// The keys and the values on one side of a pass.
-struct Side<'a, K, V> {
-    keys: Target<'a, K>,
-    values: Target<'a, V>,
+    OneSweep(OneSweep<K, V>),
+    /// With a sample sort for wide keys, on a CPU.
+    Chunks(Box<Chunks<K, V>>, Option<Box<SampleSort<K, V>>>),
 }
 
 /// A stable radix sort, in place, of keys or of keys with values. It keeps scratch memory as large as they are.
@@ -62,7 +52,6 @@ pub struct Sort<K: Number, V: Value + Element = u8> {
     key_bits: u32,
     keys: Scratch<K>,
     values: Scratch<V>,
-    counts: Scratch<u32>,
     no_input: Nothing,
     no_values: Nothing,
 }
@@ -115,8 +104,8 @@ impl<K: Number, V: Value + Element> Sort<K, V> {
     }
 
     async fn load_with(device: &Device, order: SortOrder, has_values: bool) -> Result<Self> {
-        let (is_descending, words) =
-            (order == SortOrder::Descending, size_of::<K>().max(size_of::<V>()).div_ceil(4));
+        let is_descending = order == SortOrder::Descending;
+        let words = size_of::<K>().max(size_of::<V>()).div_ceil(4);
         if words > MAX_WORDS {
             return Err(Error::Unsupported(
                 "a sort takes values of at most 64 bytes: sort their indices, and gather them".into(),
@@ -125,19 +114,24 @@ impl<K: Number, V: Value + Element> Sort<K, V> {
         let method = if can_look_back(device) {
             let rows = if has_values { (MAX_ROWS / words).min(16) } else { MAX_ROWS / words };
             let count = count_all_digits::load(device, is_descending).await?;
-            Method::OneSweep {
-                count,
-                sweep: sweep::load(device, is_descending, has_values, rows).await?,
-                tile_len: rows * LANES,
-            }
+            let sweep = sweep::load(device, is_descending, has_values, rows).await?;
+            Method::OneSweep(OneSweep { count, sweep, tile_len: rows * LANES, states: Scratch::default() })
         } else {
-            let (count, scan) =
-                (count_digits::load(device, is_descending).await?, Scan::load(device).await?.into());
-            Method::Chunks { count, scan, scatter: move_chunks::load(device, is_descending).await? }
+            let mut sample_sort = None;
+            if const { K::Bits::BITS >= buckets::MIN_KEY_BITS } && is_cpu(device) {
+                sample_sort = Some(SampleSort::load(device, is_descending).await?.into());
+            }
+            Method::Chunks(Chunks::load(device, is_descending).await?.into(), sample_sort)
         };
-        let (keys, values, counts) = Default::default();
-        let (no_input, no_values) = (Nothing::new(device)?, Nothing::new(device)?);
-        Ok(Self { method, has_values, key_bits: K::Bits::BITS, keys, values, counts, no_input, no_values })
+        Ok(Self {
+            method,
+            has_values,
+            key_bits: K::Bits::BITS,
+            keys: Scratch::default(),
+            values: Scratch::default(),
+            no_input: Nothing::new(device)?,
+            no_values: Nothing::new(device)?,
+        })
     }
 
     fn run<'a>(
@@ -146,7 +140,9 @@ impl<K: Number, V: Value + Element> Sort<K, V> {
         keys: Counted<'a, ViewMut<'a, K>>,
         values: Option<ViewMut<'a, V>>,
     ) -> Result<Completion> {
-        let (device, len, limit) = (queue.device(), keys.view.len(), keys.limit(&self.no_input)?);
+        let device = queue.device();
+        let len = keys.view.len();
+        let limit = keys.limit(&self.no_input)?;
         ensure!(len <= one_sweep::MAX_LEN, "a sort takes at most {} keys, not {len}", one_sweep::MAX_LEN);
         ensure!(values.as_ref().is_none_or(|values| values.len() == len), "{len} keys need as many values");
         let values = values.map_or_else(|| self.no_values.output(), |values| Ok(Target::partly(values)))?;
@@ -158,104 +154,83 @@ impl<K: Number, V: Value + Element> Sort<K, V> {
             queue.zero(&mut from.values.view)?;
         }
 
-        let passes = self.key_bits.div_ceil(DIGIT_BITS);
+        let key_bits = self.key_bits;
+        if let Method::Chunks(chunks, Some(sample_sort)) = &mut self.method
+            && key_bits >= buckets::MIN_KEY_BITS
+            && len > 0
+        {
+            return sample_sort.run(queue, chunks, key_bits, limit, &mut from, &mut to);
+        }
+        let passes = key_bits.div_ceil(DIGIT_BITS);
         if passes % 2 == 1 {
             // The last pass must end in the caller's buffers.
             queue.copy(&from.keys.view, &mut to.keys.view)?;
             queue.copy(&from.values.view, &mut to.values.view)?;
             (from, to) = (to, from);
         }
-        let counts =
-            self.method.prepare(queue, &mut self.counts, self.key_bits, limit, (&from.keys.view).into())?;
         let mut last = None;
         for pass in 0..passes {
-            last = Some(self.method.pass(queue, (pass, self.key_bits), limit, counts, &from, &mut to)?);
+            last = Some(match &mut self.method {
+                Method::OneSweep(method) => method.pass(queue, pass, key_bits, limit, &from, &mut to)?,
+                Method::Chunks(chunks, _) => {
+                    chunks.pass(queue, Digit::for_pass(pass, key_bits), None, limit, &from, &mut to)?.0
+                }
+            });
             (from, to) = (to, from);
         }
         Ok(last.expect("a key has a bit"))
     }
 }
 
-fn chunk_len(device: &Device, len: usize) -> usize {
-    let cores = device.info().capabilities.compute_units.max(1) as usize;
-    if is_cpu(device) { len.div_ceil(CHUNKS_PER_CORE * cores).max(MIN_CPU_CHUNK) } else { GPU_CHUNK }
+struct OneSweep<K: Number, V: Value + Element> {
+    count: count_all_digits<K>,
+    sweep: sweep<K, V>,
+    tile_len: usize,
+    /// A row of totals for each pass, and then for each pass a row for each tile.
+    states: Scratch<u32>,
 }
 
-impl<K: Number, V: Value + Element> Method<K, V> {
-    /// Readies the counts for all passes.
-    fn prepare<'a>(
-        &self,
-        queue: &Queue,
-        counts: &'a mut Scratch<u32>,
-        key_bits: u32,
-        limit: View<'_, u32>,
-        keys: View<'_, K>,
-    ) -> Result<&'a mut Buffer<u32>> {
-        let (device, len) = (queue.device(), keys.len());
-        let Self::OneSweep { count, tile_len, .. } = self else {
-            return counts.sized(device, len.div_ceil(chunk_len(device, len)) * DIGITS);
-        };
-        // A row of totals for each pass, and then for each pass a row for each tile.
-        let states = counts
-            .sized(device, key_bits.div_ceil(DIGIT_BITS) as usize * (1 + len.div_ceil(*tile_len)) * DIGITS)?;
-        queue.zero(&mut *states)?;
-        let max_groups = COUNTING_GROUPS_PER_UNIT * device.info().capabilities.compute_units as usize;
-        let groups = len.div_ceil(COUNTING_LANES * COUNTING_ROWS).min(max_groups.max(1));
-        // SAFETY: the states start with a row for each pass.
-        unsafe { count.launch(queue, groups, key_bits, limit, keys, &mut *states) }?;
-        Ok(states)
-    }
-
+impl<K: Number, V: Value + Element> OneSweep<K, V> {
+    /// The passes come in order, and the first counts the digits for all.
     fn pass(
         &mut self,
         queue: &Queue,
-        (pass, key_bits): (u32, u32),
+        pass: u32,
+        key_bits: u32,
         limit: View<'_, u32>,
-        counts: &mut Buffer<u32>,
         from: &Side<'_, K, V>,
         to: &mut Side<'_, K, V>,
     ) -> Result<Completion> {
-        let (digit, keys, values) =
-            (Digit::for_pass(pass, key_bits), View::from(&from.keys.view), View::from(&from.values.view));
-        match self {
-            Self::OneSweep { sweep, tile_len, .. } => {
-                let (tiles, passes, pass) =
-                    (keys.len().div_ceil(*tile_len), key_bits.div_ceil(DIGIT_BITS) as usize, pass as usize);
-                let (totals, columns) = (pass * DIGITS, (passes + pass * tiles) * DIGITS);
-                // SAFETY: `load_with` chose this method and its tiles for the device and the types, `run` has checked the lengths,
-                // and `prepare` has laid out and filled the states.
-                unsafe {
-                    sweep.launch(
-                        queue,
-                        tiles,
-                        digit,
-                        totals,
-                        columns,
-                        limit,
-                        keys,
-                        values,
-                        to.keys.lend(),
-                        to.values.lend(),
-                        counts,
-                    )
-                }
-            }
-            Self::Chunks { count, scan, scatter } => {
-                let chunk_len = chunk_len(queue.device(), keys.len());
-                count.launch(queue, digit, chunk_len, limit, keys, Output::overwrite(&mut *counts))?;
-                scan.exclusive_in_place(queue, Sum, &mut *counts)?;
-                scatter.launch(
-                    queue,
-                    digit,
-                    chunk_len,
-                    limit,
-                    &*counts,
-                    keys,
-                    values,
-                    to.keys.lend(),
-                    to.values.lend(),
-                )
-            }
+        let device = queue.device();
+        let keys = View::from(&from.keys.view);
+        let tiles = keys.len().div_ceil(self.tile_len);
+        let passes = key_bits.div_ceil(DIGIT_BITS) as usize;
+        let states = self.states.sized(device, passes * (1 + tiles) * DIGITS)?;
+        if pass == 0 {
+            queue.zero(&mut *states)?;
+            let max_groups = COUNTING_GROUPS_PER_UNIT * device.info().capabilities.compute_units as usize;
+            let groups = keys.len().div_ceil(COUNTING_LANES * COUNTING_ROWS).min(max_groups.max(1));
+            // SAFETY: the states start with a row for each pass.
+            unsafe { self.count.launch(queue, groups, key_bits, limit, keys, &mut *states) }?;
+        }
+        let totals = pass as usize * DIGITS;
+        let columns = (passes + pass as usize * tiles) * DIGITS;
+        // SAFETY: `load_with` chose this method and its tiles for the device and the types, `run` has checked the lengths, and the
+        // first pass has laid out and filled the states.
+        unsafe {
+            self.sweep.launch(
+                queue,
+                tiles,
+                Digit::for_pass(pass, key_bits),
+                totals,
+                columns,
+                limit,
+                keys,
+                &from.values.view,
+                to.keys.lend(),
+                to.values.lend(),
+                states,
+            )
         }
     }
 }
