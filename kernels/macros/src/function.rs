@@ -97,10 +97,11 @@ pub(crate) fn translate(root: &Tokens, signature: &Signature, block: &Block) -> 
         #(#items)*
         #(#declarations)*
         let _ = || #output #body;
-        let slots = ::std::vec![#(#slots),*];
+        let mut __slots = ::std::vec::Vec::new();
+        #(#slots;)*
         {
             use #support::{Arm as __Arm, Limit as __Limit, Node as __Node, Pattern as __Pattern};
-            #support::Function { name: #name, parameters: &[#(#patterns),*], body: &#node, slots }
+            #support::Function { name: #name, parameters: &[#(#patterns),*], body: &#node, slots: __slots }
         }
     };
     Ok(Bodies { host, describe })

@@ -157,7 +157,7 @@ impl<'a> Entry<'a> {
 
             /// The kernel in all its forms, for printing or compiling its source.
             pub fn definition(#(#names: #types),*) -> #root::Result<#root::Kernel> {
-                #support::define::<#first>(#name, Self::describe, ::std::vec![#(#inputs),*], Self::run_on_host)
+                #support::define::<#first>(#name, Self::describe, &[#(#inputs),*], Self::run_on_host)
             }
 
             /// The untyped kernel, which says whether the device got a variant.

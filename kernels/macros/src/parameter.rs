@@ -179,12 +179,12 @@ impl Parameter {
             }
         };
         let ty = match self.role {
-            Role::Value | Role::Constant => quote_spanned!(ty.span()=> #support::value_type::<#ty>()),
-            _ => quote_spanned!(ty.span()=> #support::element_type::<#ty>()?),
+            Role::Value | Role::Constant => quote_spanned!(ty.span()=> #support::value_type::<#ty>),
+            _ => quote_spanned!(ty.span()=> #support::element_type::<#ty>),
         };
         let name = name.to_string();
         Ok(quote! {
-            #support::Input { name: #name, ty: #ty, role: #support::Role::#role, sharing: #support::Sharing::#sharing, is_mutable: #is_mutable, is_streamed: #is_streamed }
+            #support::Declared { name: #name, ty: #ty, role: #support::Role::#role, sharing: #support::Sharing::#sharing, is_mutable: #is_mutable, is_streamed: #is_streamed }
         })
     }
 

@@ -85,6 +85,12 @@ fn items_are_numbered_in_row_major_order() {
         for shape in [[3, 5, 70], [130, 1, 2], [2, 0, 2]] {
             check_coordinates(&device, shape).await?;
         }
+        // In a launch of this size, a GPU gives each work-item several items.
+        let outer = 391 * device.info().capabilities.compute_units.max(1) as usize;
+        if device.info().kind == wakeline::DeviceKind::Gpu {
+            check_coordinates(&device, [4 * outer - 1, 33]).await?;
+            check_coordinates(&device, [outer, 3, 33]).await?;
+        }
         Ok(())
     });
 }

@@ -28,7 +28,7 @@ pub(crate) use failure::FailedCheck;
 pub use failure::{check, fail};
 pub use host::{Arguments, Unit, chunks, each, rows};
 pub use index::{at, owned, position, window};
-pub use launch::{Given, Loaded, define, element_type, value_type};
+pub use launch::{Declared, Given, Loaded, define, element_type, value_type};
 pub use methods::*;
 pub use operators::*;
 pub use probe::*;

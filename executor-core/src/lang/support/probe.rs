@@ -43,19 +43,28 @@ pub fn any<T>() -> T {
     unreachable!("a probe never runs")
 }
 
-pub fn constant_slot<T: Value>(value: T) -> Slot {
-    Slot::Constant(T::ty(), bytes_of(&value))
+// A kernel has hundreds of slots for each choice of its generic parameters. Inlined, these would take much of a program's build time.
+
+#[inline(never)]
+pub fn constant_slot<T: Value>(value: T, slots: &mut Vec<Slot>) {
+    slots.push(Slot::Constant(T::ty(), bytes_of(&value)));
 }
 
-pub fn type_slot<T: Value>(_: Tag<T>) -> Slot {
-    Slot::Type(T::ty())
+#[inline(never)]
+pub fn type_slot<T: Value>(_: Tag<T>, slots: &mut Vec<Slot>) {
+    slots.push(Slot::Type(T::ty()));
 }
 
-pub fn shared_slot<T: SharedElement, const LEN: usize>(_: Tag<Shared<T, LEN>>) -> Slot {
+pub fn shared_slot<T: SharedElement, const LEN: usize>(_: Tag<Shared<T, LEN>>, slots: &mut Vec<Slot>) {
     let (element, sharing) = T::layout();
-    Slot::Shared(element, LEN, sharing)
+    slots.push(Slot::Shared(element, LEN, sharing));
 }
 
-pub fn helper_slot<F: Describe>(_: Tag<F>) -> Slot {
-    Slot::Helper(F::describe)
+#[inline(always)]
+pub fn helper_slot<F: Describe>(_: Tag<F>, slots: &mut Vec<Slot>) {
+    #[inline(never)]
+    fn push(describe: fn() -> Function, slots: &mut Vec<Slot>) {
+        slots.push(Slot::Helper(describe));
+    }
+    push(F::describe, slots);
 }

@@ -8,7 +8,9 @@ use super::phases::{Group, lane_id};
 use super::syntax::{Function, Site};
 use super::usual::Usual;
 use crate::error::{Result, bail};
-use crate::{Access, Block, Builder, Builtin, Expr, MemoryId, Op, Program, Scalar, Statement, Type};
+use crate::{
+    Access, Block, Builder, Builtin, Expr, Loop, MemoryId, Op, Program, Scalar, Statement, Type, Unroll,
+};
 
 /// One parameter of a kernel, after its `Item` or `Group`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -82,7 +84,8 @@ pub struct Entry {
 
 /// The program of a kernel, in a new `builder`. One that `is_usual` suits only launches of at most
 /// [`MAX_USUAL_LEN`](super::MAX_USUAL_LEN) items and elements, in which the slices at the returned positions have an element for
-/// every item.
+/// every item. If its shape has several axes, the grid may be shorter than the first, and each work-item then takes several positions
+/// on that axis in a row.
 pub fn lower(entry: &Entry, is_usual: bool, builder: impl Fn() -> Builder) -> Result<(Program, Vec<usize>)> {
     // Only a kernel that has checks pays for them, and a first pass finds out whether it has.
     let mut has_checks = false;
@@ -121,10 +124,46 @@ impl Lowering {
         if has_checks {
             self.begin_checks();
         }
-        let (first, index, is_inside) = self.locate(shape);
+        if self.checks.usual.is_some() && axes > 1 {
+            let narrow = |builtin| Expr::builtin(builtin, axes - 1).cast(Scalar::U32);
+            let len = shape[0].clone().cast(Scalar::U32);
+            let work_items = narrow(Builtin::GroupCount) * narrow(Builtin::GroupSize);
+            let share = self.bind("share", (len.clone() - 1u32.into()) / work_items + 1u32.into());
+            let own = narrow(Builtin::GroupId) * narrow(Builtin::GroupSize) + narrow(Builtin::LocalId);
+            let counter = self.builder.variable("outer", own * share.clone());
+            let outer = self.builder.place(counter).load();
+            let end = self.bind("end", Expr::op(Op::Min, [outer.clone() + share, len]));
+            let step = Some((counter, outer.clone() + 1u32.into()));
+            let condition = outer.clone().less(end);
+            let (body, _) =
+                self.block(|this| this.run_item(function, inputs, &passed, shape, Some(outer)))?;
+            let unroll = Unroll::By(1);
+            self.builder.push(Statement::Loop(Loop { step, unroll, ..Loop::new(condition, body) }));
+        } else {
+            self.run_item(function, inputs, &passed, shape, None)?;
+        }
+        if let Some(usual) = &mut self.checks.usual {
+            let mut body = std::mem::take(&mut self.builder.program.body);
+            usual.narrow(&mut self.builder, &mut body);
+            self.builder.program.body = body;
+        }
+        self.end_checks();
+        Ok(())
+    }
+
+    /// Runs the kernel's function for one item or group. `outer` is its position on the first axis, if a loop gives that.
+    fn run_item(
+        &mut self,
+        function: Function,
+        inputs: &[Input],
+        passed: &[Passed],
+        shape: Vec<Expr>,
+        outer: Option<Expr>,
+    ) -> Flow<()> {
+        let (first, index, is_inside) = self.locate(shape, outer);
         if let (Some(usual), Value::Item { position, shape, index }) = (&mut self.checks.usual, &first) {
             usual.note_item(position, shape, index);
-            for (at, (input, own)) in inputs.iter().zip(&passed).enumerate() {
+            for (at, (input, own)) in inputs.iter().zip(passed).enumerate() {
                 if let (Passed::Buffer(_, len), Role::Slice | Role::Chunk(_) | Role::Rows(..)) =
                     (own, &input.role)
                 {
@@ -135,8 +174,8 @@ impl Lowering {
         let (mut body, _) = self.block(|this| {
             this.assume(&is_inside);
             let mut arguments = vec![first];
-            for (input, own) in inputs.iter().zip(&passed) {
-                arguments.push(this.share(input, own, &passed, &index)?);
+            for (input, own) in inputs.iter().zip(passed) {
+                arguments.push(this.share(input, own, passed, &index)?);
             }
             this.call(function, arguments)
         })?;
@@ -145,12 +184,6 @@ impl Lowering {
             self.merge_checks(&mut body);
         }
         self.builder.push(Statement::If(is_inside, body, Block::new()));
-        if let Some(usual) = &mut self.checks.usual {
-            let mut body = std::mem::take(&mut self.builder.program.body);
-            usual.narrow(&mut self.builder, &mut body);
-            self.builder.program.body = body;
-        }
-        self.end_checks();
         Ok(())
     }
 
@@ -180,25 +213,25 @@ impl Lowering {
     }
 
     /// The `Item` or the `Group`, its index, and whether it is within the launch's shape.
-    fn locate(&mut self, shape: Vec<Expr>) -> (Value, Expr, Expr) {
+    fn locate(&mut self, shape: Vec<Expr>, outer: Option<Expr>) -> (Value, Expr, Expr) {
         let wide = |builtin, axis| Expr::builtin(builtin, axis).cast(Scalar::U64);
         if self.group.is_some() {
             self.checks.bounds.note_range(&lane_id(), (0, u64::from(self.lanes()) - 1));
             return (Value::Group, wide(Builtin::GroupId, 0), true.into());
         }
-        let position = match shape.len() {
-            1 => vec![self.bind("index", Expr::global_id(0))],
-            2 => {
+        let first = match (outer, shape.len()) {
+            (Some(outer), _) => outer.cast(Scalar::U64),
+            (None, 2) => {
                 // The grid's third axis continues its second, which is short.
                 let group =
                     wide(Builtin::GroupId, 2) * wide(Builtin::GroupCount, 1) + wide(Builtin::GroupId, 1);
-                let row = group * wide(Builtin::GroupSize, 1) + wide(Builtin::LocalId, 1);
-                vec![self.bind("row", row), self.bind("column", Expr::global_id(0))]
+                group * wide(Builtin::GroupSize, 1) + wide(Builtin::LocalId, 1)
             }
-            _ => [("plane", 2), ("row", 1), ("column", 0)]
-                .map(|(name, axis)| self.bind(name, Expr::global_id(axis)))
-                .into(),
+            (None, axes) => Expr::global_id(axes - 1),
         };
+        let names = [&["index"][..], &["row", "column"], &["plane", "row", "column"]][shape.len() - 1];
+        let ids = std::iter::once(first).chain((0..shape.len() - 1).rev().map(Expr::global_id));
+        let position: Vec<_> = names.iter().zip(ids).map(|(name, id)| self.bind(name, id)).collect();
         let (mut index, mut is_inside) = (Expr::from(0u64), Expr::from(true));
         for (at, along) in position.iter().zip(&shape) {
             index = index * along.clone() + at.clone();

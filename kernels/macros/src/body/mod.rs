@@ -62,7 +62,7 @@ pub(crate) struct Translator {
     depth: usize,
     /// The body's constant items, which slots may use.
     pub(crate) items: Vec<Tokens>,
-    /// The statements that declare the probe's variables, and the expressions that make slots of them.
+    /// The statements that declare the probe's variables, and the calls that add slots for them.
     pub(crate) declarations: Vec<Tokens>,
     pub(crate) slots: Vec<Tokens>,
 }
@@ -216,7 +216,8 @@ impl Translator {
         let id = self.slots.len();
         let (variable, finish) = (Ident::new(&format!("__slot{id}"), span), self.support(finish, span));
         self.declarations.push(quote!(let #variable = #value;));
-        self.slots.push(quote_spanned!(span=> #finish(#variable)));
+        let slots = quote!(&mut __slots);
+        self.slots.push(quote_spanned!(span=> #finish(#variable, #slots)));
         (id, variable)
     }
 
