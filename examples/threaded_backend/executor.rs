@@ -5,15 +5,16 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
-use std::task::Poll;
 use std::{ptr, thread};
 
 use wakeline::backend::async_trait;
 use wakeline::backend::{
-    Event, Executor, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Polled, Priority,
-    QueueHandle, RawArg, Space, Status, StatusQuery,
+    Event, Executor, HostBytes, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place,
+    Priority, QueueHandle, RawArg, Space, Transfer,
 };
 use wakeline::{Capabilities, DeviceInfo, DeviceKind, Dialect, Error, Grid, Result};
+
+use super::events::{Copying, Point};
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -25,15 +26,6 @@ pub(crate) struct Threaded {
     kernels: Mutex<Vec<Arc<KernelSource>>>,
     /// The first failure of any work. It comes after the call has returned, so it has to fail the device.
     fault: Arc<OnceLock<Error>>,
-}
-
-/// An event: its worker fills it in on getting there.
-struct Marker(Arc<OnceLock<Result<()>>>);
-
-impl StatusQuery for Marker {
-    fn status(&self) -> Status {
-        self.0.get().cloned().map_or(Poll::Pending, Poll::Ready)
-    }
 }
 
 pub(crate) fn device_info() -> DeviceInfo {
@@ -68,9 +60,36 @@ impl Threaded {
             }
         })
     }
+
+    /// Queues the callback of an event.
+    fn signal(&self, queue: QueueHandle, point: Point) -> Result<()> {
+        let fault = self.fault.clone();
+        self.send(queue, move || point.reach(fault.get().cloned().map_or(Ok(()), Err)))
+    }
+
+    /// Queues a copy to or from `host`, which the worker then hands back.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Executor::copy`].
+    unsafe fn transfer(
+        &self,
+        queue: QueueHandle,
+        from: Place,
+        to: Place,
+        host: HostBytes,
+    ) -> Result<Box<dyn Transfer>> {
+        let request = Copying::default();
+        let returned = request.returned.clone();
+        // SAFETY: our caller makes the same promise.
+        unsafe { self.copy(queue, from, to, host.len()) }?;
+        self.send(queue, move || *returned.lock().unwrap() = Some(host))?;
+        self.signal(queue, request.end.clone())?;
+        Ok(Box::new(request))
+    }
 }
 
-// SAFETY: a worker runs its jobs in order. A marker is a job too, and a wait blocks the worker until its marker is filled.
+// SAFETY: a worker runs its jobs in order. An event is a job too, and a wait blocks the worker until that has run.
 // Allocations come from the global allocator, with the alignment that the core asks for.
 #[async_trait]
 unsafe impl Executor for Threaded {
@@ -148,17 +167,37 @@ unsafe impl Executor for Threaded {
         self.run(queue, call)
     }
 
+    unsafe fn upload(
+        &self,
+        queue: QueueHandle,
+        from: HostBytes,
+        to: MemoryHandle,
+        offset: usize,
+    ) -> Result<Box<dyn Transfer>> {
+        // SAFETY: the core vouches for the device's side, and the worker keeps the host's.
+        unsafe { self.transfer(queue, Place::Host(from.address()), Place::Device(to, offset), from) }
+    }
+
+    unsafe fn download(
+        &self,
+        queue: QueueHandle,
+        from: MemoryHandle,
+        offset: usize,
+        to: HostBytes,
+    ) -> Result<Box<dyn Transfer>> {
+        // SAFETY: as for an upload.
+        unsafe { self.transfer(queue, Place::Device(from, offset), Place::Host(to.address()), to) }
+    }
+
     unsafe fn record_event(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
-        let (outcome, fault) = (Arc::new(OnceLock::new()), self.fault.clone());
-        let marker = Marker(outcome.clone());
-        self.send(queue, move || _ = outcome.set(fault.get().cloned().map_or(Ok(()), Err)))?;
-        Ok(Box::new(Polled::event(marker)))
+        let point = Point::default();
+        self.signal(queue, point.clone())?;
+        Ok(Box::new(point))
     }
 
     unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()> {
-        let event: &Polled<Marker> =
-            (event as &dyn Any).downcast_ref().expect("the core passes only our own events");
-        let outcome = event.query().0.clone();
-        self.send(queue, move || _ = outcome.wait())
+        let point: &Point = (event as &dyn Any).downcast_ref().expect("the core passes only our own events");
+        let point = point.clone();
+        self.send(queue, move || point.wait())
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! `cargo run --example threaded_backend`, and `cargo test --example threaded_backend` for the conformance suite.
 
+mod events;
 mod executor;
 
 use executor::{Threaded, device_info};

@@ -1,12 +1,12 @@
 //! The one error type.
 
 use std::any::Any;
+use std::collections::TryReserveError;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::Space;
-use crate::runtime::engine;
 
 /// The result of anything in Wakeline that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -148,49 +148,67 @@ pub enum Error {
 
 /// The error in [`Error::Other`]. It is equal only to its clones.
 #[derive(Clone)]
-pub struct Cause(Arc<Foreign>);
+pub struct Cause {
+    error: Arc<dyn AsRef<dyn std::error::Error + Send + Sync> + Send + Sync>,
+    /// The host task that returned it.
+    task: Option<Arc<str>>,
+}
 
-/// The runtime drops errors under its locks, where the program's destructor must not run.
-struct Foreign(Box<dyn std::error::Error + Send + Sync>);
+impl Cause {
+    pub(crate) fn new(
+        error: impl AsRef<dyn std::error::Error + Send + Sync> + Send + Sync + 'static,
+    ) -> Self {
+        Self { error: Arc::new(error), task: None }
+    }
 
-impl Drop for Foreign {
-    fn drop(&mut self) {
-        engine::dispose(Box::new(std::mem::replace(&mut self.0, Box::new(fmt::Error))));
+    fn error(&self) -> &(dyn std::error::Error + Send + Sync + 'static) {
+        (*self.error).as_ref()
+    }
+
+    /// The error, if it is of this type.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.error().downcast_ref()
     }
 }
 
 impl fmt::Debug for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.0.0, f)
+        fmt::Debug::fmt(self.error(), f)
     }
 }
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0.0, f)
+        match &self.task {
+            Some(task) => f.write_str(&in_host_task(self.error(), task)),
+            None => fmt::Display::fmt(self.error(), f),
+        }
     }
 }
 
 impl std::error::Error for Cause {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.0.source()
-    }
-}
-
-impl Cause {
-    /// The error, if it is of this type.
-    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
-        self.0.0.downcast_ref()
+        self.error().source()
     }
 }
 
 impl PartialEq for Cause {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.error, &other.error)
     }
 }
 
 impl Eq for Cause {}
+
+fn in_host_task(message: impl fmt::Display, task: &str) -> String {
+    format!("{message} (in the host task `{task}`)")
+}
+
+impl From<TryReserveError> for Error {
+    fn from(cause: TryReserveError) -> Self {
+        Self::System(format!("out of host memory: {cause}"))
+    }
+}
 
 fn limits(budget: Option<u64>, max_buffer_bytes: Option<u64>) -> String {
     match (budget, max_buffer_bytes) {
@@ -202,13 +220,20 @@ fn limits(budget: Option<u64>, max_buffer_bytes: Option<u64>) -> String {
     }
 }
 
-/// Returns [`Error::InvalidArgument`] with a formatted message unless the condition holds. It is for this workspace's crates.
-#[doc(hidden)]
+/// Returns [`Error::InvalidArgument`] with a formatted message unless the condition holds.
+///
+/// ```
+/// fn half(len: usize) -> wakeline_core::Result<usize> {
+///     wakeline_core::ensure!(len % 2 == 0, "{len} elements cannot be halved");
+///     Ok(len / 2)
+/// }
+/// assert_eq!(half(3).unwrap_err().to_string(), "3 elements cannot be halved");
+/// ```
 #[macro_export]
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {
-            return Err($crate::Error::refusal(format_args!($($message)+)));
+            return Err($crate::Error::invalid_argument(format_args!($($message)+)));
         }
     };
 }
@@ -220,21 +245,27 @@ impl Error {
         Self::Data(cause.to_string())
     }
 
-    /// Carries any error through Wakeline, so that whoever awaits the work can [get it back](Cause::downcast_ref).
-    pub fn other(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self::Other(Cause(Arc::new(Foreign(cause.into()))))
-    }
-
     /// Makes [`OutOfMemory`](Self::OutOfMemory) with no budget.
     pub fn out_of_memory(space: Space, requested: u64, in_use: u64) -> Self {
         Self::OutOfMemory { space, requested, in_use, budget: None, max_buffer_bytes: None }
     }
 
-    /// For [`ensure!`], out of line so that a check costs a branch.
-    #[doc(hidden)]
+    /// Makes [`InvalidArgument`](Self::InvalidArgument). It is out of line, so that a check with [`ensure!`] costs a branch.
     #[cold]
-    pub fn refusal(message: fmt::Arguments<'_>) -> Self {
+    pub fn invalid_argument(message: fmt::Arguments<'_>) -> Self {
         Self::InvalidArgument(message.to_string())
+    }
+
+    /// The same kind of error, whose message names the host task that returned it. One with fields of its own stays as it is.
+    pub(crate) fn returned_by(mut self, task: &str) -> Self {
+        match &mut self {
+            Self::InvalidArgument(text) | Self::Data(text) | Self::Unsupported(text) | Self::System(text) => {
+                *text = in_host_task(&text, task);
+            }
+            Self::Other(cause) => cause.task = Some(task.into()),
+            _ => {}
+        }
+        self
     }
 }
 

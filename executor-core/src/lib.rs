@@ -26,39 +26,29 @@
 //! - **Messages are work like any other**: see [`comm`].
 
 pub mod backend;
-mod buffer;
 pub mod comm;
-mod completion;
-mod counters;
 mod device;
 mod error;
-mod gate;
+pub mod host;
 mod kernel;
 pub mod lang;
-mod pinned;
-mod queue;
-mod recording;
-mod request;
-mod runtime;
-mod scheduler;
+mod order;
+pub mod prefetch;
+mod record;
 mod trace;
-mod view;
 
 pub use backend::{
-    AsyncRequest, Capabilities, DeviceInfo, DeviceKind, Dialect, Event, Executor, Rows, Space,
+    AsyncRequest, Capabilities, DeviceInfo, DeviceKind, Dialect, Element, Event, Executor, Grid, HostArgs,
+    HostFn, Rows, Space,
 };
-pub use buffer::{Buffer, Element};
-pub use completion::Completion;
-pub use counters::Counters;
-pub use device::Device;
+pub use device::{
+    Buffer, Completion, Device, Gate, HostMemory, Output, Pinned, Queue, RawBuffer, Request, Timestamp, View,
+    ViewMut,
+};
 pub use error::{Cause, Error, Result};
-pub use gate::Gate;
-pub use kernel::{Arg, Grid, HostArgs, HostFn, Kernel, LoadedKernel, Variant};
-pub use pinned::{HostMemory, Pinned};
-pub use queue::{Queue, RawBuffer, Timestamp};
-pub use recording::Recording;
-pub use request::Request;
+pub use kernel::{Arg, Kernel, LoadedKernel, Variant};
+pub use order::Counters;
+pub use record::Recording;
 pub use trace::{Trace, TraceSpan, Tracing};
-pub use view::{Output, View, ViewMut};
 pub use wakeline_ir as ir;
 pub use wakeline_macros::kernel;

@@ -2,13 +2,13 @@
 //! deadlock, and a missing memory ordering as a race.
 
 #[allow(dead_code, reason = "the runtime uses more of it")]
-#[path = "../src/runtime/inbox.rs"]
+#[path = "../src/host/inbox.rs"]
 mod inbox;
 #[allow(dead_code, reason = "the runtime uses more of it")]
-#[path = "../src/runtime/signal.rs"]
+#[path = "../src/order/signal.rs"]
 mod signal;
 
-/// loom's primitives, in the shape of those in `src/runtime/sync.rs`.
+/// loom's primitives, in the shape of those in `src/host/sync.rs`.
 mod sync {
     use std::ops::{Deref, DerefMut};
 

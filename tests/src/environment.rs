@@ -74,7 +74,7 @@ pub(crate) fn backends_where(is_selected: impl Fn(&str) -> bool) -> Vec<Selectio
 /// A backend that is compiled in but has no device is skipped with a line on standard error, unless `WAKELINE_REQUIRE` lists it.
 pub fn on_every_backend(test: impl Fn(&Selection) -> Result<()>) {
     let more_seeds =
-        seeds(2).skip(1).filter(|_| is_selected(sim::NAME)).map(|seed| Simulation::new(seed).into());
+        seeds(3).skip(1).filter(|_| is_selected(sim::NAME)).map(|seed| Simulation::new(seed).into());
     for backend in backends().into_iter().chain(more_seeds) {
         let seed = backend.simulation().map_or(String::new(), |simulation| {
             // Some tests make their ranks meet at a barrier of their own.

@@ -49,3 +49,9 @@ pub use {
 #[cfg_attr(all(feature = "cuda", feature = "mpi"), doc = include_str!("../../docs/interop.md"))]
 #[cfg_attr(feature = "mpi", doc = include_str!("../../docs/cluster.md"))]
 struct Manual;
+
+/// The same for the manual of the last release.
+#[cfg(doctest)]
+#[doc = include_str!("../released/manual.md")]
+#[cfg_attr(all(feature = "cuda", feature = "mpi"), doc = include_str!("../released/manual-mpi.md"))]
+struct ReleasedManual;

@@ -69,6 +69,8 @@ impl Collectives {
     /// `alloc`, and all their outputs do, [`Algorithm::SharedMemory`] and [`Algorithm::Direct`] stage nothing, except in a
     /// reduce or a broadcast out of place. Where neither of
     /// those would stage, this is [`Device::alloc`](wakeline_core::Device::alloc).
+    ///
+    /// If a call that writes it fails, it stays poisoned for good, since a peer that has stalled may still write it.
     pub async fn alloc<T: Element>(&mut self, len: usize) -> Result<Buffer<T>> {
         match self.selector.stages() {
             true => self.regions.alloc(&self.comm, &self.topology, len).await,

@@ -10,7 +10,6 @@ use std::sync::{Arc, Weak};
 use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use wakeline_core::backend::Memory;
 use wakeline_core::comm::{Communicator, Topology, Window};
 use wakeline_core::{Buffer, Element, RawBuffer, Result};
 
@@ -82,9 +81,8 @@ impl Regions {
             own: start..start + bytes,
             shifts,
         });
-        // SAFETY: the block is this device's, zeroed and long enough. Other ranks use it only within a call on the buffer,
-        // which a process that has stalled past the timeout can outlast. The job has then failed, and the memory stays mapped.
-        unsafe { comm.device().queue()?.adopt_buffer(Memory::at(start), len, window) }
+        // SAFETY: it is the window's only buffer, and other ranks use it only within a call on it.
+        unsafe { window.buffer(&comm.device().queue()?, len) }
     }
 
     /// `buffers` are as for [`origins`].

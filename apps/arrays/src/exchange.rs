@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use wakeline_core::Result;
+use wakeline_core::{Result, View};
 
 use crate::Devices;
 use crate::storage::{Data, MOST_SLOT_BYTES, Reader, Tile, Writer, slot_bytes};
@@ -17,6 +17,14 @@ const MOST_BYTES_IN_FLIGHT: usize = 4 * MOST_SLOT_BYTES;
 
 /// For a giver and a taker: the tile of the one's data, and that of the other's, of the same shape. All ranks agree on it.
 pub(crate) type Route<'a> = &'a (dyn Fn(usize, usize) -> Option<[Tile; 2]> + Sync);
+
+/// One piece on its way from a tile of one shard to a tile of another, of which this process has at least one.
+struct Transfer {
+    giver: usize,
+    taker: usize,
+    source: Tile,
+    target: Tile,
+}
 
 impl Devices {
     /// The most that goes in one piece.
@@ -38,6 +46,7 @@ impl Devices {
         self.exchange_into(from, writers, route).await
     }
 
+    /// Fills `to` along the routes from this process's shards of `from`.
     pub(crate) async fn exchange_into(
         &self,
         from: &[Data],
@@ -45,71 +54,107 @@ impl Devices {
         route: Route<'_>,
     ) -> Result<Vec<Data>> {
         self.finish_check().await?;
-        let (count, first, most) = (self.shards(), self.first(), self.piece_bytes());
-        let pieces = |giver: usize, taker: usize| -> Vec<_> {
-            route(giver, taker)
-                .into_iter()
-                .flat_map(|[from, to]| from.pieces(most).zip(to.pieces(most)))
-                .collect()
-        };
-        let mut readers = Vec::new();
-        for (giver, (shard, data)) in (first..).zip(self.own().iter().zip(from)) {
-            let tiles = (0..count).flat_map(|round| pieces(giver, (giver + round) % count));
-            readers.push(Reader::new(
-                shard,
-                READ_SLOTS,
-                &tiles.map(|(tile, _)| (data, tile)).collect::<Vec<_>>(),
-            )?);
-        }
-
-        let (mut messages, mut in_flight) = (VecDeque::new(), 0);
-        for round in 0..count {
-            let given: Vec<_> =
-                (first..first + from.len()).map(|giver| pieces(giver, (giver + round) % count)).collect();
-            let (comm, peer) = (self.comm().filter(|_| round > 0), (first + count - round) % count);
-            let taken = if comm.is_some() { pieces(peer, first) } else { Vec::new() };
-            for turn in 0..given.iter().map(Vec::len).fold(taken.len(), usize::max) {
-                for own in 0..given.len() {
-                    let (Some(&(source, target)), taker) =
-                        (given[own].get(turn), (first + own + round) % count)
-                    else {
-                        continue;
-                    };
+        let transfers = self.plan(route);
+        let mut readers = self.readers(from, &transfers)?;
+        let mut messages = VecDeque::new();
+        let mut bytes_in_flight = 0;
+        for Transfer { giver, taker, source, target } in transfers {
+            let message = match self.position(giver) {
+                Some(own) => {
                     let chunk = readers[own].next(&from[own], source).await?;
                     let piece = readers[own].pack(&chunk)?;
-                    if let Some(comm) = comm {
-                        messages.push_back((comm.send(taker, 0, piece)?, piece.len()));
-                        in_flight += piece.len();
+                    if let Some(taker) = self.position(taker) {
+                        self.copy_piece(own, piece, taker, &mut to[taker], target)?;
                         continue;
                     }
-                    let (shard, writer) = (&self.own()[taker - first], &mut to[taker - first]);
-                    if round == 0 {
-                        shard.queue.copy(piece, writer.target(target)?)?;
-                    } else {
-                        shard.received.add(piece.len());
-                        shard.queue.copy_peer(piece, writer.target(target)?)?;
-                        // The giver's pool cannot wait for another device, so its step must.
-                        if self.own()[own].stock.working_bytes().is_some() {
-                            self.own()[own].outbound.follow(&piece.idle())?;
-                        }
-                    }
-                    writer.commit(target)?;
+                    self.comm().expect("another rank has the taker").send(taker, 0, piece)?
                 }
-                if let (Some(comm), Some(&(_, target))) = (comm, taken.get(turn)) {
+                None => {
                     self.own()[0].received.add(target.bytes());
-                    messages.push_back((comm.receive(peer, 0, to[0].target(target)?)?, target.bytes()));
-                    in_flight += target.bytes();
+                    let message = self.comm().expect("another rank has the giver").receive(
+                        giver,
+                        0,
+                        to[0].target(target)?,
+                    )?;
                     to[0].commit(target)?;
+                    message
                 }
-                while in_flight > MOST_BYTES_IN_FLIGHT.min(8 * most) {
-                    let (message, bytes) = messages.pop_front().expect("they add up to it");
-                    in_flight -= message.await.map(|()| bytes)?;
-                }
+            };
+            messages.push_back((message, target.bytes()));
+            bytes_in_flight += target.bytes();
+            while bytes_in_flight > MOST_BYTES_IN_FLIGHT.min(8 * self.piece_bytes()) {
+                let (oldest, bytes) = messages.pop_front().expect("they add up to it");
+                oldest.await?;
+                bytes_in_flight -= bytes;
             }
         }
         // So that `finish` covers the messages.
-        messages.into_iter().try_for_each(|(message, _)| self.own()[0].outbound.follow(&message.event()))?;
+        for (message, _) in messages {
+            self.own()[0].outbound.follow(&message.event())?;
+        }
         futures::future::try_join_all(to.into_iter().map(Writer::finish)).await
+    }
+
+    /// The transfers that this process takes part in, in the order of submission.
+    fn plan(&self, route: Route<'_>) -> Vec<Transfer> {
+        let shards = self.shards();
+        let max_bytes = self.piece_bytes();
+        let mut transfers = Vec::new();
+        for round in 0..shards {
+            let incoming = (self.first() + shards - round) % shards;
+            let own = self.first()..self.first() + self.own().len();
+            let givers = own.chain(self.position(incoming).is_none().then_some(incoming));
+            let mut pieces = Vec::new();
+            for giver in givers {
+                let taker = (giver + round) % shards;
+                let Some([source, target]) = route(giver, taker) else { continue };
+                let tiles = source.pieces(max_bytes).zip(target.pieces(max_bytes));
+                pieces.extend(
+                    tiles.map(|(source, target)| Transfer { giver, taker, source, target }).enumerate(),
+                );
+            }
+            // The givers take turns, a piece each.
+            pieces.sort_by_key(|(turn, _)| *turn);
+            transfers.extend(pieces.into_iter().map(|(_, transfer)| transfer));
+        }
+        transfers
+    }
+
+    /// A shard's position among those of this process, if it is one of them.
+    fn position(&self, shard: usize) -> Option<usize> {
+        shard.checked_sub(self.first()).filter(|&position| position < self.own().len())
+    }
+
+    /// For each shard of this process, a reader of the tiles that it gives.
+    fn readers(&self, from: &[Data], transfers: &[Transfer]) -> Result<Vec<Reader<'_>>> {
+        let mut readers = Vec::new();
+        for (giver, (shard, data)) in (self.first()..).zip(self.own().iter().zip(from)) {
+            let given = transfers.iter().filter(|transfer| transfer.giver == giver);
+            let tiles: Vec<_> = given.map(|transfer| (data, transfer.source)).collect();
+            readers.push(Reader::new(shard, READ_SLOTS, &tiles)?);
+        }
+        Ok(readers)
+    }
+
+    /// Copies a piece between two shards of this process, which are given by their positions.
+    fn copy_piece(
+        &self,
+        giver: usize,
+        piece: View<'_, u8>,
+        taker: usize,
+        writer: &mut Writer<'_>,
+        target: Tile,
+    ) -> Result<()> {
+        let [giving, taking] = [giver, taker].map(|position| &self.own()[position]);
+        taking.queue.copy_peer(piece, writer.target(target)?)?;
+        if giver != taker {
+            taking.received.add(piece.len());
+            // The giver's pool cannot wait for another device, so its step must.
+            if giving.budget.working_bytes().is_some() {
+                giving.outbound.follow(&piece.idle())?;
+            }
+        }
+        writer.commit(target)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Transposes: an all-to-all into slabs, and then a swap of axes on each shard.
 
-use rayon::prelude::*;
+use wakeline_core::host::map_parallel;
 use wakeline_core::lang::*;
 use wakeline_core::{Element, HostArgs, Kernel, Output, Result, View, ViewMut};
 
@@ -91,11 +91,18 @@ pub(crate) fn turn<T: Copy + Send + Sync>(
     [rows, columns]: [usize; 2],
     then: &(dyn Fn(&mut [T]) + Sync),
 ) {
-    to.par_chunks_mut(SIDE * rows).enumerate().with_min_len(1024 / rows + 1).for_each(|(band, to)| {
-        for (row, from) in from.chunks(columns).enumerate() {
-            to[row..].iter_mut().step_by(rows).zip(&from[band * SIDE..]).for_each(|(to, from)| *to = *from);
+    let bands_per_part = 1024 / rows + 1;
+    map_parallel(to.chunks_mut(bands_per_part * SIDE * rows).enumerate(), |(part, bands)| {
+        for (band, to) in (part * bands_per_part..).zip(bands.chunks_mut(SIDE * rows)) {
+            for (row, from) in from.chunks(columns).enumerate() {
+                to[row..]
+                    .iter_mut()
+                    .step_by(rows)
+                    .zip(&from[band * SIDE..])
+                    .for_each(|(to, from)| *to = *from);
+            }
+            then(to);
         }
-        then(to);
     });
 }
 
@@ -133,7 +140,7 @@ pub(crate) async fn swap(
         return Ok(data.clone());
     }
     let slot = |working| slot_bytes(working, READ_SLOTS + Writer::SLOTS + 1).min(MOST_SLOT_BYTES) / size;
-    let (most, mut tiles) = (shard.stock.working_bytes().map_or(MOST_ELEMENTS, slot), Vec::new());
+    let (most, mut tiles) = (shard.budget.working_bytes().map_or(MOST_ELEMENTS, slot), Vec::new());
     if rows * columns <= most {
         let matrices = |run| Tile::of(run, 0..rows * columns, rows * columns, size);
         tiles.extend(

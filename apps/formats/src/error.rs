@@ -25,7 +25,8 @@ enum Place {
 }
 
 impl Error {
-    pub(crate) fn new(path: &Path, cause: impl fmt::Display) -> Self {
+    /// An error about a whole file, as a caller may find in what it has read.
+    pub fn new(path: &Path, cause: impl fmt::Display) -> Self {
         Self { path: path.to_owned(), place: Place::File, cause: cause.to_string() }
     }
 

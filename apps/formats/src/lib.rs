@@ -47,8 +47,7 @@ mod dtype;
 mod edges;
 mod encoding;
 mod error;
-#[doc(hidden)]
-pub mod huge_pages;
+pub mod host_memory;
 mod id;
 mod id_list;
 mod input;
@@ -76,7 +75,7 @@ pub use dtype::DType;
 pub use edges::{EdgeList, read_edges};
 pub use error::{Error, Result};
 pub use id_list::read_ids;
-pub use input_file::{InputFile, ToInputFile};
+pub use input_file::{InputFile, ToInputFile, check_shareable};
 pub use matrix_market::{Entry, MatrixMarket, is_sparse};
 pub use npy::{ArrayWriter, NpyElement, NpyWriter, NpzWriter, write_npy};
 pub use output::{check_output, is_same_file, unfinished_path};

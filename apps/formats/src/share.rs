@@ -6,7 +6,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result};
-use crate::huge_pages;
+use crate::host_memory;
 use crate::input::Input;
 use crate::lines::{Lines, line_boundary};
 use crate::position::Position;
@@ -119,7 +119,7 @@ impl Share {
 pub(crate) fn reserve<T>(result: &mut Vec<T>, more: usize) -> Parsed<()> {
     if result.capacity() - result.len() < more {
         result.try_reserve(more).map_err(|_| OUT_OF_MEMORY)?;
-        huge_pages::advise(result);
+        host_memory::advise_huge_pages(result);
     }
     Ok(())
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::{Stream, StreamExt};
+use wakeline_core::prefetch::{Fetched, Piece, Slots, StagingRing};
 use wakeline_core::{Buffer, Completion, Device, Queue, Result, View, ViewMut, ensure};
-use wakeline_primitives::{Fetched, Piece, Slots};
 
 use crate::Points;
 
@@ -22,7 +22,7 @@ pub struct Prefetch {
 impl Prefetch {
     /// Batches of up to this many rows, three deep, through up to 64 MiB of pinned memory.
     pub fn new(batch_rows: usize) -> Self {
-        Self { batch_rows, depth: 3, staging_bytes: Slots::STAGING_BYTES }
+        Self { batch_rows, depth: 3, staging_bytes: StagingRing::FULL_SPEED_BYTES }
     }
 
     /// Sets how many batches can be on the device at once. With 1, an upload waits for the work on the batch before.
@@ -74,10 +74,10 @@ impl Piece for Wanted {
         self.0.pinned(range).map(|pinned| link.copy(pinned?, to))
     }
 
-    fn split_off(&mut self, bytes: usize) -> Self {
-        let Rows::Range(range) = &mut self.1 else { unreachable!("a list fits a batch") };
+    fn split_off(&mut self, bytes: usize) -> Option<Self> {
+        let Rows::Range(range) = &mut self.1 else { return None };
         let cut = range.start + (bytes / self.0.row_bytes()) as u64;
-        Self(self.0.clone(), Rows::Range(cut..std::mem::replace(&mut range.end, cut)))
+        Some(Self(self.0.clone(), Rows::Range(cut..std::mem::replace(&mut range.end, cut))))
     }
 }
 
@@ -136,7 +136,7 @@ impl Batch {
 pub struct Prefetcher {
     points: Points,
     batch_rows: usize,
-    pieces: wakeline_primitives::Prefetcher<Wanted>,
+    pieces: wakeline_core::prefetch::Prefetcher<Wanted>,
 }
 
 impl Prefetcher {
@@ -146,8 +146,8 @@ impl Prefetcher {
         ensure!(batch_rows > 0, "a batch must have at least one row");
         ensure!((1..=1024).contains(&depth), "a prefetcher must be from 1 to 1024 batches deep, not {depth}");
         let batch_rows = batch_rows.min(points.rows().max(1).try_into().unwrap_or(usize::MAX));
-        let slots = Slots { count: depth, units: batch_rows, unit_bytes: points.row_bytes(), staging_bytes };
-        let pieces = wakeline_primitives::Prefetcher::new(device.queue()?.named("upload"), slots);
+        let slots = Slots::new(depth, batch_rows, points.row_bytes()).staging_bytes(staging_bytes);
+        let pieces = wakeline_core::prefetch::Prefetcher::new(device.queue()?.named("upload"), slots);
         Ok(Self { points: points.clone(), batch_rows, pieces })
     }
 

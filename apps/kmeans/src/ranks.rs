@@ -3,7 +3,6 @@
 use wakeline_allreduce::{Collectives, ReduceOp};
 use wakeline_core::comm::{Communicator, Topology};
 use wakeline_core::{Buffer, Device, DeviceKind, Element, Error, Queue, Result, Space};
-use wakeline_primitives::HostCollectives;
 
 /// Where k-means runs: `&device` alone, or `&comm` for all its ranks together, each with its own rows.
 #[derive(Clone, Copy, Debug)]
@@ -114,6 +113,6 @@ impl Ranks {
     /// Fails on all ranks with the message of the first that has one.
     pub(crate) async fn agree(&self, own: Result<()>) -> Result<()> {
         let Some(comm) = self.comm() else { return own };
-        HostCollectives::new(comm)?.agree_on_data(own).await
+        comm.agree(own).await
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use wakeline_core::lang::{Item, kernel};
 use wakeline_core::{Buffer, Completion, Error, Output, Queue, Result, View};
-use wakeline_primitives::{HostCollectives, filled};
+use wakeline_formats::host_memory::filled;
 
 use crate::block::LocalRows;
 use crate::owners::send_to_owners;
@@ -39,22 +39,22 @@ impl<T: Scalar> Assembly<T> {
     /// Plans for values at these (row, column). It is a collective, and fails on all ranks if a position is not in the pattern.
     pub async fn new(matrix: &DistributedMatrix<T>, positions: &[(u64, u64)]) -> Result<Self> {
         let (comm, rows, columns) = (matrix.comm(), matrix.row_partition(), matrix.index_map());
-        let host = HostCollectives::new(comm)?;
-        check_positions(&host, positions.iter().copied(), rows.len(), columns.partition().len()).await?;
+        check_positions(comm, positions.iter().copied(), rows.len(), columns.partition().len()).await?;
 
         // The contributions are a distributed vector, of which each row's owner gathers some.
-        let contributions = Partition::from_bounds(&host.bounds(positions.len()).await?)?;
+        let contributions = Partition::from_bounds(&comm.offsets(positions.len()).await?)?;
         let numbered = contributions
             .indices(comm.rank())
             .zip(positions)
             .map(|(number, &(row, column))| [number, row, column]);
-        let mut arrived = send_to_owners(&host, numbered.collect(), rows, |item| item[1]).await?;
+        let mut arrived = send_to_owners(comm, numbered.collect(), rows, |item| item[1]).await?;
         arrived.par_sort_unstable();
         let numbers: Vec<_> = arrived.iter().map(|item| item[0]).collect();
-        let map = host.agree_on_arguments(IndexMap::new(contributions, comm.rank(), &numbers)).await?;
+        let map = comm.agree_on_arguments(IndexMap::new(contributions, comm.rank(), &numbers)).await?;
         let sources = map.renumber(&numbers)?;
 
-        let panels = matrix.places(&host.queue).await?;
+        let queue = comm.device().queue()?;
+        let panels = matrix.places(&queue).await?;
         let local_row = |row| rows.locate(row).expect("it has been checked").1;
         let find = |&[_, row, column]: &[u64; 3]| {
             let place = columns.to_local(column).and_then(|index| {
@@ -72,19 +72,19 @@ impl<T: Scalar> Assembly<T> {
                 ))
             })
         };
-        let places: Vec<_> = host.agree_on_arguments(arrived.par_iter().map(find).collect()).await?;
+        let places: Vec<_> = comm.agree_on_arguments(arrived.par_iter().map(find).collect()).await?;
 
         let mut sums = Vec::new();
         for (array, (_, values)) in panels.iter().enumerate() {
             let own = places.iter().zip(&sources).filter(|(place, _)| place.0 == array);
-            sums.push(Sums::new(&host.queue, values.len(), own.map(|(place, &source)| (place.1, source)))?);
+            sums.push(Sums::new(&queue, values.len(), own.map(|(place, &source)| (place.1, source)))?);
         }
         let on_diagonal = arrived
             .iter()
             .zip(&sources)
             .filter(|(item, _)| item[1] == item[2] && !matrix.diagonal.is_empty());
         sums.push(Sums::new(
-            &host.queue,
+            &queue,
             matrix.diagonal.len(),
             on_diagonal.map(|(item, &source)| (local_row(item[1]), source)),
         )?);

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use wakeline_core::{Error, Result};
-use wakeline_primitives::{collected, filled, parts};
+use wakeline_formats::host_memory::{collected, filled, parts};
 
 use crate::scalar::{add_compensated, is_in_range, out_of_range};
 use crate::{Partition, Scalar, ensure};

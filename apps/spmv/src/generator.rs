@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use wakeline_algorithms::mix;
 use wakeline_core::{Error, Result};
-use wakeline_primitives::{filled, with_room};
+use wakeline_formats::host_memory::{filled, with_room};
 
 use crate::{CsrRows, Partition, Scalar};
 
@@ -44,7 +44,8 @@ impl Generator {
             Self::Stencil27(_) => 27,
             Self::PowerLaw { .. } => 16,
         };
-        with_room::<(u64, f64)>(rows * typical_len).map(drop)
+        with_room::<(u64, f64)>(rows * typical_len)?;
+        Ok(())
     }
 
     /// The rows that `rank` owns.

@@ -1,5 +1,6 @@
 //! What the hand-written host functions share.
 
+use wakeline_core::host::in_pool;
 use wakeline_core::{Element, HostArgs};
 
 /// Takes a kernel's slice, which a launch passes with its length.
@@ -17,5 +18,9 @@ pub(crate) fn join<A: Send, B: Send>(
     first: impl FnOnce() -> A + Send,
     second: impl FnOnce() -> B + Send,
 ) -> (A, B) {
-    if rayon::current_num_threads() > 1 { rayon::join(first, second) } else { (first(), second()) }
+    if rayon::current_num_threads() > 1 {
+        in_pool(|| rayon::join(first, second))
+    } else {
+        (first(), second())
+    }
 }

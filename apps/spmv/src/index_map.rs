@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 use wakeline_core::Result;
-use wakeline_primitives::with_room;
+use wakeline_formats::host_memory::with_room;
 
 use crate::{Partition, ensure};
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Completion, Queue, Result, View, ViewMut};
-use wakeline_primitives::HostCollectives;
 
 use crate::block::{Block, LocalRows, read_back};
 use crate::owners::check_partition;
@@ -48,13 +47,12 @@ impl<T: Scalar> DistributedMatrix<T> {
         columns: Partition,
         mut own: CsrRows<T>,
     ) -> Result<Self> {
-        let host = HostCollectives::new(comm)?;
-        check_partition(&host, &rows).await?;
-        check_partition(&host, &columns).await?;
+        check_partition(comm, &rows).await?;
+        check_partition(comm, &columns).await?;
         let map = own
             .check(rows.local_len(comm.rank()))
             .and_then(|()| IndexMap::new(columns, comm.rank(), &own.columns));
-        let columns = host.agree_on_arguments(map).await?;
+        let columns = comm.agree_on_arguments(map).await?;
         own.sum_duplicates();
         let (smallest, largest) = own.row_size_range();
         let all = comm.allgather_value([own.columns.len() as f64, smallest, largest]).await?;
@@ -65,15 +63,13 @@ impl<T: Scalar> DistributedMatrix<T> {
 
         let gatherer = RowGatherer::new(comm, &columns, 1, EXCHANGES_IN_FLIGHT).await?;
         let (local, ghost) = split(own, &columns)?;
-        let diagonal = host.queue.upload_new(if rows == *columns.partition() {
-            diagonal_of(&local)
-        } else {
-            Vec::new()
-        })?;
-        let (local, ghost) = (Block::new(&host.queue, local).await?, Block::new(&host.queue, ghost).await?);
+        let queue = comm.device().queue()?;
+        let diagonal =
+            queue.upload_new(if rows == *columns.partition() { diagonal_of(&local) } else { Vec::new() })?;
+        let (local, ghost) = (Block::new(&queue, local).await?, Block::new(&queue, ghost).await?);
         let halos = [(1, (gatherer, comm.device().alloc(columns.ghosts().len())?))].into();
         let packing = comm.device().side_queue()?.named("packing");
-        host.queue.event()?.await?;
+        queue.event()?.await?;
         let (identity, schedule) = (Arc::new(()), Schedule::default());
         Ok(Self {
             rows,
@@ -144,6 +140,8 @@ impl<T: Scalar> DistributedMatrix<T> {
         self.submit(queue, (alpha, x), (beta, y), columns)
     }
 
+    /// The product: the halo travels while the local block is multiplied, and the ghost block follows its arrival.
+    ///
     /// The lengths have been checked, and there is a halo for that many columns.
     fn submit(
         &mut self,
@@ -152,7 +150,7 @@ impl<T: Scalar> DistributedMatrix<T> {
         (beta, mut y): (T, ViewMut<'_, T>),
         columns: usize,
     ) -> Result<Completion> {
-        let Self { local, ghost, halos, packing, .. } = self;
+        let Self { local, ghost, halos, packing, schedule, .. } = self;
         let (gatherer, halo) = halos.get_mut(&columns).expect("the caller has made it");
         // SAFETY: `split` numbered the local block's columns within `x`, and its rows are those of `y`.
         let mut multiply_local =
@@ -161,28 +159,18 @@ impl<T: Scalar> DistributedMatrix<T> {
             // With no message in it, a recording is one graph.
             return multiply_local();
         }
-        let (exchange, mut product) = match self.schedule {
-            Schedule::Async => (gatherer.apply_async(packing, x, &mut *halo)?, multiply_local()?),
-            Schedule::Event => {
-                let (packed, product) = (gatherer.prepare(queue, x)?, multiply_local()?);
-                packed.event().wait()?;
-                (gatherer.finalize(packed, &mut *halo)?, product)
-            }
-            Schedule::Blocking => {
-                let packed = gatherer.prepare(queue, x)?;
-                packed.event().wait()?;
-                (gatherer.finalize(packed, &mut *halo)?, multiply_local()?)
-            }
+
+        let mut done = if *schedule == Schedule::Async {
+            let exchange = gatherer.apply_async(packing, x, &mut *halo)?;
+            multiply_local()?.and(exchange.event())
+        } else {
+            schedule.exchange_and_wait(gatherer, queue, x, halo, &mut multiply_local)?
         };
-        if self.schedule != Schedule::Async {
-            exchange.event().wait()?;
-        }
         if !halo.is_empty() {
-            // SAFETY: `split` numbered the ghost block's columns within the halo, and its targets are distinct rows
-            // of `y`.
-            product = unsafe { ghost.apply(queue, (alpha, (&*halo).into()), (T::ONE, y), columns) }?;
+            // SAFETY: `split` numbered the ghost block's columns within the halo, and its targets are distinct rows of `y`.
+            done = unsafe { ghost.apply(queue, (alpha, (&*halo).into()), (T::ONE, y), columns) }?.and(done);
         }
-        Ok(product.and(exchange.event()))
+        Ok(done)
     }
 
     /// Submits the product with this rank's own columns alone, as a block preconditioner would use. It sends nothing

@@ -1,20 +1,18 @@
 //! Collectives on host data that is divided by a partition.
 
-use wakeline_core::{Element, Pinned, Result};
-use wakeline_primitives::HostCollectives;
+use wakeline_core::comm::Communicator;
+use wakeline_core::{Element, Result};
 
 use crate::{IndexMap, Partition, ensure};
 
 /// The local indices that other ranks have as ghosts, grouped by those ranks, and how many each has.
-pub(crate) async fn wanted_by_others(
-    host: &HostCollectives,
-    map: &IndexMap,
-) -> Result<(Pinned<u32>, Vec<usize>)> {
+pub(crate) async fn wanted_by_others(comm: &Communicator, map: &IndexMap) -> Result<(Vec<u32>, Vec<usize>)> {
     let at_owner =
         |&ghost: &u64| map.partition().locate(ghost).expect("a map's ghosts are in range").1 as u32;
-    let needs: Vec<_> = (0..host.comm.size()).map(|owner| map.ghosts_of(owner).len()).collect();
-    let (wanted, counts) = host.shuffle(map.ghosts().iter().map(at_owner).collect(), &needs).await?;
-    let (rank, owned) = (host.comm.rank(), map.owned());
+    let needs: Vec<_> = (0..comm.size()).map(|owner| map.ghosts_of(owner).len()).collect();
+    let (wanted, counts) =
+        comm.shuffle_values(&map.ghosts().iter().map(at_owner).collect::<Vec<_>>(), &needs).await?;
+    let (rank, owned) = (comm.rank(), map.owned());
     ensure!(
         wanted.iter().all(|&row| (row as usize) < owned),
         "another rank asked rank {rank} for a row beyond its {owned}"
@@ -23,19 +21,19 @@ pub(crate) async fn wanted_by_others(
 }
 
 /// Fails on every rank unless all have the same partition, of these very ranks.
-pub(crate) async fn check_partition(host: &HostCollectives, partition: &Partition) -> Result<()> {
-    host.check_same("partitions", partition.fingerprint()).await?;
-    let (ranks, size) = (partition.ranks(), host.comm.size());
+pub(crate) async fn check_partition(comm: &Communicator, partition: &Partition) -> Result<()> {
+    comm.check_same("partitions", partition.fingerprint()).await?;
+    let (ranks, size) = (partition.ranks(), comm.size());
     ensure!(ranks == size, "a partition among {ranks} ranks was given to a job of {size}");
     Ok(())
 }
 
 /// Sends each item to the owner of its row, which must be in range.
 pub(crate) async fn send_to_owners<E: Element>(
-    host: &HostCollectives,
+    comm: &Communicator,
     items: Vec<E>,
     partition: &Partition,
     row: impl Fn(&E) -> u64,
 ) -> Result<Vec<E>> {
-    host.send_to_owners(items, |item| partition.locate(row(item)).expect("rows have been checked").0).await
+    comm.send_to_owners(items, |item| partition.locate(row(item)).expect("rows have been checked").0).await
 }

@@ -143,7 +143,7 @@ impl Partition {
     /// The values of a function of the global index, in the local order of `rank`: its part of a vector. It fails
     /// only if the host lacks the memory.
     pub fn map_local<T>(&self, rank: usize, value: impl FnMut(u64) -> T) -> Result<Vec<T>> {
-        let mut part = wakeline_primitives::with_room(self.local_len(rank))?;
+        let mut part = wakeline_formats::host_memory::with_room(self.local_len(rank))?;
         part.extend(self.indices(rank).map(value));
         Ok(part)
     }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use wakeline_algorithms::Gather;
 use wakeline_core::comm::{Communicator, Exchange};
 use wakeline_core::{Buffer, Completion, Queue, Request, Result, View, ViewMut};
-use wakeline_primitives::HostCollectives;
 
 use crate::owners::{check_partition, wanted_by_others};
 use crate::scalar::check_supported;
@@ -72,13 +71,12 @@ impl<T: Scalar> RowGatherer<T> {
         );
         ensure!((1..=u32::MAX as usize).contains(&columns), "a vector cannot have {columns} columns");
         let comm = comm.duplicate().await?;
-        let host = HostCollectives::new(&comm)?;
-        check_partition(&host, partition).await?;
+        check_partition(&comm, partition).await?;
 
-        let (wanted, wants) = wanted_by_others(&host, map).await?;
+        let (wanted, wants) = wanted_by_others(&comm, map).await?;
         let needs = (0..comm.size()).map(|owner| map.ghosts_of(owner).len()).collect();
         let plan = Plan {
-            wanted: host.queue.upload_new(wanted)?,
+            wanted: device.queue()?.upload_new(wanted)?,
             pack: Gather::load(device).await?,
             owned_rows: map.owned(),
             ghost_rows: map.ghosts().len(),

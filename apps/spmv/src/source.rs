@@ -6,7 +6,7 @@ use std::str::FromStr;
 use rayon::prelude::*;
 use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::{Error, Result};
-use wakeline_primitives::{FileFailure, HostCollectives};
+use wakeline_formats::Error as FileError;
 
 use crate::owners::check_partition;
 use crate::{DistributedMatrix, Generator, Partition, Scalar, ensure, triplets};
@@ -82,11 +82,11 @@ impl Distribution {
     /// Divides a matrix. `weigh` adds this rank's share of the entries to the bins, given their size in rows.
     async fn partitions(
         self,
-        host: &HostCollectives,
+        comm: &Communicator,
         (rows, cols): (u64, u64),
         weigh: impl FnOnce(u64, &mut [u64]),
     ) -> Result<(Partition, Partition)> {
-        let ranks = host.comm.size();
+        let ranks = comm.size();
         let by_row = match self {
             Self::Given(by_row, by_col) => {
                 let given = (by_row.len(), by_col.len());
@@ -94,14 +94,19 @@ impl Distribution {
                     given == (rows, cols),
                     "partitions of {given:?} were given for a {rows} × {cols} matrix"
                 );
-                check_partition(host, &by_row).await?;
+                check_partition(comm, &by_row).await?;
                 return Ok((by_row, by_col));
             }
             Self::Balanced if ranks > 1 => {
                 let bin = rows.div_ceil(BINS).max(1);
                 let mut weights = vec![0; rows.div_ceil(bin) as usize];
                 weigh(bin, &mut weights);
-                Partition::balanced_in_bins(rows, bin, &host.allreduce(ReduceOp::Sum, weights).await?, ranks)?
+                Partition::balanced_in_bins(
+                    rows,
+                    bin,
+                    &comm.allreduce_values(ReduceOp::Sum, &weights).await?,
+                    ranks,
+                )?
             }
             Self::Even | Self::Balanced => Partition::even(rows, ranks)?,
         };
@@ -121,21 +126,23 @@ impl<T: Scalar> DistributedMatrix<T> {
         source: &MatrixSource,
         distribution: Distribution,
     ) -> Result<Self> {
-        let (host, rank) = (HostCollectives::new(comm)?, comm.rank());
+        let rank = comm.rank();
         let call = [source.words(), [distribution.kind(), size_of::<T>() as u64, 0]];
-        host.check_same("matrices, distributions or types to load", call).await?;
+        comm.check_same("matrices, distributions or types to load", call).await?;
         let (by_row, by_col, rows) = match source {
             MatrixSource::File(path) => {
-                let (shape, entries) = triplets::read_share(&host, path).await?;
-                host.check_same("files, whose matrices have other shapes", [shape.0, shape.1]).await?;
-                host.check_same("files, of other lengths", path.metadata().map_or(0, |file| file.len()))
+                let (shape, entries) = triplets::read_share(comm, path).await?;
+                comm.check_same("files, whose matrices have other shapes", [shape.0, shape.1]).await?;
+                comm.check_same("files, of other lengths", path.metadata().map_or(0, |file| file.len()))
                     .await?;
                 let weigh = |bin, weights: &mut [u64]| {
                     entries.iter().for_each(|e| weights[(e.row / bin) as usize] += 1)
                 };
-                let (by_row, by_col) = distribution.partitions(&host, shape, weigh).await?;
-                let rows = triplets::assemble(&host, entries, &by_row).await?.narrowed(&by_row, rank);
-                let rows = host.agree(rows.map_err(|error| FileFailure::about(path, error))).await?;
+                let (by_row, by_col) = distribution.partitions(comm, shape, weigh).await?;
+                let rows = triplets::assemble(comm, entries, &by_row).await?.narrowed(&by_row, rank);
+                let rows = comm
+                    .agree_on_file(rows.map_err(|error| FileError::new(path, error)), FileError::line)
+                    .await?;
                 (by_row, by_col, rows)
             }
             MatrixSource::Generated(generator) => {
@@ -149,7 +156,7 @@ impl<T: Scalar> DistributedMatrix<T> {
                         },
                     );
                 };
-                let (by_row, by_col) = distribution.partitions(&host, (size, size), weigh).await?;
+                let (by_row, by_col) = distribution.partitions(comm, (size, size), weigh).await?;
                 let rows = generator.rows(&by_row, rank)?;
                 (by_row, by_col, rows)
             }

@@ -5,35 +5,36 @@ use std::path::Path;
 use rayon::prelude::*;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Error, Result};
+use wakeline_formats::host_memory::{collected, filled, parts};
 use wakeline_formats::{Entry, MatrixMarket};
-use wakeline_primitives::{FileFailure, HostCollectives, collected, filled, parts};
+use wakeline_formats::{Error as FileError, check_shareable};
 
 use crate::owners::{check_partition, send_to_owners};
 use crate::{CsrRows, DistributedMatrix, Partition, Scalar};
 
 /// Reads this rank's part of a file, and returns the matrix's shape with it. If any rank fails, all return the
 /// error with the lowest line.
-pub(crate) async fn read_share(host: &HostCollectives, path: &Path) -> Result<((u64, u64), Vec<Entry>)> {
-    let (rank, ranks) = (host.comm.rank(), host.comm.size());
+pub(crate) async fn read_share(comm: &Communicator, path: &Path) -> Result<((u64, u64), Vec<Entry>)> {
+    let (rank, ranks) = (comm.rank(), comm.size());
     let read = || {
-        FileFailure::check_shareable(path, ranks)?;
+        check_shareable(path, ranks)?;
         let file = MatrixMarket::open(path)?;
         let shape = (file.rows(), file.columns());
-        Partition::even(shape.0.max(shape.1), ranks).map_err(|error| FileFailure::about(path, error))?;
+        Partition::even(shape.0.max(shape.1), ranks).map_err(|error| FileError::new(path, error))?;
         Ok((shape, file.read_part(rank, ranks)?))
     };
-    host.agree(read()).await
+    comm.agree_on_file(read(), FileError::line).await
 }
 
 /// Sends each entry to the owner of its row, and sums repeats there in `f64`.
 pub(crate) async fn assemble(
-    host: &HostCollectives,
+    comm: &Communicator,
     entries: Vec<Entry>,
     partition: &Partition,
 ) -> Result<CsrRows<f64>> {
-    let entries = send_to_owners(host, entries, partition, |entry| entry.row).await?;
+    let entries = send_to_owners(comm, entries, partition, |entry| entry.row).await?;
     let local_row = |entry: &Entry| partition.locate(entry.row).expect("rows have been checked").1 as u32;
-    let (homes, len) = (collected(entries.par_iter().map(local_row))?, partition.local_len(host.comm.rank()));
+    let (homes, len) = (collected(entries.par_iter().map(local_row))?, partition.local_len(comm.rank()));
 
     // A counting sort, in which each thread looks for its own run of rows. An offset moves from its row's start to its end.
     let (mut offsets, run) = (filled(0, len + 1)?, len.div_ceil(rayon::current_num_threads()).max(1 << 12));
@@ -67,14 +68,14 @@ pub(crate) async fn assemble(
 
 /// This rank's rows of the transpose, from its rows of a matrix with these partitions.
 pub(crate) async fn transpose<T: Scalar>(
-    host: &HostCollectives,
+    comm: &Communicator,
     own: &CsrRows<T>,
     rows: &Partition,
     columns: &Partition,
 ) -> Result<CsrRows<T>> {
     let entry = |(&row, &value): (&u64, &T)| Entry { row, column: 0, value: value.into() };
     let mut entries = collected(own.columns.par_iter().zip(&own.values).map(entry))?;
-    let (globals, run) = (rows.map_local(host.comm.rank(), |index| index)?, 1 << 12);
+    let (globals, run) = (rows.map_local(comm.rank(), |index| index)?, 1 << 12);
     let lens = globals
         .chunks(run)
         .zip((0..).step_by(run))
@@ -89,12 +90,12 @@ pub(crate) async fn transpose<T: Scalar>(
             }
         },
     );
-    assemble(host, entries, columns).await?.map(T::from_f64)
+    assemble(comm, entries, columns).await?.map(T::from_f64)
 }
 
 /// Fails on all ranks if any has a position outside the matrix.
 pub(crate) async fn check_positions(
-    host: &HostCollectives,
+    comm: &Communicator,
     mut positions: impl Iterator<Item = (u64, u64)>,
     rows: u64,
     cols: u64,
@@ -103,7 +104,7 @@ pub(crate) async fn check_positions(
     let refuse = |position| {
         Err(Error::InvalidArgument(format!("the position {position:?} is outside a {rows} × {cols} matrix")))
     };
-    host.agree_on_arguments(outside.map_or(Ok(()), refuse)).await
+    comm.agree_on_arguments(outside.map_or(Ok(()), refuse)).await
 }
 
 impl<T: Scalar> DistributedMatrix<T> {
@@ -115,30 +116,28 @@ impl<T: Scalar> DistributedMatrix<T> {
         columns: Partition,
         triplets: impl IntoIterator<Item = (u64, u64, T)>,
     ) -> Result<Self> {
-        let host = HostCollectives::new(comm)?;
         let entries: Vec<_> = triplets
             .into_iter()
             .map(|(row, column, value)| Entry { row, column, value: value.into() })
             .collect();
-        check_partition(&host, &rows).await?;
+        check_partition(comm, &rows).await?;
         check_positions(
-            &host,
+            comm,
             entries.iter().map(|entry| (entry.row, entry.column)),
             rows.len(),
             columns.len(),
         )
         .await?;
-        let own = assemble(&host, entries, &rows).await?.narrowed(&rows, comm.rank());
-        let own = host.agree_on_arguments(own).await?;
+        let own = assemble(comm, entries, &rows).await?.narrowed(&rows, comm.rank());
+        let own = comm.agree_on_arguments(own).await?;
         Self::from_rows(comm, rows, columns, own).await
     }
 
     /// The transpose, as a matrix of its own, so that its products are as fast and as reproducible as any. It is a collective.
     /// Later changes to this one's values do not reach it.
     pub async fn transposed(&self) -> Result<Self> {
-        let (host, rows, columns) =
-            (HostCollectives::new(self.comm())?, self.row_partition(), self.column_partition());
-        let own = transpose(&host, &self.to_rows().await?, rows, columns).await?;
+        let (comm, rows, columns) = (self.comm(), self.row_partition(), self.column_partition());
+        let own = transpose(comm, &self.to_rows().await?, rows, columns).await?;
         Self::from_rows(self.comm(), columns.clone(), rows.clone(), own).await
     }
 }

@@ -9,13 +9,15 @@ use futures::channel::mpsc;
 use parking_lot::{Mutex, RwLock};
 use wakeline_core::backend::async_trait;
 use wakeline_core::backend::{
-    Event, Executor, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Polled,
-    Priority, QueueHandle, RawArg, Scheduler, Space,
+    Event, Executor, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Priority,
+    QueueHandle, RawArg, Space,
 };
+use wakeline_core::host::{Host, Placement};
 use wakeline_core::{DeviceInfo, Error, Grid, Result};
 
 use super::heap::{Heap, poison};
 use super::queue::{Command, Hardware, Point, Work};
+use super::scheduler::Scheduler;
 use super::{Fault, Simulation};
 
 pub(super) struct SimExecutor {
@@ -124,7 +126,7 @@ unsafe impl Executor for SimExecutor {
 
     fn create_queue(&self, _: Priority) -> Result<QueueHandle> {
         let (sender, commands) = mpsc::unbounded();
-        self.scheduler.spawn(self.queues.hardware.clone().serve(commands));
+        self.scheduler.spawn(Box::pin(self.queues.hardware.clone().serve(commands)), Placement::Progress);
         Ok(self.queues.add(Queue::Live(sender)))
     }
 
@@ -174,13 +176,12 @@ unsafe impl Executor for SimExecutor {
     unsafe fn record_event(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
         let (point, signal) = Point::new();
         self.queues.push(queue, None, signal)?;
-        Ok(Box::new(Polled::event(point)))
+        Ok(Box::new(point))
     }
 
     unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()> {
-        let event =
-            (event as &dyn Any).downcast_ref::<Polled<Point>>().expect("the core passes only our own events");
-        self.queues.push(queue, None, event.query().wait())
+        let event = (event as &dyn Any).downcast_ref::<Point>().expect("the core passes only our own events");
+        self.queues.push(queue, None, event.wait())
     }
 
     unsafe fn capture(&self, issue: &mut dyn FnMut(QueueHandle) -> Result<()>) -> Result<Box<dyn Graph>> {
@@ -190,9 +191,5 @@ unsafe impl Executor for SimExecutor {
             unreachable!("only this call knows the queue")
         };
         issued.map(|()| Box::new(SimGraph { queues: self.queues.clone(), work }) as _)
-    }
-
-    fn scheduler(&self) -> Option<&Scheduler> {
-        Some(&self.scheduler)
     }
 }

@@ -31,6 +31,7 @@ mod explore;
 mod faults;
 mod heap;
 mod queue;
+mod scheduler;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,7 +39,8 @@ use std::time::Duration;
 pub use explore::{Failure, explore};
 pub use faults::Fault;
 use faults::Faults;
-use wakeline_core::backend::Scheduler;
+use scheduler::Scheduler;
+use wakeline_core::comm::check_unseen_failures;
 use wakeline_core::{Device, DeviceInfo, Result};
 
 /// The backend's name.
@@ -66,8 +68,7 @@ impl Simulation {
     /// The simulation of this seed, with no devices yet.
     pub fn new(seed: u64) -> Self {
         let faults = Arc::new(Faults::default());
-        let theirs = faults.clone();
-        Self { seed, scheduler: Scheduler::new(seed, move || theirs.pass(Fault::Message)), faults }
+        Self { seed, scheduler: Scheduler::new(seed, faults.clone()), faults }
     }
 
     /// Its seed.
@@ -77,13 +78,13 @@ impl Simulation {
 
     /// Adds a device.
     pub fn device(&self) -> Result<Device> {
-        Device::new(executor::SimExecutor::new(self))
+        Device::with_host(executor::SimExecutor::new(self), Arc::new(self.scheduler.clone()))
     }
 
     /// Runs `test` on this thread, and then all the work that it left. It fails if `test` does, on a deadlock, and if any
     /// kernel or native operation failed, awaited or not.
     pub fn run<T>(&self, test: impl Future<Output = Result<T>>) -> Result<T> {
-        let value = self.scheduler.run(test)?;
+        let value = check_unseen_failures(|| self.scheduler.run(test)?)?;
         self.faults.violation().map_or(Ok(value), Err)
     }
 

@@ -1,12 +1,13 @@
 //! A simulated queue: a task that runs one command each time that the scheduler chooses it.
 
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
 
 use futures::channel::{mpsc, oneshot};
 use futures::future::Shared;
 use futures::{FutureExt, StreamExt};
-use wakeline_core::backend::{Access, KernelSource, NativeCall, Place, RawArg, Status, StatusQuery};
+use wakeline_core::backend::{Access, Event, KernelSource, NativeCall, Place, RawArg, Status};
 use wakeline_core::{Error, Result};
 
 use super::faults::{Fault, Faults};
@@ -38,14 +39,19 @@ pub(super) enum Command {
 /// A recorded event.
 pub(super) struct Point {
     outcome: Arc<OnceLock<Result<()>>>,
+    /// For the queues that wait for it.
     passed: Shared<oneshot::Receiver<()>>,
+    /// The same for its own future, which uses this one up.
+    awaited: Shared<oneshot::Receiver<()>>,
 }
 
 impl Point {
     /// An event, and the command that ends it.
     pub(super) fn new() -> (Self, Command) {
-        let (outcome, (sender, receiver)) = (Arc::new(OnceLock::new()), oneshot::channel());
-        (Self { outcome: outcome.clone(), passed: receiver.shared() }, Command::Signal(outcome, sender))
+        let outcome = Arc::new(OnceLock::new());
+        let (sender, receiver) = oneshot::channel();
+        let passed = receiver.shared();
+        (Self { outcome: outcome.clone(), awaited: passed.clone(), passed }, Command::Signal(outcome, sender))
     }
 
     pub(super) fn wait(&self) -> Command {
@@ -53,7 +59,21 @@ impl Point {
     }
 }
 
-impl StatusQuery for Point {
+impl Future for Point {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Status {
+        let _sender_was_dropped = ready!(self.awaited.poll_unpin(cx));
+        Poll::Ready(
+            self.outcome
+                .get()
+                .cloned()
+                .unwrap_or_else(|| Err(Error::DeviceFault("a queue has stopped".into()))),
+        )
+    }
+}
+
+impl Event for Point {
     fn status(&self) -> Status {
         self.outcome.get().cloned().map_or(Poll::Pending, Poll::Ready)
     }

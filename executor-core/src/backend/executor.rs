@@ -5,8 +5,8 @@ use std::any::Any;
 use async_trait::async_trait;
 
 use super::{
-    DeviceInfo, Event, KernelHandle, KernelSource, Memory, MemoryHandle, MemoryTicket, Place, Priority,
-    QueueHandle, RawArg, Rows, Scheduler, Space,
+    DeviceInfo, Event, EventTransfer, HostBytes, KernelHandle, KernelSource, Memory, MemoryHandle,
+    MemoryTicket, Place, Priority, QueueHandle, RawArg, Rows, Space, Transfer,
 };
 use crate::{Error, Grid, Result};
 
@@ -27,6 +27,7 @@ use crate::{Error, Grid, Result};
 /// - The work on a queue runs in the order of the calls, and touches only the memory that it was given.
 /// - Whatever work a call leaves behind when it fails is in order on its queue, like any other.
 /// - An event succeeds only after all earlier work on its queue has ended, with its writes visible.
+/// - A [`Transfer`] succeeds only after its copy and all earlier work on its queue have ended.
 /// - After [`wait`](Self::wait), later work on that queue starts only when the event has succeeded.
 /// - Allocations do not overlap, and are aligned to at least [`Memory::ALIGN`].
 #[async_trait]
@@ -106,6 +107,45 @@ pub unsafe trait Executor: Any + Send + Sync {
     ///
     /// The queue is live, and this executor recorded the event.
     unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()>;
+
+    /// Queues a copy of host memory to `offset` in a device allocation, and makes sure that it gets started. The default is a
+    /// [`copy`](Self::copy) and an event. If the call fails, the core keeps the host memory until the queue's next event.
+    ///
+    /// # Safety
+    ///
+    /// The queue is live. The range on the device is in bounds, and stays valid until the copy has ended.
+    unsafe fn upload(
+        &self,
+        queue: QueueHandle,
+        from: HostBytes,
+        to: MemoryHandle,
+        offset: usize,
+    ) -> Result<Box<dyn Transfer>> {
+        // SAFETY: our caller vouches for the queue and the device's side, and the request keeps the host's.
+        unsafe {
+            self.copy(queue, Place::Host(from.address()), Place::Device(to, offset), from.len())?;
+            until_next_event(self, queue, from)
+        }
+    }
+
+    /// The same from `offset` in a device allocation to host memory.
+    ///
+    /// # Safety
+    ///
+    /// As for [`upload`](Self::upload).
+    unsafe fn download(
+        &self,
+        queue: QueueHandle,
+        from: MemoryHandle,
+        offset: usize,
+        to: HostBytes,
+    ) -> Result<Box<dyn Transfer>> {
+        // SAFETY: as in `upload`.
+        unsafe {
+            self.copy(queue, Place::Device(from, offset), Place::Host(to.address()), to.len())?;
+            until_next_event(self, queue, to)
+        }
+    }
 
     /// Queues a copy of two or more rows, counted in bytes. The default copies them one by one.
     ///
@@ -205,11 +245,23 @@ pub unsafe trait Executor: Any + Send + Sync {
     ///
     /// `memory` came from `allocate` with this size, and nothing uses it during the call.
     unsafe fn recycle(&self, _memory: Memory, _bytes: usize) {}
+}
 
-    /// What runs this device's held work, if the backend is a simulator. The answer never changes.
-    #[doc(hidden)]
-    fn scheduler(&self) -> Option<&Scheduler> {
-        None
+/// The request of a copy that has just been queued.
+///
+/// # Safety
+///
+/// The queue is live.
+unsafe fn until_next_event<E: Executor + ?Sized>(
+    executor: &E,
+    queue: QueueHandle,
+    bytes: HostBytes,
+) -> Result<Box<dyn Transfer>> {
+    // SAFETY: our caller makes the same promise.
+    match unsafe { executor.record_event(queue) } {
+        Ok(event) => Ok(Box::new(EventTransfer::new(event, bytes))),
+        Err(fault @ Error::DeviceFault(_)) => Err(fault),
+        Err(other) => Err(Error::DeviceFault(other.to_string())),
     }
 }
 

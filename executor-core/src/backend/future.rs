@@ -9,6 +9,9 @@ use crate::Result;
 pub type Status = Poll<Result<()>>;
 
 /// A point in a queue. It resolves when all work before that point has ended.
+///
+/// While somebody waits for the work, the core polls the event with a waker, which any thread may wake, a driver's included. An event
+/// that has callbacks needs nothing more. [`Polled`](super::Polled) makes one of a driver that can only be asked.
 pub trait Event: Future<Output = Result<()>> + Any + Send + Sync + Unpin {
     /// Tests the event without blocking. Once ready, the answer does not change.
     fn status(&self) -> Status;

@@ -1,26 +1,34 @@
 //! What a backend implements, and the helpers that it can use.
 //!
-//! A backend is an [`Executor`] whose queues yield [`Event`]s. It makes the calls that it is given, in the
+//! A backend is an [`Executor`] whose queues yield [`Event`]s, and whose uploads and downloads are [`AsyncRequest`]s. It makes the calls that it is given, in the
 //! order given. Tracking, lifetimes, pooling and waking are the core's job.
 
-mod compile;
+mod cache;
+mod element;
 mod executor;
+pub(crate) mod failed_check;
 mod future;
+mod grid;
+mod host_fn;
 mod info;
-mod polled;
+mod library;
 mod raw;
+mod transfer;
 
 pub use async_trait::async_trait;
-pub use compile::{compile_cached, unblock};
+pub use cache::compile_cached;
+pub use element::Element;
+pub(crate) use element::bytes_of;
 pub use executor::{Executor, Graph, NativeCall, Stamp};
 pub use future::{AsyncRequest, Event, Status};
+pub use grid::Grid;
+pub use host_fn::{HostArgs, HostFn};
 pub use info::{Capabilities, DeviceInfo, DeviceKind, Dialect};
-pub use polled::{Polled, StatusQuery};
 pub use raw::{
     Access, KernelHandle, KernelSource, Memory, MemoryHandle, MemoryTicket, Place, Priority, QueueHandle,
     RawArg, Rows, Space, ValueBytes,
 };
+pub use transfer::{EventTransfer, HostBytes, Transfer};
 
-// For the simulator alone.
-#[doc(hidden)]
-pub use crate::scheduler::Scheduler;
+// These run on the host's threads, and are offered here because backends are who needs them.
+pub use crate::host::{Polled, StatusQuery, unblock};

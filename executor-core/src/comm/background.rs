@@ -3,14 +3,13 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::thread;
 
 use parking_lot::Mutex;
 
 use super::Communicator;
 use crate::error::catch_panic;
-use crate::runtime::{Entry, Kind, Node, Scope, exit};
-use crate::scheduler::{self, Scheduler};
+use crate::host::{self, ThreadKind};
+use crate::order::Scope;
 use crate::{Error, Request, Result};
 
 impl Communicator {
@@ -26,23 +25,21 @@ impl Communicator {
         task: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<Request<T>> {
         let (runtime, name) = (self.device().runtime(), name.to_owned());
-        runtime.check_not_recording("spawning a task")?;
+        runtime.check_unobserved("spawning a task")?;
         let label = format!("the task `{name}` of rank {}", self.rank());
-        let (node, slot) = (Node::external(Kind::Other), Arc::new(Mutex::new(None)));
-        runtime.enter(Entry { node: &node, uses: &[], inputs: &[], describe: &|| label.clone() });
+        let node = runtime.submit_to_host(&[], &[], &|| label.clone())?.node;
         self.channel.traffic.enter(&node);
-        let seat = runtime.scheduler.as_ref().filter(|_| Scheduler::runs_this_thread());
-        let seat = seat.map(|scheduler| scheduler.seats([label]).remove(0));
+        let slot = Arc::new(Mutex::new(None));
+        let request = Request::with_slot(node.clone(), slot.clone());
 
-        let (request, own) = (Request::promised(node.clone(), slot.clone()), node.clone());
-        let thread = thread::Builder::new().name(name.replace('\0', " ")).stack_size(8 << 20);
+        let own = node.clone();
         let channel = self.channel.clone();
         let scope = Scope::current();
         let run = move || {
             let outcome = catch_panic(|| {
                 let mut task = pin!(task);
-                scheduler::block_on(poll_fn(|cx| {
-                    let _running = exit::delay();
+                host::block_on(poll_fn(|cx| {
+                    let _running = host::delay_exit();
                     task.as_mut().poll(cx)
                 }))?
             });
@@ -53,11 +50,8 @@ impl Communicator {
             drop((slot, channel));
             own.finish(outcome);
         };
-        let started = thread.spawn(move || match seat {
-            Some(seat) => seat.run(|| Scope::within(scope, run)),
-            None => Scope::within(scope, run),
-        });
-        if let Err(error) = started {
+        let body = Box::new(move || Scope::within(scope, run));
+        if let Err(error) = runtime.host.spawn_thread(label, ThreadKind::Background, body) {
             node.finish(Err(Error::System(format!("the thread of a task did not start: {error}"))));
         }
         Ok(request)

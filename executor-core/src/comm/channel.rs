@@ -1,7 +1,7 @@
 //! Turns sends and receives into tracked work.
 //!
 //! A send is a copy into staging, then a [post](super::post) that reads the staging. A receive is a post that writes
-//! staging, then a copy out of it.
+//! staging, then a copy out of it. A host buffer needs no staging.
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
@@ -17,11 +17,11 @@ use parking_lot::Mutex;
 
 use super::Transport;
 use super::job::Traffic;
-use super::post::{Direction, Start};
+use super::post::{Direction, Post};
 use crate::backend::Space;
 use crate::error::{catch_panic, ensure};
-use crate::runtime::engine::Timer;
-use crate::runtime::{Backlog, Lane, Node, Overrun, Role, Span, Stage, Storage};
+use crate::host::Timer;
+use crate::order::{Backlog, Lane, LaneRole, Node, Overrun, Span, Stage, Storage};
 use crate::{Device, Error, Result};
 
 /// Users have the tags below this, and collectives as many above. MPI promises no more than these 32,768.
@@ -76,8 +76,8 @@ impl Channel {
         lineage: Vec<u32>,
     ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            outbound: Lane::new(device.runtime(), Role::Staging, "outgoing")?,
-            inbound: Lane::new(device.runtime(), Role::Staging, "incoming")?,
+            outbound: Lane::new(device.runtime(), LaneRole::Staging, "outgoing")?,
+            inbound: Lane::new(device.runtime(), LaneRole::Staging, "incoming")?,
             device,
             transport,
             timeout,
@@ -108,7 +108,6 @@ impl Channel {
     /// only for want of memory or by a fault.
     pub(super) fn check(&self, spans: &[Span<'_>]) -> Result<()> {
         self.poison.get().cloned().map_or(Ok(()), Err)?;
-        ensure!(!spans.iter().any(Span::is_on_host), "a message cannot use a host buffer");
         spans.iter().try_for_each(|span| span.check_device(self.device.runtime()))
     }
 
@@ -123,8 +122,8 @@ impl Channel {
     pub(super) fn collective_tag(&self, name: &'static str, details: fmt::Arguments<'_>) -> Tag {
         let number = self.collectives.fetch_add(1, Ordering::Relaxed);
         let tag = Tag { number: USER_TAGS + number % USER_TAGS, collective: Some(name) };
-        if let Some(ledger) = &self.traffic.ledger
-            && let Err(error) = ledger.enter(
+        if let Some(call_log) = &self.traffic.call_log
+            && let Err(error) = call_log.enter(
                 (self.lineage.clone(), number),
                 self.transport.rank(),
                 &format!("{name}{details}"),
@@ -155,28 +154,46 @@ impl Channel {
         Storage::new(self.device.runtime(), space, bytes)
     }
 
-    /// Stages `from` and sends its pieces. The node is done when the transport has finished with them.
+    /// The staging for a message of `data`, unless that is a host buffer.
+    pub(super) fn staging_for(&self, data: Span<'_>) -> Result<Option<Storage>> {
+        (!data.is_on_host()).then(|| self.staging(data.bytes)).transpose()
+    }
+
+    /// Sends pieces of `from`. The node is done when the transport has finished with them.
     pub(super) fn send(
         self: &Arc<Self>,
         from: Span<'_>,
-        staging: &Storage,
+        staging: Option<Storage>,
         tag: Tag,
         to: &[Piece],
     ) -> Result<Arc<Node>> {
-        self.outbound.copy(from, staging.span())?;
-        Ok(self.post(Direction::Send, staging.span(), tag, to, Start::Now))
+        if let Some(staging) = &staging {
+            self.outbound.copy(from, staging.span())?;
+        }
+        self.post(Post::new(Direction::Send, staging.as_ref().map_or(from, Storage::span), tag, to))
     }
 
-    /// Receives pieces that cover the staging. The node is done when they have arrived in `to`.
+    /// Receives pieces that cover `to`. The node is done when they have arrived there.
     pub(super) fn receive(
         self: &Arc<Self>,
         to: Span<'_>,
-        staging: &Storage,
+        staging: Option<Storage>,
         tag: Tag,
         from: &[Piece],
     ) -> Result<Arc<Node>> {
-        self.post(Direction::Receive, staging.span(), tag, from, Start::Now);
-        self.inbound.copy(staging.span(), to)
+        let post =
+            self.post(Post::new(Direction::Receive, staging.as_ref().map_or(to, Storage::span), tag, from))?;
+        self.unstage(post, staging, to)
+    }
+
+    /// Copies what `post` has received into `to`, if it went into staging.
+    pub(super) fn unstage(
+        &self,
+        post: Arc<Node>,
+        staging: Option<Storage>,
+        to: Span<'_>,
+    ) -> Result<Arc<Node>> {
+        staging.map_or(Ok(post), |staging| self.inbound.copy(staging.span(), to))
     }
 
     /// Poisons the channel, and returns the first cause.

@@ -6,10 +6,10 @@ use std::any::type_name;
 
 use super::Communicator;
 use super::channel::{Piece, consecutive};
-use super::post::{Direction, Start};
+use super::post::{Direction, Post};
 use crate::backend::Access;
 use crate::error::ensure;
-use crate::runtime::Span;
+use crate::order::Span;
 use crate::{Element, Request, Result, View, ViewMut};
 
 impl Communicator {
@@ -23,16 +23,18 @@ impl Communicator {
         channel.check(&[])?;
         let (outgoing, incoming) = (channel.staging(0)?, channel.staging(0)?);
         // Dissemination: in each round, tell a rank twice as far away all that has been heard so far.
-        let (mut posts, mut heard) = (Vec::new(), None);
+        let mut posts = Vec::new();
+        let mut heard = None;
         for distance in (0..usize::BITS).map(|round| 1 << round).take_while(|&distance| distance < size) {
-            let (tag, to, from) = (
-                channel.collective_tag(name, format_args!("")),
-                (rank + distance) % size,
-                (rank + size - distance) % size,
-            );
-            let start = heard.as_ref().map_or(Start::Now, Start::After);
-            posts.push(channel.post(Direction::Send, outgoing.span(), tag, &[(to, 0..0)], start));
-            heard = Some(channel.post(Direction::Receive, incoming.span(), tag, &[(from, 0..0)], start));
+            let tag = channel.collective_tag(name, format_args!(""));
+            let post = |direction, memory, peer| {
+                let pieces = [(peer % size, 0..0)];
+                let mut post = Post::new(direction, memory, tag, &pieces);
+                post.inputs = Option::as_slice(&heard);
+                channel.post(post)
+            };
+            posts.push(post(Direction::Send, outgoing.span(), rank + distance)?);
+            heard = Some(post(Direction::Receive, incoming.span(), rank + size - distance)?);
         }
         Ok(Request::of(heard.into_iter().chain(posts)))
     }
@@ -47,15 +49,15 @@ impl Communicator {
     fn broadcast_span<T>(&self, root: usize, data: Span<'_>) -> Result<Request> {
         let channel = &self.channel;
         channel.check(&[data])?;
-        let staging = channel.staging(data.bytes)?;
+        let staging = channel.staging_for(data)?;
         let tag =
             channel.collective_tag("broadcast", format_args!(" of {} from rank {root}", type_name::<T>()));
         let whole = |peer| (peer, 0..data.bytes);
         let node = if self.rank() == root {
             let others: Vec<_> = (0..self.size()).filter(|&peer| peer != root).map(whole).collect();
-            channel.send(data, &staging, tag, &others)?
+            channel.send(data, staging, tag, &others)?
         } else {
-            channel.receive(data, &staging, tag, &[whole(root)])?
+            channel.receive(data, staging, tag, &[whole(root)])?
         };
         Ok(Request::of([node]))
     }
@@ -127,10 +129,10 @@ impl Communicator {
             [(send, Access::Read), (receive, Access::Overwrite)],
             move |Self { channel }, [send, receive]| {
                 channel.check(&[send, receive])?;
-                let (outgoing, incoming) = (channel.staging(send.bytes)?, channel.staging(receive.bytes)?);
+                let (outgoing, incoming) = (channel.staging_for(send)?, channel.staging_for(receive)?);
                 let tag = channel.collective_tag(name, format_args!(" of {}", type_name::<T>()));
-                let sent = channel.send(send, &outgoing, tag, &to)?;
-                Ok(Request::of([channel.receive(receive, &incoming, tag, &from)?, sent]))
+                let sent = channel.send(send, outgoing, tag, &to)?;
+                Ok(Request::of([channel.receive(receive, incoming, tag, &from)?, sent]))
             },
         )
     }

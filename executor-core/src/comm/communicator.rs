@@ -6,19 +6,26 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::Transport;
 use super::channel::{Channel, Tag, USER_TAGS};
 use super::job::Traffic;
-use crate::backend::Access;
+use super::post::{Direction, Post};
+use super::{Message, Transport};
+use crate::backend::{Access, Space};
 use crate::error::ensure;
-use crate::runtime::{Entry, Kind, Node, Span};
-use crate::{Completion, Device, Element, Request, Result, View, ViewMut};
+use crate::host::Placement;
+use crate::order::{Span, Storage};
+use crate::record::call_as_one_step;
+use crate::{Completion, Device, Element, Error, Request, Result, View, ViewMut};
 
 /// Sends and receives the buffers of one device among a fixed set of ranks.
 ///
 /// Every operation returns at once, and is ordered against other work by the buffers that it reads and writes. A
 /// send is posted when its data has been written, and stops reading its buffer once that is staged. Messages with
 /// the same peer, tag and direction keep their order, and others do not wait for each other.
+///
+/// A [host buffer](Device::alloc_host) is not staged. A send reads it until the transport has taken it, which may be only when the peer
+/// receives. If a message on one fails, it can never be written again, since the transport may still have it. For the host's own
+/// values there are [`allgather_value`](Self::allgather_value), [`allreduce_values`](Self::allreduce_values) and their like.
 ///
 /// Every rank must submit collectives in the same order, which only a simulated [run](super::InProcess::run) checks. Clones share that order, so give each concurrent
 /// pipeline its own [`duplicate`](Self::duplicate).
@@ -84,26 +91,24 @@ impl Communicator {
 
     fn start_duplicate(&self) -> Result<Request<Arc<Channel>>> {
         let (channel, runtime) = (self.channel.clone(), self.device().runtime());
-        runtime.check_not_recording("duplicating a communicator")?;
+        runtime.check_unobserved("duplicating a communicator")?;
         // The barrier names a rank that does not come. It also means that all ranks are about to call the
         // transport, which matters where one duplication holds up others.
         let barrier = self.barrier_for("duplicate")?.event();
-        let (node, slot) = (Node::external(Kind::Other), Arc::new(Mutex::new(None)));
-        let previous = channel.last_duplicate.lock().replace(node.clone());
-        let inputs: Vec<_> = barrier.nodes().cloned().chain(previous).collect();
-        let describe = || "a duplicate".to_owned();
-        let after = runtime.enter(Entry { node: &node, uses: &[], inputs: &inputs, describe: &describe });
-        channel.traffic.enter(&node);
+        let mut last = channel.last_duplicate.lock();
+        let inputs: Vec<_> = barrier.nodes().chain(&*last).cloned().collect();
+        let held = runtime.submit_to_host(&[], &inputs, &|| "a duplicate".into())?;
+        *last = Some(held.node.clone());
+        drop(last);
+        channel.traffic.enter(&held.node);
 
-        let request = Request::promised(node.clone(), slot.clone());
-        runtime.issuer.run(false, async move {
-            let made = match after.done().await {
-                Ok(()) => channel.duplicate().await.map_err(|error| channel.poison(error)),
-                Err(failure) => Err(failure.error().clone()),
-            };
-            let outcome = made.map(|made| *slot.lock() = Some(made));
-            drop((channel, slot));
-            node.finish(outcome);
+        let slot = Arc::new(Mutex::new(None));
+        let request = Request::with_slot(held.node.clone(), slot.clone());
+        held.run(runtime, Placement::Inline, move |inputs| async move {
+            inputs?;
+            let made = channel.duplicate().await.map_err(|error| channel.poison(error))?;
+            *slot.lock() = Some(made);
+            Ok(())
         });
         Ok(request)
     }
@@ -120,12 +125,7 @@ impl Communicator {
         let tag = self.check_address(to, tag)?;
         self.step([(data.into().span, Access::Read)], move |Self { channel }, [data]| {
             channel.check(&[data])?;
-            Ok(Request::of([channel.send(
-                data,
-                &channel.staging(data.bytes)?,
-                tag,
-                &[(to, 0..data.bytes)],
-            )?]))
+            Ok(Request::of([channel.send(data, channel.staging_for(data)?, tag, &[(to, 0..data.bytes)])?]))
         })
     }
 
@@ -141,11 +141,50 @@ impl Communicator {
             channel.check(&[data])?;
             Ok(Request::of([channel.receive(
                 data,
-                &channel.staging(data.bytes)?,
+                channel.staging_for(data)?,
                 tag,
                 &[(from, 0..data.bytes)],
             )?]))
         })
+    }
+
+    /// Receives a message of at most as many elements as `data` has into its start, and zeroes the rest. The request resolves to the
+    /// number of elements. It cannot be recorded.
+    pub fn receive_up_to<'a, T: Element>(
+        &self,
+        from: usize,
+        tag: u32,
+        data: impl Into<ViewMut<'a, T>>,
+    ) -> Result<Request<usize>> {
+        let tag = self.check_address(from, tag)?;
+        let data = data.into().0.span;
+        let runtime = self.device().runtime();
+        runtime.check_unobserved("a receive of unknown length")?;
+        self.channel.check(&[data])?;
+        let staging =
+            (!data.is_on_host()).then(|| Storage::new(runtime, Space::Pinned, data.bytes)).transpose()?;
+        let memory = staging.as_ref().map_or(data, Storage::span);
+
+        let slot = Arc::new(Mutex::new(None));
+        let count = slot.clone();
+        let whole = Message::new(memory);
+        let to = self.rank();
+        let pieces = [(from, 0..data.bytes)];
+        let mut post = Post::new(Direction::Receive, memory, tag, &pieces);
+        post.on_arrival = Some(Box::new(move |arrived| {
+            let bytes = arrived.len().min(whole.len());
+            if !bytes.is_multiple_of(size_of::<T>()) {
+                let reason =
+                    format!("its {bytes} bytes are not a whole number of {}", std::any::type_name::<T>());
+                return Err(Error::Message { from, to, reason });
+            }
+            // SAFETY: it is host memory that the post may write, and the transport has finished with it.
+            unsafe { whole.as_ptr().add(bytes).write_bytes(0, whole.len() - bytes) };
+            *count.lock() = Some(bytes / size_of::<T>());
+            Ok(())
+        }));
+        let post = self.channel.post(post)?;
+        Ok(Request::with_slot(self.channel.unstage(post, staging, data)?, slot))
     }
 
     /// Makes a call that a replay can make again.
@@ -154,7 +193,7 @@ impl Communicator {
         uses: [(Span<'_>, Access); N],
         call: impl Fn(&Self, [Span<'_>; N]) -> Result<Request> + Clone + Send + Sync + 'static,
     ) -> Result<Request> {
-        self.device().runtime().call_as_one_step(self, uses, call)
+        call_as_one_step(self.device().runtime(), self, uses, call)
     }
 
     fn check_address(&self, peer: usize, tag: u32) -> Result<Tag> {

@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Communicator;
 use super::channel::{Channel, Piece, consecutive};
-use super::post::{Direction, Start};
+use super::post::{Direction, Post};
 use crate::backend::Access;
-use crate::buffer::bytes_of;
+use crate::backend::bytes_of;
 use crate::error::ensure;
-use crate::runtime::{Lane, Role, Span, Storage};
+use crate::order::{Lane, LaneRole, Span, Storage};
+use crate::record::call_as_one_step;
 use crate::{Element, Request, Result, View, ViewMut};
 
 /// An all-to-all-v that talks only to the ranks it names, and owns its staging, so that it never allocates.
@@ -59,8 +60,8 @@ impl<T: Element> Exchange<T> {
             Ok((consecutive(runs.iter().map(|&(peer, count)| (peer, count * size_of::<T>()))), bytes))
         };
         let ((sends, send_bytes), (receives, receive_bytes)) = (lay_out(sends)?, lay_out(receives)?);
-        let half = |bytes, name| {
-            Ok((channel.staging(bytes)?, Lane::new(channel.device.runtime(), Role::Serial, name)?))
+        let half = |bytes, name| -> Result<_> {
+            Ok((channel.staging(bytes)?, Lane::new(channel.device.runtime(), LaneRole::Serial, name)?))
         };
         let slot = |_| {
             Ok(Slot { outgoing: half(send_bytes, "outgoing")?, incoming: half(receive_bytes, "incoming")? })
@@ -86,11 +87,11 @@ impl<T: Element> Exchange<T> {
             given == planned,
             "an exchange planned to send and receive {planned:?} elements got {given:?}"
         );
-        let (runtime, uses) = (
-            self.plan.channel.device.runtime(),
-            [(send.span, Access::Read), (receive.span, Access::Overwrite)],
-        );
-        runtime.call_as_one_step(&self.plan, uses, |plan, [send, receive]| plan.start::<T>(send, receive))
+        let uses = [(send.span, Access::Read), (receive.span, Access::Overwrite)];
+        let runtime = self.plan.channel.device.runtime();
+        call_as_one_step(runtime, &self.plan, uses, |plan: &Arc<Plan>, [send, receive]: [Span<'_>; 2]| {
+            plan.start::<T>(send, receive)
+        })
     }
 }
 
@@ -102,17 +103,30 @@ impl Plan {
         let Slot { outgoing: (outgoing, outbound), incoming: (incoming, inbound) } = slot;
 
         let tag = channel.collective_tag("exchange", format_args!(" of {}", std::any::type_name::<T>()));
+        let post = |direction, memory, pieces| {
+            let mut post = Post::new(direction, memory, tag, pieces);
+            post.placement = channel.device.runtime().beside_caller();
+            channel.post(post)
+        };
         let mut nodes = [None, None];
         if !self.sends.is_empty() {
-            outbound.copy(send, outgoing.span())?;
-            nodes[1] =
-                Some(channel.post(Direction::Send, outgoing.span(), tag, &self.sends, Start::InBackground));
+            if !send.is_on_host() {
+                outbound.copy(send, outgoing.span())?;
+            }
+            nodes[1] = Some(post(
+                Direction::Send,
+                if send.is_on_host() { send } else { outgoing.span() },
+                &self.sends,
+            )?);
         }
         if !self.receives.is_empty() {
-            channel.post(Direction::Receive, incoming.span(), tag, &self.receives, Start::InBackground);
-            nodes[0] = Some(inbound.copy(incoming.span(), receive)?);
+            nodes[0] = Some(if receive.is_on_host() {
+                post(Direction::Receive, receive, &self.receives)?
+            } else {
+                post(Direction::Receive, incoming.span(), &self.receives)?;
+                inbound.copy(incoming.span(), receive)?
+            });
         }
-
         Ok(Request::of(nodes.into_iter().flatten()))
     }
 }

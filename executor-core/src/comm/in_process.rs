@@ -2,19 +2,18 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::call_log::CallLog;
 use super::channel::Channel;
 use super::job::{Failure, Traffic, run_rank};
-use super::ledger::Ledger;
 use super::mailbox::Network;
 use super::{Communicator, DEFAULT_TIMEOUT};
 use crate::error::ensure;
-use crate::runtime::Scope;
-use crate::scheduler::{Scheduler, Seat};
+use crate::host::{Host, ThreadBody};
+use crate::order::Scope;
 use crate::{Device, Error, Result};
 
 /// Runs ranks as threads of this process. It needs nothing installed. See the [module](super) for an example.
@@ -74,20 +73,11 @@ impl InProcess {
         body: impl AsyncFn(Communicator) -> Result<T, E> + Sync,
     ) -> Result<Vec<T>, E> {
         let size = check_size(devices.len())?;
-        let schedulers: Option<Vec<_>> =
-            devices.iter().map(|device| device.runtime().scheduler.as_ref()).collect();
-        let scheduler = schedulers.map(|all| Scheduler::merge(&all)).transpose()?;
-        let ledger = scheduler.as_ref().map(|_| Arc::new(Ledger::new(size)));
-        let network = match &scheduler {
-            // Any send may wait for its receive, so some seeds make all of them.
-            Some(scheduler) => Network::new(size, Duration::ZERO, scheduler.toss_coin()),
-            None => Network::new(size, self.latency, true),
-        };
-        let seats = scheduler
-            .iter()
-            .flat_map(|scheduler| scheduler.seats((0..size).map(|rank| format!("rank {rank}"))));
-        let seats: Vec<_> = seats.collect();
-        let (await_ranks, mut seats) = (Seat::joiner(&seats), seats.into_iter());
+        let host = host_of(&devices)?;
+        let call_log = host.takes_turns().then(|| Arc::new(CallLog::new(size)));
+        let latency = if host.takes_turns() { Duration::ZERO } else { self.latency };
+        // Any send may wait for its receive, so in some simulations all do.
+        let network = Network::new(size, latency, host.toss_coin());
 
         let first_error = Mutex::new(None);
         let fail = |rank, Failure { error, reason }| {
@@ -97,7 +87,7 @@ impl InProcess {
         let scopes: Vec<_> = (0..size).map(|_| Scope::new()).collect();
         let run = |rank: usize, device| {
             let transport = Arc::new(network.endpoint(rank));
-            let traffic = Traffic::new(ledger.clone(), self.shares_memory);
+            let traffic = Traffic::new(call_log.clone(), self.shares_memory);
             let connect = || {
                 Ok(Communicator {
                     channel: Channel::new(device, transport, self.timeout, traffic, Vec::new())?,
@@ -109,34 +99,32 @@ impl InProcess {
             value
         };
 
-        let values: Vec<_> = thread::scope(|scope| {
-            let start = |(rank, device)| {
-                let thread = thread::Builder::new().name(format!("rank {rank}")).stack_size(8 << 20);
-                let seat = seats.next();
-                let run = move || match seat {
-                    Some(seat) => seat.run(|| run(rank, device)),
-                    None => run(rank, device),
-                };
-                let started = thread.spawn_scoped(scope, run).map_err(|error| {
-                    let reason = format!("the thread of rank {rank} did not start: {error}");
-                    fail(rank, Failure { error: Error::System(reason.clone()).into(), reason });
-                });
-                started.ok()
-            };
-            let threads: Vec<_> = devices.into_iter().enumerate().filter_map(start).collect();
-            await_ranks();
-            let join = |thread: thread::ScopedJoinHandle<'_, _>| {
-                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            };
-            threads.into_iter().filter_map(join).collect()
+        let mut values: Vec<_> = (0..size).map(|_| None).collect();
+        let mut ranks = Vec::<ThreadBody<'_>>::new();
+        for ((rank, device), value) in devices.into_iter().enumerate().zip(&mut values) {
+            let run = &run;
+            ranks.push(Box::new(move || *value = run(rank, device)));
+        }
+        host.run_ranks(ranks, &|rank, error| {
+            fail(rank, Error::System(format!("the thread of rank {rank} did not start: {error}")).into());
         });
         first_error.into_inner().map_or(Ok(()), Err)?;
         for scope in &scopes {
             scope.check()?;
         }
-        ledger.map_or(Ok(()), |ledger| ledger.close())?;
-        Ok(values)
+        call_log.map_or(Ok(()), |call_log| call_log.close())?;
+        Ok(values.into_iter().flatten().collect())
     }
+}
+
+/// The host that runs the ranks' threads. They take turns only if all their devices' hosts do.
+fn host_of(devices: &[Device]) -> Result<Arc<dyn Host>> {
+    let hosts: Vec<_> = devices.iter().map(|device| &device.runtime().host).collect();
+    if let Some(&real) = hosts.iter().find(|host| !host.takes_turns()) {
+        return Ok(real.clone());
+    }
+    hosts[0].merge(&hosts[1..].iter().map(|host| &***host).collect::<Vec<_>>())?;
+    Ok(hosts[0].clone())
 }
 
 fn check_size(size: usize) -> Result<usize> {

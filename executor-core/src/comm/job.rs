@@ -11,12 +11,12 @@ use futures::future::{Either, select};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::Communicator;
-use super::ledger::Ledger;
-use super::meeting::Board;
+use super::call_log::CallLog;
+use super::meeting::Rendezvous;
 use crate::error::catch_panic;
-use crate::runtime::engine::Timer;
-use crate::runtime::{Kind, Node, Scope, Stage, pump};
-use crate::{Completion, Error, Result, scheduler};
+use crate::host::{self, Timer, WorkState, pump};
+use crate::order::{Node, Scope, Stage, Waiter, WorkKind};
+use crate::{Error, Result};
 
 /// How long a rank waits for a peer, unless its job says otherwise.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -30,31 +30,31 @@ pub(super) struct Traffic {
     /// The rank has ended.
     closed: RwLock<bool>,
     /// Those of its meetings, which must hear of that.
-    boards: Mutex<Vec<Arc<Board>>>,
+    meetings: Mutex<Vec<Arc<Rendezvous>>>,
     /// The most timeouts that one of its meetings may take to name an absent rank, or 0 if it has had none.
     meeting_timeouts: AtomicU32,
-    /// A job has one if a scheduler runs all its ranks.
-    pub(super) ledger: Option<Arc<Ledger>>,
+    /// A job has one if its ranks take turns.
+    pub(super) call_log: Option<Arc<CallLog>>,
     /// Whether the rank may map memory together with others.
     pub(super) shares_memory: bool,
 }
 
 impl Traffic {
-    pub(super) fn new(ledger: Option<Arc<Ledger>>, shares_memory: bool) -> Arc<Self> {
+    pub(super) fn new(call_log: Option<Arc<CallLog>>, shares_memory: bool) -> Arc<Self> {
         Arc::new(Self {
             posts: Mutex::default(),
-            failure: Node::external(Kind::Other),
+            failure: Node::external(WorkKind::Other),
             closed: RwLock::default(),
-            boards: Mutex::default(),
+            meetings: Mutex::default(),
             meeting_timeouts: AtomicU32::new(0),
-            ledger,
+            call_log,
             shares_memory,
         })
     }
 
     pub(super) fn enter(&self, post: &Arc<Node>) {
-        if let Some(scheduler) = post.scheduler().filter(|_| self.ledger.is_none()) {
-            scheduler.note_outside(post);
+        if let Some(host) = post.host().filter(|_| self.call_log.is_none()) {
+            host.note_outside(&post.state());
         }
         let mut posts = self.posts.lock();
         if posts.len() == posts.capacity() {
@@ -73,15 +73,15 @@ impl Traffic {
 
     pub(super) fn close(&self) {
         *self.closed.write() = true;
-        let boards = std::mem::take(&mut *self.boards.lock());
-        boards.iter().for_each(|board| board.leave());
+        let meetings = std::mem::take(&mut *self.meetings.lock());
+        meetings.iter().for_each(|rendezvous| rendezvous.leave());
     }
 
-    pub(super) fn note_meeting(&self, board: &Arc<Board>, timeouts: u32) {
+    pub(super) fn note_meeting(&self, rendezvous: &Arc<Rendezvous>, timeouts: u32) {
         self.meeting_timeouts.fetch_max(timeouts, Ordering::Relaxed);
-        let mut boards = self.boards.lock();
-        boards.retain(|other| !other.is_deserted());
-        boards.push(board.clone());
+        let mut meetings = self.meetings.lock();
+        meetings.retain(|other| !other.is_deserted());
+        meetings.push(rendezvous.clone());
     }
 
     pub(super) fn note_failure(&self, error: &Error) {
@@ -105,12 +105,7 @@ impl Traffic {
             if before == 0 {
                 return self.failure.outcome();
             }
-            match select(
-                select(&mut failed, Completion::of(posts).ended()),
-                Timer::new(Instant::now(), patience),
-            )
-            .await
-            {
+            match select(select(&mut failed, Waiter::of(posts)), Timer::new(Instant::now(), patience)).await {
                 Either::Left(_) => self.failure.outcome()?,
                 Either::Right(_)
                     if scope.is_some_and(Scope::has_running_task) || self.unfinished() != before => {}
@@ -205,23 +200,32 @@ pub(super) fn run_rank<T, E: From<Error> + Display, F>(
     let outcome = outcome.map_err(failed);
     if let Some((traffic, _)) = &connected {
         if let Some(cause) = &cause {
-            let boards = traffic.boards.lock().clone();
-            boards.iter().for_each(|board| board.fail(cause));
+            let meetings = traffic.meetings.lock().clone();
+            meetings.iter().for_each(|rendezvous| rendezvous.fail(cause));
         }
         traffic.close();
     }
     report_return(true);
     if let Some((_, timeout)) = connected.filter(|_| cause.is_some()) {
         // A deadlock here only means that nothing is left to save.
-        let _ = block_on(scope.salvage(patience_for(timeout)));
+        let _ = block_on(scope.finish_host_tasks(patience_for(timeout)));
     }
     outcome
+}
+
+/// Calls `body`, and fails if it does, or if work that it submitted has [failed unseen](super#the-end-of-a-job) by the time that it
+/// returns. Its work is that of a rank, and nothing here waits for it.
+pub fn check_unseen_failures<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let scope = Scope::new();
+    let value = Scope::within(Some(scope.clone()), body)?;
+    scope.check()?;
+    Ok(value)
 }
 
 /// Blocks on `future`, and moves the messages on even while that awaits something else.
 fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
     let mut future = pin!(future);
-    scheduler::block_on(std::future::poll_fn(|cx| {
+    host::block_on(std::future::poll_fn(|cx| {
         pump::run(Some(cx.waker()));
         future.as_mut().poll(cx)
     }))

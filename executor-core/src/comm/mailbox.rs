@@ -15,10 +15,11 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
+use super::transport::{SentLen, Truncating};
 use super::{Message, Transfer, Transport};
 use crate::backend::{AsyncRequest, Status};
-use crate::runtime::engine::Timer;
-use crate::runtime::{Kind, Node, Reached, Stage};
+use crate::host::Timer;
+use crate::order::{Node, Reached, Stage, WorkKind};
 use crate::{Error, Result};
 
 /// The largest send that does not wait for its receive.
@@ -60,8 +61,18 @@ struct Route {
 }
 
 enum Waiting {
-    Send { bytes: Payload, posted: Instant, done: Arc<Node> },
-    Receive { message: Message, done: Arc<Node>, sent: Arc<Mutex<Option<Instant>>> },
+    Send {
+        bytes: Payload,
+        posted: Instant,
+        done: Arc<Node>,
+    },
+    /// It has a `sent_len` if the message may be shorter.
+    Receive {
+        message: Message,
+        done: Arc<Node>,
+        sent: Arc<Mutex<Option<Instant>>>,
+        sent_len: Option<SentLen>,
+    },
 }
 
 enum Payload {
@@ -196,14 +207,17 @@ impl Mailboxes {
 }
 
 fn deliver(route: Route, send: Waiting, receive: Waiting) {
-    let (Waiting::Send { bytes: payload, posted, done: send_done }, Waiting::Receive { message, done, sent }) =
-        (send, receive)
+    let (
+        Waiting::Send { bytes: payload, posted, done: send_done },
+        Waiting::Receive { message, done, sent, sent_len },
+    ) = (send, receive)
     else {
         unreachable!("a send is matched with a receive")
     };
     let bytes = payload.bytes();
-    let outcome = if bytes.len() == message.len() {
-        // SAFETY: the receive's message is host memory of this length, reserved for us until it is done.
+    let may_be_short = sent_len.inspect(|len| len.store(bytes.len(), Ordering::Relaxed)).is_some();
+    let outcome = if bytes.len() == message.len() || (may_be_short && bytes.len() < message.len()) {
+        // SAFETY: the receive's message is host memory of at least this length, reserved for us until it is done.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), message.as_ptr(), bytes.len()) };
         Ok(())
     } else {
@@ -226,6 +240,19 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
+    fn post_receive(&self, from: usize, tag: u32, message: Message, sent_len: Option<SentLen>) -> Transfer {
+        let done = Node::external(WorkKind::Other);
+        let sent = Arc::default();
+        let half = Waiting::Receive {
+            message: message.clone(),
+            done: done.clone(),
+            sent: Arc::clone(&sent),
+            sent_len,
+        };
+        self.mailboxes.post(Route { from, to: self.rank, tag }, half, false);
+        self.transfer(message, &done, sent)
+    }
+
     fn transfer(&self, message: Message, done: &Arc<Node>, sent: Arc<Mutex<Option<Instant>>>) -> Transfer {
         Box::new(Delivery {
             message,
@@ -249,7 +276,7 @@ unsafe impl Transport for Endpoint {
     }
 
     fn send(&self, to: usize, tag: u32, message: Message) -> Transfer {
-        let done = Node::external(Kind::Other);
+        let done = Node::external(WorkKind::Other);
         let half = Waiting::Send {
             bytes: Payload::Staged(message.clone()),
             posted: Instant::now(),
@@ -260,10 +287,12 @@ unsafe impl Transport for Endpoint {
     }
 
     fn receive(&self, from: usize, tag: u32, message: Message) -> Transfer {
-        let (done, sent) = (Node::external(Kind::Other), Arc::default());
-        let half = Waiting::Receive { message: message.clone(), done: done.clone(), sent: Arc::clone(&sent) };
-        self.mailboxes.post(Route { from, to: self.rank, tag }, half, false);
-        self.transfer(message, &done, sent)
+        self.post_receive(from, tag, message, None)
+    }
+
+    fn receive_up_to(&self, from: usize, tag: u32, message: Message) -> Result<Transfer> {
+        let sent_len = SentLen::default();
+        Ok(Box::new(Truncating(self.post_receive(from, tag, message, Some(sent_len.clone())), sent_len)))
     }
 
     fn duplicate(&self) -> BoxFuture<'static, Result<Arc<dyn Transport>>> {

@@ -31,14 +31,15 @@
 //!
 //! A rank that fails still lets its host tasks finish, except those that wait for something that is not running.
 
+mod agreement;
 mod background;
+mod call_log;
 mod channel;
 mod collectives;
 mod communicator;
 mod exchange;
 mod in_process;
 mod job;
-mod ledger;
 mod mailbox;
 mod meeting;
 #[cfg(feature = "mpi")]
@@ -49,17 +50,18 @@ mod reduce;
 mod segment;
 mod shared_file;
 mod topology;
+mod traces;
 mod transport;
-mod verdict;
+mod values;
 mod window;
+mod wire_result;
 
 #[cfg(feature = "mpi")]
 pub use self::mpi::Mpi;
 pub use communicator::Communicator;
 pub use exchange::Exchange;
 pub use in_process::InProcess;
-pub use job::DEFAULT_TIMEOUT;
-pub(crate) use meeting::Appointment;
+pub use job::{DEFAULT_TIMEOUT, check_unseen_failures};
 pub use meeting::{Joint, Meeting, Round, Subject};
 pub use reduce::{ReduceOp, Reducible};
 pub use topology::Topology;

@@ -4,7 +4,7 @@
 //! Each rank writes a token to its own slot of every block. Each then checks all slots of all blocks, and clears its own block.
 
 use super::Communicator;
-use super::verdict::Verdict;
+use super::wire_result::WireResult;
 use crate::{Device, Error, Grid, Kernel, Result, args};
 
 const SOURCE: &str = "
@@ -40,8 +40,8 @@ pub(super) async fn agree(
     addresses: Option<&[usize]>,
 ) -> Result<Result<()>> {
     let exchange = async |own: Result<()>| -> Result<Result<()>> {
-        let verdicts = comm.allgather_value(Verdict::of(own.as_ref().copied(), comm.rank())).await?;
-        Ok(ranks.iter().try_for_each(|&rank| verdicts[rank].outcome()))
+        let results = comm.allgather_value(WireResult::of(own.as_ref().copied(), comm.rank())).await?;
+        Ok(ranks.iter().try_for_each(|&rank| results[rank].outcome()))
     };
     let mut outcome = exchange(opened).await?;
     if comm.allgather_value(u8::from(addresses.is_some())).await?.contains(&1) {

@@ -1,7 +1,7 @@
 //! A post: messages of one direction and tag that a transport gets together.
 //!
 //! It is a task of the device's thread, and is *issued* when the transport has it. A post that fails or times out
-//! poisons the channel and aborts its transport, so that all others fail too. The staging of a failed post may still
+//! poisons the channel and aborts its transport, so that all others fail too. The memory of a failed post may still
 //! be in the transport's hands, so work that would write it fails instead.
 
 use std::pin::pin;
@@ -15,8 +15,8 @@ use super::channel::{Channel, Piece, Tag, transport_panic};
 use super::{Message, Transfer};
 use crate::backend::Access;
 use crate::error::catch_panic;
-use crate::runtime::engine::Timer;
-use crate::runtime::{Entry, Kind, Node, Span, Stage};
+use crate::host::{Placement, Timer};
+use crate::order::{Body, Node, Span, Stage, Work, WorkKind};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,14 +25,26 @@ pub(super) enum Direction {
     Receive,
 }
 
-/// When a post may start.
-#[derive(Clone, Copy)]
-pub(super) enum Start<'a> {
-    Now,
-    /// Now, but unless the backend is eager, on the device's thread: the caller has a kernel to launch.
-    InBackground,
-    /// When this is done.
-    After(&'a Arc<Node>),
+/// What a receive of up to some length does with the message that has arrived.
+pub(super) type OnArrival = Box<dyn FnOnce(Message) -> Result<()> + Send>;
+
+pub(super) struct Post<'a> {
+    direction: Direction,
+    /// Memory that the transport can reach.
+    memory: Span<'a>,
+    tag: Tag,
+    pieces: &'a [Piece],
+    /// What must be done before it starts, besides the other work on its memory.
+    pub(super) inputs: &'a [Arc<Node>],
+    pub(super) placement: Placement,
+    /// Makes it a receive of one message that may be shorter than its piece.
+    pub(super) on_arrival: Option<OnArrival>,
+}
+
+impl<'a> Post<'a> {
+    pub(super) fn new(direction: Direction, memory: Span<'a>, tag: Tag, pieces: &'a [Piece]) -> Self {
+        Self { direction, memory, tag, pieces, inputs: &[], placement: Placement::Inline, on_arrival: None }
+    }
 }
 
 /// One message that the transport has.
@@ -50,32 +62,25 @@ fn describe(direction: Direction, tag: Tag, peers: impl Iterator<Item = usize>) 
 }
 
 impl Channel {
-    /// Submits the transfer of `pieces`, which also waits for the staging to be ready.
-    pub(super) fn post(
-        self: &Arc<Self>,
-        direction: Direction,
-        staging: Span<'_>,
-        tag: Tag,
-        pieces: &[Piece],
-        start: Start<'_>,
-    ) -> Arc<Node> {
+    /// Submits a post. The node is done when the transport has finished with all its messages.
+    pub(super) fn post(self: &Arc<Self>, post: Post<'_>) -> Result<Arc<Node>> {
+        let Post { direction, memory, tag, pieces, inputs, placement, on_arrival } = post;
         let runtime = self.device.runtime();
-        let (kind, access) = if direction == Direction::Send {
-            (Kind::Send, Access::Read)
-        } else {
-            (Kind::Other, Access::Overwrite)
+        let (kind, access) = match direction {
+            Direction::Send => (WorkKind::Send, Access::Read),
+            Direction::Receive => (WorkKind::Receive, Access::Overwrite),
         };
-        let (node, background) = (Node::external(kind), matches!(start, Start::InBackground));
-        let inputs = if let Start::After(earlier) = start { std::slice::from_ref(earlier) } else { &[] };
         let peers: Vec<_> = pieces.iter().map(|(peer, _)| *peer).collect();
         let describe = || format!("the {}", describe(direction, tag, peers.iter().copied()));
-        let uses = [(staging, access)];
+
         // Held from before it enters the order, or it could take a turn behind a post that follows it.
         let mut turns = self.turns.lock();
-        let after = runtime.enter(Entry { node: &node, uses: &uses, inputs, describe: &describe });
-
-        let messages: Vec<_> =
-            pieces.iter().map(|(peer, range)| (*peer, Message::new(staging.part(range.clone())))).collect();
+        let held = runtime.submit(&Work {
+            uses: &[(memory, access)],
+            inputs,
+            body: Body::Host { kind, describe: &describe },
+        })?;
+        let node = held.node.clone();
         let ahead: Vec<_> = peers
             .iter()
             .filter_map(|peer| turns.insert((direction, *peer, tag.number), node.clone()))
@@ -85,28 +90,29 @@ impl Channel {
         let overrun = (direction == Direction::Send).then(|| self.note_send(&node)).flatten();
         self.traffic.enter(&node);
 
-        let (this, post) = (self.clone(), node.clone());
-        runtime.issuer.run(background && runtime.capabilities.events, async move {
-            let inputs = after.done().await.map_err(|failure| failure.error().clone());
+        let messages: Vec<_> =
+            pieces.iter().map(|(peer, range)| (*peer, Message::new(memory.part(range.clone())))).collect();
+        let this = self.clone();
+        let own = node.clone();
+        held.run(runtime, placement, move |inputs| async move {
             for earlier in ahead {
                 earlier.reached(Stage::Issued).await;
             }
             let began = Instant::now();
-            let posted = inputs.and_then(|()| this.start(direction, tag.number, messages));
-            this.end_turn(&post, direction, tag.number, &peers);
+            let inputs = inputs.map_err(|failure| failure.error().clone());
+            let posted =
+                inputs.and_then(|()| this.start(direction, tag.number, messages, on_arrival.is_some()));
+            this.end_turn(&own, direction, tag.number, &peers);
             let outcome = match posted {
-                Ok(posted) => this.complete(&post, direction, tag, posted, began).await,
+                Ok(posted) => this.complete(&own, direction, tag, posted, began, on_arrival).await,
                 Err(error) => Err(error),
             };
-            let outcome = outcome.map_err(|error| this.poison(error));
-            // First, so that a rank that has drained holds no communicator.
-            drop(this);
-            post.finish(outcome);
+            Ok(outcome.map_err(|error| this.poison(error))?)
         });
         if let Some(overrun) = overrun {
             overrun.wait();
         }
-        node
+        Ok(node)
     }
 
     pub(super) fn start(
@@ -114,11 +120,12 @@ impl Channel {
         direction: Direction,
         tag: u32,
         messages: Vec<(usize, Message)>,
+        may_be_short: bool,
     ) -> Result<Vec<Posted>> {
         self.check(&[])?;
         let (_open, runtime) = (self.traffic.while_open()?, self.device.runtime());
         let start = |(peer, message): (usize, Message)| {
-            runtime.scheduler.as_ref().map_or(Ok(()), |scheduler| scheduler.before_message())?;
+            runtime.host.before_message()?;
             let (counts, bytes) = (&runtime.counts, message.len());
             let transfer = if direction == Direction::Send {
                 counts.bytes_sent.add(bytes);
@@ -126,7 +133,11 @@ impl Channel {
                 self.transport.send(peer, tag, message)
             } else {
                 counts.receives_posted.add(1);
-                self.transport.receive(peer, tag, message)
+                if may_be_short {
+                    self.transport.receive_up_to(peer, tag, message)?
+                } else {
+                    self.transport.receive(peer, tag, message)
+                }
             };
             Ok(Posted { peer, bytes, transfer })
         };
@@ -151,31 +162,32 @@ impl Channel {
         tag: Tag,
         mut posted: Vec<Posted>,
         began: Instant,
+        mut on_arrival: Option<OnArrival>,
     ) -> Result<()> {
-        let (mut deadline, tracer) =
-            (pin!(Timer::new(began, self.timeout)), self.device.runtime().tracer.get());
+        let mut deadline = pin!(Timer::new(began, self.timeout));
+        let observer = self.device.runtime().issue_observer.get();
         std::future::poll_fn(|cx| {
             let mut index = 0;
             while let Some(Posted { peer, bytes, transfer }) = posted.get_mut(index) {
-                if catch_panic(|| transfer.poll_unpin(cx)).map_err(transport_panic)??.is_pending() {
+                let Poll::Ready(message) =
+                    catch_panic(|| transfer.poll_unpin(cx)).map_err(transport_panic)??
+                else {
                     index += 1;
                     continue;
+                };
+                if let Some(observer) = &observer {
+                    let name = describe(direction, tag, [*peer].into_iter());
+                    observer.host_work_ended("messages", name, began, Some(*bytes));
                 }
-                if let Some(tracer) = &tracer {
-                    tracer.add_ended(
-                        "messages",
-                        describe(direction, tag, [*peer].into_iter()),
-                        began,
-                        Some(*bytes),
-                    );
+                if let Some(on_arrival) = on_arrival.take() {
+                    on_arrival(message)?;
                 }
                 posted.remove(index);
             }
             let Some(&Posted { peer, .. }) = posted.first() else { return Poll::Ready(Ok(())) };
-            if let Some(story) = post.story.get() {
-                let peers = posted.iter().map(|posted| posted.peer);
-                *story.description.lock() = format!("the unmatched {}", describe(direction, tag, peers));
-            }
+            post.rename(|| {
+                format!("the unmatched {}", describe(direction, tag, posted.iter().map(|posted| posted.peer)))
+            });
             let late = || Error::Timeout { rank: self.transport.rank(), peer, after: self.timeout };
             deadline.as_mut().poll(cx).map(|()| Err(late()))
         })

@@ -4,10 +4,11 @@ use std::{ptr, slice};
 
 use super::Communicator;
 use super::channel::consecutive;
-use super::post::{Direction, Start};
+use super::post::{Direction, Post};
 use crate::backend::{Access, Space};
+use crate::host::Placement;
 use crate::lang::{Arithmetic, Number};
-use crate::runtime::{Entry, Kind, Node, Span, Storage};
+use crate::order::{Span, Storage};
 use crate::{Error, Request, Result, ViewMut};
 
 /// How a reduction combines the ranks' values. Integers wrap, and a NaN is never lost.
@@ -65,7 +66,9 @@ impl Communicator {
         let reduced_to: Vec<_> = (0..size).map(|peer| (peer, 0..own_bytes)).collect();
 
         let on_host = |bytes| Storage::new(self.device().runtime(), Space::Pinned, bytes);
-        let (input, output) = (on_host(data.bytes)?, on_host(data.bytes)?);
+        let staging = || (!data.is_on_host()).then(|| on_host(data.bytes)).transpose();
+        let input = staging()?;
+        let output = staging()?;
         let (terms, reduced) = (on_host(own_bytes * size)?, on_host(own_bytes)?);
         let tag = |()| {
             channel.collective_tag("allreduce", format_args!(" ({op:?}) of {}", std::any::type_name::<T>()))
@@ -80,13 +83,13 @@ impl Communicator {
 
         let calls_from = consecutive((0..size).map(|peer| (peer, size_of::<CallText>())));
         let call_to: Vec<_> = (0..size).map(|peer| (peer, 0..size_of::<CallText>())).collect();
-        channel.post(Direction::Receive, calls.span(), compare, &calls_from, Start::Now);
-        let compared = channel.post(Direction::Send, own_call.span(), compare, &call_to, Start::Now);
-        let scattered = channel.send(data, &input, scatter, &shards)?;
-        channel.post(Direction::Receive, terms.span(), scatter, &terms_from, Start::Now);
-        reduce_on_host::<T>(op, calls.span(), terms.span(), reduced.span());
-        let gathered = channel.post(Direction::Send, reduced.span(), gather, &reduced_to, Start::Now);
-        Ok(Request::of([channel.receive(data, &output, gather, &shards)?, compared, scattered, gathered]))
+        channel.post(Post::new(Direction::Receive, calls.span(), compare, &calls_from))?;
+        let compared = channel.post(Post::new(Direction::Send, own_call.span(), compare, &call_to))?;
+        let scattered = channel.send(data, input, scatter, &shards)?;
+        channel.post(Post::new(Direction::Receive, terms.span(), scatter, &terms_from))?;
+        reduce_on_host::<T>(op, calls.span(), terms.span(), reduced.span())?;
+        let gathered = channel.post(Post::new(Direction::Send, reduced.span(), gather, &reduced_to))?;
+        Ok(Request::of([channel.receive(data, output, gather, &shards)?, compared, scattered, gathered]))
     }
 }
 
@@ -110,31 +113,34 @@ fn compare(calls: &[CallText]) -> Result<()> {
 }
 
 /// Submits the reduction of `terms`, which is one array like `reduced` for each rank. It fails if the ranks' `calls` differ.
-fn reduce_on_host<T: Reducible>(op: ReduceOp, calls: Span<'_>, terms: Span<'_>, reduced: Span<'_>) {
+fn reduce_on_host<T: Reducible>(
+    op: ReduceOp,
+    calls: Span<'_>,
+    terms: Span<'_>,
+    reduced: Span<'_>,
+) -> Result<()> {
     let runtime = &terms.allocation().runtime;
-    let node = Node::external(Kind::Other);
     let uses = [(calls, Access::Read), (terms, Access::Read), (reduced, Access::Overwrite)];
-    let describe = || "a reduction".to_owned();
-    let after = runtime.enter(Entry { node: &node, uses: &uses, inputs: &[], describe: &describe });
+    let held = runtime.submit_to_host(&uses, &[], &|| "a reduction".into())?;
     let (from, to) = (terms.address(), reduced.address());
     let (count, len) = (terms.bytes / size_of::<T>(), reduced.bytes / size_of::<T>());
     let (calls, ranks) = (calls.address(), calls.bytes / size_of::<CallText>());
 
-    runtime.issuer.run(false, async move {
-        node.finish_like(&after.done().await.and_then(|()| {
-            // SAFETY: it is pinned memory that is tracked for this node, and the receive has filled it.
-            compare(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(calls), ranks) })?;
-            let (from, to) = (ptr::with_exposed_provenance::<T>(from), ptr::with_exposed_provenance_mut(to));
-            // SAFETY: both are aligned pinned memory, tracked for this node. The receive has filled the terms,
-            // and the copy initializes the result before it is borrowed.
-            let (terms, reduced) = unsafe {
-                ptr::copy_nonoverlapping(from, to, len);
-                (slice::from_raw_parts(from, count), slice::from_raw_parts_mut(to, len))
-            };
-            combine(op, reduced, &terms[len..]);
-            Ok(())
-        }));
+    held.run(runtime, Placement::Inline, move |inputs| async move {
+        inputs?;
+        // SAFETY: it is pinned memory that is tracked for this node, and the receive has filled it.
+        compare(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(calls), ranks) })?;
+        let (from, to) = (ptr::with_exposed_provenance::<T>(from), ptr::with_exposed_provenance_mut(to));
+        // SAFETY: both are aligned pinned memory, tracked for this node. The receive has filled the terms,
+        // and the copy initializes the result before it is borrowed.
+        let (terms, reduced) = unsafe {
+            ptr::copy_nonoverlapping(from, to, len);
+            (slice::from_raw_parts(from, count), slice::from_raw_parts_mut(to, len))
+        };
+        combine(op, reduced, &terms[len..]);
+        Ok(())
     });
+    Ok(())
 }
 
 /// `terms` is any number of arrays like `totals`.

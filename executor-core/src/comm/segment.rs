@@ -22,7 +22,7 @@ pub(super) struct Segment {
 impl Segment {
     /// A collective over all nodes, each of which gets its own.
     pub(super) async fn join(comm: &Communicator, topology: &Topology, bytes: usize) -> Result<Arc<Self>> {
-        let ranks = topology.neighbours(comm)?;
+        let ranks = topology.neighbours(comm);
         let is_private = ranks.iter().all(|&rank| topology.share_a_process(rank, ranks[0]));
         let failed = |cause: io::Error| {
             Error::System(format!("rank {} cannot map its node's shared memory: {cause}", comm.rank()))

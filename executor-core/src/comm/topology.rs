@@ -2,23 +2,19 @@
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::fs;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::{fs, ptr, slice};
 
 use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::Communicator;
-use super::channel::consecutive;
-use super::post::{Direction, Start};
 use super::shared_file::Probe;
-use crate::backend::Space;
-use crate::buffer::bytes_of;
-use crate::runtime::Storage;
-use crate::{Completion, Element, Error, Result};
+use crate::error::ensure;
+use crate::{Error, Result};
 
 /// Which ranks share a machine, which a node, and which a process.
 ///
@@ -131,11 +127,22 @@ impl Topology {
         self.processes[rank] == self.processes[other]
     }
 
-    /// The ranks of this rank's node, if the topology is that of `comm`.
-    pub(super) fn neighbours(&self, comm: &Communicator) -> Result<Vec<usize>> {
-        let (ranks, size) = (self.nodes.len(), comm.size());
-        crate::error::ensure!(ranks == size, "a topology of {ranks} ranks was given to a job of {size}");
-        Ok(self.ranks_on(self.node_of(comm.rank())))
+    /// Fails on every rank unless all have this topology, and it is true of `comm`. It is a collective. Ranks lay out shared memory by it,
+    /// and lend addresses to those that it puts in their process.
+    pub(super) async fn check(&self, comm: &Communicator) -> Result<()> {
+        let digest = Sha256::digest(bytemuck::cast_slice(&[&self.nodes[..], &self.processes].concat()));
+        comm.check_same("topologies", <[u8; 32]>::from(digest)).await?;
+        let ranks = self.nodes.len();
+        ensure!(ranks == comm.size(), "a topology of {ranks} ranks was given to a job of {}", comm.size());
+        let processes = comm.allgather_value(*PROCESS).await?;
+        let claimed = numbered(self.processes.iter().zip(&processes));
+        ensure!(claimed == self.processes, "the topology is that of other ranks");
+        Ok(())
+    }
+
+    /// The ranks of this rank's node. The topology has been [checked](Self::check).
+    pub(super) fn neighbours(&self, comm: &Communicator) -> Vec<usize> {
+        self.ranks_on(self.node_of(comm.rank()))
     }
 }
 
@@ -160,38 +167,6 @@ impl Drop for Offer {
 }
 
 impl Communicator {
-    /// Every rank's `value`, in order of rank. It is a collective on host data, for setting up. It takes its place among
-    /// collectives when it is called.
-    pub fn allgather_value<T: Element>(
-        &self,
-        value: T,
-    ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T> {
-        let (started, size) = (self.start_allgather_value(value), self.size());
-        async move {
-            let (done, all) = started?;
-            done.await?;
-            // SAFETY: the receive has filled all of it, and has ended.
-            Ok(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(all.span().address()), size) }
-                .to_vec())
-        }
-    }
-
-    fn start_allgather_value<T: Element>(&self, value: T) -> Result<(Completion, Storage)> {
-        let (channel, runtime, size) = (&self.channel, self.device().runtime(), self.size());
-        runtime.check_not_recording("a collective on host values")?;
-        channel.check(&[])?;
-        let on_host = |len| Storage::new(runtime, Space::Pinned, bytes_of::<T>(len)?);
-        let (own, all) = (on_host(1)?, on_host(size)?);
-        // SAFETY: the memory is the host's, aligned, of this size, and ours alone.
-        unsafe { ptr::with_exposed_provenance_mut::<T>(own.span().address()).write(value) };
-
-        let tag = channel.collective_tag("allgather", format_args!(" of a {}", std::any::type_name::<T>()));
-        let to: Vec<_> = (0..size).map(|peer| (peer, 0..size_of::<T>())).collect();
-        let from = consecutive((0..size).map(|peer| (peer, size_of::<T>())));
-        let received = channel.post(Direction::Receive, all.span(), tag, &from, Start::Now);
-        Ok((Completion::of([received, channel.post(Direction::Send, own.span(), tag, &to, Start::Now)]), all))
-    }
-
     /// For each rank, its `value` if it is in this process. It is a collective, to be awaited before the next.
     pub async fn share<T: Any + Send + Sync>(&self, value: Arc<T>) -> Result<Vec<Option<Arc<T>>>> {
         static KEYS: AtomicU64 = AtomicU64::new(0);

@@ -1,13 +1,17 @@
 //! The trait that carries bytes between ranks.
 
 use std::fmt;
+use std::pin::Pin;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll};
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::backend::{AsyncRequest, DeviceInfo};
-use crate::runtime::{Allocation, Span};
+use crate::backend::{AsyncRequest, DeviceInfo, Status};
+use crate::order::{Allocation, Span};
 use crate::{Error, Result};
 
 /// One send or receive in flight in a [`Transport`]. It hands its message back.
@@ -22,7 +26,7 @@ pub type Transfer = Box<dyn AsyncRequest<Output = Result<Message>>>;
 ///
 /// A transport only reads a message that it sends. It keeps a [`Message`] for as long as it may touch its memory,
 /// even if the transfer is dropped, and does not touch it after the transfer has succeeded. A receive succeeds
-/// only if it has written the whole message, so a length other than the sender's is an error.
+/// only if it has written the whole message that it hands back, so a length other than the sender's is an error.
 pub unsafe trait Transport: Send + Sync + 'static {
     /// This rank, from 0.
     fn rank(&self) -> usize;
@@ -40,6 +44,12 @@ pub unsafe trait Transport: Send + Sync + 'static {
 
     /// Starts a receive.
     fn receive(&self, from: usize, tag: u32, message: Message) -> Transfer;
+
+    /// Starts a receive that a shorter send matches too. The transfer hands the message back [truncated](Message::truncated) to the
+    /// sender's length. By default it is unsupported.
+    fn receive_up_to(&self, _from: usize, _tag: u32, _message: Message) -> Result<Transfer> {
+        Err(Error::Unsupported("this transport has no receive of unknown length".into()))
+    }
 
     /// Makes a transport among the same ranks, whose messages never match this one's. Every rank calls it in the
     /// same order, one call at a time, and only when all are sure to.
@@ -75,6 +85,32 @@ impl Message {
     /// Whether it has no bytes.
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// Its first `len` bytes, or all if it has fewer.
+    #[must_use]
+    pub fn truncated(self, len: usize) -> Self {
+        Self { len: self.len.min(len), ..self }
+    }
+}
+
+/// Where a transport leaves the sender's length. The end of the transfer publishes it.
+pub(super) type SentLen = Arc<AtomicUsize>;
+
+/// A receive whose message is truncated to the sender's length.
+pub(super) struct Truncating(pub(super) Transfer, pub(super) SentLen);
+
+impl Future for Truncating {
+    type Output = Result<Message>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.poll_unpin(cx).map_ok(|message| message.truncated(self.1.load(Ordering::Relaxed)))
+    }
+}
+
+impl AsyncRequest for Truncating {
+    fn status(&self) -> Status {
+        self.0.status()
     }
 }
 

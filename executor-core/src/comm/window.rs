@@ -8,11 +8,12 @@ use std::task::Poll;
 use bytemuck::{Pod, Zeroable};
 
 use super::segment::Segment;
-use super::verdict::Verdict;
+use super::wire_result::WireResult;
 use super::{Communicator, Topology, peer_proof};
-use crate::backend::{MemoryTicket, Polled, Space};
-use crate::runtime::{Alarm, Allocation, Runtime};
-use crate::{Device, Dialect, Error, Result};
+use crate::backend::{Memory, MemoryTicket, Polled, Space, bytes_of};
+use crate::error::ensure;
+use crate::order::{Alarm, Allocation, Runtime};
+use crate::{Buffer, Device, Dialect, Element, Error, Queue, Result};
 
 /// Blocks in shared memory start at multiples of this.
 const PAGE: usize = 4096;
@@ -24,6 +25,9 @@ const PAGE: usize = 4096;
 /// reused only when every rank has dropped its window.
 pub struct Window {
     ranks: usize,
+    /// This rank's among them.
+    position: usize,
+    bytes: usize,
     addresses: Vec<usize>,
     imported: Vec<usize>,
     runtime: Arc<Runtime>,
@@ -44,7 +48,7 @@ struct Block {
 #[repr(C)]
 struct Export {
     ticket: MemoryTicket,
-    verdict: Verdict,
+    result: WireResult,
 }
 
 impl Window {
@@ -54,7 +58,8 @@ impl Window {
     /// other, have [peer access](Device::set_peer_access) switched off or have no room, all its ranks get the same [`Error::Unsupported`], and the
     /// communicator can still be used.
     pub async fn new(comm: &Communicator, topology: &Topology, bytes: usize) -> Result<Self> {
-        let (ranks, rank, runtime) = (topology.neighbours(comm)?, comm.rank(), comm.device().runtime());
+        topology.check(comm).await?;
+        let (ranks, rank, runtime) = (topology.neighbours(comm), comm.rank(), comm.device().runtime());
         let is_local = |other: usize| topology.share_a_process(rank, other);
         let (is_host, room) =
             (runtime.capabilities.dialect == Dialect::Host, runtime.capabilities.memory_bytes);
@@ -91,14 +96,16 @@ impl Window {
             },
             _ => Ok(MemoryTicket::zeroed()),
         });
-        let verdict = Verdict::of(ticket.as_ref().map(drop), rank);
+        let result = WireResult::of(ticket.as_ref().map(drop), rank);
         let exports =
-            comm.allgather_value(Export { ticket: ticket.unwrap_or(Zeroable::zeroed()), verdict }).await?;
+            comm.allgather_value(Export { ticket: ticket.unwrap_or(Zeroable::zeroed()), result }).await?;
         let (blocks, dropped) = (comm.share(own).await?, Segment::join(comm, topology, shared_bytes).await?);
 
         let local: Vec<_> = ranks.iter().filter_map(|&other| blocks[other].clone()).collect();
         let mut window = Self {
             ranks: ranks.len(),
+            position: ranks.partition_point(|&other| other < rank),
+            bytes,
             addresses: Vec::new(),
             imported: Vec::new(),
             runtime: runtime.clone(),
@@ -107,7 +114,7 @@ impl Window {
             dropped,
         };
         let opened = ranks.iter().enumerate().try_for_each(|(position, &other)| {
-            exports[other].verdict.outcome()?;
+            exports[other].result.outcome()?;
             let address = match is_host {
                 true => window.dropped.at(PAGE + position * stride, stride).expose_provenance(),
                 false => window.open(other, blocks[other].as_deref(), &exports[other].ticket)?,
@@ -141,6 +148,28 @@ impl Window {
     /// Where this rank's kernels find the block of each rank of the node, in order of rank.
     pub fn addresses(&self) -> &[usize] {
         &self.addresses
+    }
+
+    /// The first `len` elements of this rank's block as a buffer, which keeps the window. If a joint operation that writes it fails, a
+    /// peer that has stalled may still do so. Its poison then lasts, whatever overwrites it.
+    ///
+    /// # Safety
+    ///
+    /// There is no other buffer of this block, and other code uses it only within joint operations on the buffer.
+    pub unsafe fn buffer<T: Element>(self: &Arc<Self>, queue: &Queue, len: usize) -> Result<Buffer<T>> {
+        ensure!(Arc::ptr_eq(queue.device().runtime(), &self.runtime), "the queue belongs to another device");
+        ensure!(
+            bytes_of::<T>(len)? <= self.bytes,
+            "{len} elements do not fit in a window of {} bytes",
+            self.bytes
+        );
+        let mut allocation = Allocation::adopt(
+            &self.runtime,
+            Memory::at(self.addresses[self.position]),
+            Box::new(self.clone()),
+        );
+        allocation.is_mapped_by_peers = true;
+        queue.adopt(allocation, len)
     }
 
     /// The address of a `u64` in pinned memory, for kernels that wait for each other. One that gives up on a peer stores

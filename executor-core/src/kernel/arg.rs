@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::type_code::TypeCode;
 use crate::backend::{Access, RawArg, ValueBytes};
-use crate::runtime::Span;
+use crate::order::Span;
 use crate::{Buffer, Element, View, ViewMut};
 
 /// Builds the arguments of [`Queue::launch`](crate::Queue::launch) from anything that converts into an [`Arg`].

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use wakeline_ir::Program;
 use wakeline_ir::c::{self, Language};
 
-use super::{HostFn, RustKernel};
-use crate::backend::{Capabilities, Dialect, KernelSource};
+use super::RustKernel;
+use crate::backend::{Capabilities, Dialect, HostFn, KernelSource};
 use crate::{Error, Result};
 
 /// One computation for every backend, with any number of tuned [`Variant`]s.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use wakeline_ir::{Program, Scalar};
 
-use super::signature::Signature;
+use super::signature::{Signature, Signatures};
 use super::{Arg, Kernel};
 use crate::backend::{Capabilities, Dialect, KernelHandle};
 use crate::error::ensure;
-use crate::runtime::Runtime;
+use crate::order::Runtime;
 use crate::{Error, Result};
 
 /// CUDA's limit on shared arrays of fixed size. It holds on every backend, so that code stays portable.
@@ -33,7 +33,11 @@ pub struct LoadedKernel {
 }
 
 impl LoadedKernel {
-    pub(crate) async fn load(runtime: &Arc<Runtime>, kernel: &Kernel) -> Result<Self> {
+    pub(crate) async fn load(
+        runtime: &Arc<Runtime>,
+        signatures: &Signatures,
+        kernel: &Kernel,
+    ) -> Result<Self> {
         runtime.check()?;
         let (source, variant) = kernel.try_source_for(&runtime.capabilities)?;
         if let Some(program) = &source.program {
@@ -49,7 +53,7 @@ impl LoadedKernel {
         );
         let variant_text = variant.map(|_| source.text.clone());
         let read_signature =
-            || runtime.signatures.get(&name, kernel.portable_text(), variant_text, &runtime.capabilities);
+            || signatures.get(&name, kernel.portable_text(), variant_text, &runtime.capabilities);
         let is_typed = kernel.rust().is_some();
         let signature = if is_typed { None } else { read_signature() };
         let known = runtime.kernels.lock().get(&source).copied();

@@ -1,9 +1,7 @@
-//! Kernels: their sources, their arguments and their launch shapes.
+//! Kernels: their sources and their arguments.
 
 mod arg;
 mod definition;
-mod grid;
-mod host;
 mod loaded;
 mod rust;
 mod signature;
@@ -11,8 +9,6 @@ mod type_code;
 
 pub use arg::Arg;
 pub use definition::{Kernel, Variant};
-pub use grid::Grid;
-pub use host::{HostArgs, HostFn};
 pub use loaded::LoadedKernel;
 pub(crate) use rust::RustKernel;
 pub(crate) use signature::Signatures;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 
 use crate::backend::Dialect;
-use crate::runtime::{Lane, Role, Runtime, Stamp, seconds_between};
+use crate::order::{Lane, LaneRole, Runtime, Stamp, seconds_between};
 use crate::{Completion, Result};
 
 /// Clocks drift by some microseconds in this time, which is about an anchor's own error.
@@ -37,25 +37,31 @@ impl Clock {
         if runtime.capabilities.dialect == Dialect::Host {
             return Ok(Self(None));
         }
-        let lane = Lane::new(runtime, Role::Serial, "clock")?;
+        let lane = Lane::new(runtime, LaneRole::Serial, "clock")?;
         let anchor = measure(&lane, Duration::MAX)?.expect("it waits without a limit");
         // Reading it shows at once whether the device has timestamps.
         time_of(anchor.stamp()?, Some(&anchor))?;
         Ok(Self(Some((lane, Mutex::new(Latest { anchor: Arc::new(anchor), tried: Instant::now() })))))
     }
 
-    /// The anchor for timestamps that are about to be queued.
-    pub(super) fn anchor(&self) -> Option<Arc<Anchor>> {
-        let (lane, latest) = self.0.as_ref()?;
-        let mut latest = latest.lock();
-        if latest.tried.elapsed() > RENEWAL {
-            // The old anchor is still right, only less exact.
-            if let Ok(Some(anchor)) = measure(lane, PATIENCE) {
-                latest.anchor = Arc::new(anchor);
-            }
-            latest.tried = Instant::now();
+    /// Measures a new anchor if the last is old. No lock is held meanwhile.
+    pub(super) fn renew_if_due(&self) {
+        let Some((lane, latest)) = &self.0 else { return };
+        let mut due = latest.lock();
+        if due.tried.elapsed() <= RENEWAL {
+            return;
         }
-        Some(latest.anchor.clone())
+        due.tried = Instant::now();
+        drop(due);
+        // The old anchor is still right, only less exact.
+        if let Ok(Some(anchor)) = measure(lane, PATIENCE) {
+            latest.lock().anchor = Arc::new(anchor);
+        }
+    }
+
+    /// The anchor for timestamps that have just been queued.
+    pub(super) fn anchor(&self) -> Option<Arc<Anchor>> {
+        self.0.as_ref().map(|(_, latest)| latest.lock().anchor.clone())
     }
 }
 

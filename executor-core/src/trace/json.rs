@@ -47,14 +47,14 @@ pub(super) fn write(trace: &Trace, mut to: impl Write) -> io::Result<()> {
 
 type Row = (usize, String, String, u64, u64, Option<u64>);
 
-pub(super) fn pack(trace: &Trace) -> Vec<u8> {
+pub(crate) fn pack(trace: &Trace) -> Vec<u8> {
     let rows =
         trace.spans.iter().map(|span| (span.rank, &span.lane, &span.name, span.start, span.end, span.bytes));
     serde_json::to_vec(&(&trace.devices, trace.omitted, rows.collect::<Vec<_>>()))
         .expect("strings and integers are JSON")
 }
 
-pub(super) fn unpack(bytes: &[u8]) -> serde_json::Result<Trace> {
+pub(crate) fn unpack(bytes: &[u8]) -> serde_json::Result<Trace> {
     let (devices, omitted, rows): (_, _, Vec<Row>) = serde_json::from_slice(bytes)?;
     let span = |(rank, lane, name, start, end, bytes)| TraceSpan { rank, lane, name, start, end, bytes };
     Ok(Trace { devices, omitted, spans: rows.into_iter().map(span).collect() })

@@ -1,17 +1,17 @@
 //! Timelines of what devices and their ranks did, for Perfetto.
 
 mod clock;
-mod json;
+pub(crate) mod json;
 mod tracer;
 
 use std::fmt;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use crate::comm::Communicator;
-use crate::runtime::Runtime;
-use crate::{Error, Result};
-pub(crate) use tracer::{Tracer, TracerSlot};
+use crate::error::ensure;
+use crate::order::Runtime;
+use crate::{Device, Result};
+use tracer::Tracer;
 
 /// A trace in progress, from [`Device::trace`](crate::Device::trace). Dropping it stops the trace.
 ///
@@ -60,13 +60,17 @@ pub struct TraceSpan {
     pub bytes: Option<u64>,
 }
 
-impl Tracing {
-    pub(crate) fn start(runtime: &Arc<Runtime>) -> Result<Self> {
-        let tracer = Arc::new(Tracer::new(runtime)?);
-        runtime.tracer.fill(tracer.clone())?;
-        Ok(Self { runtime: runtime.clone(), tracer })
+impl Device {
+    /// Starts a trace of this device's work and messages. It costs two device timestamps for each operation.
+    pub fn trace(&self) -> Result<Tracing> {
+        let runtime = self.runtime().clone();
+        let tracer = Arc::new(Tracer::new(&runtime)?);
+        ensure!(runtime.issue_observer.fill(tracer.clone()), "this device is being traced already");
+        Ok(Tracing { runtime, tracer })
     }
+}
 
+impl Tracing {
     /// Stops the trace, and waits for the work that the device has been given. Held work and unfinished messages are
     /// left out, so await them first.
     pub async fn finish(self) -> Result<Trace> {
@@ -80,7 +84,7 @@ impl Tracing {
 
 impl Drop for Tracing {
     fn drop(&mut self) {
-        self.runtime.tracer.clear();
+        self.runtime.issue_observer.clear();
     }
 }
 
@@ -106,43 +110,12 @@ impl Trace {
         self.omitted += other.omitted;
     }
 
-    /// Joins the traces of all ranks, and returns the whole on rank 0. It is a collective. Ranks on different machines
-    /// line up only as well as their system clocks do.
-    pub async fn gather(self, comm: &Communicator) -> Result<Option<Self>> {
-        let (comm, device) = (comm.duplicate().await?, comm.device());
-        let queue = device.queue()?;
-        if comm.rank() > 0 {
-            let bytes = json::pack(&self);
-            comm.send(0, 0, &queue.upload_new(vec![bytes.len() as u64])?)?;
-            for piece in bytes.chunks(PIECE) {
-                comm.send(0, 0, &queue.upload_new(piece.to_vec())?)?.await?;
-            }
-            return Ok(None);
-        }
-        let (mut whole, mut len) = (self, device.alloc::<u64>(1)?);
-        for rank in 1..comm.size() {
-            comm.receive(rank, 0, &mut len)?;
-            let (len, mut bytes) = (queue.download(&len)?.await?[0] as usize, Vec::new());
-            while bytes.len() < len {
-                let mut piece = device.alloc::<u8>(PIECE.min(len - bytes.len()))?;
-                comm.receive(rank, 0, &mut piece)?;
-                bytes.extend_from_slice(&queue.download(&piece)?.await?);
-            }
-            let damaged = |error| Error::Data(format!("the trace of rank {rank} is damaged: {error}"));
-            whole.append(json::unpack(&bytes).map_err(damaged)?);
-        }
-        Ok(Some(whole))
-    }
-
     /// Writes it in Chrome's JSON format, which Perfetto opens: a process for each rank, and a thread for each lane.
     /// Times count from the first span.
     pub fn write_json(&self, to: impl Write) -> io::Result<()> {
         json::write(self, io::BufWriter::new(to))
     }
 }
-
-/// Traces travel in pieces of this many bytes, so that they fit in any budget that the work did.
-const PIECE: usize = 1 << 20;
 
 impl fmt::Debug for Tracing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

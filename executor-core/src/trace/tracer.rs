@@ -2,51 +2,16 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use super::clock::{Anchor, Clock, nanoseconds, time_of};
 use super::{Trace, TraceSpan};
-use crate::error::ensure;
-use crate::runtime::{Node, Runtime, Stage, Stamp};
+use crate::order::{IssueObserver, Issued, Node, Runtime, Stage, Stamp};
 use crate::{Completion, Error, Result};
 
-/// A device's tracer, while it has one.
-#[derive(Default)]
-pub(crate) struct TracerSlot {
-    /// Spares every operation the lock. `tracer` is what counts.
-    is_filled: AtomicBool,
-    tracer: Mutex<Option<Arc<Tracer>>>,
-}
-
-impl TracerSlot {
-    #[inline]
-    pub(crate) fn is_filled(&self) -> bool {
-        self.is_filled.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn get(&self) -> Option<Arc<Tracer>> {
-        self.is_filled().then(|| self.tracer.lock().clone())?
-    }
-
-    pub(super) fn fill(&self, tracer: Arc<Tracer>) -> Result<()> {
-        let mut slot = self.tracer.lock();
-        ensure!(slot.is_none(), "this device is being traced already");
-        *slot = Some(tracer);
-        self.is_filled.store(true, Ordering::Relaxed);
-        Ok(())
-    }
-
-    pub(super) fn clear(&self) {
-        let mut slot = self.tracer.lock();
-        self.is_filled.store(false, Ordering::Relaxed);
-        *slot = None;
-    }
-}
-
-pub(crate) struct Tracer {
+pub(super) struct Tracer {
     clock: Clock,
     collected: Mutex<Collected>,
 }
@@ -75,58 +40,41 @@ struct Unread {
     anchor: Option<Arc<Anchor>>,
 }
 
-/// Work that is about to be issued.
-pub(crate) struct Begun {
-    name: String,
-    anchor: Option<Arc<Anchor>>,
-}
-
-impl Tracer {
-    pub(super) fn new(runtime: &Arc<Runtime>) -> Result<Self> {
-        Ok(Self { clock: Clock::new(runtime)?, collected: Mutex::default() })
+impl IssueObserver for Tracer {
+    fn before_issue(&self) {
+        self.clock.renew_if_due();
     }
 
-    pub(crate) fn begin(&self, name: String) -> Begun {
-        Begun { name, anchor: self.clock.anchor() }
-    }
-
-    /// Adds work that was issued between two stamps.
-    pub(crate) fn add_work(
-        &self,
-        Begun { name, anchor }: Begun,
-        (queue, lane): (u64, String),
-        bytes: Option<usize>,
-        node: &Arc<Node>,
-        (start, end): (Result<Stamp>, Result<Stamp>),
-    ) {
+    fn issued(&self, Issued { name, queue_id, queue_name, bytes, node, stamps }: Issued<'_>) {
+        let anchor = self.clock.anchor();
         let mut collected = self.collected.lock();
-        match start.and_then(|start| Ok([start, end?])) {
+        match stamps {
             Ok(stamps) if collected.has_room() => {
-                let span = TraceSpan {
-                    rank: 0,
-                    lane,
-                    name,
-                    start: 0,
-                    end: 0,
-                    bytes: bytes.map(|bytes| bytes as u64),
-                };
+                let bytes = bytes.map(|bytes| bytes as u64);
+                let span = TraceSpan { rank: 0, lane: queue_name, name, start: 0, end: 0, bytes };
                 let unread = Unread { span, node: node.clone(), stamps, anchor };
-                collected.queues.entry(queue).or_default().unread.push_back(unread);
-                collected.read(queue);
+                collected.queues.entry(queue_id).or_default().unread.push_back(unread);
+                collected.read(queue_id);
             }
             Ok(_) => {}
             Err(error) => _ = collected.failure.get_or_insert(error),
         }
     }
 
-    /// Adds a message or a host task that has just ended.
-    pub(crate) fn add_ended(&self, lane: &str, name: String, start: Instant, bytes: Option<usize>) {
-        let (start, end, bytes) =
-            (nanoseconds(start), nanoseconds(Instant::now()), bytes.map(|bytes| bytes as u64));
+    fn host_work_ended(&self, category: &str, name: String, start: Instant, bytes: Option<usize>) {
+        let start = nanoseconds(start);
+        let end = nanoseconds(Instant::now());
+        let bytes = bytes.map(|bytes| bytes as u64);
         let mut collected = self.collected.lock();
         if collected.has_room() {
-            collected.spans.push(TraceSpan { rank: 0, lane: lane.into(), name, start, end, bytes });
+            collected.spans.push(TraceSpan { rank: 0, lane: category.into(), name, start, end, bytes });
         }
+    }
+}
+
+impl Tracer {
+    pub(super) fn new(runtime: &Arc<Runtime>) -> Result<Self> {
+        Ok(Self { clock: Clock::new(runtime)?, collected: Mutex::default() })
     }
 
     /// The spans, and how many were omitted.

@@ -18,3 +18,7 @@ mod opencl {
 mod cuda {
     wakeline_tests::conformance!(wakeline::open("cuda"));
 }
+
+mod the_last_releases_example_backend {
+    wakeline_tests::conformance!(wakeline::Device::new(crate::released::Threaded::new()));
+}

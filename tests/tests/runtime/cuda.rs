@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cudarc::driver::{CudaContext, DevicePtr, result};
 use wakeline::backend::{Memory, QueueHandle};
 use wakeline::{Capabilities, Dialect, Error, Grid, Kernel, args};
-use wakeline_tests::{eventually, rerun, role, seeds, skip, within_deadline};
+use wakeline_tests::{eventually, rerun, role, skip, within_deadline};
 
 use crate::{Step, held_queue, pattern, read};
 
@@ -90,15 +90,8 @@ fn a_card_that_nvrtc_does_not_know_gets_ptx() {
 
 #[test]
 fn nvrtc_compiles_every_cuda_source_for_old_and_new_cards() {
-    let ours = app_kernels();
-    // None of these depends on the card, so they take turns. With more effort, each is compiled for both.
-    let turns = ours.iter().enumerate().flat_map(|(index, kernel)| {
-        seeds(1).take(2).map(move |round| (kernel, [75, 90][(index + round as usize) % 2]))
-    });
-    let with_variants = wakeline_tests::conformance::kernels();
-    for (kernel, compute_capability) in
-        turns.chain(with_variants.iter().flat_map(|kernel| [(kernel, 75), (kernel, 90)]))
-    {
+    let kernels = [app_kernels(), wakeline_tests::conformance::kernels().to_vec()].concat();
+    for (kernel, compute_capability) in kernels.iter().flat_map(|kernel| [(kernel, 75), (kernel, 90)]) {
         match wakeline::cuda::compile(kernel, compute_capability) {
             Err(why @ Error::Unavailable { .. }) => return skip("nvrtc", why),
             cubin => assert_eq!(cubin.unwrap()[..4], *b"\x7fELF"),

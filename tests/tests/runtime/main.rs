@@ -2,12 +2,15 @@
 
 mod background;
 mod budgets;
+mod callbacks;
 mod collectives;
 mod conformance;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod failures;
 mod faults;
+mod hazards;
+mod host_data;
 mod job_end;
 mod joining;
 mod messages;
@@ -23,6 +26,9 @@ mod opencl;
 mod opencl_limits;
 mod rank_failures;
 mod recordings;
+#[path = "../../released/threaded_backend.rs"]
+mod released;
+mod reuse;
 mod runs;
 mod scripted;
 mod traces;

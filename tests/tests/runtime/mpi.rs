@@ -7,6 +7,7 @@ use wakeline::{Error, Result};
 use wakeline_tests::{Finished, as_rank, mpirun, relaunch, rerun, role, under_mpirun};
 
 use crate::collectives::{check_collectives, check_concurrent_duplicates};
+use crate::host_data::{check_host_data, check_receives_of_unknown_length};
 use crate::job_end::{checkpoint, checkpoint_taking, failing_task};
 use crate::{pattern, read};
 
@@ -16,6 +17,8 @@ const PATIENT: Duration = Duration::from_secs(100);
 fn messages_and_collectives_work_between_processes() {
     let body = async |comm: Communicator| {
         check_collectives(&comm.duplicate().await?).await?;
+        check_host_data(&comm).await?;
+        check_receives_of_unknown_length(&comm).await?;
         for _ in 0..20 {
             check_concurrent_duplicates(&comm).await?;
         }

@@ -22,15 +22,41 @@ struct Scripted {
     inner: ReferenceExecutor,
     info: DeviceInfo,
     state: Arc<AtomicU8>,
+    make_event: Box<dyn Fn() -> Box<dyn Event> + Send + Sync>,
     /// The large allocations that it can still make. Running out ends its work.
     large_left: AtomicU8,
 }
 
 pub(crate) fn scripted() -> Result<(Device, Arc<AtomicU8>)> {
-    let (inner, state) = (ReferenceExecutor::new(), Arc::new(AtomicU8::new(BUSY)));
+    let state = Arc::new(AtomicU8::new(BUSY));
+    let shared = state.clone();
+    let query = move || match shared.load(Ordering::SeqCst) {
+        BUSY => Poll::Pending,
+        FINISHED => Poll::Ready(Ok(())),
+        _ => Poll::Ready(Err(Error::System("the card fell off the bus".into()))),
+    };
+    Ok((open(state.clone(), move || Box::new(Polled::event(query.clone())))?, state))
+}
+
+/// The same with events of the test's own making.
+pub(crate) fn with_events(make_event: impl Fn() -> Box<dyn Event> + Send + Sync + 'static) -> Result<Device> {
+    open(Arc::default(), make_event)
+}
+
+fn open(
+    state: Arc<AtomicU8>,
+    make_event: impl Fn() -> Box<dyn Event> + Send + Sync + 'static,
+) -> Result<Device> {
+    let inner = ReferenceExecutor::new();
     let mut info = inner.info().clone();
     info.capabilities.events = true;
-    Ok((Device::new(Scripted { inner, info, state: state.clone(), large_left: AtomicU8::new(1) })?, state))
+    Device::new(Scripted {
+        inner,
+        info,
+        state,
+        make_event: Box::new(make_event),
+        large_left: AtomicU8::new(1),
+    })
 }
 
 // SAFETY: the reference backend does the work at once, so an event that ends later is still true. Each method passes
@@ -81,12 +107,7 @@ unsafe impl Executor for Scripted {
         self.inner.launch(queue, kernel, grid, args)
     }
     unsafe fn record_event(&self, _: QueueHandle) -> Result<Box<dyn Event>> {
-        let state = self.state.clone();
-        Ok(Box::new(Polled::event(move || match state.load(Ordering::SeqCst) {
-            BUSY => Poll::Pending,
-            FINISHED => Poll::Ready(Ok(())),
-            _ => Poll::Ready(Err(Error::System("the card fell off the bus".into()))),
-        })))
+        Ok((self.make_event)())
     }
     unsafe fn wait(&self, _: QueueHandle, _: &dyn Event) -> Result<()> {
         unreachable!("this backend has no waits on the device")

@@ -30,7 +30,7 @@ fn the_conformance_suite_passes_under_many_seeds() {
 #[test]
 fn random_programs_match_serial_execution_in_any_order() {
     within_deadline(|| {
-        explore(seeds(100), async |sim| check_random_program(&|| sim.device(), sim.seed() + 1000))
+        explore(seeds(300), async |sim| check_random_program(&|| sim.device(), sim.seed() + 1000))
     })
     .unwrap();
 }

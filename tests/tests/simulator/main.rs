@@ -5,5 +5,5 @@ mod injection;
 mod planted_in_backends;
 mod planted_in_programs;
 mod scheduling;
-#[path = "../../../examples/threaded_backend/executor.rs"]
+#[path = "../../released/threaded_backend.rs"]
 mod threaded;

@@ -13,7 +13,7 @@ pub(super) struct UniqueId([u8; 128]);
 /// Buffers, communicators and streams are passed as the integers that their pointers are.
 type Handle = usize;
 
-wakeline_primitives::library!(pub(super) Library {
+wakeline_core::dynamic_library!(pub(super) Library {
 error_text = ncclGetErrorString(c_int) -> *const c_char;
     unique_id = ncclGetUniqueId(*mut UniqueId) -> c_int;
     connect = ncclCommInitRank(*mut Handle, c_int, UniqueId, c_int) -> c_int;

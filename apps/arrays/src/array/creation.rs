@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use wakeline_core::{Buffer, Error, Result, ensure};
+use wakeline_formats::check_shareable;
 use wakeline_formats::{ArrayFile, ToInputFile};
-use wakeline_primitives::FileFailure;
 
 use crate::array::{Layout, Shown, count_of};
 use crate::devices::{Arguments, Aspect, Shard};
@@ -72,7 +72,7 @@ impl Array {
         let path = input.path();
         let ranks = devices.comm().map_or(1, |comm| comm.size());
         devices.check_call("load", |_| {}).await?;
-        let file = FileFailure::check_shareable(path, ranks).and_then(|()| Ok(ArrayFile::open(&input)?));
+        let file = check_shareable(path, ranks).and_then(|()| ArrayFile::open(&input));
         let file = Arc::new(devices.agree(file).await?);
         devices.check_call("load", |arguments| describe_file(arguments, devices, &file)).await?;
         let refuse = |cause: &dyn std::fmt::Display| Error::Data(format!("{}: {cause}", path.display()));
@@ -119,7 +119,7 @@ impl Array {
         let shape = [&[rows.iter().sum()], row_shape].concat();
         count_of(&shape)?;
         let parts =
-            devices.own().iter().zip(buffers).map(|(shard, buffer)| shard.stock.adopt(buffer.into_bytes()));
+            devices.own().iter().zip(buffers).map(|(shard, buffer)| shard.budget.adopt(buffer.into_bytes()));
         Ok(Self::new(devices, &shape, T::DTYPE, Layout::of_rows(rows), parts.collect()))
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use wakeline_core::{Error, Result, View, ensure};
 use wakeline_formats::ArrayWriter;
-use wakeline_primitives::with_room;
+use wakeline_formats::host_memory::with_room;
 
 use super::{Array, Layout};
 use crate::devices::{Arguments, Aspect};
@@ -38,10 +38,10 @@ impl Array {
         let (devices, shape) =
             (self.devices(), self.shape().iter().map(|&len| len as u64).collect::<Vec<_>>());
         let file = (devices.first() == 0).then(|| ArrayWriter::create(path, &shape, self.dtype()));
-        let mut file = devices.agree(file.transpose().map_err(Into::into)).await?;
+        let mut file = devices.agree(file.transpose()).await?;
         // After a write has failed, so does `finish`.
         self.read(false, &mut |bytes| file.iter_mut().for_each(|file| _ = file.write(bytes))).await?;
-        devices.agree(file.map_or(Ok(()), ArrayWriter::finish).map_err(Into::into)).await
+        devices.agree(file.map_or(Ok(()), ArrayWriter::finish)).await
     }
 
     /// Each of this process's shards, for a kernel or a copy on any queue of its device. It fails unless it [is resident](Self::is_resident).

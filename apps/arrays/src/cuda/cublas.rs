@@ -12,7 +12,7 @@ use crate::DType;
 use crate::expr::Scalar;
 use crate::product::Product;
 
-wakeline_primitives::library!(Library {
+wakeline_core::dynamic_library!(Library {
     property = cublasGetProperty(c_int, *mut c_int) -> c_int;
     create = cublasCreate_v2(*mut Handle) -> c_int;
     destroy = cublasDestroy_v2(Handle) -> c_int;

@@ -19,7 +19,7 @@ const MOST_PLANS: usize = 16;
 const SINGLE: c_int = 0x29;
 const DOUBLE: c_int = 0x69;
 
-wakeline_primitives::library!(Library {
+wakeline_core::dynamic_library!(Library {
     property = cufftGetProperty(c_int, *mut c_int) -> c_int;
     create = cufftCreate(*mut c_int) -> c_int;
     destroy = cufftDestroy(c_int) -> c_int;
@@ -95,10 +95,10 @@ impl Cufft {
         // SAFETY: cuFFT writes its scratch before it reads it. The plan is for these lengths, out of place, and so leaves its input alone. It is
         // destroyed only by a later operation of this queue.
         unsafe {
-            let mut scratch = shard.stock.scratch(bytes)?;
+            let mut scratch = shard.scratch(bytes)?;
             shard.queue.native(
                 "fft",
-                args![from, Arg::overwrite(to), Arg::overwrite(scratch.buffer_mut())],
+                args![from, Arg::overwrite(to), Arg::overwrite(&mut scratch.buffer)],
                 move |stream, [from, to, scratch]| {
                     check("setting cuFFT's stream", (library.set_stream)(handle, stream.0))?;
                     if scratch.bytes > 0 {

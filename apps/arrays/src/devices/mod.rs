@@ -11,7 +11,7 @@ pub(crate) use agreement::{Arguments, Aspect};
 pub(crate) use shard::Shard;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Device, Result, ensure};
-use wakeline_primitives::{FileFailure, HostCollectives};
+use wakeline_formats::Error as FileError;
 
 use crate::array::Layout;
 
@@ -30,6 +30,8 @@ struct Set {
     /// This process's shards, which are consecutive from `first`.
     own: Vec<Arc<Shard>>,
     first: usize,
+    programs_comm: Option<Communicator>,
+    /// A duplicate of that.
     comm: Option<Communicator>,
     agreement: Arc<Agreement>,
     weights: Vec<u64>,
@@ -54,7 +56,8 @@ impl Devices {
     pub fn new(devices: impl IntoIterator<Item = Device>) -> Result<Self> {
         let own = devices.into_iter().map(|device| Shard::new(&device)).collect::<Result<Vec<_>>>()?;
         ensure!(!own.is_empty(), "arrays need at least one device");
-        for (at, shard) in own.iter().enumerate().filter(|(_, shard)| shard.stock.working_bytes().is_some()) {
+        for (at, shard) in own.iter().enumerate().filter(|(_, shard)| shard.budget.working_bytes().is_some())
+        {
             let is_same = |other: &Arc<Shard>| other.device() == shard.device();
             ensure!(
                 !own[..at].iter().any(is_same),
@@ -65,9 +68,10 @@ impl Devices {
     }
 
     fn of_shards(own: Vec<Arc<Shard>>) -> Self {
-        let working_bytes = own.iter().filter_map(|shard| shard.stock.working_bytes()).min();
+        let working_bytes = own.iter().filter_map(|shard| shard.budget.working_bytes()).min();
         Self(Arc::new(Set {
             first: 0,
+            programs_comm: None,
             comm: None,
             agreement: Arc::default(),
             weights: vec![1; own.len()],
@@ -78,13 +82,16 @@ impl Devices {
 
     /// The device of each rank. It is a collective, and `comm` stays free for other use.
     pub async fn of_ranks(comm: &Communicator) -> Result<Self> {
-        let (shard, comm) = (Shard::new(comm.device())?, comm.duplicate().await?);
-        let all = comm.allgather_value(shard.stock.working_bytes().unwrap_or(usize::MAX)).await?;
+        let shard = Shard::new(comm.device())?;
+        let programs_comm = Some(comm.clone());
+        let comm = comm.duplicate().await?;
+        let all = comm.allgather_value(shard.budget.working_bytes().unwrap_or(usize::MAX)).await?;
         let (weights, working_bytes) =
             (vec![1; all.len()], all.into_iter().min().filter(|&bytes| bytes < usize::MAX));
         Ok(Self(Arc::new(Set {
             own: vec![shard],
             first: comm.rank(),
+            programs_comm,
             comm: Some(comm),
             agreement: Arc::default(),
             weights,
@@ -101,6 +108,16 @@ impl Devices {
     /// The number of shards, over all ranks.
     pub fn shards(&self) -> usize {
         self.0.weights.len()
+    }
+
+    /// The devices of this process's shards, in order.
+    pub fn devices(&self) -> impl ExactSizeIterator<Item = &Device> {
+        self.0.own.iter().map(|shard| shard.device())
+    }
+
+    /// The communicator that it was [made of](Self::of_ranks), if any. The arrays' own messages travel on another.
+    pub fn communicator(&self) -> Option<&Communicator> {
+        self.0.programs_comm.as_ref()
     }
 
     /// What has moved since they were made.
@@ -143,10 +160,10 @@ impl Devices {
     }
 
     /// Passes `outcome` on if every rank's is good.
-    pub(crate) async fn agree<T>(&self, outcome: Result<T, FileFailure>) -> Result<T> {
+    pub(crate) async fn agree<T>(&self, outcome: Result<T, FileError>) -> Result<T> {
         match self.comm() {
-            Some(comm) => HostCollectives::new(comm)?.agree(outcome).await,
-            None => outcome.map_err(Into::into),
+            Some(comm) => comm.agree_on_file(outcome, FileError::line).await,
+            None => outcome.map_err(wakeline_core::Error::data),
         }
     }
 
@@ -197,7 +214,7 @@ impl Devices {
 
 impl fmt::Debug for Devices {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let own: Vec<_> = self.0.own.iter().map(|shard| shard.device()).collect();
+        let own: Vec<_> = self.devices().collect();
         write!(f, "Devices({own:?} of {})", self.shards())
     }
 }

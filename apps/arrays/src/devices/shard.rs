@@ -9,14 +9,14 @@ use parking_lot::Mutex;
 use wakeline_core::{Device, Dialect, Error, LoadedKernel, Queue, Result};
 
 use crate::dtype::Rules;
-use crate::storage::Stock;
+use crate::storage::{Budget, Resident};
 use crate::{DType, fft, fused};
 
 pub(crate) struct Shard {
     pub(crate) queue: Arc<Queue>,
     /// For results on their way out of a slot.
     pub(crate) outbound: Queue,
-    pub(crate) stock: Arc<Stock>,
+    pub(crate) budget: Arc<Budget>,
     pub(crate) generated: Mutex<HashMap<fused::Key, LoadedKernel>>,
     fixed: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
     pub(crate) transforms: fft::Plans,
@@ -47,7 +47,7 @@ impl Shard {
         Ok(Arc::new(Self {
             queue: Arc::new(device.queue()?.named("arrays")),
             outbound: device.queue()?.named("results"),
-            stock: Stock::new(device),
+            budget: Budget::new(device),
             generated: Mutex::default(),
             fixed: Mutex::default(),
             transforms: fft::Plans::default(),
@@ -92,6 +92,16 @@ impl Shard {
         Ok(kernel)
     }
 
+    /// Memory with anything in it, which counts against the budget.
+    ///
+    /// # Safety
+    ///
+    /// No work reads a byte before other work has written it.
+    pub(crate) unsafe fn scratch(&self, bytes: usize) -> Result<Resident> {
+        // SAFETY: the caller makes the same promise.
+        Ok(self.budget.count(unsafe { self.queue.alloc_uninit(bytes) }?))
+    }
+
     /// Waits for all that has been submitted.
     pub(crate) async fn finish(&self) -> Result<()> {
         self.queue.event()?.and(self.outbound.event()?).await
@@ -99,7 +109,7 @@ impl Shard {
 
     /// Ends a step. Under a budget it waits, since the pool cannot wait for memory that held work has, and the next step needs it.
     pub(crate) async fn settle(&self) -> Result<()> {
-        if self.stock.working_bytes().is_some() { self.finish().await } else { Ok(()) }
+        if self.budget.working_bytes().is_some() { self.finish().await } else { Ok(()) }
     }
 }
 

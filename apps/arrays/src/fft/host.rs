@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock};
 use bytemuck::Pod;
 use num_complex::Complex;
 use parking_lot::Mutex;
-use rayon::prelude::*;
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
+use wakeline_core::host::map_parallel;
 use wakeline_core::{Arg, Grid, HostArgs, Kernel, LoadedKernel, Result, View, ViewMut, args};
 
 use super::Transform;
@@ -69,7 +69,7 @@ fn on_host<T: FftNum + Pod>(args: &mut HostArgs<'_>, planner: &Planner<T>) {
         if args.value::<u8>() == 1 { FftDirection::Inverse } else { FftDirection::Forward },
     );
     let run = TASK.next_multiple_of(len * inner);
-    to.par_chunks_mut(run).zip(from.par_chunks(run)).for_each(|(to, from)| {
+    map_parallel(to.chunks_mut(run).zip(from.chunks(run)), |(to, from)| {
         if inner == 1 {
             to.copy_from_slice(from);
             return plan.process(to);

@@ -112,7 +112,7 @@ async fn along(
     // cuFFT has faster kernels for two or three last axes at once.
     #[cfg(feature = "cuda")]
     if shard.dialect() == Dialect::Cuda
-        && shard.stock.working_bytes().is_none()
+        && shard.budget.working_bytes().is_none()
         && axes.end == shape.len()
         && (2..=3).contains(&axes.len())
         && count(0..axes.start) > 0
@@ -154,11 +154,11 @@ fn local(shard: &Arc<Shard>, data: Data, whole: Transform) -> BoxFuture<'_, Resu
         let slots =
             READ_SLOTS + Writer::SLOTS + 1 + if shard.dialect() == Dialect::Host { 0 } else { SCRATCH_SLOTS };
         let slot =
-            shard.stock.working_bytes().map_or(usize::MAX, |working| slot_bytes(working, slots)) / size;
+            shard.budget.working_bytes().map_or(usize::MAX, |working| slot_bytes(working, slots)) / size;
         if len > slot {
             return long::run(shard, data, whole, slot).await;
         }
-        let most = if shard.stock.working_bytes().is_some() {
+        let most = if shard.budget.working_bytes().is_some() {
             slot.min(len.max(MOST_SLOT_BYTES / size))
         } else {
             slot
@@ -182,7 +182,7 @@ fn local(shard: &Arc<Shard>, data: Data, whole: Transform) -> BoxFuture<'_, Resu
             submit(shard, transform, reader.pack(&chunk)?, writer.target(tile)?).await?;
             writer.commit(tile)?;
         }
-        if shard.stock.working_bytes().is_some() {
+        if shard.budget.working_bytes().is_some() {
             shard.transforms.0.lock().clear();
         }
         writer.finish().await

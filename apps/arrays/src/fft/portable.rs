@@ -5,7 +5,7 @@ use std::sync::Arc;
 use num_complex::Complex;
 use wakeline_core::lang::Float;
 use wakeline_core::{Buffer, Output, Result, View, ViewMut};
-use wakeline_primitives::collected;
+use wakeline_formats::host_memory::collected;
 
 use super::kernels::{join, weigh};
 use super::{Transform, chirp, root, wrapped_chirp};
@@ -97,13 +97,12 @@ impl Tables {
             }
         };
         // SAFETY: every step overwrites all of one, before the next reads it.
-        let spare = || unsafe { shard.stock.scratch(outer * padded * inner * dtype.size()) };
+        let spare = || unsafe { shard.scratch(outer * padded * inner * dtype.size()) };
         let (mut spares, mut to, mut len, mut done) = ([spare()?, spare()?], to, len, 1);
         for (turn, &(radix, table, new_len, conjugates)) in steps.iter().enumerate() {
             let [last, next] = &mut spares;
-            let from = if turn == 0 { from } else { last.buffer().into() };
-            let to =
-                if turn + 1 == steps.len() { (&mut to).into() } else { ViewMut::from(next.buffer_mut()) };
+            let from = if turn == 0 { from } else { (&last.buffer).into() };
+            let to = if turn + 1 == steps.len() { (&mut to).into() } else { ViewMut::from(&mut next.buffer) };
             assert_eq!([from.len(), to.len()], [len, new_len].map(|len| outer * len * inner * dtype.size()));
             let [from, table] = [from.cast()?, View::from(table).cast()?];
             let (to, sign) = (Output::overwrite(to.cast()?), if conjugates { -T::ONE } else { T::ONE });

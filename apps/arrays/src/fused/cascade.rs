@@ -29,7 +29,8 @@ impl<'a> Cascade<'a> {
     /// It serves one sum after another, each of up to `bytes`.
     pub(crate) fn new(shard: &'a Shard, dtype: DType, levels: usize, bytes: usize) -> Result<Self> {
         // SAFETY: the first term of a level overwrites all that is read of it.
-        let levels = (0..levels).map(|_| unsafe { shard.stock.alloc(bytes) }).collect::<Result<_>>()?;
+        let levels =
+            (0..levels).map(|_| unsafe { shard.queue.alloc_uninit(bytes) }).collect::<Result<_>>()?;
         Ok(Self { shard, dtype, levels })
     }
 

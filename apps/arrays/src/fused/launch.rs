@@ -163,9 +163,9 @@ impl<'a> Launch<'a> {
 
         let (dtype, shape) = (self.program.dtype(), [outer, splits, inner]);
         // SAFETY: the launch overwrites it.
-        let mut partial = unsafe { shard.stock.scratch(outer * splits * inner * dtype.size()) }?;
-        self.submit(shard, form, width, items, sizes, partial.buffer_mut().into()).await?;
-        let (identity, inputs) = (Arc::new(Program::identity(dtype)), [partial.buffer().into()]);
+        let mut partial = unsafe { shard.scratch(outer * splits * inner * dtype.size()) }?;
+        self.submit(shard, form, width, items, sizes, (&mut partial.buffer).into()).await?;
+        let (identity, inputs) = (Arc::new(Program::identity(dtype)), [(&partial.buffer).into()]);
         Box::pin(Launch::new(&identity, &inputs, &[], &shape, &[!0]).fold(shard, op, shape, continues, out))
             .await
     }

@@ -99,7 +99,7 @@ impl Pass<'_> {
             let slots = DEPTH * streamed + Writer::SLOTS + FOLD_SLOTS + levels;
             let slot = |working| slot_bytes(working, slots).min(MOST_SLOT_BYTES) / widest;
             let chunks =
-                Chunks::new(&self.shape, &folded, shard.stock.working_bytes().map_or(MOST_ELEMENTS, slot));
+                Chunks::new(&self.shape, &folded, shard.budget.working_bytes().map_or(MOST_ELEMENTS, slot));
             if !rounds || Cascade::levels_for(chunks.count(folded.clone())) <= levels {
                 break chunks;
             }

@@ -288,9 +288,9 @@ impl<'a> Bridge<'a> {
         shard.queue.ready().await?;
         (self.apply)(&shard.queue, input.view(from)?, (&mut output).into())?;
         shard.settle().await?;
-        let mut parts: Vec<Data> = vec![shard.stock.adopt(output)];
+        let mut parts: Vec<Data> = vec![shard.budget.adopt(output)];
         for other in &devices.own()[1..] {
-            parts.push(other.stock.adopt(other.device().alloc(0)?));
+            parts.push(other.budget.adopt(other.device().alloc(0)?));
         }
         Ok(Array::new(devices, &[self.partitions[1].len() as usize], self.dtype, to_layout, parts))
     }

@@ -64,12 +64,12 @@ async fn on_shard(
         Array::new(&alone, shape, like.dtype(), Layout::Copied, vec![data])
     };
     let (rows, data, working) =
-        (u.elements(u.devices().first() + own).len(), &matrix.0.parts[own], shard.stock.working_bytes());
+        (u.elements(u.devices().first() + own).len(), &matrix.0.parts[own], shard.budget.working_bytes());
     let height = working.map_or(rows, |working| block_bytes(working) / (columns * matrix_size).max(size));
     let tiles: Vec<_> =
         runs(rows, height).map(|rows| (data, Tile::of(rows, 0..columns, columns, matrix_size))).collect();
 
-    let _loan = shard.stock.lend(working.unwrap_or(0) / 2);
+    let _loan = shard.budget.lend(working.unwrap_or(0) / 2);
     let (mut reader, mut y) = (Reader::new(shard, DEPTH, &tiles)?, Writer::new(shard, rows * size).await?);
     let v = local(v.0.parts[own].clone(), &[columns], v);
     let mut back = TreeSum::default();

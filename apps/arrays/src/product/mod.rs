@@ -83,7 +83,7 @@ impl Local<'_> {
     async fn run(self, c: &mut Writer<'_>) -> Result<()> {
         let ([m, n, k], size, depth) = (self.lens, self.dtype.size(), self.panel.len());
         let is_resident = c.is_resident() && self.factors.iter().all(|factor| factor.is_resident());
-        let working = self.shard.stock.working_bytes().filter(|_| !is_resident);
+        let working = self.shard.budget.working_bytes().filter(|_| !is_resident);
         let most_depth = depth.min(routine::most_depth(self.shard.dialect(), self.dtype));
         // Each level of the cascade takes a slot, which makes the tiles smaller and more.
         let mut levels = 0;

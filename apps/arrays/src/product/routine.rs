@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use matrixmultiply::CGemmOption::Standard;
-use rayon::prelude::*;
+use wakeline_core::host::map_parallel;
 use wakeline_core::lang::{Arithmetic, Value};
 use wakeline_core::{Dialect, HostArgs, HostFn, Output, Result, View, ViewMut};
 
@@ -72,7 +72,7 @@ fn on_host<T: Arithmetic>(args: &mut HostArgs<'_>, routine: Routine<'_, T>) {
         .div_ceil(rayon::current_num_threads() as u64)
         .max((1 << 18) / (whole.n * whole.k))
         .next_multiple_of(16);
-    c.par_chunks_mut((rows * whole.pitches[2]) as usize).enumerate().for_each(|(band, c)| {
+    map_parallel(c.chunks_mut((rows * whole.pitches[2]) as usize).enumerate(), |(band, c)| {
         let product = Product { m: rows.min(whole.m - band as u64 * rows), ..whole };
         let [a_len, b_len, c_len] = product.spans();
         let a = &a[band * (rows * whole.pitches[0]) as usize..][..a_len];

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use wakeline_core::prefetch::{Fetched, Piece};
 use wakeline_core::{Buffer, Completion, Error, Queue, Result, View, ViewMut};
 use wakeline_formats::ArrayFile;
-use wakeline_primitives::{Fetched, Piece};
 
 use super::Tile;
-use super::stock::Resident;
+use super::budget::Resident;
 
 /// They never change, so arrays share them.
 #[derive(Clone)]
@@ -57,7 +57,7 @@ impl Data {
     /// The span of a tile, of data that is not in a file.
     pub(crate) fn view(&self, tile: Tile) -> Result<View<'_, u8>> {
         let all = match &*self.place {
-            Place::Device(memory) => memory.buffer().into(),
+            Place::Device(memory) => (&memory.buffer).into(),
             Place::Slot(slot) => slot.view(),
             Place::Pinned(buffer) => buffer.into(),
             Place::File(_) => unreachable!("a file is read through a prefetcher"),

@@ -1,14 +1,14 @@
 //! Where one shard of an array is kept, and how a step reads and writes it in tiles, wherever that is.
 
+mod budget;
 mod data;
 mod reader;
-mod stock;
 mod tile;
 mod writer;
 
+pub(crate) use budget::{Budget, Resident};
 pub(crate) use data::Data;
 pub(crate) use reader::Reader;
-pub(crate) use stock::Stock;
 pub(crate) use tile::{Tile, runs};
 pub(crate) use writer::Writer;
 

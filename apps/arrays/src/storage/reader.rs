@@ -1,8 +1,8 @@
 //! Gives a step its input on the device, tile by tile.
 
 use futures::TryStreamExt;
+use wakeline_core::prefetch::{Prefetcher, Slots};
 use wakeline_core::{Buffer, Result, View};
-use wakeline_primitives::{Prefetcher, Slots};
 
 use super::data::Wanted;
 use super::{Data, Tile};
@@ -39,12 +39,7 @@ impl<'a> Reader<'a> {
             wanted.iter().filter(|(data, _)| !data.is_resident()),
         );
         if let Some(bytes) = wanted.clone().map(|(_, tile)| tile.bytes()).max() {
-            let slots = Slots {
-                count: slots,
-                units: bytes.div_ceil(UNIT),
-                unit_bytes: UNIT,
-                staging_bytes: Slots::STAGING_BYTES,
-            };
+            let slots = Slots::new(slots, bytes.div_ceil(UNIT), UNIT);
             let prefetcher =
                 reader.prefetcher.insert(Prefetcher::new(shard.device().queue()?.named("upload"), slots));
             prefetcher.request(wanted.map(|&(data, tile)| Wanted(data.clone(), tile)));
@@ -69,7 +64,7 @@ impl<'a> Reader<'a> {
             return chunk.view();
         }
         // SAFETY: only what the copy below writes is handed out.
-        let fresh = || unsafe { self.shard.stock.alloc(tile.bytes()) };
+        let fresh = || unsafe { self.shard.queue.alloc_uninit(tile.bytes()) };
         let packed =
             self.packed.take().filter(|packed| packed.len() >= tile.bytes()).map_or_else(fresh, Ok)?;
         let packed = self.packed.insert(packed);

@@ -2,7 +2,7 @@
 
 use wakeline_core::{Buffer, Result, ViewMut};
 
-use super::stock::Resident;
+use super::budget::Resident;
 use super::{Data, Tile};
 use crate::devices::Shard;
 
@@ -38,25 +38,27 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// The same, but faster if `is_one_write`: if the first operation overwrites all of it.
+    /// The same, but with no wait for earlier work if `is_one_write`. Only the shard's queue then uses the memory, so the pool can
+    /// give that of an array that has just been dropped.
     pub(crate) async fn reusing(shard: &'a Shard, bytes: usize, is_one_write: bool) -> Result<Self> {
-        match is_one_write.then(|| shard.stock.spare(bytes)).flatten() {
-            Some(spare) => Ok(Self::of(shard, Target::Device(shard.stock.count(spare, true)))),
-            None => Self::new(shard, bytes).await,
+        if is_one_write && shard.budget.working_bytes().is_none() {
+            // SAFETY: this type's rule is the same.
+            return Ok(Self::of(shard, Target::Device(unsafe { shard.scratch(bytes) }?)));
         }
+        Self::new(shard, bytes).await
     }
 
     /// The same for output of which some need not be written.
     pub(crate) fn zeroed(shard: &'a Shard, bytes: usize) -> Result<Self> {
-        let target = match shard.stock.has_room(bytes) {
-            true => Target::Device(shard.stock.count(shard.device().alloc(bytes)?, true)),
+        let target = match shard.budget.has_room(bytes) {
+            true => Target::Device(shard.budget.count(shard.queue.alloc(bytes)?)),
             false => Target::Pinned(shard.device().alloc_host(bytes)?),
         };
         Ok(Self::of(shard, target))
     }
 
     pub(crate) async fn on_device_if_it_fits(shard: &'a Shard, bytes: usize) -> Result<Option<Self>> {
-        Ok(if shard.stock.has_room(bytes) { Some(Self::on_device(shard, bytes).await?) } else { None })
+        Ok(if shard.budget.has_room(bytes) { Some(Self::on_device(shard, bytes).await?) } else { None })
     }
 
     pub(crate) async fn on_device(shard: &'a Shard, bytes: usize) -> Result<Self> {
@@ -66,7 +68,7 @@ impl<'a> Writer<'a> {
             shard.queue.ready().await?
         }
         // SAFETY: this type's rule is the same.
-        Ok(Self::of(shard, Target::Device(shard.stock.count(unsafe { shard.stock.alloc(bytes) }?, true))))
+        Ok(Self::of(shard, Target::Device(unsafe { shard.scratch(bytes) }?)))
     }
 
     pub(crate) fn is_resident(&self) -> bool {
@@ -86,10 +88,10 @@ impl<'a> Writer<'a> {
     fn place(&mut self, tile: Tile, may_be_in_place: bool) -> Result<(ViewMut<'_, u8>, usize)> {
         self.is_staged = !(may_be_in_place && self.is_resident());
         if let (Target::Device(memory), false) = (&mut self.target, self.is_staged) {
-            return Ok((memory.buffer_mut().slice_mut(tile.span())?, tile.pitch));
+            return Ok((memory.buffer.slice_mut(tile.span())?, tile.pitch));
         }
         // SAFETY: this type's rule is the same.
-        let fresh = || unsafe { self.shard.stock.alloc(tile.bytes()) };
+        let fresh = || unsafe { self.shard.queue.alloc_uninit(tile.bytes()) };
         let slot = self.slots[0].take().filter(|slot| slot.len() >= tile.bytes()).map_or_else(fresh, Ok)?;
         Ok((self.slots[0].insert(slot).slice_mut(..tile.bytes())?, tile.len))
     }
@@ -98,7 +100,7 @@ impl<'a> Writer<'a> {
     pub(crate) fn commit(&mut self, tile: Tile) -> Result<()> {
         let Some(slot) = self.slots[0].as_ref().filter(|_| self.is_staged) else { return Ok(()) };
         let target = match &mut self.target {
-            Target::Device(memory) => memory.buffer_mut(),
+            Target::Device(memory) => &mut memory.buffer,
             Target::Pinned(buffer) => {
                 self.shard.downloaded.add(tile.bytes());
                 buffer

@@ -15,7 +15,7 @@ use staging::Staging;
 use wakeline::comm::Communicator;
 use wakeline::{Element, Error, Result};
 use wakeline_formats::{DType, InputFile, NpyElement, RowFile, read_ids};
-use wakeline_primitives::{FileFailure, HostCollectives};
+use wakeline_formats::{Error as FileError, check_shareable};
 use wakeline_sampling::{FeatureStore, Graph, GraphSource, Loader, Options, Seeds};
 
 use crate::files::{ReadOptions, Takes};
@@ -127,19 +127,18 @@ pub(crate) fn run(job: &mut Job, options: &SampleOptions) -> Result<Report> {
     // The ranks of a process share what one of them has opened.
     let opened = OnceLock::new();
     job.run(async |comm| {
-        let host = HostCollectives::new(&comm)?;
         let folder = match &options.output {
-            Some(path) => Some(Staging::create(&host, path).await?),
+            Some(path) => Some(Staging::create(&comm, path).await?),
             None => None,
         };
         let Some(file) = &inputs.features else {
             return on_rank::<f32>(&comm, options, &inputs, folder, None).await;
         };
         let open = || {
-            FileFailure::check_shareable(file.path(), comm.size())?;
+            check_shareable(file.path(), comm.size())?;
             Ok(opened.get_or_init(|| RowFile::open(file)).as_ref().map_err(Clone::clone)?)
         };
-        let file = host.agree(open()).await?;
+        let file = comm.agree_on_file(open(), FileError::line).await?;
         let budget = options.device_memory.map(|bytes| bytes as u64);
         if file.dtype() == DType::F64 {
             on_rank(
@@ -170,12 +169,16 @@ async fn on_rank<T: Element + NpyElement>(
     folder: Option<Staging>,
     features: Option<FeatureStore<T>>,
 ) -> Result<Report> {
-    let (host, bar) = (HostCollectives::new(comm)?, progress(comm.rank() == 0, 1).with_message("loading"));
+    let queue = comm.device().queue()?;
+    let bar = progress(comm.rank() == 0, 1).with_message("loading");
     let seeds = match &inputs.seeds {
         Some(file) => Seeds::nodes(
             0,
-            host.agree(if comm.rank() == 0 { read_ids(file).map_err(Into::into) } else { Ok(Vec::new()) })
-                .await?,
+            comm.agree_on_file(
+                if comm.rank() == 0 { read_ids(file).map_err(Into::into) } else { Ok(Vec::new()) },
+                FileError::line,
+            )
+            .await?,
         ),
         None => Seeds::all_nodes(0),
     };
@@ -206,14 +209,14 @@ async fn on_rank<T: Element + NpyElement>(
         sampled =
             [sampled[0] + batch.nodes[0].n_id.len() as u64, sampled[1] + batch.edges[0].e_id.len() as u64];
         if let Some(folder) = &folder {
-            batch_file::write(folder, &host.queue, &batch, x).await?;
+            batch_file::write(folder, &queue, &batch, x).await?;
         }
         bar.inc(1);
     }
     let all = comm.allgather_value(sampled).await?;
     let (seconds, [sampled_nodes, sampled_edges]) =
         (start.elapsed().as_secs_f64(), [0, 1].map(|kind| all.iter().map(|own| own[kind]).sum::<u64>()));
-    host.agree_on_data(folder.map_or(Ok(()), Staging::commit)).await?;
+    comm.agree(folder.map_or(Ok(()), Staging::commit)).await?;
 
     let (info, nodes, edges) = (comm.device().info(), graph.node_counts()[0], graph.edge_counts()[0]);
     let json = json!({

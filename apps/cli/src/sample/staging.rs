@@ -8,8 +8,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use wakeline::comm::Communicator;
 use wakeline::{Error, Result};
-use wakeline_primitives::HostCollectives;
 
 use crate::interrupt;
 
@@ -28,8 +28,7 @@ pub(super) struct Staging {
 
 impl Staging {
     /// A collective.
-    pub(super) async fn create(host: &HostCollectives, path: &Path) -> Result<Self> {
-        let comm = &host.comm;
+    pub(super) async fn create(comm: &Communicator, path: &Path) -> Result<Self> {
         let token = comm.allgather_value(RandomState::new().hash_one(std::process::id())).await?[0];
         let name = format!(".wakeline-{token:016x}.tmp");
         let about =
@@ -44,7 +43,7 @@ impl Staging {
             let own = made.map(|made| {
                 made.map(|hidden| Self { given: path.into(), target: target.clone(), hidden, is_owner: true })
             });
-            staging = staging.or(host.agree_on_data(own.map_err(about)).await?);
+            staging = staging.or(comm.agree(own.map_err(about)).await?);
             let seen = || places.iter().find(|place| place.is_dir()).cloned();
             staging = staging.or_else(|| {
                 seen().map(|hidden| Self {
@@ -54,7 +53,7 @@ impl Staging {
                     is_owner: false,
                 })
             });
-            maker = host.least(staging.is_none().then_some(comm.rank() as u64)).await?;
+            maker = comm.least_value(staging.is_none().then_some(comm.rank() as u64)).await?;
         }
         Ok(staging.expect("no rank lacks one"))
     }

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rayon::prelude::*;
+use wakeline_core::host::map_parallel;
 use wakeline_core::lang::{Float, Number};
 use wakeline_core::{Element, HostArgs};
 
@@ -185,7 +185,7 @@ pub(super) fn nearest<R: Float>(args: &mut HostArgs<'_>) {
     let centre = slice(args);
     let (ranking, rechecked) =
         ((rows.dims >= LEAST_DIMS).then(|| Ranking::new(centroids, centre)), &AtomicUsize::new(0));
-    labels.par_chunks_mut(GRAIN).enumerate().for_each(|(task, labels)| {
+    map_parallel(labels.chunks_mut(GRAIN).enumerate(), |(task, labels)| {
         vectorize(Nearest {
             rows,
             centroids,
@@ -224,8 +224,8 @@ impl<R: Float> Job<R> for AllDistances<'_, R> {
 
 pub(super) fn distances<R: Float>(args: &mut HostArgs<'_>) {
     let (rows, centroids, results) = (&HostRows::<R>::take(args), slice(args), args.write::<f64>());
-    let tasks = results.par_chunks_mut(GRAIN * rows.shape.k as usize).enumerate();
-    tasks.for_each(|(task, results)| {
+    let tasks = results.chunks_mut(GRAIN * rows.shape.k as usize).enumerate();
+    map_parallel(tasks, |(task, results)| {
         vectorize(AllDistances { rows, centroids, first: task * GRAIN, results })
     });
 }

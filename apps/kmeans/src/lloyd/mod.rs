@@ -28,7 +28,7 @@ use crate::search::NearestSink;
 use crate::{Empty, Resources};
 
 /// The inertia follows from the sums, with no need for the rows, if no more of it cancels than leaves this share.
-const LEAST_UNCANCELLED: f64 = 1e-6;
+const MIN_INERTIA_SHARE: f64 = 1e-6;
 
 /// The tolerance is relative to the variance, but to no more than this times the variance within clusters. A few distant rows would
 /// otherwise end the fit while the other centroids are still on their way.
@@ -42,7 +42,7 @@ pub(crate) fn kernels<T: Stored>() -> impl Iterator<Item = Result<Kernel>> {
 #[derive(Clone, Copy)]
 pub(crate) struct Rules {
     pub(crate) max_iter: u64,
-    /// Relative to the variance.
+    /// The tolerance, relative to the variance.
     pub(crate) tol: f64,
     pub(crate) empty: Empty,
 }
@@ -50,7 +50,7 @@ pub(crate) struct Rules {
 /// One iteration, as it has just ended.
 #[derive(Clone, Copy)]
 pub(crate) struct Step<'a> {
-    /// From 1.
+    /// Iterations count from 1.
     pub(crate) number: u64,
     pub(crate) inertia: f64,
     pub(crate) shift: f64,
@@ -71,18 +71,18 @@ pub(crate) struct Lloyd<'a> {
     screen: Option<Screen>,
     centroids: Buffer<u8>,
     moved: Buffer<u8>,
-    /// Of the rows that stay, and their sums. Both are valid if `has_labels`.
+    /// The labels of the rows that stay on the device, and their sums. Both are valid if `has_labels`.
     labels: Buffer<u32>,
     kept_sums: Buffer<f64>,
     has_labels: bool,
-    /// Known after the first pass. If it is false, every pass sums all its rows anew.
+    /// Whether a pass only corrects the kept sums, which is known after the first. If not, each sums all its rows anew.
     corrects_sums: Option<bool>,
-    /// Of the streamed rows, and at the end of a pass of all rows on all ranks.
+    /// The sums of the streamed rows, and at the end of a pass of all rows on all ranks.
     sums: Buffer<f64>,
-    /// That have assigned every row.
+    /// The number of passes that have assigned every row.
     passes: u64,
-    /// That of the last pass over the inertia about the centre.
-    uncancelled: f64,
+    /// The last pass's inertia, as a share of the inertia about the mean.
+    inertia_share: f64,
     /// The first pass of the next run, if [`try_start`](Self::try_start) has made it, and how long it took.
     first_pass: Option<(f64, Summary, Duration)>,
 }
@@ -116,7 +116,7 @@ impl<'a> Lloyd<'a> {
             corrects_sums: None,
             sums: sums()?,
             passes: 0,
-            uncancelled: 0.0,
+            inertia_share: 0.0,
             first_pass: None,
             dataset,
         })
@@ -125,7 +125,7 @@ impl<'a> Lloyd<'a> {
     /// Starts again from these centroids.
     pub(crate) fn start(&mut self, centroids: &[f64]) -> Result<()> {
         let rows = self.dataset.rows;
-        (self.has_labels, self.uncancelled) = (false, 0.0);
+        (self.has_labels, self.inertia_share) = (false, 0.0);
         rows.ranks
             .queue
             .upload(crate::real::narrow(rows.form.real(), centroids), &mut self.centroids)
@@ -147,7 +147,7 @@ impl<'a> Lloyd<'a> {
         self.dataset.find_nearest(&mut self.assigner, &self.centroids, sink).await
     }
 
-    /// Of all ranks' rows, after a pass.
+    /// The weight of all ranks' rows, after a pass.
     pub(crate) fn total_weight(&self) -> f64 {
         self.dataset.spread.expect("a pass has ended").weight
     }
@@ -193,49 +193,67 @@ impl<'a> Lloyd<'a> {
 
     /// Assigns and sums all rows, and computes where the centroids would move. Returns the inertia before that.
     async fn pass(&mut self) -> Result<(f64, Summary)> {
-        let (ranks, layout, centroids) =
-            (self.dataset.rows.ranks, self.dataset.layout.clone(), self.dataset.centroids(&self.centroids));
-        self.assigner.prepare(centroids)?;
+        let ranks = self.dataset.rows.ranks;
+        self.assigner.prepare(self.dataset.centroids(&self.centroids))?;
         ranks.queue.zero(&mut self.sums)?;
         if !self.has_labels {
             ranks.queue.zero(&mut self.kept_sums)?;
         }
-        let screens = self.has_labels && layout.sketched > 0;
 
-        self.dataset.begin(Pass { is_whole: !screens, needs_sketches: true })?;
-        while let Some((batch, block)) = self.dataset.next().await? {
-            let labels = self.assigner.assign(block, centroids)?;
-            let first = layout.kept_before(batch) as usize * layout.batch_rows;
-            // SAFETY: `assign` gives labels below `k`, and those that were kept came from it.
-            unsafe {
-                if layout.tier(batch) == Tier::Streamed {
-                    self.adder.add(block, labels, None, &mut self.sums)?;
-                } else {
-                    let previous =
-                        self.has_labels.then(|| self.labels.slice(first..first + block.rows)).transpose()?;
-                    self.adder.add(block, labels, previous, &mut self.kept_sums)?;
-                    ranks.queue.copy(labels, self.labels.slice_mut(first..first + block.rows)?)?;
-                }
-            }
-            if !screens {
-                self.dataset.look_ahead()?;
-            }
-        }
-        if screens {
+        if self.has_labels && self.dataset.layout.sketched > 0 {
+            self.assign_batches(Pass { is_whole: false, needs_sketches: true }).await?;
             self.update_sketched().await?;
             self.dataset.look_ahead()?;
+        } else {
+            self.assign_batches(Pass { is_whole: true, needs_sketches: true }).await?;
         }
-        if self.corrects_sums.is_none() {
-            self.corrects_sums = Some(self.dataset.sums_can_be_corrected().await?);
-        }
-        (self.has_labels, self.passes) = (self.corrects_sums == Some(true), self.passes + 1);
+        self.end_assignment().await?;
 
         self.means.merge(&mut self.sums, &self.kept_sums)?;
         ranks.sum_on_device(&mut self.sums)?;
         let summary = self.means.compute(&self.sums, &self.centroids, &mut self.moved).await?;
-        let spread = self.dataset.spread.expect("a pass has ended").inertia;
-        self.uncancelled = (spread + summary.gain) / spread;
-        Ok(((spread + summary.gain).max(0.0) * self.dataset.rows.form.metric.cost(), summary))
+
+        let about_the_mean = self.dataset.spread.expect("a pass has ended").inertia;
+        let inertia = about_the_mean + summary.gain;
+        self.inertia_share = inertia / about_the_mean;
+        Ok((inertia.max(0.0) * self.dataset.rows.form.metric.cost(), summary))
+    }
+
+    /// Labels each batch as it arrives and adds it to the sums, while the next batches are on their way.
+    async fn assign_batches(&mut self, pass: Pass) -> Result<()> {
+        let queue = &self.dataset.rows.ranks.queue;
+        let layout = self.dataset.layout.clone();
+        let centroids = self.dataset.centroids(&self.centroids);
+        let is_whole = pass.is_whole;
+        self.dataset.begin(pass)?;
+        while let Some((batch, block)) = self.dataset.next().await? {
+            let labels = self.assigner.assign(block, centroids)?;
+            if layout.tier(batch) == Tier::Streamed {
+                // SAFETY: `assign` gives labels below `k`.
+                unsafe { self.adder.add(block, labels, None, &mut self.sums) }?;
+            } else {
+                let first = layout.kept_before(batch) as usize * layout.batch_rows;
+                let kept = first..first + block.rows;
+                let previous = self.has_labels.then(|| self.labels.slice(kept.clone())).transpose()?;
+                // SAFETY: `assign` gives labels below `k`, and those that were kept came from it.
+                unsafe { self.adder.add(block, labels, previous, &mut self.kept_sums) }?;
+                queue.copy(labels, self.labels.slice_mut(kept)?)?;
+            }
+            if is_whole {
+                self.dataset.look_ahead()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that every row has been assigned, and whether the next pass can start from the labels.
+    async fn end_assignment(&mut self) -> Result<()> {
+        if self.corrects_sums.is_none() {
+            self.corrects_sums = Some(self.dataset.sums_can_be_corrected().await?);
+        }
+        self.has_labels = self.corrects_sums == Some(true);
+        self.passes += 1;
+        Ok(())
     }
 
     /// The final pass. Returns the inertia at the present centroids, and the number of those that have no rows.
@@ -244,9 +262,9 @@ impl<'a> Lloyd<'a> {
         // If every label is kept, one more iteration's pass gives them all, and moves the fewest rows.
         let keeps_all =
             rows.ranks.gather(u8::from(layout.resident + layout.sketched == layout.batches())).await?;
-        if !keeps_all.contains(&0) && self.uncancelled > LEAST_UNCANCELLED {
+        if !keeps_all.contains(&0) && self.inertia_share > MIN_INERTIA_SHARE {
             let (inertia, summary) = self.pass().await?;
-            if self.uncancelled > LEAST_UNCANCELLED {
+            if self.inertia_share > MIN_INERTIA_SHARE {
                 if let Some(sink) = sink {
                     for range in (0..layout.batches()).map(|batch| layout.rows_of(batch)) {
                         sink(

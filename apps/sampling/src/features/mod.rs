@@ -9,7 +9,8 @@ use rayon::prelude::*;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Element, Error, Result, View, ensure};
 use wakeline_formats::RowFile;
-use wakeline_primitives::{FileFailure, HostCollectives, filled};
+use wakeline_formats::host_memory::filled;
+use wakeline_formats::{Error as FileError, check_shareable};
 
 use crate::loader::share;
 use crate::steps::Worker;
@@ -57,10 +58,10 @@ impl<T: Element> FeatureStore<T> {
             );
             Ok(())
         };
-        worker.host.agree_on_arguments(check()).await?;
-        worker.host.check_same("sizes of a row of features", bytes as u64).await?;
+        worker.comm.agree_on_arguments(check()).await?;
+        worker.comm.check_same("sizes of a row of features", bytes as u64).await?;
         Ok(Self {
-            shard: Arc::new(Shard::new(&worker.host, rows, dims, device_bytes).await?),
+            shard: Arc::new(Shard::new(&worker.comm, rows, dims, device_bytes).await?),
             worker,
             is_busy: false,
             id_range: None,
@@ -68,7 +69,7 @@ impl<T: Element> FeatureStore<T> {
     }
 
     pub(crate) fn comm(&self) -> &Communicator {
-        &self.worker.host.comm
+        &self.worker.comm
     }
 
     /// The number of rows over all ranks.
@@ -115,7 +116,7 @@ macro_rules! loadable {
             /// Reads an even share of the rows of an array on each rank, from any file that [`RowFile`] opens. It is a collective.
             pub async fn load(comm: &Communicator, file: &RowFile, device_bytes: Option<u64>) -> Result<Self> {
                 let own = read_share(comm, file, |value| value as $real);
-                let store = Self::new(comm, HostCollectives::new(comm)?.agree(own).await?, file.dims(), device_bytes).await?;
+                let store = Self::new(comm, comm.agree_on_file(own, FileError::line).await?, file.dims(), device_bytes).await?;
                 Ok(Self { id_range: file.id_range(), ..store })
             }
         }
@@ -127,12 +128,12 @@ fn read_share<T: Element>(
     comm: &Communicator,
     file: &RowFile,
     convert: impl Fn(f64) -> T + Sync,
-) -> Result<Vec<T>, FileFailure> {
+) -> Result<Vec<T>, FileError> {
     let (path, dims, kind) = (file.path(), file.dims(), file.dtype());
-    FileFailure::check_shareable(path, comm.size())?;
+    check_shareable(path, comm.size())?;
     let std::ops::Range { start: first, end } = share(file.rows(), comm);
-    let mut values = filled(T::zeroed(), (end - first) as usize * dims)
-        .map_err(|error| FileFailure::about(path, error))?;
+    let mut values =
+        filled(T::zeroed(), (end - first) as usize * dims).map_err(|error| FileError::new(path, error))?;
     let run = (1usize << 18).div_ceil(dims);
     values.par_chunks_mut(run * dims).enumerate().try_for_each(|(index, values)| {
         let mut bytes = vec![0; values.len() * kind.size()];
@@ -140,7 +141,7 @@ fn read_share<T: Element>(
         let mut wide = Vec::new();
         kind.widen(&bytes, &mut wide);
         values.iter_mut().zip(wide).for_each(|(to, from)| *to = convert(from));
-        Ok::<_, FileFailure>(())
+        Ok::<_, FileError>(())
     })?;
     Ok(values)
 }

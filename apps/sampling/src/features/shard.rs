@@ -2,17 +2,13 @@
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
-use wakeline_core::{Arg, Buffer, Element, Result, View, args, ensure};
-use wakeline_primitives::HostCollectives;
+use parking_lot::Mutex;
+use wakeline_core::comm::Communicator;
+use wakeline_core::prefetch::StagingRing;
+use wakeline_core::{Buffer, Element, Result, View, ViewMut, ensure};
 
 use crate::steps::{Segmented, Worker};
 
-/// Rows on the host go up in pieces of this size, one while the next is being gathered.
-const PIECE_BYTES: usize = 16 << 20;
-const RING: usize = 3;
-/// Less than this is not worth another thread.
-const BYTES_A_THREAD: usize = 1 << 18;
 /// The most rows over all ranks. Kernels use 32-bit indices, and keep one as a marker.
 pub(crate) const MOST_ROWS: u64 = u32::MAX as u64 - 1;
 
@@ -24,17 +20,19 @@ pub(crate) struct Shard<T: Element> {
     /// The first of this rank's rows, and the rest.
     pub(super) on_device: Buffer<T>,
     pub(crate) on_host: Buffer<T>,
+    /// For the rows that are gathered on the host.
+    staging: Mutex<StagingRing>,
 }
 
 impl<T: Element> Shard<T> {
     /// A collective. `rows` is a whole number of them.
     pub(crate) async fn new(
-        host: &HostCollectives,
+        comm: &Communicator,
         mut rows: Vec<T>,
         width: usize,
         device_bytes: Option<u64>,
     ) -> Result<Self> {
-        let (device, bounds) = (host.comm.device(), host.bounds(rows.len() / width).await?);
+        let (device, bounds) = (comm.device(), comm.offsets(rows.len() / width).await?);
         let total = bounds[bounds.len() - 1];
         ensure!(total <= MOST_ROWS, "{total} rows are more than the limit of {MOST_ROWS}");
         let room = device_bytes.unwrap_or(u64::MAX).min(device.info().capabilities.max_buffer_bytes);
@@ -43,12 +41,19 @@ impl<T: Element> Shard<T> {
         let mut rest = device.alloc_pinned(rows.len() - resident)?;
         rest.copy_from_slice(&rows[resident..]);
         rows.truncate(resident);
-        let on_device = host.queue.upload_new(rows)?;
-        host.queue.event()?.await?;
+        let queue = device.queue()?;
+        let on_device = queue.upload_new(rows)?;
+        queue.event()?.await?;
         Ok(Self {
             width,
             bounds: bounds.into_iter().map(|bound| bound as usize).collect(),
             on_device,
+            staging: StagingRing::new(
+                StagingRing::FULL_SPEED_BYTES,
+                width * size_of::<T>(),
+                size_of_val(&*rest),
+            )
+            .into(),
             on_host: rest.into(),
         })
     }
@@ -68,7 +73,7 @@ impl<T: Element> Shard<T> {
             self.read(w, distinct.view()?).await?
         } else {
             let route = w.route(distinct.view()?, &self.bounds).await?;
-            let asked = w.host.incoming(&route.counts).await?;
+            let asked = w.comm.all_to_all_counts(&route.counts).await?;
             let wanted = w.exchange(&route.locals, 1, &route.counts, &asked)?;
             let packed = if self.on_host.is_empty() {
                 w.rows(&wanted, &self.on_device, self.width)?
@@ -91,35 +96,28 @@ impl<T: Element> Shard<T> {
         let near_rows = route.locals.slice(..near)?;
         w.gather.rows(queue, &self.on_device, width, near_rows, out.slice_mut(..near * width)?)?;
 
-        let (far, row_bytes) = (Arc::new(far.await?), width * size_of::<T>());
-        let piece = (PIECE_BYTES / row_bytes).min(far.len()).max(1);
-        let mut ring = w.staging.lock();
-        ring.retain(|staged| staged.len() >= piece * row_bytes);
-        for (turn, first) in (0..far.len()).step_by(piece).enumerate() {
-            if ring.len() == turn % RING {
-                ring.push(queue.device().alloc_host((piece * row_bytes).next_power_of_two())?);
-            }
-            let (far, len, staged) = (far.clone(), piece.min(far.len() - first), &mut ring[turn % RING]);
-            let to = out.slice_mut((near + first) * width..(near + first + len) * width)?.into_bytes();
-            w.tasks.host_task(
-                "gather rows",
-                args![&self.on_host, Arg::overwrite(staged.slice_mut(..to.len())?)],
-                move |args| {
-                    gather_on_host(&far[first..][..len], args.read(), row_bytes, args.write());
-                    Ok(())
-                },
-            )?;
-            queue.copy(staged.slice(..to.len())?, to)?;
-        }
+        let far = Arc::new(far.await?);
+        let row_bytes = width * size_of::<T>();
+        let to = ViewMut::from(&mut out).slice(near * width..(near + far.len()) * width)?.into_bytes();
+        self.staging.lock().upload(
+            queue,
+            Some(View::from(&self.on_host).into_bytes()),
+            to,
+            move |start, all, out| {
+                gather_on_host(&far[start / row_bytes..], all, row_bytes, out);
+                Ok(())
+            },
+        )?;
         Ok((out, route.places))
     }
 }
 
-/// Copies the listed rows of `all` into `out`. A row that does not exist comes out as zeros.
+/// Fills `out` with the first of the listed rows of `all`. A row that does not exist comes out as zeros.
 fn gather_on_host(rows: &[u32], all: &[u8], row_bytes: usize, out: &mut [u8]) {
-    let pairs = out.par_chunks_mut(row_bytes).zip(rows).with_min_len(BYTES_A_THREAD.div_ceil(row_bytes));
-    pairs.for_each(|(to, &row)| match all.get(row as usize * row_bytes..(row as usize + 1) * row_bytes) {
-        Some(from) => to.copy_from_slice(from),
-        None => to.fill(0),
-    });
+    for (to, &row) in out.chunks_mut(row_bytes).zip(rows) {
+        match all.get(row as usize * row_bytes..(row as usize + 1) * row_bytes) {
+            Some(from) => to.copy_from_slice(from),
+            None => to.fill(0),
+        }
+    }
 }

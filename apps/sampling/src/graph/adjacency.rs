@@ -2,10 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
+use wakeline_core::comm::Communicator;
 use wakeline_core::comm::ReduceOp;
 use wakeline_core::lang::Value;
 use wakeline_core::{Buffer, Result, ensure};
-use wakeline_primitives::{HostCollectives, collected, filled, parts};
+use wakeline_formats::host_memory::{collected, filled, parts};
 
 use super::{Edges, NodeIds};
 use crate::questions::run_of;
@@ -58,15 +59,15 @@ pub(crate) struct Adjacency {
 
 impl Adjacency {
     /// A collective. The edges have been checked.
-    pub(super) async fn new(host: &HostCollectives, own: Edges, nodes: &[NodeIds]) -> Result<Self> {
+    pub(super) async fn new(comm: &Communicator, own: Edges, nodes: &[NodeIds]) -> Result<Self> {
         let (types, has_times, has_weights, rank) =
-            (own.types, own.times.is_some(), own.weights.is_some(), host.comm.rank());
-        let firsts = host.bounds(own.ends[0].len()).await?;
-        let records = records(host, own, nodes, firsts[rank]).await?;
-        let bounds = balance(host, &records, nodes[types[1]].count).await?;
+            (own.types, own.times.is_some(), own.weights.is_some(), comm.rank());
+        let firsts = comm.offsets(own.ends[0].len()).await?;
+        let records = records(comm, own, nodes, firsts[rank]).await?;
+        let bounds = balance(comm, &records, nodes[types[1]].count).await?;
         let owner = |record: &Record| run_of(&bounds[..bounds.len() - 1], record.target as usize);
-        let mut records = host.send_to_owners(records, owner).await?;
-        let most = host.allreduce(ReduceOp::Max, vec![records.len() as u64]).await?[0];
+        let mut records = comm.send_to_owners(records, owner).await?;
+        let most = comm.allreduce_values(ReduceOp::Max, &[records.len() as u64]).await?[0];
         ensure!(
             most < u32::MAX.into(),
             "one rank would hold {most} edges of one type, and the limit is {}: use more ranks",
@@ -80,7 +81,7 @@ impl Adjacency {
         let offsets = collected((bounds[rank]..bounds[rank + 1] + 1).into_par_iter().map(start))?;
         let lens = offsets.windows(2).map(|row| (row[1] - row[0]) as usize).filter(|&len| len > 0);
         let most_in_a_row =
-            host.allreduce(ReduceOp::Max, vec![lens.clone().max().unwrap_or(0) as u64]).await?[0];
+            comm.allreduce_values(ReduceOp::Max, &[lens.clone().max().unwrap_or(0) as u64]).await?[0];
         let mut edges = collected(records.par_iter().map(|edge| Edge {
             id: edge.id,
             source: edge.source,
@@ -104,7 +105,7 @@ impl Adjacency {
         let magnitudes = collected(records[..weighed].par_iter().map(|edge| magnitude(edge.weight)))?;
         drop(records);
 
-        let (queue, count) = (&host.queue, firsts[firsts.len() - 1]);
+        let (queue, count) = (&comm.device().queue()?, firsts[firsts.len() - 1]);
         let (offsets, edges, times) =
             (queue.upload_new(offsets)?, queue.upload_new(edges)?, queue.upload_new(times)?);
         let (weights, positives) = (queue.upload_new(weights)?, queue.upload_new(positives)?);
@@ -127,33 +128,28 @@ impl Adjacency {
     }
 }
 
-async fn records(
-    host: &HostCollectives,
-    own: Edges,
-    nodes: &[NodeIds],
-    first_id: u64,
-) -> Result<Vec<Record>> {
+async fn records(comm: &Communicator, own: Edges, nodes: &[NodeIds], first_id: u64) -> Result<Vec<Record>> {
     let Edges { types, ends: [sources, targets], ids, weights, times } = own;
-    let sources = nodes[types[0]].indices(host, &{ sources }).await?;
-    let targets = nodes[types[1]].indices(host, &{ targets }).await?;
-    collected((sources, targets).into_par_iter().enumerate().map(|(at, (source, target))| Record {
+    let sources = nodes[types[0]].indices(comm, &{ sources }).await?;
+    let targets = nodes[types[1]].indices(comm, &{ targets }).await?;
+    Ok(collected((sources, targets).into_par_iter().enumerate().map(|(at, (source, target))| Record {
         target,
         source,
         id: ids.as_ref().map_or(first_id + at as u64, |ids| ids[at]),
         time: times.as_ref().map_or(0, |times| times[at]),
         weight: weights.as_ref().map_or(0.0, |weights| weights[at]),
-    }))
+    }))?)
 }
 
 /// Ranges of targets with about as many edges and nodes each.
-async fn balance(host: &HostCollectives, records: &[Record], nodes: usize) -> Result<Vec<usize>> {
-    let (ranks, width) = (host.comm.size(), nodes.div_ceil(BINS).max(1));
+async fn balance(comm: &Communicator, records: &[Record], nodes: usize) -> Result<Vec<usize>> {
+    let (ranks, width) = (comm.size(), nodes.div_ceil(BINS).max(1));
     if ranks == 1 {
         return Ok(vec![0, nodes]);
     }
     let mut loads = vec![0u64; nodes.div_ceil(width)];
     records.iter().for_each(|edge| loads[edge.target as usize / width] += 1);
-    let mut loads = host.allreduce(ReduceOp::Sum, loads).await?;
+    let mut loads = comm.allreduce_values(ReduceOp::Sum, &loads).await?;
     let total =
         loads.iter_mut().fold(0, |before, load| before + width as u64 + std::mem::replace(load, before));
     let bound = |rank| {

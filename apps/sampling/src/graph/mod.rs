@@ -10,7 +10,6 @@ use std::sync::Arc;
 use wakeline_algorithms::mix;
 use wakeline_core::Result;
 use wakeline_core::comm::Communicator;
-use wakeline_primitives::HostCollectives;
 
 pub(crate) use adjacency::{Adjacency, Edge};
 pub use input::{Edges, Nodes};
@@ -34,14 +33,13 @@ impl Graph {
     /// Takes this rank's nodes and edges of each type, and sends each edge to the owner of its target. It is a collective, and works
     /// on the thread that polls it. All ranks give the same types, and if one has bad input, all fail.
     pub async fn new(comm: &Communicator, nodes: Vec<Nodes>, edges: Vec<Edges>) -> Result<Self> {
-        let host = HostCollectives::new(comm)?;
         let counts =
             nodes.iter().map(|nodes| if let Nodes::Count(count) = nodes { *count } else { u64::MAX });
         let shape = counts
             .chain(edges.iter().flat_map(Edges::shape))
             .fold(nodes.len() as u64, |hash, word| mix(hash ^ word));
-        host.check_same("node counts, types, or kinds of data on their edges", shape).await?;
-        host.agree_on_arguments(
+        comm.check_same("node counts, types, or kinds of data on their edges", shape).await?;
+        comm.agree_on_arguments(
             edges.iter().enumerate().try_for_each(|(edge_type, own)| own.check(edge_type, &nodes)),
         )
         .await?;
@@ -57,12 +55,12 @@ impl Graph {
                             (0..2).filter(|&end| own.types[end] == node_type).map(|end| &own.ends[end][..]),
                         );
                     }
-                    NodeIds::listed(&host, &lists).await?
+                    NodeIds::listed(comm, &lists).await?
                 }
             });
         }
         for own in edges {
-            store.edges.push(Adjacency::new(&host, own, &store.nodes).await?);
+            store.edges.push(Adjacency::new(comm, own, &store.nodes).await?);
         }
         Ok(Self(Arc::new(store)))
     }

@@ -3,8 +3,9 @@
 use std::ops::RangeInclusive;
 
 use rayon::prelude::*;
+use wakeline_core::comm::Communicator;
 use wakeline_core::{Result, ensure};
-use wakeline_primitives::{HostCollectives, collected};
+use wakeline_formats::host_memory::collected;
 
 use super::input::check_ids;
 use crate::features::{MOST_ROWS, Shard};
@@ -39,22 +40,20 @@ impl NodeIds {
     }
 
     /// From the ids that this rank has met. It is a collective.
-    pub(super) async fn listed(host: &HostCollectives, lists: &[&[u64]]) -> Result<Self> {
+    pub(super) async fn listed(comm: &Communicator, lists: &[&[u64]]) -> Result<Self> {
         let met = distinct(lists);
-        host.agree_on_arguments(check_ids(met.last().copied(), "node")).await?;
+        comm.agree_on_arguments(check_ids(met.last().copied(), "node")).await?;
         let samples: [_; SAMPLES] =
             std::array::from_fn(|at| met.get(at * met.len() / SAMPLES).copied().unwrap_or(u64::MAX));
-        let mut samples = host.comm.allgather_value(samples).await?.concat();
+        let mut samples = comm.allgather_value(samples).await?.concat();
         samples.retain(|&id| id != u64::MAX);
         samples.sort_unstable();
-        let least = |rank| {
-            samples.get(rank * samples.len() / host.comm.size()).copied().filter(|_| rank > 0).unwrap_or(0)
-        };
-        let least_ids: Vec<_> = (0..host.comm.size()).map(least).collect();
+        let least =
+            |rank| samples.get(rank * samples.len() / comm.size()).copied().filter(|_| rank > 0).unwrap_or(0);
+        let least_ids: Vec<_> = (0..comm.size()).map(least).collect();
 
-        let own = distinct(&[&host.send_to_owners(met, |&id| run_of(&least_ids, id)).await?]);
-        let all = host
-            .comm
+        let own = distinct(&[&comm.send_to_owners(met, |&id| run_of(&least_ids, id)).await?]);
+        let all = comm
             .allgather_value([
                 own.len() as u64,
                 own.last().map_or(0, |id| id + 1),
@@ -66,7 +65,7 @@ impl NodeIds {
             let least = all.iter().map(|theirs| theirs[2]).min().unwrap_or(0);
             let end = all.iter().map(|theirs| theirs[1]).max().unwrap_or(1);
             nodes.range = least..=end - 1;
-            let on_device = Shard::new(host, bytemuck::cast_slice(&own).to_vec(), 1, None).await?;
+            let on_device = Shard::new(comm, bytemuck::cast_slice(&own).to_vec(), 1, None).await?;
             nodes.gaps = Some(Gaps { least_ids, own, on_device });
         }
         Ok(nodes)
@@ -78,25 +77,25 @@ impl NodeIds {
     }
 
     /// Each id's index, or [`NO_NODE`]. It is a collective.
-    pub(crate) async fn indices(&self, host: &HostCollectives, ids: &[u64]) -> Result<Vec<u32>> {
+    pub(crate) async fn indices(&self, comm: &Communicator, ids: &[u64]) -> Result<Vec<u32>> {
         let Some(Gaps { least_ids, own, on_device }) = &self.gaps else {
-            return collected(
+            return Ok(collected(
                 ids.par_iter().map(|&id| if id < self.count as u64 { id as u32 } else { NO_NODE }),
-            );
+            )?);
         };
-        let first = on_device.bounds[host.comm.rank()];
+        let first = on_device.bounds[comm.rank()];
         let find = |ids: &[u64]| {
             collected(
                 ids.par_iter().map(|id| own.binary_search(id).map_or(NO_NODE, |at| (first + at) as u32)),
             )
         };
-        if host.comm.size() == 1 {
-            return find(ids);
+        if comm.size() == 1 {
+            return Ok(find(ids)?);
         }
         let wanted = distinct(&[ids]);
-        let (asked, askers) = ask(host, wanted.clone(), |&id| run_of(least_ids, id)).await?;
-        let indices = askers.reply(host, find(&asked)?).await?;
-        collected(ids.par_iter().map(|&id| indices[run_of(&wanted, id)]))
+        let (asked, askers) = ask(comm, wanted.clone(), |&id| run_of(least_ids, id)).await?;
+        let indices = askers.reply(comm, find(&asked)?).await?;
+        Ok(collected(ids.par_iter().map(|&id| indices[run_of(&wanted, id)]))?)
     }
 }
 

@@ -7,8 +7,9 @@ use rayon::prelude::*;
 use wakeline_algorithms::Random;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Error, Result, ensure};
+use wakeline_formats::host_memory::filled;
+use wakeline_formats::{Error as FileError, check_shareable};
 use wakeline_formats::{InputFile, read_edges};
-use wakeline_primitives::{FileFailure, HostCollectives, filled};
 
 use super::{Edges, Graph, Nodes};
 use crate::loader::{Shuffle, share};
@@ -45,7 +46,6 @@ impl FromStr for GraphSource {
 impl Graph {
     /// Has each rank read or generate its share of the edges. It is a collective, and if one rank meets bad input, all fail.
     pub async fn load(comm: &Communicator, source: &GraphSource, with_weights: bool) -> Result<Self> {
-        let host = HostCollectives::new(comm)?;
         let length = |path: &Path| path.metadata().map_or(0, |file| file.len());
         let words = match source {
             GraphSource::Rmat(scale) => [0, (*scale).into()],
@@ -55,24 +55,23 @@ impl Graph {
         // A rank that cannot find its file has a better message below.
         let all = comm.allgather_value(words).await?;
         if !all.contains(&[1, 0]) {
-            host.check_same("graphs to load", words).await?;
+            comm.check_same("graphs to load", words).await?;
         }
         let (nodes, edges) = match source {
-            GraphSource::Rmat(scale) => host.agree_on_arguments(rmat(comm, *scale, with_weights)).await?,
-            GraphSource::File(path) => read(&host, &InputFile::new(path), with_weights).await?,
-            GraphSource::Input(file) => read(&host, file, with_weights).await?,
+            GraphSource::Rmat(scale) => comm.agree_on_arguments(rmat(comm, *scale, with_weights)).await?,
+            GraphSource::File(path) => read(comm, &InputFile::new(path), with_weights).await?,
+            GraphSource::Input(file) => read(comm, file, with_weights).await?,
         };
         Self::new(comm, vec![nodes], vec![edges]).await
     }
 }
 
-async fn read(host: &HostCollectives, file: &InputFile, with_weights: bool) -> Result<(Nodes, Edges)> {
-    let comm = &host.comm;
+async fn read(comm: &Communicator, file: &InputFile, with_weights: bool) -> Result<(Nodes, Edges)> {
     let read_share = || {
-        FileFailure::check_shareable(file.path(), comm.size())?;
-        Ok(read_edges(file, comm.rank(), comm.size(), with_weights)?)
+        check_shareable(file.path(), comm.size())?;
+        read_edges(file, comm.rank(), comm.size(), with_weights)
     };
-    let list = host.agree(read_share()).await?;
+    let list = comm.agree_on_file(read_share(), FileError::line).await?;
     let edges = Edges { weights: list.weights, ..Edges::new(list.sources, list.targets).ids(list.ids) };
     Ok((list.nodes.map_or(Nodes::Listed(Vec::new()), Nodes::Count), edges))
 }

@@ -91,7 +91,7 @@ async fn produce(
     while first < steps {
         let is_dropped = credits.next().await.is_none() || made.is_closed();
         let own = [u64::from(is_dropped), request, plan.steps_a_group(features, largest)];
-        let votes = if w.is_alone() { vec![own] } else { w.host.comm.allgather_value(own).await? };
+        let votes = if w.is_alone() { vec![own] } else { w.comm.allgather_value(own).await? };
         let objection = match (
             votes.iter().position(|vote| vote[1] != votes[0][1]),
             votes.iter().position(|vote| vote[0] == 1),

@@ -47,16 +47,16 @@ impl Loader {
         // A group is a chain of short kernels, and without priority each would wait for one of the consumer's long ones.
         let worker =
             Worker::new(&graph.0.comm, graph.0.comm.device().side_queue()?.named("sampling")).await?;
-        let seeds = SeedTable::new(&worker.host, &graph.0, seeds, &options).await?;
+        let seeds = SeedTable::new(&worker.comm, &graph.0, seeds, &options).await?;
         let own = options.group_bytes.unwrap_or_else(|| usual_group_bytes(graph.0.comm.device()));
-        let group_bytes = worker.host.allreduce(ReduceOp::Min, vec![own]).await?[0];
+        let group_bytes = worker.comm.allreduce_values(ReduceOp::Min, &[own]).await?[0];
         sampler::compile(&worker).await?;
         let can_grow = can_grow(graph.0.comm.device(), &options);
         let plan = Arc::new(Plan { graph: graph.clone(), seeds, options, group_bytes, can_grow });
         Ok(Self {
             plan,
             features: Vec::new(),
-            comm: worker.host.comm.clone(),
+            comm: worker.comm.clone(),
             worker: Either::Left(ready(Ok(worker))),
         })
     }

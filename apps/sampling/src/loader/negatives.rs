@@ -66,7 +66,7 @@ impl Negatives {
             if if w.is_alone() {
                 open.is_empty()
             } else {
-                w.host.least(open.first().map(|_| 0)).await?.is_none()
+                w.comm.least_value(open.first().map(|_| 0)).await?.is_none()
             } {
                 return Ok(found);
             }

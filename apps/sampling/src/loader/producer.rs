@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use rayon::prelude::*;
 use wakeline_algorithms::Random;
 use wakeline_core::Result;
+use wakeline_core::host::map_parallel;
 
 use super::Shuffle;
 use super::attached::{Attached, totals};
@@ -32,11 +32,11 @@ pub(super) struct Producer {
 impl Producer {
     /// This rank's batches of some steps, once their work has ended. It is a collective.
     pub(super) async fn group(&self, w: &Worker, steps: Range<u64>) -> Result<Vec<Batch>> {
-        let mut batches: Vec<_> = (0..(steps.end - steps.start) as usize)
-            .into_par_iter()
-            .with_min_len(SEEDS_A_THREAD.div_ceil(self.plan.options.batch_size))
-            .map(|step| self.begin(steps.start + step as u64))
-            .collect();
+        let steps: Vec<_> = steps.collect();
+        let parts = steps.chunks(SEEDS_A_THREAD.div_ceil(self.plan.options.batch_size));
+        let begun =
+            map_parallel(parts, |steps| steps.iter().map(|&step| self.begin(step)).collect::<Vec<_>>());
+        let mut batches: Vec<_> = begun.into_iter().flatten().collect();
         let seeds = self.seeds(w, &batches).await?;
         let group =
             sampler::sample(w, &self.plan.graph.0, &self.plan.options, self.roots(&batches, &seeds)).await?;
@@ -76,7 +76,7 @@ impl Producer {
     async fn seeds(&self, w: &Worker, batches: &[Batch]) -> Result<Vec<Vec<Seed>>> {
         let (table, positions) =
             (&self.plan.seeds, batches.iter().flat_map(|batch| batch.input_id.iter().copied()).collect());
-        let mut all = table.fetch(&w.host, positions).await?.into_iter();
+        let mut all = table.fetch(&w.comm, positions).await?.into_iter();
         let mut seeds: Vec<Vec<_>> =
             batches.iter().map(|batch| all.by_ref().take(batch.input_id.len()).collect()).collect();
         if let (Some(negatives), Kind::Links(edge_type)) = (table.negatives, table.kind) {

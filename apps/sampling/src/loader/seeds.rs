@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Error, Result, ensure};
-use wakeline_primitives::{HostCollectives, collected};
+use wakeline_formats::host_memory::collected;
 
 use super::Negatives;
 use crate::Options;
@@ -123,31 +123,31 @@ pub(super) struct SeedTable {
 impl SeedTable {
     /// A collective, which fails on all ranks if it does on any.
     pub(super) async fn new(
-        host: &HostCollectives,
+        comm: &Communicator,
         graph: &Store,
         seeds: Seeds,
         options: &Options,
     ) -> Result<Self> {
         let Seeds { kind, negatives, .. } = seeds;
-        host.check_same(
+        comm.check_same(
             "options, or kinds of seeds",
             options.fingerprint((kind, negatives, seeds.ids.len())),
         )
         .await?;
         options.check(graph)?;
-        let types = host.agree_on_arguments(seeds.check(graph, options)).await?;
+        let types = comm.agree_on_arguments(seeds.check(graph, options)).await?;
         let mut table =
             Self { kind, negatives, len: graph.nodes[types[0]].count as u64, types, listed: None };
         let mut ends = Vec::new();
         for (ids, &node_type) in seeds.ids.iter().zip(&table.types) {
-            let indices = graph.nodes[node_type].indices(host, ids).await?;
+            let indices = graph.nodes[node_type].indices(comm, ids).await?;
             let refuse = |at: usize| {
                 Err(Error::InvalidArgument(format!(
                     "row {at} of the seeds has the id {}, which no node of type {node_type} has",
                     ids[at]
                 )))
             };
-            host.agree_on_arguments(
+            comm.agree_on_arguments(
                 indices.iter().position(|&index| index == NO_NODE).map_or(Ok(()), refuse),
             )
             .await?;
@@ -158,7 +158,7 @@ impl SeedTable {
                 ends: [first[at], last[at]],
                 time: seeds.times.as_ref().map_or(0, |times| times[at]),
             };
-            let mut bounds = host.bounds(first.len()).await?;
+            let mut bounds = comm.offsets(first.len()).await?;
             table.len = bounds.pop().unwrap_or(0);
             table.listed = Some((bounds, collected((0..first.len()).into_par_iter().map(seed))?));
         }
@@ -178,21 +178,18 @@ impl SeedTable {
     }
 
     /// The seeds at some positions. It is a collective.
-    pub(super) async fn fetch(&self, host: &HostCollectives, positions: Vec<u64>) -> Result<Vec<Seed>> {
+    pub(super) async fn fetch(&self, comm: &Communicator, positions: Vec<u64>) -> Result<Vec<Seed>> {
         let Some((starts, own)) = &self.listed else {
             return Ok(positions
                 .into_iter()
                 .map(|index| Seed { ends: [index as u32; 2], time: 0 })
                 .collect());
         };
-        let (asked, askers) = ask(host, positions, |&position| run_of(starts, position)).await?;
+        let (asked, askers) = ask(comm, positions, |&position| run_of(starts, position)).await?;
         askers
             .reply(
-                host,
-                asked
-                    .into_iter()
-                    .map(|position| own[(position - starts[host.comm.rank()]) as usize])
-                    .collect(),
+                comm,
+                asked.into_iter().map(|position| own[(position - starts[comm.rank()]) as usize]).collect(),
             )
             .await
     }

@@ -75,7 +75,7 @@ pub(super) async fn expand(
         return Ok(draw(w, edges, &queries.items, &queries.bounds).await?.0);
     }
     let route = w.route(queries.view()?, &edges.0.bounds).await?;
-    let asked = w.host.incoming(&route.counts).await?;
+    let asked = w.comm.all_to_all_counts(&route.counts).await?;
     let theirs = w.exchange(&w.rows(&route.order, &queries.items, 1)?, 1, &route.counts, &asked)?;
     let (drawn, counts) = draw(w, edges, &theirs, &bounds_of(asked.clone())).await?;
 

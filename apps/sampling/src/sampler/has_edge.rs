@@ -35,13 +35,13 @@ pub(super) fn has_edge(
 pub(crate) async fn are_edges(w: &Worker, edges: &Adjacency, pairs: Vec<[u32; 2]>) -> Result<Vec<bool>> {
     let Adjacency { bounds, offsets, edges, .. } = edges;
     let (asked, askers) =
-        ask(&w.host, pairs, |pair| run_of(&bounds[..bounds.len() - 1], pair[1] as usize)).await?;
+        ask(&w.comm, pairs, |pair| run_of(&bounds[..bounds.len() - 1], pair[1] as usize)).await?;
     let asked = w.queue().upload_new(asked)?;
-    let first_row = bounds[w.host.comm.rank()] as u32;
+    let first_row = bounds[w.comm.rank()] as u32;
     // SAFETY: the launch fills it.
     let mut answers = unsafe { w.output(asked.len()) }?;
     let kernel = w.cached(has_edge::load(w.device())).await?;
     kernel.launch(w.queue(), first_row, offsets, edges, &asked, Output::overwrite(&mut answers))?;
     let answers = w.queue().download(&answers)?.await?.to_vec();
-    Ok(askers.reply(&w.host, answers).await?.into_iter().map(|answer| answer != 0).collect())
+    Ok(askers.reply(&w.comm, answers).await?.into_iter().map(|answer| answer != 0).collect())
 }

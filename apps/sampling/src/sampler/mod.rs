@@ -92,7 +92,7 @@ pub(crate) async fn sample(w: &Worker, graph: &Store, options: &Options, roots: 
                 ([&sizes[to][hop][..], &sizes[to][hop + 1]], (hop as u64) << 32 | edge_type as u64);
             let queries = frontier::queries(w, (&nodes[to], &trees), range, stage).await?;
             let drawn =
-                frontier::expand(w, (edges, Rule::new(edges, w.host.comm.rank(), fanout, options)), queries)
+                frontier::expand(w, (edges, Rule::new(edges, w.comm.rank(), fanout, options)), queries)
                     .await?;
             let sources = w.number(&mut nodes[from], (&drawn.sources).into(), &drawn.bounds).await?;
             hops[edge_type]

@@ -14,7 +14,6 @@ use wakeline_algorithms::{Gather, Operator, Scan};
 use wakeline_core::comm::Communicator;
 use wakeline_core::lang::{Value, helper};
 use wakeline_core::{Buffer, Device, Element, Kernel, Queue, Result, View, ensure};
-use wakeline_primitives::HostCollectives;
 
 pub(crate) use numbering::Key;
 pub(crate) use segments::{Segmented, bounds_of, lens_of, segment_of};
@@ -55,11 +54,8 @@ impl Operator<u32> for SaturatingSum {
 /// One pipeline's communicator, queue and kernels.
 #[derive(Debug)]
 pub(crate) struct Worker {
-    pub(crate) host: HostCollectives,
-    /// For host tasks, so that they overlap the copies of what they make.
-    pub(crate) tasks: Queue,
-    /// The pinned memory that those fill in turn. It is kept, since zeroing it takes longer than filling it.
-    pub(crate) staging: Mutex<Vec<Buffer<u8>>>,
+    pub(crate) comm: Communicator,
+    queue: Queue,
     /// It gives zeros for a row that does not exist.
     pub(crate) gather: Gather<u32>,
     scan: Mutex<Scan<u32, SaturatingSum>>,
@@ -71,9 +67,8 @@ impl Worker {
     pub(crate) async fn new(comm: &Communicator, queue: Queue) -> Result<Self> {
         let (comm, device) = (comm.duplicate().await?, comm.device());
         Ok(Self {
-            host: HostCollectives { comm, queue },
-            tasks: device.queue()?.named("rows on the host"),
-            staging: Mutex::default(),
+            comm,
+            queue,
             gather: Gather::load(device).await?.or_zeros(),
             scan: Mutex::new(Scan::load(device).await?),
             kernels: Mutex::default(),
@@ -81,7 +76,7 @@ impl Worker {
     }
 
     pub(crate) fn queue(&self) -> &Queue {
-        &self.host.queue
+        &self.queue
     }
 
     pub(crate) fn device(&self) -> &Device {
@@ -89,7 +84,7 @@ impl Worker {
     }
 
     pub(crate) fn is_alone(&self) -> bool {
-        self.host.comm.size() == 1
+        self.comm.size() == 1
     }
 
     /// The kernel of this type. Only the first call runs `load`, so a job compiles just the kernels that it uses.
@@ -165,7 +160,7 @@ impl Worker {
             [sent, received].map(|counts| counts.iter().map(|count| count * width).collect::<Vec<_>>());
         // SAFETY: the messages fill it, or else poison it.
         let mut out = unsafe { self.output(received.iter().sum()) }?;
-        self.host.comm.all_to_all_v(rows, &sent, &mut out, &received).map(|_| out)
+        self.comm.all_to_all_v(rows, &sent, &mut out, &received).map(|_| out)
     }
 }
 

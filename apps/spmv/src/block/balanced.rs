@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 use wakeline_core::lang::Value;
 use wakeline_core::{Buffer, Completion, Device, Kernel, Output, Queue, Result};
-use wakeline_primitives::filled;
+use wakeline_formats::host_memory::filled;
 
 use super::balanced_kernel::{add_carries, balanced};
 use super::output::{AT_ONCE, Form, Operands};

@@ -13,7 +13,7 @@ mod sliced_layout;
 
 use wakeline_core::lang::{Group, kernel};
 use wakeline_core::{Buffer, Completion, Device, Element, Kernel, Output, Queue, Result, View, ViewMut};
-use wakeline_primitives::filled;
+use wakeline_formats::host_memory::filled;
 
 use crate::Scalar;
 use balanced::Balanced;

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use wakeline_core::{Buffer, Completion, Device, Dialect, Kernel, Queue, Result, View};
-use wakeline_primitives::{filled, parts};
+use wakeline_formats::host_memory::{filled, parts};
 
 use super::output::{Form, Operands};
 use super::sliced_kernel::{Assumptions, sliced};

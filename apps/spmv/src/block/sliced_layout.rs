@@ -14,7 +14,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 use wakeline_core::Result;
 use wakeline_core::lang::Value;
-use wakeline_primitives::{filled, parts};
+use wakeline_formats::host_memory::{filled, parts};
 
 use super::{LANES, LocalRows};
 use crate::{Scalar, ensure};

@@ -1,9 +1,9 @@
 //! The inverses of small blocks along the diagonal.
 
 use rayon::prelude::*;
+use wakeline_core::comm::Communicator;
 use wakeline_core::{Error, Queue, Result, View, ViewMut};
 use wakeline_formats::Entry;
-use wakeline_primitives::HostCollectives;
 
 use super::dense::{invert, rounding};
 use crate::operator::check_square;
@@ -20,11 +20,11 @@ impl<T: Scalar> BlockJacobi<T> {
     /// all ranks if a block is singular.
     pub async fn new(a: &DistributedMatrix<T>, block_size: usize) -> Result<Self> {
         check_square(a, "a preconditioner")?;
-        let (host, rows) = (HostCollectives::new(a.comm())?, a.row_partition());
-        host.check_same("block sizes", block_size as u64).await?;
+        let (comm, rows) = (a.comm(), a.row_partition());
+        comm.check_same("block sizes", block_size as u64).await?;
         ensure!((1..=64).contains(&block_size), "a block must have from 1 to 64 rows, not {block_size}");
         let inverse =
-            invert_blocks(&host, &a.to_rows().await?.map(Into::into)?, rows, block_size as u64).await?;
+            invert_blocks(comm, &a.to_rows().await?.map(Into::into)?, rows, block_size as u64).await?;
         let inverse = inverse.map_err(|first| {
             Error::InvalidArgument(format!(
                 "the diagonal block that begins at row {first} is singular, or has a NaN"
@@ -55,17 +55,17 @@ impl<T: Scalar> Preconditioner<T> for BlockJacobi<T> {
 /// This rank's rows of the block-diagonal inverse, or the first row of the first singular block. Each block is inverted by the
 /// owner of its first row.
 async fn invert_blocks(
-    host: &HostCollectives,
+    comm: &Communicator,
     own: &CsrRows<f64>,
     rows: &Partition,
     size: u64,
 ) -> Result<Result<CsrRows<f64>, u64>> {
     let (start, mut entries) = (|row: u64| row - row % size, Vec::new());
-    for (local, row) in rows.indices(host.comm.rank()).enumerate() {
+    for (local, row) in rows.indices(comm.rank()).enumerate() {
         let in_block = own.row(local).filter(|&(column, _)| start(column) == start(row));
         entries.extend(in_block.map(|(column, value)| Entry { row, column, value }));
     }
-    let mut entries = send_to_owners(host, entries, rows, |entry| start(entry.row)).await?;
+    let mut entries = send_to_owners(comm, entries, rows, |entry| start(entry.row)).await?;
     entries.par_sort_unstable_by_key(|entry| entry.row);
 
     let invert_block = |&first: &u64| {
@@ -86,12 +86,12 @@ async fn invert_blocks(
             .map(|inverse| inverse.into_iter().enumerate().map(entry))
             .ok_or(first)
     };
-    let firsts: Vec<_> = rows.indices(host.comm.rank()).filter(|&row| start(row) == row).collect();
+    let firsts: Vec<_> = rows.indices(comm.rank()).filter(|&row| start(row) == row).collect();
     let inverses: Vec<_> = firsts.par_iter().map(invert_block).collect();
     if let Some(first) =
-        host.least(inverses.iter().find_map(|inverse| inverse.as_ref().err().copied())).await?
+        comm.least_value(inverses.iter().find_map(|inverse| inverse.as_ref().err().copied())).await?
     {
         return Ok(Err(first));
     }
-    assemble(host, inverses.into_iter().flatten().flatten().collect(), rows).await.map(Ok)
+    assemble(comm, inverses.into_iter().flatten().flatten().collect(), rows).await.map(Ok)
 }

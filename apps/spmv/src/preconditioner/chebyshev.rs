@@ -3,7 +3,6 @@
 use wakeline_core::comm::Communicator;
 use wakeline_core::lang::helper;
 use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
-use wakeline_primitives::HostCollectives;
 
 use super::spectrum::largest_eigenvalue;
 use crate::fused::{Factors, kernels};
@@ -56,7 +55,7 @@ impl<T: Scalar> Chebyshev<T> {
         degree: usize,
     ) -> Result<Self> {
         check_square(a, "a preconditioner")?;
-        HostCollectives::new(comm)?.check_same("degrees", degree as u64).await?;
+        comm.check_same("degrees", degree as u64).await?;
         ensure!((1..=32).contains(&degree), "the degree must be from 1 to 32, not {degree}");
         ensure!(jacobi.rows == *a.row_partition(), "the diagonal is not divided like the operator's rows");
         let high = MARGIN * largest_eigenvalue(comm, a, &mut jacobi).await?;

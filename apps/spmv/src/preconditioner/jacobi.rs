@@ -4,7 +4,6 @@ use rayon::prelude::*;
 use wakeline_core::comm::Communicator;
 use wakeline_core::lang::helper;
 use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut};
-use wakeline_primitives::HostCollectives;
 
 use crate::block::read_back;
 use crate::fused::{Factors, Sweeper, kernels};
@@ -40,11 +39,12 @@ impl<T: Scalar> Jacobi<T> {
 
     /// The same from this rank's part of the diagonal, for an operator with no matrix.
     pub async fn from_diagonal(comm: &Communicator, rows: &Partition, diagonal: &[T]) -> Result<Self> {
-        let (host, device, len) = (HostCollectives::new(comm)?, comm.device(), rows.local_len(comm.rank()));
-        check_partition(&host, rows).await?;
+        let device = comm.device();
+        let len = rows.local_len(comm.rank());
+        check_partition(comm, rows).await?;
         let wrong_len =
             || Error::InvalidArgument(format!("a diagonal of {} was given for {len} rows", diagonal.len()));
-        host.agree_on_arguments((diagonal.len() == len).then_some(()).ok_or_else(wrong_len)).await?;
+        comm.agree_on_arguments((diagonal.len() == len).then_some(()).ok_or_else(wrong_len)).await?;
         let inverse: Vec<_> = diagonal.par_iter().map(|&entry| T::from_f64(1.0 / entry.into())).collect();
 
         let first = |all: &[T], is_wanted: fn(f64) -> bool| {
@@ -70,7 +70,7 @@ impl<T: Scalar> Jacobi<T> {
         );
         Ok(Self {
             rows: rows.clone(),
-            inverse: host.queue.upload_new(inverse)?,
+            inverse: device.queue()?.upload_new(inverse)?,
             sweeper: Sweeper::new(device, len)?,
             sign: if negative == u64::MAX { Some(1.0) } else { (positive == u64::MAX).then_some(-1.0) },
             kernels: Kernels::load(device).await?,

@@ -1,6 +1,6 @@
 //! The orthogonal vectors of a GMRES cycle. The state's `terms` is the number of the newest.
 
-use rayon::prelude::*;
+use wakeline_core::host::map_parallel;
 use wakeline_core::lang::{Group, Relaxed, kernel};
 use wakeline_core::{Buffer, Device, HostArgs, Kernel, Queue, Result, View};
 
@@ -212,7 +212,7 @@ fn project_on_host<T: Scalar>(args: &mut HostArgs<'_>) {
     let of_run = |(index, run): (usize, &[T])| {
         (0..count).map(|j| dot(&basis[j * w.len() + index * RUN..][..run.len()], run)).collect()
     };
-    let runs: Vec<Vec<f64>> = w.par_chunks(RUN).enumerate().map(of_run).collect();
+    let runs: Vec<Vec<f64>> = map_parallel(w.chunks(RUN).enumerate(), of_run);
     (0..count).for_each(|j| partials[1 + j] = runs.iter().map(|sums| sums[j]).sum());
 }
 
@@ -235,7 +235,7 @@ fn expand_on_host<T: Scalar>(args: &mut HostArgs<'_>) {
         run.iter_mut().for_each(|w| *w = scale * *w);
         dot(run, run)
     };
-    partials[0] = w.par_chunks_mut(RUN).enumerate().map(of_run).collect::<Vec<_>>().iter().sum();
+    partials[0] = map_parallel(w.chunks_mut(RUN).enumerate(), of_run).iter().sum();
     if appends {
         basis[count * len..][..len].copy_from_slice(w);
     }

@@ -21,7 +21,6 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Device, DeviceKind, Error, Kernel, Queue, Result, View, ViewMut};
-use wakeline_primitives::HostCollectives;
 
 use crate::fused::{SUMS, Sweeper};
 use crate::operator::check_square;
@@ -61,7 +60,7 @@ impl<T: Scalar> Solver<T> {
     /// Sets up the reductions and compiles the method. It is a collective.
     pub async fn new(comm: &Communicator, options: Options) -> Result<Self> {
         let device = comm.device();
-        HostCollectives::new(comm)?.check_same("options for the solver", options.words::<T>()).await?;
+        comm.check_same("options for the solver", options.words::<T>()).await?;
         options.check()?;
         let reducer = Arc::new(Reducer::new(comm).await?);
         let is_on_cpus =
@@ -260,7 +259,7 @@ async fn agree(comm: &Communicator, own: Result<()>, mut call: Call) -> Result<C
     }
     let all = comm.allgather_value(call).await?;
     if all.iter().any(|theirs| theirs.is_refused == 1) {
-        HostCollectives::new(comm)?.agree_on_arguments(own).await?;
+        comm.agree_on_arguments(own).await?;
     }
     for (rank, theirs) in all.iter().enumerate() {
         if (theirs.partition, theirs.is_general) != (all[0].partition, all[0].is_general) {

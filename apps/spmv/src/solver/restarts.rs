@@ -3,7 +3,6 @@
 
 use bytemuck::Zeroable;
 use wakeline_core::{Error, Result, View};
-use wakeline_primitives::HostCollectives;
 
 use super::best::Best;
 use super::engine::{Engine, Iteration, Vectors};
@@ -210,13 +209,13 @@ fn scaled<T: Scalar>(norm: f64, target: f64, ceiling: f64) -> State {
 
 /// Finds which input makes the first residual other than finite.
 async fn blame<T: Scalar>(e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<Error> {
-    let host = HostCollectives::new(&e.reducer.comm)?;
+    let comm = &e.reducer.comm;
     for (name, vector) in
         [("initial guess", View::from(&v.x)), ("matrix", (&v.t).into()), ("right-hand side", e.b)]
     {
         let first = e.queue.download(vector)?.await?.iter().position(|&value| !value.into().is_finite());
-        if let Some(row) = host
-            .least(first.and_then(|local| e.a.row_partition().indices(host.comm.rank()).nth(local)))
+        if let Some(row) = comm
+            .least_value(first.and_then(|local| e.a.row_partition().indices(comm.rank()).nth(local)))
             .await?
         {
             let or_else =

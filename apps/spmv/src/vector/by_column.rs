@@ -1,6 +1,6 @@
 //! Updates and reductions by column, of vectors that are stored row by row.
 
-use rayon::prelude::*;
+use wakeline_core::host::map_parallel;
 use wakeline_core::lang::{Group, Item, Relaxed, helper, kernel};
 use wakeline_core::{HostArgs, Kernel};
 
@@ -169,7 +169,7 @@ fn on_host<T: Scalar>(args: &mut HostArgs<'_>) {
     let mut runs: Vec<_> = y.chunks_mut(run).collect();
     runs.resize_with(x.len().div_ceil(run), Default::default);
     partials.fill(0.0);
-    for sums in runs.into_par_iter().enumerate().map(of_run).collect::<Vec<_>>() {
+    for sums in map_parallel(runs.into_iter().enumerate(), of_run) {
         for (index, total) in partials.iter_mut().enumerate() {
             [*total] = merge(reduction == MAX, [*total], [sums[index % columns][index / columns]]);
         }

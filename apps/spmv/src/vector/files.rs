@@ -4,8 +4,8 @@ use std::path::Path;
 
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Result};
+use wakeline_formats::{Error as FileError, check_shareable};
 use wakeline_formats::{NpyWriter, ToInputFile, read_dense};
-use wakeline_primitives::{FileFailure, HostCollectives};
 
 use crate::owners::check_partition;
 use crate::scalar::{is_in_range, out_of_range};
@@ -24,22 +24,22 @@ pub async fn load_vector<T: Scalar>(
     let file = file.to_input_file();
     let path = file.path();
     let read = || {
-        FileFailure::check_shareable(path, comm.size())?;
+        check_shareable(path, comm.size())?;
         let dense = read_dense(&file)?;
         let (shape, values, len) = (dense.shape(), dense.values(), partition.len());
         if shape.iter().filter(|&&along| along > 1).count() > 1 || values.len() as u64 != len {
-            return Err(FileFailure::about(
+            return Err(FileError::new(
                 path,
                 format!("its shape is {shape:?}, but a vector of {len} is needed"),
             ));
         }
         if let Some(row) = values.iter().position(|&value| !is_in_range::<T>(value)) {
-            return Err(FileFailure::about(path, out_of_range(values[row], &format!("row {row}"))));
+            return Err(FileError::new(path, out_of_range(values[row], &format!("row {row}"))));
         }
         let part = partition.map_local(comm.rank(), |index| T::from_f64(values[index as usize]));
-        part.map_err(|error| FileFailure::about(path, error))
+        part.map_err(|error| FileError::new(path, error))
     };
-    HostCollectives::new(comm)?.agree(read()).await
+    comm.agree_on_file(read(), FileError::line).await
 }
 
 /// Writes a distributed vector as one `.npy` file in global order, whole or not at all. It is a collective. Rank 0
@@ -51,8 +51,9 @@ pub async fn save_vector<T: Scalar>(
     part: &Buffer<T>,
 ) -> Result<()> {
     let comm = comm.duplicate().await?;
-    let (host, rank) = (HostCollectives::new(&comm)?, comm.rank());
-    check_partition(&host, partition).await?;
+    let rank = comm.rank();
+    let queue = comm.device().queue()?;
+    check_partition(&comm, partition).await?;
     let owned = partition.local_len(rank);
     ensure!(part.len() == owned, "the vector has {} elements, but this rank owns {owned}", part.len());
 
@@ -65,11 +66,11 @@ pub async fn save_vector<T: Scalar>(
             let own = (owner == rank).then(|| part.slice(sent..sent + len)).transpose()?;
             sent += own.map_or(0, |own| own.len());
             let values = match (own, &file) {
-                (Some(own), Some(_)) => host.queue.download(own)?.await?,
+                (Some(own), Some(_)) => queue.download(own)?.await?,
                 (None, Some(_)) => {
                     let mut piece = comm.device().alloc(len)?;
                     comm.receive(owner, 0, &mut piece)?;
-                    host.queue.download(&piece)?.await?
+                    queue.download(&piece)?.await?
                 }
                 (Some(own), None) => {
                     comm.send(0, 0, own)?.await?;
@@ -80,5 +81,5 @@ pub async fn save_vector<T: Scalar>(
             file = file.map(|file| file.and_then(|mut file| file.write(&values).map(|()| file)));
         }
     }
-    host.agree(file.map_or(Ok(()), |file| Ok(file?.finish()?))).await
+    comm.agree_on_file(file.map_or(Ok(()), |file| file?.finish()), FileError::line).await
 }

@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Completion, Queue, Result, View, ViewMut};
-use wakeline_primitives::HostCollectives;
 
 use crate::owners::check_partition;
 use crate::reducer::{GROUP, Reducer};
@@ -94,9 +93,8 @@ impl<'a> Factor<'a> {
 impl<T: Scalar> DistributedVector<T> {
     /// Zeros, in 1 to 256 columns. It is a collective and is slow, so get more of one shape from [`zeros_like`](Self::zeros_like).
     pub async fn new(comm: &Communicator, partition: Partition, columns: usize) -> Result<Self> {
-        let host = HostCollectives::new(comm)?;
-        check_partition(&host, &partition).await?;
-        host.check_same("numbers of columns", columns as u64).await?;
+        check_partition(comm, &partition).await?;
+        comm.check_same("numbers of columns", columns as u64).await?;
         ensure!(
             (1..=GROUP).contains(&columns),
             "a vector must have from 1 to {GROUP} columns, not {columns}"

@@ -2,7 +2,6 @@
 
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Result};
-use wakeline_primitives::HostCollectives;
 
 use crate::Scalar;
 
@@ -18,8 +17,7 @@ pub struct VectorSummary {
 
 /// Summarizes a distributed vector on the host, in `f64`. It is a collective, and every rank gets the same bits.
 pub async fn summarize<T: Scalar>(comm: &Communicator, part: &Buffer<T>) -> Result<VectorSummary> {
-    let host = HostCollectives::new(comm)?;
-    let part = host.queue.download(part)?.await?;
+    let part = part.device().queue()?.download(part)?.await?;
     let values = part.iter().map(|&value| value.into());
     let parts = comm.allgather_value([values.clone().sum(), norm2(values)]).await?;
     // Adding zero turns the −0 of an empty sum into 0.

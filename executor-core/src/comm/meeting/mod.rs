@@ -1,14 +1,15 @@
 //! Operations that all ranks do together, on each other's memory or by many steps of their own.
 //!
 //! An operation is one piece of work on the meeting's queue, and is held there until its rank's [`driver`] has seen it
-//! through. The ranks first check that they are making the same call: on one node at its [`board`], and across nodes by a
-//! [`roll_call`]. So a rank that is late, absent or mistaken is found on the host, before anything waits for it on a device.
+//! through. The ranks first check that they are making the same call: on one node at its [`rendezvous`], and across nodes by a
+//! [`handshake`]. So a rank that is late, absent or mistaken is found on the host, before anything waits for it on a device.
 
-mod board;
 mod driver;
-mod roll_call;
+mod handshake;
+mod rendezvous;
 mod round;
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
@@ -21,11 +22,11 @@ use smallvec::SmallVec;
 use super::{Communicator, Topology};
 use crate::backend::Access;
 use crate::error::{catch_panic, ensure};
-use crate::recording::Action;
-use crate::runtime::{Held, Lane, OwnedSpan};
+use crate::order::{Body, Held, Lane, OwnedSpan, Work};
+use crate::record::{Replay, note_call};
 use crate::{Arg, Error, Queue, Request, Result};
-pub(super) use board::Board;
 use driver::Driver;
+pub(super) use rendezvous::Rendezvous;
 pub use round::Round;
 
 /// All that the ranks must agree on about one operation of a [`Meeting`], in any encoding.
@@ -101,14 +102,14 @@ impl<J: Joint> AnyJoint for J {
 /// assert_eq!(bytes, [5, 5]);
 /// # Ok(()) }
 /// ```
-pub struct Meeting(Arc<Seat>);
+pub struct Meeting(Arc<Participant>);
 
 /// One rank's side of a meeting. Recordings and the driver share it.
-struct Seat {
+struct Participant {
     /// A duplicate of its own.
     comm: Communicator,
     lane: Arc<Lane>,
-    board: Arc<Board>,
+    rendezvous: Arc<Rendezvous>,
     is_one_node: bool,
     describe: Describe,
     is_brief: fn(&Subject) -> bool,
@@ -143,9 +144,8 @@ enum Origin {
 }
 
 /// A recorded call.
-#[derive(Clone)]
-pub(crate) struct Appointment {
-    seat: Arc<Seat>,
+struct RecordedCall {
+    participant: Arc<Participant>,
     subject: Subject,
     uses: Uses,
 }
@@ -167,8 +167,9 @@ impl Meeting {
         let lane = queue.into_lane();
         ensure!(Arc::ptr_eq(lane.runtime(), comm.device().runtime()), "the queue belongs to another device");
         ensure!(lane.is_unused(), "a meeting needs a queue that has had no work");
-        let seat = Arc::new(Seat {
-            board: Board::new(comm, topology, shared_bytes).await?,
+        topology.check(comm).await?;
+        let participant = Arc::new(Participant {
+            rendezvous: Rendezvous::new(comm, topology, shared_bytes).await?,
             comm: comm.duplicate().await?,
             lane,
             is_one_node: topology.nodes() == 1,
@@ -183,9 +184,9 @@ impl Meeting {
                 driver: Some(Driver::new(joint)),
             }),
         });
-        let timeouts = if seat.is_one_node { 1 } else { roll_call::most_timeouts(comm.size()) };
-        comm.channel.traffic.note_meeting(&seat.board, timeouts);
-        Ok(Self(seat))
+        let timeouts = if participant.is_one_node { 1 } else { handshake::most_timeouts(comm.size()) };
+        comm.channel.traffic.note_meeting(&participant.rendezvous, timeouts);
+        Ok(Self(participant))
     }
 
     /// Submits an operation on these buffers, which are read or written as for a kernel.
@@ -193,23 +194,21 @@ impl Meeting {
         let uses: Uses =
             buffers.iter().filter_map(Arg::usage).map(|(span, access)| (span.owned(), access)).collect();
         ensure!(uses.len() == buffers.len(), "a joint operation takes only buffers");
+        ensure!(
+            !uses.iter().any(|(span, _)| span.span().is_on_host()),
+            "a joint operation cannot use a host buffer"
+        );
         self.0.submit(subject, uses, Origin::Program)
     }
 }
 
-impl Seat {
+impl Participant {
     fn submit(self: &Arc<Self>, subject: Subject, uses: Uses, origin: Origin) -> Result<Request> {
-        let (channel, mut waiting) = (&self.comm.channel, self.waiting.lock());
-        let spans = uses.iter().map(|(span, access)| (span.span(), *access));
-        let appointment = || Action::Meet(Appointment { seat: self.clone(), subject, uses: uses.clone() });
-        let entered = channel
-            .check(&spans.clone().map(|(span, _)| span).collect::<SmallVec<[_; 2]>>())
-            .and_then(|()| self.lane.hold(spans, appointment, || (self.describe)(&subject)));
-        let entered = entered.map(|(held, overrun)| {
-            let node = held.node.clone();
-            channel.traffic.enter(&node);
+        let mut waiting = self.waiting.lock();
+        let entered = self.enter(subject, &uses).map(|mut held| {
+            let entered = (held.node.clone(), held.overrun.take());
             waiting.calls.push_back(Call { subject, uses, held, origin });
-            (node, overrun)
+            entered
         });
 
         // A replay's calls are shown to the driver together, so that they make the same round each time.
@@ -225,19 +224,35 @@ impl Seat {
         self.lane.after_submitting(overrun);
         Ok(Request::of([node]))
     }
-}
 
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.board.note_dropped();
+    /// Gives a call its place in the device's order.
+    fn enter(self: &Arc<Self>, subject: Subject, uses: &Uses) -> Result<Held> {
+        let runtime = self.lane.runtime();
+        let spans: SmallVec<[_; 2]> = uses.iter().map(|(span, access)| (span.span(), *access)).collect();
+        self.comm.channel.check(&[])?;
+        let body = Body::Joint { lane: &self.lane, describe: &|| (self.describe)(&subject) };
+        let held = runtime.submit(&Work { uses: &spans, inputs: &[], body })?;
+        note_call(runtime, [&held.node], &spans, || RecordedCall {
+            participant: self.clone(),
+            subject,
+            uses: uses.clone(),
+        });
+        self.comm.channel.traffic.enter(&held.node);
+        Ok(held)
     }
 }
 
-impl Appointment {
-    /// Submits the call again. `next` is the step after it, if that is a call too.
-    pub(crate) fn keep(&self, next: Option<&Self>) -> Result<Request> {
-        let has_more = next.is_some_and(|next| Arc::ptr_eq(&next.seat, &self.seat));
-        self.seat.submit(
+impl Drop for Participant {
+    fn drop(&mut self) {
+        self.rendezvous.note_dropped();
+    }
+}
+
+impl Replay for RecordedCall {
+    fn replay(&self, next: Option<&dyn Replay>) -> Result<Request> {
+        let next = next.and_then(|next| (next as &dyn Any).downcast_ref::<Self>());
+        let has_more = next.is_some_and(|next| Arc::ptr_eq(&next.participant, &self.participant));
+        self.participant.submit(
             self.subject,
             self.uses.clone(),
             if has_more { Origin::WithinReplay } else { Origin::EndOfReplay },

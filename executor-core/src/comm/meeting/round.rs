@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::board::NOTE_BYTES;
-use super::{Call, Origin, Seat, Subject};
+use super::rendezvous::NOTE_BYTES;
+use super::{Call, Origin, Participant, Subject};
 use crate::comm::Communicator;
 use crate::error::{catch_panic, ensure};
-use crate::runtime::{Node, OwnedSpan, Stage};
+use crate::order::{Node, OwnedSpan, Stage};
 use crate::{Buffer, Element, Error, RawBuffer, Result};
 
 /// One or more consecutive calls to a [`Meeting`](super::Meeting), which all ranks have submitted and are now carrying out.
@@ -19,7 +19,7 @@ use crate::{Buffer, Element, Error, RawBuffer, Result};
 /// [`ready`](Self::ready). To give up on a barrier fails the call. A method that takes a `call` panics if there is
 /// no such call.
 pub struct Round<'a> {
-    pub(super) seat: &'a Seat,
+    pub(super) participant: &'a Participant,
     pub(super) calls: &'a [Call],
     pub(super) previous: Option<&'a Arc<Node>>,
     pub(super) spin: Duration,
@@ -44,7 +44,7 @@ impl<'a> Round<'a> {
 
     /// The meeting's own communicator, among all the ranks.
     pub fn comm(&self) -> &'a Communicator {
-        &self.seat.comm
+        &self.participant.comm
     }
 
     /// Where the buffers of a call are.
@@ -57,7 +57,7 @@ impl<'a> Round<'a> {
         for earlier in self.calls.iter().flat_map(|call| call.held.elsewhere()).chain(self.previous) {
             earlier.reached(Stage::Done).await;
         }
-        self.seat.lane.runtime().check()
+        self.participant.lane.runtime().check()
     }
 
     /// The buffers of a call as bytes, for work that the joint submits. The call ends only when that work has.
@@ -68,13 +68,17 @@ impl<'a> Round<'a> {
     /// Nothing else uses the same memory in a way that conflicts, such as another loan of it.
     pub unsafe fn lend(&mut self, call: usize) -> Vec<Buffer<u8>> {
         let aliases = self.calls[call].uses.iter().map(|(span, _)| span.span().alias());
-        aliases.inspect(|alias| self.lent.push(alias.span().owned())).map(Buffer::of).collect()
+        let device = self.participant.comm.device();
+        aliases
+            .inspect(|alias| self.lent.push(alias.span().owned()))
+            .map(|alias| Buffer::of(device, alias))
+            .collect()
     }
 
     /// Host memory that all the ranks of this node share. It starts as zeros, is aligned to 128 bytes, and lasts from round
     /// to round. Use [`barrier`](Self::barrier) to order its accesses.
     pub fn shared_memory(&self) -> *mut [u8] {
-        self.seat.board.shared()
+        self.participant.rendezvous.shared()
     }
 
     /// Waits for all the ranks of this node, and makes what each wrote to host memory visible to all.
@@ -85,8 +89,8 @@ impl<'a> Round<'a> {
     async fn pass(&mut self, note: &[u8]) -> Result<()> {
         self.check_barrier_ended()?;
         self.is_at_barrier = true;
-        // SAFETY: the driver has lent us the board, the last barrier has ended, and we are borrowed exclusively.
-        unsafe { self.seat.board.pass(note, self.spin, |_| ()) }.await?;
+        // SAFETY: the driver has lent us the rendezvous, the last barrier has ended, and we are borrowed exclusively.
+        unsafe { self.participant.rendezvous.pass(note, self.spin, |_| ()) }.await?;
         self.is_at_barrier = false;
         Ok(())
     }
@@ -105,22 +109,24 @@ impl<'a> Round<'a> {
         work: impl FnOnce(&[&[T]]) -> Result<()>,
     ) -> Result<()> {
         const { assert!(2048 <= NOTE_BYTES && size_of::<T>() > 0) };
-        let (board, bytes) = (&self.seat.board, size_of_val(note));
+        let (rendezvous, bytes) = (&self.participant.rendezvous, size_of_val(note));
         ensure!(bytes <= 2048, "a note of {bytes} bytes exceeds the limit of 2048");
         self.pass(bytemuck::cast_slice(note)).await?;
         // SAFETY: the barrier has passed, and the notes are not kept.
         let notes: SmallVec<[&[T]; 16]> = unsafe {
-            (0..board.ranks.len()).map(|position| bytemuck::cast_slice(board.note(position, bytes))).collect()
+            (0..rendezvous.ranks.len())
+                .map(|position| bytemuck::cast_slice(rendezvous.note(position, bytes)))
+                .collect()
         };
         let outcome = catch_panic(|| work(&notes));
         let outcome =
             outcome.unwrap_or_else(|panic| Err(Error::System(format!("a joint operation {panic}"))));
-        board.give_back(self.spin, outcome).await
+        rendezvous.give_back(self.spin, outcome).await
     }
 }
 
 impl fmt::Debug for Round<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.subjects().map(self.seat.describe)).finish()
+        f.debug_list().entries(self.subjects().map(self.participant.describe)).finish()
     }
 }

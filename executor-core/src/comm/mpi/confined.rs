@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::transport::Operation;
-use crate::runtime::engine;
-use crate::runtime::pump::{self, Pump};
+use crate::host::engine;
+use crate::host::pump::{self, Pump};
 
 /// Past this many wakers, all are woken, which lets go of those whose futures have gone.
 const FEW_WAKERS: usize = 16;

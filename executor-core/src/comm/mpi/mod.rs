@@ -21,7 +21,8 @@ use mpi::ffi;
 
 use super::job::{Traffic, run_rank};
 use super::{Communicator, DEFAULT_TIMEOUT};
-use crate::runtime::{Scope, pump};
+use crate::host::pump;
+use crate::order::Scope;
 use crate::{Device, Error, Result};
 use library::{Comm, Library, Pending};
 use transport::MpiTransport;

@@ -8,6 +8,7 @@ use std::collections::{HashMap, VecDeque};
 use std::ffi::c_int;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 use std::task::{Poll, ready};
 
 use mpi::ffi;
@@ -16,6 +17,7 @@ use super::library::{Access, Comm, check};
 use super::transport::{CHUNK, Requests, chunks};
 use crate::backend::Status;
 use crate::comm::Message;
+use crate::comm::transport::SentLen;
 use crate::{Error, Result};
 
 /// For each peer and tag with receives waiting: the number whose turn it is, and the next to give out.
@@ -25,6 +27,8 @@ pub(super) struct Receive {
     source: (usize, u32),
     number: u64,
     message: Message,
+    /// It has one if the message may be shorter.
+    sent_len: Option<SentLen>,
     unmatched: VecDeque<Range<usize>>,
     requests: Requests,
     /// A chunk of the wrong length is received here, so that its sender can finish. It is leaked until that ends.
@@ -32,7 +36,13 @@ pub(super) struct Receive {
 }
 
 impl Receive {
-    pub(super) fn new(turns: &mut Turns, from: usize, tag: u32, message: Message) -> Self {
+    pub(super) fn new(
+        turns: &mut Turns,
+        from: usize,
+        tag: u32,
+        message: Message,
+        sent_len: Option<SentLen>,
+    ) -> Self {
         let waiting = turns.entry((from, tag)).or_default();
         waiting.end += 1;
         let unmatched = chunks(message.len(), CHUNK).collect();
@@ -40,6 +50,7 @@ impl Receive {
             source: (from, tag),
             number: waiting.end - 1,
             message,
+            sent_len,
             unmatched,
             requests: Requests::default(),
             refused: None,
@@ -84,7 +95,15 @@ impl Receive {
         };
         self.unmatched.pop_front();
         comm.count_chunk(-1);
-        let target = if len as usize == chunk.len() {
+        let may_be_short = self
+            .sent_len
+            .as_ref()
+            .inspect(|sent| sent.store(chunk.start + len as usize, Ordering::Relaxed))
+            .is_some();
+        let target = if len as usize == chunk.len() || (may_be_short && (len as usize) < chunk.len()) {
+            if (len as usize) < CHUNK {
+                self.unmatched.clear();
+            }
             self.message.as_ptr().wrapping_add(chunk.start)
         } else {
             self.refuse(chunk.start, len as usize)?

@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use super::library::{Access, Comm, Pending};
 use super::receive::{Receive, Turns};
 use crate::backend::{DeviceInfo, Dialect, Polled, Status, StatusQuery};
+use crate::comm::transport::{SentLen, Truncating};
 use crate::comm::{Message, Transfer, Transport};
 use crate::{Error, Result};
 
@@ -110,6 +111,14 @@ impl MpiTransport {
         Polled::request(operation, values)
     }
 
+    fn post_receive(&self, from: usize, tag: u32, message: Message, sent_len: Option<SentLen>) -> Transfer {
+        let own = message.clone();
+        let receive = move |_: &Access, shared: &Shared| {
+            Ok(State::Receiving(Receive::new(&mut shared.turns.lock(), from, tag, own, sent_len)))
+        };
+        Box::new(Polled::request(self.begin(Some((from, self.rank())), receive), message))
+    }
+
     fn begin(
         &self,
         route: Option<(usize, usize)>,
@@ -131,7 +140,7 @@ impl MpiTransport {
 }
 
 // SAFETY: `Polled` keeps the message until every request has ended well, and otherwise leaks it. A receive takes a
-// chunk only if it has the length that is expected.
+// chunk only if it fits, and hands back no more than it has written.
 unsafe impl Transport for MpiTransport {
     fn rank(&self) -> usize {
         self.0.comm.rank
@@ -172,11 +181,12 @@ unsafe impl Transport for MpiTransport {
     }
 
     fn receive(&self, from: usize, tag: u32, message: Message) -> Transfer {
-        let own = message.clone();
-        let receive = move |_: &Access, shared: &Shared| {
-            Ok(State::Receiving(Receive::new(&mut shared.turns.lock(), from, tag, own)))
-        };
-        Box::new(Polled::request(self.begin(Some((from, self.rank())), receive), message))
+        self.post_receive(from, tag, message, None)
+    }
+
+    fn receive_up_to(&self, from: usize, tag: u32, message: Message) -> Result<Transfer> {
+        let sent_len = SentLen::default();
+        Ok(Box::new(Truncating(self.post_receive(from, tag, message, Some(sent_len.clone())), sent_len)))
     }
 
     fn duplicate(&self) -> BoxFuture<'static, Result<Arc<dyn Transport>>> {

@@ -4,7 +4,8 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::{ptr, slice};
 
-use super::{Reader, check, threads};
+use super::{Reader, check};
+use crate::host::parallel;
 use crate::lang::{Atomic, AtomicNumber, Group, Integer, Item, Relaxed, Value};
 use crate::{Element, HostArgs};
 
@@ -137,7 +138,7 @@ impl<'a, 'b> Arguments<'a, 'b> {
         let count = shape.iter().try_fold(1usize, |count, &along| count.checked_mul(along));
         let count =
             count.filter(|&count| divided.has_parts(count)).expect("the launch has checked the lengths");
-        threads::for_ranges(count, self.bytes, &|range| {
+        parallel::for_ranges(count, self.bytes, &|range| {
             // Copies that nothing else can reach let the compiler keep them in registers.
             let (divided, body) = (divided, body);
             U::for_each(

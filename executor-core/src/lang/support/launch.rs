@@ -13,7 +13,7 @@ use crate::backend::{Access, DeviceKind, Dialect, RawArg, ValueBytes};
 use crate::error::ensure;
 use crate::kernel::RustKernel;
 use crate::lang::Value;
-use crate::runtime::Span;
+use crate::order::Span;
 use crate::{
     Completion, Device, Element, Error, Grid, HostFn, Kernel, LoadedKernel, Output, Queue, Result, View,
 };
@@ -104,11 +104,6 @@ impl<'a> Given<'a> {
     }
 
     #[inline]
-    fn usage(&self) -> Option<(Span<'a>, Access)> {
-        if let Argument::Buffer(span, access, _) = self.0 { Some((span, access)) } else { None }
-    }
-
-    #[inline]
     fn len(&self) -> usize {
         if let Argument::Buffer(.., len) = self.0 { len } else { 0 }
     }
@@ -192,8 +187,10 @@ impl Launcher {
             self.rust.entry.axes
         );
         let mut args = SmallVec::<[RawArg; 16]>::new();
+        let mut uses = SmallVec::<[_; 16]>::new();
         for ((input, given), &size) in self.rust.entry.inputs.iter().zip(given).zip(&*self.sizes) {
             if let Argument::Buffer(span, access, len) = given.0 {
+                uses.push((span, access));
                 args.push(span.raw_arg(access));
                 if !matches!(input.role, Role::Single | Role::Each) {
                     args.push(word(len));
@@ -220,7 +217,7 @@ impl Launcher {
         queue.launch_checked(
             usual.map_or(&self.kernel, |(usual, _)| usual),
             self.grid(shape, count[0], usual.is_some())?,
-            given.iter().filter_map(Given::usage),
+            &uses,
             &mut args,
         )
     }

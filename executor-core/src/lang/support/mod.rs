@@ -13,19 +13,15 @@ macro_rules! functions {
 }
 
 mod bytes;
-mod failure;
 mod host;
 mod index;
 mod launch;
 mod methods;
 mod operators;
 mod probe;
-mod threads;
 
 pub use super::{Float, Integer, Number, Value};
 pub use bytes::{Reader, Writer, bytes_of, greatest};
-pub(crate) use failure::FailedCheck;
-pub use failure::{check, fail};
 pub use host::{Arguments, Unit, chunks, each, rows};
 pub use index::{at, owned, position, window};
 pub use launch::{Declared, Given, Loaded, define, element_type, value_type};
@@ -34,3 +30,5 @@ pub use operators::*;
 pub use probe::*;
 pub use wakeline_ir::rust::syntax::{Arm, Function, Limit, Node, Pattern};
 pub use wakeline_ir::rust::{ChunkLen, Input, Role, Sharing};
+
+pub use crate::backend::failed_check::{check, fail};

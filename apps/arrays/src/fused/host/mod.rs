@@ -6,7 +6,7 @@ mod fold;
 mod loops;
 
 use evaluator::{Evaluator, Work};
-use rayon::prelude::*;
+use wakeline_core::host::map_parallel;
 use wakeline_core::{Arg, HostArgs, Kernel};
 
 use super::Op;
@@ -88,9 +88,9 @@ fn in_tasks<'w, T: Send>(
     if out.len() <= run {
         return task(&mut Evaluator::new(work), 0, out);
     }
-    out.par_chunks_mut(run)
-        .enumerate()
-        .for_each_init(|| Evaluator::new(work), |evaluator, (number, out)| task(evaluator, number, out));
+    map_parallel(out.chunks_mut(run).enumerate(), |(number, out)| {
+        task(&mut Evaluator::new(work), number, out)
+    });
 }
 
 /// The value of a program that has no inputs.

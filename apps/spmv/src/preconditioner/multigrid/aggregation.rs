@@ -6,8 +6,8 @@
 use rayon::prelude::*;
 use wakeline_algorithms::mix;
 use wakeline_core::Result;
+use wakeline_core::comm::Communicator;
 use wakeline_core::comm::ReduceOp;
-use wakeline_primitives::HostCollectives;
 
 use super::host_matrix::HostMatrix;
 use crate::Partition;
@@ -30,12 +30,12 @@ pub(super) struct Strength<'a> {
 }
 
 impl<'a> Strength<'a> {
-    pub(super) async fn new(host: &HostCollectives, a: &'a HostMatrix) -> Result<Self> {
-        let scales = a.halo.extend(host, a.map_rows(|row| a.diagonal(row).abs().sqrt().recip())).await?;
+    pub(super) async fn new(comm: &Communicator, a: &'a HostMatrix) -> Result<Self> {
+        let scales = a.halo.extend(comm, a.map_rows(|row| a.diagonal(row).abs().sqrt().recip())?).await?;
         let mut strength = Self { a, scales, thresholds: Vec::new() };
         let strongest = |row| a.row(row).map(|entry| strength.of(row, entry)).fold(0.0, f64::max);
 
-        strength.thresholds = a.halo.extend(host, a.map_rows(|row| STRONG * strongest(row))).await?;
+        strength.thresholds = a.halo.extend(comm, a.map_rows(|row| STRONG * strongest(row))?).await?;
         Ok(strength)
     }
 
@@ -48,8 +48,8 @@ impl<'a> Strength<'a> {
     }
 
     /// Each row's aggregate, with those of the ghosts after them, and which ranks have the aggregates' roots.
-    pub(super) async fn aggregate(&self, host: &HostCollectives) -> Result<(Vec<u64>, Partition)> {
-        let (a, rank) = (self.a, host.comm.rank());
+    pub(super) async fn aggregate(&self, comm: &Communicator) -> Result<(Vec<u64>, Partition)> {
+        let (a, rank) = (self.a, comm.rank());
         let strong = |row| a.row(row).filter(move |&entry| self.is_strong(row, entry));
         let (offsets, columns, _) = build(
             a.len(),
@@ -64,23 +64,23 @@ impl<'a> Strength<'a> {
         let globals = a.halo.map.globals()?;
         let mut priorities = a.map_rows(|row| {
             if neighbours(row).is_empty() { MEMBER } else { mix(globals[row]).clamp(MEMBER + 1, ROOT - 1) }
-        });
-        let mut near = a.map_rows(|_| MEMBER);
+        })?;
+        let mut near = a.map_rows(|_| MEMBER)?;
         // The highest of all that are open is decided in each round, and in practice most are.
-        while host
-            .allreduce(
+        while comm
+            .allreduce_values(
                 ReduceOp::Max,
-                vec![u8::from(priorities.par_iter().any(|own| ![MEMBER, ROOT].contains(own)))],
+                &[u8::from(priorities.par_iter().any(|own| ![MEMBER, ROOT].contains(own)))],
             )
             .await?[0]
             == 1
         {
-            let all = a.halo.extend(host, priorities).await?;
+            let all = a.halo.extend(comm, priorities).await?;
             near = a
                 .halo
                 .extend(
-                    host,
-                    a.map_rows(|row| if near[row] == ROOT { ROOT } else { highest_near(row, &all) }),
+                    comm,
+                    a.map_rows(|row| if near[row] == ROOT { ROOT } else { highest_near(row, &all) })?,
                 )
                 .await?;
             priorities = a.map_rows(|row| match all[row] {
@@ -90,11 +90,11 @@ impl<'a> Strength<'a> {
                     highest if highest == own => ROOT,
                     _ => own,
                 },
-            });
+            })?;
         }
 
         let roots = Partition::from_bounds(
-            &host.bounds(priorities.iter().filter(|&&own| own == ROOT).count()).await?,
+            &comm.offsets(priorities.iter().filter(|&&own| own == ROOT).count()).await?,
         )?;
         let mut numbers = roots.indices(rank);
         let own = priorities
@@ -102,9 +102,9 @@ impl<'a> Strength<'a> {
             .map(|&own| (own == ROOT).then(|| numbers.next()).flatten().unwrap_or(NONE))
             .collect();
         drop(numbers);
-        let mut aggregates = a.halo.extend(host, own).await?;
+        let mut aggregates = a.halo.extend(comm, own).await?;
         for _ in 0..2 {
-            aggregates = a.halo.extend(host, a.map_rows(|row| self.join(row, &aggregates))).await?;
+            aggregates = a.halo.extend(comm, a.map_rows(|row| self.join(row, &aggregates))?).await?;
         }
         Ok((aggregates, roots))
     }

@@ -1,7 +1,7 @@
 //! From one level to the next: the smoothed prolongation P, its transpose R, and the Galerkin product RAP.
 
 use wakeline_core::Result;
-use wakeline_primitives::HostCollectives;
+use wakeline_core::comm::Communicator;
 
 use super::aggregation::{NONE, Strength};
 use super::host_matrix::HostMatrix;
@@ -27,13 +27,13 @@ pub(super) struct Coarse<T: Scalar> {
 
 /// `None` if aggregates would not make the level much smaller. `largest` is about the largest eigenvalue of D⁻¹A.
 pub(super) async fn coarsen<T: Scalar>(
-    host: &HostCollectives,
+    comm: &Communicator,
     a: HostMatrix,
     mass: Vec<f64>,
     largest: f64,
 ) -> Result<Option<Coarse<T>>> {
-    let (rows, strength) = (a.halo.map.partition(), Strength::new(host, &a).await?);
-    let (aggregates, roots) = strength.aggregate(host).await?;
+    let (rows, strength) = (a.halo.map.partition(), Strength::new(comm, &a).await?);
+    let (aggregates, roots) = strength.aggregate(comm).await?;
     if roots.is_empty() || roots.len() > rows.len() / 4 * 3 {
         return Ok(None);
     }
@@ -58,21 +58,21 @@ pub(super) async fn coarsen<T: Scalar>(
             }
         },
     )?;
-    let restriction = transpose(host, &prolongation, rows, &partition).await?;
+    let restriction = transpose(comm, &prolongation, rows, &partition).await?;
     let transfers = (
-        on_device(host, rows, &partition, &prolongation).await?,
-        on_device(host, &partition, rows, &restriction).await?,
+        on_device(comm, rows, &partition, &prolongation).await?,
+        on_device(comm, &partition, rows, &restriction).await?,
     );
-    let product = a.times(host, prolongation, &partition).await?;
-    let restriction = HostMatrix::new(host, restriction, rows).await?;
-    let mut matrix = restriction.times(host, product, &partition).await?;
+    let product = a.times(comm, prolongation, &partition).await?;
+    let restriction = HostMatrix::new(comm, restriction, rows).await?;
+    let mut matrix = restriction.times(comm, product, &partition).await?;
 
     // An aggregate that is all of a part with no boundary has a diagonal of zero, but for rounding. It gets one of the size of its terms.
-    let diagonals = restriction.halo.extend(host, a.map_rows(|row| a.diagonal(row))).await?;
+    let diagonals = restriction.halo.extend(comm, a.map_rows(|row| a.diagonal(row))?).await?;
     let sizes = restriction.map_rows(|row| {
         restriction.row(row).map(|(fine, weight)| weight * weight * diagonals[fine]).sum::<f64>()
-    });
-    for ((ends, row), size) in matrix.offsets.windows(2).zip(partition.indices(host.comm.rank())).zip(sizes) {
+    })?;
+    for ((ends, row), size) in matrix.offsets.windows(2).zip(partition.indices(comm.rank())).zip(sizes) {
         if let Ok(place) = matrix.columns[ends[0]..ends[1]].binary_search(&row)
             && matrix.values[ends[0] + place].abs() <= negligible::<T>() * size.abs()
         {
@@ -80,9 +80,9 @@ pub(super) async fn coarsen<T: Scalar>(
         }
     }
 
-    let mass = restriction.halo.extend(host, mass).await?;
+    let mass = restriction.halo.extend(comm, mass).await?;
     let mass = restriction
-        .map_rows(|row| restriction.row(row).map(|(fine, weight)| weight.abs() * mass[fine]).sum());
+        .map_rows(|row| restriction.row(row).map(|(fine, weight)| weight.abs() * mass[fine]).sum())?;
     Ok(Some(Coarse { partition, prolongation: transfers.0, restriction: transfers.1, matrix, mass }))
 }
 
@@ -93,12 +93,12 @@ fn negligible<T>() -> f64 {
 
 /// A collective.
 pub(super) async fn on_device<T: Scalar>(
-    host: &HostCollectives,
+    comm: &Communicator,
     rows: &Partition,
     columns: &Partition,
     own: &CsrRows<f64>,
 ) -> Result<DistributedMatrix<T>> {
-    DistributedMatrix::from_rows(&host.comm, rows.clone(), columns.clone(), own.mapped(T::from_f64)?).await
+    DistributedMatrix::from_rows(comm, rows.clone(), columns.clone(), own.mapped(T::from_f64)?).await
 }
 
 /// Gives the rows of each group of neighbouring ranks to its first.

@@ -9,8 +9,8 @@
 //! A power of E is then the projector onto the null space, and A + ME¹⁶ is A with those eigenvalues moved to 1.
 
 use wakeline_core::Result;
+use wakeline_core::comm::Communicator;
 use wakeline_core::comm::ReduceOp;
-use wakeline_primitives::HostCollectives;
 
 use crate::preconditioner::dense::{invert, multiply};
 use crate::scalar::Precision;
@@ -22,13 +22,13 @@ const LEAST_TRACE: f64 = 0.05;
 /// This rank's rows of the inverse, from its rows of the matrix and of the mass. It is a collective, and gives `None` on all ranks if
 /// there is no inverse even with a shift.
 pub(super) async fn inverse<T: Scalar>(
-    host: &HostCollectives,
+    comm: &Communicator,
     own: &CsrRows<f64>,
     own_mass: &[f64],
     rows: &Partition,
 ) -> Result<Option<CsrRows<f64>>> {
     let side = rows.len() as usize;
-    let own_rows = rows.map_local(host.comm.rank(), |row| row as usize)?;
+    let own_rows = rows.map_local(comm.rank(), |row| row as usize)?;
     let mut whole = vec![0.0; side * side + side];
     for (local, &row) in own_rows.iter().enumerate() {
         for (column, value) in own.row(local) {
@@ -36,12 +36,12 @@ pub(super) async fn inverse<T: Scalar>(
         }
         whole[side * side + row] = own_mass[local];
     }
-    let whole = host.allreduce(ReduceOp::Sum, whole).await?;
+    let whole = comm.allreduce_values(ReduceOp::Sum, &whole).await?;
     let (a, mass) = whole.split_at(side * side);
 
     let inverse =
         if own_rows.is_empty() { Some(Vec::new()) } else { deflated_inverse(a, mass, Precision::of::<T>()) };
-    let has_any_failed = host.least(inverse.is_none().then_some(0)).await?.is_some();
+    let has_any_failed = comm.least_value(inverse.is_none().then_some(0)).await?.is_some();
     let Some(inverse) = inverse.filter(|_| !has_any_failed) else { return Ok(None) };
     let fill = |(): &mut (), local: usize, entries: &mut Vec<(u64, f64)>| {
         entries.extend((0..).zip(inverse[own_rows[local] * side..][..side].iter().copied()));

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use wakeline_core::Result;
-use wakeline_primitives::HostCollectives;
+use wakeline_core::comm::Communicator;
 
 use super::halo::Halo;
 use crate::{CsrRows, IndexMap, Partition};
@@ -16,10 +16,10 @@ pub(super) struct HostMatrix {
 
 impl HostMatrix {
     /// A collective.
-    pub(super) async fn new(host: &HostCollectives, rows: CsrRows<f64>, columns: &Partition) -> Result<Self> {
-        let map = IndexMap::new(columns.clone(), host.comm.rank(), &rows.columns)?;
+    pub(super) async fn new(comm: &Communicator, rows: CsrRows<f64>, columns: &Partition) -> Result<Self> {
+        let map = IndexMap::new(columns.clone(), comm.rank(), &rows.columns)?;
         let columns = map.renumber(&rows.columns)?;
-        Ok(Self { halo: Halo::new(host, map).await?, offsets: rows.offsets, columns, values: rows.values })
+        Ok(Self { halo: Halo::new(comm, map).await?, offsets: rows.offsets, columns, values: rows.values })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -36,11 +36,10 @@ impl HostMatrix {
     }
 
     /// A value for each row, made in parallel, with room for those of the ghosts.
-    pub(super) fn map_rows<E: Send>(&self, of_row: impl Fn(usize) -> E + Send + Sync) -> Vec<E> {
-        let mut values = Vec::with_capacity(self.len() + self.halo.map.ghosts().len());
-        wakeline_formats::huge_pages::advise(&values);
+    pub(super) fn map_rows<E: Send>(&self, of_row: impl Fn(usize) -> E + Send + Sync) -> Result<Vec<E>> {
+        let mut values = wakeline_formats::host_memory::with_room(self.len() + self.halo.map.ghosts().len())?;
         values.par_extend((0..self.len()).into_par_iter().with_min_len(1024).map(of_row));
-        values
+        Ok(values)
     }
 
     /// Of a square matrix.
@@ -49,23 +48,23 @@ impl HostMatrix {
     }
 
     /// A bound on the eigenvalues of D⁻¹A. It is a collective.
-    pub(super) async fn gershgorin_bound(&self, host: &HostCollectives) -> Result<f64> {
+    pub(super) async fn gershgorin_bound(&self, comm: &Communicator) -> Result<f64> {
         let of_row = |row| self.row(row).map(|entry| entry.1.abs()).sum::<f64>() / self.diagonal(row).abs();
         let own = (0..self.len()).into_par_iter().map(of_row).reduce(|| 1.0, f64::max);
-        Ok(host.comm.allgather_value(own).await?.into_iter().fold(1.0, f64::max))
+        Ok(comm.allgather_value(own).await?.into_iter().fold(1.0, f64::max))
     }
 
     /// This rank's rows of the product with a matrix whose rows are divided like these columns. It is a collective. Each entry's
     /// terms are added in order of the inner index, so it does not depend on the ranks.
     pub(super) async fn times(
         &self,
-        host: &HostCollectives,
+        comm: &Communicator,
         right: CsrRows<f64>,
         columns: &Partition,
     ) -> Result<CsrRows<f64>> {
         const NOWHERE: u32 = u32::MAX;
-        let right = self.halo.extend_rows(host, right).await?;
-        let map = IndexMap::new(columns.clone(), host.comm.rank(), &right.columns)?;
+        let right = self.halo.extend_rows(comm, right).await?;
+        let map = IndexMap::new(columns.clone(), comm.rank(), &right.columns)?;
         let (numbers, globals) = (map.renumber(&right.columns)?, map.globals()?);
         // For each column, where it is in the row that is being made.
         CsrRows::build(

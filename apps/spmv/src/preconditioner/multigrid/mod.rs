@@ -6,8 +6,8 @@ mod coarsest;
 mod halo;
 mod host_matrix;
 
+use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut};
-use wakeline_primitives::HostCollectives;
 
 use super::chebyshev::MARGIN;
 use super::spectrum::largest_eigenvalue;
@@ -67,9 +67,9 @@ impl<T: Scalar> Multigrid<T> {
     pub async fn new(a: &mut DistributedMatrix<T>) -> Result<Self> {
         let (comm, mut levels) = (a.comm().clone(), Vec::new());
         let own = a.to_rows().await?.map(Into::into)?;
-        let host = HostCollectives::new(&comm)?;
-        let mass = read_back(&host.queue, &a.diagonal).await?.into_iter().map(Into::into).collect();
-        let cycle = Cycle::new(&host, a, own, mass, &mut levels).await?;
+        let mass =
+            read_back(&comm.device().queue()?, &a.diagonal).await?.into_iter().map(Into::into).collect();
+        let cycle = Cycle::new(&comm, a, own, mass, &mut levels).await?;
         Ok(Self { cycle, rows: a.row_partition().clone(), levels })
     }
 
@@ -82,13 +82,13 @@ impl<T: Scalar> Multigrid<T> {
 impl<T: Scalar> Cycle<T> {
     /// `own` are this rank's rows of `a`, and `mass` its part of the level's [mass](coarsest).
     async fn new(
-        host: &HostCollectives,
+        comm: &Communicator,
         a: &mut DistributedMatrix<T>,
         own: CsrRows<f64>,
         mass: Vec<f64>,
         levels: &mut Vec<Level>,
     ) -> Result<Self> {
-        let (comm, rows) = (&host.comm, a.row_partition().clone());
+        let (comm, rows) = (comm, a.row_partition().clone());
         levels.push(Level { rows: rows.len(), nnz: a.nnz() });
         let number = levels.len() - 1;
         let on_level = |error| match error {
@@ -99,24 +99,24 @@ impl<T: Scalar> Cycle<T> {
         };
         let mut jacobi = Jacobi::new(a).await.map_err(on_level)?;
         if rows.len() <= DENSE_ROWS {
-            let inverse = coarsest::inverse::<T>(host, &own, &mass, &rows).await?.ok_or_else(|| {
+            let inverse = coarsest::inverse::<T>(comm, &own, &mass, &rows).await?.ok_or_else(|| {
                 on_level(Error::InvalidArgument("the matrix is singular, or has a NaN".into()))
             })?;
-            return Ok(Self::Inverse(Box::new(on_device(host, &rows, &rows, &inverse).await?)));
+            return Ok(Self::Inverse(Box::new(on_device(comm, &rows, &rows, &inverse).await?)));
         }
 
         let estimate = largest_eigenvalue(comm, a, &mut jacobi).await.map_err(on_level)?;
-        let fine = HostMatrix::new(host, own, &rows).await?;
-        let high = (MARGIN * estimate).min(fine.gershgorin_bound(host).await?);
+        let fine = HostMatrix::new(comm, own, &rows).await?;
+        let high = (MARGIN * estimate).min(fine.gershgorin_bound(comm).await?);
         let smoother = Box::new(Chebyshev::on_interval(comm, jacobi, DEGREE, LOW_END * high, high).await?);
-        let Some(coarse) = coarsening::coarsen::<T>(host, fine, mass, estimate.min(high)).await? else {
+        let Some(coarse) = coarsening::coarsen::<T>(comm, fine, mass, estimate.min(high)).await? else {
             return Ok(Self::Smoothed(smoother, None));
         };
 
         let (below, len) = (&coarse.partition, coarse.partition.local_len(comm.rank()));
         let (restriction, prolongation) = (coarse.restriction, coarse.prolongation);
-        let mut a = on_device(host, below, below, &coarse.matrix).await?;
-        let cycle = Box::pin(Self::new(host, &mut a, coarse.matrix, coarse.mass, levels)).await?;
+        let mut a = on_device(comm, below, below, &coarse.matrix).await?;
+        let cycle = Box::pin(Self::new(comm, &mut a, coarse.matrix, coarse.mass, levels)).await?;
         let (b, x) = (comm.device().alloc(len)?, comm.device().alloc(len)?);
         Ok(Self::Smoothed(smoother, Some(Box::new(Coarser { restriction, prolongation, a, b, x, cycle }))))
     }

@@ -1,0 +1,23 @@
+//! A thread for a slow compiler.
+
+use std::thread;
+
+use futures::channel::oneshot;
+
+use super::delay_exit;
+use crate::error::catch_panic;
+use crate::{Error, Result};
+
+/// Runs a blocking call on a thread of its own, so that polling for its result does not block.
+pub async fn unblock<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let (sender, receiver) = oneshot::channel();
+    let run = move || {
+        let _running = delay_exit();
+        // Nobody listens if the future was dropped.
+        let _ = sender.send(catch_panic(call));
+    };
+    let failed = |why: String| Error::System(format!("a compiler thread {why}"));
+    let thread = thread::Builder::new().name("wakeline-compile".into()).stack_size(16 << 20);
+    thread.spawn(run).map_err(|error| failed(format!("did not start: {error}")))?;
+    receiver.await.map_err(|_| failed("ended early".into()))?.map_err(failed)?
+}

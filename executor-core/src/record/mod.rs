@@ -1,0 +1,124 @@
+//! Work that is recorded once and submitted again.
+
+mod merge;
+mod recorder;
+
+use std::any::Any;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::backend::Access;
+use crate::order::{Frozen, Lane, Mark, Node, Operation, OwnedSpan, Use};
+use crate::{Completion, Request, Result};
+use merge::Run;
+pub(crate) use recorder::{call_as_one_step, note_call};
+
+/// Work that [`Device::record`](crate::Device::record) saw being submitted, ready to be submitted again.
+///
+/// It keeps its queues, buffers and communicators alive. Values passed to kernels are fixed, so keep what changes
+/// between replays in a buffer.
+///
+/// ```
+/// # fn main() -> wakeline_core::Result<()> {
+/// let device = wakeline_reference::open()?;
+/// let queue = device.queue()?;
+/// let (mut x, mut y) = (queue.upload_new(vec![1, 2])?, device.alloc::<u8>(2)?);
+/// let mut recording = device.record(|| queue.copy(&x, &mut y))?;
+///
+/// queue.upload(vec![3, 4], &mut x)?;
+/// recording.replay()?; // follows the upload, and the download follows it
+/// assert_eq!(*queue.download(&y)?.wait()?, [3, 4]);
+/// # Ok(()) }
+/// ```
+pub struct Recording {
+    steps: Vec<Step>,
+    /// Steps that one graph can stand for. Each run's steps are consecutive.
+    runs: Vec<Run>,
+    _frozen: Vec<Frozen>,
+}
+
+struct Step {
+    uses: Vec<(OwnedSpan, Access)>,
+    /// The earlier steps that it was told to follow, by number.
+    inputs: Vec<usize>,
+    /// Its place in the order of submission.
+    number: usize,
+    action: Action,
+}
+
+/// How to submit one step again.
+enum Action {
+    Submit { lane: Arc<Lane>, mark: Mark, operation: Operation<'static> },
+    Call(Box<dyn Replay>),
+}
+
+/// A recorded call that submits its work anew, as a message or a collective does.
+pub(crate) trait Replay: Any + Send + Sync {
+    /// Makes the call again. `next` is the step after it, if that is a call too.
+    fn replay(&self, next: Option<&dyn Replay>) -> Result<Request>;
+}
+
+/// The work of one replay, with the number of each piece's step.
+type Submitted = SmallVec<[(usize, Arc<Node>); 4]>;
+
+fn borrowed(uses: &[(OwnedSpan, Access)]) -> impl Iterator<Item = Use<'_>> + Clone {
+    uses.iter().map(|(span, access)| (span.span(), *access))
+}
+
+impl Recording {
+    /// Submits the work again, to the same queues, and orders it against other work by its buffers as usual. The
+    /// event is for the end of all of it.
+    ///
+    /// Recorded collectives count as new ones, so the other ranks must take part, by a replay or by the same calls. If a
+    /// step is refused, as on a communicator that has failed, those before it have been submitted.
+    pub fn replay(&mut self) -> Result<Completion> {
+        let (mut submitted, mut next) = (Submitted::new(), 0);
+        for run in &self.runs {
+            self.submit_steps(next..run.steps.start, &mut submitted)?;
+            next = run.steps.start;
+            match run.launch()? {
+                Some(node) if run.steps.len() == self.steps.len() => return Ok(Completion::one(node)),
+                Some(node) => submitted.push((self.steps[next].number, node)),
+                None => continue,
+            }
+            next = run.steps.end;
+        }
+        self.submit_steps(next..self.steps.len(), &mut submitted)?;
+        Ok(Completion::of(submitted.into_iter().map(|(_, node)| node)))
+    }
+
+    fn submit_steps(&self, steps: Range<usize>, submitted: &mut Submitted) -> Result<()> {
+        let steps = &self.steps[steps];
+        for (index, Step { uses, inputs, number, action }) in steps.iter().enumerate() {
+            match action {
+                Action::Submit { lane, mark, operation } => {
+                    let nodes_of = |input| submitted.iter().filter(move |(number, _)| number == input);
+                    let inputs: Vec<_> =
+                        inputs.iter().flat_map(nodes_of).map(|(_, node)| node.clone()).collect();
+                    let uses: SmallVec<[_; 16]> = borrowed(uses).collect();
+                    submitted.push((*number, lane.submit(&uses, &inputs, *mark, operation)?));
+                }
+                Action::Call(call) => {
+                    let next = match steps.get(index + 1) {
+                        Some(Step { action: Action::Call(next), .. }) => Some(&**next),
+                        _ => None,
+                    };
+                    submitted.extend(call.replay(next)?.nodes().map(|node| (*number, node.clone())));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Recording {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recording")
+            .field("steps", &self.steps.len())
+            .field("graphs", &self.runs.len())
+            .finish()
+    }
+}

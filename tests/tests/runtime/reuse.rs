@@ -1,0 +1,142 @@
+//! Dropped memory is reused in queue order, and the parts of a split can be joined.
+
+use wakeline::Buffer;
+use wakeline_tests::{Random, on_every_device, seeds};
+
+use crate::{Step, held_queue, pattern, read, refusal};
+
+#[test]
+fn a_loop_that_runs_ahead_of_the_device_takes_no_more_memory() {
+    on_every_device(async |device| {
+        let step = Step::load(&device).await?;
+        let (queue, gate) = held_queue(&device)?;
+        let mut x = queue.upload_new(pattern(500, 1))?;
+        let mut expected = pattern(500, 1);
+
+        for round in 0..40 {
+            let mut y = queue.alloc(500)?;
+            step.apply(&queue, &x, &mut y, round)?;
+            x = y;
+            expected.iter_mut().for_each(|value| *value += round);
+        }
+
+        assert!(device.counters().device_allocations <= 3, "{:?}", device.counters());
+        gate.open();
+        assert_eq!(read(&queue, &x).await?, expected);
+        Ok(())
+    });
+}
+
+#[test]
+fn another_queue_follows_the_work_on_reused_memory_and_a_plain_allocation_does_not() {
+    on_every_device(async |device| {
+        let other = device.queue()?;
+        let (queue, gate) = held_queue(&device)?;
+        let mut old = queue.alloc(64)?;
+        queue.upload_slice(&pattern(64, 1), &mut old)?;
+        let old_values = queue.download(&old)?;
+        let place = old.raw();
+        drop(old);
+
+        let plain = device.alloc::<u32>(64)?;
+        // SAFETY: the upload fills it.
+        let mut reused = unsafe { queue.alloc_uninit(64) }?;
+        let upload = other.upload(pattern(64, 2), &mut reused)?;
+
+        assert_eq!(read(&device.queue()?, &plain).await?, [0; 64]);
+        assert!(reused.raw() == place && upload.status().is_pending());
+        gate.open();
+        assert_eq!(*old_values.await?, pattern(64, 1));
+        assert_eq!(read(&other, &reused).await?, pattern(64, 2));
+        Ok(())
+    });
+}
+
+#[test]
+fn reused_memory_does_not_pass_its_poison_on() {
+    on_every_device(async |device| {
+        let (queue, gate) = held_queue(&device)?;
+        let mut staged = device.alloc_host::<u32>(8)?;
+        let failed = queue
+            .host_task("fail", wakeline::args![&mut staged], |_| Err::<(), _>(wakeline::Error::data("no")))?;
+        queue.copy(&staged, &mut queue.alloc(8)?)?;
+
+        // SAFETY: only the half that the upload fills is read.
+        let mut reused = unsafe { queue.alloc_uninit(8) }?;
+        queue.upload(pattern(4, 1), reused.slice_mut(..4)?)?;
+        gate.open();
+
+        assert_eq!(*queue.download(reused.slice(..4)?)?.await?, pattern(4, 1));
+        assert_eq!(refusal(failed.await), "no (in the host task `fail`)");
+        Ok(())
+    });
+}
+
+#[test]
+fn random_splits_and_joins_with_work_on_several_queues_match_a_serial_run() {
+    on_every_device(async |device| {
+        let step = Step::load(&device).await?;
+        let queues = [device.queue()?, device.queue()?, device.queue()?];
+        let x = queues[0].upload_new(pattern(200, 0))?;
+        for seed in seeds(4) {
+            let mut random = Random::new(seed);
+            let mut expected = pattern(200, 1);
+            let mut parts = vec![queues[0].upload_new(expected.clone())?];
+            for round in 0..60 {
+                let at = random.below(parts.len());
+                let len = parts[at].len();
+                match random.below(4) {
+                    0 => {
+                        let first = random.below(len + 1);
+                        let pieces = parts.remove(at).split(&[first, len - first])?;
+                        parts.splice(at..at, pieces);
+                    }
+                    1 => {
+                        let whole = Buffer::join(&mut parts.drain(at..parts.len().min(at + 3)).collect())?;
+                        parts.insert(at, whole);
+                    }
+                    _ => {
+                        let start = parts[..at].iter().map(Buffer::len).sum();
+                        step.apply(&queues[random.below(3)], &x, &mut parts[at], round)?;
+                        Step::on_host(&pattern(200, 0), &mut expected[start..][..len], round);
+                    }
+                }
+            }
+            assert_eq!(read(&queues[1], &Buffer::join(&mut parts)?).await?, expected, "seed {seed}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_joined_buffer_splits_into_parts_that_are_tracked_apart_again() {
+    on_every_device(async |device| {
+        let (held, gate) = held_queue(&device)?;
+        let whole = Buffer::join(&mut device.queue()?.upload_new(pattern(12, 1))?.split(&[6, 6])?)?;
+        let mut parts = whole.split(&[2, 10])?;
+
+        held.zero(&mut parts[0])?;
+
+        assert_eq!(read(&device.queue()?, &parts[1]).await?, pattern(12, 1)[2..]);
+        assert!(parts[1].device() == &device && parts[0].slice(1..)?.device() == &device);
+        gate.open();
+        Ok(())
+    });
+}
+
+#[test]
+fn parts_that_do_not_follow_each_other_are_refused_and_kept() {
+    on_every_device(async |device| {
+        let mut parts = device.alloc::<u8>(3)?.split(&[1, 1, 1])?;
+        parts.swap(1, 2);
+        let mut strangers = vec![device.alloc::<u8>(0)?, device.alloc(1)?];
+
+        assert_eq!(
+            refusal(Buffer::join(&mut parts)),
+            "part 1 does not follow part 0 in the buffer that they were split from"
+        );
+        assert!(Buffer::join(&mut strangers).is_err() && Buffer::<u8>::join(&mut Vec::new()).is_err());
+        assert_eq!(parts.len(), 3);
+        Ok(())
+    });
+}
