@@ -21,12 +21,14 @@ fn multiply(
     c: &mut Buffer<f32>,
 ) -> wakeline::Result<Completion> {
     assert_eq!([a.len(), b.len(), c.len()], [N * N; 3]);
-    let (cublas, n) = (cublas.clone(), N as i32);
+    let cublas = cublas.clone();
+    let n = N as i32;
     // SAFETY: the device is a CUDA one, the product goes on the stream that it is given, and the sizes have been checked.
     unsafe {
         queue.native("sgemm", args![a, b, Arg::overwrite(c)], move |stream, [a, b, c]| {
             let cublas = cublas.lock().unwrap();
-            let (handle, plain) = (*cublas.handle(), CUBLAS_OP_N);
+            let handle = *cublas.handle();
+            let plain = CUBLAS_OP_N;
             blas::set_stream(handle, stream.0 as _)
                 .and_then(|()| {
                     blas::sgemm(
@@ -78,9 +80,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
 
     // Each batch is uploaded, multiplied and downloaded on three queues, and nothing waits until the end.
-    let (up, down, mut results) = (device.queue()?, device.queue()?, Vec::new());
+    let up = device.queue()?;
+    let down = device.queue()?;
+    let mut results = Vec::new();
     for batch in 1..=8 {
-        let (b, mut c) = (up.upload_new(matrix(batch))?, device.alloc(N * N)?);
+        let b = up.upload_new(matrix(batch))?;
+        let mut c = device.alloc(N * N)?;
         multiply(&compute, &cublas, [&a, &b], &mut c)?;
         results.push((matrix(batch), down.download(&c)?));
     }

@@ -53,8 +53,8 @@ async fn deblur(devices: &Devices, side: usize, folder: &Path) -> Result<[f64; 2
 }
 
 fn main() -> Result<()> {
-    let (devices, folder) =
-        (Devices::new([wakeline::open("auto")?])?, std::env::args_os().nth(1).unwrap_or(".".into()));
+    let devices = Devices::new([wakeline::open("auto")?])?;
+    let folder = std::env::args_os().nth(1).unwrap_or(".".into());
     let [before, after] = pollster::block_on(deblur(&devices, 512, folder.as_ref()))?;
     println!("The error fell from {before:.4} to {after:.4}. See before.png and after.png.");
     Ok(())
@@ -62,10 +62,8 @@ fn main() -> Result<()> {
 
 #[test]
 fn it_takes_away_most_of_the_error_and_writes_both_images() {
-    let (folder, devices) = (
-        tempfile::tempdir().unwrap(),
-        Devices::new([(); 2].map(|()| wakeline::open("reference").unwrap())).unwrap(),
-    );
+    let folder = tempfile::tempdir().unwrap();
+    let devices = Devices::new([(); 2].map(|()| wakeline::open("reference").unwrap())).unwrap();
     let [before, after] =
         wakeline_tests::within_deadline(|| pollster::block_on(deblur(&devices, 80, folder.path()))).unwrap();
     assert!(after < before / 2.0, "{before} to {after}");

@@ -16,7 +16,8 @@ fn main() -> Result<()> {
     // SAFETY: the communicator is live, the universe outlives this, and the program has no other thread.
     let mut joined = unsafe { Mpi::adopt(mpi::ffi::RSMPI_Comm_c2f(half.as_raw())) }?;
     let device = Selection::new("auto")?.open(joined.local_rank())?;
-    let (queue, comm) = (device.queue()?, joined.communicator(device)?);
+    let queue = device.queue()?;
+    let comm = joined.communicator(device)?;
 
     for step in 0..5 {
         let own = world.rank() + step;

@@ -43,8 +43,9 @@ mod smoothing {
 use wakeline::{Device, Result};
 
 async fn smooth(device: &Device, signal: Vec<f32>, width: usize) -> Result<Vec<f32>> {
-    let (link, compute, average) =
-        (device.queue()?, device.queue()?, smoothing::MovingAverage::new(device).await?);
+    let link = device.queue()?;
+    let compute = device.queue()?;
+    let average = smoothing::MovingAverage::new(device).await?;
     let mut y = device.alloc(signal.len() + 1 - width)?;
     average.apply(&compute, &link.upload_new(signal)?, width, &mut y)?;
     Ok(link.download(&y)?.await?.to_vec())

@@ -8,9 +8,12 @@ use wakeline::{Device, Gate, Result};
 
 async fn race(device: Device) -> Result<()> {
     // The gate stands for work that takes too long.
-    let (slow, fast, gate) = (device.queue()?, device.queue()?, Gate::new());
+    let slow = device.queue()?;
+    let fast = device.queue()?;
+    let gate = Gate::new();
     slow.follow(&gate.event())?;
-    let (x, y) = (slow.upload_new(vec![1u32; 1000])?, fast.upload_new(vec![2u32; 1000])?);
+    let x = slow.upload_new(vec![1u32; 1000])?;
+    let y = fast.upload_new(vec![2u32; 1000])?;
 
     // The loser is dropped in flight. That neither blocks nor frees the memory that it writes to.
     let first = tokio::select! {

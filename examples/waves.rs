@@ -20,13 +20,13 @@ const STEPS: u32 = 25;
 /// The mean of x² + y² at the end, in a harmonic well. Nothing here knows where the arrays are.
 async fn spread(devices: &Devices) -> Result<f64> {
     let signed = |at: usize| ((at + POINTS / 2) % POINTS) as f64 - (POINTS / 2) as f64;
-    let (rows, columns) = (
-        Array::from_fn(devices, &[POINTS, 1], signed).await?,
-        Array::from_fn(devices, &[POINTS], signed).await?,
-    );
+    let rows = Array::from_fn(devices, &[POINTS, 1], signed).await?;
+    let columns = Array::from_fn(devices, &[POINTS], signed).await?;
     let squares = (&rows * &rows + &columns * &columns).eval().await?;
-    let (r2, k2) = (&squares * (SIDE / POINTS as f64).powi(2), &squares * (TAU / SIDE).powi(2));
-    let (kick, drift) = (exp(&r2 * Complex::new(0.0, -STEP / 4.0)), exp(k2 * Complex::new(0.0, -STEP / 2.0)));
+    let r2 = &squares * (SIDE / POINTS as f64).powi(2);
+    let k2 = &squares * (TAU / SIDE).powi(2);
+    let kick = exp(&r2 * Complex::new(0.0, -STEP / 4.0));
+    let drift = exp(k2 * Complex::new(0.0, -STEP / 2.0));
 
     let mut wave = exp(-&r2).eval().await?;
     for _ in 0..STEPS {

@@ -54,7 +54,8 @@ impl Backend {
 ///
 /// The name must be new, and be made of lower-case letters, digits, `-` and `_`.
 pub fn register(backend: Backend) -> Result<()> {
-    let (name, mut registered) = (backend.name, REGISTERED.write().unwrap_or_else(PoisonError::into_inner));
+    let name = backend.name;
+    let mut registered = REGISTERED.write().unwrap_or_else(PoisonError::into_inner);
     let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
     if name.is_empty() || !name.chars().all(is_allowed) {
         return Err(Error::InvalidArgument(format!("`{name}` cannot be the name of a backend")));

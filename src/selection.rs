@@ -99,7 +99,8 @@ impl Selection {
 
 impl From<Simulation> for Selection {
     fn from(simulation: Simulation) -> Self {
-        let (backend, devices) = (Backend::simulated(simulation.clone()), vec![sim::device_info()]);
+        let backend = Backend::simulated(simulation.clone());
+        let devices = vec![sim::device_info()];
         Self { backend, devices, passed_over: Vec::new(), simulation: Some(simulation) }
     }
 }

@@ -67,7 +67,8 @@ unsafe impl Sync for Context {}
 impl Context {
     /// The driver must have been initialized.
     pub(crate) fn primary(index: usize) -> Result<Self> {
-        let (mut card, mut raw) = (0, ptr::null_mut());
+        let mut card = 0;
+        let mut raw = ptr::null_mut();
         // SAFETY: the outputs are locals.
         unsafe {
             check("cuDeviceGet", sys::cuDeviceGet(&mut card, index as i32))?;
@@ -83,7 +84,9 @@ impl Context {
         if raw == 0 {
             return Err(Error::InvalidArgument("the null context cannot be adopted".into()));
         }
-        let (raw, owner, mut card) = (raw as sys::CUcontext, Some(Mutex::new(owner)), 0);
+        let raw = raw as sys::CUcontext;
+        let owner = Some(Mutex::new(owner));
+        let mut card = 0;
         let mut context =
             Self { card, raw, owner, spare_events: Default::default(), modules: Mutex::default() };
         // SAFETY: the output is a local.

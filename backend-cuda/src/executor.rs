@@ -76,7 +76,9 @@ fn load(context: &Context, info: &DeviceInfo, source: &KernelSource) -> Result<K
     let no_entry =
         || Error::Compile { kernel: source.name.clone(), log: "its source has no such KERNEL".into() };
     let name = CString::new(source.name.as_str()).map_err(|_| no_entry())?;
-    let (mut module, mut function, mut fixed) = (ptr::null_mut(), ptr::null_mut(), 0);
+    let mut module = ptr::null_mut();
+    let mut function = ptr::null_mut();
+    let mut fixed = 0;
     // SAFETY: the image is NVRTC's own, the outputs are locals, and the context keeps the module.
     unsafe {
         context.call("cuModuleLoadData", || sys::cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
@@ -109,7 +111,8 @@ unsafe impl Executor for CudaExecutor {
     }
 
     fn allocate(&self, space: Space, bytes: usize) -> Result<Option<Memory>> {
-        let (mut device, mut host) = (0, ptr::null_mut());
+        let mut device = 0;
+        let mut host = ptr::null_mut();
         let code = match space {
             Space::Device if bytes as u64 > self.info.capabilities.memory_bytes => return Ok(None),
             // SAFETY: the output is a local.
@@ -139,7 +142,9 @@ unsafe impl Executor for CudaExecutor {
     }
 
     fn create_queue(&self, priority: Priority) -> Result<QueueHandle> {
-        let (mut stream, mut normal, mut high) = (ptr::null_mut(), 0, 0);
+        let mut stream = ptr::null_mut();
+        let mut normal = 0;
+        let mut high = 0;
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the outputs are locals.
         unsafe {
@@ -159,7 +164,9 @@ unsafe impl Executor for CudaExecutor {
     }
 
     async fn compile(&self, source: KernelSource) -> Result<KernelHandle> {
-        let (context, info, name) = (self.context.clone(), self.info.clone(), source.name.clone());
+        let context = self.context.clone();
+        let info = self.info.clone();
+        let name = source.name.clone();
         let handle = unblock(move || load(&context, &info, &source)).await?;
         self.names.write().push((handle, name));
         Ok(handle)
@@ -233,7 +240,8 @@ unsafe impl Executor for CudaExecutor {
     }
 
     unsafe fn native(&self, _: QueueHandle, name: &str, _: &[RawArg], call: NativeCall) -> Result<()> {
-        let (mut outcome, _range) = (Ok(()), profiler::range(|| name));
+        let mut outcome = Ok(());
+        let _range = profiler::range(|| name);
         self.context.call("cuCtxSetCurrent", || {
             outcome = call();
             CUresult::CUDA_SUCCESS
@@ -267,15 +275,16 @@ unsafe impl Executor for CudaExecutor {
     }
 
     unsafe fn export(&self, memory: Memory) -> Result<MemoryTicket> {
-        let (mut handle, start) =
-            (sys::CUipcMemHandle { reserved: [0; 64] }, device_pointer(memory.handle, 0));
+        let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
+        let start = device_pointer(memory.handle, 0);
         // SAFETY: the caller promised that it is one of our allocations, and the output is a local.
         self.context.call("cuIpcGetMemHandle", || unsafe { sys::cuIpcGetMemHandle(&mut handle, start) })?;
         Ok(MemoryTicket(handle.reserved.map(|byte| byte as u8)))
     }
 
     unsafe fn import(&self, ticket: &MemoryTicket) -> Result<usize> {
-        let (handle, mut start) = (sys::CUipcMemHandle { reserved: ticket.0.map(|byte| byte as _) }, 0);
+        let handle = sys::CUipcMemHandle { reserved: ticket.0.map(|byte| byte as _) };
+        let mut start = 0;
         let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
         // SAFETY: the driver checks the handle, and the output is a local.
         self.context.call("cuIpcOpenMemHandle", || unsafe {

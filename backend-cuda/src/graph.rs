@@ -27,9 +27,10 @@ impl CudaGraph {
         queue: QueueHandle,
         issue: &mut dyn FnMut(QueueHandle) -> Result<()>,
     ) -> Result<Self> {
-        let (stream, mode) =
-            (queue.0 as sys::CUstream, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-        let (mut graph, mut raw) = (ptr::null_mut(), ptr::null_mut());
+        let stream = queue.0 as sys::CUstream;
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        let mut graph = ptr::null_mut();
+        let mut raw = ptr::null_mut();
         // SAFETY: the caller vouches for the stream, the outputs are locals, and the capture is ended in every case.
         unsafe {
             context.call("cuStreamBeginCapture", || sys::cuStreamBeginCapture_v2(stream, mode))?;

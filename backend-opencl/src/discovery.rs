@@ -101,7 +101,8 @@ unsafe fn describe(id: cl_device_id) -> Result<Option<Found>> {
         |name| query_text(|size, to, needed| unsafe { ffi::clGetDeviceInfo(id, name, size, to, needed) });
     // Every number here is an unsigned integer of up to 8 bytes.
     let number = |name| {
-        let (mut bytes, mut size) = ([0u8; 8], 0);
+        let mut bytes = [0u8; 8];
+        let mut size = 0;
         // SAFETY: as above.
         check("clGetDeviceInfo", unsafe {
             ffi::clGetDeviceInfo(id, name, 8, bytes.as_mut_ptr().cast(), &mut size)

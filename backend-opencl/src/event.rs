@@ -50,7 +50,8 @@ impl OpenClEvent {
     /// When it ended, in the device's nanoseconds.
     fn end(&self) -> Result<u64> {
         let _turn = turn();
-        let (mut time, name) = (0u64, ffi::CL_PROFILING_COMMAND_END);
+        let mut time = 0u64;
+        let name = ffi::CL_PROFILING_COMMAND_END;
         // SAFETY: we hold a reference on the event, and the output is a local of the stated size.
         let code = unsafe {
             ffi::clGetEventProfilingInfo(self.0 as _, name, 8, (&raw mut time).cast(), ptr::null_mut())

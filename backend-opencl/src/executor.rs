@@ -181,7 +181,8 @@ unsafe impl Executor for OpenClExecutor {
     ) -> Result<()> {
         let _turn = turn();
         // Drivers fill faster with a wide pattern, which must divide the offset and the length.
-        let (pattern, width) = ([0u8; 16], 1 << (offset | bytes).trailing_zeros().min(4));
+        let pattern = [0u8; 16];
+        let width = 1 << (offset | bytes).trailing_zeros().min(4);
         // SAFETY: the caller vouches for the queue and the range, and the driver copies the pattern.
         unsafe {
             Uses::of_memory([(memory, true)]).in_order(queue, |event| {

@@ -22,8 +22,12 @@ pub(crate) unsafe fn copy(
         Place::Device(_, offset) => [offset % stride, offset / stride, 0],
         Place::Host(_) => [0; 3],
     };
-    let (source, target, region) = (origin(from, from_stride), origin(to, to_stride), [len, count, 1]);
-    let (source, target, region) = (source.as_ptr(), target.as_ptr(), region.as_ptr());
+    let source = origin(from, from_stride);
+    let target = origin(to, to_stride);
+    let region = [len, count, 1];
+    let source = source.as_ptr();
+    let target = target.as_ptr();
+    let region = region.as_ptr();
     let raw = ptr::with_exposed_provenance_mut;
     let waits = ptr::null();
     // SAFETY: the arrays have three elements each, and the caller vouches for the rest.

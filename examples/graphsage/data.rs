@@ -35,9 +35,13 @@ impl Data {
     pub(crate) async fn generate(comm: &Communicator) -> Result<Self> {
         const NODES: usize = 1200;
         const CLASSES: usize = 4;
-        let (mut sources, mut targets, mut features, mut labels) = (vec![], vec![], vec![], vec![]);
+        let mut sources = vec![];
+        let mut targets = vec![];
+        let mut features = vec![];
+        let mut labels = vec![];
         for node in NODES * comm.rank() / comm.size()..NODES * (comm.rank() + 1) / comm.size() {
-            let (mut random, class) = (Random::new(node as u64), node % CLASSES);
+            let mut random = Random::new(node as u64);
+            let class = node % CLASSES;
             for _ in 0..8 {
                 let other = random.below(NODES);
                 sources

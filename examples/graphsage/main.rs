@@ -27,14 +27,16 @@ async fn train(comm: Communicator, files: Option<&[PathBuf; 3]>) -> Result<f32> 
         Some(files) => Data::read(&comm, files).await?,
         None => Data::generate(&comm).await?,
     };
-    let (queue, collectives) = (comm.device().queue()?, Collectives::new(&comm).await?);
+    let queue = comm.device().queue()?;
+    let collectives = Collectives::new(&comm).await?;
     let sum = async |values: Vec<f32>| {
         let mut values = queue.upload_new(values)?;
         collectives.allreduce(ReduceOp::Sum, &mut values)?;
         queue.download(&values)?.await
     };
     let mut model = Model::new(data.features.dims(), data.classes);
-    let (mut squares, mut accuracy) = (vec![0.0; model.weights.len()], 0.0);
+    let mut squares = vec![0.0; model.weights.len()];
+    let mut accuracy = 0.0;
 
     for (is_training, fifths, epochs) in [(true, 0..2, EPOCHS), (false, 2..3, 1)] {
         let own = (comm.rank() as u64..data.labels.rows())
@@ -43,16 +45,20 @@ async fn train(comm: Communicator, files: Option<&[PathBuf; 3]>) -> Result<f32> 
         let options =
             Options::new([10, 5]).batch_size(SEEDS_A_STEP.div_ceil(comm.size())).shuffle(is_training);
         let mut loader = Loader::new(&data.graph, Seeds::nodes(0, own.collect()), options).await?;
-        let (x, y) = (loader.node_features(0, &data.features)?, loader.node_features(0, &data.labels)?);
+        let x = loader.node_features(0, &data.features)?;
+        let y = loader.node_features(0, &data.labels)?;
         for number in 0..epochs {
-            let (mut epoch, mut right, mut seen) = (loader.epoch(number)?, 0, 0);
+            let mut epoch = loader.epoch(number)?;
+            let mut right = 0;
+            let mut seen = 0;
             while let Some(batch) = epoch.try_next().await? {
-                let (x, y) =
-                    (queue.download(batch.feature(x)?)?.await?, queue.download(batch.feature(y)?)?.await?);
-                let (edge_index, labels) =
-                    (&queue.download(&batch.edges[0].edge_index)?.await?, &y[..batch.input_id.len()]);
+                let x = queue.download(batch.feature(x)?)?.await?;
+                let y = queue.download(batch.feature(y)?)?.await?;
+                let edge_index = &queue.download(&batch.edges[0].edge_index)?.await?;
+                let labels = &y[..batch.input_id.len()];
                 let (own_right, gradient) = model.evaluate(&Subgraph { x: &x, edge_index, labels });
-                (right, seen) = (right + own_right, seen + labels.len());
+                right += own_right;
+                seen += labels.len();
                 if is_training {
                     // AdaGrad. A rank whose batch is empty adds zeros.
                     for ((weight, squares), slope) in

@@ -52,7 +52,8 @@ impl Model {
                 .collect::<Vec<_>>(),
             hidden,
         );
-        let (mut scores, mut right) = (forward(&middle, second, classes, &terms, degrees.len()), 0);
+        let mut scores = forward(&middle, second, classes, &terms, degrees.len());
+        let mut right = 0;
         scores[batch.labels.len() * classes..].fill(0.0);
         for (scores, &label) in scores.chunks_mut(classes).zip(batch.labels) {
             let best = scores.iter().copied().fold(f32::MIN, f32::max);
@@ -62,13 +63,13 @@ impl Model {
             scores[label as usize] -= 1.0;
         }
 
-        let (mut gradient, mut of_middle) =
-            (vec![0.0; self.weights.len()], vec![0.0; degrees.len() * hidden]);
+        let mut gradient = vec![0.0; self.weights.len()];
+        let mut of_middle = vec![0.0; degrees.len() * hidden];
         let (of_first, of_second) = gradient.split_at_mut(first.len());
         let of_products = backward(&middle, of_second, classes, &terms, &scores);
         for &(node, input, _) in &middle {
-            let (row, of_product) =
-                (&second[2 * classes * input..][..2 * classes], &of_products[2 * classes * node..]);
+            let row = &second[2 * classes * input..][..2 * classes];
+            let of_product = &of_products[2 * classes * node..];
             of_middle[node * hidden + input] =
                 row.iter().zip(of_product).map(|(weight, slope)| weight * slope).sum();
         }
@@ -98,7 +99,8 @@ fn add(to: &mut [f32], to_row: usize, factor: f32, from: &[f32], from_row: usize
 }
 
 fn forward(inputs: &Terms, weights: &[f32], width: usize, terms: &Terms, nodes: usize) -> Vec<f32> {
-    let (mut products, mut outputs) = (vec![0.0; 2 * nodes * width], vec![0.0; nodes * width]);
+    let mut products = vec![0.0; 2 * nodes * width];
+    let mut outputs = vec![0.0; nodes * width];
     inputs
         .iter()
         .for_each(|&(node, input, value)| add(&mut products, node, value, weights, input, 2 * width));

@@ -59,7 +59,8 @@ fn the_serial_program_keeps_its_energy_while_particles_are_spent() {
         plate.as_flattened().iter().copied().chain(carried).map(f64::from).sum::<f64>()
     };
 
-    let (start, end) = (serial(0), serial(STEPS));
+    let start = serial(0);
+    let end = serial(STEPS);
 
     assert!((energy(&end) / energy(&start) - 1.0).abs() < 1e-6);
     assert!((PARTICLES / 10..PARTICLES * 2 / 3).contains(&end.1.len()), "{} are left", end.1.len());

@@ -30,7 +30,8 @@ pub(crate) struct Threaded {
 
 pub(crate) fn device_info() -> DeviceInfo {
     let mut capabilities = Capabilities::new(Dialect::Host);
-    (capabilities.events, capabilities.queue_waits) = (true, true);
+    capabilities.events = true;
+    capabilities.queue_waits = true;
     DeviceInfo::new("threaded", 0, "worker threads", DeviceKind::Cpu, capabilities)
 }
 
@@ -158,7 +159,8 @@ unsafe impl Executor for Threaded {
         _: &Grid,
         args: &[RawArg],
     ) -> Result<()> {
-        let (kernel, args) = (self.kernels.lock().unwrap()[kernel.0].clone(), args.to_vec());
+        let kernel = self.kernels.lock().unwrap()[kernel.0].clone();
+        let args = args.to_vec();
         // SAFETY: our handles are host addresses, and all conflicting work has ended when the worker gets here.
         self.run(queue, move || unsafe { kernel.run_on_host(&args) })
     }

@@ -19,11 +19,12 @@ fn main() -> Result<()> {
 
     let devices = (0..3).map(|_| wakeline::open("threaded")).collect::<Result<_>>()?;
     let sums = InProcess::new().run(devices, async |comm| {
-        let (device, source) = (comm.device(), "stencil7:20".parse()?);
+        let device = comm.device();
+        let source = "stencil7:20".parse()?;
         let mut matrix = DistributedMatrix::<f64>::load(&comm, &source, Distribution::Even).await?;
         let queue = device.queue()?;
-        let (x, mut y) =
-            (queue.upload_new(vec![1.0; matrix.local_columns()])?, device.alloc(matrix.local_rows())?);
+        let x = queue.upload_new(vec![1.0; matrix.local_columns()])?;
+        let mut y = device.alloc(matrix.local_rows())?;
         matrix.apply(&queue, &x, &mut y)?;
         summarize(&comm, &y).await.map(|summary| summary.sum)
     })?;

@@ -23,6 +23,7 @@
 //! - **Safety is written once.** A backend implements the thin, unsafe traits of [`backend`]. Library code
 //!   takes a [`Device`] and is not generic over backends.
 //! - **A kernel is written once**, in safe Rust: see [`lang`]. A backend gets it in the typed form of [`ir`].
+//! - **The modules are in layers**, and `docs/architecture.md` follows a launch through them.
 //! - **Messages are work like any other**: see [`comm`].
 
 pub mod backend;

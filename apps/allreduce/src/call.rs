@@ -63,7 +63,8 @@ impl Call {
     pub(crate) fn decode(&[codes, len, root, _]: &Subject) -> Result<Self> {
         let [collective, op, kind, algorithm, ..] = codes.to_le_bytes().map(usize::from);
         let known = || {
-            let (op, root) = (OPERATIONS.get(op)?.0, root as usize);
+            let op = OPERATIONS.get(op)?.0;
+            let root = root as usize;
             let collectives = [
                 Collective::Allreduce(op),
                 Collective::ReduceScatter(op),

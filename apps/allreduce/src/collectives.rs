@@ -72,9 +72,10 @@ impl Collectives {
     ///
     /// If a call that writes it fails, it stays poisoned for good, since a peer that has stalled may still write it.
     pub async fn alloc<T: Element>(&mut self, len: usize) -> Result<Buffer<T>> {
-        match self.selector.stages() {
-            true => self.regions.alloc(&self.comm, &self.topology, len).await,
-            false => self.comm.device().alloc(len),
+        if self.selector.stages() {
+            self.regions.alloc(&self.comm, &self.topology, len).await
+        } else {
+            self.comm.device().alloc(len)
         }
     }
 
@@ -158,7 +159,8 @@ impl Collectives {
         let len = input.filter(|_| !only_moves).map_or(output.len(), |input| input.len());
         let call =
             Call { collective, kind: T::KIND, len, algorithm: self.algorithm_for(len * size_of::<T>()) };
-        let (plan, subject) = (call.plan(self.ranks), call.encode()?);
+        let plan = call.plan(self.ranks);
+        let subject = call.encode()?;
 
         let takes_part = |party: Party| party.includes(self.rank, self.rank);
         let check = |role, party, len| {

@@ -64,7 +64,8 @@ impl Hierarchy {
         let lanes = nodes.iter().map(Vec::len).min().expect("there is a node");
         let lane =
             nodes.iter().filter(|_| survey.position < lanes).map(|ranks| ranks[survey.position]).collect();
-        let (everyone, node) = ((0..survey.sites.len()).collect(), survey.topology.node_of(rank));
+        let everyone = (0..survey.sites.len()).collect();
+        let node = survey.topology.node_of(rank);
         let (widened, totals, result) = Default::default();
         let layout = Layout { everyone, nodes, lanes, node, lane };
         Self { layout, part_bytes: options.chunk_bytes.unwrap_or(PART_BYTES), widened, totals, result }
@@ -95,15 +96,17 @@ impl Hierarchy {
         piece: Range<usize>,
         data: &mut Data<'_>,
     ) -> Result<()> {
-        let (layout, comm, me) = (&self.layout, round.comm(), node.position);
-        let (device, everyone) =
-            (comm.device(), Group { comm, ranks: &layout.everyone, position: comm.rank() });
+        let layout = &self.layout;
+        let comm = round.comm();
+        let me = node.position;
+        let device = comm.device();
+        let everyone = Group { comm, ranks: &layout.everyone, position: comm.rank() };
         let widen = |bytes| plan.reduction.map_or(bytes, |reduction| reduction.widened(bytes));
         let partial = plan.reduction.map(|reduction| reduction.partial());
         let parts = Shards::new(piece.len(), layout.lanes, Shards::LINE);
         let part = piece.start + parts.start(me)..piece.start + parts.start(me + 1);
-        let ((source_nodes, sources), (target_nodes, targets)) =
-            (layout.split(plan.source), layout.split(plan.target));
+        let (source_nodes, sources) = layout.split(plan.source);
+        let (target_nodes, targets) = layout.split(plan.target);
         let mut totals = self.totals.take_idle(device, widen(part.len())).await?;
 
         if plan.source == Party::Owner {
@@ -126,10 +129,8 @@ impl Hierarchy {
         if plan.source != Party::Owner && !part.is_empty() {
             let shards = Shards::new(totals.len(), layout.nodes.len(), Shards::LINE);
             let across = Plan { source: source_nodes, target: target_nodes, shards, reduction: partial };
-            let (lane, algorithm) = (
-                Group { comm, ranks: &layout.lane, position: layout.node },
-                node.selector.by_messages(totals.len(), layout.nodes.len()),
-            );
+            let lane = Group { comm, ranks: &layout.lane, position: layout.node };
+            let algorithm = node.selector.by_messages(totals.len(), layout.nodes.len());
             node.messages
                 .run(algorithm, lane, &across, &mut Data::new(&across, layout.node, &mut totals))
                 .await?;
@@ -180,7 +181,8 @@ async fn collect_shards(
     data: &Data<'_>,
     collected: &mut ViewMut<'_, u8>,
 ) -> Result<()> {
-    let (mut pending, shard) = (Pending::default(), plan.shards.of(everyone.position));
+    let mut pending = Pending::default();
+    let shard = plan.shards.of(everyone.position);
     for (lane, range) in parts.filter_map(|(lane, part)| Some((lane, overlap(&part, &shard)?))) {
         for ranks in &layout.nodes {
             pending.add(everyone.send(ranks[lane], Tag::Inward, data.input(range.clone())?)?);
@@ -208,8 +210,9 @@ async fn hand_out_shards(
     result: View<'_, u8>,
     data: &mut Data<'_>,
 ) -> Result<()> {
-    let (mut pending, shard, neighbours) =
-        (Pending::default(), plan.shards.of(everyone.position), &layout.nodes[layout.node]);
+    let mut pending = Pending::default();
+    let shard = plan.shards.of(everyone.position);
+    let neighbours = &layout.nodes[layout.node];
     for (rank, range) in
         neighbours.iter().filter_map(|&rank| Some((rank, overlap(own_part, &plan.shards.of(rank))?)))
     {

@@ -76,8 +76,8 @@ impl Node {
         plan: &Plan,
         operands: impl Into<Operands<'_, u8>>,
     ) -> Result<()> {
-        let (algorithm, mut data) =
-            (self.selector.within_node(plan.bytes()), Data::new(plan, self.position, operands));
+        let algorithm = self.selector.within_node(plan.bytes());
+        let mut data = Data::new(plan, self.position, operands);
         if let Some(method) = Method::of(algorithm) {
             // SAFETY: our caller vouches for the buffers, and they stay borrowed until the kernel has ended.
             unsafe {

@@ -61,7 +61,9 @@ impl SharedMemory {
                 |notes: &[&[usize]]| unsafe { self.own_shard(plan, |rank| [notes[rank][0], notes[rank][1]]) };
             return round.with_notes(&own.origins, work).await;
         };
-        let (start, ranks, position) = (round.shared_memory().expose_provenance(), self.ranks, self.position);
+        let start = round.shared_memory().expose_provenance();
+        let ranks = self.ranks;
+        let position = self.position;
         let staging = Staging { plan, own: own.origins, start, chunk_bytes, ranks, position };
 
         // The barrier of the first step also tells whether the pipeline is needed, which a rank guesses from its own buffers.
@@ -69,7 +71,8 @@ impl SharedMemory {
             // SAFETY: our caller vouches for the buffers, and the slots are free between calls.
             unsafe { staging.hand_in(0) };
         }
-        let (mut reached, mut some_held_back) = (None, false);
+        let mut reached = None;
+        let mut some_held_back = false;
         let compare = |notes: &[&[Place]]| {
             reached = self.regions.reach(notes.iter().map(|note| note[0]));
             some_held_back = notes.iter().any(|note| note[0].is_mapped());
@@ -173,14 +176,16 @@ impl Staging<'_> {
 
     unsafe fn hand_in(&self, chunk: usize) {
         for (owner, range) in self.others(self.plan.source, chunk) {
-            let (from, to) = (self.own[0].wrapping_add(range.start), self.slot(owner, self.position, chunk));
+            let from = self.own[0].wrapping_add(range.start);
+            let to = self.slot(owner, self.position, chunk);
             // SAFETY: the range is in the input and fits the slot.
             unsafe { copy_on_host(from, to, range.len()) };
         }
     }
 
     unsafe fn reduce(&self, chunk: usize) -> Result<()> {
-        let (Plan { source, target, shards, .. }, me) = (*self.plan, self.position);
+        let Plan { source, target, shards, .. } = *self.plan;
+        let me = self.position;
         let range = shards.chunk(me, chunk, self.chunk_bytes);
         let [input, output] = self.own.map(|origin| origin.wrapping_add(range.start));
         let slot = |rank| self.slot(me, rank, chunk);

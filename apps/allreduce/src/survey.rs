@@ -32,7 +32,8 @@ pub(crate) struct Survey {
 impl Survey {
     pub(crate) async fn take(comm: &Communicator, options: &Options) -> Result<Self> {
         options.check()?;
-        let (device, topology) = (comm.device(), Topology::discover(comm, options.node).await?);
+        let device = comm.device();
+        let topology = Topology::discover(comm, options.node).await?;
         let capabilities = &device.info().capabilities;
         let has_addresses = device.alloc::<u8>(0)?.raw().address != 0;
         let own = Site {

@@ -31,7 +31,8 @@ impl Worker {
         node: Node,
         options: &Options,
     ) -> Result<Meeting> {
-        let (queue, shared_bytes) = (node.meeting_queue()?.named("collectives"), node.shared.bytes_each());
+        let queue = node.meeting_queue()?.named("collectives");
+        let shared_bytes = node.shared.bytes_each();
         let worker = Self {
             node,
             hierarchy: Hierarchy::new(survey, comm.rank(), options),
@@ -54,9 +55,10 @@ impl Joint for Worker {
     }
 
     async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
-        let (comm, call) =
-            (round.comm(), Call::decode(round.subjects().next().expect("a round has a call"))?);
-        let (rank, plan) = (comm.rank(), call.plan(comm.size()));
+        let comm = round.comm();
+        let call = Call::decode(round.subjects().next().expect("a round has a call"))?;
+        let rank = comm.rank();
+        let plan = call.plan(comm.size());
 
         if Method::of(call.algorithm).is_some() {
             let launch = |(index, subject)| {

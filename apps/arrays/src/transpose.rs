@@ -28,21 +28,25 @@ unsafe fn swap_axes<T: Value + Element>(
     rows: usize,
     columns: usize,
 ) {
-    let (across, down) = (columns.div_ceil(SIDE).max(1), rows.div_ceil(SIDE).max(1));
-    let (left, top) = (group.index() % across * SIDE, group.index() / across % down * SIDE);
+    let across = columns.div_ceil(SIDE).max(1);
+    let down = rows.div_ceil(SIDE).max(1);
+    let left = group.index() % across * SIDE;
+    let top = group.index() / across % down * SIDE;
     let start = group.index() / across / down * rows * columns;
     // SAFETY: the second phase loads the elements that the first has stored, and both stay within the group's matrix.
     unsafe {
         // The spare column puts the elements of a column in different banks.
         let square = group.shared_uninit::<Relaxed<T>, { SIDE * (SIDE + 1) }>();
         group.each(|lane| {
-            let (y, x) = (lane.index() / SIDE, lane.index() % SIDE);
+            let y = lane.index() / SIDE;
+            let x = lane.index() % SIDE;
             if top + y < rows && left + x < columns {
                 square[y * (SIDE + 1) + x].store(*from.get_unchecked(start + (top + y) * columns + left + x));
             }
         });
         group.each(|lane| {
-            let (y, x) = (lane.index() / SIDE, lane.index() % SIDE);
+            let y = lane.index() / SIDE;
+            let x = lane.index() % SIDE;
             if left + y < columns && top + x < rows {
                 to.get_unchecked(start + (left + y) * rows + top + x)
                     .store(square[x * (SIDE + 1) + y].load());
@@ -58,8 +62,10 @@ pub(crate) fn kernels() -> [Result<Kernel>; 2] {
 
 /// The host's [`swap_axes`]. The kernel's own body took 2 to 3 times as long for 2048² elements of 4 or 8 bytes.
 fn on_host<T: Element>(args: &mut HostArgs<'_>) {
-    let (from, _) = (args.read::<T>(), args.value::<u64>());
-    let (to, _) = (args.write::<T>(), args.value::<u64>());
+    let from = args.read::<T>();
+    let _len = args.value::<u64>();
+    let to = args.write::<T>();
+    let _len = args.value::<u64>();
     let [rows, columns] = [(); 2].map(|()| args.value::<u64>() as usize);
     for (from, to) in from.chunks(rows * columns).zip(to.chunks_mut(rows * columns)) {
         turn(from, to, [rows, columns], &|_| ());
@@ -107,7 +113,9 @@ pub(crate) fn turn<T: Copy + Send + Sync>(
 }
 
 pub(crate) async fn transpose(array: &Array) -> Result<Array> {
-    let (devices, size, rows) = (array.devices(), array.dtype().size(), array.shape()[0]);
+    let devices = array.devices();
+    let size = array.dtype().size();
+    let rows = array.shape()[0];
     let shape = [array.shape()[1], rows];
     let (layout, slabs) = match &array.0.layout {
         Layout::Copied => (Layout::Copied, array.0.parts.clone()),
@@ -140,7 +148,8 @@ pub(crate) async fn swap(
         return Ok(data.clone());
     }
     let slot = |working| slot_bytes(working, READ_SLOTS + Writer::SLOTS + 1).min(MOST_SLOT_BYTES) / size;
-    let (most, mut tiles) = (shard.budget.working_bytes().map_or(MOST_ELEMENTS, slot), Vec::new());
+    let most = shard.budget.working_bytes().map_or(MOST_ELEMENTS, slot);
+    let mut tiles = Vec::new();
     if rows * columns <= most {
         let matrices = |run| Tile::of(run, 0..rows * columns, rows * columns, size);
         tiles.extend(
@@ -153,10 +162,8 @@ pub(crate) async fn swap(
             .flat_map(|matrix| runs(rows, height).map(move |down| (matrix * rows * columns * size, down)))
         {
             tiles.extend(runs(columns, most / height).map(|across| {
-                let (from, to) = (
-                    Tile::of(down.clone(), across.clone(), columns, size),
-                    Tile::of(across.clone(), down.clone(), rows, size),
-                );
+                let from = Tile::of(down.clone(), across.clone(), columns, size);
+                let to = Tile::of(across.clone(), down.clone(), rows, size);
                 (from.shifted(matrix), to.shifted(matrix), [1, down.len(), across.len()])
             }));
         }
@@ -167,7 +174,8 @@ pub(crate) async fn swap(
     let mut writer = Writer::reusing(shard, count * rows * columns * size, tiles.len() == 1).await?;
     for (from, to, shape) in tiles {
         let chunk = reader.next(data, from).await?;
-        let (source, target) = (reader.pack(&chunk)?, writer.target(to)?);
+        let source = reader.pack(&chunk)?;
+        let target = writer.target(to)?;
         // A complex number is aligned only as its parts are.
         match size {
             1 => submit::<u8>(shard, source, target, shape).await,

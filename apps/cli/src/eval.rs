@@ -71,7 +71,8 @@ pub(crate) fn run(job: &mut Job, options: &EvalOptions) -> Result<Report> {
     job.files.output("--output", options.output.as_ref(), None);
     job.run(async |comm| {
         options.budget.set(&comm);
-        let (devices, bar) = (Devices::of_ranks(&comm).await?, progress(comm.rank() == 0, 3).with_message("loading"));
+        let devices = Devices::of_ranks(&comm).await?;
+        let bar = progress(comm.rank() == 0, 3).with_message("loading");
         let mut arrays = Vec::new();
         for (&name, file) in names.iter().zip(&files).filter(|(name, _)| formula.uses(name)) {
             arrays.push((name, Array::load(&devices, file).await?));
@@ -85,18 +86,22 @@ pub(crate) fn run(job: &mut Job, options: &EvalOptions) -> Result<Report> {
         bar.inc(1);
         bar.set_message("evaluating");
         comm.barrier()?.await?;
-        let (start, result) = (Instant::now(), expr.eval().await?);
+        let start = Instant::now();
+        let result = expr.eval().await?;
         devices.finish().await?;
         let traffic = devices.traffic();
         let all = comm.allgather_value([traffic.uploaded, traffic.between_shards]).await?;
-        let (seconds, [uploaded, exchanged]) = (start.elapsed().as_secs_f64(), [0, 1].map(|kind| all.iter().map(|own| own[kind]).sum::<u64>()));
+        let seconds = start.elapsed().as_secs_f64();
+        let [uploaded, exchanged] = [0, 1].map(|kind| all.iter().map(|own| own[kind]).sum::<u64>());
         bar.inc(1);
         bar.set_message("writing");
         if let Some(path) = &options.output {
             result.save(path).await?;
         }
 
-        let (info, shape, dtype) = (comm.device().info(), result.shape(), result.dtype());
+        let info = comm.device().info();
+        let shape = result.shape();
+        let dtype = result.dtype();
         let json = json!({
             "backend": info.backend, "ranks": comm.size(), "device": info.name, "shape": shape, "dtype": dtype.to_string(),
             "seconds": seconds, "bytes_uploaded": uploaded, "bytes_exchanged": exchanged,

@@ -79,8 +79,8 @@ async fn on_rank(
     }
     let devices = Devices::of_ranks(comm).await?;
     let b = Array::load(&devices, b).await?;
-    let (rows, is_complex) =
-        (b.shape().iter().product::<usize>(), [DType::C64, DType::C128].contains(&b.dtype()));
+    let rows = b.shape().iter().product::<usize>();
+    let is_complex = [DType::C64, DType::C128].contains(&b.dtype());
     if b.shape().iter().filter(|&&len| len != 1).count() > 1 {
         return Err(Error::Data(format!(
             "{}: the right-hand side must be one vector, and not of shape {:?}",
@@ -108,16 +108,20 @@ async fn on_rank(
 
     bar.inc(1);
     bar.set_message("solving");
-    let (start, method) = (Instant::now(), Lsqr::new().damp(options.damp).rtol(options.rtol));
+    let start = Instant::now();
+    let method = Lsqr::new().damp(options.damp).rtol(options.rtol);
     let method = options.max_iter.into_iter().fold(method, Lsqr::max_iter);
     let solution = method.solve(&mut map, &b).await.map_err(|error| blame(options, error))?;
-    let (seconds, info) = (start.elapsed().as_secs_f64(), comm.device().info());
+    let seconds = start.elapsed().as_secs_f64();
+    let info = comm.device().info();
     let (output, failure) = destination(options.output.as_ref(), None, solution.check().err());
     if let Some(path) = &output {
         solution.x.save(path).await?;
     }
 
-    let (cols, iterations, residual) = (solution.x.shape()[0], solution.iterations, solution.residual_norm);
+    let cols = solution.x.shape()[0];
+    let iterations = solution.iterations;
+    let residual = solution.residual_norm;
     let json = json!({
         "backend": info.backend, "ranks": comm.size(), "device": info.name, "rows": rows, "cols": cols,
         "converged": solution.converged, "iterations": iterations, "residual_norm": residual, "seconds": seconds,

@@ -39,7 +39,8 @@ impl Report {
 
 /// The line of a report that says where the job ran.
 pub(crate) fn backend_line(comm: &Communicator) -> String {
-    let (info, ranks) = (comm.device().info(), comm.size());
+    let info = comm.device().info();
+    let ranks = comm.size();
     format!("backend  {} ({}), {ranks} rank{}", info.backend, info.name, if ranks == 1 { "" } else { "s" })
 }
 

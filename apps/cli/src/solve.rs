@@ -120,10 +120,12 @@ async fn on_rank<T: Scalar>(
 ) -> Result<Report> {
     /// The bar shows how far the residual's logarithm has come.
     const STEPS: f64 = 1000.0;
-    let (device, queue) = (comm.device(), comm.device().queue()?.named("solver"));
+    let device = comm.device();
+    let queue = comm.device().queue()?.named("solver");
     let bar = progress(comm.rank() == 0, STEPS as u64).with_message("loading");
     let mut a = options.matrix.load::<T>(comm).await?;
-    let (mut b, mut x) = (device.alloc(a.local_rows())?, device.alloc(a.local_columns())?);
+    let mut b = device.alloc(a.local_rows())?;
+    let mut x = device.alloc(a.local_columns())?;
     match rhs {
         Some(file) => drop(queue.upload(load_vector(comm, file, a.row_partition()).await?, &mut b)?),
         None => drop(a.apply(&queue, &queue.upload_new(vec![T::ONE; a.local_columns()])?, &mut b)?),
@@ -135,10 +137,12 @@ async fn on_rank<T: Scalar>(
     bar.set_message("setting up");
     let start = Instant::now();
     let (mut m, levels) = options.preconditioner(comm, &mut a).await?;
-    let (mut solver, m) = (Solver::new(comm, options.for_solver()).await?, m.as_deref_mut().map(|m| m as _));
+    let mut solver = Solver::new(comm, options.for_solver()).await?;
+    let m = m.as_deref_mut().map(|m| m as _);
     queue.event()?.await?;
     comm.barrier()?.await?;
-    let (setup_seconds, start) = (start.elapsed().as_secs_f64(), Instant::now());
+    let setup_seconds = start.elapsed().as_secs_f64();
+    let start = Instant::now();
     let show = |iteration, residual: f64| {
         bar.set_position(
             (STEPS * residual.ln() / options.rtol.unwrap_or(1e-8).clamp(1e-16, 0.5).ln()) as u64,
@@ -146,9 +150,10 @@ async fn on_rank<T: Scalar>(
         bar.set_message(format!("iteration {iteration}, residual {residual:.1e}"));
         ControlFlow::Continue(())
     };
-    let outcome = match bar.is_hidden() {
-        true => solver.solve(&queue, &mut a, m, &b, &mut x).await?,
-        false => solver.solve_with(&queue, &mut a, m, &b, &mut x, show).await?,
+    let outcome = if bar.is_hidden() {
+        solver.solve(&queue, &mut a, m, &b, &mut x).await?
+    } else {
+        solver.solve_with(&queue, &mut a, m, &b, &mut x, show).await?
     };
     let seconds = start.elapsed().as_secs_f64();
     bar.finish_and_clear();
@@ -158,8 +163,13 @@ async fn on_rank<T: Scalar>(
         save_vector(comm, path, a.column_partition(), &x).await?;
     }
 
-    let (info, rows, nnz, dtype) = (device.info(), a.row_partition().len(), a.nnz(), T::NAME);
-    let (method, precond, iterations) = (name(options.method), name(options.precond), outcome.iterations);
+    let info = device.info();
+    let rows = a.row_partition().len();
+    let nnz = a.nnz();
+    let dtype = T::NAME;
+    let method = name(options.method);
+    let precond = name(options.precond);
+    let iterations = outcome.iterations;
     let mut json = json!({
         "backend": info.backend, "ranks": comm.size(), "device": info.name, "dtype": dtype, "rows": rows, "nnz": nnz,
         "method": method, "precond": precond, "converged": outcome.converged, "reason": outcome.stop.to_string(),

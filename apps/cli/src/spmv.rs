@@ -30,7 +30,8 @@ async fn on_rank<T: Scalar>(
     options: &SpmvOptions,
     x: Option<&InputFile>,
 ) -> Result<Report> {
-    let (device, rank) = (comm.device(), comm.rank());
+    let device = comm.device();
+    let rank = comm.rank();
     let bar = progress(rank == 0, options.repeat.into()).with_message("loading");
     let mut matrix = options.matrix.load::<T>(comm).await?;
     matrix.set_schedule(match options.schedule {
@@ -43,7 +44,8 @@ async fn on_rank<T: Scalar>(
         None => matrix.column_partition().map_local(rank, |i| T::from_f64(1.0 + (i % 7) as f64 / 7.0))?,
     };
     let queue = device.queue()?.named("product");
-    let (x, mut y) = (queue.upload_new(x)?, device.alloc(matrix.local_rows())?);
+    let x = queue.upload_new(x)?;
+    let mut y = device.alloc(matrix.local_rows())?;
 
     bar.set_message("multiplying");
     matrix.apply(&queue, &x, &mut y)?.await?;
@@ -67,8 +69,12 @@ async fn on_rank<T: Scalar>(
         save_vector(comm, path, matrix.row_partition(), &y).await?;
     }
 
-    let (info, ranks, dtype) = (device.info(), comm.size(), T::NAME);
-    let (rows, cols, nnz) = (matrix.row_partition().len(), matrix.column_partition().len(), matrix.nnz());
+    let info = device.info();
+    let ranks = comm.size();
+    let dtype = T::NAME;
+    let rows = matrix.row_partition().len();
+    let cols = matrix.column_partition().len();
+    let nnz = matrix.nnz();
     let json = json!({
         "backend": info.backend, "ranks": ranks, "device": info.name, "dtype": dtype,
         "rows": rows, "cols": cols, "nnz": nnz,

@@ -28,7 +28,8 @@ impl TraceFile {
     pub(crate) fn write(self, trace: &Trace) -> Result<()> {
         let Self { path, mut file } = self;
         if trace.omitted() > 0 {
-            let (omitted, most) = (trace.omitted(), Trace::MAX_SPANS);
+            let omitted = trace.omitted();
+            let most = Trace::MAX_SPANS;
             report::warning(&format!(
                 "the trace leaves out {omitted} spans, since a rank keeps its first {most}"
             ));

@@ -64,7 +64,8 @@ pub fn read_dense(file: impl ToInputFile) -> Result<Dense> {
 pub(crate) fn widen(file: &RowFile) -> Result<Dense> {
     let row_bytes = file.dims() * file.dtype().size();
     let batch = BATCH_BYTES.div_ceil(row_bytes);
-    let (mut values, mut bytes) = (Vec::new(), Vec::new());
+    let mut values = Vec::new();
+    let mut bytes = Vec::new();
     for first_row in (0..file.rows()).step_by(batch) {
         let rows = (file.rows() - first_row).min(batch as u64) as usize;
         bytes.resize(rows * row_bytes, 0);
@@ -77,8 +78,10 @@ pub(crate) fn widen(file: &RowFile) -> Result<Dense> {
 }
 
 pub(crate) fn fill(path: &Path, matrix: MatrixMarket) -> Result<Dense> {
-    let (rows, cols, is_array, size_line) =
-        (matrix.rows(), matrix.columns(), matrix.is_array(), matrix.size_line());
+    let rows = matrix.rows();
+    let cols = matrix.columns();
+    let is_array = matrix.is_array();
+    let size_line = matrix.size_line();
     let entries = matrix.read()?;
     let allowed = FREE_CELLS.max(CELLS_PER_ENTRY * entries.len() as u64);
     let cells = rows.checked_mul(cols).filter(|&cells| cells <= allowed);

@@ -81,7 +81,8 @@ impl DType {
 /// The value of an IEEE 754 binary16.
 pub(crate) fn widen_half(bits: u16) -> f64 {
     const LEAST: f64 = 1.0 / (1 << 24) as f64;
-    let (exponent, fraction) = ((bits >> 10) & 0x1f, u64::from(bits & 0x3ff));
+    let exponent = (bits >> 10) & 0x1f;
+    let fraction = u64::from(bits & 0x3ff);
     let magnitude = match (exponent, fraction) {
         (0, _) => fraction as f64 * LEAST,
         (0x1f, 0) => f64::INFINITY,

@@ -35,7 +35,8 @@ fn parse_decimal(word: &[u8]) -> Result<u64, &'static str> {
     let digits = || mantissa.iter().filter(|byte| byte.is_ascii_digit()).map(|digit| u64::from(digit - b'0'));
     let decimals = mantissa.iter().skip_while(|&&byte| byte != b'.').skip(1).count();
 
-    let (count, shift) = (digits().count(), i64::from(exponent) - decimals as i64);
+    let count = digits().count();
+    let shift = i64::from(exponent) - decimals as i64;
     let whole = count.saturating_sub(shift.min(0).unsigned_abs() as usize);
     if digits().skip(whole).any(|digit| digit != 0) {
         return Err(NOT_WHOLE);

@@ -38,7 +38,8 @@ fn from_npy(path: &Path, input: Input) -> Result<Vec<u64>> {
     let mut elements = Elements::open(input)?;
     elements.refuse_booleans()?;
     require_list(&elements.header.shape).map_err(|cause| Error::new(path, cause))?;
-    let (encoding, mut ids) = (elements.header.encoding, Vec::new());
+    let encoding = elements.header.encoding;
+    let mut ids = Vec::new();
     elements.read(0..elements.count, |bytes| {
         let mut outcome = reserve(&mut ids, bytes.len() / encoding.size);
         encoding.for_each_exact(bytes, |element| {

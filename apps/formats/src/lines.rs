@@ -164,7 +164,8 @@ impl Lines {
         if !self.after_cr && memchr(b'\r', &block[start..]).is_none() {
             return;
         }
-        let (mut from, mut to) = (start, start);
+        let mut from = start;
+        let mut to = start;
         while from < block.len() {
             if mem::take(&mut self.after_cr) && block[from] == b'\n' {
                 from += 1;

@@ -39,7 +39,8 @@ fn count_plain_lines(text: &[u8]) -> Option<u64> {
     }
     let mut lines = 1;
     for (bytes, successors) in text.chunks(STRIDE).zip(text[1..].chunks(STRIDE)) {
-        let (mut ends, mut doubtful) = (0u8, 0u8);
+        let mut ends = 0u8;
+        let mut doubtful = 0u8;
         for (&byte, &successor) in bytes.iter().zip(successors) {
             ends += u8::from(byte == b'\n');
             doubtful |= u8::from(byte == b'\n') & u8::from(is_doubtful(successor));

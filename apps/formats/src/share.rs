@@ -72,8 +72,10 @@ impl Share {
         let mut fetch = |block: &mut Vec<u8>| {
             lines.next_block(block, self.block_size).map(|()| self.tasks(block, is_data, &mut position))
         };
-        let (mut block, mut next_block) = (Vec::new(), Vec::new());
-        let (mut parsed, mut spare) = (Vec::new(), Vec::new());
+        let mut block = Vec::new();
+        let mut next_block = Vec::new();
+        let mut parsed = Vec::new();
+        let mut spare = Vec::new();
         let mut fetched = fetch(&mut block);
         while let Some(tasks) = fetched.as_mut().ok().filter(|_| !block.is_empty()).map(mem::take) {
             let buffers: Vec<_> = tasks.iter().map(|_| spare.pop().unwrap_or_default()).collect();

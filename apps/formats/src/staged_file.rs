@@ -170,7 +170,8 @@ mod nameless {
     }
 
     pub(super) fn link(file: &File, path: &Path) -> io::Result<()> {
-        let (from, to) = (CString::new(handle_of(file))?, CString::new(path.as_os_str().as_bytes())?);
+        let from = CString::new(handle_of(file))?;
+        let to = CString::new(path.as_os_str().as_bytes())?;
         // SAFETY: both strings end with a zero, and outlive the call.
         let status = unsafe {
             libc::linkat(libc::AT_FDCWD, from.as_ptr(), libc::AT_FDCWD, to.as_ptr(), libc::AT_SYMLINK_FOLLOW)

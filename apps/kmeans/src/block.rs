@@ -35,8 +35,8 @@ impl<'a> Block<'a> {
     pub(crate) fn part(&self, start: usize, rows: usize) -> Result<Self> {
         let factor_bytes = if self.form.is_cosine() { self.form.real().size() } else { 0 };
         let range = |each| start * each..(start + rows) * each;
-        let (values, factors) =
-            (self.values.slice(range(self.form.row_bytes()))?, self.factors.slice(range(factor_bytes))?);
+        let values = self.values.slice(range(self.form.row_bytes()))?;
+        let factors = self.factors.slice(range(factor_bytes))?;
         Ok(Self { rows, values, factors, sketch: None, ..*self })
     }
 }
@@ -65,7 +65,8 @@ impl Preparer {
         let find: Box<FindFactors> = with_stored!(form.dtype, |T| {
             let kernel = find_factors::<T>::load(device, team).await?;
             Box::new(move |queue, values, factors| {
-                let (values, factors) = (values.cast::<T>()?, factors.cast::<Real<T>>()?);
+                let values = values.cast::<T>()?;
+                let factors = factors.cast::<Real<T>>()?;
                 kernel.launch(
                     queue,
                     groups_for(factors.len(), team),

@@ -58,7 +58,9 @@ pub(crate) struct Dataset<'a> {
 impl<'a> Dataset<'a> {
     /// It leaves room for the work on `k` centroids. It is a collective.
     pub(crate) async fn new(rows: Rows<'a>, k: usize, resources: &Resources) -> Result<Self> {
-        let (ranks, form, device) = (rows.ranks, rows.form, rows.ranks.device());
+        let ranks = rows.ranks;
+        let form = rows.form;
+        let device = rows.ranks.device();
         let needs = Needs {
             form,
             rows: rows.points.rows(),
@@ -69,19 +71,21 @@ impl<'a> Dataset<'a> {
         };
         let layout = Layout::new(needs, resources);
         ranks.agree(layout.as_ref().map(drop).map_err(Clone::clone)).await?;
-        let (layout, frame) = (layout?, rows.frame().await?);
+        let layout = layout?;
+        let frame = rows.frame().await?;
         if resources.device_bytes.is_some() {
             // What an earlier stage has left in the pool would count against the budget.
             device.trim();
         }
 
-        let (centre, depth) =
-            (Arc::new(ranks.queue.upload_new(frame.centre)?), if resources.prefetches { DEPTH } else { 1 });
+        let centre = Arc::new(ranks.queue.upload_new(frame.centre)?);
+        let depth = if resources.prefetches { DEPTH } else { 1 };
         let options = Prefetch::new(layout.batch_rows).depth(depth).staging_bytes(layout.staging_bytes);
         let preparer = Preparer::new(device, form).await?;
-        let sketcher = match layout.assignment.uses_tensor_cores() {
-            true => Some(Sketcher::of_rows(device, form, centre.clone(), frame.scale).await?),
-            false => None,
+        let sketcher = if layout.assignment.uses_tensor_cores() {
+            Some(Sketcher::of_rows(device, form, centre.clone(), frame.scale).await?)
+        } else {
+            None
         };
         Ok(Self {
             rows,
@@ -116,7 +120,8 @@ impl<'a> Dataset<'a> {
             self.prefetcher.cancel()?;
         }
         self.has_looked_ahead = false;
-        (self.pass, self.cursor) = (pass, (first, self.requested.back().map_or(first, |last| last + 1)));
+        self.pass = pass;
+        self.cursor = (first, self.requested.back().map_or(first, |last| last + 1));
         self.request_ahead()
     }
 
@@ -155,17 +160,20 @@ impl<'a> Dataset<'a> {
     pub(crate) async fn next(&mut self) -> Result<Option<(u64, Block<'_>)>> {
         self.lent = None;
         self.prefetcher.start_uploads();
-        let (batch, queue, points) = (self.cursor.0, &self.rows.ranks.queue, self.rows.points);
+        let batch = self.cursor.0;
+        let queue = &self.rows.ranks.queue;
+        let points = self.rows.points;
         if batch == self.layout.batches() {
             if let Some(inspector) = self.inspector.take() {
                 self.spread = Some(inspector.finish(self.rows).await?);
             }
             return Ok(None);
         }
-        let (range, tier, place) =
-            (self.layout.rows_of(batch), self.layout.tier(batch), self.layout.kept_before(batch) as usize);
-        let (rows, is_new) =
-            ((range.end - range.start) as usize, tier != Tier::Streamed && place == self.kept.len());
+        let range = self.layout.rows_of(batch);
+        let tier = self.layout.tier(batch);
+        let place = self.layout.kept_before(batch) as usize;
+        let rows = (range.end - range.start) as usize;
+        let is_new = tier != Tier::Streamed && place == self.kept.len();
         let weight = |row: usize| points.weight(range.start + row as u64);
 
         if self.must_load(batch) {
@@ -231,10 +239,12 @@ impl<'a> Dataset<'a> {
 
     pub(crate) async fn next_gathered(&mut self, rows: &[u64]) -> Result<Block<'_>> {
         self.lent = None;
-        let (queue, points) = (&self.rows.ranks.queue, self.rows.points);
+        let queue = &self.rows.ranks.queue;
+        let points = self.rows.points;
         let values = self.lent.insert(self.prefetcher.try_next().await?.expect("it was requested")).values();
         self.preparer.fill(queue, values, |row| points.weight(rows[row]), &mut self.extras)?;
-        let (factors, weights) = ((&self.extras.factors).into(), &self.extras.weights);
+        let factors = (&self.extras.factors).into();
+        let weights = &self.extras.weights;
         let block = Block { form: &self.rows.form, rows: rows.len(), values, factors, weights, sketch: None };
         let sketcher = self.sketcher.as_ref().expect("only tensor cores work from copies");
         Ok(Block {

@@ -94,7 +94,8 @@ impl<'a> Rows<'a> {
 
     /// A collective. The centre is the sample's median, which no outlier moves.
     pub(crate) async fn frame(&self) -> Result<Frame> {
-        let (dims, limit) = (self.form.dims, self.form.limit());
+        let dims = self.form.dims;
+        let limit = self.form.limit();
         let sample = self.spread_sample((SAMPLE_VALUES / dims).min(1024)).await?;
         let column = |index| {
             sample.iter().copied().skip(index).step_by(dims).filter(|value: &f64| value.abs() <= limit)

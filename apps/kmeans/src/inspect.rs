@@ -39,10 +39,13 @@ fn inspect<T: Stored>(
     worst: &Atomic<u32>,
 ) {
     let dims = shape.dims as usize;
-    let (first, column) = (item.index() / dims * SPAN_ROWS, item.index() % dims);
+    let first = item.index() / dims * SPAN_ROWS;
+    let column = item.index() % dims;
     let end = (first + SPAN_ROWS).min(shape.rows as usize);
     let middle: f64 = centre[column].cast();
-    let (mut sum, mut squares, mut weighted) = (0.0, 0.0, 0.0);
+    let mut sum = 0.0;
+    let mut squares = 0.0;
+    let mut weighted = 0.0;
     let mut bad = 0u32;
     for start in (first..end).step_by(IN_FLIGHT) {
         let mut loaded = [T::ZERO; IN_FLIGHT];
@@ -112,12 +115,14 @@ pub(crate) struct Inspector {
 
 impl Inspector {
     pub(crate) async fn new(rows: Rows<'_>, batch_rows: usize) -> Result<Self> {
-        let (device, dims) = (rows.ranks.device(), rows.form.dims);
+        let device = rows.ranks.device();
+        let dims = rows.form.dims;
         let inspect: Box<Inspect> = with_stored!(rows.form.dtype, |T| {
             let kernel = inspect::<T>::load(device).await?;
             Box::new(move |queue, block, centre, parts, worst| {
                 let (shape, values, factors) = block.points::<T>(0)?;
-                let (centre, limit) = (centre.cast::<Real<T>>()?, block.form.limit().cast());
+                let centre = centre.cast::<Real<T>>()?;
+                let limit = block.form.limit().cast();
                 kernel.launch(queue, shape, values, factors, block.weights, centre, limit, parts, worst)
             })
         });
@@ -139,7 +144,8 @@ impl Inspector {
         first_row: u64,
         centre: &Buffer<u8>,
     ) -> Result<()> {
-        let (queue, len) = (&rows.ranks.queue, block.rows.div_ceil(SPAN_ROWS) * rows.form.dims);
+        let queue = &rows.ranks.queue;
+        let len = block.rows.div_ceil(SPAN_ROWS) * rows.form.dims;
         (self.inspect)(queue, block, centre.into(), self.parts.slice_mut(..len)?, &mut self.worst)?;
         let parts = self.parts.slice(..len)?.cast::<f64>()?;
         self.fold.launch(queue, parts, &self.worst, first_row, &mut self.totals, &mut self.first_bad)?;
@@ -170,7 +176,8 @@ impl Inspector {
 
 /// The error for a row that the kernel has refused.
 fn explain(rows: Rows<'_>, row: u64) -> Result<()> {
-    let (mut bytes, limit) = (vec![0; rows.form.row_bytes()], rows.form.limit());
+    let mut bytes = vec![0; rows.form.row_bytes()];
+    let limit = rows.form.limit();
     rows.points.read(row, &mut bytes)?;
     let values = to_f64(rows.form.dtype, &bytes);
     let find =

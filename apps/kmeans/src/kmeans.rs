@@ -202,8 +202,8 @@ impl<'a> KMeans<'a> {
         let centroids_path = self.centroids_path.as_deref().filter(|_| ranks.rank == 0);
         let mut centroid_file = centroids_path.map(|path| CentroidFile::new(path, self.start_path()));
 
-        let (wants_labels, mut on_labels) =
-            (file.is_some() || self.on_labels.is_some(), self.on_labels.take());
+        let wants_labels = file.is_some() || self.on_labels.is_some();
+        let mut on_labels = self.on_labels.take();
         let mut sink = |first, labels: &[u32]| {
             file.as_mut().map_or(Ok(()), |file| file.append(labels))?;
             on_labels.as_mut().map_or(Ok(()), |sink| sink.get_mut()(first, labels))
@@ -239,7 +239,8 @@ impl<'a> KMeans<'a> {
     }
 
     async fn check(&self, rows: Rows<'_>) -> Result<()> {
-        let (Self { k, rules, restarts, .. }, ranks) = (self, rows.ranks);
+        let Self { k, rules, restarts, .. } = self;
+        let ranks = rows.ranks;
         let init = match &self.init {
             Init::PlusPlus => 0,
             Init::Parallel => 1,
@@ -247,8 +248,8 @@ impl<'a> KMeans<'a> {
             Init::Given(model) => model.fingerprint(),
         };
         let paths = u64::from(self.centroids_path.is_some()) + 2 * u64::from(self.labels_path.is_some());
-        let (train_rows, seeding_rows) =
-            (self.train_rows.unwrap_or(u64::MAX), self.seeding_rows.unwrap_or(u64::MAX));
+        let train_rows = self.train_rows.unwrap_or(u64::MAX);
+        let seeding_rows = self.seeding_rows.unwrap_or(u64::MAX);
         let own = [
             *k as u64,
             init,
@@ -289,7 +290,8 @@ impl<'a> KMeans<'a> {
         let has_weight =
             rows.points.weights().is_none_or(|weights| weights.iter().any(|&weight| weight > 0.0));
         ensure!(ranks.gather(u8::from(has_weight)).await?.contains(&1), "no row has a weight above 0");
-        let (centroids, labels) = (self.centroids_path.as_deref(), self.labels_path.as_deref());
+        let centroids = self.centroids_path.as_deref();
+        let labels = self.labels_path.as_deref();
         let check = || outputs::check(centroids, labels, rows.points.path(), self.start_path());
         if paths == 0 { Ok(()) } else { ranks.agree(if ranks.rank == 0 { check() } else { Ok(()) }).await }
     }
@@ -301,7 +303,8 @@ impl<'a> KMeans<'a> {
 
     /// The first centroids of each restart, and Lloyd's algorithm to run from them.
     async fn starts<'r>(&self, rows: Rows<'r>) -> Result<(Vec<Vec<f64>>, Lloyd<'r>)> {
-        let (k, stream) = (self.k, Random::new(self.seed));
+        let k = self.k;
+        let stream = Random::new(self.seed);
         let streams: Vec<_> = (0..self.restarts as u64).map(|restart| stream.child(2 + restart)).collect();
         let size = self.seeding_rows.unwrap_or((32 * k as u64).max(1 << 15));
         let starts = match &self.init {
@@ -346,9 +349,10 @@ impl<'a> KMeans<'a> {
             let (inertia, empty_clusters) = lloyd.finish(sink.take_if(|_| starts.len() == 1)).await?;
             // The margin keeps the choice between two orders of the same clusters from depending on rounding.
             if best.as_ref().is_none_or(|best| inertia < (1.0 - 1e-9) * best.inertia) {
-                let (model, layout) =
-                    (Model::fitted(lloyd.centroids().await?, &rows.form, resources), &lloyd.dataset.layout);
-                let (assignment, batches) = (layout.assignment, layout.batches());
+                let model = Model::fitted(lloyd.centroids().await?, &rows.form, resources);
+                let layout = &lloyd.dataset.layout;
+                let assignment = layout.assignment;
+                let batches = layout.batches();
                 let [resident_rows, sketched_rows] =
                     [Tier::Resident, Tier::Sketched].map(|tier| layout.rows_in(tier));
                 let rechecked = 0.0;

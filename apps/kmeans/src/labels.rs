@@ -44,7 +44,8 @@ impl LabelFile {
 
     /// A collective.
     pub(crate) async fn finish(mut self, rows: Rows<'_>) -> Result<()> {
-        let (ranks, queue) = (rows.ranks, &rows.ranks.queue);
+        let ranks = rows.ranks;
+        let queue = &rows.ranks.queue;
         if let Self::Spool(file) = &mut self {
             file.rewind().map_err(spool_error)?;
         }

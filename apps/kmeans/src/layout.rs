@@ -68,9 +68,10 @@ impl Layout {
             _ => &[Assignment::Portable],
         };
         if let Some(wanted) = resources.assignment {
-            return match usable.contains(&wanted) {
-                true => needs.lay_out(wanted, resources),
-                false => Err(Error::Unsupported(format!("this device cannot assign rows by {wanted}"))),
+            return if usable.contains(&wanted) {
+                needs.lay_out(wanted, resources)
+            } else {
+                Err(Error::Unsupported(format!("this device cannot assign rows by {wanted}")))
             };
         }
         let is_worthwhile =
@@ -110,7 +111,9 @@ impl Layout {
 impl Needs<'_> {
     /// All that the kernels need beside the rows, for batches of this length. It errs on the high side.
     fn scratch(&self, assignment: Assignment, rows: usize) -> u64 {
-        let (dims, k, real) = (self.form.dims, self.k, self.form.real().size());
+        let dims = self.form.dims;
+        let k = self.k;
+        let real = self.form.real().size();
         let of_centroids = k * (dims * (2 * real + 16) + 68);
         let mut bytes = of_centroids + rows * (96 + dims * 3 / 10) + 96 * dims + 48 * 256;
         if assignment.uses_tensor_cores() {
@@ -126,7 +129,9 @@ impl Needs<'_> {
     }
 
     fn lay_out(&self, assignment: Assignment, resources: &Resources) -> Result<Layout> {
-        let (form, budget, is_tensor) = (self.form, self.budget, assignment.uses_tensor_cores());
+        let form = self.form;
+        let budget = self.budget;
+        let is_tensor = assignment.uses_tensor_cores();
         let host_bytes =
             resources.host_bytes.map_or(usize::MAX, |bytes| bytes.try_into().unwrap_or(usize::MAX));
         let least_host = 2 * (form.row_bytes() + HOST_BYTES_A_ROW);
@@ -137,7 +142,8 @@ impl Needs<'_> {
         let longest = |usual_bytes: usize| {
             let rows = resources.batch_rows.unwrap_or_else(|| {
                 // Whole waves of tiles.
-                let (rows, wave) = (usual_bytes / form.row_bytes(), 128 * self.device.compute_units as usize);
+                let rows = usual_bytes / form.row_bytes();
+                let wave = 128 * self.device.compute_units as usize;
                 if is_tensor && rows > wave { rows.min(MOST_ROWS) / wave * wave } else { rows }
             });
             (rows.min(MOST_ROWS).min(host_bytes / 2 / HOST_BYTES_A_ROW) as u64).min(self.rows).max(1) as usize
@@ -203,9 +209,11 @@ impl Needs<'_> {
                 .min(if is_free { MOST_ROWS } else { share.max(LEAST_BYTES / form.row_bytes()) })
                 .max(1),
         );
-        let (rows, room) = (layout.batch_rows, budget - streaming(layout.batch_rows));
+        let rows = layout.batch_rows;
+        let room = budget - streaming(layout.batch_rows);
         let fitting = |each: u64| (room / (each + extras(rows))).min(layout.batches());
-        let (resident, sketched) = (fitting(slot(rows)), fitting(self.sketch(rows)));
+        let resident = fitting(slot(rows));
+        let sketched = fitting(self.sketch(rows));
         Ok(match resources.residency {
             Residency::Off => {
                 Layout { spare_bytes: (room.min(64 << 20) as usize).min(host_bytes / 4), ..layout }
@@ -227,7 +235,8 @@ mod tests {
 
     fn on_hopper(rows: u64, dims: usize, k: usize, gib: u64, resources: Resources) -> Layout {
         let mut device = Capabilities::new(Dialect::Cuda);
-        (device.compute_capability, device.compute_units) = (90, 132);
+        device.compute_capability = 90;
+        device.compute_units = 132;
         let form = Form { dtype: DType::F32, dims, metric: Metric::L2, is_weighted: false };
         Layout::new(Needs { form, rows, k, device: &device, is_gpu: true, budget: gib << 30 }, &resources)
             .unwrap()

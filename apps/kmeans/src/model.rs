@@ -110,11 +110,10 @@ impl Model {
     /// Writes the centroids as `.npy`, whole or not at all, in the type that they were computed in.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let shape = [self.k() as u64, self.dims as u64];
-        let written = match self.is_single {
-            true => {
-                write_npy(path, &shape, &self.centroids.iter().map(|&value| value as f32).collect::<Vec<_>>())
-            }
-            false => write_npy(path, &shape, &self.centroids),
+        let written = if self.is_single {
+            write_npy(path, &shape, &self.centroids.iter().map(|&value| value as f32).collect::<Vec<_>>())
+        } else {
+            write_npy(path, &shape, &self.centroids)
         };
         written.map_err(Error::data)
     }
@@ -156,8 +155,8 @@ impl Model {
         );
         let mut all = self.centroids.clone();
         for (number, centroid) in all.chunks_mut(self.dims).enumerate() {
-            let (peak, limit) =
-                (centroid.iter().fold(0.0, |peak, value| value.abs().max(peak)), form.limit());
+            let peak = centroid.iter().fold(0.0, |peak, value| value.abs().max(peak));
+            let limit = form.limit();
             ensure!(
                 peak <= limit,
                 "centroid {number} has a value of {peak:e}, and distances overflow beyond {limit:.1e}"

@@ -161,7 +161,9 @@ impl Prefetcher {
 
     /// Asks for scattered rows as one batch, in this order.
     pub fn request_list(&mut self, rows: impl Into<Arc<[u64]>>) -> Result<()> {
-        let (rows, all, most) = (rows.into(), self.points.rows(), self.batch_rows);
+        let rows = rows.into();
+        let all = self.points.rows();
+        let most = self.batch_rows;
         ensure!(
             (1..=most).contains(&rows.len()),
             "a batch must have from 1 to {most} rows, not {}",

@@ -36,7 +36,9 @@ pub(crate) struct Ranks {
 
 impl Ranks {
     pub(crate) async fn join(On { device, comm }: On<'_>) -> Result<Self> {
-        let (info, mut sharers, mut others) = (device.info(), 1, None);
+        let info = device.info();
+        let mut sharers = 1;
+        let mut others = None;
         if !info.capabilities.fp64 || info.capabilities.max_group_size < 256 {
             return Err(Error::Unsupported(format!(
                 "k-means needs f64 and groups of 256, which {} lacks",

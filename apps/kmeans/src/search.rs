@@ -28,9 +28,11 @@ impl Dataset<'_> {
         centroids: &Buffer<u8>,
         sink: &mut NearestSink<'_>,
     ) -> Result<()> {
-        let (queue, centroids, layout) =
-            (&self.rows.ranks.queue, self.centroids(centroids), self.layout.clone());
-        let (mut distances, mut earlier) = (queue.device().alloc(layout.batch_rows)?, None);
+        let queue = &self.rows.ranks.queue;
+        let centroids = self.centroids(centroids);
+        let layout = self.layout.clone();
+        let mut distances = queue.device().alloc(layout.batch_rows)?;
+        let mut earlier = None;
         assigner.prepare(centroids)?;
         self.begin(Pass { is_whole: true, needs_sketches: true })?;
         loop {
@@ -61,8 +63,9 @@ impl Dataset<'_> {
         centroids: &Buffer<u8>,
         sink: &mut DistanceSink<'_>,
     ) -> Result<()> {
-        let (queue, centroids, layout) =
-            (&self.rows.ranks.queue, self.centroids(centroids), self.layout.clone());
+        let queue = &self.rows.ranks.queue;
+        let centroids = self.centroids(centroids);
+        let layout = self.layout.clone();
         // They take the room that the layout leaves for labels and for sums, and some of what is spare.
         let step = ((3 * layout.batch_rows + layout.spare_bytes / 16) / centroids.k + self.rows.form.dims)
             .min(layout.batch_rows);

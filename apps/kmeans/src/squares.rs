@@ -48,9 +48,11 @@ pub(crate) fn measure<T: Stored>(
         let (row, member) = place(group.index(), lane, team);
         let mut sum = 0.0;
         if row < distances.len() && member < dims {
-            let (own, theirs) = (row * dims, labels[row] as usize * dims);
+            let own = row * dims;
+            let theirs = labels[row] as usize * dims;
             let factor = if shape.is_cosine != 0 { factors[row] } else { T::Real::ONE };
-            let (own, theirs) = (&values[own..own + dims], &centroids[theirs..theirs + dims]);
+            let own = &values[own..own + dims];
+            let theirs = &centroids[theirs..theirs + dims];
             for (&value, &target) in own[member..].iter().zip(&theirs[member..]).step_by(team) {
                 let difference = (value.cast::<T::Real>() * factor).cast::<f64>() - target.cast::<f64>();
                 sum += difference * difference;

@@ -163,7 +163,8 @@ impl Options {
     }
 
     pub(crate) fn check(&self, graph: &Store) -> Result<()> {
-        let (hops, types) = (self.hops(), graph.edges.len());
+        let hops = self.hops();
+        let types = graph.edges.len();
         ensure!(hops <= Self::MAX_HOPS, "{hops} hops are more than the limit of {}", Self::MAX_HOPS);
         for (&edge_type, own) in &self.by_edge_type {
             ensure!(

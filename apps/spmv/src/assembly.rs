@@ -38,7 +38,9 @@ struct Sums {
 impl<T: Scalar> Assembly<T> {
     /// Plans for values at these (row, column). It is a collective, and fails on all ranks if a position is not in the pattern.
     pub async fn new(matrix: &DistributedMatrix<T>, positions: &[(u64, u64)]) -> Result<Self> {
-        let (comm, rows, columns) = (matrix.comm(), matrix.row_partition(), matrix.index_map());
+        let comm = matrix.comm();
+        let rows = matrix.row_partition();
+        let columns = matrix.index_map();
         check_positions(comm, positions.iter().copied(), rows.len(), columns.partition().len()).await?;
 
         // The contributions are a distributed vector, of which each row's owner gathers some.

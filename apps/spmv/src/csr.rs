@@ -31,7 +31,9 @@ pub(crate) fn build<C: Copy + Default + Send + Sync, V: Copy + Default + Send + 
     let run = rows.div_ceil(4 * rayon::current_num_threads()).max(1024);
     let mut offsets = filled(0, rows + 1)?;
     let of_run = |(index, ends): (usize, &mut [usize])| {
-        let (mut scratch, mut row, mut entries) = (scratch(), Vec::new(), (Vec::new(), Vec::new()));
+        let mut scratch = scratch();
+        let mut row = Vec::new();
+        let mut entries = (Vec::new(), Vec::new());
         for (end, number) in ends.iter_mut().zip(index * run..) {
             fill(&mut scratch, number, &mut row);
             entries.0.extend(row.iter().map(|entry| entry.0));
@@ -48,8 +50,8 @@ pub(crate) fn build<C: Copy + Default + Send + Sync, V: Copy + Default + Send + 
         .par_chunks_mut(run)
         .zip(starts)
         .for_each(|(ends, start)| ends.iter_mut().for_each(|end| *end += start));
-    let (mut columns, mut values) =
-        (filled(C::default(), offsets[rows])?, filled(V::default(), offsets[rows])?);
+    let mut columns = filled(C::default(), offsets[rows])?;
+    let mut values = filled(V::default(), offsets[rows])?;
     (parts(&mut columns, lens.clone()), parts(&mut values, lens), runs).into_par_iter().for_each(
         |(columns, values, run)| {
             columns.copy_from_slice(&run.0);
@@ -129,7 +131,8 @@ impl<T: Scalar> CsrRows<T> {
         ensure!(offsets[0] == 0, "the first row starts at entry {}, not 0", offsets[0]);
         let falling = offsets.windows(2).position(|pair| pair[0] > pair[1]);
         ensure!(falling.is_none(), "local row {} ends before it starts", falling.unwrap_or(0));
-        let (entries, lens) = (offsets[rows], [columns.len(), values.len()]);
+        let entries = offsets[rows];
+        let lens = [columns.len(), values.len()];
         ensure!(lens == [entries; 2], "the rows have {entries} entries, but {lens:?} columns and values");
         Ok(())
     }
@@ -141,7 +144,9 @@ impl<T: Scalar> CsrRows<T> {
         if offsets.par_windows(2).all(|pair| is_tidy(&columns[pair[0]..pair[1]])) {
             return;
         }
-        let (mut kept, mut start, mut row) = (0, 0, Vec::new());
+        let mut kept = 0;
+        let mut start = 0;
+        let mut row = Vec::new();
         for end in &mut offsets[1..] {
             row.clear();
             row.extend((start..*end).map(|entry| (columns[entry], values[entry])));

@@ -64,16 +64,20 @@ impl Generator {
         (1..offsets.len()).for_each(|row| offsets[row] += offsets[row - 1]);
 
         let entries = offsets[rows.len()];
-        let (mut columns, mut values) = (filled(0, entries)?, filled(T::ZERO, entries)?);
-        let (mut columns_left, mut values_left) = (&mut columns[..], &mut values[..]);
+        let mut columns = filled(0, entries)?;
+        let mut values = filled(T::ZERO, entries)?;
+        let mut columns_left = &mut columns[..];
+        let mut values_left = &mut values[..];
         rayon::scope(|scope| {
             for (rows, first) in rows.chunks(ROWS_A_TASK).zip((0..).step_by(ROWS_A_TASK)) {
                 let len = offsets[first + rows.len()] - offsets[first];
-                let (columns, values) = (columns_left.split_off_mut(..len), values_left.split_off_mut(..len));
+                let columns = columns_left.split_off_mut(..len);
+                let values = values_left.split_off_mut(..len);
                 let mut slots = columns.into_iter().flatten().zip(values.into_iter().flatten());
                 let mut put = move |column, value| {
                     let slot = slots.next().expect("a row has the length that was computed for it");
-                    (*slot.0, *slot.1) = (column, T::from_f64(value));
+                    *slot.0 = column;
+                    *slot.1 = T::from_f64(value);
                 };
                 scope.spawn(move |_| rows.iter().for_each(|&row| self.visit_row(row, &mut put)));
             }
@@ -97,7 +101,8 @@ impl Generator {
     fn visit_row(&self, row: u64, put: &mut impl FnMut(u64, f64)) {
         match *self {
             Self::Stencil7(side) => {
-                let ([zs, ys, xs], [z, y, x]) = (neighbourhood(side, row), coordinates(side, row));
+                let [zs, ys, xs] = neighbourhood(side, row);
+                let [z, y, x] = coordinates(side, row);
                 let axes = [(zs, z, side * side), (ys, y, side), (xs, x, 1)];
                 axes.iter().filter(|(near, at, _)| near.start < *at).for_each(|axis| put(row - axis.2, -1.0));
                 put(row, 6.0);
@@ -114,7 +119,8 @@ impl Generator {
             }
             Self::PowerLaw { rows, seed } => {
                 // One column from each of `len` equal stretches, so that they are distinct and sorted.
-                let (len, key) = (self.row_len(row), mix(mix(mix(seed) ^ row)));
+                let len = self.row_len(row);
+                let key = mix(mix(mix(seed) ^ row));
                 let bound = |entry| entry * (rows / len) + u64::min(entry, rows % len);
                 for entry in 0..len {
                     let word = mix(key ^ entry);

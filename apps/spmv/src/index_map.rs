@@ -47,7 +47,8 @@ impl IndexMap {
                 partition.len()
             );
         }
-        let (count, limit) = (ghosts.len(), Partition::MAX_LOCAL);
+        let count = ghosts.len();
+        let limit = Partition::MAX_LOCAL;
         ensure!(count <= limit, "rank {rank} needs {count} ghosts, and the limit is {limit}");
         ghosts.par_sort_by_key(|&index| owner(index));
         let start = |first| ghosts.partition_point(|&index| owner(index) < Some(first));
@@ -77,7 +78,8 @@ impl IndexMap {
 
     /// Numbers the owned indices first, and the ghosts after them. The map must have been made from these.
     pub(crate) fn renumber(&self, indices: &[u64]) -> Result<Vec<u32>> {
-        let (mut numbers, owned) = (with_room(indices.len())?, self.owned());
+        let mut numbers = with_room(indices.len())?;
+        let owned = self.owned();
         numbers.par_extend(indices.par_iter().map(|&index| match self.to_local(index) {
             Some(Index::Owned(local)) => local as u32,
             Some(Index::Ghost(position)) => (owned + position) as u32,

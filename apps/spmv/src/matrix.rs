@@ -66,11 +66,13 @@ impl<T: Scalar> DistributedMatrix<T> {
         let queue = comm.device().queue()?;
         let diagonal =
             queue.upload_new(if rows == *columns.partition() { diagonal_of(&local) } else { Vec::new() })?;
-        let (local, ghost) = (Block::new(&queue, local).await?, Block::new(&queue, ghost).await?);
+        let local = Block::new(&queue, local).await?;
+        let ghost = Block::new(&queue, ghost).await?;
         let halos = [(1, (gatherer, comm.device().alloc(columns.ghosts().len())?))].into();
         let packing = comm.device().side_queue()?.named("packing");
         queue.event()?.await?;
-        let (identity, schedule) = (Arc::new(()), Schedule::default());
+        let identity = Arc::new(());
+        let schedule = Schedule::default();
         Ok(Self {
             rows,
             columns,
@@ -105,7 +107,8 @@ impl<T: Scalar> DistributedMatrix<T> {
         beta: T,
         y: impl Into<ViewMut<'a, T>>,
     ) -> Result<Completion> {
-        let (x, y) = (x.into(), y.into());
+        let x = x.into();
+        let y = y.into();
         self.check_lens(x.len(), y.len())?;
         self.submit(queue, (alpha, x), (beta, y), 1)
     }
@@ -124,7 +127,8 @@ impl<T: Scalar> DistributedMatrix<T> {
         ensure!(y.columns() == columns, "x has {columns} columns, but y has {}", y.columns());
         ensure!(x.partition() == self.column_partition(), "x is not divided like the matrix's columns");
         ensure!(y.partition() == self.row_partition(), "y is not divided like the matrix's rows");
-        let (x, y) = (View::from(x), ViewMut::from(y));
+        let x = View::from(x);
+        let y = ViewMut::from(y);
         self.check_lens(x.len() / columns, y.len() / columns)?;
         if !self.halos.contains_key(&columns) {
             let device = self.comm().device().clone();
@@ -181,14 +185,16 @@ impl<T: Scalar> DistributedMatrix<T> {
         x: impl Into<View<'a, T>>,
         y: impl Into<ViewMut<'a, T>>,
     ) -> Result<Completion> {
-        let (x, y) = (x.into(), y.into());
+        let x = x.into();
+        let y = y.into();
         self.check_lens(x.len(), y.len())?;
         // SAFETY: as for the local block in `submit`.
         unsafe { self.local.apply(queue, (T::ONE, x), (T::ZERO, y), 1) }
     }
 
     fn check_lens(&self, x: usize, y: usize) -> Result<()> {
-        let (cols, rows) = (self.local_columns(), self.local_rows());
+        let cols = self.local_columns();
+        let rows = self.local_rows();
         ensure!(x == cols, "x has {x} elements, but this rank owns {cols} columns");
         ensure!(y == rows, "y has {y} elements, but this rank owns {rows} rows");
         Ok(())
@@ -196,8 +202,9 @@ impl<T: Scalar> DistributedMatrix<T> {
 
     /// Downloads this rank's rows, each in order of column. It is not a collective.
     pub async fn to_rows(&self) -> Result<CsrRows<T>> {
-        let (queue, globals, mut panels) =
-            (self.comm().device().queue()?, self.columns.globals()?, Vec::new());
+        let queue = self.comm().device().queue()?;
+        let globals = self.columns.globals()?;
+        let mut panels = Vec::new();
         for (rows, values) in self.places(&queue).await? {
             panels.push((rows, read_back(&queue, values).await?));
         }
@@ -218,7 +225,8 @@ impl<T: Scalar> DistributedMatrix<T> {
 
     /// As [`Block::places`] for both blocks in turn, with the ghosts numbered after the owned columns.
     pub(crate) async fn places(&self, queue: &Queue) -> Result<Vec<(LocalRows<usize>, &Buffer<T>)>> {
-        let (mut all, owned) = (self.local.places(queue).await?, self.local_columns() as u32);
+        let mut all = self.local.places(queue).await?;
+        let owned = self.local_columns() as u32;
         for (mut rows, values) in self.ghost.places(queue).await? {
             rows.columns.iter_mut().for_each(|column| *column += owned);
             all.push((rows, values));

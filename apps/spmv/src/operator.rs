@@ -73,7 +73,8 @@ impl<T: Scalar> Operator<T> for DistributedMatrix<T> {
 
 /// Refuses an operator whose output cannot be its input. `user` is what needs that.
 pub(crate) fn check_square<T: Scalar>(operator: &dyn Operator<T>, user: &str) -> Result<()> {
-    let (rows, columns) = (operator.row_partition(), operator.column_partition());
+    let rows = operator.row_partition();
+    let columns = operator.column_partition();
     crate::ensure!(
         rows.len() == columns.len(),
         "{user} needs a square matrix, and this one is {} × {}",

@@ -12,7 +12,8 @@ pub(crate) async fn wanted_by_others(comm: &Communicator, map: &IndexMap) -> Res
     let needs: Vec<_> = (0..comm.size()).map(|owner| map.ghosts_of(owner).len()).collect();
     let (wanted, counts) =
         comm.shuffle_values(&map.ghosts().iter().map(at_owner).collect::<Vec<_>>(), &needs).await?;
-    let (rank, owned) = (comm.rank(), map.owned());
+    let rank = comm.rank();
+    let owned = map.owned();
     ensure!(
         wanted.iter().all(|&row| (row as usize) < owned),
         "another rank asked rank {rank} for a row beyond its {owned}"
@@ -23,7 +24,8 @@ pub(crate) async fn wanted_by_others(comm: &Communicator, map: &IndexMap) -> Res
 /// Fails on every rank unless all have the same partition, of these very ranks.
 pub(crate) async fn check_partition(comm: &Communicator, partition: &Partition) -> Result<()> {
     comm.check_same("partitions", partition.fingerprint()).await?;
-    let (ranks, size) = (partition.ranks(), comm.size());
+    let ranks = partition.ranks();
+    let size = comm.size();
     ensure!(ranks == size, "a partition among {ranks} ranks was given to a job of {size}");
     Ok(())
 }

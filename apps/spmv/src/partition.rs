@@ -51,7 +51,8 @@ impl Partition {
             return Self::even(len, ranks);
         }
         // A bin goes to the rank whose share holds the bin's middle.
-        let (mut bounds, mut before) = (vec![0], 0);
+        let mut bounds = vec![0];
+        let mut before = 0;
         for (index, &weight) in weights.iter().enumerate() {
             let owner = ((2 * before + u128::from(weight)) * ranks as u128 / (2 * total)) as usize;
             bounds.resize(owner.min(ranks - 1) + 1, (index as u64).saturating_mul(bin).min(len));
@@ -82,9 +83,11 @@ impl Partition {
             owners.len()
         );
         ensure!(bounds[0] == 0, "a partition starts at 0, not at {}", bounds[0]);
-        let (mut runs, mut local_lens) = (Vec::<Run>::new(), vec![0; ranks]);
+        let mut runs = Vec::<Run>::new();
+        let mut local_lens = vec![0; ranks];
         for (pair, &owner) in bounds.windows(2).zip(owners) {
-            let (start, end) = (pair[0], pair[1]);
+            let start = pair[0];
+            let end = pair[1];
             ensure!(start <= end, "a partition's bounds fall from {start} to {end}");
             ensure!(owner < ranks, "there is no rank {owner} among {ranks}");
             let local_start = local_lens[owner];

@@ -19,12 +19,13 @@ pub(crate) fn groups(device: &Device, len: usize, tile: usize) -> usize {
 }
 
 pub(crate) fn check_fp64(device: &Device) -> Result<()> {
-    match device.info().capabilities.fp64 {
-        true => Ok(()),
-        false => Err(Error::Unsupported(format!(
+    if device.info().capabilities.fp64 {
+        Ok(())
+    } else {
+        Err(Error::Unsupported(format!(
             "vectors and solvers sum in f64, which {} cannot",
             device.info().name
-        ))),
+        )))
     }
 }
 

@@ -61,7 +61,8 @@ impl<T: Scalar> RowGatherer<T> {
     ///
     /// The gatherer allocates for `in_flight` gathers to make progress at once. One more waits for the oldest.
     pub async fn new(comm: &Communicator, map: &IndexMap, columns: usize, in_flight: usize) -> Result<Self> {
-        let (device, partition) = (comm.device(), map.partition());
+        let device = comm.device();
+        let partition = map.partition();
         check_supported::<T>(device)?;
         ensure!(
             map.rank() == comm.rank(),
@@ -134,7 +135,8 @@ impl<T: Scalar> RowGatherer<T> {
     /// The first half of [`apply_async`](Self::apply_async): packs the rows that others need. Later writes to `x`
     /// do not change what is sent.
     pub fn prepare<'a>(&mut self, queue: &Queue, x: impl Into<View<'a, T>>) -> Result<PackedRows<T>> {
-        let (x, len) = (x.into(), self.plan.wanted.len() * self.columns);
+        let x = x.into();
+        let len = self.plan.wanted.len() * self.columns;
         self.check_len("owned", x.len(), self.plan.owned_rows)?;
         let mut rows = self.spare.pop_front().map_or_else(|| queue.device().alloc(len), Ok)?;
         let packed = self.plan.pack.rows(queue, x, self.columns, &self.plan.wanted, &mut rows)?;

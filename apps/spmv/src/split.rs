@@ -8,7 +8,8 @@ use crate::{CsrRows, IndexMap, Scalar};
 /// Returns the local block, which has every row, and the ghost block, which has only rows with entries.
 /// `map` must have been made from the columns of `rows`.
 pub(crate) fn split<T: Scalar>(rows: CsrRows<T>, map: &IndexMap) -> Result<(LocalRows<T>, LocalRows<T>)> {
-    let (columns, owned) = (map.renumber(&rows.columns)?, map.owned() as u32);
+    let columns = map.renumber(&rows.columns)?;
+    let owned = map.owned() as u32;
     let all = LocalRows { offsets: rows.offsets, columns, values: rows.values, targets: None };
     drop(rows.columns);
     if map.ghosts().is_empty() {

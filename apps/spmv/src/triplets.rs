@@ -15,7 +15,8 @@ use crate::{CsrRows, DistributedMatrix, Partition, Scalar};
 /// Reads this rank's part of a file, and returns the matrix's shape with it. If any rank fails, all return the
 /// error with the lowest line.
 pub(crate) async fn read_share(comm: &Communicator, path: &Path) -> Result<((u64, u64), Vec<Entry>)> {
-    let (rank, ranks) = (comm.rank(), comm.size());
+    let rank = comm.rank();
+    let ranks = comm.size();
     let read = || {
         check_shareable(path, ranks)?;
         let file = MatrixMarket::open(path)?;
@@ -34,10 +35,12 @@ pub(crate) async fn assemble(
 ) -> Result<CsrRows<f64>> {
     let entries = send_to_owners(comm, entries, partition, |entry| entry.row).await?;
     let local_row = |entry: &Entry| partition.locate(entry.row).expect("rows have been checked").1 as u32;
-    let (homes, len) = (collected(entries.par_iter().map(local_row))?, partition.local_len(comm.rank()));
+    let homes = collected(entries.par_iter().map(local_row))?;
+    let len = partition.local_len(comm.rank());
 
     // A counting sort, in which each thread looks for its own run of rows. An offset moves from its row's start to its end.
-    let (mut offsets, run) = (filled(0, len + 1)?, len.div_ceil(rayon::current_num_threads()).max(1 << 12));
+    let mut offsets = filled(0, len + 1)?;
+    let run = len.div_ceil(rayon::current_num_threads()).max(1 << 12);
     let within = |index: usize| {
         let rows = homes.iter().map(move |&home| (home as usize).wrapping_sub(index * run));
         rows.zip(&entries).filter(move |(row, _)| *row < run)
@@ -47,12 +50,14 @@ pub(crate) async fn assemble(
         starts.iter_mut().fold(0, |start, len| start + std::mem::replace(len, start))
     };
     let lens: Vec<_> = offsets[1..].par_chunks_mut(run).enumerate().map(count).collect();
-    let (mut columns, mut values) = (filled(0, entries.len())?, filled(0.0, entries.len())?);
+    let mut columns = filled(0, entries.len())?;
+    let mut values = filled(0.0, entries.len())?;
     let storage = (parts(&mut columns, lens.iter().copied()), parts(&mut values, lens.iter().copied()));
     offsets[1..].par_chunks_mut(run).zip(storage).enumerate().for_each(
         |(index, (ends, (columns, values)))| {
             for (row, entry) in within(index) {
-                (columns[ends[row]], values[ends[row]]) = (entry.column, entry.value);
+                columns[ends[row]] = entry.column;
+                values[ends[row]] = entry.value;
                 ends[row] += 1;
             }
             let before: usize = lens[..index].iter().sum();
@@ -75,7 +80,8 @@ pub(crate) async fn transpose<T: Scalar>(
 ) -> Result<CsrRows<T>> {
     let entry = |(&row, &value): (&u64, &T)| Entry { row, column: 0, value: value.into() };
     let mut entries = collected(own.columns.par_iter().zip(&own.values).map(entry))?;
-    let (globals, run) = (rows.map_local(comm.rank(), |index| index)?, 1 << 12);
+    let globals = rows.map_local(comm.rank(), |index| index)?;
+    let run = 1 << 12;
     let lens = globals
         .chunks(run)
         .zip((0..).step_by(run))
@@ -136,7 +142,9 @@ impl<T: Scalar> DistributedMatrix<T> {
     /// The transpose, as a matrix of its own, so that its products are as fast and as reproducible as any. It is a collective.
     /// Later changes to this one's values do not reach it.
     pub async fn transposed(&self) -> Result<Self> {
-        let (comm, rows, columns) = (self.comm(), self.row_partition(), self.column_partition());
+        let comm = self.comm();
+        let rows = self.row_partition();
+        let columns = self.column_partition();
         let own = transpose(comm, &self.to_rows().await?, rows, columns).await?;
         Self::from_rows(self.comm(), columns.clone(), rows.clone(), own).await
     }

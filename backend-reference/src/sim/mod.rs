@@ -49,10 +49,14 @@ pub const NAME: &str = "sim";
 /// Describes a simulated device.
 pub fn device_info() -> DeviceInfo {
     let mut info = crate::device_info();
-    (info.backend, info.name) = (NAME, "simulator".into());
-    (info.capabilities.events, info.capabilities.queue_waits, info.capabilities.graphs) = (true, true, true);
+    info.backend = NAME;
+    info.name = "simulator".into();
+    info.capabilities.events = true;
+    info.capabilities.queue_waits = true;
+    info.capabilities.graphs = true;
     // A GPU's usual limits.
-    (info.capabilities.max_group_size, info.capabilities.max_shared_bytes) = (1024, 48 << 10);
+    info.capabilities.max_group_size = 1024;
+    info.capabilities.max_shared_bytes = 48 << 10;
     info
 }
 

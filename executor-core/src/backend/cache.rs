@@ -60,7 +60,8 @@ fn turn_for(folder: &Path, path: &Path) -> io::Result<(File, bool)> {
 
     fs::create_dir_all(folder)?;
     let entry = File::options().append(true).create(true).open(path)?;
-    let (start, mut has_waited) = (Instant::now(), false);
+    let start = Instant::now();
+    let mut has_waited = false;
     loop {
         match entry.try_lock() {
             Ok(()) => return Ok((entry, has_waited)),

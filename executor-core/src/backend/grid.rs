@@ -53,7 +53,8 @@ impl Grid {
     #[inline]
     pub(crate) fn check(&self, device: &Capabilities) -> Result<()> {
         let Self { groups, group_size, shared_bytes, cluster } = *self;
-        let (most_items, most_bytes) = (device.max_group_size, device.max_shared_bytes);
+        let most_items = device.max_group_size;
+        let most_bytes = device.max_shared_bytes;
         let items = group_size.iter().fold(1u32, |items, &along| items.saturating_mul(along));
         ensure!(
             (1..=most_items).contains(&items),

@@ -24,7 +24,8 @@ impl Communicator {
         name: &str,
         task: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<Request<T>> {
-        let (runtime, name) = (self.device().runtime(), name.to_owned());
+        let runtime = self.device().runtime();
+        let name = name.to_owned();
         runtime.check_unobserved("spawning a task")?;
         let label = format!("the task `{name}` of rank {}", self.rank());
         let node = runtime.submit_to_host(&[], &[], &|| label.clone())?.node;

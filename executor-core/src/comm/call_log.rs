@@ -32,7 +32,8 @@ impl CallLog {
         let entry =
             open.entry(place.clone()).or_insert(Entry { collective: collective.into(), callers: Vec::new() });
         if entry.collective != collective {
-            let (other, theirs) = (entry.callers[0], &entry.collective);
+            let other = entry.callers[0];
+            let theirs = &entry.collective;
             return Err(Error::Mismatch(format!(
                 "rank {rank} called {collective} where rank {other} called {theirs}"
             )));

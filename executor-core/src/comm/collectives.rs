@@ -19,9 +19,12 @@ impl Communicator {
     }
 
     pub(super) fn barrier_for(&self, name: &'static str) -> Result<Request> {
-        let (channel, rank, size) = (&self.channel, self.rank(), self.size());
+        let channel = &self.channel;
+        let rank = self.rank();
+        let size = self.size();
         channel.check(&[])?;
-        let (outgoing, incoming) = (channel.staging(0)?, channel.staging(0)?);
+        let outgoing = channel.staging(0)?;
+        let incoming = channel.staging(0)?;
         // Dissemination: in each round, tell a rank twice as far away all that has been heard so far.
         let mut posts = Vec::new();
         let mut heard = None;
@@ -68,7 +71,9 @@ impl Communicator {
         part: impl Into<View<'a, T>>,
         all: impl Into<ViewMut<'a, T>>,
     ) -> Result<Request> {
-        let (part, all, size) = (part.into(), all.into().0, self.size());
+        let part = part.into();
+        let all = all.into().0;
+        let size = self.size();
         ensure!(
             part.len().checked_mul(size) == Some(all.len()),
             "{size} parts of {} elements do not fill a buffer of {}",
@@ -96,7 +101,8 @@ impl Communicator {
         receive: impl Into<ViewMut<'a, T>>,
         receive_counts: &[usize],
     ) -> Result<Request> {
-        let (send, receive) = (send.into(), receive.into().0);
+        let send = send.into();
+        let receive = receive.into().0;
         let pieces = |counts: &[usize], len: usize| {
             ensure!(
                 counts.len() == self.size(),
@@ -129,7 +135,8 @@ impl Communicator {
             [(send, Access::Read), (receive, Access::Overwrite)],
             move |Self { channel }, [send, receive]| {
                 channel.check(&[send, receive])?;
-                let (outgoing, incoming) = (channel.staging_for(send)?, channel.staging_for(receive)?);
+                let outgoing = channel.staging_for(send)?;
+                let incoming = channel.staging_for(receive)?;
                 let tag = channel.collective_tag(name, format_args!(" of {}", type_name::<T>()));
                 let sent = channel.send(send, outgoing, tag, &to)?;
                 Ok(Request::of([channel.receive(receive, incoming, tag, &from)?, sent]))

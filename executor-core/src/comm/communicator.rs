@@ -90,7 +90,8 @@ impl Communicator {
     }
 
     fn start_duplicate(&self) -> Result<Request<Arc<Channel>>> {
-        let (channel, runtime) = (self.channel.clone(), self.device().runtime());
+        let channel = self.channel.clone();
+        let runtime = self.device().runtime();
         runtime.check_unobserved("duplicating a communicator")?;
         // The barrier names a rank that does not come. It also means that all ranks are about to call the
         // transport, which matters where one duplication holds up others.

@@ -59,7 +59,8 @@ impl<T: Element> Exchange<T> {
             ensure!(isize::try_from(bytes).is_ok(), "the runs {runs:?} exceed the address space");
             Ok((consecutive(runs.iter().map(|&(peer, count)| (peer, count * size_of::<T>()))), bytes))
         };
-        let ((sends, send_bytes), (receives, receive_bytes)) = (lay_out(sends)?, lay_out(receives)?);
+        let (sends, send_bytes) = lay_out(sends)?;
+        let (receives, receive_bytes) = lay_out(receives)?;
         let half = |bytes, name| -> Result<_> {
             Ok((channel.staging(bytes)?, Lane::new(channel.device.runtime(), LaneRole::Serial, name)?))
         };
@@ -79,7 +80,8 @@ impl<T: Element> Exchange<T> {
         send: impl Into<View<'a, T>>,
         receive: impl Into<ViewMut<'a, T>>,
     ) -> Result<Request> {
-        let (send, receive) = (send.into(), receive.into().0);
+        let send = send.into();
+        let receive = receive.into().0;
         let Slot { outgoing: (outgoing, _), incoming: (incoming, _) } = &self.plan.slots[0];
         let planned = [outgoing, incoming].map(|staging| staging.span().bytes / size_of::<T>());
         let given = [send.len(), receive.len()];

@@ -296,7 +296,8 @@ unsafe impl Transport for Endpoint {
     }
 
     fn duplicate(&self) -> BoxFuture<'static, Result<Arc<dyn Transport>>> {
-        let (network, number) = (self.network.clone(), self.duplicates.fetch_add(1, Ordering::Relaxed));
+        let network = self.network.clone();
+        let number = self.duplicates.fetch_add(1, Ordering::Relaxed);
         let mut all = network.all.lock();
         let mut state = self.mailboxes.0.lock();
         let (mailboxes, taken) =

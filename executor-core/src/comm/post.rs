@@ -123,10 +123,12 @@ impl Channel {
         may_be_short: bool,
     ) -> Result<Vec<Posted>> {
         self.check(&[])?;
-        let (_open, runtime) = (self.traffic.while_open()?, self.device.runtime());
+        let _open = self.traffic.while_open()?;
+        let runtime = self.device.runtime();
         let start = |(peer, message): (usize, Message)| {
             runtime.host.before_message()?;
-            let (counts, bytes) = (&runtime.counts, message.len());
+            let counts = &runtime.counts;
+            let bytes = message.len();
             let transfer = if direction == Direction::Send {
                 counts.bytes_sent.add(bytes);
                 counts.sends_posted.add(1);

@@ -57,7 +57,9 @@ impl Communicator {
     }
 
     fn allreduce_span<T: Reducible>(&self, op: ReduceOp, data: Span<'_>) -> Result<Request> {
-        let (channel, len, size) = (&self.channel, data.bytes / size_of::<T>(), self.size());
+        let channel = &self.channel;
+        let len = data.bytes / size_of::<T>();
+        let size = self.size();
         channel.check(&[data])?;
         let shard_bytes = |rank| (len / size + usize::from(rank < len % size)) * size_of::<T>();
         let own_bytes = shard_bytes(self.rank());
@@ -69,7 +71,8 @@ impl Communicator {
         let staging = || (!data.is_on_host()).then(|| on_host(data.bytes)).transpose();
         let input = staging()?;
         let output = staging()?;
-        let (terms, reduced) = (on_host(own_bytes * size)?, on_host(own_bytes)?);
+        let terms = on_host(own_bytes * size)?;
+        let reduced = on_host(own_bytes)?;
         let tag = |()| {
             channel.collective_tag("allreduce", format_args!(" ({op:?}) of {}", std::any::type_name::<T>()))
         };
@@ -122,15 +125,19 @@ fn reduce_on_host<T: Reducible>(
     let runtime = &terms.allocation().runtime;
     let uses = [(calls, Access::Read), (terms, Access::Read), (reduced, Access::Overwrite)];
     let held = runtime.submit_to_host(&uses, &[], &|| "a reduction".into())?;
-    let (from, to) = (terms.address(), reduced.address());
-    let (count, len) = (terms.bytes / size_of::<T>(), reduced.bytes / size_of::<T>());
-    let (calls, ranks) = (calls.address(), calls.bytes / size_of::<CallText>());
+    let from = terms.address();
+    let to = reduced.address();
+    let count = terms.bytes / size_of::<T>();
+    let len = reduced.bytes / size_of::<T>();
+    let ranks = calls.bytes / size_of::<CallText>();
+    let calls = calls.address();
 
     held.run(runtime, Placement::Inline, move |inputs| async move {
         inputs?;
         // SAFETY: it is pinned memory that is tracked for this node, and the receive has filled it.
         compare(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(calls), ranks) })?;
-        let (from, to) = (ptr::with_exposed_provenance::<T>(from), ptr::with_exposed_provenance_mut(to));
+        let from = ptr::with_exposed_provenance::<T>(from);
+        let to = ptr::with_exposed_provenance_mut(to);
         // SAFETY: both are aligned pinned memory, tracked for this node. The receive has filled the terms,
         // and the copy initializes the result before it is borrowed.
         let (terms, reduced) = unsafe {
@@ -145,7 +152,8 @@ fn reduce_on_host<T: Reducible>(
 
 /// `terms` is any number of arrays like `totals`.
 fn combine<T: Reducible>(op: ReduceOp, totals: &mut [T], terms: &[T]) {
-    let (len, is_nan) = (totals.len(), |value: T| value.partial_cmp(&value).is_none());
+    let len = totals.len();
+    let is_nan = |value: T| value.partial_cmp(&value).is_none();
     for (index, total) in totals.iter_mut().enumerate() {
         let others = terms.iter().copied().skip(index).step_by(len);
         *total = match op {

@@ -59,10 +59,12 @@ impl Window {
     /// communicator can still be used.
     pub async fn new(comm: &Communicator, topology: &Topology, bytes: usize) -> Result<Self> {
         topology.check(comm).await?;
-        let (ranks, rank, runtime) = (topology.neighbours(comm), comm.rank(), comm.device().runtime());
+        let ranks = topology.neighbours(comm);
+        let rank = comm.rank();
+        let runtime = comm.device().runtime();
         let is_local = |other: usize| topology.share_a_process(rank, other);
-        let (is_host, room) =
-            (runtime.capabilities.dialect == Dialect::Host, runtime.capabilities.memory_bytes);
+        let is_host = runtime.capabilities.dialect == Dialect::Host;
+        let room = runtime.capabilities.memory_bytes;
         let wanted = comm.allgather_value([bytes, is_host.into(), comm.device().raw_context()]).await?;
         if let Some(other) = ranks.iter().find(|&&other| wanted[other][..2] != wanted[ranks[0]][..2]) {
             let first = ranks[0];
@@ -99,7 +101,8 @@ impl Window {
         let result = WireResult::of(ticket.as_ref().map(drop), rank);
         let exports =
             comm.allgather_value(Export { ticket: ticket.unwrap_or(Zeroable::zeroed()), result }).await?;
-        let (blocks, dropped) = (comm.share(own).await?, Segment::join(comm, topology, shared_bytes).await?);
+        let blocks = comm.share(own).await?;
+        let dropped = Segment::join(comm, topology, shared_bytes).await?;
 
         let local: Vec<_> = ranks.iter().filter_map(|&other| blocks[other].clone()).collect();
         let mut window = Self {
@@ -115,9 +118,10 @@ impl Window {
         };
         let opened = ranks.iter().enumerate().try_for_each(|(position, &other)| {
             exports[other].result.outcome()?;
-            let address = match is_host {
-                true => window.dropped.at(PAGE + position * stride, stride).expose_provenance(),
-                false => window.open(other, blocks[other].as_deref(), &exports[other].ticket)?,
+            let address = if is_host {
+                window.dropped.at(PAGE + position * stride, stride).expose_provenance()
+            } else {
+                window.open(other, blocks[other].as_deref(), &exports[other].ticket)?
             };
             window.addresses.push(address);
             Ok(())
@@ -202,7 +206,8 @@ impl Drop for Window {
         if self.dropped.waiters.is_none()
             && self.blocks.iter().any(|block| matches!(block.memory, Ok(Some(_))))
         {
-            let (segment, ranks) = (self.dropped.clone(), self.ranks as u64);
+            let segment = self.dropped.clone();
+            let ranks = self.ranks as u64;
             let all_closed =
                 move || if count(&segment) >= ranks { Poll::Ready(Ok(())) } else { Poll::Pending };
             // The engine keeps the blocks until then.

@@ -31,7 +31,8 @@ impl WireResult {
         let (kind, rank, text) = match outcome {
             Ok(()) => return result,
             Err(&Error::Timeout { rank, peer, after }) => {
-                (result.peer, result.seconds) = (peer as u32, after.as_secs());
+                result.peer = peer as u32;
+                result.seconds = after.as_secs();
                 result.nanoseconds = after.subsec_nanos();
                 (TIMEOUT, rank, String::new())
             }
@@ -45,8 +46,8 @@ impl WireResult {
     }
 
     pub(super) fn outcome(&self) -> Result<()> {
-        let (rank, text) =
-            (self.rank as usize, || String::from_utf8_lossy(&self.text).trim_end_matches('\0').to_owned());
+        let rank = self.rank as usize;
+        let text = || String::from_utf8_lossy(&self.text).trim_end_matches('\0').to_owned();
         Err(match self.kind {
             GOOD => return Ok(()),
             TIMEOUT => Error::Timeout {

@@ -101,7 +101,8 @@ impl<'a, T: Element> View<'a, T> {
 
     /// The same memory as elements of another type, if it is a whole number of them and aligned for them.
     pub fn cast<U: Element>(self) -> Result<View<'a, U>> {
-        let (raw, name) = (self.raw(), std::any::type_name::<U>());
+        let raw = self.raw();
+        let name = std::any::type_name::<U>();
         ensure!(
             size_of::<U>() > 0 && raw.bytes.is_multiple_of(size_of::<U>()),
             "{} bytes are not a whole number of {name}",

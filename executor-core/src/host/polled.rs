@@ -223,7 +223,8 @@ mod tests {
             }
         }
         for _ in 0..2 {
-            let (ended, (value, told)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
+            let ended = Arc::new(AtomicBool::new(false));
+            let (value, told) = mpsc::channel();
             let flag = ended.clone();
             let query = move || if flag.load(Ordering::SeqCst) { Poll::Ready(Ok(())) } else { Poll::Pending };
 

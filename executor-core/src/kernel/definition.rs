@@ -197,7 +197,8 @@ impl Kernel {
     /// the device, the text is an `#error` that says why.
     pub fn source_for(&self, device: &Capabilities) -> (KernelSource, Option<usize>) {
         self.try_source_for(device).unwrap_or_else(|error| {
-            let (name, text) = (self.name.clone(), format!("#error {:?}\n", error.to_string()));
+            let name = self.name.clone();
+            let text = format!("#error {:?}\n", error.to_string());
             (KernelSource { name, text, exact_architecture: false, program: None, host: None }, None)
         })
     }

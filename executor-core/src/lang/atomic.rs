@@ -89,7 +89,8 @@ impl<T: AtomicNumber> Atomic<T> {
     /// Replaces its value with `new` if it has the bits of `expected`.
     #[inline]
     pub fn compare_and_swap(&self, expected: T, new: T) -> T {
-        let (expected, new) = (expected.to_bits(), new.to_bits());
+        let expected = expected.to_bits();
+        let new = new.to_bits();
         with_word!(self, |word| word
             .compare_exchange(expected.cast(), new.cast(), RELAXED, RELAXED)
             .unwrap_or_else(|old| old))

@@ -117,7 +117,8 @@ impl<const LANES: usize> Group<LANES> {
     /// Combines the lanes' values, in order, with an associative operator.
     #[inline]
     pub fn reduce<T: Value>(self, values: &Lanes<T, LANES>, combine: impl Fn(T, T) -> T) -> T {
-        let (mut partials, mut len) = (values.0, LANES);
+        let mut partials = values.0;
+        let mut len = LANES;
         while len > 1 {
             for pair in 0..len / 2 {
                 partials[pair] = combine(partials[2 * pair], partials[2 * pair + 1]);

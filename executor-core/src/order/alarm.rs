@@ -38,7 +38,8 @@ impl Alarm {
         {
             0 => Ok(()),
             word => {
-                let (rank, peer) = ((word << 1 >> 33) as usize, word as u32 as usize);
+                let rank = (word << 1 >> 33) as usize;
+                let peer = word as u32 as usize;
                 Err(Error::Timeout { rank, peer, after: self.timeout })
             }
         }

@@ -174,7 +174,8 @@ impl Drop for Runtime {
             // Closing the driver could wait for work that never ends, or free memory that it still uses.
             std::mem::forget((self.executor.clone(), std::mem::take(self.status_pages.get_mut())));
         } else {
-            let (executor, pool) = (self.executor.clone(), std::mem::take(&mut self.pool));
+            let executor = self.executor.clone();
+            let pool = std::mem::take(&mut self.pool);
             let pages = std::mem::take(self.status_pages.get_mut());
             self.spawn(Placement::Urgent, async move {
                 pool.release_all(&*executor);

@@ -201,7 +201,8 @@ impl Operation<'_> {
 
     #[inline(never)]
     fn issue_other(&self, runtime: &Runtime, queue: QueueHandle) -> Result<()> {
-        let (counts, mut tally) = (&runtime.counts, Tally::default());
+        let counts = &runtime.counts;
+        let mut tally = Tally::default();
         self.add_to(&mut tally);
         counts.launches.add(tally.launches);
         counts.copies.add(tally.copies);

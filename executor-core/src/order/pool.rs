@@ -109,7 +109,9 @@ impl Runtime {
 
     /// A block of at least this capacity, from the cache or else from the backend if the budget allows.
     fn take_block(&self, space: Space, capacity: usize) -> Result<Option<Block>> {
-        let (pool, executor, size) = (&self.pool, &*self.executor, capacity as u64);
+        let pool = &self.pool;
+        let executor = &*self.executor;
+        let size = capacity as u64;
         let mut cache = pool.cache(space).lock();
         // A budget that was lowered may be exceeded already.
         let within_budget = cache.budget.is_none_or(|budget| cache.taken <= budget);
@@ -186,7 +188,8 @@ enum Origin {
 impl Allocation {
     pub(crate) fn new(runtime: &Arc<Runtime>, space: Space, bytes: usize) -> Result<Self> {
         runtime.check()?;
-        let (in_use, budget) = (runtime.counts_of(space).1, runtime.budget(space));
+        let in_use = runtime.counts_of(space).1;
+        let budget = runtime.budget(space);
         let largest = if space == Space::Device { runtime.capabilities.max_buffer_bytes } else { u64::MAX };
         let requested = bytes as u64;
         let max_buffer_bytes = (requested > largest).then_some(largest);

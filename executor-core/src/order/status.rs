@@ -125,7 +125,8 @@ impl StatusWords {
                 None => self.add_page(runtime)?,
             }
         };
-        let (in_flight, is_stale) = (0.into(), is_stale.into());
+        let in_flight = 0.into();
+        let is_stale = is_stale.into();
         Ok(Arc::new(Status { word, home: self.clone(), program: program.clone(), in_flight, is_stale }))
     }
 
@@ -150,7 +151,8 @@ impl StatusWords {
         loop {
             let mut words = self.0.lock();
             let Some(number) = words.to_copy.pop() else { return Ok(()) };
-            let (address, device) = (words.pages[number].address(), words.pages[number].device);
+            let address = words.pages[number].address();
+            let device = words.pages[number].device;
             drop(words);
             if let Some(device) = device {
                 // SAFETY: the queue is live, and both sides are whole pages that outlive it.

@@ -248,8 +248,8 @@ impl<'a> Span<'a> {
                 .for_each_part(order, visit);
         }
         for storage in parts {
-            let (offset, end) =
-                (storage.range.start.max(self.offset), storage.range.end.min(self.offset + self.bytes));
+            let offset = storage.range.start.max(self.offset);
+            let end = storage.range.end.min(self.offset + self.bytes);
             if offset < end {
                 Span { storage, offset, bytes: end - offset }.for_each_part(order, visit);
             }

@@ -394,7 +394,8 @@ impl Drop for Timeline {
         } else if let Some(owner) = owner {
             dispose(owner);
         } else {
-            let (executor, handle) = (self.runtime.executor.clone(), self.handle);
+            let executor = self.runtime.executor.clone();
+            let handle = self.handle;
             // SAFETY: this was the queue's only owner. Its nodes refer to the timeline, so all of them are done.
             self.runtime.spawn(Placement::Urgent, async move { unsafe { executor.destroy_queue(handle) } });
         }

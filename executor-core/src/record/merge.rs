@@ -64,7 +64,8 @@ impl Step {
 pub(super) fn into_runs(runtime: &Runtime, steps: &mut [Step], awaited: &HashSet<usize>) -> Result<Vec<Run>> {
     let firsts = first_steps(steps, awaited);
     steps.sort_by_key(|step| firsts[&step.number]);
-    let (mut runs, mut end) = (Vec::new(), 0);
+    let mut runs = Vec::new();
+    let mut end = 0;
     for run in steps.chunk_by(|left, right| firsts[&left.number] == firsts[&right.number]) {
         end += run.len();
         if let [Step { action: Action::Submit { lane, .. }, .. }, _, ..] = run {
@@ -73,9 +74,9 @@ pub(super) fn into_runs(runtime: &Runtime, steps: &mut [Step], awaited: &HashSet
                 Action::Call(_) => None,
             });
             let graph = Operation::capture(runtime, &operations.collect::<Vec<_>>())?;
-            let (uses, key) = (combined_uses(run), |(span, access): &(OwnedSpan, Access)| {
-                (span.span().identity(), *access != Access::Read)
-            });
+            let uses = combined_uses(run);
+            let key =
+                |(span, access): &(OwnedSpan, Access)| (span.span().identity(), *access != Access::Read);
             let first: HashSet<_> =
                 run[0].uses.iter().filter(|(span, _)| span.span().is_whole()).map(key).collect();
             let later_uses = uses.iter().filter(|one| !first.contains(&key(one))).cloned().collect();
@@ -116,7 +117,9 @@ fn first_steps(steps: &[Step], awaited: &HashSet<usize>) -> HashMap<usize, usize
 
 /// The storages that are written, and used by more than one queue or by a message.
 fn shared_storages(steps: &[Step]) -> HashSet<usize> {
-    let (mut homes, mut visited, mut written) = (HashMap::new(), HashSet::new(), HashSet::new());
+    let mut homes = HashMap::new();
+    let mut visited = HashSet::new();
+    let mut written = HashSet::new();
     for step in steps {
         for (storage, writes) in step.writes() {
             visited.extend((*homes.entry(storage).or_insert(step.lane()) != step.lane()).then_some(storage));
@@ -128,7 +131,8 @@ fn shared_storages(steps: &[Step]) -> HashSet<usize> {
 
 /// Each covers its whole storage, so that it reaches every part if that is split later.
 fn combined_uses(steps: &[Step]) -> Vec<(OwnedSpan, Access)> {
-    let (mut uses, mut positions) = (Vec::<(OwnedSpan, Access)>::new(), HashMap::new());
+    let mut uses = Vec::<(OwnedSpan, Access)>::new();
+    let mut positions = HashMap::new();
     for (span, access) in steps.iter().flat_map(|step| borrowed(&step.uses)) {
         let position = *positions.entry(span.identity()).or_insert(uses.len());
         match uses.get_mut(position) {

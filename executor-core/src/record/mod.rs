@@ -75,7 +75,8 @@ impl Recording {
     /// Recorded collectives count as new ones, so the other ranks must take part, by a replay or by the same calls. If a
     /// step is refused, as on a communicator that has failed, those before it have been submitted.
     pub fn replay(&mut self) -> Result<Completion> {
-        let (mut submitted, mut next) = (Submitted::new(), 0);
+        let mut submitted = Submitted::new();
+        let mut next = 0;
         for run in &self.runs {
             self.submit_steps(next..run.steps.start, &mut submitted)?;
             next = run.steps.start;

@@ -22,7 +22,8 @@ pub(super) fn write(trace: &Trace, mut to: impl Write) -> io::Result<()> {
 
     // Spans on one thread must not overlap, so a lane gets as many as it needs. Each has its id and its last end.
     let mut threads = BTreeMap::<(usize, &str), Vec<(usize, u64)>>::new();
-    let (origin, mut thread_count) = (trace.spans.iter().map(|span| span.start).min().unwrap_or(0), 0);
+    let origin = trace.spans.iter().map(|span| span.start).min().unwrap_or(0);
+    let mut thread_count = 0;
     for span in &trace.spans {
         let lane = threads.entry((span.rank, &span.lane)).or_default();
         let row = lane.iter().position(|&(_, end)| end <= span.start).unwrap_or(lane.len());

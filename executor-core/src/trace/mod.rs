@@ -74,7 +74,8 @@ impl Tracing {
     /// Stops the trace, and waits for the work that the device has been given. Held work and unfinished messages are
     /// left out, so await them first.
     pub async fn finish(self) -> Result<Trace> {
-        let (tracer, info) = (self.tracer.clone(), self.runtime.executor.info().clone());
+        let tracer = self.tracer.clone();
+        let info = self.runtime.executor.info().clone();
         drop(self);
         let (mut spans, omitted) = tracer.finish().await?;
         spans.sort_by_key(|span| span.start);

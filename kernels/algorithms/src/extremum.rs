@@ -44,7 +44,8 @@ impl<T: Number, const IS_MAX: bool> Operator<Extremum> for Prefer<T, IS_MAX> {
 
     #[allow(clippy::eq_op, reason = "a NaN differs from itself")]
     fn combine(self, first: Extremum, second: Extremum) -> Extremum {
-        let (a, b) = (first.value::<T>(), second.value::<T>());
+        let a = first.value::<T>();
+        let b = second.value::<T>();
         let is_tie = a == b || (a != a && b != b);
         let is_better = a != a || if IS_MAX { b > a } else { b < a };
         if if is_tie { second.index < first.index } else { is_better } { second } else { first }

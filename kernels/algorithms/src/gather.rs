@@ -42,7 +42,8 @@ fn gather_tiles<W: Value + Element, I: Integer>(
     indices: &[I],
     #[chunk(LANES * STEPS)] out: &mut [W],
 ) {
-    let (start, words) = (group.index() * LANES * STEPS, rows.words.max(1));
+    let start = group.index() * LANES * STEPS;
+    let words = rows.words.max(1);
     let len = counted_len(indices.len(), limit) * words as usize;
     group.each(|lane| {
         let mut own = [W::from_words([]); STEPS];
@@ -119,8 +120,8 @@ impl<W: Value + Element, I: Integer> ByWord<W, I> {
         out: Target<'_, u8>,
     ) -> Result<Completion> {
         let rows = Rows { words: rows.words / size_of::<W>() as u32, ..rows };
-        let (from, mut out) =
-            (from.cast()?, Target { view: out.view.cast()?, is_overwritten: out.is_overwritten });
+        let from = from.cast()?;
+        let mut out = Target { view: out.view.cast()?, is_overwritten: out.is_overwritten };
         match self {
             Self::Tiles(kernel) => kernel.launch(queue, rows, limit, from, indices, out.lend()),
             Self::Rows(kernel) => {
@@ -175,8 +176,11 @@ impl<I: Integer> Gather<I> {
         indices: impl Into<Counted<'a, View<'a, I>>>,
         out: impl Into<ViewMut<'a, T>>,
     ) -> Result<Completion> {
-        let (from, indices, out) = (from.into(), indices.into(), out.into());
-        let (count, row_bytes) = (indices.view.len(), width.saturating_mul(size_of::<T>()));
+        let from = from.into();
+        let indices = indices.into();
+        let out = out.into();
+        let count = indices.view.len();
+        let row_bytes = width.saturating_mul(size_of::<T>());
         ensure!((1..=u32::MAX as usize).contains(&row_bytes), "a row cannot have {row_bytes} bytes");
         ensure!(
             count.checked_mul(width) == Some(out.len()),
@@ -199,8 +203,8 @@ impl<I: Integer> Gather<I> {
         let starts = [from.raw(), View::from(&out).raw()]
             .iter()
             .fold(rows.words as usize, |bits, raw| bits | raw.offset | raw.address);
-        let (limit, out) =
-            (indices.limit(&self.nothing)?, Target { view: out, is_overwritten: indices.is_whole() });
+        let limit = indices.limit(&self.nothing)?;
+        let out = Target { view: out, is_overwritten: indices.is_whole() };
         match starts.trailing_zeros() {
             4.. => self.quads.run(queue, rows, limit, from, indices.view, out),
             3 => self.pairs.run(queue, rows, limit, from, indices.view, out),

@@ -30,7 +30,8 @@ pub fn hash_insert<K: HashKey>(keys: &[Atomic<K>], values: &[Atomic<u32>], key: 
         if found == K::ZERO || found == key {
             break;
         }
-        (slot, tried) = (if slot + 1 == slots { 0 } else { slot + 1 }, tried + 1);
+        slot = if slot + 1 == slots { 0 } else { slot + 1 };
+        tried = tried + 1;
         assert!(tried < slots, "the hash table is full");
     }
     values[slot].fetch_max(!value);
@@ -110,7 +111,8 @@ impl<K: HashKey> HashTable<K> {
             u32::MAX
         );
         let slots = 2 * capacity.max(1);
-        let (insert, find) = (insert::load(device).await?, find::load(device).await?);
+        let insert = insert::load(device).await?;
+        let find = find::load(device).await?;
         Ok(Self {
             insert,
             find,
@@ -132,7 +134,8 @@ impl<K: HashKey> HashTable<K> {
         keys: impl Into<Counted<'a, View<'a, K>>>,
         values: impl Into<View<'a, u32>>,
     ) -> Result<Completion> {
-        let (keys, values) = (keys.into(), values.into());
+        let keys = keys.into();
+        let values = values.into();
         ensure!(
             values.len() == keys.view.len(),
             "{} keys need as many values, not {}",
@@ -174,7 +177,8 @@ impl<K: HashKey> HashTable<K> {
         keys: impl Into<Counted<'a, View<'a, K>>>,
         values: impl Into<ViewMut<'a, u32>>,
     ) -> Result<Completion> {
-        let (keys, values) = (keys.into(), values.into());
+        let keys = keys.into();
+        let values = values.into();
         let values = if keys.is_whole() { Output::overwrite(values) } else { values.into() };
         self.find.launch(queue, keys.limit(&self.nothing)?, &self.keys, &self.values, keys.view, values)
     }

@@ -158,8 +158,9 @@ fn histogram_tiles<T: Value + Element, B: Binning<T>>(
     limit: &[u32],
     counts: &[Atomic<u32>],
 ) {
-    let (x, share, bins) =
-        (&x[..counted_len(x.len(), limit).min(x.len())], (group.index(), group.count()), counts.len());
+    let x = &x[..counted_len(x.len(), limit).min(x.len())];
+    let share = (group.index(), group.count());
+    let bins = counts.len();
     if bins > SHARED_BINS {
         group.each(|lane| count_tiles(lane, share, binning, x, bins as u32, counts));
         return;
@@ -252,8 +253,11 @@ impl<T: Value + Element, B: Binning<T>> Histogram<T, B> {
         x: impl Into<Counted<'a, View<'a, T>>>,
         counts: impl Into<ViewMut<'a, u32>>,
     ) -> Result<Completion> {
-        let (x, mut counts) = (x.into(), counts.into());
-        let (len, bins, limit) = (x.view.len(), counts.len(), x.limit(&self.nothing)?);
+        let x = x.into();
+        let mut counts = counts.into();
+        let len = x.view.len();
+        let bins = counts.len();
+        let limit = x.limit(&self.nothing)?;
         check_countable("a histogram", len)?;
         ensure!(
             (1..=B::MAX_BINS).contains(&bins),

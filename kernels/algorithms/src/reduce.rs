@@ -29,7 +29,8 @@ fn reduce_tiles<T: Value + Element, F: Fold<T>>(
     limit: &[u32],
     #[each] result: &mut F::Output,
 ) {
-    let (operator, len) = (fold.operator(), counted_len(x.len(), limit));
+    let operator = fold.operator();
+    let len = counted_len(x.len(), limit);
     let partials = group.each(|lane| {
         let mut partial = operator.identity();
         let mut start = group.index() * TILE;
@@ -67,7 +68,8 @@ fn reduce_chunks<T: Value + Element, F: Fold<T>>(
     limit: &[u32],
     #[each] result: &mut F::Output,
 ) {
-    let (operator, len) = (fold.operator(), counted_len(x.len(), limit));
+    let operator = fold.operator();
+    let len = counted_len(x.len(), limit);
     let mut at = (item.index() * chunk_len).min(len);
     let end = (at + chunk_len).min(len);
     let mut total = operator.identity();
@@ -139,7 +141,8 @@ pub(crate) struct Folder<T: Value + Element, F: Fold<T>> {
 
 impl<T: Value + Element, F: Fold<T>> Folder<T, F> {
     pub(crate) async fn load(device: &Device) -> Result<Self> {
-        let (first, later) = (Step::load(device).await?, Step::load(device).await?);
+        let first = Step::load(device).await?;
+        let later = Step::load(device).await?;
         Ok(Self { first, later, partials: Vec::new(), nothing: Nothing::new(device)? })
     }
 
@@ -151,7 +154,8 @@ impl<T: Value + Element, F: Fold<T>> Folder<T, F> {
         result: ViewMut<'_, F::Output>,
     ) -> Result<Completion> {
         ensure!(result.len() == 1, "the result of a reduction is one element, not {}", result.len());
-        let (limit, mut len) = (x.limit(&self.nothing)?, self.first.results(x.view.len()));
+        let limit = x.limit(&self.nothing)?;
+        let mut len = self.first.results(x.view.len());
         if len == 1 {
             return self.first.run(queue, fold, x.view, limit, result);
         }
@@ -160,7 +164,8 @@ impl<T: Value + Element, F: Fold<T>> Folder<T, F> {
             .count();
         self.partials.resize_with(steps, Scratch::default);
         let (first, rest) = self.partials.split_first_mut().expect("there is more than one result");
-        let (merge, no_limit) = (Plain(fold.operator()), self.nothing.input()?);
+        let merge = Plain(fold.operator());
+        let no_limit = self.nothing.input()?;
 
         let mut partials = first.sized(queue.device(), len)?;
         self.first.run(queue, fold, x.view, limit, partials.into())?;

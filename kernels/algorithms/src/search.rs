@@ -11,7 +11,9 @@ use crate::scratch::Nothing;
 /// The number of elements of `sorted` that are below `key`, or not above it if `counts_equal`. No branch depends on the data.
 #[helper]
 fn bound<T: Number>(sorted: &[T], key: T, counts_equal: bool) -> usize {
-    let (key, mut start, mut len) = (order_bits(key), 0, sorted.len());
+    let key = order_bits(key);
+    let mut start = 0;
+    let mut len = sorted.len();
     while len > 0 {
         let half = len / 2;
         // SAFETY: `start + len` never passes the length, and `half` is below `len`.

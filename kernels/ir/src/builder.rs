@@ -176,7 +176,8 @@ impl Builder {
         if self.program.subgroup_size == 1 {
             return value;
         }
-        let (value, source) = (self.bind("sent", value), self.bind("source", source));
+        let value = self.bind("sent", value);
+        let source = self.bind("source", source);
         let mut words = Vec::new();
         for word in to_words(&value) {
             // Padding is the same in every work-item.

@@ -49,7 +49,8 @@ pub(crate) fn apply(op: Op, scalar: Scalar, operands: [u64; 3]) -> u64 {
 }
 
 fn apply_to_integers(op: Op, scalar: Scalar, left: u64, right: u64) -> u64 {
-    let (a, b) = (integer(scalar, left), integer(scalar, right));
+    let a = integer(scalar, left);
+    let b = integer(scalar, right);
     let distance = right as u32 % scalar.bits();
     let result = match op {
         Op::Add => a + b,

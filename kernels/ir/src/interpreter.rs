@@ -53,7 +53,8 @@ pub fn run(
         match parameter {
             Parameter::Buffer(id) => machine.positions[id.0] = position,
             Parameter::Value(id) => {
-                let (variable, bytes) = (&program.variables[id.0], machine.arguments[position].bytes());
+                let variable = &program.variables[id.0];
+                let bytes = machine.arguments[position].bytes();
                 if bytes.len() != variable.ty.size() {
                     bail!("`{}` has {} bytes, not {}", variable.name, variable.ty.size(), bytes.len());
                 }
@@ -155,7 +156,8 @@ impl Machine<'_, '_> {
     }
 
     fn partition(&self, condition: &Expr, items: Vec<usize>) -> Result<(Vec<usize>, Vec<usize>)> {
-        let (mut holds, mut fails) = (Vec::new(), Vec::new());
+        let mut holds = Vec::new();
+        let mut fails = Vec::new();
         for item in items {
             if self.bits(condition, item)? != 0 { &mut holds } else { &mut fails }.push(item);
         }

@@ -75,12 +75,13 @@ pub(crate) fn translate(root: &Tokens, signature: &Signature, block: &Block) -> 
     let support = quote!(#root::lang::support);
     let bindings = signature.inputs.iter().map(|input| match input {
         FnArg::Typed(typed) => {
-            let (pattern, ty) = (&typed.pat, &typed.ty);
+            let pattern = &typed.pat;
+            let ty = &typed.ty;
             quote!(let #pattern: #ty = #support::any();)
         }
         FnArg::Receiver(receiver) => {
-            let (name, mutability) =
-                (crate::body::probe_self(receiver.self_token.span), &receiver.mutability);
+            let name = crate::body::probe_self(receiver.self_token.span);
+            let mutability = &receiver.mutability;
             match &receiver.kind {
                 ReceiverKind::Reference(_, _, mutability) => {
                     quote!(let #name: &#mutability Self = #support::any();)
@@ -89,9 +90,13 @@ pub(crate) fn translate(root: &Tokens, signature: &Signature, block: &Block) -> 
             }
         }
     });
-    let (name, output) = (signature.ident.to_string(), &signature.output);
-    let (items, declarations, slots) = (&probe.items, &probe.declarations, &probe.slots);
-    let (body, node) = (code.rust, code.node);
+    let name = signature.ident.to_string();
+    let output = &signature.output;
+    let items = &probe.items;
+    let declarations = &probe.declarations;
+    let slots = &probe.slots;
+    let body = code.rust;
+    let node = code.node;
     let body = quote_spanned!(block.span()=> { #(#bindings)* #body });
     let describe = quote! {
         #(#items)*

@@ -34,8 +34,8 @@ pub(crate) fn expand(root: &Tokens, item: Tokens) -> Result<Tokens> {
 }
 
 fn describe_signature(root: &Tokens, signature: &Signature) -> Tokens {
-    let (name, (generics, _, bounds)) =
-        (describe_name(&signature.ident), signature.generics.split_for_impl());
+    let name = describe_name(&signature.ident);
+    let (generics, _, bounds) = signature.generics.split_for_impl();
     quote!(fn #name #generics() -> #root::lang::support::Function #bounds)
 }
 
@@ -57,9 +57,10 @@ fn probe(root: &Tokens, signature: &Signature, outer: &[Tokens], describe_path: 
         syn::ReturnType::Type(_, ty) => ty.to_token_stream(),
         syn::ReturnType::Default => quote!(()),
     };
-    let (name, describe) = (probe_name(&signature.ident), describe_name(&signature.ident));
-    let (own, (generics, _, bounds)) =
-        (generic_names(&signature.generics), signature.generics.split_for_impl());
+    let name = probe_name(&signature.ident);
+    let describe = describe_name(&signature.ident);
+    let own = generic_names(&signature.generics);
+    let (generics, _, bounds) = signature.generics.split_for_impl();
     Ok(quote! {
         fn #name #generics(#(#inputs),*) -> (#output, impl #root::lang::support::Describe + use<#(#outer,)* #(#own),*>) #bounds {
             (#root::lang::support::any(), #describe_path::#describe::<#(#own),*>)
@@ -82,11 +83,13 @@ fn inline(attributes: &[syn::Attribute]) -> Tokens {
 fn free_function(root: &Tokens, item: ItemFn) -> Result<Tokens> {
     let ItemFn { attrs, vis, sig, block, .. } = &item;
     let function::Bodies { host, describe } = function::translate(root, sig, block)?;
-    let (name, quiet, inline) = (&sig.ident, quiet(), inline(attrs));
+    let name = &sig.ident;
+    let quiet = quiet();
+    let inline = inline(attrs);
     // A probe cannot know the original name of a function that was imported under another.
     let anonymous = Signature { ident: format_ident!("function"), ..sig.clone() };
-    let (describe_signature, probe) =
-        (describe_signature(root, &anonymous), probe(root, &anonymous, &[], &quote!(Self))?);
+    let describe_signature = describe_signature(root, &anonymous);
+    let probe = probe(root, &anonymous, &[], &quote!(Self))?;
     Ok(quote! {
         #(#attrs)* #inline #vis #sig #host
 
@@ -110,7 +113,9 @@ fn implementation(root: &Tokens, mut item: ItemImpl) -> Result<Tokens> {
             "kernels have no operators on structs: give it a method, such as `plus`",
         ));
     }
-    let (outer, quiet, mut items) = (names_of(&item.generics), quiet(), Vec::new());
+    let outer = names_of(&item.generics);
+    let quiet = quiet();
+    let mut items = Vec::new();
     for member in std::mem::take(&mut item.items) {
         let ImplItem::Fn(method) = &member else {
             items.push(member);
@@ -118,7 +123,8 @@ fn implementation(root: &Tokens, mut item: ItemImpl) -> Result<Tokens> {
         };
         let syn::ImplItemFn { attrs, vis, sig, block, .. } = method;
         let function::Bodies { host, describe } = function::translate(root, sig, block)?;
-        let (describe_signature, inline) = (describe_signature(root, sig), inline(attrs));
+        let describe_signature = describe_signature(root, sig);
+        let inline = inline(attrs);
         let conditions: Vec<_> = attrs.iter().filter(|attribute| attribute.path().is_ident("cfg")).collect();
         items.push(ImplItem::Verbatim(quote! {
             #(#attrs)* #inline #vis #sig #host
@@ -134,7 +140,9 @@ fn implementation(root: &Tokens, mut item: ItemImpl) -> Result<Tokens> {
 }
 
 fn definition(root: &Tokens, mut item: ItemTrait) -> Result<Tokens> {
-    let (name, own, quiet) = (&item.ident, names_of(&item.generics), quiet());
+    let name = &item.ident;
+    let own = names_of(&item.generics);
+    let quiet = quiet();
     let describe_path = quote!(<Self as #name<#(#own),*>>);
     let outer: Vec<_> = [quote!(Self)].into_iter().chain(own).collect();
     let mut added = Vec::new();
@@ -150,8 +158,8 @@ fn definition(root: &Tokens, mut item: ItemTrait) -> Result<Tokens> {
         function::check_signature(&method.sig)?;
         let mut sized = method.sig.clone();
         sized.generics.make_where_clause().predicates.push(parse_quote!(Self: ::core::marker::Sized));
-        let (describe_signature, probe) =
-            (describe_signature(root, &method.sig), probe(root, &sized, &outer, &describe_path)?);
+        let describe_signature = describe_signature(root, &method.sig);
+        let probe = probe(root, &sized, &outer, &describe_path)?;
         added.push(TraitItem::Verbatim(quote! {
             /// `#[helper]` on the `impl` provides this.
             #[doc(hidden)] #describe_signature;

@@ -24,11 +24,14 @@ pub(crate) fn expand(root: &Tokens, item: Tokens) -> Result<Tokens> {
     let Entry { support, signature, .. } = &entry;
     let function::Bodies { host, describe } = function::translate(root, signature, &block)?;
 
-    let (name, quiet) = (&signature.ident, quiet());
+    let name = &signature.ident;
+    let quiet = quiet();
     let (generics, arguments, bounds) = signature.generics.split_for_impl();
     let types = signature.generics.type_params().map(|parameter| &parameter.ident);
     let docs = attrs.iter().filter(|attribute| attribute.path().is_ident("doc"));
-    let (run_on_host, loading, launch) = (entry.run_on_host(), entry.loading()?, entry.launch());
+    let run_on_host = entry.run_on_host();
+    let loading = entry.loading()?;
+    let launch = entry.launch();
     Ok(quote! {
         #(#attrs)*
         #[doc(hidden)]
@@ -99,14 +102,17 @@ impl<'a> Entry<'a> {
     fn run_on_host(&self) -> Tokens {
         let Self { root, support, first, parameters, .. } = self;
         let takes = parameters.iter().map(Parameter::take);
-        let (mut dividers, mut shares) = (quote!(()), quote!(()));
+        let mut dividers = quote!(());
+        let mut shares = quote!(());
         for parameter in parameters {
             if let Some(divider) = parameter.divider(support, parameters) {
                 let name = &parameter.name;
-                (dividers, shares) = (quote!((#divider, #dividers)), quote!((#name, #shares)));
+                dividers = quote!((#divider, #dividers));
+                shares = quote!((#name, #shares));
             }
         }
-        let (name, generics) = (&self.signature.ident, generic_names(&self.signature.generics));
+        let name = &self.signature.ident;
+        let generics = generic_names(&self.signature.generics);
         let names = parameters.iter().map(|parameter| &parameter.name);
         // A parameter may have the kernel's own name.
         let body = format_ident!("__body");
@@ -181,9 +187,11 @@ impl<'a> Entry<'a> {
             None if parameters.iter().any(Parameter::is_divided) => (quote!(), quote!(&[])),
             None => (quote!(#count: usize,), quote!(&[#count])),
         };
-        let (mut inputs, mut given) = (Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut given = Vec::new();
         for parameter in parameters {
-            let (name, (ty, value)) = (&parameter.name, parameter.launched(root));
+            let name = &parameter.name;
+            let (ty, value) = parameter.launched(root);
             inputs.extend(ty.map(|ty| quote!(#name: #ty)));
             given.push(value);
         }

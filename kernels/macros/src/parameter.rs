@@ -190,7 +190,8 @@ impl Parameter {
 
     /// Its type in `launch`, and the `Given` that it becomes.
     pub(crate) fn launched(&self, root: &Tokens) -> (Option<Tokens>, Tokens) {
-        let (Self { name, ty, .. }, given) = (self, quote!(#root::lang::support::Given));
+        let Self { name, ty, .. } = self;
+        let given = quote!(#root::lang::support::Given);
         match self.role {
             Role::Constant => (None, quote!(#given::CONSTANT)),
             Role::Value => (Some(ty.to_token_stream()), quote!(#given::value(&#name))),

@@ -22,7 +22,8 @@ pub(crate) fn expand(mut root: Tokens, item: Tokens) -> Result<Tokens> {
     let Data::Struct(data) = &input.data else {
         return Err(Error::new(input.ident.span(), "kernels can use structs, but not enums or unions"));
     };
-    let (value, support) = (quote!(#root::lang::Value), quote!(#root::lang::support));
+    let value = quote!(#root::lang::Value);
+    let support = quote!(#root::lang::support);
     for parameter in input.generics.type_params_mut() {
         parameter.bounds.push(parse_quote!(#value));
     }
@@ -34,7 +35,8 @@ pub(crate) fn expand(mut root: Tokens, item: Tokens) -> Result<Tokens> {
         .map(|field| &field.ty)
         .map(|ty| quote_spanned!(ty.span()=> <#ty as #value>))
         .collect();
-    let (ident, name) = (&input.ident, input.ident.to_string());
+    let ident = &input.ident;
+    let name = input.ident.to_string();
     let (generics, arguments, bounds) = input.generics.split_for_impl();
     Ok(quote! {
         // A device would read the struct's own fields where the host follows `Deref`.

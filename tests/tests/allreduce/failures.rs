@@ -169,7 +169,7 @@ fn a_poisoned_input_fails_the_call_on_every_rank() {
                 collectives.allreduce(ReduceOp::Sum, &mut x)?;
                 read(&queue, &x).await.map(drop)
             })?;
-            let has_cause = |error: &Error| error.to_string().ends_with("no disk");
+            let has_cause = |error: &Error| error.to_string().ends_with("no disk (in the host task `load`)");
             assert!(errors.len() == 3 && errors.iter().all(has_cause), "{errors:?}");
         }
         Ok(())
@@ -206,7 +206,7 @@ fn a_call_that_cannot_work_is_refused_and_leaves_the_ranks_in_step() {
                 3 - rank
             ),
             "there is no rank 2 among 2".into(),
-            "a message cannot use a host buffer".into(),
+            "a joint operation cannot use a host buffer".into(),
             "a buffer belongs to another device".into(),
             "a chunk of 100 bytes is not a multiple of 128 from 128 bytes to 1 GiB".into(),
             "mismatched collectives: ranks 0 and 1 set up collectives with different options".into(),

@@ -130,7 +130,7 @@ fn a_joint_that_misbehaves_gets_an_error_and_no_hang() {
     on_every_backend(|backend| {
         for (numbers, cause) in [
             ([201; 2], "a joint operation went on without having passed its barrier"),
-            ([203; 2], "no disk"),
+            ([203; 2], "no disk (in the host task `load`)"),
             ([5, 666], "rank 1 called [666, 0, 0, 0] where rank 0 called number 5"),
         ] {
             let message = refusal(outcome_of(backend, numbers));

@@ -71,7 +71,7 @@ fn batches_come_in_order_through_any_staging_until_the_source_fails() {
 
             assert_eq!(refusal(batches.request(0..501)), "0..501 is not a range of 500 rows");
             batches.request(395..405)?;
-            assert_eq!(refusal(batches.try_next().await), "a bad sector");
+            assert_eq!(refusal(batches.try_next().await), "a bad sector (in the host task `read`)");
         }
         Ok(())
     });

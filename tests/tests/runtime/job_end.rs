@@ -206,7 +206,7 @@ fn a_failure_that_was_seen_or_is_speculative_leaves_the_job_alone() {
         let mut x = device.alloc(4)?;
         queue.host_task("by its output", args![&mut staged], |_| Err::<(), _>(Error::Data("torn".into())))?;
         queue.copy(&staged, &mut x)?;
-        assert_eq!(refusal(read(&device.queue()?, &x).await), "torn");
+        assert_eq!(refusal(read(&device.queue()?, &x).await), "torn (in the host task `by its output`)");
 
         failing_task(&device.queue()?.speculative(), "reading ahead").map(drop)
     };

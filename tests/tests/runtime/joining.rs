@@ -79,7 +79,11 @@ fn the_programs_own_error_comes_back_through_the_work_that_depends_on_it() {
 
         let Error::Other(cause) = &error else { panic!("{error:?}") };
         assert_eq!(cause.downcast_ref().map(io::Error::kind), Some(io::ErrorKind::NotFound));
-        assert!(error.to_string() == "no mesh" && error == error.clone() && error != missing());
+        assert!(
+            error.to_string() == "no mesh (in the host task `read`)"
+                && error == error.clone()
+                && error != missing()
+        );
         Ok(())
     });
 }

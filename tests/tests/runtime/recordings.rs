@@ -104,8 +104,8 @@ fn a_poisoned_input_reaches_only_the_replayed_steps_that_read_it() {
             step.apply(&queue, &x, &mut sound, 1)?;
             queue.copy(&staged, &mut spoiled).map(drop)
         })?;
-        let cause = Error::Data("no disk".into());
-        let theirs = cause.clone();
+        let cause = Error::Data("no disk (in the host task `read`)".into());
+        let theirs = Error::Data("no disk".into());
         let failed = queue.host_task("read", wakeline::args![&mut staged], |_| Err::<(), _>(theirs))?;
         assert_eq!(failed.await, Err(cause.clone()));
 

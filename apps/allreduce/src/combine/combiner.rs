@@ -60,8 +60,11 @@ unsafe fn combine_terms<Term: Number, Total: Number, Out: Number>(
 /// The host's [`combine_terms`]. With the kernel's own body, a chunked sum of 16 MiB of `f32` on 2 ranks took over 10 times as long.
 fn on_host(args: &mut HostArgs<'_>) {
     let result = args.write::<u8>();
-    let (terms, _) = (args.read::<u8>(), args.value::<u64>());
-    let (count, pass, len) = (args.value::<u32>(), args.value(), args.value::<u64>());
+    let terms = args.read::<u8>();
+    let _len = args.value::<u64>();
+    let count = args.value::<u32>();
+    let pass = args.value();
+    let len = args.value::<u64>();
     let sources: Vec<_> =
         terms.chunks(terms.len() / count as usize).map(|term| term.as_ptr().expose_provenance()).collect();
     // SAFETY: each term, and the result, has `len` elements of the pass's types.
@@ -82,7 +85,8 @@ async fn load_form<Term: Number, Total: Number, Out: Number>(device: &Device) ->
         unsafe { combine_terms::<Term, Total, Out>::load_tuned(device, |kernel| kernel.host(on_host)) }
             .await?;
     Ok(Box::new(move |queue, pass, terms, result| {
-        let (terms, result) = (terms.cast::<Term>()?, result.cast::<Out>()?);
+        let terms = terms.cast::<Term>()?;
+        let result = result.cast::<Out>()?;
         let count = terms.len() / result.len();
         assert!(count > 0 && terms.len() == count * result.len());
         // SAFETY: the lengths were just checked.

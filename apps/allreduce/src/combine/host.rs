@@ -26,8 +26,8 @@ const STREAMED_BYTES: usize = 8 << 20;
 /// As for [`reduce_on_host`].
 pub(crate) unsafe fn copy_on_host(source: usize, target: usize, bytes: usize) {
     if source != target && bytes > 0 {
-        let (source, target) =
-            (ptr::with_exposed_provenance::<u8>(source), ptr::with_exposed_provenance_mut(target));
+        let source = ptr::with_exposed_provenance::<u8>(source);
+        let target = ptr::with_exposed_provenance_mut(target);
         // SAFETY: our caller vouches for both.
         unsafe { ptr::copy_nonoverlapping(source, target, bytes) };
     }
@@ -87,8 +87,10 @@ pub(crate) unsafe fn reduce_streaming(
     streamed: usize,
     len: usize,
 ) {
-    let (fold, [from, to]) = (fold_for(pass), pass.kinds().map(Kind::size));
-    let (whole, rest) = (len / BLOCK * BLOCK, len % BLOCK);
+    let fold = fold_for(pass);
+    let [from, to] = pass.kinds().map(Kind::size);
+    let whole = len / BLOCK * BLOCK;
+    let rest = len % BLOCK;
     let can_stream = |target: &usize| target.is_multiple_of(64) && !sources.contains(target);
     let (cached, streamed) = Some(targets.split_at(targets.len() - streamed))
         .filter(|(_, last)| last.iter().all(can_stream))
@@ -231,7 +233,8 @@ unsafe fn fold_blocks<F: Number, A: Number, T: Number, const OP: u32>(
 unsafe fn stream<T: Pod>(to: *mut [T; BLOCK], block: &[T; BLOCK]) {
     #[cfg(target_arch = "x86_64")]
     for index in 0..size_of_val(block) / 16 {
-        let (from, to) = (block.as_ptr().cast::<x86_64::__m128i>(), to.cast::<x86_64::__m128i>());
+        let from = block.as_ptr().cast::<x86_64::__m128i>();
+        let to = to.cast::<x86_64::__m128i>();
         // SAFETY: our caller vouches for the target, and a block is a whole number of these.
         unsafe { x86_64::_mm_stream_si128(to.add(index), from.add(index).read_unaligned()) };
     }
@@ -273,11 +276,12 @@ mod tests {
     fn a_result_that_goes_past_the_cache_reaches_every_target() {
         let len = STREAMED_BYTES / 8 + 77;
         let mut memory: Vec<u32> = (0..5 * len as u32).collect();
-        let (first, stride) = (memory.as_ptr().align_offset(64), len.next_multiple_of(16));
+        let first = memory.as_ptr().align_offset(64);
+        let stride = len.next_multiple_of(16);
         let at = [0, 1, 2, 3].map(|array| first + array * stride);
         let start = memory.as_mut_ptr().expose_provenance();
-        let (addresses, sum) =
-            (at.map(|at| start + 4 * at), Reduction { kind: Kind::U32, op: ReduceOp::Sum, ranks: 2 });
+        let addresses = at.map(|at| start + 4 * at);
+        let sum = Reduction { kind: Kind::U32, op: ReduceOp::Sum, ranks: 2 };
 
         // SAFETY: the four arrays are apart, and within the memory.
         unsafe { reduce_on_host(sum.whole().unwrap(), &addresses[..2], &addresses[2..], len) };

@@ -57,7 +57,8 @@ impl Messages {
             self.gather(step(index), data, &mut current)?;
             // This bounds the staging, and leaves two chunks in flight.
             earlier.end().await?;
-            (earlier, current) = (current, next);
+            earlier = current;
+            current = next;
         }
         earlier.end().await?;
         current.end().await
@@ -65,8 +66,11 @@ impl Messages {
 
     /// Starts the terms on their way to their owners.
     fn scatter(&mut self, step: Step<'_>, data: &Data<'_>) -> Result<Pending> {
-        let (Step { group, plan, .. }, queue, mut pending) = (step, &self.combiner.queue, Pending::default());
-        let (me, bytes) = (group.position, step.chunk(group.position).len());
+        let Step { group, plan, .. } = step;
+        let queue = &self.combiner.queue;
+        let mut pending = Pending::default();
+        let me = group.position;
+        let bytes = step.chunk(group.position).len();
         for owner in group.others().filter(|&owner| plan.source.includes(me, owner)) {
             pending.add(group.send(owner, Tag::Inward, data.input(step.chunk(owner))?)?);
         }
@@ -74,9 +78,10 @@ impl Messages {
         let mut terms = self.terms[step.index % 2].take(queue.device(), sources.len() * bytes)?;
         for (slot, source) in sources.enumerate().filter(|_| bytes > 0) {
             let slot = ViewMut::from(&mut terms).slice(slot * bytes..(slot + 1) * bytes)?;
-            match source == me {
-                true => pending.add(queue.copy(data.input(step.chunk(me))?, slot)?),
-                false => pending.add(group.receive(source, Tag::Inward, slot)?),
+            if source == me {
+                pending.add(queue.copy(data.input(step.chunk(me))?, slot)?)
+            } else {
+                pending.add(group.receive(source, Tag::Inward, slot)?)
             }
         }
         Ok(pending)
@@ -84,8 +89,10 @@ impl Messages {
 
     /// Combines this rank's chunk, and starts the results on their way.
     fn gather(&mut self, step: Step<'_>, data: &mut Data<'_>, pending: &mut Pending) -> Result<()> {
-        let (Step { group, plan, .. }, queue) = (step, &self.combiner.queue);
-        let (me, chunk) = (group.position, step.chunk(group.position));
+        let Step { group, plan, .. } = step;
+        let queue = &self.combiner.queue;
+        let me = group.position;
+        let chunk = step.chunk(group.position);
         if !chunk.is_empty() {
             let sources = plan.source.members(me, group.ranks.len()).len();
             let mut result = self.terms[step.index % 2].take(queue.device(), sources * chunk.len())?;

@@ -64,10 +64,12 @@ impl Messages {
         piece: Range<usize>,
         data: &mut Data<'_>,
     ) -> Result<Pending> {
-        let (combiner, bytes, mut pending) =
-            (&self.combiner, reduction.widened(piece.len()), Pending::default());
+        let combiner = &self.combiner;
+        let bytes = reduction.widened(piece.len());
+        let mut pending = Pending::default();
         let [here, there] = self.terms.each_mut().map(|terms| terms.take(combiner.queue.device(), 2 * bytes));
-        let (mut here, mut there) = (here?, there?);
+        let mut here = here?;
+        let mut there = there?;
         let partners: Vec<_> = rounds.charge.iter().chain(&rounds.swaps).copied().collect();
         // Where the total must be for a round: beside its partner's, in order.
         let is_second = |round: usize| partners.get(round).is_some_and(|&partner| partner < group.position);
@@ -119,7 +121,9 @@ impl Messages {
         piece: Range<usize>,
         data: &mut Data<'_>,
     ) -> Result<Pending> {
-        let (me, ranks, mut pending) = (group.position, group.ranks.len(), Pending::default());
+        let me = group.position;
+        let ranks = group.ranks.len();
+        let mut pending = Pending::default();
         let within = |range: Range<usize>| overlap(&range, &piece).unwrap_or(0..0);
         let distances = (0..).map(|round| 1 << round).take_while(|&distance| distance < ranks);
 
@@ -138,7 +142,8 @@ impl Messages {
 
         pending.add(data.pass_through(&self.combiner.queue, within(plan.share(plan.source, me)))?);
         for distance in distances {
-            let (before, after) = ((me + ranks - distance) % ranks, (me + distance) % ranks);
+            let before = (me + ranks - distance) % ranks;
+            let after = (me + distance) % ranks;
             if let Party::Root(root) = plan.source {
                 // So far the `distance` ranks from the root on have it.
                 let from_root = (me + ranks - root) % ranks;
@@ -150,7 +155,8 @@ impl Messages {
                 continue;
             }
             // So far each rank has the `distance` shards from its own on, which may wrap around.
-            let (count, start) = (distance.min(ranks - distance), |rank| plan.shards.start(rank));
+            let count = distance.min(ranks - distance);
+            let start = |rank| plan.shards.start(rank);
             let shards_from =
                 |first| [start(first)..start(first + count), 0..start((first + count).saturating_sub(ranks))];
             for range in shards_from(me) {

@@ -63,8 +63,8 @@ impl Nccl {
             reduction: Some(reduction.partial()),
             ..*plan
         };
-        let (mut widened, mut pending) =
-            (self.widened.take(comm.device(), wide.bytes())?, Pending::default());
+        let mut widened = self.widened.take(comm.device(), wide.bytes())?;
+        let mut pending = Pending::default();
         pending.add(combiner.run(reduction.widen()?, data.input(0..plan.bytes())?, (&mut widened).into())?);
         pending.add(connection.submit(&combiner.queue, wide, (None, (&mut widened).into()))?);
         let [kept, totals] = [plan, &wide].map(|plan| plan.share(plan.target, comm.rank()));
@@ -81,7 +81,8 @@ impl Nccl {
 
 impl Connection {
     async fn open(comm: &Communicator, queue: &Queue) -> Result<Arc<Self>> {
-        let (library, mut id) = (Library::get()?, UniqueId::zeroed());
+        let library = Library::get()?;
+        let mut id = UniqueId::zeroed();
         if comm.rank() == 0 {
             // SAFETY: the output is a local.
             library.check("to start", unsafe { (library.unique_id)(&mut id) })?;
@@ -130,12 +131,16 @@ impl Connection {
     ///
     /// The buffers are this device's and suit the plan, and the stream is live.
     unsafe fn call(&self, plan: &Plan, origins: [usize; 2], stream: usize) -> Result<()> {
-        let (nccl, comm) = (self.library, *self.handle.get().expect("it has connected"));
+        let nccl = self.library;
+        let comm = *self.handle.get().expect("it has connected");
         let kind = plan.reduction.map_or(Kind::U8, |reduction| reduction.kind);
-        let (op, dtype) = (plan.reduction.map_or(Ok(0), |reduction| op_of(reduction.op))?, dtype_of(kind));
-        let ([input, output], count) = (origins, plan.bytes() / kind.size());
+        let op = plan.reduction.map_or(Ok(0), |reduction| op_of(reduction.op))?;
+        let dtype = dtype_of(kind);
+        let [input, output] = origins;
+        let count = plan.bytes() / kind.size();
         let at = |origin: usize, rank| origin.wrapping_add(plan.shards.start(rank));
-        let (is_even, each) = (plan.shards.longest() * self.ranks == plan.bytes(), count / self.ranks);
+        let is_even = plan.shards.longest() * self.ranks == plan.bytes();
+        let each = count / self.ranks;
 
         // SAFETY: our caller vouches for the ranges. NCCL does not touch the buffer of a rank that is no source or no target.
         let code = unsafe {
@@ -155,8 +160,9 @@ impl Connection {
                 (source, _) => {
                     let mut codes = vec![(nccl.start_group)()];
                     for owner in (0..self.ranks).filter(|&owner| !plan.shards.of(owner).is_empty()) {
-                        let (from, to, count) =
-                            (at(input, owner), at(output, owner), plan.shards.of(owner).len() / kind.size());
+                        let from = at(input, owner);
+                        let to = at(output, owner);
+                        let count = plan.shards.of(owner).len() / kind.size();
                         codes.push(match source {
                             Party::All => {
                                 (nccl.reduce)(from, to, count, dtype, op, owner as c_int, comm, stream)

@@ -66,8 +66,9 @@ impl Peers {
         options: &Options,
         regions: Arc<Regions>,
     ) -> Result<Self> {
-        let (teams, ranks, queue) =
-            (Teams::form(survey)?, survey.neighbours.len(), Arc::new(comm.device().queue()?));
+        let teams = Teams::form(survey)?;
+        let ranks = survey.neighbours.len();
+        let queue = Arc::new(comm.device().queue()?);
         let stream = comm.share(queue.clone()).await?.swap_remove(survey.neighbours[teams.members[0]]);
         let usual = (STAGING_BYTES / ranks).next_multiple_of(Shards::LINE);
         let stage_bytes =
@@ -128,7 +129,8 @@ impl Peers {
             }
         }
         let own: Vec<_> = launches.iter().map(|launch| launch.place).collect();
-        let (is_graph, subjects) = (round.is_replay() && launches.len() > 1, round.subjects());
+        let is_graph = round.is_replay() && launches.len() > 1;
+        let subjects = round.subjects();
         let work = |notes: &[&[Place]]| {
             let is_staged = |&(index, launch): &(usize, &Launch)| {
                 self.fixed.stage_bytes > 0

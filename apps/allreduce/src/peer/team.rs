@@ -42,7 +42,8 @@ impl Teams {
                 ranks.len()
             )));
         }
-        let (ranks, positions) = (&survey.neighbours, 0..survey.neighbours.len());
+        let ranks = &survey.neighbours;
+        let positions = 0..survey.neighbours.len();
         let site = |position: usize| &survey.sites[ranks[position]];
         let are_mates = |one: usize, other: usize| {
             survey.topology.share_a_process(ranks[one], ranks[other])

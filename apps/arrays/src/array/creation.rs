@@ -93,14 +93,13 @@ impl Array {
     ) -> Result<Self> {
         let describe = |arguments: &mut Arguments| describe_new(arguments, devices, row_shape, T::DTYPE);
         devices.check_call("from_buffers", describe).await?;
-        let (row, mut lens) = (count_of(row_shape)?, buffers.iter().map(Buffer::len).collect::<Vec<_>>());
+        let row = count_of(row_shape)?;
+        let mut lens = buffers.iter().map(Buffer::len).collect::<Vec<_>>();
         let mut given = lens.len();
         if let Some(comm) = devices.comm() {
             let all = comm.allgather_value([given, lens.iter().sum()]).await?;
-            (given, lens) = (
-                all.iter().map(|own| own[0]).find(|&given| given != 1).unwrap_or(1),
-                all.iter().map(|own| own[1]).collect(),
-            );
+            given = all.iter().map(|own| own[0]).find(|&given| given != 1).unwrap_or(1);
+            lens = all.iter().map(|own| own[1]).collect();
         }
         ensure!(
             given == devices.own().len(),

@@ -52,7 +52,8 @@ impl Layout {
 
     /// Some weight is not zero.
     pub(crate) fn by_weights(rows: usize, weights: &[u64]) -> Self {
-        let (total, mut before) = (weights.iter().map(|&weight| u128::from(weight)).sum::<u128>(), 0);
+        let total = weights.iter().map(|&weight| u128::from(weight)).sum::<u128>();
+        let mut before = 0;
         let bound = |weight: u128| (rows as u128 * weight).div_ceil(total) as usize;
         Self::of_rows(weights.iter().map(|&weight| {
             let start = bound(before);
@@ -71,7 +72,8 @@ impl Layout {
     /// A shard's positions in C order.
     pub(crate) fn elements(&self, shard: usize, shape: &[usize]) -> Range<usize> {
         let Some((&all, rest)) = shape.split_first() else { return 0..1 };
-        let (rows, row) = (self.rows(shard, all), rest.iter().product::<usize>());
+        let rows = self.rows(shard, all);
+        let row = rest.iter().product::<usize>();
         rows.start * row..rows.end * row
     }
 

@@ -118,7 +118,8 @@ impl Array {
 
     /// The same, divided as it is if its shards are whole rows of that shape.
     pub(crate) async fn reshaped(&self, shape: &[usize]) -> Result<Self> {
-        let (row, shards) = (shape.iter().skip(1).product::<usize>(), 0..self.devices().shards());
+        let row = shape.iter().skip(1).product::<usize>();
+        let shards = 0..self.devices().shards();
         let layout = match &self.0.layout {
             Layout::Copied => Layout::Copied,
             _ if !shape.is_empty()
@@ -134,9 +135,11 @@ impl Array {
 
     /// Gives each shard a range of the elements.
     pub(crate) async fn gather(&self, wants: &(dyn Fn(usize) -> Range<usize> + Sync)) -> Result<Vec<Data>> {
-        let (devices, size) = (self.devices(), self.dtype().size());
+        let devices = self.devices();
+        let size = self.dtype().size();
         let skipped = |shard| {
-            let (has, wants) = (self.elements(shard), wants(shard));
+            let has = self.elements(shard);
+            let wants = wants(shard);
             if wants.is_empty() {
                 Some(0)
             } else {
@@ -158,7 +161,8 @@ impl Array {
 
     /// Takes it as a matrix with its first axis for rows, and gives each shard a *slab*: some columns of all the rows.
     pub(crate) async fn slabs(&self, columns: &(dyn Fn(usize) -> Range<usize> + Sync)) -> Result<Vec<Data>> {
-        let (rows, size) = (self.shape()[0], self.dtype().size());
+        let rows = self.shape()[0];
+        let size = self.dtype().size();
         let route = |giver, taker| {
             let is_used = self.0.layout != Layout::Copied || giver == taker;
             is_used.then(|| self.slab_route(giver, columns(taker)))
@@ -168,11 +172,9 @@ impl Array {
 
     /// Where the columns of a shard's rows are in its own part, and in their slab.
     pub(crate) fn slab_route(&self, shard: usize, columns: Range<usize>) -> [Tile; 2] {
-        let (rows, width, size) = (
-            self.0.layout.rows(shard, self.shape()[0]),
-            self.shape()[1..].iter().product(),
-            self.dtype().size(),
-        );
+        let rows = self.0.layout.rows(shard, self.shape()[0]);
+        let width = self.shape()[1..].iter().product();
+        let size = self.dtype().size();
         [
             Tile::of(0..rows.len(), columns.clone(), width, size),
             Tile::of(rows, 0..columns.len(), columns.len(), size),

@@ -35,8 +35,8 @@ impl Array {
     pub async fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         self.devices().check_call("save", |arguments| arguments.add_array(self)).await?;
-        let (devices, shape) =
-            (self.devices(), self.shape().iter().map(|&len| len as u64).collect::<Vec<_>>());
+        let devices = self.devices();
+        let shape = self.shape().iter().map(|&len| len as u64).collect::<Vec<_>>();
         let file = (devices.first() == 0).then(|| ArrayWriter::create(path, &shape, self.dtype()));
         let mut file = devices.agree(file.transpose()).await?;
         // After a write has failed, so does `finish`.
@@ -70,9 +70,10 @@ impl Array {
 
     /// Hands all the bytes to `take` in order, on every rank or only on the first. Copies may differ in rounding, so only one is read.
     async fn read(&self, is_for_all: bool, take: &mut (dyn FnMut(&[u8]) + Send)) -> Result<()> {
-        let (devices, size) = (self.devices(), self.dtype().size());
-        let (givers, most) =
-            (if self.0.layout == Layout::Copied { 1 } else { devices.shards() }, devices.piece_bytes());
+        let devices = self.devices();
+        let size = self.dtype().size();
+        let givers = if self.0.layout == Layout::Copied { 1 } else { devices.shards() };
+        let most = devices.piece_bytes();
         let Some(comm) = devices.comm() else {
             for (giver, (shard, part)) in devices.own().iter().zip(&self.0.parts).enumerate().take(givers) {
                 let tiles: Vec<_> = Tile::run(0..self.elements(giver).len() * size)

@@ -80,8 +80,8 @@ impl Cublas {
             DType::C64 => library.complex,
             _ => library.double_complex,
         };
-        let ([m, n, k], [a_pitch, b_pitch, c_pitch]) =
-            ([m, n, k].map(|len| len as c_int), pitches.map(|pitch| pitch as c_int));
+        let [m, n, k] = [m, n, k].map(|len| len as c_int);
+        let [a_pitch, b_pitch, c_pitch] = pitches.map(|pitch| pitch as c_int);
         let factors =
             [1, adds].map(|factor| u128::from_ne_bytes(Scalar::Integer(factor.into()).to_bits(dtype)));
         // SAFETY: the handle is bound to this stream, and a queue's operations are issued one at a time. The caller answers for the buffers.

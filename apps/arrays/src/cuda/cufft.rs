@@ -67,7 +67,8 @@ pub(crate) struct Cufft(Mutex<VecDeque<(Transform, Shape, Arc<Plan>)>>);
 
 /// A plan has one batch axis, so the shorter of the two is a loop. This gives its count and step, and the batch and its distance.
 fn loop_and_batch(Transform { outer, len, inner, .. }: Transform) -> [[usize; 2]; 2] {
-    let (blocks, columns) = ([outer, len * inner], [inner, 1]);
+    let blocks = [outer, len * inner];
+    let columns = [inner, 1];
     if inner <= outer { [columns, blocks] } else { [blocks, columns] }
 }
 
@@ -87,11 +88,10 @@ impl Cufft {
         // SAFETY: the caller makes the same promise.
         let plan =
             unsafe { self.plan(shard, Transform { is_inverse: false, ..transform }, lens.into()) }.await?;
-        let (library, &(handle, bytes)) = (plan.library, plan.made.get().expect("it has been made"));
-        let (routine, [[count, step], _]) = (
-            if transform.dtype == DType::C64 { library.single } else { library.double },
-            loop_and_batch(transform),
-        );
+        let library = plan.library;
+        let &(handle, bytes) = plan.made.get().expect("it has been made");
+        let routine = if transform.dtype == DType::C64 { library.single } else { library.double };
+        let [[count, step], _] = loop_and_batch(transform);
         // SAFETY: cuFFT writes its scratch before it reads it. The plan is for these lengths, out of place, and so leaves its input alone. It is
         // destroyed only by a later operation of this queue.
         unsafe {
@@ -134,15 +134,19 @@ impl Cufft {
             queue: shard.queue.clone(),
             library: VERSIONS.for_device(&shard.device().info().capabilities)?,
         });
-        let (library, made, [_, batch]) = (plan.library, plan.made.clone(), loop_and_batch(transform));
+        let library = plan.library;
+        let made = plan.made.clone();
+        let [_, batch] = loop_and_batch(transform);
         let [stride, batch, distance] = [transform.inner, batch[0], batch[1]].map(|size| size as i64);
-        let (rank, axes) =
-            (lens.len() as c_int, [0, 1, 2].map(|axis| lens.get(axis).map_or(1, |&len| len as i64)));
+        let rank = lens.len() as c_int;
+        let axes = [0, 1, 2].map(|axis| lens.get(axis).map_or(1, |&len| len as i64));
         // SAFETY: it puts no work on the stream, and every pointer is to a local.
         let making = unsafe {
             shard.queue.native("plan an fft", [], move |_, []| {
-                let (mut handle, mut bytes, mut lens, kind) =
-                    (0, 0, [axes; 3], if transform.dtype == DType::C64 { SINGLE } else { DOUBLE });
+                let mut handle = 0;
+                let mut bytes = 0;
+                let mut lens = [axes; 3];
+                let kind = if transform.dtype == DType::C64 { SINGLE } else { DOUBLE };
                 let [len, input, output] = lens.each_mut().map(|axes| axes.as_mut_ptr());
                 check("starting cuFFT", (library.create)(&mut handle))?;
                 let outcome = check("starting cuFFT", (library.set_allocation)(handle, 0)).and_then(|()| {
@@ -168,7 +172,8 @@ impl Cufft {
 
 impl Drop for Plan {
     fn drop(&mut self) {
-        let (made, library) = (self.made.clone(), self.library);
+        let made = self.made.clone();
+        let library = self.library;
         // SAFETY: it follows every use, and cuFFT waits for those as it frees its tables. If the device has failed, the plan is leaked.
         _ = unsafe {
             self.queue.native("close an fft", [], move |_, []| {

@@ -86,8 +86,8 @@ impl Devices {
         let programs_comm = Some(comm.clone());
         let comm = comm.duplicate().await?;
         let all = comm.allgather_value(shard.budget.working_bytes().unwrap_or(usize::MAX)).await?;
-        let (weights, working_bytes) =
-            (vec![1; all.len()], all.into_iter().min().filter(|&bytes| bytes < usize::MAX));
+        let weights = vec![1; all.len()];
+        let working_bytes = all.into_iter().min().filter(|&bytes| bytes < usize::MAX);
         Ok(Self(Arc::new(Set {
             own: vec![shard],
             first: comm.rank(),

@@ -53,7 +53,8 @@ pub(super) fn evaluate(root: &Node) -> BoxFuture<'_, Result<Array>> {
         root.devices.as_ref().ok_or_else(|| {
             Error::InvalidArgument("an expression of numbers alone has no devices: use `Expr::full`".into())
         })?;
-        let (mut done, steps) = (Done::default(), steps_of(root));
+        let mut done = Done::default();
+        let steps = steps_of(root);
         let mut last_uses = HashMap::new();
         for (turn, node) in steps.iter().chain([&root]).enumerate() {
             last_uses.extend(nearest_steps(node).into_iter().map(|used| (used.identity(), turn)));
@@ -86,7 +87,9 @@ fn steps_of(root: &Node) -> Vec<&Node> {
 
 /// The steps whose results `node` reads.
 fn nearest_steps(node: &Node) -> Vec<&Node> {
-    let (mut open, mut seen, mut steps) = (vec![node], HashSet::new(), Vec::new());
+    let mut open = vec![node];
+    let mut seen = HashSet::new();
+    let mut steps = Vec::new();
     while let Some(node) = open.pop() {
         for operand in
             node.operands.iter().filter(|operand| operand.has_steps && seen.insert(operand.identity()))

@@ -114,7 +114,9 @@ impl Expr {
 
 impl From<Array> for Expr {
     fn from(array: Array) -> Self {
-        let (shape, dtype, devices) = (array.0.shape.clone(), array.dtype(), array.devices().clone());
+        let shape = array.0.shape.clone();
+        let dtype = array.dtype();
+        let devices = array.devices().clone();
         Self::of(Ok(Node::leaf(Kind::Array(array), shape, dtype, Some(devices))))
     }
 }

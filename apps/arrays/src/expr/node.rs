@@ -127,7 +127,8 @@ impl Node {
                     .max_by_key(|operand| operand.cost[0] + operand.cost[1])
                     .expect("it has some");
                 let Self { shape, dtype, devices, depth, .. } = &**operand;
-                let (kind, operands) = (Kind::Step(Step::Keep), smallvec![operand.clone()]);
+                let kind = Kind::Step(Step::Keep);
+                let operands = smallvec![operand.clone()];
                 let kept = Self {
                     kind,
                     operands,
@@ -138,7 +139,8 @@ impl Node {
                     depth: *depth,
                     cost: [1, 0],
                 };
-                (*operand, self.has_steps) = (Arc::new(kept), true);
+                *operand = Arc::new(kept);
+                self.has_steps = true;
             }
         }
     }

@@ -38,7 +38,8 @@ impl Expr {
                 None
             }
         };
-        let (a, b) = (value(&operands[0])?, value(operands.last()?)?);
+        let a = value(&operands[0])?;
+        let b = value(operands.last()?)?;
         let exact = match op {
             Op::Add => a.checked_add(b),
             Op::Sub => a.checked_sub(b),
@@ -58,8 +59,8 @@ impl Expr {
         let quotient = with([self, divisor], |operands| {
             let within =
                 Some(common_type(&operands)).filter(|&dtype| dtype != DType::Bool).unwrap_or(DType::I8);
-            let (rest, [dividend, divisor]) =
-                (apply(Op::Rem, within, &operands)?, operands.clone().map(|node| super::cast(&node, within)));
+            let rest = apply(Op::Rem, within, &operands)?;
+            let [dividend, divisor] = operands.clone().map(|node| super::cast(&node, within));
             let is_off = not_equal(&rest, 0) & not_equal(less(&rest, 0), less(&divisor, 0));
             let wrapped = select(&is_off, &rest + &divisor, &rest);
             if within.is_exact() {

@@ -51,7 +51,8 @@ impl Scalar {
     // Some of the types need no cast.
     #[allow(clippy::unnecessary_cast)]
     pub(crate) fn to_bits(self, dtype: DType) -> Bits {
-        let (mut bits, value) = ([0; 16], self.to_complex());
+        let mut bits = [0; 16];
+        let value = self.to_complex();
         let (first, second) = bits[..dtype.size()].split_at_mut(dtype.real().size());
         let write = |part: Self, out: &mut [u8]| {
             macro_rules! write {

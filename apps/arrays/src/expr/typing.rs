@@ -74,7 +74,8 @@ pub(crate) fn apply(op: Op, within: DType, operands: &[Arc<Node>]) -> Result<Exp
     if within.real() == DType::F32 && operands.iter().any(is_beyond_f32) {
         return Ok(cast(&apply(op, within.promote(DType::F64), operands)?.0?, op.result(within)));
     }
-    let (mut shape, mut converted) = (Shape::new(), Operands::new());
+    let mut shape = Shape::new();
+    let mut converted = Operands::new();
     for (at, operand) in operands.iter().enumerate() {
         let dtype = if (op, at) == (Op::Select, 0) { DType::Bool } else { within };
         if let (Some(Scalar::Integer(value)), true) =

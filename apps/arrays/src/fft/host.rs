@@ -55,13 +55,15 @@ fn plan<T: FftNum>(planner: &Planner<T>, len: usize, direction: FftDirection) ->
     let (planner, last, changes) = &mut *planner.lock();
     *changes += usize::from(std::mem::replace(last, len) != len);
     if *changes > MOST_PLANS {
-        (*planner, *changes) = (FftPlanner::new(), 0);
+        *planner = FftPlanner::new();
+        *changes = 0;
     }
     planner.plan_fft(len, direction)
 }
 
 fn on_host<T: FftNum + Pod>(args: &mut HostArgs<'_>, planner: &Planner<T>) {
-    let (from, to) = (args.read::<Complex<T>>(), args.write::<Complex<T>>());
+    let from = args.read::<Complex<T>>();
+    let to = args.write::<Complex<T>>();
     let [len, inner] = [(); 2].map(|()| args.value::<u64>() as usize);
     let plan = plan(
         planner,

@@ -27,7 +27,9 @@ pub(super) unsafe fn join<T: Float, const RADIX: usize>(
     sign: T,
 ) {
     // With divisors that cannot be zero, the kernel has no checks.
-    let (part, inner, done) = ((roots.len() / RADIX).max(1), inner.max(1), done.max(1));
+    let part = (roots.len() / RADIX).max(1);
+    let inner = inner.max(1);
+    let done = done.max(1);
     let line = item.index() / inner;
     let start = line / part * roots.len() * inner + item.index() % inner;
     let at = line % part;

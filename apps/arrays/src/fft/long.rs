@@ -16,8 +16,10 @@ use crate::{Array, DType, Devices};
 
 /// `most` is the longest that fits, and at least 7.
 pub(super) async fn run(shard: &Arc<Shard>, data: Data, transform: Transform, most: usize) -> Result<Data> {
-    let (Transform { dtype, outer, len, inner, .. }, devices) = (transform, Devices::alone(shard));
-    let (rows, size) = (outer * inner, dtype.size());
+    let Transform { dtype, outer, len, inner, .. } = transform;
+    let devices = Devices::alone(shard);
+    let rows = outer * inner;
+    let size = dtype.size();
     let array = |data, shape: &[usize]| Array::new(&devices, shape, dtype, Layout::Copied, vec![data]);
     let data = swap(shard, &data, [outer, len, inner], size).await?;
     let result = match (2..=most).rev().find(|&first| len.is_multiple_of(first)) {
@@ -77,8 +79,9 @@ async fn table(
 
 /// Cuts a matrix's rows, or pads them with zeros.
 async fn resized(matrix: &Array, width: usize) -> Result<Array> {
-    let (devices, size, [rows, old]) =
-        (matrix.devices(), matrix.dtype().size(), [0, 1].map(|axis| matrix.shape()[axis]));
+    let devices = matrix.devices();
+    let size = matrix.dtype().size();
+    let [rows, old] = [0, 1].map(|axis| matrix.shape()[axis]);
     let tiles = [old, width].map(|own| Tile::of(0..rows, 0..old.min(width), own, size));
     let parts = devices
         .exchange_into(

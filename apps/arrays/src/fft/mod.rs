@@ -58,7 +58,10 @@ fn wrapped_chirp(at: usize, len: usize, padded: usize) -> Complex<f64> {
 
 /// Along some neighbouring axes.
 pub(crate) async fn transform(array: Array, axes: Range<usize>, is_inverse: bool) -> Result<Array> {
-    let (devices, dtype, shape, layout) = (array.devices(), array.dtype(), array.shape(), &array.0.layout);
+    let devices = array.devices();
+    let dtype = array.dtype();
+    let shape = array.shape();
+    let layout = &array.0.layout;
     if array.len() == 0 {
         return Ok(array);
     }
@@ -76,7 +79,8 @@ pub(crate) async fn transform(array: Array, axes: Range<usize>, is_inverse: bool
     });
     let mut array = Array::new(devices, shape, dtype, layout.clone(), parts.await?);
     if needs_slabs && shape[0] > 1 {
-        let (len, inner) = (shape[0], array.len() / shape[0]);
+        let len = shape[0];
+        let inner = array.len() / shape[0];
         let division = devices.layout(&[inner]);
         let columns = |shard| division.rows(shard, inner);
         let slabs = array.slabs(&columns).await?;
@@ -119,10 +123,9 @@ async fn along(
         && shape[axes.clone()].iter().all(|&len| len > 1)
     {
         let all = Tile::run(0..count(0..axes.end) * dtype.size());
-        let (mut writer, whole) = (
-            Writer::reusing(shard, all.len, true).await?,
-            Transform { dtype, outer: count(0..axes.start), len: count(axes.clone()), inner: 1, is_inverse },
-        );
+        let mut writer = Writer::reusing(shard, all.len, true).await?;
+        let whole =
+            Transform { dtype, outer: count(0..axes.start), len: count(axes.clone()), inner: 1, is_inverse };
         // SAFETY: it is a CUDA device, both views have all the elements, and the lengths multiply to that of the transform.
         unsafe { shard.cufft.run(shard, whole, &shape[axes], data.view(all)?, writer.target(all)?) }.await?;
         return writer.finish().await;
@@ -147,7 +150,8 @@ async fn along(
 /// On one shard, in tiles of whole transforms. It is boxed, since a long one is made of others.
 fn local(shard: &Arc<Shard>, data: Data, whole: Transform) -> BoxFuture<'_, Result<Data>> {
     async move {
-        let (Transform { outer, len, inner, .. }, size) = (whole, whole.dtype.size());
+        let Transform { outer, len, inner, .. } = whole;
+        let size = whole.dtype.size();
         if len == 1 || outer * inner == 0 {
             return Ok(data);
         }

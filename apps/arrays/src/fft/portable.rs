@@ -98,14 +98,18 @@ impl Tables {
         };
         // SAFETY: every step overwrites all of one, before the next reads it.
         let spare = || unsafe { shard.scratch(outer * padded * inner * dtype.size()) };
-        let (mut spares, mut to, mut len, mut done) = ([spare()?, spare()?], to, len, 1);
+        let mut spares = [spare()?, spare()?];
+        let mut to = to;
+        let mut len = len;
+        let mut done = 1;
         for (turn, &(radix, table, new_len, conjugates)) in steps.iter().enumerate() {
             let [last, next] = &mut spares;
             let from = if turn == 0 { from } else { (&last.buffer).into() };
             let to = if turn + 1 == steps.len() { (&mut to).into() } else { ViewMut::from(&mut next.buffer) };
             assert_eq!([from.len(), to.len()], [len, new_len].map(|len| outer * len * inner * dtype.size()));
             let [from, table] = [from.cast()?, View::from(table).cast()?];
-            let (to, sign) = (Output::overwrite(to.cast()?), if conjugates { -T::ONE } else { T::ONE });
+            let to = Output::overwrite(to.cast()?);
+            let sign = if conjugates { -T::ONE } else { T::ONE };
             macro_rules! join_by {
                 ($radix:literal) => {{
                     let kernel = shard.kernel(join::<T, $radix>::load(shard.device())).await?;
@@ -125,7 +129,8 @@ impl Tables {
                 }
             };
             step?.check()?;
-            (len, done) = (new_len, radix.map_or(1, |radix| done * radix));
+            len = new_len;
+            done = radix.map_or(1, |radix| done * radix);
             spares.reverse();
         }
         Ok(())

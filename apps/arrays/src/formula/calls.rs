@@ -48,7 +48,8 @@ impl Argument {
 }
 
 fn reduce(all: fn(Expr) -> Expr, along: fn(Expr, &[isize]) -> Expr, arguments: &[Argument]) -> Result<Expr> {
-    let (x, axes) = (arguments[0].expr()?, arguments[1].integers()?);
+    let x = arguments[0].expr()?;
+    let axes = arguments[1].integers()?;
     let result = axes.as_ref().map_or_else(|| all(x.clone()), |axes| along(x.clone(), axes));
     if result.shape().is_err() || arguments[2].integers()?.is_none_or(|keeps| keeps == [0]) {
         return Ok(result);
@@ -79,8 +80,10 @@ fn transform(
 
 /// One length can be −1, for whatever is left.
 fn reshaped(arguments: &[Argument]) -> Result<Expr> {
-    let (x, lens) = (arguments[0].expr()?, arguments[1].integers()?.unwrap_or_default());
-    let (count, known) = (x.shape()?.iter().product::<usize>(), lens.iter().filter(|&&len| len != -1));
+    let x = arguments[0].expr()?;
+    let lens = arguments[1].integers()?.unwrap_or_default();
+    let count = x.shape()?.iter().product::<usize>();
+    let known = lens.iter().filter(|&&len| len != -1);
     let left = known
         .clone()
         .try_fold(count, |count, &len| count.checked_div(len.try_into().ok()?))
@@ -176,10 +179,8 @@ pub(super) fn dtype(name: &str) -> Option<DType> {
 /// An index that only adds axes. `marks` has `:` for an axis that is kept, `+` for a new one, and `.` for all the others.
 pub(super) fn with_new_axes(x: Expr, marks: &str) -> Expr {
     with([x], |[x]| {
-        let (kept, marks) = (
-            marks.matches(':').count(),
-            if marks.contains('.') { marks.to_owned() } else { format!("{marks}.") },
-        );
+        let kept = marks.matches(':').count();
+        let marks = if marks.contains('.') { marks.to_owned() } else { format!("{marks}.") };
         ensure!(
             kept <= x.shape.len() && marks.matches('.').count() == 1,
             "the index does not fit an array of shape {}",

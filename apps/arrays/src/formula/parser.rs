@@ -116,7 +116,8 @@ impl<'a> Parser<'a> {
             ));
         }
         self.depth += 1;
-        let (start, mut has_compared) = (self.next, false);
+        let start = self.next;
+        let mut has_compared = false;
         let mut left = match ["-", "+", "~"].into_iter().find(|sign| self.eat(sign)) {
             Some("-") => -self.expression(UNARY)?,
             Some("~") => !self.expression(UNARY)?,
@@ -152,7 +153,8 @@ impl<'a> Parser<'a> {
             } else if let Token::Name(name) = self.peek()
                 && let Some(attribute) = calls::attribute(name)
             {
-                (expr, self.next) = (attribute(expr), self.next + 1);
+                expr = attribute(expr);
+                self.next += 1;
             } else {
                 return Err(self.unexpected("`T`, `real`, `imag` or a call"));
             }
@@ -212,11 +214,14 @@ impl<'a> Parser<'a> {
 
     /// The name is next, and then the bracket. A method has its array already.
     fn call(&mut self, name: &str, own: Option<Expr>) -> Result<Expr> {
-        let (at, function) = (self.next, calls::function(name));
+        let at = self.next;
+        let function = calls::function(name);
         let function =
             function.ok_or_else(|| self.error(at, format_args!("no function is named `{name:.40}`")))?;
-        let (mut given, mut position) = (vec![None; function.parameters.len()], usize::from(own.is_some()));
-        (given[0], self.next) = (own.map(Argument::Expr), at + 2);
+        let mut given = vec![None; function.parameters.len()];
+        let mut position = usize::from(own.is_some());
+        given[0] = own.map(Argument::Expr);
+        self.next = at + 2;
         if (name, position) == ("reshape", 1) && self.peek() != Token::Sign("(") {
             given[1] = Some(Argument::Tuple(self.tuple()?));
         } else {

@@ -35,7 +35,8 @@ impl Token<'_> {
 /// An error that shows the text around a byte of it.
 pub(super) fn error_at(text: &str, at: usize, cause: impl std::fmt::Display) -> Error {
     const AROUND: usize = 60;
-    let (column, plain) = (text[..at].chars().count(), |c: char| if c.is_control() { ' ' } else { c });
+    let column = text[..at].chars().count();
+    let plain = |c: char| if c.is_control() { ' ' } else { c };
     let shown: String = text
         .chars()
         .skip(column.saturating_sub(AROUND))
@@ -52,9 +53,11 @@ pub(super) fn error_at(text: &str, at: usize, cause: impl std::fmt::Display) -> 
 
 /// Each with its bytes in the text, and then the end.
 pub(super) fn split(text: &str) -> Result<Vec<(Token<'_>, std::ops::Range<usize>)>> {
-    let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
+    let mut tokens = Vec::new();
+    let mut rest = text.trim_start();
     while let Some(first) = rest.chars().next() {
-        let (at, is_in_word) = (text.len() - rest.len(), |c: char| c.is_alphanumeric() || c == '_');
+        let at = text.len() - rest.len();
+        let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
         let (token, len) = if rest.strip_prefix('.').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit())
         {
             let mut before = ' ';

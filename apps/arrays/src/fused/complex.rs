@@ -47,9 +47,11 @@ fn divide<'c>((a, b): Pair<'c>, (c, d): Pair<'c>) -> Pair<'c> {
     let (major, minor) = choose(is_steep, (d, c), (c, d));
     let ratio = minor / major;
     let norm = major * scale + minor * scale * ratio;
-    let (p, q) = (a * scale, b * scale);
+    let p = a * scale;
+    let q = b * scale;
     // Scaling up may overflow, and an infinity must not meet a ratio of 0.
-    let (p_part, q_part) = (a * ratio * scale, b * ratio * scale);
+    let p_part = a * ratio * scale;
+    let q_part = b * ratio * scale;
     let (re, im) = choose(is_steep, (p_part + q, q_part - p), (p + q_part, q - p_part));
     choose(size.is_zero(), (a / size, b / size), (re / norm, im / norm))
 }
@@ -125,7 +127,8 @@ fn sqrt((a, b): Pair<'_>) -> Pair<'_> {
     let half = a.halves(1);
     let is_small = (a.then(Abs) + b.then(Abs)).less(a.whole(1));
     let root = is_small.select(large_factor(a), half);
-    let (p, q) = (a * root * root, b * root * root);
+    let p = a * root * root;
+    let q = b * root * root;
     let large = ((p.with(Hypot, q) + p.then(Abs)) * half).then(Sqrt) / root;
     let small = large.is_zero().select(zero, b.then(Abs) / (large + large));
     let (re, im) = choose(a.less(zero), (small, large), (large, small));

@@ -95,7 +95,8 @@ impl<'a> Launch<'a> {
         }
         if merged.is_empty() {
             // As a longer array's would be, so that it needs no other kernel.
-            (merged, own) = (smallvec![1], smallvec![1; masks.len()]);
+            merged = smallvec![1];
+            own = smallvec![1; masks.len()];
         }
         assert!(
             (1..=MOST_ELEMENTS).contains(&merged.iter().product::<usize>()) && inputs.len() == masks.len()
@@ -109,7 +110,8 @@ impl<'a> Launch<'a> {
     }
 
     pub(super) async fn map(&self, shard: &Shard, out: ViewMut<'_, u8>) -> Result<()> {
-        let (len, width) = (self.shape.iter().product::<usize>(), self.width(shard, Some(&out)));
+        let len = self.shape.iter().product::<usize>();
+        let width = self.width(shard, Some(&out));
         let sizes = Sizes { outer: 1, len: len as u32, inner: 1, splits: 1, team: 1, continues: 0 };
         self.submit(shard, Form::Map, width, len.div_ceil(width), sizes, out).await
     }
@@ -161,11 +163,13 @@ impl<'a> Launch<'a> {
             return self.submit(shard, form, width, items, sizes, out).await;
         }
 
-        let (dtype, shape) = (self.program.dtype(), [outer, splits, inner]);
+        let dtype = self.program.dtype();
+        let shape = [outer, splits, inner];
         // SAFETY: the launch overwrites it.
         let mut partial = unsafe { shard.scratch(outer * splits * inner * dtype.size()) }?;
         self.submit(shard, form, width, items, sizes, (&mut partial.buffer).into()).await?;
-        let (identity, inputs) = (Arc::new(Program::identity(dtype)), [(&partial.buffer).into()]);
+        let identity = Arc::new(Program::identity(dtype));
+        let inputs = [(&partial.buffer).into()];
         Box::pin(Launch::new(&identity, &inputs, &[], &shape, &[!0]).fold(shard, op, shape, continues, out))
             .await
     }
@@ -174,8 +178,8 @@ impl<'a> Launch<'a> {
         let is_aligned = |view: View<'_, u8>, size: usize| {
             (view.raw().offset | view.raw().address).is_multiple_of((WIDTH * size).min(16))
         };
-        let (last, mut inputs) =
-            (self.shape.len() - 1, self.inputs.iter().zip(&self.masks).zip(self.program.types_of(Op::Input)));
+        let last = self.shape.len() - 1;
+        let mut inputs = self.inputs.iter().zip(&self.masks).zip(self.program.types_of(Op::Input));
         // C can reach the first lanes of a pack that its buffer cuts short, which the typed form does not promise.
         let may_be_short = last == 0 && shard.dialect() != Dialect::Typed;
         let fits = (may_be_short || self.shape[last].is_multiple_of(WIDTH))

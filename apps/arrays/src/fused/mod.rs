@@ -45,7 +45,8 @@ struct Placed<'a> {
 impl<'a> Placed<'a> {
     /// The rows are divided like those of the largest operand that has them all.
     async fn new(node: &'a Node, done: &Done) -> Result<Self> {
-        let (Lowered { program, inputs, scalars }, shape) = (lower(node), &node.shape[..]);
+        let Lowered { program, inputs, scalars } = lower(node);
+        let shape = &node.shape[..];
         let devices = node.devices.as_ref().expect("only a single number has none");
         let mut inputs: SmallVec<[_; 4]> =
             inputs.iter().map(|input| done.array(input).expect("its step has been done").clone()).collect();
@@ -78,8 +79,8 @@ impl<'a> Placed<'a> {
     }
 
     async fn run(&self, own: usize, fold: Option<(Op, Range<usize>)>) -> Result<Data> {
-        let (shard, shape) =
-            (&self.devices.own()[own], self.layout.local(self.devices.first() + own, self.shape));
+        let shard = &self.devices.own()[own];
+        let shape = self.layout.local(self.devices.first() + own, self.shape);
         if shape.contains(&0) {
             return Writer::new(shard, 0).await?.finish().await;
         }
@@ -103,7 +104,8 @@ pub(crate) async fn fold(node: &Node, done: &Done, op: Op, axes: Range<usize>) -
         return Expr::full(devices, &shape, crate::math::cast(0, node.dtype)).eval_agreed().await;
     }
     let placed = Placed::new(node, done).await?;
-    let (devices, dtype) = (placed.devices, node.dtype);
+    let devices = placed.devices;
+    let dtype = node.dtype;
     let parts = devices.on_each(|own| placed.run(own, Some((op, axes.clone())))).await?;
     if axes.start > 0 || placed.layout == Layout::Copied {
         return Ok(Array::new(devices, &shape, dtype, placed.layout, parts));
@@ -118,8 +120,9 @@ pub(crate) async fn fold(node: &Node, done: &Done, op: Op, axes: Range<usize>) -
         Layout::of_rows(rows),
         parts,
     );
-    let (layout, program, masks) =
-        (devices.result_layout(&shape, dtype.size()), Arc::new(Program::identity(dtype)), smallvec![!0]);
+    let layout = devices.result_layout(&shape, dtype.size());
+    let program = Arc::new(Program::identity(dtype));
+    let masks = smallvec![!0];
     let slabs = partial.slabs(&|shard| layout.elements(shard, &shape)).await?;
     let parts = devices.on_each(|own| {
         let shape = smallvec![partial.shape()[0], layout.elements(devices.first() + own, &shape).len()];

@@ -46,7 +46,8 @@ impl<'a> Chunks<'a> {
         let mut steps = Shape::from_slice(shape);
         for step in steps.iter_mut().rev() {
             let len = *step;
-            (*step, most) = (len.min(most).max(1), (most / len.max(1)).max(1));
+            *step = len.min(most).max(1);
+            most = (most / len.max(1)).max(1);
         }
         Self {
             shape,
@@ -65,10 +66,12 @@ impl<'a> Chunks<'a> {
 
     /// Where one starts, and its shape.
     fn get(&self, mut number: usize) -> [Shape; 2] {
-        let (mut starts, mut lens) = (self.steps.clone(), self.steps.clone());
+        let mut starts = self.steps.clone();
+        let mut lens = self.steps.clone();
         for &axis in &self.order {
             let count = self.count(axis..axis + 1);
-            (starts[axis], number) = (number % count * self.steps[axis], number / count);
+            starts[axis] = number % count * self.steps[axis];
+            number /= count;
             lens[axis] = lens[axis].min(self.shape[axis] - starts[axis]);
         }
         [starts, lens]
@@ -85,13 +88,11 @@ impl<'a> Chunks<'a> {
 
 impl Pass<'_> {
     pub(super) async fn run(self, shard: &Shard) -> Result<Data> {
-        let (folded, size) =
-            (self.fold.as_ref().map_or(0..0, |(_, axes)| axes.clone()), self.program.dtype().size());
+        let folded = self.fold.as_ref().map_or(0..0, |(_, axes)| axes.clone());
+        let size = self.program.dtype().size();
         let sizes: SmallVec<[_; 4]> = self.program.types_of(Op::Input).map(|dtype| dtype.size()).collect();
-        let (streamed, widest) = (
-            self.inputs.iter().filter(|input| !input.is_resident()).count(),
-            sizes.iter().fold(size, |most, &size| most.max(size)),
-        );
+        let streamed = self.inputs.iter().filter(|input| !input.is_resident()).count();
+        let widest = sizes.iter().fold(size, |most, &size| most.max(size));
         let rounds = matches!(self.fold, Some((Op::Add, _))) && !self.program.dtype().is_exact();
         // Each level of the cascade takes a slot, which makes the chunks smaller and more.
         let mut levels = 0;
@@ -105,7 +106,8 @@ impl Pass<'_> {
             }
             levels += 1;
         };
-        let (count, turns) = (chunks.count(0..self.shape.len()), chunks.count(folded.clone()));
+        let count = chunks.count(0..self.shape.len());
+        let turns = chunks.count(folded.clone());
         let kept = folded.clone().fold(!0, |mask: u32, axis| mask & !(1 << axis));
         let results: usize = self.shape[..folded.start].iter().chain(&self.shape[folded.end..]).product();
 
@@ -120,12 +122,14 @@ impl Pass<'_> {
         let largest_tile = chunks.tile(&chunks.get(0), kept, size);
         let mut cascade = Cascade::new(shard, self.program.dtype(), levels, largest_tile.bytes())?;
         for number in 0..count {
-            let (chunk, mut parts) = (chunks.get(number), SmallVec::<[_; 4]>::new());
+            let chunk = chunks.get(number);
+            let mut parts = SmallVec::<[_; 4]>::new();
             for (at, tile) in tiles_of(&chunk).into_iter().enumerate() {
                 parts.push(reader.next(self.inputs[at], tile).await?);
             }
             let views = parts.iter().map(|part| part.view()).collect::<Result<SmallVec<[_; 4]>>>()?;
-            let (lens, tile) = (&chunk[1], chunks.tile(&chunk, kept, size));
+            let lens = &chunk[1];
+            let tile = chunks.tile(&chunk, kept, size);
             let launch = Launch::new(self.program, &views, self.scalars, lens, self.masks);
             match self.fold {
                 None => launch.map(shard, writer.target(tile)?).await?,

@@ -174,7 +174,8 @@ impl<'a, 'c> Builder<'a, 'c> {
         if let Some(&value) = self.known.get(&node.identity()) {
             return value;
         }
-        let (part, is_complex) = (node.dtype.real(), node.dtype.is_complex());
+        let part = node.dtype.real();
+        let is_complex = node.dtype.is_complex();
         let value = match node.kind {
             Kind::Scalar { value, .. } => (
                 self.scalar(value, part),

@@ -267,7 +267,8 @@ impl<'a> Bridge<'a> {
     }
 
     async fn run(&mut self, x: &Array) -> Result<Array> {
-        let (devices, shard) = (x.devices(), &x.devices().own()[0]);
+        let devices = x.devices();
+        let shard = &x.devices().own()[0];
         let layouts = [layout_of(devices, &self.partitions[0])?, layout_of(devices, &self.partitions[1])?];
         let [from, to] = self
             .partitions

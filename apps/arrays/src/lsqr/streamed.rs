@@ -20,7 +20,8 @@ fn block_bytes(working_bytes: usize) -> usize {
 
 /// Whether the matrix streams on some shard, in blocks of whole rows. All ranks agree.
 pub(super) fn pays(matrix: &Array) -> bool {
-    let (devices, size) = (matrix.devices(), matrix.dtype().size());
+    let devices = matrix.devices();
+    let size = matrix.dtype().size();
     let is_divided = devices.shards() == 1 || matrix.0.layout != Layout::Copied;
     devices.working_bytes().is_some_and(|working| {
         let is_large = (0..devices.shards()).any(|shard| matrix.elements(shard).len() * size > working);
@@ -35,11 +36,9 @@ pub(super) async fn there_and_back(
     u: &Array,
     factors: [f64; 2],
 ) -> Result<(Array, Expr)> {
-    let (devices, v, u) = (
-        matrix.devices(),
-        v.laid_out(v.shape(), Layout::Copied).await?,
-        u.laid_out(u.shape(), matrix.0.layout.clone()).await?,
-    );
+    let devices = matrix.devices();
+    let v = v.laid_out(v.shape(), Layout::Copied).await?;
+    let u = u.laid_out(u.shape(), matrix.0.layout.clone()).await?;
     let each = devices.on_each(|own| on_shard(&devices.own()[own], own, [matrix, &v, &u], factors)).await?;
     let (y, partial) = each.into_iter().unzip();
     let partial = Array::new(
@@ -58,32 +57,34 @@ async fn on_shard(
     [matrix, v, u]: [&Array; 3],
     factors: [f64; 2],
 ) -> Result<(Data, Data)> {
-    let (alone, columns, [matrix_size, size]) =
-        (Devices::alone(shard), v.len(), [matrix, u].map(|array| array.dtype().size()));
+    let alone = Devices::alone(shard);
+    let columns = v.len();
+    let [matrix_size, size] = [matrix, u].map(|array| array.dtype().size());
     let local = |data, shape: &[usize], like: &Array| {
         Array::new(&alone, shape, like.dtype(), Layout::Copied, vec![data])
     };
-    let (rows, data, working) =
-        (u.elements(u.devices().first() + own).len(), &matrix.0.parts[own], shard.budget.working_bytes());
+    let rows = u.elements(u.devices().first() + own).len();
+    let data = &matrix.0.parts[own];
+    let working = shard.budget.working_bytes();
     let height = working.map_or(rows, |working| block_bytes(working) / (columns * matrix_size).max(size));
     let tiles: Vec<_> =
         runs(rows, height).map(|rows| (data, Tile::of(rows, 0..columns, columns, matrix_size))).collect();
 
     let _loan = shard.budget.lend(working.unwrap_or(0) / 2);
-    let (mut reader, mut y) = (Reader::new(shard, DEPTH, &tiles)?, Writer::new(shard, rows * size).await?);
+    let mut reader = Reader::new(shard, DEPTH, &tiles)?;
+    let mut y = Writer::new(shard, rows * size).await?;
     let v = local(v.0.parts[own].clone(), &[columns], v);
     let mut back = TreeSum::default();
     for (rows, &(_, tile)) in runs(rows, height).zip(&tiles) {
         let chunk = reader.next(data, tile).await?;
-        let (block, before) = (
-            local(chunk.data.skip(chunk.tile.start), &[rows.len(), columns], matrix),
-            u.0.parts[own].skip(rows.start * size),
-        );
+        let block = local(chunk.data.skip(chunk.tile.start), &[rows.len(), columns], matrix);
+        let before = u.0.parts[own].skip(rows.start * size);
         let part =
             (matmul(&block, &v) * factors[0] + local(before, &[rows.len()], u) * factors[1]).eval().await?;
         back.add(matmul(conj(&part), block)).await?;
 
-        let (target, from) = (Tile::run(rows.start * size..rows.end * size), &part.0.parts[0]);
+        let target = Tile::run(rows.start * size..rows.end * size);
+        let from = &part.0.parts[0];
         let all = target.packed();
         shard.queue.copy(from.view(all)?, y.target(target)?)?;
         y.commit(target)?;

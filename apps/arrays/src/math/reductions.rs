@@ -33,7 +33,8 @@ fn fold(op: Op, x: Expr, axes: Option<&[isize]>) -> Expr {
         };
 
         // One step for each run of neighbouring axes, the last first.
-        let (mut result, mut end) = (cast(Expr::of(Ok(x.clone())), wide).0?, x.shape.len());
+        let mut result = cast(Expr::of(Ok(x.clone())), wide).0?;
+        let mut end = x.shape.len();
         for run in is_folded.chunk_by(|left, right| left == right).rev() {
             let axes = end - run.len()..end;
             end = axes.start;

@@ -53,8 +53,8 @@ pub fn transpose(x: impl Into<Expr>) -> Expr {
 /// vectors move. Integers, and a stack as `b`, go through a fused sum of products, which is far slower than the tuned routines.
 pub fn matmul(a: impl Into<Expr>, b: impl Into<Expr>) -> Expr {
     with([a.into(), b.into()], |[left, right]| {
-        let (dtype, [a_axes, b_axes]) =
-            (left.dtype.promote(right.dtype), [&left, &right].map(|side| side.shape.len()));
+        let dtype = left.dtype.promote(right.dtype);
+        let [a_axes, b_axes] = [&left, &right].map(|side| side.shape.len());
         let stacks = [&left, &right].map(|side| &side.shape[..side.shape.len().saturating_sub(2)]);
         ensure!(
             a_axes > 0
@@ -70,8 +70,10 @@ pub fn matmul(a: impl Into<Expr>, b: impl Into<Expr>) -> Expr {
             (_, 1) => sum_along(a * b, &[-1]),
             (1, _) => sum_along(expand_dims(a, 1) * b, &[-2]),
             (_, 2) if !dtype.is_exact() => {
-                let (rows, [inner, columns]) = (&left.shape[..a_axes - 1], [right.shape[0], right.shape[1]]);
-                let (a, b) = (reshape(cast(a, dtype), &[rows.iter().product(), inner]).0?, cast(b, dtype).0?);
+                let rows = &left.shape[..a_axes - 1];
+                let [inner, columns] = [right.shape[0], right.shape[1]];
+                let a = reshape(cast(a, dtype), &[rows.iter().product(), inner]).0?;
+                let b = cast(b, dtype).0?;
                 reshape(
                     Expr::step(Step::Product, &[&a, &b], &[a.shape[0], columns], dtype),
                     &[rows, &[columns]].concat(),
@@ -87,7 +89,8 @@ pub fn matmul(a: impl Into<Expr>, b: impl Into<Expr>) -> Expr {
 fn transform(x: Expr, axes: &[isize], is_inverse: bool) -> Expr {
     with([x], |[x]| {
         let dtype = if x.dtype.is_exact() { crate::DType::C128 } else { x.dtype.complex() };
-        let (mut result, mut count) = (cast(Expr::of(Ok(x.clone())), dtype).0?, 1.0);
+        let mut result = cast(Expr::of(Ok(x.clone())), dtype).0?;
+        let mut count = 1.0;
         let mut axes = axes.iter().map(|&axis| axis_in(&x.shape, axis)).collect::<Result<Vec<_>>>()?;
         axes.sort_unstable();
         for &axis in &axes {

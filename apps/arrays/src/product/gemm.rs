@@ -57,9 +57,12 @@ pub(super) unsafe fn gemm<T: Entry, const EACH: usize, const PANEL: usize>(
     c: &[Relaxed<T>],
     product: Product,
 ) {
-    let (m, n, k) = (product.m as usize, product.n as usize, product.k as usize);
+    let m = product.m as usize;
+    let n = product.n as usize;
+    let k = product.k as usize;
     let across = n.div_ceil(SIDE * EACH).max(1);
-    let (top, left) = (group.index() / across * SIDE * EACH, group.index() % across * SIDE * EACH);
+    let top = group.index() / across * SIDE * EACH;
+    let left = group.index() % across * SIDE * EACH;
     let mut a_panel = group.shared::<T, PANEL>();
     let mut b_panel = group.shared::<T, PANEL>();
     let mut sums = group.each(|_| [[T::ZERO; EACH]; EACH]);
@@ -68,13 +71,13 @@ pub(super) unsafe fn gemm<T: Entry, const EACH: usize, const PANEL: usize>(
     for first in (0..k).step_by(SIDE) {
         // SAFETY: only entries within the matrices are read.
         group.each(|lane| unsafe {
-            let (y, x) = (lane.index() / SIDE, lane.index() % SIDE);
+            let y = lane.index() / SIDE;
+            let x = lane.index() % SIDE;
             for i in 0..EACH {
-                let (row, column) = (top + SIDE * i + y, left + SIDE * i + x);
-                let (in_a, in_b) = (
-                    row * product.pitches[0] as usize + first + x,
-                    (first + y) * product.pitches[1] as usize + column,
-                );
+                let row = top + SIDE * i + y;
+                let column = left + SIDE * i + x;
+                let in_a = row * product.pitches[0] as usize + first + x;
+                let in_b = (first + y) * product.pitches[1] as usize + column;
                 a_panel[lane.nth(i)] =
                     if row < m && first + x < k { *a.get_unchecked(in_a) } else { T::ZERO };
                 b_panel[lane.nth(i)] =
@@ -82,12 +85,13 @@ pub(super) unsafe fn gemm<T: Entry, const EACH: usize, const PANEL: usize>(
             }
         });
         group.each(|lane| {
-            let (y, x) = (lane.index() / SIDE, lane.index() % SIDE);
+            let y = lane.index() / SIDE;
+            let x = lane.index() % SIDE;
             for step in 0..SIDE {
                 for i in 0..EACH {
                     for j in 0..EACH {
-                        let (from_a, from_b) =
-                            (a_panel[LANES * i + SIDE * y + step], b_panel[LANES * j + SIDE * step + x]);
+                        let from_a = a_panel[LANES * i + SIDE * y + step];
+                        let from_b = b_panel[LANES * j + SIDE * step + x];
                         sums[lane][i][j] = sums[lane][i][j].plus_product(from_a, from_b);
                     }
                 }
@@ -105,8 +109,8 @@ pub(super) unsafe fn gemm<T: Entry, const EACH: usize, const PANEL: usize>(
     group.each(|lane| {
         for i in 0..EACH {
             for j in 0..EACH {
-                let (row, column) =
-                    (top + SIDE * i + lane.index() / SIDE, left + SIDE * j + lane.index() % SIDE);
+                let row = top + SIDE * i + lane.index() / SIDE;
+                let column = left + SIDE * j + lane.index() % SIDE;
                 if row < m && column < n {
                     // SAFETY: the entry is within C.
                     let entry = unsafe { c.get_unchecked(row * product.pitches[2] as usize + column) };

@@ -28,7 +28,9 @@ const PANEL_BYTES: usize = 512 << 20;
 const MOST_LEN: usize = 1 << 30;
 
 pub(crate) async fn multiply(a: &Array, b: &Array) -> Result<Array> {
-    let (devices, dtype, [m, k, n]) = (a.devices(), a.dtype(), [a.shape()[0], a.shape()[1], b.shape()[1]]);
+    let devices = a.devices();
+    let dtype = a.dtype();
+    let [m, k, n] = [a.shape()[0], a.shape()[1], b.shape()[1]];
     if [m, k, n].contains(&0) {
         return Expr::full(devices, &[m, n], math::cast(0, dtype)).eval_agreed().await;
     }
@@ -36,8 +38,8 @@ pub(crate) async fn multiply(a: &Array, b: &Array) -> Result<Array> {
         Layout::Copied => devices.result_layout(&[m, n], dtype.size()),
         rows => rows.clone(),
     };
-    let (a, rows) =
-        (a.laid_out(&[m, k], layout.clone()).await?, |own| layout.rows(devices.first() + own, m).len());
+    let a = a.laid_out(&[m, k], layout.clone()).await?;
+    let rows = |own| layout.rows(devices.first() + own, m).len();
     // A tile of C that is on the host would have to come back for each panel.
     let is_whole = b.0.layout == Layout::Copied || devices.working_bytes().is_some();
     let panels = runs(k, if is_whole { k } else { PANEL_BYTES / (n * dtype.size()) });
@@ -81,7 +83,9 @@ struct Local<'a> {
 
 impl Local<'_> {
     async fn run(self, c: &mut Writer<'_>) -> Result<()> {
-        let ([m, n, k], size, depth) = (self.lens, self.dtype.size(), self.panel.len());
+        let [m, n, k] = self.lens;
+        let size = self.dtype.size();
+        let depth = self.panel.len();
         let is_resident = c.is_resident() && self.factors.iter().all(|factor| factor.is_resident());
         let working = self.shard.budget.working_bytes().filter(|_| !is_resident);
         let most_depth = depth.min(routine::most_depth(self.shard.dialect(), self.dtype));
@@ -102,7 +106,8 @@ impl Local<'_> {
             Cascade::new(self.shard, self.dtype, levels, m.min(steps[0]) * n.min(steps[1]) * size)?;
         let follows_a_panel = self.panel.start > 0;
 
-        let (mut results, mut wanted) = (Vec::new(), Vec::new());
+        let mut results = Vec::new();
+        let mut wanted = Vec::new();
         for (rows, columns) in
             runs(m, steps[0]).flat_map(|rows| runs(n, steps[1]).map(move |columns| (rows.clone(), columns)))
         {
@@ -120,7 +125,8 @@ impl Local<'_> {
             results.into_iter().zip(wanted.as_chunks::<2>().0.chunks(depth.div_ceil(steps[2])))
         {
             for (turn, &[(a, of_a), (b, of_b)]) in pairs.iter().enumerate() {
-                let (a, b) = (reader.next(a, of_a).await?, reader.next(b, of_b).await?);
+                let a = reader.next(a, of_a).await?;
+                let b = reader.next(b, of_b).await?;
                 // A cascade's levels have no gaps between rows, so its result must have none.
                 let (target, pitch) =
                     if levels == 0 { c.pitched_target(result)? } else { (c.target(result)?, result.len) };
@@ -150,7 +156,8 @@ fn tile_lens(lens: [usize; 3], size: usize, working_bytes: usize, cascade_levels
     let result_slots = Writer::SLOTS + cascade_levels;
     let fits = |steps: [usize; 3]| {
         let [m, n, k] = [0, 1, 2].map(|axis| steps[axis].min(lens[axis]));
-        let (factor, result) = (m.max(n) * k * size, m * n * size);
+        let factor = m.max(n) * k * size;
+        let result = m * n * size;
         let rounded = |bytes: usize| bytes.next_multiple_of(GRAIN);
         READ_SLOTS * rounded(factor) + result_slots * rounded(result)
             <= working_bytes.max(GRAIN * (READ_SLOTS + result_slots))

@@ -44,8 +44,12 @@ fn host_function(dtype: DType) -> HostFn {
         ($item:ty, $routine:ident, $zero:expr, $one:expr $(, $option:expr)*) => {
             |args| {
                 on_host::<$item>(args, &|p, a, b, c| {
-                    let ([m, n, k], [a_pitch, b_pitch, c_pitch]) = ([p.m, p.n, p.k].map(|len| len as usize), p.pitches.map(|pitch| pitch as isize));
-                    let (a, b, c, beta) = (a.as_ptr().cast(), b.as_ptr().cast(), c.as_mut_ptr().cast(), if p.adds == 1 { $one } else { $zero });
+                    let [m, n, k] = [p.m, p.n, p.k].map(|len| len as usize);
+                    let [a_pitch, b_pitch, c_pitch] = p.pitches.map(|pitch| pitch as isize);
+                    let a = a.as_ptr().cast();
+                    let b = b.as_ptr().cast();
+                    let c = c.as_mut_ptr().cast();
+                    let beta = if p.adds == 1 { $one } else { $zero };
                     // SAFETY: `on_host` has cut each slice to the span of its matrix, and no pitch is less than a row.
                     unsafe { matrixmultiply::$routine($($option,)* m, k, n, $one, a, a_pitch, 1, b, b_pitch, 1, beta, c, c_pitch, 1) }
                 })
@@ -65,7 +69,8 @@ type Routine<'a, T> = &'a (dyn Fn(Product, &[T], &[T], &mut [T]) + Sync);
 /// Each thread takes a band of rows.
 fn on_host<T: Arithmetic>(args: &mut HostArgs<'_>, routine: Routine<'_, T>) {
     let [(a, _), (b, _)] = [(); 2].map(|()| (args.read::<T>(), args.value::<u64>()));
-    let (c, _) = (args.write::<T>(), args.value::<u64>());
+    let c = args.write::<T>();
+    let _len = args.value::<u64>();
     let whole = args.value::<Product>();
     let rows = whole
         .m

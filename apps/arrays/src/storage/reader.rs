@@ -34,10 +34,8 @@ impl<'a> Reader<'a> {
     /// `wanted` are the tiles that will be asked for, in order. None is empty. Those on the host come through `slots` slots of the size of
     /// the largest.
     pub(crate) fn new(shard: &'a Shard, slots: usize, wanted: &[(&Data, Tile)]) -> Result<Self> {
-        let (mut reader, wanted) = (
-            Self { shard, prefetcher: None, packed: None },
-            wanted.iter().filter(|(data, _)| !data.is_resident()),
-        );
+        let mut reader = Self { shard, prefetcher: None, packed: None };
+        let wanted = wanted.iter().filter(|(data, _)| !data.is_resident());
         if let Some(bytes) = wanted.clone().map(|(_, tile)| tile.bytes()).max() {
             let slots = Slots::new(slots, bytes.div_ceil(UNIT), UNIT);
             let prefetcher =

@@ -50,9 +50,10 @@ impl<'a> Writer<'a> {
 
     /// The same for output of which some need not be written.
     pub(crate) fn zeroed(shard: &'a Shard, bytes: usize) -> Result<Self> {
-        let target = match shard.budget.has_room(bytes) {
-            true => Target::Device(shard.budget.count(shard.queue.alloc(bytes)?)),
-            false => Target::Pinned(shard.device().alloc_host(bytes)?),
+        let target = if shard.budget.has_room(bytes) {
+            Target::Device(shard.budget.count(shard.queue.alloc(bytes)?))
+        } else {
+            Target::Pinned(shard.device().alloc_host(bytes)?)
         };
         Ok(Self::of(shard, target))
     }

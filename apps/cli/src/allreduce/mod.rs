@@ -60,13 +60,14 @@ async fn measure<T: Sample>(
     let mut collectives = Collectives::with_options(comm, Options::new().node(node)).await?;
     collectives.set_algorithm(options.algorithm)?;
 
-    let mut alloc = async || match options.no_map {
-        true => device.alloc::<T>(longest),
-        false => collectives.alloc(longest).await,
-    };
-    let (queue, input, output) = (device.queue()?, alloc().await?, alloc().await?);
+    let mut alloc =
+        async || if options.no_map { device.alloc::<T>(longest) } else { collectives.alloc(longest).await };
+    let queue = device.queue()?;
+    let input = alloc().await?;
+    let output = alloc().await?;
     let mut trial = Trial { comm, collectives: &collectives, options, queue, input, output };
-    let (bar, mut rows) = (progress(comm.rank() == 0, lengths.len() as u64), Vec::new());
+    let bar = progress(comm.rank() == 0, lengths.len() as u64);
+    let mut rows = Vec::new();
     for len in lengths {
         let bytes = len * size_of::<T>();
         bar.set_message(format!("{bytes} bytes"));
@@ -79,7 +80,8 @@ async fn measure<T: Sample>(
 
 /// A host hands out memory that it does not have, and ends the process when that is used.
 async fn check_room(comm: &Communicator, bytes: usize) -> Result<()> {
-    let (info, topology) = (comm.device().info(), Topology::discover(comm, 0).await?);
+    let info = comm.device().info();
+    let topology = Topology::discover(comm, 0).await?;
     let ranks = (0..comm.size()).filter(|&rank| topology.share_a_machine(rank, comm.rank())).count();
     let room = info.capabilities.memory_bytes;
     ensure!(
@@ -90,8 +92,9 @@ async fn check_room(comm: &Communicator, bytes: usize) -> Result<()> {
 }
 
 fn report(comm: &Communicator, options: &AllreduceOptions, rows: &[Row]) -> Report {
-    let (collective, dtype, traffic) =
-        (options.collective, name_of(options.dtype), options.collective.traffic(comm.size()));
+    let collective = options.collective;
+    let dtype = name_of(options.dtype);
+    let traffic = options.collective.traffic(comm.size());
     let op = if collective.reduces() { name_of(options.op) } else { "none".into() };
     let figures = |row: &Row, outcome: &Outcome| {
         let rate = 1e-9 * row.bytes as f64 / outcome.seconds;

@@ -92,12 +92,13 @@ mod tests {
 
     #[test]
     fn each_wrong_element_is_counted() {
-        let (period, mut values) =
-            (Pattern { op: Operation::Sum, ranks: 3, seed: 0 }.reduced::<f32>(), vec![0.0; 10_000]);
+        let period = Pattern { op: Operation::Sum, ranks: 3, seed: 0 }.reduced::<f32>();
+        let mut values = vec![0.0; 10_000];
         repeat(&period, 5000, &mut values);
         assert_eq!((values[7], count_wrong(&period, 5000, &values)), (period[5007 - PERIOD], 0));
         assert!(count_wrong(&period, 5001, &values) > 9800);
-        (values[0], values[9999]) = (f32::NAN, 0.0);
+        values[0] = f32::NAN;
+        values[9999] = 0.0;
         assert_eq!(count_wrong(&period, 5000, &values), 2);
     }
 }

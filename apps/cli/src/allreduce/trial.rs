@@ -62,10 +62,12 @@ impl<T: Sample> Trial<'_, T> {
     }
 
     fn call(&mut self, len: usize, in_place: bool) -> Result<Completion> {
-        let ([gives, gets], op) = (self.parts(len), self.options.op.into());
-        let data: Operands<'_, T> = match in_place {
-            true => self.output.slice_mut(..len)?.into(),
-            false => (self.input.slice(gives)?, self.output.slice_mut(gets)?).into(),
+        let [gives, gets] = self.parts(len);
+        let op = self.options.op.into();
+        let data: Operands<'_, T> = if in_place {
+            self.output.slice_mut(..len)?.into()
+        } else {
+            (self.input.slice(gives)?, self.output.slice_mut(gets)?).into()
         };
         let request = match self.options.collective {
             Collective::Allreduce => self.collectives.allreduce(op, data),
@@ -79,7 +81,8 @@ impl<T: Sample> Trial<'_, T> {
 
     /// On this rank.
     async fn count_wrong(&self, len: usize, pattern: Pattern) -> Result<usize> {
-        let (values, [_, gets]) = (self.queue.download(self.output.slice(..len)?)?.await?, self.parts(len));
+        let values = self.queue.download(self.output.slice(..len)?)?.await?;
+        let [_, gets] = self.parts(len);
         let wrong_in =
             |period: Vec<T>, range: Range<usize>| count_wrong(&period, range.start, &values[range]);
         Ok(match self.options.collective {
@@ -99,7 +102,8 @@ impl<T: Sample> Trial<'_, T> {
 
     /// The time for one of many calls that follow each other with no wait, on the slowest rank.
     async fn time(&mut self, len: usize, in_place: bool) -> Result<f64> {
-        let (comm, no_replay) = (self.comm, self.options.no_replay);
+        let comm = self.comm;
+        let no_replay = self.options.no_replay;
         let calls = (BATCH_BYTES / (len * size_of::<T>()).max(1)).clamp(CALLS[0], CALLS[1]);
         let mut submit = || {
             (1..calls)

@@ -113,9 +113,12 @@ async fn on_rank(
     points: &Points,
     init: Init,
 ) -> Result<Report> {
-    let (device, own, k) = (comm.device(), points.shard(comm.rank(), comm.size())?, options.k);
+    let device = comm.device();
+    let own = points.shard(comm.rank(), comm.size())?;
+    let k = options.k;
     let steps = options.max_iter.saturating_mul(options.restarts as u64);
-    let (bar, mut times) = (progress(comm.rank() == 0, steps).with_message("starting"), Vec::new());
+    let bar = progress(comm.rank() == 0, steps).with_message("starting");
+    let mut times = Vec::new();
     let mut kmeans = options.kmeans(init).on_iteration(|iteration| {
         bar.set_position(
             ((iteration.restart as u64).saturating_mul(options.max_iter)).saturating_add(iteration.number),
@@ -125,9 +128,11 @@ async fn on_rank(
         Ok(())
     });
 
-    let (uploaded, start) = (device.counters().bytes_uploaded, Instant::now());
+    let uploaded = device.counters().bytes_uploaded;
+    let start = Instant::now();
     let fit = kmeans.fit(comm, &own).await?;
-    let (seconds, uploaded) = (start.elapsed().as_secs_f64(), device.counters().bytes_uploaded - uploaded);
+    let seconds = start.elapsed().as_secs_f64();
+    let uploaded = device.counters().bytes_uploaded - uploaded;
     drop(kmeans);
     bar.finish_and_clear();
     let of_ranks = comm.allgather_value([uploaded, fit.resident_rows, fit.sketched_rows]).await?;
@@ -140,8 +145,10 @@ async fn on_rank(
         ));
     }
 
-    let (info, rows, dims, dtype) =
-        (device.info(), points.rows(), points.dims(), format!("{:?}", points.dtype()).to_lowercase());
+    let info = device.info();
+    let rows = points.rows();
+    let dims = points.dims();
+    let dtype = format!("{:?}", points.dtype()).to_lowercase();
     let json = json!({
         "backend": info.backend, "ranks": comm.size(), "device": info.name, "dtype": dtype,
         "rows": rows, "dims": dims, "k": k, "iterations": fit.iterations, "converged": fit.converged, "inertia": fit.inertia,

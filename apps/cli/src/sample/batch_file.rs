@@ -16,9 +16,12 @@ pub(super) async fn write<T: Element + NpyElement>(
     let (Some(number), nodes, edges) = (batch.number, &batch.nodes[0], &batch.edges[0]) else {
         return Ok(());
     };
-    let (n_id, edge_index, e_id) =
-        (queue.download(&nodes.n_id)?, queue.download(&edges.edge_index)?, queue.download(&edges.e_id)?);
-    let (n_id, edge_index, e_id) = (n_id.await?, edge_index.await?, e_id.await?);
+    let n_id = queue.download(&nodes.n_id)?;
+    let edge_index = queue.download(&edges.edge_index)?;
+    let e_id = queue.download(&edges.e_id)?;
+    let n_id = n_id.await?;
+    let edge_index = edge_index.await?;
+    let e_id = e_id.await?;
     let subgraphs = match &nodes.batch {
         Some(subgraphs) => Some(queue.download(subgraphs)?.await?),
         None => None,

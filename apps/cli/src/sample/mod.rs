@@ -136,7 +136,7 @@ pub(crate) fn run(job: &mut Job, options: &SampleOptions) -> Result<Report> {
         };
         let open = || {
             check_shareable(file.path(), comm.size())?;
-            Ok(opened.get_or_init(|| RowFile::open(file)).as_ref().map_err(Clone::clone)?)
+            opened.get_or_init(|| RowFile::open(file)).as_ref().map_err(Clone::clone)
         };
         let file = comm.agree_on_file(open(), FileError::line).await?;
         let budget = options.device_memory.map(|bytes| bytes as u64);
@@ -175,7 +175,7 @@ async fn on_rank<T: Element + NpyElement>(
         Some(file) => Seeds::nodes(
             0,
             comm.agree_on_file(
-                if comm.rank() == 0 { read_ids(file).map_err(Into::into) } else { Ok(Vec::new()) },
+                if comm.rank() == 0 { read_ids(file) } else { Ok(Vec::new()) },
                 FileError::line,
             )
             .await?,
@@ -203,7 +203,9 @@ async fn on_rank<T: Element + NpyElement>(
     bar.set_length(loader.steps());
     bar.set_message("sampling");
     comm.barrier()?.await?;
-    let (start, batches, mut sampled) = (Instant::now(), loader.batches(), [0; 2]);
+    let start = Instant::now();
+    let batches = loader.batches();
+    let mut sampled = [0; 2];
     let mut epoch = loader.epoch(0)?;
     while let Some(batch) = epoch.try_next().await? {
         sampled =
@@ -214,11 +216,13 @@ async fn on_rank<T: Element + NpyElement>(
         bar.inc(1);
     }
     let all = comm.allgather_value(sampled).await?;
-    let (seconds, [sampled_nodes, sampled_edges]) =
-        (start.elapsed().as_secs_f64(), [0, 1].map(|kind| all.iter().map(|own| own[kind]).sum::<u64>()));
+    let seconds = start.elapsed().as_secs_f64();
+    let [sampled_nodes, sampled_edges] = [0, 1].map(|kind| all.iter().map(|own| own[kind]).sum::<u64>());
     comm.agree(folder.map_or(Ok(()), Staging::commit)).await?;
 
-    let (info, nodes, edges) = (comm.device().info(), graph.node_counts()[0], graph.edge_counts()[0]);
+    let info = comm.device().info();
+    let nodes = graph.node_counts()[0];
+    let edges = graph.edge_counts()[0];
     let json = json!({
         "backend": info.backend, "ranks": comm.size(), "device": info.name, "nodes": nodes, "edges": edges, "batches": batches,
         "sampled_nodes": sampled_nodes, "sampled_edges": sampled_edges, "seconds": seconds,

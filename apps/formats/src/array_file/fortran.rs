@@ -44,7 +44,9 @@ pub(super) fn to_c_order(
         return Ok(source);
     }
     let extents = tile_extents(&shape, (tile_bytes / size) as u64);
-    let (mut copy, mut stored, mut reordered) = (Spool::new(path), Vec::new(), Vec::new());
+    let mut copy = Spool::new(path);
+    let mut stored = Vec::new();
+    let mut reordered = Vec::new();
     for tile in tiles(&shape, &extents) {
         let bytes = tile.iter().map(|span| span.length as usize).product::<usize>() * size;
         stored.resize(bytes, 0);
@@ -100,7 +102,9 @@ fn runs<'a>(tile: &[Span], bytes: &'a mut [u8], size: usize) -> impl Iterator<It
     let whole_axes = tile.iter().take_while(|span| span.length == span.axis).count();
     let length: u64 = tile.iter().take(whole_axes + 1).map(|span| span.length).product();
     (0..).zip(bytes.chunks_mut(length as usize * size)).map(move |(number, run): (u64, _)| {
-        let (mut index, mut offset, mut stride) = (number * length, 0, size as u64);
+        let mut index = number * length;
+        let mut offset = 0;
+        let mut stride = size as u64;
         for span in tile {
             offset += (span.start + index % span.length) * stride;
             index /= span.length;
@@ -112,7 +116,9 @@ fn runs<'a>(tile: &[Span], bytes: &'a mut [u8], size: usize) -> impl Iterator<It
 
 /// Copies a tile in Fortran order into one in C order.
 fn reorder(tile: &[Span], from: &[u8], to: &mut [u8], size: usize) {
-    let (mut steps, mut before, mut after) = (Vec::new(), 1, from.len() / size);
+    let mut steps = Vec::new();
+    let mut before = 1;
+    let mut after = from.len() / size;
     for length in tile.iter().map(|span| span.length as usize) {
         after /= length;
         steps.push(Step { length, from: before, to: after });

@@ -106,7 +106,8 @@ impl ArrayFile {
             let cause = format!("cannot read {} bytes, as a whole value has {size}", out.len());
             return Err(Error::new(&self.path, cause));
         }
-        let (count, total) = ((out.len() / size) as u64, self.shape.iter().product::<u64>());
+        let count = (out.len() / size) as u64;
+        let total = self.shape.iter().product::<u64>();
         if first.checked_add(count).is_none_or(|end| end > total) {
             let cause = format!("a read of {count} from index {first} on passes the end of {total} values");
             return Err(Error::new(&self.path, cause));
@@ -148,7 +149,8 @@ fn convert_table(file: &InputFile, lines: Lines) -> Result<(Vec<u64>, Values)> {
 
 /// The entries may come in any order, so the whole matrix passes through memory.
 fn convert_matrix(path: &Path, matrix: MatrixMarket) -> Result<(Vec<u64>, Values)> {
-    let (array, mut spool) = (dense::fill(path, matrix)?, Spool::new(path));
+    let array = dense::fill(path, matrix)?;
+    let mut spool = Spool::new(path);
     spool.write(bytemuck::cast_slice(&array.values))?;
     Ok((array.shape, Values::Packed(Encoding::native(DType::F64), spool.finish()?)))
 }

@@ -14,10 +14,12 @@ pub(super) fn open(file: RowFile) -> (Vec<u64>, Values) {
 
 /// Fills `out`, which is whole values that the file has. A part of a row passes through a buffer.
 pub(super) fn read(file: &RowFile, mut first: u64, mut out: &mut [u8]) -> Result<()> {
-    let (dims, size) = (file.dims() as u64, file.dtype().size());
+    let dims = file.dims() as u64;
+    let size = file.dtype().size();
     let row_bytes = file.dims() * size;
     while !out.is_empty() {
-        let (row, skipped) = (first / dims, (first % dims) as usize * size);
+        let row = first / dims;
+        let skipped = (first % dims) as usize * size;
         let length;
         if skipped == 0 && out.len() >= row_bytes {
             length = out.len() / row_bytes * row_bytes;
@@ -28,7 +30,8 @@ pub(super) fn read(file: &RowFile, mut first: u64, mut out: &mut [u8]) -> Result
             file.read(row, &mut whole)?;
             out[..length].copy_from_slice(&whole[skipped..][..length]);
         }
-        (first, out) = (first + (length / size) as u64, &mut out[length..]);
+        first += (length / size) as u64;
+        out = &mut out[length..];
     }
     Ok(())
 }

@@ -12,11 +12,13 @@ use crate::share::{Share, append, reserve};
 use crate::{DType, read_dense};
 
 pub(super) fn read(share: Share, input: Input, edges: &mut EdgeList) -> Result<()> {
-    let (path, can_reopen) = (&input.path().to_owned(), input.is_regular());
+    let path = &input.path().to_owned();
+    let can_reopen = input.is_regular();
     let fail = |cause| Error::new(path, cause);
     let mut elements = Elements::open(input)?;
     elements.refuse_booleans()?;
-    let (encoding, shape) = (elements.header.encoding, &elements.header.shape);
+    let encoding = elements.header.encoding;
+    let shape = &elements.header.shape;
     let (count, fields, in_rows) = match shape[..] {
         [0] => (0, 2, true),
         [2, 2 | 3] if !(can_reopen && is_surely_in_rows(path)?) => {
@@ -46,7 +48,8 @@ pub(super) fn read(share: Share, input: Input, edges: &mut EdgeList) -> Result<(
     // Faults are met in the order of storage, but only the first by edge is the same for any number of parts.
     let mut first_fault: Option<(u64, String)> = None;
     for (run, turns) in runs {
-        let (mut edge, mut field) = (start, turns.start);
+        let mut edge = start;
+        let mut field = turns.start;
         elements.read(run, |bytes| {
             let batch = (bytes.len() / encoding.size).div_ceil((turns.end - turns.start) as usize);
             turns.clone().try_for_each(|field| make_room(edges, field, batch)).map_err(fail)?;

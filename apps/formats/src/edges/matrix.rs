@@ -12,7 +12,9 @@ pub(super) fn read(file: &InputFile, share: Share, lines: Lines, edges: &mut Edg
     file.allow_only(&["--undirected", "--num-nodes"], "a Matrix Market file")?;
     let path = file.path();
     let matrix = MatrixMarket::from_lines(lines)?;
-    let (rows, cols, is_array) = (matrix.rows(), matrix.columns(), matrix.is_array());
+    let rows = matrix.rows();
+    let cols = matrix.columns();
+    let is_array = matrix.is_array();
     let fail = |cause| Err(Error::at_line(path, matrix.size_line(), cause));
     if rows != cols {
         return fail(format!("the matrix of a graph must be square, not {rows} x {cols}"));

@@ -59,7 +59,8 @@ impl Rows {
         start: Position,
         edges: &mut Vec<Edge>,
     ) -> Result<()> {
-        let (mut line, mut id) = (start.line, start.entry);
+        let mut line = start.line;
+        let mut id = start.entry;
         while !text.is_empty() {
             let edge = if let Some((edge, rest)) = self.quick(text).filter(|_| self.direction.is_none()) {
                 text = rest;
@@ -88,7 +89,8 @@ impl Rows {
     /// Reads a plainly written, valid line from the front of `text`.
     #[inline]
     fn quick<'a>(&self, mut text: &'a [u8]) -> Option<(Edge, &'a [u8])> {
-        let (mut edge, mut column) = (Edge::default(), 0);
+        let mut edge = Edge::default();
+        let mut column = 0;
         let quick_id = |text| quick_count(text).filter(|&(id, _)| id <= MAX_ID);
         loop {
             if column == self.columns.source {
@@ -97,7 +99,8 @@ impl Rows {
                 (edge.target, text) = quick_id(text)?;
             } else if column == self.columns.weight && self.with_weights {
                 let (weight, length) = fast_float2::parse_partial(text).ok()?;
-                (edge.weight, text) = (check_weight(weight).ok()?, &text[length..]);
+                edge.weight = check_weight(weight).ok()?;
+                text = &text[length..];
             } else {
                 let is_plain = |byte: &u8| matches!(byte, b'+' | b'-'..=b':' | b'A'..=b'z');
                 text = &text[text.iter().position(|byte| !is_plain(byte)).filter(|&length| length > 0)?..];
@@ -128,7 +131,8 @@ impl Rows {
             Some(cell) => cell,
         };
         let id = |column, what| parse_id(cell(column, what)?, what);
-        let (source, target) = (id(self.columns.source, "source id")?, id(self.columns.target, "target id")?);
+        let source = id(self.columns.source, "source id")?;
+        let target = id(self.columns.target, "target id")?;
         let mut edge = Edge { source, target, ..Edge::default() };
         if self.with_weights {
             // A rank sees only its own lines, so each weight must be clear by itself.

@@ -100,7 +100,8 @@ pub(super) fn parse<T>(
 #[inline(always)]
 fn quick_line<'a>(header: &Header, text: &'a [u8], cell: (u64, u64)) -> Option<(Entry, &'a [u8])> {
     let (mut row, mut column) = cell;
-    let (mut value, mut text) = (1.0, skip_spaces(text));
+    let mut value = 1.0;
+    let mut text = skip_spaces(text);
     if header.layout == Layout::Coordinate {
         (row, text) = quick_index(text, header.rows)?;
         (column, text) = quick_index(text, header.cols)?;

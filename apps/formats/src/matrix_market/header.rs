@@ -88,7 +88,8 @@ impl Header {
 
     /// How many cells an array file stores before column `column`.
     fn cells_before(&self, column: u64) -> u128 {
-        let (rows, column) = (u128::from(self.rows), u128::from(column));
+        let rows = u128::from(self.rows);
+        let column = u128::from(column);
         match self.symmetry {
             Symmetry::General => rows * column,
             Symmetry::Symmetric => rows * column - column * column.saturating_sub(1) / 2,
@@ -98,7 +99,8 @@ impl Header {
 
     /// The row and column of an array file's data line `entry`, which is less than `self.entries`.
     pub(super) fn cell(&self, entry: u64) -> (u64, u64) {
-        let (mut column, mut beyond) = (0, self.cols);
+        let mut column = 0;
+        let mut beyond = self.cols;
         while beyond - column > 1 {
             let middle = column + (beyond - column) / 2;
             if self.cells_before(middle) <= entry.into() {
@@ -179,7 +181,8 @@ fn parse_size((layout, field, symmetry): (Layout, Field, Symmetry), line: &[u8])
         (Layout::Array, &[rows, cols]) => (rows, cols, None),
         (Layout::Array, _) => return expected("ROWS COLUMNS"),
     };
-    let (rows, cols) = (parse_count(rows, "row count")?, parse_count(cols, "column count")?);
+    let rows = parse_count(rows, "row count")?;
+    let cols = parse_count(cols, "column count")?;
     if symmetry != Symmetry::General && rows != cols {
         return Err(format!("a symmetric or skew-symmetric matrix must be square, not {rows} x {cols}"));
     }

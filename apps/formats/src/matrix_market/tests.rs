@@ -61,7 +61,9 @@ prop_compose! {
             };
             draws.iter().map(|&(row, column, ..)| turn((pick(row, rows), pick(column, cols)))).collect()
         };
-        let (mut body, mut entries, mut count) = (String::new(), Vec::new(), 0);
+        let mut body = String::new();
+        let mut entries = Vec::new();
+        let mut count = 0;
         for ((row, column), &(_, _, value, style)) in cells.into_iter().zip(&draws) {
             if symmetry == "skew-symmetric" && row == column {
                 continue;

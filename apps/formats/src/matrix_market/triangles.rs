@@ -71,7 +71,8 @@ impl Triangles {
         for (at, Entry { row, column, .. }) in lower_images() {
             let [Some(listed), Some(mirrored)] = sums[&(row, column)] else { continue };
             if (listed - mirrored).abs() > TOLERANCE * listed.abs().min(f64::MAX) {
-                let (row, column) = (row + 1, column + 1);
+                let row = row + 1;
+                let column = column + 1;
                 let cause = format!(
                     "both triangles are listed, and do not mirror each other: declare the file `general`, or correct \
                      entries such as ({row}, {column}) and ({column}, {row})"

@@ -81,7 +81,8 @@ impl Elements {
     }
 
     fn read_to(&mut self, end: u64, mut take: impl FnMut(&mut Vec<u8>) -> Result<()>) -> Result<()> {
-        let (size, mut bytes) = (self.header.encoding.size, Vec::new());
+        let size = self.header.encoding.size;
+        let mut bytes = Vec::new();
         while self.next < end {
             let wanted = BATCH.min(end - self.next) as usize * size;
             bytes.clear();

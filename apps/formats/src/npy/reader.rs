@@ -9,7 +9,8 @@ use crate::input::Input;
 pub(crate) fn read(input: Input) -> Result<Dense> {
     let path = &input.path().to_owned();
     let mut elements = Elements::open(input)?;
-    let (encoding, mut values) = (elements.header.encoding, Vec::new());
+    let encoding = elements.header.encoding;
+    let mut values = Vec::new();
     elements.read(0..elements.count, |bytes| {
         values.try_reserve(bytes.len() / encoding.size).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
         encoding.widen(bytes, &mut values);
@@ -29,7 +30,8 @@ pub(crate) fn read(input: Input) -> Result<Dense> {
 /// Copies an array whose first axis varies fastest into one whose last axis does.
 fn to_c_order(shape: &[u64], source: &[f64], target: &mut [f64]) {
     let strides: Vec<u64> = (0..shape.len()).map(|axis| shape[..axis].iter().product()).collect();
-    let (mut index, mut offset) = (vec![0; shape.len()], 0);
+    let mut index = vec![0; shape.len()];
+    let mut offset = 0;
     for value in target {
         *value = source[offset as usize];
         for axis in (0..shape.len()).rev() {

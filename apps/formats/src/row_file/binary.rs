@@ -36,7 +36,8 @@ pub(super) fn open_npy(path: &Path, mut input: Input) -> Result<(Layout, Store)>
 }
 
 pub(super) fn open_raw(path: &Path, format: RawFormat, mut input: Input) -> Result<(Layout, Store)> {
-    let (head, file_length) = (input.head().to_vec(), input.length());
+    let head = input.head().to_vec();
+    let file_length = input.length();
     let advise = |error: Error, length| error.with_hint(format.suggest(&head, length));
     let fail = |cause| advise(Error::new(path, cause), file_length);
 
@@ -69,7 +70,9 @@ fn attach(path: &Path, mut input: Input, start: u64, layout: &Layout) -> Result<
     if layout.order != Order::Prefixed {
         input.require_room(layout.rows, layout.stride(), "rows").map_err(|cause| Error::new(path, cause))?;
     }
-    let (mut spool, mut block, mut length) = (Spool::new(path), Vec::new(), 0);
+    let mut spool = Spool::new(path);
+    let mut block = Vec::new();
+    let mut length = 0;
     // Reading to the end also verifies a gzip checksum.
     while length <= layout.length().saturating_mul(MAX_EXCESS) {
         block.clear();
@@ -88,7 +91,8 @@ fn attach(path: &Path, mut input: Input, start: u64, layout: &Layout) -> Result<
 
 fn check_length(path: &Path, layout: &Layout, length: Option<u64>) -> Result<()> {
     let Layout { rows, dims, .. } = layout;
-    let (length, needed) = (length.unwrap_or(u64::MAX), layout.length());
+    let length = length.unwrap_or(u64::MAX);
+    let needed = layout.length();
     match length.cmp(&needed) {
         Ordering::Equal => Ok(()),
         Ordering::Less => {

@@ -15,7 +15,8 @@ const TILE_ROWS: usize = 4000;
 /// Fills `out`, which is one or more whole rows that the file has.
 pub(super) fn read(layout: &Layout, store: &Store, first_row: u64, out: &mut [u8]) -> Result<(), Fault> {
     let Layout { rows, dims, encoding, .. } = *layout;
-    let (size, row_bytes) = (encoding.dtype.size(), layout.row_bytes());
+    let size = encoding.dtype.size();
+    let row_bytes = layout.row_bytes();
     let height = TILE_ROWS.min(out.len() / row_bytes);
     let width = (TILE_BYTES / (height * size)).min(dims);
     let mut buffer = vec![0; width * height * size];
@@ -40,7 +41,8 @@ pub(super) fn read(layout: &Layout, store: &Store, first_row: u64, out: &mut [u8
 
 /// Copies the columns of `tile` into those of `band`, whose rows have `dims` values, from column `left` on.
 fn transpose<const SIZE: usize>(tile: &[u8], band: &mut [u8], dims: usize, left: usize) {
-    let (tile, band) = (tile.as_chunks::<SIZE>().0, band.as_chunks_mut::<SIZE>().0);
+    let tile = tile.as_chunks::<SIZE>().0;
+    let band = band.as_chunks_mut::<SIZE>().0;
     let height = band.len() / dims;
     for (index, row) in band.chunks_exact_mut(dims).enumerate() {
         for (value, column) in row[left..].iter_mut().zip(tile.chunks_exact(height)) {

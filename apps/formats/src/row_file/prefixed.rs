@@ -9,7 +9,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 
 /// Fills `out`, which is whole rows that the file has. The values are as wide as they are stored.
 pub(super) fn read(layout: &Layout, store: &Store, first_row: u64, out: &mut [u8]) -> Result<(), Fault> {
-    let (row_bytes, stride) = (layout.row_bytes(), layout.stride() as usize);
+    let row_bytes = layout.row_bytes();
+    let stride = layout.stride() as usize;
     let batch = (BUFFER_BYTES / stride).min(out.len() / row_bytes);
     let mut offset = first_row * layout.stride();
     if batch == 0 {
@@ -38,7 +39,8 @@ pub(super) fn read(layout: &Layout, store: &Store, first_row: u64, out: &mut [u8
 }
 
 fn check_count(layout: &Layout, count: [u8; COUNT_BYTES], offset: u64) -> Result<(), Fault> {
-    let (count, dims) = (i32::from_le_bytes(count), layout.dims);
+    let count = i32::from_le_bytes(count);
+    let dims = layout.dims;
     if usize::try_from(count) == Ok(dims) {
         return Ok(());
     }

@@ -64,7 +64,8 @@ impl Heading {
             self.second.get_or_insert_with(|| (number, quote(line.trim_ascii())));
         }
         self.last = Some((number, line.to_vec()));
-        (self.has_number, self.after_blank) = (!is_header && self.has_header.is_none(), false);
+        self.has_number = !is_header && self.has_header.is_none();
+        self.after_blank = false;
         true
     }
 

@@ -99,7 +99,8 @@ impl Layout {
     pub(super) fn check_labels(&mut self, row: &[&[u8]]) -> Parsed<()> {
         for at in 0..self.labels.len() {
             let (column, label) = &mut self.labels[at];
-            let (column, cell) = (*column, row[*column]);
+            let cell = row[*column];
+            let column = *column;
             let fault = match label {
                 Label::Text(first) if parse_literal(cell).is_some() => {
                     format!("has the number {}, but its first cell {first} is not a number", quote(cell))

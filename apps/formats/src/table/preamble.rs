@@ -65,7 +65,8 @@ impl Preamble {
         let is_names = is_header(line, separator)? || counts_columns_after_index(line, separator);
         let is_taken = self.heading.take(number, line, is_names);
         if is_taken {
-            (self.empty_row, self.hash_row) = (None, None);
+            self.empty_row = None;
+            self.hash_row = None;
         }
         Ok(is_taken)
     }

@@ -183,7 +183,8 @@ impl<'a> Reader<'a> {
     /// A name for each cell of the first row, or none if the header's words cannot be matched to them.
     fn names_in<'h>(&self, header: &'h [u8], separator: Separator, row: &[&[u8]]) -> Parsed<Vec<&'h [u8]>> {
         let mut names = separator.split(header)?;
-        let (count, width) = (names.len(), row.len());
+        let count = names.len();
+        let width = row.len();
         // R's `write.table` and a printed pandas frame have no name above their row labels.
         let has_row_labels = count + 1 == width
             && (count > 1 || separator == Separator::Blanks && self.purpose != Purpose::Ids)
@@ -212,7 +213,8 @@ impl<'a> Reader<'a> {
     /// A line without its comment.
     fn content<'l>(&self, rows: &Rows, line: &'l [u8]) -> Parsed<&'l [u8]> {
         let content = strip_comment(line);
-        let (separator, width) = (rows.separator, rows.layout.width);
+        let separator = rows.separator;
+        let width = rows.layout.width;
         if content.len() == line.len() || separator.fits_with_comment(line, width) {
             return Ok(line);
         }

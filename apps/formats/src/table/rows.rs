@@ -63,7 +63,8 @@ impl Rows {
             self.summary.get_or_insert((number, label.to_vec()));
             return Ok(false);
         }
-        let (found, width) = (cells.len(), self.layout.width);
+        let found = cells.len();
+        let width = self.layout.width;
         // Labels at the end may be empty.
         if found > width || found < width && self.layout.values.iter().any(|&column| column >= found) {
             return Err(format!("the row's length is {found}, but that of the rows above is {width}"));

@@ -131,7 +131,8 @@ pub(super) unsafe fn distances<T: Stored>(
             let (across, down) = place(lane);
             for i in 0..OWN {
                 for j in 0..span.min(OWN) {
-                    let (row, centroid) = (first + down + SIDE * i as u32, base + across + SIDE * j as u32);
+                    let row = first + down + SIDE * i as u32;
+                    let centroid = base + across + SIDE * j as u32;
                     if row < shape.rows && centroid < shape.k {
                         // SAFETY: both were just checked.
                         unsafe { results.get_unchecked(row as usize * shape.k as usize + centroid as usize) }
@@ -276,7 +277,8 @@ pub(super) unsafe fn nearest_listed<T: Stored>(
     let slices = slices_for(shape, count, group.count() as u32);
     let mut task = group.index() as u32;
     while task / slices.max(1) * (TILE_ROWS as u32) < count {
-        let (first, slice) = (task / slices.max(1) * TILE_ROWS as u32, task % slices.max(1));
+        let first = task / slices.max(1) * TILE_ROWS as u32;
+        let slice = task % slices.max(1);
         // SAFETY: positions are below the count, and `slices_for` keeps the winners within their room.
         unsafe {
             let rows = group.each(|lane| {
@@ -336,12 +338,15 @@ mod tests {
     /// Only tensor cores lead here, so no test of a fit does without a card.
     #[test]
     fn listed_rows_get_the_first_of_their_nearest_centroids_in_any_number_of_slices() -> Result<()> {
-        let (rows, dims, k) = (200, 19, 300);
+        let rows = 200;
+        let dims = 19;
+        let k = 300;
         let shape = Form { dtype: DType::F32, dims, metric: Metric::L2, is_weighted: false }.shape(rows, k);
         // Small integers tie often, and their sums are exact.
         let draw =
             |seed, len| Vec::from_iter((0..len as u64).map(|at| Random::new(seed).below(at, 3) as f32));
-        let (values, centroids) = (draw(1, rows * dims), draw(2, k * dims));
+        let values = draw(1, rows * dims);
+        let centroids = draw(2, k * dims);
         let distance = |row: usize, centroid: usize| {
             let pairs = values[row * dims..][..dims].iter().zip(&centroids[centroid * dims..]);
             pairs.map(|(own, theirs)| (own - theirs).powi(2) as u32).sum::<u32>()
@@ -350,9 +355,11 @@ mod tests {
         let queue = device.queue()?;
         let search = pollster::block_on(nearest_listed::<f32>::load(&device))?;
         let choose = pollster::block_on(choose::load(&device))?;
-        let (points, all) = (queue.upload_new(values.clone())?, queue.upload_new(centroids.clone())?);
+        let points = queue.upload_new(values.clone())?;
+        let all = queue.upload_new(centroids.clone())?;
         let list = queue.upload_new(Vec::from_iter((0..rows as u32).rev()))?;
-        let (no_factors, mut winners) = (device.alloc(0)?, device.alloc(8 * rows)?);
+        let no_factors = device.alloc(0)?;
+        let mut winners = device.alloc(8 * rows)?;
 
         for (listed, groups) in [(0, 4), (5, 1), (70, 6), (130, 2), (200, 40)] {
             let count = queue.upload_new(vec![listed as u32])?;

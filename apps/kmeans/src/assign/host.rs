@@ -34,7 +34,8 @@ struct HostRows<'a, R> {
 impl<'a, R: Float> HostRows<'a, R> {
     /// Takes the arguments up to the factors.
     fn take(args: &mut HostArgs<'a>) -> Self {
-        let (_span, shape) = (args.value::<u64>(), args.value::<Shape>());
+        let _span = args.value::<u64>();
+        let shape = args.value::<Shape>();
         Self { shape, dims: shape.dims as usize, values: slice(args), factors: slice(args) }
     }
 
@@ -87,7 +88,8 @@ impl<'a, R: Float> Ranking<'a, R> {
     /// The most that rounding, or underflow, changes a score by. A centroid longer than `reach` loses by far more than its own error.
     fn error(&self, length: f64) -> f64 {
         let reach = self.longest.min(3.0 * length + 2.0 * self.shortest);
-        let (rounding, least_normal) = (R::EPSILON.cast::<f64>() / 2.0, R::MIN_POSITIVE.cast::<f64>());
+        let rounding = R::EPSILON.cast::<f64>() / 2.0;
+        let least_normal = R::MIN_POSITIVE.cast::<f64>();
         1.01 * (self.centre.len() + 6) as f64 * rounding * (reach * (length + reach / 2.0) + least_normal)
     }
 }
@@ -123,14 +125,18 @@ impl<R: Float> Job<R> for Nearest<'_, R> {
     #[inline(always)]
     fn run<const W: usize, const FMA: bool>(self) {
         let Self { rows, centroids, ranking, first, labels, rechecked } = self;
-        let (mut row, mut panel, mut doubtful) = (rows.new_row(), vec![[R::ZERO; W]; rows.dims], Vec::new());
+        let mut row = rows.new_row();
+        let mut panel = vec![[R::ZERO; W]; rows.dims];
+        let mut doubtful = Vec::new();
         for (start, labels) in (0..).step_by(W).zip(labels.chunks_mut(W)) {
             let Some(ranking) = ranking else {
                 doubtful.extend(start..start + labels.len());
                 continue;
             };
             pack(rows, first + start..first + start + labels.len(), ranking.centre, &mut row, &mut panel);
-            let (mut best, mut second, mut winners) = ([R::GREATEST; W], [R::GREATEST; W], [0; W]);
+            let mut best = [R::GREATEST; W];
+            let mut second = [R::GREATEST; W];
+            let mut winners = [0; W];
             sweep::<R, W, FMA, false>(
                 &panel,
                 &ranking.centred,
@@ -138,7 +144,8 @@ impl<R: Float> Job<R> for Nearest<'_, R> {
                 |centroid, products| {
                     let half = ranking.halves[centroid];
                     for lane in 0..W {
-                        let (score, least) = (half - products[lane], best[lane]);
+                        let score = half - products[lane];
+                        let least = best[lane];
                         let loser = if score < least { least } else { score };
                         second[lane] = if loser < second[lane] { loser } else { second[lane] };
                         winners[lane] = if score < least { centroid as u32 } else { winners[lane] };
@@ -161,7 +168,8 @@ impl<R: Float> Job<R> for Nearest<'_, R> {
 
         for some in doubtful.chunks(W) {
             pack(rows, some.iter().map(|row| first + row), &[], &mut row, &mut panel);
-            let (mut best, mut winners) = ([R::GREATEST; W], [0; W]);
+            let mut best = [R::GREATEST; W];
+            let mut winners = [0; W];
             sweep::<R, W, FMA, true>(
                 &panel,
                 centroids,
@@ -180,11 +188,13 @@ impl<R: Float> Job<R> for Nearest<'_, R> {
 }
 
 pub(super) fn nearest<R: Float>(args: &mut HostArgs<'_>) {
-    let (rows, centroids) = (&HostRows::<R>::take(args), slice(args));
-    let (labels, _len) = (args.write::<u32>(), args.value::<u64>());
+    let rows = &HostRows::<R>::take(args);
+    let centroids = slice(args);
+    let labels = args.write::<u32>();
+    let _len = args.value::<u64>();
     let centre = slice(args);
-    let (ranking, rechecked) =
-        ((rows.dims >= LEAST_DIMS).then(|| Ranking::new(centroids, centre)), &AtomicUsize::new(0));
+    let ranking = (rows.dims >= LEAST_DIMS).then(|| Ranking::new(centroids, centre));
+    let rechecked = &AtomicUsize::new(0);
     map_parallel(labels.chunks_mut(GRAIN).enumerate(), |(task, labels)| {
         vectorize(Nearest {
             rows,
@@ -209,7 +219,9 @@ impl<R: Float> Job<R> for AllDistances<'_, R> {
     #[inline(always)]
     fn run<const W: usize, const FMA: bool>(self) {
         let Self { rows, centroids, first, results } = self;
-        let (k, mut row, mut panel) = (rows.shape.k as usize, rows.new_row(), vec![[R::ZERO; W]; rows.dims]);
+        let k = rows.shape.k as usize;
+        let mut row = rows.new_row();
+        let mut panel = vec![[R::ZERO; W]; rows.dims];
         for (start, results) in (first..).step_by(W).zip(results.chunks_mut(W * k)) {
             pack(rows, start..start + results.len() / k, &[], &mut row, &mut panel);
             sweep::<R, W, FMA, true>(&panel, centroids, |centroid, distances| {
@@ -223,7 +235,9 @@ impl<R: Float> Job<R> for AllDistances<'_, R> {
 }
 
 pub(super) fn distances<R: Float>(args: &mut HostArgs<'_>) {
-    let (rows, centroids, results) = (&HostRows::<R>::take(args), slice(args), args.write::<f64>());
+    let rows = &HostRows::<R>::take(args);
+    let centroids = slice(args);
+    let results = args.write::<f64>();
     let tasks = results.chunks_mut(GRAIN * rows.shape.k as usize).enumerate();
     map_parallel(tasks, |(task, results)| {
         vectorize(AllDistances { rows, centroids, first: task * GRAIN, results })

@@ -43,7 +43,8 @@ pub(super) fn sweep<R: Float, const W: usize, const FMA: bool, const EXACT: bool
     centroids: &[R],
     mut visit: impl FnMut(usize, &[R; W]),
 ) {
-    let (dims, k) = (panel.len(), centroids.len() / panel.len());
+    let dims = panel.len();
+    let k = centroids.len() / panel.len();
     for first in (0..k).step_by(AT_ONCE) {
         let some: [&[R]; AT_ONCE] =
             std::array::from_fn(|next| &centroids[(first + next).min(k - 1) * dims..][..dims]);

@@ -45,13 +45,15 @@ type AllDistances =
     dyn Fn(&Queue, Block<'_>, Centroids<'_>, ViewMut<'_, f64>) -> Result<Completion> + Send + Sync;
 
 async fn load_nearest<T: Stored>(dataset: &Dataset<'_>, k: usize) -> Result<Box<Nearest>> {
-    let (device, centre) = (dataset.rows.ranks.device(), dataset.centre.clone());
+    let device = dataset.rows.ranks.device();
+    let centre = dataset.centre.clone();
     let tune = |kernel: Kernel| kernel.host(host::nearest::<T::Real>);
     // SAFETY: the function is safe Rust, and takes the kernel's parameters.
     let kernel = unsafe { exact::nearest::<T>::load_tuned(device, span_for(k), tune) }.await?;
     Ok(Box::new(move |queue, block, centroids, labels, tally| {
         let (shape, values, factors) = block.points::<T>(centroids.k)?;
-        let (all, centre) = (centroids.values.cast::<T::Real>()?, View::from(&*centre).cast::<T::Real>()?);
+        let all = centroids.values.cast::<T::Real>()?;
+        let centre = View::from(&*centre).cast::<T::Real>()?;
         // SAFETY: a block and some centroids have their shapes, and `assign` passes a label for each row.
         unsafe { kernel.launch(queue, shape, values, factors, all, Output::overwrite(labels), centre, tally) }
     }))
@@ -63,7 +65,8 @@ async fn load_measure<T: Stored>(dataset: &Dataset<'_>) -> Result<Box<Measure>> 
     let kernel = measure::<T>::load(device, team).await?;
     Ok(Box::new(move |queue, block, centroids, labels, distances| {
         let (shape, values, factors) = block.points::<T>(centroids.k)?;
-        let (all, groups) = (centroids.values.cast::<T::Real>()?, groups_for(block.rows, team));
+        let all = centroids.values.cast::<T::Real>()?;
+        let groups = groups_for(block.rows, team);
         kernel.launch(queue, groups, shape, values, factors, all, labels, Output::overwrite(distances))
     }))
 }
@@ -83,14 +86,17 @@ pub(crate) struct Assigner<'a> {
 impl<'a> Assigner<'a> {
     /// For up to `k` centroids.
     pub(crate) async fn new(dataset: &Dataset<'a>, k: usize) -> Result<Self> {
-        let (queue, form, layout) = (&dataset.rows.ranks.queue, dataset.rows.form, &dataset.layout);
+        let queue = &dataset.rows.ranks.queue;
+        let form = dataset.rows.form;
+        let layout = &dataset.layout;
         let (nearest, tensor) = if layout.assignment.uses_tensor_cores() {
             (None, Some(Tensor::new(dataset, k).await?))
         } else {
             (Some(with_stored!(form.dtype, |T| load_nearest::<T>(dataset, k).await?)), None)
         };
         let measure = with_stored!(form.dtype, |T| load_measure::<T>(dataset).await?);
-        let (labels, tally) = (queue.device().alloc(layout.batch_rows)?, queue.device().alloc(2)?);
+        let labels = queue.device().alloc(layout.batch_rows)?;
+        let tally = queue.device().alloc(2)?;
         Ok(Self { queue, nearest, measure, tensor, labels, tally })
     }
 
@@ -101,7 +107,8 @@ impl<'a> Assigner<'a> {
 
     /// Submits the search, and returns the labels.
     pub(crate) fn assign(&mut self, block: Block<'_>, centroids: Centroids<'_>) -> Result<View<'_, u32>> {
-        let (queue, rows) = (self.queue, block.rows);
+        let queue = self.queue;
+        let rows = block.rows;
         let mut labels = self.labels.slice_mut(..rows)?;
         if let Some(nearest) = &self.nearest {
             nearest(queue, block, centroids, labels, &mut self.tally)?;
@@ -142,7 +149,8 @@ impl Distances {
             let kernel = unsafe { exact::distances::<T>::load_tuned(device, span_for(k), tune) }.await?;
             Ok(Self(Box::new(move |queue, block, centroids, into| {
                 let (shape, values, factors) = block.points::<T>(centroids.k)?;
-                let (all, tiles) = (centroids.values.cast::<Real<T>>()?, block.rows.div_ceil(TILE_ROWS));
+                let all = centroids.values.cast::<Real<T>>()?;
+                let tiles = block.rows.div_ceil(TILE_ROWS);
                 // SAFETY: a block and some centroids have their shapes, and `run` has checked the output.
                 unsafe { kernel.launch(queue, tiles, shape, values, factors, all, Output::overwrite(into)) }
             })))

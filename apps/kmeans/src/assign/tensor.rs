@@ -104,7 +104,8 @@ impl Sketcher {
         into: &'a mut Option<Sketch>,
         most_rows: usize,
     ) -> Result<&'a Sketch> {
-        let (padded, device) = (most_rows.next_multiple_of(self.tile), queue.device());
+        let padded = most_rows.next_multiple_of(self.tile);
+        let device = queue.device();
         let new = || {
             Ok(Sketch {
                 tiles: device.alloc(padded * self.form.dims.next_multiple_of(64))?,
@@ -149,7 +150,9 @@ pub(crate) struct Tensor {
 
 impl Tensor {
     pub(super) async fn new(dataset: &Dataset<'_>, most_centroids: usize) -> Result<Self> {
-        let (device, form, layout) = (dataset.rows.ranks.device(), dataset.rows.form, &dataset.layout);
+        let device = dataset.rows.ranks.device();
+        let form = dataset.rows.form;
+        let layout = &dataset.layout;
         let [_, sketch, candidates, settle, tally] = kernels(&form, layout.assignment);
         let [kernel, candidates, settle, tally] = load(device, [sketch, candidates, settle, tally]).await?;
         let nearest_listed: Box<NearestListed> = with_stored!(form.dtype, |T| {
@@ -161,7 +164,9 @@ impl Tensor {
                 unsafe { kernel.launch(queue, groups, shape, values, factors, all, list, count, winners) }
             })
         });
-        let (form, centre, scale) = (form.of_centroids(), dataset.centre.clone(), dataset.scale);
+        let form = form.of_centroids();
+        let centre = dataset.centre.clone();
+        let scale = dataset.scale;
         Ok(Self {
             assignment: layout.assignment,
             units: device.info().capabilities.compute_units as usize,
@@ -205,8 +210,8 @@ impl Tensor {
         k: usize,
         labels: ViewMut<'_, u32>,
     ) -> Result<()> {
-        let (tiles, of_centroids) =
-            (rows.div_ceil(ROW_TILE), self.of_centroids.as_ref().expect("they have been prepared"));
+        let tiles = rows.div_ceil(ROW_TILE);
+        let of_centroids = self.of_centroids.as_ref().expect("they have been prepared");
         let grid = match self.assignment {
             Assignment::Wgmma => Grid::new(
                 [tiles.next_multiple_of(CLUSTER).min(self.units / CLUSTER * CLUSTER), 1, 1],
@@ -273,7 +278,8 @@ impl Tensor {
         labels: ViewMut<'_, u32>,
     ) -> Result<()> {
         let groups = 4 * self.units;
-        let (list, count) = (View::from(&self.overflows), self.counts.slice(1..)?);
+        let list = View::from(&self.overflows);
+        let count = self.counts.slice(1..)?;
         let mut winners = ViewMut::from(&mut self.records).cast::<Winner>()?;
         (self.nearest_listed)(queue, block, centroids, groups, [list, count], (&mut winners).into())?;
         let shape = block.form.shape(block.rows, centroids.k);

@@ -75,7 +75,8 @@ impl Changes {
         previous: Option<View<'_, u32>>,
     ) -> Result<()> {
         let Self { offsets, entries, clusters, .. } = self;
-        let (rows, previous) = (labels.len(), previous.unwrap_or(labels.slice(..0)?));
+        let rows = labels.len();
+        let previous = previous.unwrap_or(labels.slice(..0)?);
         // The counts borrow the memory of the entries.
         self.count.launch(queue, previous, labels, entries.slice_mut(..rows)?)?;
         self.scan.exclusive(queue, Sum, entries.slice(..rows)?, offsets.slice_mut(..=rows)?)?;

@@ -11,7 +11,8 @@ use crate::seeding::race::Race;
 impl Lloyd<'_> {
     /// Moves those rows in this pass's sums, and says whether there were any. It takes a pass, and is a collective.
     pub(super) async fn refill(&mut self, empty: &[usize]) -> Result<bool> {
-        let (rows, mut race) = (self.dataset.rows, Race::new(empty.len()));
+        let rows = self.dataset.rows;
+        let mut race = Race::new(empty.len());
         let centre = to_f64(rows.form.real(), &rows.ranks.queue.download(&*self.dataset.centre)?.await?);
         // A row that is off its centroid only by rounding would be split off again and again.
         let squares = |values: &[f64]| values.iter().map(|value| value * value).sum::<f64>();
@@ -45,11 +46,9 @@ impl Lloyd<'_> {
         let mut weights: Vec<_> =
             farthest.iter().map(|&(row, _)| own(row).map_or(0.0, |row| rows.points.weight(row))).collect();
         rows.ranks.sum(&mut weights).await?;
-        let (values, queue, dims) = (
-            rows.fetch(farthest.iter().map(|&(row, _)| Some(row))).await?,
-            &rows.ranks.queue,
-            rows.form.dims,
-        );
+        let values = rows.fetch(farthest.iter().map(|&(row, _)| Some(row))).await?;
+        let queue = &rows.ranks.queue;
+        let dims = rows.form.dims;
         for (((values, weight), (_, donor)), &cluster) in
             values.chunks(dims).zip(weights).zip(farthest).zip(empty)
         {

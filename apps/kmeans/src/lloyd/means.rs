@@ -35,7 +35,8 @@ fn move_centroids<R: Float>(
     #[each] report: &mut [f64; 3],
 ) {
     let sums = &all_sums[group.index() * (dims + 2)..];
-    let (weight, count) = (sums[dims], sums[dims + 1]);
+    let weight = sums[dims];
+    let count = sums[dims + 1];
     let squares = group.each(|lane| {
         let mut squares = 0.0;
         for column in (lane.index()..if is_cosine { dims } else { 0 }).step_by(LANES) {
@@ -49,15 +50,18 @@ fn move_centroids<R: Float>(
     let may_move = count > 0.0 && weight > 0.0 && length > 0.0;
 
     let parts = group.each(|lane| {
-        let (mut shift, mut inertia) = (0.0, 0.0);
+        let mut shift = 0.0;
+        let mut inertia = 0.0;
         for turn in 0..dims.saturating_sub(lane.index()).div_ceil(LANES) {
             let column = lane.nth(turn).index();
-            let (was, middle) = (old[column].cast::<f64>(), centre[column].cast::<f64>());
+            let was = old[column].cast::<f64>();
+            let middle = centre[column].cast::<f64>();
             let mean = (middle + sums[column] / weight) / length;
             let moves = may_move && (mean - was).abs() > NOISE * (was.abs() + middle.abs());
             let value = if moves { mean.cast() } else { old[column] };
             moved[lane.nth(turn)] = value;
-            let (step, centred) = (value.cast::<f64>() - was, was - middle);
+            let step = value.cast::<f64>() - was;
+            let centred = was - middle;
             shift += step * step;
             inertia += centred * (weight * centred - 2.0 * sums[column]);
         }
@@ -91,13 +95,17 @@ pub(super) struct Means<'a> {
 
 impl<'a> Means<'a> {
     pub(super) async fn new(dataset: &Dataset<'a>, k: usize) -> Result<Self> {
-        let (queue, form, centre) = (&dataset.rows.ranks.queue, dataset.rows.form, dataset.centre.clone());
+        let queue = &dataset.rows.ranks.queue;
+        let form = dataset.rows.form;
+        let centre = dataset.centre.clone();
         let device = queue.device();
         let move_all: Box<Move<'a>> = with_stored!(form.dtype, |T| {
             let kernel = move_centroids::<Real<T>>::load(device).await?;
             Box::new(move |sums, old, moved, reports| {
-                let (centre, old) = (View::from(&*centre).cast::<Real<T>>()?, old.cast::<Real<T>>()?);
-                let (moved, reports) = (Output::overwrite(moved.cast()?), Output::overwrite(reports));
+                let centre = View::from(&*centre).cast::<Real<T>>()?;
+                let old = old.cast::<Real<T>>()?;
+                let moved = Output::overwrite(moved.cast()?);
+                let reports = Output::overwrite(reports);
                 kernel.launch(queue, form.is_cosine(), form.dims, sums, centre, old, moved, reports)
             })
         });

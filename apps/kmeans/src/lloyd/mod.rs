@@ -89,9 +89,11 @@ pub(crate) struct Lloyd<'a> {
 
 impl<'a> Lloyd<'a> {
     pub(crate) async fn new(rows: Rows<'a>, k: usize, resources: &Resources) -> Result<Self> {
-        let (dataset, device, form) =
-            (Dataset::new(rows, k, resources).await?, rows.ranks.device(), rows.form);
-        let (layout, sums) = (&dataset.layout, || device.alloc(k * (form.dims + 2)));
+        let dataset = Dataset::new(rows, k, resources).await?;
+        let device = rows.ranks.device();
+        let form = rows.form;
+        let layout = &dataset.layout;
+        let sums = || device.alloc(k * (form.dims + 2));
         let (assigner, adder, means) = futures::future::try_join3(
             Assigner::new(&dataset, k),
             Adder::new(&dataset, k),
@@ -125,7 +127,8 @@ impl<'a> Lloyd<'a> {
     /// Starts again from these centroids.
     pub(crate) fn start(&mut self, centroids: &[f64]) -> Result<()> {
         let rows = self.dataset.rows;
-        (self.has_labels, self.inertia_share) = (false, 0.0);
+        self.has_labels = false;
+        self.inertia_share = 0.0;
         rows.ranks
             .queue
             .upload(crate::real::narrow(rows.form.real(), centroids), &mut self.centroids)
@@ -258,7 +261,8 @@ impl<'a> Lloyd<'a> {
 
     /// The final pass. Returns the inertia at the present centroids, and the number of those that have no rows.
     pub(crate) async fn finish(&mut self, sink: Option<&mut LabelSink<'_>>) -> Result<(f64, usize)> {
-        let (rows, layout) = (self.dataset.rows, self.dataset.layout.clone());
+        let rows = self.dataset.rows;
+        let layout = self.dataset.layout.clone();
         // If every label is kept, one more iteration's pass gives them all, and moves the fewest rows.
         let keeps_all =
             rows.ranks.gather(u8::from(layout.resident + layout.sketched == layout.batches())).await?;

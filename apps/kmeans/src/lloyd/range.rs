@@ -9,7 +9,8 @@ impl Dataset<'_> {
     /// Whether a row can be taken out of a sum again. One that is vastly larger than the rest, by its values or its weight, takes
     /// their low digits with it. It also refuses rows whose squared distances underflow. It is a collective, after a pass.
     pub(super) async fn sums_can_be_corrected(&self) -> Result<bool> {
-        let (spread, rows) = (self.spread.expect("a pass has ended"), self.rows);
+        let spread = self.spread.expect("a pass has ended");
+        let rows = self.rows;
         let (least_deviation, widest_range) =
             if rows.form.real() == DType::F64 { (1e-150, 1e5) } else { (1e-17, 1e7) };
         let deviation = spread.variance.sqrt().max(self.typical.unwrap_or(0.0));

@@ -45,8 +45,9 @@ impl Lloyd<'_> {
         let layout = self.dataset.layout.clone();
         // Half a batch, so that the last fetch, which nothing overlaps, is shorter.
         let most = layout.batch_rows.div_ceil(2);
-        let (mut screened, mut wanted, mut fetching) =
-            (VecDeque::new(), Vec::new(), VecDeque::<Arc<[u64]>>::new());
+        let mut screened = VecDeque::new();
+        let mut wanted = Vec::new();
+        let mut fetching = VecDeque::<Arc<[u64]>>::new();
         for batch in 0..layout.sketched {
             for next in (batch + screened.len() as u64..layout.sketched).take(AHEAD - screened.len()) {
                 screened.push_back(self.screen(next)?);
@@ -71,23 +72,26 @@ impl Lloyd<'_> {
 
     /// Flags each row of a batch whose label may have changed.
     fn screen(&mut self, batch: u64) -> Result<Request<Pinned<u8>>> {
-        let (dataset, queue, range) =
-            (&self.dataset, &self.dataset.rows.ranks.queue, self.dataset.layout.rows_of(batch));
+        let dataset = &self.dataset;
+        let queue = &self.dataset.rows.ranks.queue;
+        let range = self.dataset.layout.rows_of(batch);
         let (tensor, screen) = self
             .assigner
             .tensor
             .as_mut()
             .zip(self.screen.as_mut())
             .expect("only tensor cores work from copies");
-        let (rows, sketch, [confirm, flag, _]) =
-            ((range.end - range.start) as usize, dataset.sketch_of(batch), &screen.kernels);
-        let (labels, previous) =
-            (&mut self.assigner.labels, self.labels.slice(range.start as usize..range.end as usize)?);
+        let rows = (range.end - range.start) as usize;
+        let sketch = dataset.sketch_of(batch);
+        let [confirm, flag, _] = &screen.kernels;
+        let labels = &mut self.assigner.labels;
+        let previous = self.labels.slice(range.start as usize..range.end as usize)?;
         // SAFETY: the arguments match the sources. The sketch is of this batch, the centroids have been prepared, and the previous
         // labels are those of an earlier pass.
         unsafe {
             tensor.find_candidates(queue, sketch, rows, self.k, labels.slice_mut(..rows)?)?;
-            let (centre, records) = (&*dataset.centre, &tensor.records);
+            let centre = &*dataset.centre;
+            let records = &tensor.records;
             let args = args![
                 &sketch.tiles,
                 &sketch.norms,
@@ -112,9 +116,10 @@ impl Lloyd<'_> {
 
     /// Takes the next batch of fetched rows, which are these.
     async fn reassign(&mut self, rows: &[u64]) -> Result<()> {
-        let (queue, centroids) = (&self.dataset.rows.ranks.queue, self.dataset.centroids(&self.centroids));
-        let (screen, mut places) =
-            (self.screen.as_mut().expect("there are copies"), queue.device().alloc_pinned(rows.len())?);
+        let queue = &self.dataset.rows.ranks.queue;
+        let centroids = self.dataset.centroids(&self.centroids);
+        let screen = self.screen.as_mut().expect("there are copies");
+        let mut places = queue.device().alloc_pinned(rows.len())?;
         places.iter_mut().zip(rows).for_each(|(place, &row)| *place = row as u32);
         queue.upload(places, screen.places.slice_mut(..rows.len())?)?;
 

@@ -126,10 +126,12 @@ unsafe fn add_entries<T: Stored>(
     sums: &[Relaxed<f64>],
     carries: &[Relaxed<f64>],
 ) {
-    let (count, dims) = (*count, shape.dims as usize);
+    let count = *count;
+    let dims = shape.dims as usize;
     let mut task = item.index();
     while task < count.div_ceil(SPAN_ENTRIES) as usize * dims {
-        let (span, column) = ((task / dims.max(1)) as u32, (task % dims.max(1)) as u32);
+        let span = (task / dims.max(1)) as u32;
+        let column = (task % dims.max(1)) as u32;
         let first = span * SPAN_ENTRIES;
         let end = count.min(first + SPAN_ENTRIES);
         // SAFETY: positions are below the count, and the column is below `dims`.
@@ -174,7 +176,8 @@ unsafe fn add_entries<T: Stored>(
 /// Adds a cluster's carries to one of its numbers, in order.
 #[kernel]
 fn add_carries(item: Item, width: usize, starts: &[u32], carries: &[f64], #[each] sum: &mut f64) {
-    let (cluster, column) = (item.index() / width, item.index() % width);
+    let cluster = item.index() / width;
+    let column = item.index() % width;
     let first = (starts[cluster] / SPAN_ENTRIES + 1) as usize;
     let end = starts[cluster + 1].div_ceil(SPAN_ENTRIES) as usize;
     if first < end {
@@ -225,8 +228,10 @@ impl<'a> Adder<'a> {
 }
 
 async fn load<'a, T: Stored>(dataset: &Dataset<'a>, k: usize) -> Result<Box<Add<'a>>> {
-    let (queue, centre) = (&dataset.rows.ranks.queue, dataset.centre.clone());
-    let (device, dims) = (queue.device(), dataset.rows.form.dims);
+    let queue = &dataset.rows.ranks.queue;
+    let centre = dataset.centre.clone();
+    let device = queue.device();
+    let dims = dataset.rows.form.dims;
     if is_host(device) {
         let kernel = add_by_cluster::<T>::load(device).await?;
         return Ok(Box::new(move |block, Changes { starts, entries, .. }, sums| {
@@ -246,7 +251,8 @@ async fn load<'a, T: Stored>(dataset: &Dataset<'a>, k: usize) -> Result<Box<Add<
             )
         }));
     }
-    let (add, add_carries) = (add_entries::<T>::load(device).await?, add_carries::load(device).await?);
+    let add = add_entries::<T>::load(device).await?;
+    let add_carries = add_carries::load(device).await?;
     let spans = |entries: usize| entries.div_ceil(SPAN_ENTRIES as usize);
     let mut carries = device.alloc(spans(2 * dataset.layout.batch_rows) * (dims + 2))?;
     let max_items = ITEMS_PER_UNIT * device.info().capabilities.compute_units as usize;

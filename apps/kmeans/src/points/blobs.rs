@@ -37,7 +37,8 @@ impl Source for Blobs {
     fn read(&self, first_row: u64, bytes: &mut [u8]) -> Result<()> {
         let [choices, centres, noises] = self.streams;
         for (row, bytes) in (first_row..).zip(bytes.chunks_mut(4 * self.dims)) {
-            let (centre, noise) = (centres.child(choices.below(row, self.blobs)), noises.child(row));
+            let centre = centres.child(choices.below(row, self.blobs));
+            let noise = noises.child(row);
             for (column, value) in (0..).zip(bytes.as_chunks_mut().0) {
                 // The sum of four uniform numbers has a variance of a third.
                 let sum: u32 =

@@ -87,7 +87,9 @@ impl Points {
 
     /// All the rows of a source.
     pub fn new(source: impl Source) -> Result<Self> {
-        let (rows, dims, dtype) = (source.rows(), source.dims(), source.dtype());
+        let rows = source.rows();
+        let dims = source.dims();
+        let dtype = source.dtype();
         ensure!(
             (1..=Self::MAX_DIMS).contains(&dims),
             "a row must have from 1 to {} values, not {dims}",
@@ -115,7 +117,8 @@ impl Points {
 
     /// Rows of `dims` values in pinned memory, which the device that it is from uploads with no staging.
     pub fn from_pinned<T: Number>(values: Pinned<T>, dims: usize) -> Result<Self> {
-        let (len, buffer) = (values.len(), Arc::new(Buffer::from(values).into_bytes()));
+        let len = values.len();
+        let buffer = Arc::new(Buffer::from(values).into_bytes());
         let kept = buffer.clone();
         let source = memory::InMemory::new::<T>(len, dims, move |bytes, at| {
             // SAFETY: it is initialized host memory, which nothing can write any more.
@@ -134,7 +137,8 @@ impl Points {
 
     /// Gives each row a weight, which counts as that many copies of it. A row of weight 0 only gets a label.
     pub fn with_weights(self, weights: Vec<f64>) -> Result<Self> {
-        let (count, rows) = (weights.len(), self.rows());
+        let count = weights.len();
+        let rows = self.rows();
         ensure!(count as u64 == rows, "{count} weights were given for {rows} rows");
         if let Some(row) = weights.iter().position(|weight| !(0.0..=1e15).contains(weight)) {
             ensure!(false, "the weight of row {row} is {}, and not from 0 to 1e15", weights[row]);

@@ -74,11 +74,13 @@ impl Points {
         let draws = Draws { count: size, length, stream };
         let own = draws.first_from(start)..draws.first_from(end);
         let rows = self.weights().map(|weights| {
-            let (mut row, mut passed, last) =
-                (0, start, weights.iter().rposition(|&weight| weight > 0.0).unwrap_or(0));
+            let mut row = 0;
+            let mut passed = start;
+            let last = weights.iter().rposition(|&weight| weight > 0.0).unwrap_or(0);
             let row_of = |stretch| {
                 while row < last && passed + weights[row] <= draws.at(stretch) {
-                    (passed, row) = (passed + weights[row], row + 1);
+                    passed += weights[row];
+                    row += 1;
                 }
                 row as u64
             };

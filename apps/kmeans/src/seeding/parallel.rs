@@ -28,7 +28,9 @@ pub(crate) async fn parallel(
     let each = (OVERSAMPLING * k).min((Model::MAX_K - 1) / ROUNDS);
     let most = (1 + ROUNDS * each).min(rows.all.try_into().unwrap_or(usize::MAX));
     let mut dataset = Dataset::new(rows, most, resources).await?;
-    let (mut assigner, mut drawn, mut all) = (Assigner::new(&dataset, most).await?, Vec::new(), Vec::new());
+    let mut assigner = Assigner::new(&dataset, most).await?;
+    let mut drawn = Vec::new();
+    let mut all = Vec::new();
     for &stream in streams {
         drawn.push(draw(&mut dataset, &mut assigner, each, most, stream).await?);
     }
@@ -57,12 +59,14 @@ async fn draw(
     most: usize,
     stream: Random,
 ) -> Result<Points> {
-    let (rows, dims) = (dataset.rows, dataset.rows.form.dims);
+    let rows = dataset.rows;
+    let dims = dataset.rows.form.dims;
     let mut candidates = random(rows, 1, stream).await?;
     for round in 0.. {
-        let (count, stream) = (candidates.len() / dims, stream.child(round as u64));
-        let (mut race, mut weights) =
-            (Race::new(if round < ROUNDS { each.min(most - count) } else { 0 }), vec![0.0; count]);
+        let count = candidates.len() / dims;
+        let stream = stream.child(round as u64);
+        let mut race = Race::new(if round < ROUNDS { each.min(most - count) } else { 0 });
+        let mut weights = vec![0.0; count];
         let mut take = |first: u64, labels: &[u32], distances: &[f64]| {
             for (row, (&label, distance)) in (first..).zip(labels.iter().zip(distances)) {
                 weights[label as usize] += rows.points.weight(row);

@@ -24,7 +24,8 @@ pub(crate) async fn plus_plus(
 ) -> Result<(Vec<Vec<f64>>, f64)> {
     let trials = (2 + (k as f64).ln() as usize).min(MOST_TRIALS);
     let mut dataset = Dataset::new(rows, trials, resources).await?;
-    let (kernel, mut all) = (Distances::new(&dataset, trials).await?, Vec::new());
+    let kernel = Distances::new(&dataset, trials).await?;
+    let mut all = Vec::new();
     for &stream in streams {
         all.push(seed(&mut dataset, &kernel, k, trials, stream).await?);
     }
@@ -40,19 +41,23 @@ async fn seed(
     trials: usize,
     stream: Random,
 ) -> Result<(Vec<f64>, f64)> {
-    let (rows, count) = (dataset.rows, dataset.rows.points.rows() as usize);
+    let rows = dataset.rows;
+    let count = dataset.rows.points.rows() as usize;
     let weights: Vec<_> = (0..count as u64).map(|row| rows.points.weight(row)).collect();
     let weight_of_ranks = rows.ranks.gather(weights.iter().sum::<f64>()).await?;
     // Each row's weighted squared distance to its nearest centroid, and what that would be after each trial.
-    let (mut masses, mut tried) = (vec![f64::INFINITY; count], vec![0.0; count * trials]);
-    let (mut centroids, mut mass_of_ranks) = (Vec::new(), vec![0.0]);
+    let mut masses = vec![f64::INFINITY; count];
+    let mut tried = vec![0.0; count * trials];
+    let mut centroids = Vec::new();
+    let mut mass_of_ranks = vec![0.0];
 
     for step in 0..k {
         // At first, and once every row has a centroid on it, only the weights count.
         let is_by_weight = mass_of_ranks.iter().all(|&mass| mass == 0.0);
         let (own, of_ranks) =
             if is_by_weight { (&weights, &weight_of_ranks) } else { (&masses, &mass_of_ranks) };
-        let (trials, stream) = (if is_by_weight { 1 } else { trials }, stream.child(step as u64));
+        let trials = if is_by_weight { 1 } else { trials };
+        let stream = stream.child(step as u64);
         let drawn = locate(
             own,
             of_ranks,
@@ -63,7 +68,8 @@ async fn seed(
 
         let mut sums = [0.0; MOST_TRIALS];
         let mut take = |first: u64, distances: &mut [f64]| {
-            let (first, mut own) = (first as usize, [0.0; MOST_TRIALS]);
+            let first = first as usize;
+            let mut own = [0.0; MOST_TRIALS];
             let of_rows =
                 distances.chunks_exact(trials).zip(tried[first * trials..].chunks_exact_mut(trials));
             for (((distances, tried), &mass), &weight) in of_rows.zip(&masses[first..]).zip(&weights[first..])
@@ -126,7 +132,8 @@ mod tests {
 
     #[test]
     fn a_share_of_the_mass_falls_on_one_row_of_one_rank_and_never_on_one_without() {
-        let (masses, shares) = ([0.0, 1.0, 0.0, 3.0, 0.0], [0.0, 0.49, 0.5, 0.62, 0.63, 1.0]);
+        let masses = [0.0, 1.0, 0.0, 3.0, 0.0];
+        let shares = [0.0, 0.49, 0.5, 0.62, 0.63, 1.0];
         assert_eq!(
             locate(&masses, &[4.0, 4.0, 0.0], 1, shares.into_iter()),
             [None, None, Some(1), Some(1), Some(3), Some(3)]

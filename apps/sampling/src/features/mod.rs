@@ -42,10 +42,8 @@ impl<T: Element> FeatureStore<T> {
         dims: usize,
         device_bytes: Option<u64>,
     ) -> Result<Self> {
-        let (worker, bytes) = (
-            Worker::new(comm, comm.device().queue()?.named("features")).await?,
-            dims.saturating_mul(size_of::<T>()),
-        );
+        let worker = Worker::new(comm, comm.device().queue()?.named("features")).await?;
+        let bytes = dims.saturating_mul(size_of::<T>());
         let check = || {
             ensure!(
                 (1..=WIDEST).contains(&bytes),
@@ -92,7 +90,8 @@ impl<T: Element> FeatureStore<T> {
     /// It resolves when the work has been submitted, and whatever reads the buffer follows that. A row that does not exist is an error
     /// on this rank alone. With several ranks, a gather that is dropped half-way leaves the store unable to make another.
     pub async fn gather<'a>(&mut self, rows: impl Into<View<'a, i64>>) -> Result<Buffer<T>> {
-        let (rows, w) = (rows.into(), &self.worker);
+        let rows = rows.into();
+        let w = &self.worker;
         ensure!(
             !self.is_busy,
             "an earlier gather failed or was dropped half-way, so the ranks are out of step"
@@ -129,7 +128,9 @@ fn read_share<T: Element>(
     file: &RowFile,
     convert: impl Fn(f64) -> T + Sync,
 ) -> Result<Vec<T>, FileError> {
-    let (path, dims, kind) = (file.path(), file.dims(), file.dtype());
+    let path = file.path();
+    let dims = file.dims();
+    let kind = file.dtype();
     check_shareable(path, comm.size())?;
     let std::ops::Range { start: first, end } = share(file.rows(), comm);
     let mut values =

@@ -32,7 +32,8 @@ impl<T: Element> Shard<T> {
         width: usize,
         device_bytes: Option<u64>,
     ) -> Result<Self> {
-        let (device, bounds) = (comm.device(), comm.offsets(rows.len() / width).await?);
+        let device = comm.device();
+        let bounds = comm.offsets(rows.len() / width).await?;
         let total = bounds[bounds.len() - 1];
         ensure!(total <= MOST_ROWS, "{total} rows are more than the limit of {MOST_ROWS}");
         let room = device_bytes.unwrap_or(u64::MAX).min(device.info().capabilities.max_buffer_bytes);
@@ -88,9 +89,12 @@ impl<T: Element> Shard<T> {
 
     /// Brings some of this rank's rows together on the device, and says where each is among them.
     async fn read(&self, w: &Worker, locals: View<'_, u32>) -> Result<(Buffer<T>, Buffer<u32>)> {
-        let (width, resident, queue) = (self.width, self.on_device.len() / self.width, w.queue());
+        let width = self.width;
+        let resident = self.on_device.len() / self.width;
+        let queue = w.queue();
         let route = w.route(locals, &[0, resident, resident + self.on_host.len() / width]).await?;
-        let (near, far) = (route.counts[0], queue.download(route.locals.slice(route.counts[0]..)?)?);
+        let near = route.counts[0];
+        let far = queue.download(route.locals.slice(route.counts[0]..)?)?;
         // SAFETY: the near rows and then the pieces fill it.
         let mut out = unsafe { w.output(locals.len().saturating_mul(width)) }?;
         let near_rows = route.locals.slice(..near)?;

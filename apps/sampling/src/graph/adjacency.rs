@@ -60,8 +60,10 @@ pub(crate) struct Adjacency {
 impl Adjacency {
     /// A collective. The edges have been checked.
     pub(super) async fn new(comm: &Communicator, own: Edges, nodes: &[NodeIds]) -> Result<Self> {
-        let (types, has_times, has_weights, rank) =
-            (own.types, own.times.is_some(), own.weights.is_some(), comm.rank());
+        let types = own.types;
+        let has_times = own.times.is_some();
+        let has_weights = own.weights.is_some();
+        let rank = comm.rank();
         let firsts = comm.offsets(own.ends[0].len()).await?;
         let records = records(comm, own, nodes, firsts[rank]).await?;
         let bounds = balance(comm, &records, nodes[types[1]].count).await?;
@@ -93,7 +95,8 @@ impl Adjacency {
             parts(&mut edges, lens.clone()).into_par_iter().for_each(sort_sources);
         }
         let weighed = if has_weights { records.len() } else { 0 };
-        let (mut weights, mut positives) = (filled(0, weighed)?, filled(0, weighed)?);
+        let mut weights = filled(0, weighed)?;
+        let mut positives = filled(0, weighed)?;
         if has_weights {
             let rows = (
                 parts(&mut records, lens.clone()),
@@ -105,10 +108,13 @@ impl Adjacency {
         let magnitudes = collected(records[..weighed].par_iter().map(|edge| magnitude(edge.weight)))?;
         drop(records);
 
-        let (queue, count) = (&comm.device().queue()?, firsts[firsts.len() - 1]);
-        let (offsets, edges, times) =
-            (queue.upload_new(offsets)?, queue.upload_new(edges)?, queue.upload_new(times)?);
-        let (weights, positives) = (queue.upload_new(weights)?, queue.upload_new(positives)?);
+        let queue = &comm.device().queue()?;
+        let count = firsts[firsts.len() - 1];
+        let offsets = queue.upload_new(offsets)?;
+        let edges = queue.upload_new(edges)?;
+        let times = queue.upload_new(times)?;
+        let weights = queue.upload_new(weights)?;
+        let positives = queue.upload_new(positives)?;
         let magnitudes = queue.upload_new(magnitudes)?;
         queue.event()?.await?;
         Ok(Self {
@@ -143,7 +149,8 @@ async fn records(comm: &Communicator, own: Edges, nodes: &[NodeIds], first_id: u
 
 /// Ranges of targets with about as many edges and nodes each.
 async fn balance(comm: &Communicator, records: &[Record], nodes: usize) -> Result<Vec<usize>> {
-    let (ranks, width) = (comm.size(), nodes.div_ceil(BINS).max(1));
+    let ranks = comm.size();
+    let width = nodes.div_ceil(BINS).max(1);
     if ranks == 1 {
         return Ok(vec![0, nodes]);
     }
@@ -173,8 +180,8 @@ fn magnitude(weight: f64) -> u32 {
 
 /// Scales a row's weights so that their total stays below 2⁶². The largest gets at least 30 bits, and none above zero gets less than 1.
 fn accumulate(row: &[Record], weights: &mut [u64], positives: &mut [u32]) {
-    let (largest, scale) =
-        (row.iter().fold(0.0, |most, edge| edge.weight.max(most)), (1u64 << (61 - row.len().ilog2())) as f64);
+    let largest = row.iter().fold(0.0, |most, edge| edge.weight.max(most));
+    let scale = (1u64 << (61 - row.len().ilog2())) as f64;
     let mut totals = (0, 0);
     for ((edge, weight), positive) in row.iter().zip(weights).zip(positives) {
         if edge.weight > 0.0 {

@@ -88,8 +88,8 @@ impl Edges {
                 );
             }
         }
-        let (ids, weights) =
-            (self.ids.as_deref().unwrap_or_default(), self.weights.as_deref().unwrap_or_default());
+        let ids = self.ids.as_deref().unwrap_or_default();
+        let weights = self.weights.as_deref().unwrap_or_default();
         if let Some(edge) = weights.iter().position(|weight| !(0.0..f64::INFINITY).contains(weight)) {
             ensure!(
                 false,

@@ -79,25 +79,31 @@ async fn read(comm: &Communicator, file: &InputFile, with_weights: bool) -> Resu
 /// An edge follows from its number alone.
 fn rmat(comm: &Communicator, scale: u32, with_weights: bool) -> Result<(Nodes, Edges)> {
     ensure!(scale <= MOST_SCALE, "the scale of an R-MAT graph is at most {MOST_SCALE}, not {scale}");
-    let (own, streams) = (share(EDGES_A_NODE << scale, comm), Random::new(0));
-    let (order, len) = (Shuffle::new(streams.child(0), 1 << scale), own.end - own.start);
+    let own = share(EDGES_A_NODE << scale, comm);
+    let streams = Random::new(0);
+    let order = Shuffle::new(streams.child(0), 1 << scale);
+    let len = own.end - own.start;
     ensure!(
         len < u32::MAX.into(),
         "`rmat:{scale}` has {} edges, which are too many for {} ranks",
         EDGES_A_NODE << scale,
         comm.size()
     );
-    let (mut sources, mut targets) = (filled(0, len as usize)?, filled(0, len as usize)?);
+    let mut sources = filled(0, len as usize)?;
+    let mut targets = filled(0, len as usize)?;
     let mut weights = filled(0.0, if with_weights { len as usize } else { 0 })?;
     let stream = |at: usize| streams.child(1).child(own.start + at as u64);
     (&mut sources, &mut targets).into_par_iter().enumerate().for_each(|(at, (source, target))| {
-        let (stream, mut bits) = (stream(at), 0);
+        let stream = stream(at);
+        let mut bits = 0;
         for level in 0..scale {
             bits = if level % 4 == 0 { stream.bits((level / 4).into()) } else { bits >> 16 };
             let quadrant = QUADRANTS.iter().filter(|&&bound| bits & 0xffff >= bound).count() as u64;
-            (*source, *target) = (2 * *source + quadrant / 2, 2 * *target + quadrant % 2);
+            *source = 2 * *source + quadrant / 2;
+            *target = 2 * *target + quadrant % 2;
         }
-        (*source, *target) = (order.at(*source), order.at(*target));
+        *source = order.at(*source);
+        *target = order.at(*target);
     });
     weights.par_iter_mut().enumerate().for_each(|(at, weight)| *weight = stream(at).uniform::<f64>(8));
     Ok((

@@ -94,7 +94,8 @@ impl Attached {
             }
             Of::Edges(edge_type) => edge_type,
         };
-        let (edges, count) = (&group.edges[edge_type], self.rows.count());
+        let edges = &group.edges[edge_type];
+        let count = self.rows.count();
         let (rows, first_bad) = w.narrow((&edges.e_id).into(), count as u32).await?;
         let parts = self.rows.gather_parts(w, (&rows).into(), &totals(&edges.counts)).await?;
         let Some(at) = first_bad.await? else { return Ok(parts) };

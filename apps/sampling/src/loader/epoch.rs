@@ -49,13 +49,16 @@ impl Epoch<'_> {
         comm: &Communicator,
         earlier: impl Future<Output = Result<Worker>> + Send + 'static,
     ) -> Result<(Self, Request<Worker>)> {
-        let ((credits, granted), (made, groups), plan) = (unbounded(), unbounded(), producer.plan.clone());
+        let (credits, granted) = unbounded();
+        let (made, groups) = unbounded();
+        let plan = producer.plan.clone();
         (0..plan.options.prefetch).for_each(|_| _ = credits.unbounded_send(()));
         let task = comm.spawn("loader", async move {
             let worker = earlier.await?;
             produce(&producer, &worker, granted, made).await.map(|()| worker)
         })?;
-        let (ready, steps_left) = (Vec::new().into_iter(), plan.steps());
+        let ready = Vec::new().into_iter();
+        let steps_left = plan.steps();
         Ok((
             Self {
                 ready,
@@ -86,8 +89,10 @@ async fn produce(
     let Producer { plan, features, epoch } = producer;
     let shapes: Vec<_> =
         features.iter().map(|feature| (feature.of, feature.rows.count(), feature.rows.row_bytes())).collect();
-    let (steps, request) = (plan.steps(), plan.options.fingerprint((epoch, shapes)));
-    let (mut first, mut largest) = (0, None);
+    let steps = plan.steps();
+    let request = plan.options.fingerprint((epoch, shapes));
+    let mut first = 0;
+    let mut largest = None;
     while first < steps {
         let is_dropped = credits.next().await.is_none() || made.is_closed();
         let own = [u64::from(is_dropped), request, plan.steps_a_group(features, largest)];
@@ -105,7 +110,8 @@ async fn produce(
             _ => {
                 let end = votes.iter().fold(steps, |end, vote| end.min(first + vote[2]));
                 let group = producer.group(w, first..end).await?;
-                (first, largest) = (end, group.iter().map(bytes_of).chain(largest).reduce(f64::max));
+                first = end;
+                largest = group.iter().map(bytes_of).chain(largest).reduce(f64::max);
                 // If nobody is left to take it, the next vote says so.
                 _ = made.unbounded_send(Ok(group));
                 continue;

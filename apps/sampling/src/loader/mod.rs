@@ -67,7 +67,8 @@ impl Loader {
         node_type: usize,
         store: &FeatureStore<T>,
     ) -> Result<Feature<T>> {
-        let (counts, rows) = (self.plan.graph.node_counts(), store.rows());
+        let counts = self.plan.graph.node_counts();
+        let rows = store.rows();
         ensure!(node_type < counts.len(), "there is no node type {node_type} among {}", counts.len());
         ensure!(
             rows == counts[node_type],

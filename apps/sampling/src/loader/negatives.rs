@@ -50,7 +50,8 @@ impl Negatives {
         let (mut found, mut open): (Vec<_>, Vec<_>) =
             links.iter().enumerate().map(|(at, link)| (link.0, at)).unzip();
         for round in 0..ROUNDS {
-            let (attempts, mut pairs) = (1 << round, Vec::new());
+            let attempts = 1 << round;
+            let mut pairs = Vec::new();
             for &at in &open {
                 pairs.extend((attempts..2 * attempts).map(|attempt| pair(at, attempt as u64)));
             }

@@ -29,7 +29,8 @@ pub(super) struct Plan {
 
 /// Leaves most of a device to the model.
 pub(super) fn usual_group_bytes(device: &Device) -> u64 {
-    let (info, budget) = (device.info(), device.budget(Space::Device).unwrap_or(u64::MAX));
+    let info = device.info();
+    let budget = device.budget(Space::Device).unwrap_or(u64::MAX);
     let most = if info.kind == DeviceKind::Cpu {
         256 << 20
     } else {
@@ -63,7 +64,8 @@ impl Plan {
 
     /// This rank's batch in a step, and its places in the epoch's order of seeds.
     pub(super) fn batch(&self, step: u64) -> (Option<u64>, Range<u64>) {
-        let (comm, size) = (&self.graph.0.comm, self.options.batch_size as u64);
+        let comm = &self.graph.0.comm;
+        let size = self.options.batch_size as u64;
         let number =
             Some(step * comm.size() as u64 + comm.rank() as u64).filter(|&number| number < self.batches());
         (
@@ -77,25 +79,27 @@ impl Plan {
     /// As many as fit if every node had all the edges that it could. Groups that can grow go by the [bytes](bytes_of) of the
     /// `largest` batch so far.
     pub(super) fn steps_a_group(&self, features: &[Attached], largest: Option<f64>) -> u64 {
-        let (graph, options, roots) =
-            (&self.graph.0, &self.options, self.seeds.roots_of_a_batch(&self.options));
-        let (trees, mut frontier) =
-            (if options.is_disjoint() { roots } else { 1.0 }, vec![0.0; graph.nodes.len()]);
+        let graph = &self.graph.0;
+        let options = &self.options;
+        let roots = self.seeds.roots_of_a_batch(&self.options);
+        let trees = if options.is_disjoint() { roots } else { 1.0 };
+        let mut frontier = vec![0.0; graph.nodes.len()];
         self.seeds.types.iter().for_each(|&node_type| frontier[node_type] += roots);
-        let (mut nodes, mut edges) = (frontier.clone(), vec![0.0; graph.edges.len()]);
+        let mut nodes = frontier.clone();
+        let mut edges = vec![0.0; graph.edges.len()];
         for hop in 0..options.hops() {
             let mut next = vec![0.0; nodes.len()];
             for (edge_type, own) in graph.edges.iter().enumerate() {
-                let (askers, fanout) =
-                    (frontier[own.types[1]], options.fanout(hop, edge_type).map(f64::from));
+                let askers = frontier[own.types[1]];
+                let fanout = options.fanout(hop, edge_type).map(f64::from);
                 let drawn = match fanout {
                     Some(fanout) if options.replaces => askers * fanout,
                     _ => (askers * fanout.unwrap_or(f64::MAX).min(own.most_in_a_row as f64))
                         .min(trees * own.count as f64 - edges[edge_type])
                         .max(0.0),
                 };
-                (edges[edge_type], next[own.types[0]]) =
-                    (edges[edge_type] + drawn, next[own.types[0]] + drawn);
+                edges[edge_type] += drawn;
+                next[own.types[0]] += drawn;
             }
             for (node_type, ids) in graph.nodes.iter().enumerate() {
                 frontier[node_type] = next[node_type].min(trees * ids.count as f64);
@@ -120,7 +124,8 @@ impl Plan {
             .iter()
             .map(|feature| copies(feature) * rows(feature.of) * feature.rows.row_bytes() as f64)
             .sum();
-        let (nodes, edges) = (nodes.iter().sum::<f64>() + 2.0 * roots, edges.iter().sum::<f64>());
+        let nodes = nodes.iter().sum::<f64>() + 2.0 * roots;
+        let edges = edges.iter().sum::<f64>();
         let worst = NODE_BYTES * nodes + EDGE_BYTES * edges;
         let expected = largest.filter(|_| self.can_grow).map_or(worst, |seen| seen.max(worst / MOST_GROWTH));
         let fitting =

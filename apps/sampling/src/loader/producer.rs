@@ -58,8 +58,8 @@ impl Producer {
 
     /// A batch that knows only which seeds it has.
     fn begin(&self, step: u64) -> Batch {
-        let ((number, places), order) =
-            (self.plan.batch(step), Shuffle::new(self.stream(ORDER), self.plan.seeds.len));
+        let (number, places) = self.plan.batch(step);
+        let order = Shuffle::new(self.stream(ORDER), self.plan.seeds.len);
         let input_id =
             places.map(|place| if self.plan.options.shuffles { order.at(place) } else { place }).collect();
         Batch {
@@ -74,13 +74,14 @@ impl Producer {
 
     /// Each batch's, followed by their negatives.
     async fn seeds(&self, w: &Worker, batches: &[Batch]) -> Result<Vec<Vec<Seed>>> {
-        let (table, positions) =
-            (&self.plan.seeds, batches.iter().flat_map(|batch| batch.input_id.iter().copied()).collect());
+        let table = &self.plan.seeds;
+        let positions = batches.iter().flat_map(|batch| batch.input_id.iter().copied()).collect();
         let mut all = table.fetch(&w.comm, positions).await?.into_iter();
         let mut seeds: Vec<Vec<_>> =
             batches.iter().map(|batch| all.by_ref().take(batch.input_id.len()).collect()).collect();
         if let (Some(negatives), Kind::Links(edge_type)) = (table.negatives, table.kind) {
-            let (count, mut links) = (negatives.count(), Vec::new());
+            let count = negatives.count();
+            let mut links = Vec::new();
             for (batch, own) in batches.iter().zip(&seeds) {
                 let stream = self.stream(NEGATIVES).child(batch.number.unwrap_or(0));
                 links.extend((0..own.len() * count).map(|at| (own[at / count], stream.child(at as u64))));
@@ -92,14 +93,12 @@ impl Producer {
     }
 
     fn roots(&self, batches: &[Batch], seeds: &[Vec<Seed>]) -> Roots {
-        let (is_disjoint, by_type) = (
-            self.plan.options.is_disjoint(),
-            vec![vec![Vec::new(); batches.len()]; self.plan.graph.0.nodes.len()],
-        );
+        let is_disjoint = self.plan.options.is_disjoint();
+        let by_type = vec![vec![Vec::new(); batches.len()]; self.plan.graph.0.nodes.len()];
         let mut roots = Roots { batches: batches.len(), trees: Vec::new(), seeds: by_type };
         for (at, (batch, own)) in batches.iter().zip(seeds).enumerate() {
-            let (stream, first) =
-                (self.stream(DRAWS).child(batch.number.unwrap_or(0)), roots.trees.len() as u32);
+            let stream = self.stream(DRAWS).child(batch.number.unwrap_or(0));
+            let first = roots.trees.len() as u32;
             let tree = |(number, seed): (u32, &Seed)| Tree {
                 key: stream.child(number.into()),
                 time: seed.time,

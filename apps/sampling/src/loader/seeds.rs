@@ -79,7 +79,8 @@ impl Seeds {
                 len.unwrap_or(0)
             );
         }
-        let (nodes, edges) = (graph.nodes.len(), graph.edges.len());
+        let nodes = graph.nodes.len();
+        let edges = graph.edges.len();
         match self.kind {
             Kind::Nodes(node_type) => {
                 ensure!(

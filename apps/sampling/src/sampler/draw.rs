@@ -92,7 +92,8 @@ pub(super) fn draw_edges(
 ) {
     let asker = segment_of(starts, item.index() as u32);
     let draw = item.index() as u32 - starts[asker];
-    let (query, span) = (queries[asker], spans[asker]);
+    let query = queries[asker];
+    let span = spans[asker];
     let at = if rule.method == UNIFORM && span.len > rule.fanout {
         shuffled(query.key, span.len, draw)
     } else if rule.method == UNIFORM_REPLACING {
@@ -131,7 +132,8 @@ pub(super) async fn draw(
     // SAFETY: the launch fills them.
     let (mut spans, mut counts) = unsafe { (w.output(queries.len())?, w.output(queries.len())?) };
     let count = w.cached(count_edges::load(w.device())).await?;
-    let (to_spans, to_counts) = (Output::overwrite(&mut spans), Output::overwrite(&mut counts));
+    let to_spans = Output::overwrite(&mut spans);
+    let to_counts = Output::overwrite(&mut counts);
     count.launch(w.queue(), rule, offsets, times, positives, queries, to_spans, to_counts)?;
     let starts = w.offsets(&counts)?;
     let bounds = w.values_at(&starts, runs)?.await?;

@@ -82,14 +82,16 @@ pub(super) async fn expand(
     let counts = w.exchange(&counts, 1, &asked, &route.counts)?;
     let sent_starts = w.offsets(&counts)?;
     let starts = w.offsets(&w.rows(&route.places, &counts, 1)?)?;
-    let (by_owner, by_batch) =
-        (w.values_at(&sent_starts, &bounds_of(route.counts))?, w.values_at(&starts, &queries.bounds)?);
-    let (given, got, bounds) = (lens_of(&drawn.bounds), lens_of(&by_owner.await?), by_batch.await?);
+    let by_owner = w.values_at(&sent_starts, &bounds_of(route.counts))?;
+    let by_batch = w.values_at(&starts, &queries.bounds)?;
+    let given = lens_of(&drawn.bounds);
+    let got = lens_of(&by_owner.await?);
+    let bounds = by_batch.await?;
     let total = bounds[bounds.len() - 1];
     check_len(total)?;
 
-    let (sources, picks) =
-        (w.exchange(&drawn.sources, 1, &given, &got)?, w.exchange(&drawn.picks, 1, &given, &got)?);
+    let sources = w.exchange(&drawn.sources, 1, &given, &got)?;
+    let picks = w.exchange(&drawn.picks, 1, &given, &got)?;
     // SAFETY: the launch fills it.
     let mut order = unsafe { w.output(total) }?;
     let kernel = w.cached(unroute::load(w.device())).await?;

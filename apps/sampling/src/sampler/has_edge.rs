@@ -19,7 +19,8 @@ pub(super) fn has_edge(
 ) {
     let [source, target] = *pair;
     let row = within(edges, Span::of_row(offsets, target - first_row));
-    let (mut low, mut high) = (0, row.len());
+    let mut low = 0;
+    let mut high = row.len();
     while low < high {
         let middle = (low + high) / 2;
         if row[middle].sorted_source < source {

@@ -64,9 +64,12 @@ pub(crate) async fn compile(w: &Worker) -> Result<()> {
 /// It is a collective, in which the ranks may have different batches.
 pub(crate) async fn sample(w: &Worker, graph: &Store, options: &Options, roots: Roots) -> Result<Group> {
     let Roots { batches, trees, seeds } = roots;
-    let (trees, mut nodes, mut numbers) = (w.queue().upload_new(trees)?, Vec::new(), Vec::new());
+    let trees = w.queue().upload_new(trees)?;
+    let mut nodes = Vec::new();
+    let mut numbers = Vec::new();
     for seeds in seeds {
-        let (mut own, all) = (Segmented::empty(w, batches)?, w.queue().upload_new(seeds.concat())?);
+        let mut own = Segmented::empty(w, batches)?;
+        let all = w.queue().upload_new(seeds.concat())?;
         numbers.push(
             w.queue().download(
                 &w.number(&mut own, (&all).into(), &bounds_of(seeds.iter().map(Vec::len))).await?,
@@ -80,7 +83,8 @@ pub(crate) async fn sample(w: &Worker, graph: &Store, options: &Options, roots: 
     let mut hops: Vec<Vec<Hop>> = graph.edges.iter().map(|_| Vec::new()).collect();
     for hop in 0..options.hops() {
         for (edge_type, edges) in graph.edges.iter().enumerate() {
-            let ([from, to], fanout) = (edges.types, options.fanout(hop, edge_type));
+            let [from, to] = edges.types;
+            let fanout = options.fanout(hop, edge_type);
             if fanout == Some(0) {
                 hops[edge_type].push(Hop {
                     picks: Segmented::empty(w, batches)?,
@@ -88,8 +92,8 @@ pub(crate) async fn sample(w: &Worker, graph: &Store, options: &Options, roots: 
                 });
                 continue;
             }
-            let (range, stage) =
-                ([&sizes[to][hop][..], &sizes[to][hop + 1]], (hop as u64) << 32 | edge_type as u64);
+            let range = [&sizes[to][hop][..], &sizes[to][hop + 1]];
+            let stage = (hop as u64) << 32 | edge_type as u64;
             let queries = frontier::queries(w, (&nodes[to], &trees), range, stage).await?;
             let drawn =
                 frontier::expand(w, (edges, Rule::new(edges, w.comm.rank(), fanout, options)), queries)

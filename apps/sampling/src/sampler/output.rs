@@ -83,7 +83,8 @@ pub(super) fn write_edges(
     edge_index: &[Relaxed<i64>],
     e_id: &[Relaxed<i64>],
 ) {
-    let (pick, source) = (*pick, *source);
+    let pick = *pick;
+    let source = *source;
     let [shift, start, len] = table[pick.batch as usize];
     let at = item.index() as u64 + shift;
     e_id[at as usize].store(pick.id as i64);

@@ -19,8 +19,10 @@ pub(super) fn choose_by_weight(
     if chosen.is_empty() {
         return;
     }
-    let (key, span) = (query.key, *span);
-    let (totals, magnitudes) = (within(weights, span), within(magnitudes, span));
+    let key = query.key;
+    let span = *span;
+    let totals = within(weights, span);
+    let magnitudes = within(magnitudes, span);
     let mut left = totals[totals.len() - 1];
     for draw in 0..chosen.len() as u32 {
         let edge = draw_by_weight(totals, magnitudes, &chosen[..draw as usize], left, key, draw);

@@ -65,7 +65,8 @@ pub(crate) struct Worker {
 impl Worker {
     /// A collective.
     pub(crate) async fn new(comm: &Communicator, queue: Queue) -> Result<Self> {
-        let (comm, device) = (comm.duplicate().await?, comm.device());
+        let device = comm.device();
+        let comm = comm.duplicate().await?;
         Ok(Self {
             comm,
             queue,

@@ -139,7 +139,9 @@ impl Worker {
         candidates: View<'_, K>,
         runs: &[usize],
     ) -> Result<Buffer<u32>> {
-        let (queue, old, count) = (self.queue(), known.view()?, candidates.len());
+        let queue = self.queue();
+        let old = known.view()?;
+        let count = candidates.len();
         // So each key has a segment, whose stretch of the table never fills.
         assert!(
             runs.len() == known.bounds.len()
@@ -153,7 +155,8 @@ impl Worker {
         check_len(all)?;
         let (insert, find, number) = self.numbering().await?;
         let bounds = self.table(known.bounds.iter().chain(runs).copied())?;
-        let (old_bounds, new_bounds) = (bounds.slice(..runs.len())?, bounds.slice(runs.len()..)?);
+        let old_bounds = bounds.slice(..runs.len())?;
+        let new_bounds = bounds.slice(runs.len()..)?;
         let mut table = self.device().alloc(2 * all)?;
         // SAFETY: the first two launches fill these.
         let (mut numbers, mut is_new) = unsafe { (self.output(count)?, self.output(count)?) };

@@ -74,9 +74,11 @@ pub(crate) fn join_bins(
 impl Worker {
     /// An item's index is its first word. `bounds` rise from 0, and the last bin also takes what is beyond them.
     pub(crate) async fn route<T: Element>(&self, items: View<'_, T>, bounds: &[usize]) -> Result<Route> {
-        let (queue, len) = (self.queue(), items.len());
+        let queue = self.queue();
+        let len = items.len();
         check_len(len)?;
-        let (keys, stride) = (items.cast::<u32>()?, size_of::<T>() / 4);
+        let keys = items.cast::<u32>()?;
+        let stride = size_of::<T>() / 4;
         let mut counts = self.table(vec![0; bounds.len() - 1])?;
         let bounds = self.table(bounds.iter().copied())?;
         // SAFETY: `fill_bins` fills the places. With the bins' starts they are a permutation, so `join_bins` fills the other two.
@@ -88,7 +90,8 @@ impl Worker {
         let counts: Vec<_> = queue.download(&counts)?.await?.iter().map(|&count| count as usize).collect();
         let starts = self.table(bounds_of(counts.clone()))?;
         let join = self.cached(join_bins::load(self.device())).await?;
-        let (to_order, to_locals) = (Output::overwrite(&mut order), Output::overwrite(&mut locals));
+        let to_order = Output::overwrite(&mut order);
+        let to_locals = Output::overwrite(&mut locals);
         join.launch(queue, keys, stride, &bounds, &starts, &mut places, to_order, to_locals)?;
         Ok(Route { counts, places, order, locals })
     }

@@ -71,14 +71,16 @@ impl<T: Scalar> Balanced<T> {
         let row_at = |place| starts.partition_point(|&start| start <= place) as u32 - 1;
         let first_rows: Vec<_> = (0..tiles).into_par_iter().map(|tile| row_at(tile * TILE)).collect();
 
-        let (mut columns, mut values) = (filled(NO_COLUMN, tiles * TILE)?, filled(T::ZERO, tiles * TILE)?);
+        let mut columns = filled(NO_COLUMN, tiles * TILE)?;
+        let mut values = filled(T::ZERO, tiles * TILE)?;
         let storage = columns.par_chunks_mut(TILE).zip(values.par_chunks_mut(TILE));
         storage.enumerate().for_each(|(tile, (columns, values))| {
             let mut row = first_rows[tile] as usize;
             for place in tile * TILE..starts[rows.len()].min((tile + 1) * TILE) {
                 let at = interleaved(place);
                 if let Some(entry) = rows.entries(row).nth(place - starts[row]) {
-                    (columns[at], values[at]) = (rows.columns[entry], rows.values[entry]);
+                    columns[at] = rows.columns[entry];
+                    values[at] = rows.values[entry];
                 }
                 if place + 1 == starts[row + 1] {
                     columns[at] |= ROW_END;
@@ -88,7 +90,8 @@ impl<T: Scalar> Balanced<T> {
         });
 
         let crossing = |row: usize| {
-            let (first, last) = (starts[row] / TILE, (starts[row + 1] - 1) / TILE);
+            let first = starts[row] / TILE;
+            let last = (starts[row + 1] - 1) / TILE;
             let target = rows.targets.as_ref().map_or(row as u32, |targets| targets[row]);
             (first < last).then_some(Crossing {
                 target,
@@ -121,7 +124,8 @@ impl<T: Scalar> Balanced<T> {
 
     /// The rows, without their targets, and with each entry's place in `values` as its value.
     pub(super) async fn places(&self, queue: &Queue) -> Result<LocalRows<usize>> {
-        let (stored, mut rows) = (read_back(queue, &self.columns).await?, LocalRows::empty());
+        let stored = read_back(queue, &self.columns).await?;
+        let mut rows = LocalRows::empty();
         for place in 0..stored.len() {
             let at = place - place % TILE + interleaved(place);
             if stored[at] & !ROW_END != NO_COLUMN {

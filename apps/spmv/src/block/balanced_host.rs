@@ -14,7 +14,9 @@ const GRAIN: usize = 128;
 
 pub(super) fn multiply<T: Scalar>(args: &mut HostArgs<'_>) {
     let tiles = (input(args), input::<u32>(args).as_chunks().0, input::<T>(args).as_chunks().0);
-    let (x, carries, output) = (input::<T>(args), output::<T>(args), Output::take(args));
+    let x = input::<T>(args);
+    let carries = output::<T>(args);
+    let output = Output::take(args);
     match output.band.stride {
         1 => multiply_band::<T, 1>(tiles, x, carries, output),
         _ => multiply_band::<T, AT_ONCE>(tiles, x, carries, output),
@@ -27,12 +29,15 @@ fn multiply_band<T: Scalar, const COLUMNS: usize>(
     carries: &mut [T],
     output: Output<'_, T>,
 ) {
-    let (first_row, band) = (|tile: usize| first_rows[tile] as usize, output.band);
+    let first_row = |tile: usize| first_rows[tile] as usize;
+    let band = output.band;
     let carries = carries.as_chunks_mut::<COLUMNS>().0;
     output.in_parallel(0..first_rows.len(), GRAIN, carries, &first_row, &|tiles, carries, mut output| {
-        let (mut terms, mut sums) = ([T::ZERO; TILE], [T::ZERO; TILE]);
+        let mut terms = [T::ZERO; TILE];
+        let mut sums = [T::ZERO; TILE];
         for (tile, carries) in tiles.zip(carries) {
-            let (columns, values) = (&columns[tile], &values[tile]);
+            let columns = &columns[tile];
+            let values = &values[tile];
             *carries = [T::ZERO; COLUMNS];
             for (index, carry) in carries[..band.count as usize].iter_mut().enumerate() {
                 // Two passes, neither with a branch that depends on the rows, so that many loads of x are in flight.
@@ -41,7 +46,8 @@ fn multiply_band<T: Scalar, const COLUMNS: usize>(
                     let at = if COLUMNS == 1 { column as usize } else { band.place(column as usize, index) };
                     *term = if column == NO_COLUMN { T::ZERO } else { value * x[at] };
                 }
-                let (mut ended, mut sum) = (0, T::ZERO);
+                let mut ended = 0;
+                let mut sum = T::ZERO;
                 for at in (0..TILE).map(interleaved) {
                     let ends = usize::from(columns[at] & ROW_END != 0);
                     sums[ended] = sum + terms[at];

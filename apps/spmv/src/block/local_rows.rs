@@ -64,7 +64,8 @@ impl<T: Copy + Default + Send + Sync> LocalRows<T> {
     pub(crate) fn sorted(mut self) -> Self {
         for row in 0..self.len() {
             let entries = self.entries(row);
-            let (columns, values) = (&mut self.columns[entries.clone()], &mut self.values[entries]);
+            let columns = &mut self.columns[entries.clone()];
+            let values = &mut self.values[entries];
             if !columns.is_sorted() {
                 let mut pairs: Vec<_> = columns.iter().copied().zip(values.iter().copied()).collect();
                 pairs.sort_unstable_by_key(|pair| pair.0);

@@ -73,7 +73,9 @@ impl<T: Scalar> Panel<T> {
 
 impl<T: Scalar> Block<T> {
     pub(crate) async fn new(queue: &Queue, rows: LocalRows<T>) -> Result<Self> {
-        let (device, has_all_rows, mut panels) = (queue.device(), rows.targets.is_none(), Vec::new());
+        let device = queue.device();
+        let has_all_rows = rows.targets.is_none();
+        let mut panels = Vec::new();
         for (rows, format) in panels::divide(rows, device.info().capabilities.cache_bytes)? {
             let storage = match format {
                 Format::Sliced => Storage::Sliced(Sliced::new(queue, &rows)?),
@@ -84,9 +86,10 @@ impl<T: Scalar> Block<T> {
             panel.load(device, 1).await?;
             panels.push(panel);
         }
-        let scale = match has_all_rows && !panels[0].targets.is_empty() {
-            true => Some(scale::load(device).await?),
-            false => None,
+        let scale = if has_all_rows && !panels[0].targets.is_empty() {
+            Some(scale::load(device).await?)
+        } else {
+            None
         };
         Ok(Self { panels, scale })
     }

@@ -152,8 +152,8 @@ impl<'a, T: Scalar> Output<'a, T> {
         let middle = units.start + units.len() / 2;
         let cut = self.position(first_row(middle));
         let (before, after) = self.y.split_at_mut(cut * self.band.stride as usize);
-        let (before, after) =
-            (Self { y: before, ..self }, Self { y: after, start: self.start + cut, ..self });
+        let before = Self { y: before, ..self };
+        let after = Self { y: after, start: self.start + cut, ..self };
         let (early, late) = scratch.split_at_mut(scratch.len().min(units.len() / 2));
         join(
             || before.in_parallel(units.start..middle, grain, early, first_row, work),

@@ -80,7 +80,8 @@ impl<T: Scalar> Sliced<T> {
 
     /// The rows, without their targets, and with each entry's place in `values` as its value.
     pub(super) async fn places(&self, queue: &Queue) -> Result<LocalRows<usize>> {
-        let (slices, heads) = (read_back(queue, &self.slices).await?, read_back(queue, &self.heads).await?);
+        let slices = read_back(queue, &self.slices).await?;
+        let heads = read_back(queue, &self.heads).await?;
         decode(self.rows, &slices, &heads, &read_back(queue, &self.offsets).await?)
     }
 
@@ -109,7 +110,8 @@ fn decode(rows: usize, slices: &[Slice], heads: &[Head], stored: &[u16]) -> Resu
         .for_each(|(lens, slice)| slice.for_each_entry(heads, stored, |lane, _, _| lens[lane] += 1));
     (0..rows).for_each(|row| offsets[row + 1] += offsets[row]);
 
-    let (mut columns, mut places) = (filled(0, offsets[rows])?, filled(0, offsets[rows])?);
+    let mut columns = filled(0, offsets[rows])?;
+    let mut places = filled(0, offsets[rows])?;
     let start = |row: usize| offsets[row.min(rows)];
     let lens = (0..slices.len()).map(|index| start((index + 1) * LANES) - start(index * LANES));
     let storage = (parts(&mut columns, lens.clone()), parts(&mut places, lens), slices);
@@ -117,7 +119,8 @@ fn decode(rows: usize, slices: &[Slice], heads: &[Head], stored: &[u16]) -> Resu
         let mut next: [_; LANES] =
             std::array::from_fn(|lane| start(index * LANES + lane) - start(index * LANES));
         slice.for_each_entry(heads, stored, |lane, column, at| {
-            (columns[next[lane]], places[next[lane]]) = (column, at);
+            columns[next[lane]] = column;
+            places[next[lane]] = at;
             next[lane] += 1;
         });
     });

@@ -83,16 +83,15 @@ impl<T: Scalar> Product<'_, T> {
     #[inline(always)]
     fn sum_diagonals(&self, slice: &Slice) -> [T; LANES] {
         let heads = &self.heads[slice.first_head as usize..][..slice.width.into()];
-        let (values, mut sums) =
-            (self.values[slice.first_value as usize * LANES..].as_chunks::<LANES>().0, [T::ZERO; LANES]);
+        let values = self.values[slice.first_value as usize * LANES..].as_chunks::<LANES>().0;
+        let mut sums = [T::ZERO; LANES];
         for (head, values) in heads.iter().zip(values) {
             let is_in = |lane: usize| head.mask >> lane & 1 != 0;
             let factors = match self.x.get(head.base as usize..).and_then(<[T]>::first_chunk::<LANES>) {
                 Some(whole) if head.mask == !0 => *whole,
                 Some(whole) => std::array::from_fn(|lane| if is_in(lane) { whole[lane] } else { T::ZERO }),
-                None => std::array::from_fn(|lane| match is_in(lane) {
-                    true => self.x[head.base.wrapping_add(lane as u32) as usize],
-                    false => T::ZERO,
+                None => std::array::from_fn(|lane| {
+                    if is_in(lane) { self.x[head.base.wrapping_add(lane as u32) as usize] } else { T::ZERO }
                 }),
             };
             for lane in 0..LANES {

@@ -56,11 +56,13 @@ impl<T: Scalar> Layout<T> {
         let shapes = (0..rows.len().div_ceil(LANES)).into_par_iter();
         let mut slices: Vec<_> =
             shapes.map_init(Vec::new, |bases, slice| shape(rows, slice, bases)).collect();
-        let (mut ends, mut runs) = ([0; 3], Vec::new());
+        let mut ends = [0; 3];
+        let mut runs = Vec::new();
         for run in slices.chunks_mut(SLICES_A_TASK) {
             let starts = ends;
             for slice in run {
-                let (values, offsets) = (slice.first_value as usize, slice.first_offset as usize);
+                let values = slice.first_value as usize;
+                let offsets = slice.first_offset as usize;
                 [slice.first_head, slice.first_value, slice.first_offset] = ends.map(|end| end as u32);
                 ends = [ends[0] + usize::from(slice.width), ends[1] + values, ends[2] + offsets];
             }
@@ -72,11 +74,9 @@ impl<T: Scalar> Layout<T> {
             rows.columns.len()
         );
 
-        let (mut heads, mut values, mut offsets) = (
-            filled(Head::zeroed(), ends[0])?,
-            filled(T::ZERO, ends[1] * LANES)?,
-            filled(0, ends[2] * LANES)?,
-        );
+        let mut heads = filled(Head::zeroed(), ends[0])?;
+        let mut values = filled(T::ZERO, ends[1] * LANES)?;
+        let mut offsets = filled(0, ends[2] * LANES)?;
         let storage = (
             parts(&mut heads, runs.iter().map(|run| run[0])),
             parts(&mut values, runs.iter().map(|run| run[1] * LANES)),
@@ -108,8 +108,9 @@ impl Slice {
         offsets: &[u16],
         mut visit: impl FnMut(usize, u32, usize),
     ) {
-        let (offsets, first, mut at) =
-            (&offsets[self.first_offset as usize * LANES..], self.first_value as usize * LANES, 0);
+        let offsets = &offsets[self.first_offset as usize * LANES..];
+        let first = self.first_value as usize * LANES;
+        let mut at = 0;
         for (index, head) in heads[self.first_head as usize..][..self.width.into()].iter().enumerate() {
             let mut mask = head.mask;
             while mask != 0 {
@@ -123,7 +124,8 @@ impl Slice {
                         first + at,
                     ),
                 }
-                (mask, at) = (mask & (mask - 1), at + 1);
+                mask = mask & (mask - 1);
+                at += 1;
             }
         }
     }
@@ -174,7 +176,8 @@ fn shape<T>(rows: &LocalRows<T>, slice: usize, bases: &mut Vec<i64>) -> Slice {
         };
         (if entries(rows, slice).all(is_near) { 2 } else { 4 }, count.div_ceil(LANES))
     };
-    let (first_value, first_offset) = (values as u32, (values * usize::from(offset_bytes) / 2) as u32);
+    let first_value = values as u32;
+    let first_offset = (values * usize::from(offset_bytes) / 2) as u32;
     Slice { first_head: 0, first_value, first_offset, width: bases.len() as u16, offset_bytes }
 }
 
@@ -208,11 +211,13 @@ fn fill_packed<T: Copy>(
         for (lane, row) in rows.rows_of_slice(slice).enumerate() {
             let Some(entry) = rows.entries(row).nth(place) else { continue };
             let offset = rows.columns[entry] - head.base;
-            match is_wide {
-                true => [offsets[2 * at], offsets[2 * at + 1]] = [offset as u16, (offset >> 16) as u16],
-                false => offsets[at] = offset as u16,
+            if is_wide {
+                [offsets[2 * at], offsets[2 * at + 1]] = [offset as u16, (offset >> 16) as u16]
+            } else {
+                offsets[at] = offset as u16
             }
-            (head.mask, values[at]) = (head.mask | 1 << lane, rows.values[entry]);
+            head.mask |= 1 << lane;
+            values[at] = rows.values[entry];
             at += 1;
         }
     }
@@ -223,7 +228,8 @@ mod tests {
     use super::*;
 
     fn layout(column_of_row: impl Fn(u32) -> u32) -> Layout<f64> {
-        let (columns, values) = ((0..32).map(column_of_row).collect(), (0..32).map(f64::from).collect());
+        let columns = (0..32).map(column_of_row).collect();
+        let values = (0..32).map(f64::from).collect();
         Layout::new(&LocalRows { offsets: (0..=32).collect(), columns, values, targets: None }).unwrap()
     }
 
@@ -241,7 +247,8 @@ mod tests {
 
     #[test]
     fn rows_of_different_lengths_are_packed() {
-        let (columns, values) = (vec![5, 90, 300, 7, 80], vec![1.0, 2.0, 3.0, 4.0, 5.0]);
+        let columns = vec![5, 90, 300, 7, 80];
+        let values = vec![1.0, 2.0, 3.0, 4.0, 5.0];
 
         let layout =
             Layout::new(&LocalRows { offsets: vec![0, 3, 3, 5], columns, values, targets: None }).unwrap();

@@ -64,7 +64,8 @@ impl<T: Scalar, const I: usize, const O: usize> Vectors<'_, T, I, O> {
         sums: &mut [[f64; LANES]; S],
         body: &impl Fn([T; I], [T; O]) -> ([T; O], [f64; S]),
     ) {
-        let (mut inputs, mut outputs) = ([[T::ONE; I]; N], [[T::ZERO; O]; N]);
+        let mut inputs = [[T::ONE; I]; N];
+        let mut outputs = [[T::ZERO; O]; N];
         for k in 0..I {
             if let Some(block) = self.inputs[k].get(at..at + N) {
                 (0..N).for_each(|lane| inputs[lane][k] = block[lane]);

@@ -20,7 +20,8 @@ impl<T: Scalar> BlockJacobi<T> {
     /// all ranks if a block is singular.
     pub async fn new(a: &DistributedMatrix<T>, block_size: usize) -> Result<Self> {
         check_square(a, "a preconditioner")?;
-        let (comm, rows) = (a.comm(), a.row_partition());
+        let comm = a.comm();
+        let rows = a.row_partition();
         comm.check_same("block sizes", block_size as u64).await?;
         ensure!((1..=64).contains(&block_size), "a block must have from 1 to 64 rows, not {block_size}");
         let inverse =
@@ -60,7 +61,8 @@ async fn invert_blocks(
     rows: &Partition,
     size: u64,
 ) -> Result<Result<CsrRows<f64>, u64>> {
-    let (start, mut entries) = (|row: u64| row - row % size, Vec::new());
+    let start = |row: u64| row - row % size;
+    let mut entries = Vec::new();
     for (local, row) in rows.indices(comm.rank()).enumerate() {
         let in_block = own.row(local).filter(|&(column, _)| start(column) == start(row));
         entries.extend(in_block.map(|(column, value)| Entry { row, column, value }));

@@ -70,9 +70,12 @@ impl<T: Scalar> Chebyshev<T> {
         low: f64,
         high: f64,
     ) -> Result<Self> {
-        let (centre, radius, device, len) =
-            (high.midpoint(low), (high - low) / 2.0, comm.device(), jacobi.inverse.len());
-        let (mut terms, mut rho) = (vec![[1.0 / centre, 0.0]], radius / centre);
+        let centre = high.midpoint(low);
+        let radius = (high - low) / 2.0;
+        let device = comm.device();
+        let len = jacobi.inverse.len();
+        let mut terms = vec![[1.0 / centre, 0.0]];
+        let mut rho = radius / centre;
         for _ in 1..degree {
             let next = 1.0 / (2.0 * centre / radius - rho);
             terms.push([2.0 * next / radius, next * std::mem::replace(&mut rho, next)]);

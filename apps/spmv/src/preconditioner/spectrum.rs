@@ -21,12 +21,14 @@ pub(super) async fn largest_eigenvalue<T: Scalar>(
     a: &mut dyn Operator<T>,
     jacobi: &mut Jacobi<T>,
 ) -> Result<f64> {
-    let (device, len) = (comm.device(), jacobi.inverse.len());
+    let device = comm.device();
+    let len = jacobi.inverse.len();
     ensure!(
         jacobi.sign.is_some(),
         "the diagonal has both signs, so the matrix is indefinite, which Chebyshev and multigrid cannot precondition"
     );
-    let (sign, queue) = (jacobi.sign.unwrap_or(1.0), &device.queue()?);
+    let sign = jacobi.sign.unwrap_or(1.0);
+    let queue = &device.queue()?;
     let space = Space::new(Arc::new(Reducer::for_set_up(comm).await?), len, 1).await?;
     let update = |a: f64, x: &Buffer<T>, b: f64, y: &mut Buffer<T>| {
         space.submit(queue, x.into(), Some((a.into(), b.into(), y.into())), None, None)
@@ -40,8 +42,11 @@ pub(super) async fn largest_eigenvalue<T: Scalar>(
         )
     };
     let start = jacobi.rows.map_local(comm.rank(), entry)?;
-    let (mut u, mut earlier, mut z) = (queue.upload_new(start)?, device.alloc(len)?, device.alloc(len)?);
-    let (mut product, mut rows) = (device.alloc(len)?, Vec::<(f64, f64)>::new());
+    let mut u = queue.upload_new(start)?;
+    let mut earlier = device.alloc(len)?;
+    let mut z = device.alloc(len)?;
+    let mut product = device.alloc(len)?;
+    let mut rows = Vec::<(f64, f64)>::new();
     for _ in 0..STEPS {
         jacobi.scale(queue, (&u).into(), (&mut z).into())?;
         let beta = (sign * space.value(queue, Reduction::Dot, (&u).into(), Some((&z).into())).await?).sqrt();
@@ -74,8 +79,9 @@ fn largest_of_tridiagonal(rows: &[(f64, f64)]) -> f64 {
             pivot < 0.0
         })
     };
-    let (mut low, mut high) =
-        (0.0, rows.iter().map(|row| row.0.abs()).chain(rows.iter().skip(1).map(|row| row.1)).sum::<f64>());
+    let mut low = 0.0;
+    let mut high =
+        rows.iter().map(|row| row.0.abs()).chain(rows.iter().skip(1).map(|row| row.1)).sum::<f64>();
     for _ in 0..60 {
         let middle = f64::midpoint(low, high);
         *(if is_above_all(middle) { &mut high } else { &mut low }) = middle;

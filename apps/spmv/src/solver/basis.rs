@@ -197,8 +197,9 @@ fn expand<T: Scalar>(
 }
 
 fn dot<T: Scalar>(left: &[T], right: &[T]) -> f64 {
-    let (mut sums, (lefts, left_rest), (rights, right_rest)) =
-        ([0.0; 8], left.as_chunks::<8>(), right.as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    let (lefts, left_rest) = left.as_chunks::<8>();
+    let (rights, right_rest) = right.as_chunks::<8>();
     for (left, right) in lefts.iter().zip(rights) {
         (0..8).for_each(|lane| sums[lane] += term(left[lane], right[lane]));
     }
@@ -206,8 +207,10 @@ fn dot<T: Scalar>(left: &[T], right: &[T]) -> f64 {
 }
 
 fn project_on_host<T: Scalar>(args: &mut HostArgs<'_>) {
-    let (state, basis, w, partials) =
-        (&args.read::<State>()[0], input::<T>(args), input::<T>(args), output::<f64>(args));
+    let state = &args.read::<State>()[0];
+    let basis = input::<T>(args);
+    let w = input::<T>(args);
+    let partials = output::<f64>(args);
     let count = if state.status == RUNNING { state.terms as usize + 1 } else { return };
     let of_run = |(index, run): (usize, &[T])| {
         (0..count).map(|j| dot(&basis[j * w.len() + index * RUN..][..run.len()], run)).collect()
@@ -217,9 +220,13 @@ fn project_on_host<T: Scalar>(args: &mut HostArgs<'_>) {
 }
 
 fn expand_on_host<T: Scalar>(args: &mut HostArgs<'_>) {
-    let (state, factors, basis, w) =
-        (&args.read::<State>()[0], input::<f64>(args), output::<T>(args), output::<T>(args));
-    let (partials, len, expansion) = (output::<f64>(args), w.len(), args.value::<u32>());
+    let state = &args.read::<State>()[0];
+    let factors = input::<f64>(args);
+    let basis = output::<T>(args);
+    let w = output::<T>(args);
+    let partials = output::<f64>(args);
+    let len = w.len();
+    let expansion = args.value::<u32>();
     let [subtracts, appends, combines] = [SUBTRACT, APPEND, COMBINE].map(|one| one == expansion);
     let count = if state.status == RUNNING { state.terms as usize + usize::from(subtracts) } else { return };
     let scale = T::from_f64(if appends { state.beta } else { [1.0, -1.0][usize::from(combines)] });

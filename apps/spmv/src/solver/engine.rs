@@ -190,7 +190,8 @@ impl<T: Scalar> Engine<'_, T> {
         step: &Step<impl StepBody<S>, S>,
         meanwhile: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let (is_alone, len) = (self.reducer.comm.size() == 1, S * self.sweeper.groups);
+        let is_alone = self.reducer.comm.size() == 1;
+        let len = S * self.sweeper.groups;
         if !is_alone {
             self.reducer.total(
                 self.queue,

@@ -146,9 +146,12 @@ impl<T: Scalar> Solver<T> {
         (b, x): (View<'_, T>, ViewMut<'_, T>),
         callback: Option<&'a mut Callback<'a>>,
     ) -> Result<Report> {
-        let (comm, device) = (&self.reducer.comm, queue.device());
-        let (rows, diagonal) = (a.row_partition().clone(), m.as_ref().and_then(|m| m.diagonal()));
-        let (len, is_general) = (rows.local_len(comm.rank()), m.is_some() && diagonal.is_none());
+        let comm = &self.reducer.comm;
+        let device = queue.device();
+        let rows = a.row_partition().clone();
+        let diagonal = m.as_ref().and_then(|m| m.diagonal());
+        let len = rows.local_len(comm.rank());
+        let is_general = m.is_some() && diagonal.is_none();
         let own = check_square(a, "a solver").and_then(|()| {
             ensure!(
                 rows.ranks() == comm.size(),
@@ -205,7 +208,8 @@ impl<T: Scalar> Solver<T> {
             norm_of_b: 0.0,
             history: Vec::new(),
         };
-        let (space, mut method) = (self.space.with_rows(len)?, self.method(device, len)?);
+        let space = self.space.with_rows(len)?;
+        let mut method = self.method(device, len)?;
         restarts::solve(
             &self.options,
             &space,

@@ -111,7 +111,8 @@ impl<T: Scalar> Iteration<T> for PipelinedCg<'_, T> {
     }
 
     fn start(&mut self, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<()> {
-        let (k, [u, w, ..]) = (self.k, &mut self.vectors);
+        let k = self.k;
+        let [u, w, ..] = &mut self.vectors;
         pass!(e, k.count_signs; &v.d =>);
         e.step(&k.check_signs)?;
         e.precondition(&v.d, &v.r, u)?;
@@ -131,7 +132,8 @@ impl<T: Scalar> Iteration<T> for PipelinedCg<'_, T> {
         e: &mut Engine<'_, T>,
         Vectors { r, t, d, .. }: &mut Vectors<'_, T>,
     ) -> Result<()> {
-        let (k, [u, _, _, p, ..]) = (self.k, &mut self.vectors);
+        let k = self.k;
+        let [u, _, _, p, ..] = &mut self.vectors;
         if end.status == DRIFTED {
             e.precondition(d, r, u)?;
             e.dots(r, u)?;

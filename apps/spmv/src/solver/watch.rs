@@ -31,7 +31,9 @@ impl Watch<'_> {
         e: &mut Engine<'_, T>,
         v: &mut Vectors<'_, T>,
     ) -> Result<State> {
-        let (queue, mut recording, mut on_its_way) = (e.queue, None, None);
+        let queue = e.queue;
+        let mut recording = None;
+        let mut on_its_way = None;
         method.start(e, v)?;
         for count in 1..=first.limit - first.iteration {
             match &mut recording {

@@ -144,7 +144,8 @@ fn on_host<T: Scalar>(args: &mut HostArgs<'_>) {
     let [a, b] = args.value::<[f64; 2]>();
     let [a_above, a_below, b_above, b_below] = [(); 4].map(|()| input::<f64>(args));
     let [x, z] = [(); 2].map(|()| input::<T>(args));
-    let (y, partials) = (output::<T>(args), output::<f64>(args));
+    let y = output::<T>(args);
+    let partials = output::<f64>(args);
     let factors: Vec<(T, T)> =
         (0..columns).map(|at| (factor(a, a_above, a_below, at), factor(b, b_above, b_below, at))).collect();
     let run = (1 << 14) / columns * columns;

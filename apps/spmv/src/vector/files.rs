@@ -26,7 +26,9 @@ pub async fn load_vector<T: Scalar>(
     let read = || {
         check_shareable(path, comm.size())?;
         let dense = read_dense(&file)?;
-        let (shape, values, len) = (dense.shape(), dense.values(), partition.len());
+        let shape = dense.shape();
+        let values = dense.values();
+        let len = partition.len();
         if shape.iter().filter(|&&along| along > 1).count() > 1 || values.len() as u64 != len {
             return Err(FileError::new(
                 path,

@@ -174,7 +174,8 @@ impl<T: Scalar> DistributedVector<T> {
         other: Option<&Self>,
         result: impl Into<ViewMut<'a, f64>>,
     ) -> Result<Completion> {
-        let (x, other) = (self.alike(x)?, other.map(|other| self.alike(other)).transpose()?);
+        let x = self.alike(x)?;
+        let other = other.map(|other| self.alike(other)).transpose()?;
         let update = (a.into(), b.into(), (&mut self.part).into());
         self.space.submit(queue, x, Some(update), other, Some((Reduction::Dot, result.into())))
     }

@@ -59,7 +59,8 @@ impl<T: Scalar> Space<T> {
     ) -> Result<Self> {
         let device = reducer.comm.device();
         let groups = reducer::groups(device, rows, GROUP / columns * STEPS);
-        let (partials, sums) = (device.alloc(SUMS * columns * groups)?, device.alloc(SUMS * columns)?);
+        let partials = device.alloc(SUMS * columns * groups)?;
+        let sums = device.alloc(SUMS * columns)?;
         let scratch =
             Mutex::new(Scratch { partials, sums, no_factors: device.alloc(0)?, no_y: device.alloc(0)? });
         Ok(Self { reducer, len: rows * columns, columns, groups, by_column, take_roots, scratch })

@@ -36,7 +36,8 @@ impl Shared {
             return;
         }
         for member in state.members.values_mut().filter(|member| member.status == Status::Blocked) {
-            (member.status, member.deadlock) = (Status::Runnable, Some(Error::Deadlock(report.clone())));
+            member.status = Status::Runnable;
+            member.deadlock = Some(Error::Deadlock(report.clone()));
         }
     }
 }

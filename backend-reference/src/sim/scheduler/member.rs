@@ -78,7 +78,8 @@ impl Scheduler {
     ) -> Vec<Membership> {
         let (_, mut state) = self.lock();
         let membership = |name| {
-            let (party, has_turn) = (state.new_party(), Arc::default());
+            let party = state.new_party();
+            let has_turn = Arc::default();
             let member = Member {
                 name,
                 status: Status::Runnable,
@@ -146,7 +147,8 @@ impl Shared {
         state.member(own).status = status;
         let mut others_ran = state.turn != Turn::Free;
         if state.turn == Turn::Member(own) {
-            (state.turn, others_ran) = (Turn::Free, false);
+            state.turn = Turn::Free;
+            others_ran = false;
         }
         state.has_news = true;
         if let Some(choice) =
@@ -196,7 +198,8 @@ pub(super) fn note_awaited(work: &Arc<dyn WorkState>) -> bool {
     let Some((scheduler, own)) = current().filter(|_| !is_in_task()) else { return false };
     let is_own = work.host().is_none() || scheduler.has(&**work);
     scheduler.note_dependency(work);
-    let (work, (_, mut state)) = (Arc::downgrade(work), scheduler.lock());
+    let work = Arc::downgrade(work);
+    let (_, mut state) = scheduler.lock();
     let awaited = &mut state.member(own).awaited;
     if !awaited.iter().any(|other| other.ptr_eq(&work)) {
         awaited.push(work);
@@ -232,7 +235,8 @@ impl Wake for Alarm {
 pub(super) fn block_on<F: Future>(future: F) -> Result<F::Output> {
     let (scheduler, party) = current().expect("only a member calls this");
     let alarm = Arc::new(Alarm { scheduler: scheduler.clone(), party, woken: AtomicBool::new(false) });
-    let (mut future, waker) = (pin!(future), Waker::from(alarm.clone()));
+    let mut future = pin!(future);
+    let waker = Waker::from(alarm.clone());
     let take_awaited = |state: &mut State| std::mem::take(&mut state.member(party).awaited);
     // A blocking wait may come in the middle of an outer poll.
     let outer = take_awaited(&mut scheduler.lock().1);

@@ -162,7 +162,8 @@ impl State {
     /// Takes the turn from a member that has kept it for too long.
     pub(super) fn go_on_without(&mut self, party: Party) {
         self.member(party).status = Status::Away;
-        (self.turn, self.replayable) = (Turn::Free, false);
+        self.turn = Turn::Free;
+        self.replayable = false;
     }
 
     /// Whether a free turn is for whoever finds it, and not left for a guest's next call.
@@ -202,7 +203,8 @@ impl Shared {
                 state.has_news = true;
             }
             Choice::Member(party) => {
-                (state.turn, state.attended) = (Turn::Member(party), Instant::now());
+                state.turn = Turn::Member(party);
+                state.attended = Instant::now();
                 let member = state.member(party);
                 member.status = Status::Running;
                 member.has_turn.notify_one();
@@ -226,7 +228,8 @@ impl Shared {
         if state.has_program() {
             return false;
         }
-        (state.last_guest, state.abandoned) = (Some(thread::current().id()), false);
+        state.last_guest = Some(thread::current().id());
+        state.abandoned = false;
         let mut ran = false;
         while state.turn == Turn::Free && !state.has_program() {
             match state.draw(None, ran || !insist) {

@@ -54,7 +54,8 @@ impl Driver {
             self.calls.push(first);
             self.gather(&participant);
 
-            let (began, mut lent) = (Instant::now(), Vec::new());
+            let began = Instant::now();
+            let mut lent = Vec::new();
             let agreed = Self::agree(&participant, &self.calls).await;
             // Those that some rank has not got to go back.
             let common = *agreed.as_ref().unwrap_or(&1);
@@ -84,7 +85,8 @@ impl Driver {
         {
             return;
         }
-        let (is_replay, mut waiting) = (first.origin != Origin::Program, participant.waiting.lock());
+        let is_replay = first.origin != Origin::Program;
+        let mut waiting = participant.waiting.lock();
         let can_join = |call: &Call| {
             (call.origin != Origin::Program) == is_replay
                 && (participant.is_brief)(&call.subject)
@@ -105,7 +107,8 @@ impl Driver {
 
     /// How many of the calls all ranks are making, which is at least one.
     async fn agree(participant: &Participant, calls: &[Call]) -> Result<usize> {
-        let (Call { subject, held, .. }, Participant { comm, rendezvous, .. }) = (&calls[0], participant);
+        let Call { subject, held, .. } = &calls[0];
+        let Participant { comm, rendezvous, .. } = participant;
         comm.channel.check(&[])?;
         let own = held.inputs().and_then(|()| participant.lane.runtime().check());
         if !participant.is_one_node {
@@ -171,7 +174,8 @@ impl Driver {
     /// Issues the round's calls, with one marker for all.
     fn conclude(&mut self, participant: &Participant, began: Instant, outcome: &Result<()>) {
         if let Some(observer) = participant.lane.runtime().issue_observer.get() {
-            let (name, more) = ((participant.describe)(&self.calls[0].subject), self.calls.len() - 1);
+            let name = (participant.describe)(&self.calls[0].subject);
+            let more = self.calls.len() - 1;
             let name = if more == 0 { name } else { format!("{name}, and {more} more") };
             observer.host_work_ended("collectives", name, began, None);
         }
@@ -183,8 +187,8 @@ impl Driver {
                 .calls
                 .front()
                 .is_some_and(|next| (participant.is_brief)(&next.subject) && next.held.is_unblocked());
-        let (count, needs_marker) =
-            (self.calls.len(), !is_followed && self.calls.iter().any(|call| call.held.is_shared));
+        let count = self.calls.len();
+        let needs_marker = !is_followed && self.calls.iter().any(|call| call.held.is_shared);
         for (index, Call { uses, held, .. }) in self.calls.drain(..).enumerate() {
             // First, so that whoever sees the call end finds dropped buffers back in their pool.
             drop(uses);

@@ -45,12 +45,15 @@ pub(super) async fn handshake(
     own: Result<()>,
     describe: Describe,
 ) -> Result<()> {
-    let (rank, size) = (channel.transport.rank(), channel.transport.size());
+    let rank = channel.transport.rank();
+    let size = channel.transport.size();
     let tag = channel.collective_tag("handshake", format_args!(""));
     let call = Handshake { channel, tag, subject, began: Instant::now() };
-    let (levels, children) = (depth(size - 1), (rank * CHILDREN + 1..size).take(CHILDREN));
+    let levels = depth(size - 1);
+    let children = (rank * CHILDREN + 1..size).take(CHILDREN);
 
-    let (mut outcome, mut present) = (own, Vec::new());
+    let mut outcome = own;
+    let mut present = Vec::new();
     let reports: Result<Vec<_>> =
         children.map(|child| call.post(Direction::Receive, child, &Ok(()))).collect();
     for posted in reports? {
@@ -66,8 +69,8 @@ pub(super) async fn handshake(
     }
 
     if let Some(parent) = rank.checked_sub(1).map(|before| before / CHILDREN) {
-        let (sent, answer) =
-            (call.post(Direction::Send, parent, &outcome)?, call.post(Direction::Receive, parent, &Ok(()))?);
+        let sent = call.post(Direction::Send, parent, &outcome)?;
+        let answer = call.post(Direction::Receive, parent, &Ok(()))?;
         let patience = levels + depth(rank);
         let heard = async {
             call.finish(answer, patience).await?.result.outcome().and(call.finish(sent, patience).await)

@@ -65,7 +65,8 @@ impl Rendezvous {
         topology: &Topology,
         shared_bytes: usize,
     ) -> Result<Arc<Self>> {
-        let (ranks, rank) = (topology.neighbours(comm), comm.rank());
+        let ranks = topology.neighbours(comm);
+        let rank = comm.rank();
         let bytes =
             shared_bytes.saturating_add(SLOT_BYTES).saturating_mul(ranks.len()).saturating_add(HEADER_BYTES);
         Ok(Arc::new(Self {
@@ -183,7 +184,8 @@ impl Rendezvous {
 
     /// Says that this rank is done with all that has been lent so far.
     pub(super) fn return_loans(&self) {
-        let (returned, turn) = (self.word_of(self.position, RETURNED), self.turn());
+        let returned = self.word_of(self.position, RETURNED);
+        let turn = self.turn();
         if returned.load(Ordering::Relaxed) < turn {
             // This `Release` pairs with the `Acquire` in `give_back`, and publishes what the rank wrote into the loans.
             returned.store(turn, Ordering::Release);
@@ -213,7 +215,8 @@ impl Rendezvous {
                 && self.word_of(position, ARRIVED).load(Ordering::Relaxed) < turn
         };
         if let Some(position) = self.missing(turn).find(has_gone) {
-            let (own, gone) = (self.ranks[self.position], self.ranks[position]);
+            let own = self.ranks[self.position];
+            let gone = self.ranks[position];
             self.fail(&Error::Mismatch(format!(
                 "rank {own} called a collective, and rank {gone} ended without it"
             )));

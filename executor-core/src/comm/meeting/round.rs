@@ -109,7 +109,8 @@ impl<'a> Round<'a> {
         work: impl FnOnce(&[&[T]]) -> Result<()>,
     ) -> Result<()> {
         const { assert!(2048 <= NOTE_BYTES && size_of::<T>() > 0) };
-        let (rendezvous, bytes) = (&self.participant.rendezvous, size_of_val(note));
+        let rendezvous = &self.participant.rendezvous;
+        let bytes = size_of_val(note);
         ensure!(bytes <= 2048, "a note of {bytes} bytes exceeds the limit of 2048");
         self.pass(bytemuck::cast_slice(note)).await?;
         // SAFETY: the barrier has passed, and the notes are not kept.

@@ -49,7 +49,8 @@ pub(super) fn check(code: c_int) -> Result<()> {
     if code == ffi::MPI_SUCCESS as c_int {
         return Ok(());
     }
-    let (mut text, mut len) = ([0 as c_char; ffi::MPI_MAX_ERROR_STRING as usize + 1], 0);
+    let mut text = [0 as c_char; ffi::MPI_MAX_ERROR_STRING as usize + 1];
+    let mut len = 0;
     // SAFETY: the array is longer than the longest description, so it stays terminated. The call only looks up text.
     let text = unsafe {
         ffi::MPI_Error_string(code, text.as_mut_ptr(), &mut len);
@@ -93,7 +94,9 @@ impl Library {
         if !mpi::environment::is_initialized() || mpi::environment::is_finalized() {
             return Err(unavailable("the program has not initialized it, or has finalized it"));
         }
-        let (mut level, mut is_main, mut is_inter) = (0, 0, 0);
+        let mut level = 0;
+        let mut is_main = 0;
+        let mut is_inter = 0;
         // SAFETY: any thread may ask the first two, the caller vouches for the handle, and the outputs are locals.
         unsafe {
             check(ffi::MPI_Query_thread(&mut level))?;
@@ -167,7 +170,8 @@ impl Library {
     /// `parent` is live.
     unsafe fn duplicate(self: &Arc<Self>, parent: ffi::MPI_Comm) -> Result<Comm> {
         let access = self.lock()?;
-        let (mut rank, mut size) = (0, 0);
+        let mut rank = 0;
+        let mut size = 0;
         // SAFETY: we hold the lock, and every output is a local.
         unsafe {
             let mut raw = ffi::RSMPI_COMM_NULL;
@@ -285,7 +289,8 @@ impl Comm {
         let mut rank = 0;
         // SAFETY: we hold the lock, the communicator is live, and every output is a local.
         unsafe {
-            let (mut node, shared) = (ffi::RSMPI_COMM_NULL, ffi::RSMPI_COMM_TYPE_SHARED);
+            let mut node = ffi::RSMPI_COMM_NULL;
+            let shared = ffi::RSMPI_COMM_TYPE_SHARED;
             check(ffi::MPI_Comm_split_type(
                 self.raw,
                 shared,

@@ -285,7 +285,9 @@ impl Mpi {
         // SAFETY: each half holds two `i64`. If the collective does not end, they are leaked, since it cannot be
         // withdrawn. If it does, MPI has let go of them.
         unsafe {
-            let (own, all, kind) = (votes.cast(), votes.add(1).cast(), ffi::RSMPI_INT64_T);
+            let own = votes.cast();
+            let all = votes.add(1).cast();
+            let kind = ffi::RSMPI_INT64_T;
             self.finish(patience, |comm, request| ffi::MPI_Iallreduce(own, all, 2, kind, op, comm, request))?;
             Ok(Box::from_raw(votes.cast::<[[i64; 2]; 2]>())[1])
         }

@@ -81,8 +81,11 @@ impl Receive {
 
     /// Starts to receive the next chunk, if it has arrived.
     fn take(&mut self, access: &Access, comm: &Comm, chunk: Range<usize>) -> Status {
-        let (from, tag) = (self.source.0 as c_int, self.source.1 as c_int);
-        let (mut arrived, mut len, mut status) = (0, 0, MaybeUninit::zeroed());
+        let from = self.source.0 as c_int;
+        let tag = self.source.1 as c_int;
+        let mut arrived = 0;
+        let mut len = 0;
+        let mut status = MaybeUninit::zeroed();
         // SAFETY: we have access, the communicator is live, and every output is a local.
         let (mut matched, bytes) = unsafe {
             let mut matched = ffi::RSMPI_MESSAGE_NULL;
@@ -115,8 +118,9 @@ impl Receive {
 
     /// Gives up on the message, and returns room for the chunk at `start`.
     fn refuse(&mut self, start: usize, len: usize) -> Result<*mut u8> {
-        let (sent, or_more, expected) =
-            (start + len, if len == CHUNK { " or more" } else { "" }, self.message.len());
+        let sent = start + len;
+        let or_more = if len == CHUNK { " or more" } else { "" };
+        let expected = self.message.len();
         let error = Error::System(format!("{sent}{or_more} bytes were sent where {expected} were expected"));
         let mut scratch = Vec::new();
         scratch.try_reserve_exact(len).map_err(|_| error.clone())?;

@@ -106,7 +106,8 @@ async fn sum(transport: &MpiTransport, own: Vec<i64>) -> Result<Vec<i64>> {
     let len = own.len();
     // SAFETY: the values are `len` terms and room for as many sums.
     let call = move |comm, values: *mut i64, request| unsafe {
-        let (kind, op) = (ffi::RSMPI_INT64_T, ffi::RSMPI_SUM);
+        let kind = ffi::RSMPI_INT64_T;
+        let op = ffi::RSMPI_SUM;
         ffi::MPI_Iallreduce(values.cast(), values.add(len).cast(), len as c_int, kind, op, comm, request)
     };
     Ok(transport.collective(own.repeat(2), call).await?.split_off(len))

@@ -124,7 +124,8 @@ impl MpiTransport {
         route: Option<(usize, usize)>,
         begin: impl FnOnce(&Access, &Shared) -> Result<State> + Send + 'static,
     ) -> Query {
-        let (library, state) = (&self.0.comm.library, Mutex::new(State::Unstarted(Some(Box::new(begin)))));
+        let library = &self.0.comm.library;
+        let state = Mutex::new(State::Unstarted(Some(Box::new(begin))));
         let operation =
             Arc::new(Operation { transport: self.0.clone(), route, state, outcome: OnceLock::new() });
         match &library.confinement {
@@ -160,7 +161,8 @@ unsafe impl Transport for MpiTransport {
         let operation = self.begin(Some((self.rank(), to)), move |access, Shared { comm, .. }| {
             let mut requests = Requests::default();
             for chunk in chunks(own.len(), CHUNK) {
-                let (start, len) = (own.as_ptr().wrapping_add(chunk.start).cast(), chunk.len() as c_int);
+                let start = own.as_ptr().wrapping_add(chunk.start).cast();
+                let len = chunk.len() as c_int;
                 // SAFETY: the chunk lies in the message, which outlives the request.
                 requests.start(access, comm, |request| unsafe {
                     ffi::MPI_Isend(
@@ -214,7 +216,8 @@ impl Operation {
     }
 
     fn step(&self, access: &Access) -> Status {
-        let (Shared { comm, turns, .. }, mut state) = (&*self.transport, self.state.lock());
+        let Shared { comm, turns, .. } = &*self.transport;
+        let mut state = self.state.lock();
         let mut test = || {
             comm.check_current(access)?;
             if let State::Unstarted(begin) = &mut *state

@@ -79,7 +79,8 @@ impl Queue {
         from: impl Into<View<'a, T>>,
         to: impl Into<ViewMut<'a, T>>,
     ) -> Result<Completion> {
-        let (from, to) = (from.into(), to.into().0);
+        let from = from.into();
+        let to = to.into().0;
         check_lengths(from.len(), to.len())?;
         ensure!(!(from.span.is_on_host() && to.span.is_on_host()), "{BOTH_ON_HOST}");
         self.lane.copy(from.span, to.span).map(Completion::one)
@@ -112,7 +113,9 @@ impl Queue {
         to: impl Into<ViewMut<'a, T>>,
         rows: Rows,
     ) -> Result<Completion> {
-        let (from, to, Rows { count, len, .. }) = (from.into(), to.into().0, rows);
+        let from = from.into();
+        let to = to.into().0;
+        let Rows { count, len, .. } = rows;
         ensure!(!(from.span.is_on_host() && to.span.is_on_host()), "{BOTH_ON_HOST}");
         // The part of a buffer that the rows span, and their stride in bytes.
         let extent = |view: View<'a, T>, stride: usize| {
@@ -129,8 +132,8 @@ impl Queue {
             );
             Ok((view.slice(..end)?.span, stride * size_of::<T>()))
         };
-        let ((from, from_stride), (to, to_stride)) =
-            (extent(from, rows.from_stride)?, extent(to, rows.to_stride)?);
+        let (from, from_stride) = extent(from, rows.from_stride)?;
+        let (to, to_stride) = extent(to, rows.to_stride)?;
         let rows = Rows { count, len: len.saturating_mul(size_of::<T>()), from_stride, to_stride };
         let uses = [
             (from, Access::Read),

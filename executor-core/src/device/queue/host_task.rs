@@ -39,7 +39,8 @@ impl Queue {
         args: [Arg<'_>; N],
         task: impl FnOnce(&mut HostArgs<'_>) -> Result<T> + Send + 'static,
     ) -> Result<Request<T>> {
-        let (runtime, name) = (self.runtime().clone(), name.to_owned());
+        let runtime = self.runtime().clone();
+        let name = name.to_owned();
         let uses: Vec<_> = args.iter().filter_map(Arg::usage).collect();
         uses.iter().try_for_each(|(span, _)| span.check_device(&runtime))?;
         ensure!(

@@ -25,13 +25,16 @@ impl Queue {
         from: impl Into<View<'a, T>>,
         to: impl Into<ViewMut<'a, T>>,
     ) -> Result<Completion> {
-        let (from, to) = (from.into(), to.into());
-        let (own, source) = (self.runtime(), &from.span.allocation().runtime);
+        let from = from.into();
+        let to = to.into();
+        let own = self.runtime();
+        let source = &from.span.allocation().runtime;
         if Arc::ptr_eq(own, source) {
             return self.copy(from, to);
         }
         check_lengths(from.len(), to.len())?;
-        let (from, to) = (from.span, to.0.span);
+        let from = from.span;
+        let to = to.0.span;
         to.check_device(own)?;
         ensure!(!to.is_on_host(), "a copy from another device must end on this one, not in a host buffer");
         [own, source].iter().try_for_each(|runtime| {

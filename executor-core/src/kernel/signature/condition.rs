@@ -119,7 +119,8 @@ fn apply(operator: &str, left: Value, right: Value) -> Value {
         "||" if either_is(true) => return Some(1),
         _ => {}
     }
-    let (left, right) = (left?, right?);
+    let left = left?;
+    let right = right?;
     match operator {
         "&&" => Some(1),
         "||" => Some(0),

@@ -88,7 +88,8 @@ impl<'t> Types<'t> {
                 }
                 "*" | "[" => {
                     if c_type.is_pointer {
-                        (is_comparable, c_type.is_const) = (false, false);
+                        is_comparable = false;
+                        c_type.is_const = false;
                     }
                     c_type.is_pointer = true;
                     if token == "[" {

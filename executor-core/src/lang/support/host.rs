@@ -37,9 +37,11 @@ impl<const AXES: usize> Unit for Item<AXES> {
         }
         let columns = shape[AXES - 1];
         for line in range.start / columns..range.end.div_ceil(columns) {
-            let (mut position, start) = ([line; AXES], line * columns);
+            let mut position = [line; AXES];
+            let start = line * columns;
             if AXES == 3 {
-                (position[0], position[1]) = (line / shape[1], line % shape[1]);
+                position[0] = line / shape[1];
+                position[1] = line % shape[1];
             }
             let own = range.start.saturating_sub(start)..columns.min(range.end - start);
             // A stencil asks whether a column is the first or the last. Without those two, the compiler knows the answer and
@@ -140,14 +142,15 @@ impl<'a, 'b> Arguments<'a, 'b> {
             count.filter(|&count| divided.has_parts(count)).expect("the launch has checked the lengths");
         parallel::for_ranges(count, self.bytes, &|range| {
             // Copies that nothing else can reach let the compiler keep them in registers.
-            let (divided, body) = (divided, body);
+            let own_divided = divided;
+            let own_body = body;
             U::for_each(
                 shape,
                 range,
                 #[inline(always)]
                 |index, unit| {
                     // SAFETY: the ranges are disjoint and below `count`, so each part is taken once.
-                    body(unit, unsafe { divided.part(index) });
+                    own_body(unit, unsafe { own_divided.part(index) });
                 },
             );
         });
@@ -315,7 +318,8 @@ impl<B: Borrow, I: Integer> Divided for Rows<'_, Raw<B>, I> {
 
     #[inline(always)]
     unsafe fn part(&self, index: usize) -> B {
-        let (start, end) = (self.1[index].cast::<usize>(), self.1[index + 1].cast::<usize>());
+        let start = self.1[index].cast::<usize>();
+        let end = self.1[index + 1].cast::<usize>();
         // SAFETY: `rows` has checked the offsets, so the row is within the slice and overlaps no other. It is taken once.
         unsafe { B::from_raw(self.0.start.add(start), end - start) }
     }

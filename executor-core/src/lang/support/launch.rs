@@ -144,7 +144,8 @@ impl Loaded {
         let Some(rust) = definition.rust().cloned() else {
             return Err(Error::InvalidArgument("`load_tuned` needs the definition that it passed".into()));
         };
-        let (kernel, info) = (device.load(definition).await?, device.info());
+        let kernel = device.load(definition).await?;
+        let info = device.info();
         let has_ranges =
             rust.entry.inputs.iter().any(|input| matches!(input.role, Role::Chunk(_) | Role::Rows(..)));
         let gains = info.kind == DeviceKind::Gpu
@@ -230,7 +231,8 @@ impl Launcher {
         let Some(product) = product else { return Err(self.too_large(shape)) };
         let mut first = (!shape.is_empty()).then_some((product, None));
         for (input, own) in inputs.iter().zip(given) {
-            let (name, len) = (input.name, own.len());
+            let name = input.name;
+            let len = own.len();
             let parts = match input.role {
                 Role::Each => len,
                 Role::Chunk(chunk_len) => {
@@ -280,13 +282,17 @@ impl Launcher {
             return Ok(Grid::covering(count, if is_spread { 1 } else { self.items_per_group }));
         }
         // A group covers a few rows, whose items can share what they read. CUDA allows 64 items along its third axis.
-        let (mut groups, mut group_size, mut room) = ([1; 3], [1; 3], self.items_per_group as usize);
+        let mut groups = [1; 3];
+        let mut group_size = [1; 3];
+        let mut room = self.items_per_group as usize;
         for (axis, &along) in shape.iter().rev().enumerate() {
             let most = if axis == 1 { room } else { room.min(64) };
             let most =
                 if axis == 0 && shape.iter().rev().skip(1).all(|&along| along == 1) { room } else { most };
             let items = along.min(most).next_power_of_two();
-            (groups[axis], group_size[axis], room) = (along.div_ceil(items), items as u32, room / items);
+            groups[axis] = along.div_ceil(items);
+            group_size[axis] = items as u32;
+            room /= items;
         }
         if is_usual {
             let spare = groups.iter().product::<usize>() / (MIN_GROUPS_PER_UNIT * self.compute_units);

@@ -110,7 +110,9 @@ fn combine_runs<'a, K: Arithmetic, V: Value + Element, O: Operator<V>>(
     for room in run_values.iter().map(ViewMut::len).chain([run_keys.len()]) {
         ensure!(room >= len, "{len} keys may be as many runs, and an output has room for {room}");
     }
-    let (first, second_out, count) = (Some(keys.view), run_values.map(Target::partly), Some(count));
+    let first = Some(keys.view);
+    let second_out = run_values.map(Target::partly);
+    let count = Some(count);
     let buffers = Buffers {
         first,
         second: values,

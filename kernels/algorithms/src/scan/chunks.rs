@@ -25,7 +25,8 @@ pub(super) unsafe fn scan_chunks<J: Job>(
     count: &[Relaxed<u32>],
     prefixes: &[Relaxed<Words>],
 ) {
-    let (len, start) = (counted_len(room, limit), item.index() * CHUNK);
+    let len = counted_len(room, limit);
+    let start = item.index() * CHUNK;
     let end = len.min(start + CHUNK);
     let mut before = job.identity();
     if pass == WRITES_TOTAL {

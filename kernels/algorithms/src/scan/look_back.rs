@@ -48,10 +48,12 @@ unsafe fn read_window<J: Job>(
     words: usize,
     end: usize,
 ) -> (u32, J::Partial) {
-    let (mut flag, mut value) = (PREFIX, job.identity());
+    let mut flag = PREFIX;
+    let mut value = job.identity();
     loop {
         if end + lane.index() >= WINDOW {
-            let (tile, mut parts) = (end + lane.index() - WINDOW, [0; MAX_WORDS]);
+            let tile = end + lane.index() - WINDOW;
+            let mut parts = [0; MAX_WORDS];
             for word in 0..words {
                 // SAFETY: our caller vouches for the tile.
                 let tagged = unsafe { states.get_unchecked(tile * words + word) }.load();
@@ -94,7 +96,8 @@ pub(super) unsafe fn look_back<J: Job>(
         if tile >= EARLY_TILES {
             lane.pause(FIRST_NANOSECONDS);
         }
-        let (mut end, mut before) = (tile, job.identity());
+        let mut end = tile;
+        let mut before = job.identity();
         let mut is_returning = false;
         loop {
             let (flag, mut value) = read_window(lane, job, states, words, end);

@@ -102,8 +102,8 @@ impl<J: Job> Scanner<J> {
         buffers: Buffers<'_, J>,
     ) -> Result<Completion> {
         let Buffers { room, mut first_out, .. } = buffers;
-        let (limit, [no_second_out, no_count]) =
-            (limit(buffers.limit, &self.no_input)?, &mut self.no_outputs);
+        let limit = limit(buffers.limit, &self.no_input)?;
+        let [no_second_out, no_count] = &mut self.no_outputs;
         let first = buffers.first.map_or_else(|| self.no_input.input(), Ok)?;
         let second = buffers.second.map_or_else(|| self.no_input.input(), Ok)?;
         let mut second_out = buffers.second_out.map_or_else(|| no_second_out.output(), Ok)?;
@@ -112,7 +112,8 @@ impl<J: Job> Scanner<J> {
             None => no_count.output()?,
         };
 
-        let (device, parts) = (queue.device(), room.div_ceil(self.part_len).max(1));
+        let device = queue.device();
+        let parts = room.div_ceil(self.part_len).max(1);
         let first_steps = self.first_steps.as_ref().filter(|_| parts > 1);
         let states =
             self.states.sized(device, if self.first_steps.is_none() { parts * self.words } else { 0 })?;
@@ -123,7 +124,9 @@ impl<J: Job> Scanner<J> {
             queue.zero(&mut *states).map(|_| Target::partly(states))?
         };
         let mut launch = |pass: &Pass<J>, prefixes: Output<'_, Words>| {
-            let (first_out, second_out, count) = (first_out.lend(), second_out.lend(), count.lend());
+            let first_out = first_out.lend();
+            let second_out = second_out.lend();
+            let count = count.lend();
             // SAFETY: our caller vouches for the job's buffers, and the rest were sized above.
             unsafe {
                 match pass {

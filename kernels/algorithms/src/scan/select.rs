@@ -131,7 +131,9 @@ fn compact<'a, T: Value + Element, C: Choice<T>, const KEEPS_REJECTED: bool>(
             "a selection from {len} elements needs room for them all, and an output has {room}"
         );
     }
-    let (first, second_out, count) = (Some(x.view), rejected.map(Target::partly), Some(count));
+    let first = Some(x.view);
+    let second_out = rejected.map(Target::partly);
+    let count = Some(count);
     let buffers = Buffers {
         first,
         second: keys,

@@ -78,13 +78,16 @@ pub(super) unsafe fn scan_tiles<J: Job>(
     states: &[Atomic<u64>],
     prefixes: &[Relaxed<Words>],
 ) {
-    let (run, len) = (run_len(words), counted_len(room, limit));
+    let run = run_len(words);
+    let len = counted_len(room, limit);
     let start = group.index() * run * LANES;
     if start >= len && group.index() > 0 && pass != WRITES_TOTAL {
         return;
     }
     let tile = Tile { start, own_len: len.saturating_sub(start).min(run * LANES) as u32, len };
-    let (inputs, outputs, results) = ((first, second), (first_out, second_out), (count, states, prefixes));
+    let inputs = (first, second);
+    let outputs = (first_out, second_out);
+    let results = (count, states, prefixes);
     // SAFETY: our caller makes the same promises.
     unsafe {
         if J::IS_COUNT && pass == LOOKS_BACK {
@@ -195,7 +198,8 @@ unsafe fn emit_rows<J: Job>(
     exchange: &[Relaxed<u32>],
 ) {
     for row in 0..run_len(words) {
-        let (at, element) = (lane.nth(row).index(), elements[row]);
+        let at = lane.nth(row).index();
+        let element = elements[row];
         if is_full || (at as u32) < tile.own_len {
             // SAFETY: the position is within the tile, and below `len`.
             unsafe {

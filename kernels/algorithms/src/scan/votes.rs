@@ -29,7 +29,8 @@ unsafe fn load_rows<J: Job>(
     inputs: Inputs<'_, J>,
     first_out: &[Relaxed<J::FirstOut>],
 ) -> ([J::Element; MAX_RUN], u32) {
-    let (mut elements, mut counting) = ([J::Element::from_words([]); MAX_RUN], 0);
+    let mut elements = [J::Element::from_words([]); MAX_RUN];
+    let mut counting = 0;
     for row in 0..MAX_RUN {
         if is_full || (position(lane, row) as u32) < tile.own_len {
             let at = tile.start + position(lane, row);

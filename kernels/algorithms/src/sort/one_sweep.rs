@@ -42,7 +42,8 @@ pub(super) unsafe fn count_all_digits<K: Number>(
     keys: &[K],
     states: &[Atomic<u32>],
 ) {
-    let (len, passes) = (counted_len(keys.len(), limit), key_bits.div_ceil(DIGIT_BITS) as usize);
+    let len = counted_len(keys.len(), limit);
+    let passes = key_bits.div_ceil(DIGIT_BITS) as usize;
     let counts = group.shared::<Atomic<u32>, { MAX_PASSES * DIGITS }>();
     group.each(|lane| {
         let mut start = group.index() * COUNTING_ROWS * COUNTING_LANES;
@@ -144,7 +145,8 @@ unsafe fn rank(lane: Lane, counts: &[Atomic<u32>], start: usize, digit: u32) -> 
 /// `tile` is not 0, and every earlier tile has a state and has started.
 #[helper]
 unsafe fn look_back(states: &[Atomic<u32>], column: usize, tile: usize) -> u32 {
-    let (mut start, mut earlier) = (0, tile - 1);
+    let mut start = 0;
+    let mut earlier = tile - 1;
     loop {
         // SAFETY: tile 0 publishes only a prefix, so the search ends there at the latest.
         let state = unsafe { states.get_unchecked(column + earlier * DIGITS) }.load();
@@ -180,7 +182,9 @@ pub(super) unsafe fn sweep<K: Number, V: Value + Element>(
     values_out: &[Relaxed<V>],
     states: &[Atomic<u32>],
 ) {
-    let (len, tile, tile_len) = (counted_len(keys.len(), limit), group.index(), rows * LANES);
+    let len = counted_len(keys.len(), limit);
+    let tile = group.index();
+    let tile_len = rows * LANES;
     let start = tile * tile_len;
     if start >= len {
         return;

@@ -57,10 +57,12 @@ impl<K: Number> SegmentedSort<K> {
         keys: impl Into<ViewMut<'a, K>>,
         offsets: impl Into<View<'a, u32>>,
     ) -> Result<Completion> {
-        let (device, keys, offsets) = (queue.device(), keys.into(), offsets.into());
+        let device = queue.device();
+        let keys = keys.into();
+        let offsets = offsets.into();
         ensure!(!offsets.is_empty(), "there must be one more offset than there are segments");
-        let (copy, positions) =
-            (self.keys.sized(device, keys.len())?, self.positions.sized(device, keys.len())?);
+        let copy = self.keys.sized(device, keys.len())?;
+        let positions = self.positions.sized(device, keys.len())?;
         let segments = self.segments.sized(device, keys.len())?;
         queue.copy(&keys, &mut *copy)?;
         self.iota.run(queue, 0, 1, &mut *positions)?;
@@ -83,7 +85,8 @@ impl<K: Number> SegmentedSort<K> {
         values: impl Into<ViewMut<'a, V>>,
         offsets: impl Into<View<'a, u32>>,
     ) -> Result<Completion> {
-        let (keys, values) = (keys.into(), values.into());
+        let keys = keys.into();
+        let values = values.into();
         let len = keys.len();
         ensure!(values.len() == len, "{len} keys need as many values");
         self.keys(queue, keys, offsets)?;

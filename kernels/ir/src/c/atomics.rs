@@ -42,8 +42,9 @@ impl Emitter<'_> {
         let word = scalar.unsigned();
         let pointer = format!("({space} {word}*)element");
         let native = |op| (self.table.atomic)(op, word).unwrap_or_default();
-        let (swap, add, compare_and_swap) =
-            (native(AtomicOp::Swap), native(AtomicOp::Add), native(AtomicOp::CompareAndSwap));
+        let swap = native(AtomicOp::Swap);
+        let add = native(AtomicOp::Add);
+        let compare_and_swap = native(AtomicOp::CompareAndSwap);
         let [a, b] = ["a", "b"].map(|operand| self.bitcast(operand, scalar, word));
         let load = if self.table.has_atomic_volatile {
             format!("*(volatile {space} {word}*)element")
@@ -69,7 +70,8 @@ impl Emitter<'_> {
                     AtomicOp::Xor => "(old ^ a)",
                     _ => "(old + a)",
                 };
-                let (old, new) = (self.bitcast("seen", word, scalar), self.bitcast(combined, scalar, word));
+                let old = self.bitcast("seen", word, scalar);
+                let new = self.bitcast(combined, scalar, word);
                 let lines = [
                     &format!("{word} seen = {load};"),
                     "while (true) {",

@@ -136,7 +136,8 @@ impl Emitter<'_> {
     }
 
     fn constant(&mut self, scalar: Scalar, bits: u64) -> Code {
-        let (long, value) = (self.table.long, evaluate::integer(scalar, bits));
+        let long = self.table.long;
+        let value = evaluate::integer(scalar, bits);
         let text = match scalar {
             Scalar::Bool => (bits != 0).to_string(),
             Scalar::F32 | Scalar::F64 if !evaluate::float(scalar, bits).is_finite() => {
@@ -282,11 +283,13 @@ impl Emitter<'_> {
     fn integer_operation(&mut self, op: Op, scalar: Scalar, operands: &[Expr]) -> Code {
         // C wraps only unsigned types that are at least as wide as `int`.
         let word = if scalar.size() == 8 { Scalar::U64 } else { Scalar::U32 };
-        let (wraps, is_wide) = (scalar == word, scalar.size() >= 4);
+        let wraps = scalar == word;
+        let is_wide = scalar.size() >= 4;
         let right = operands.get(1).and_then(Expr::as_constant);
         let is_plain_divisor = is_wide && right.is_some_and(|bits| evaluate::integer(scalar, bits) > 0);
         let is_plain_distance = right.is_some_and(|bits| bits < scalar.bits().into());
-        let (mask, unsigned) = (scalar.bits() - 1, scalar.unsigned());
+        let mask = scalar.bits() - 1;
+        let unsigned = scalar.unsigned();
         let result = match op {
             Op::Add if wraps => return self.infix("+", Binding::Sum, operands),
             Op::Sub if wraps => return self.infix("-", Binding::Sum, operands),

@@ -35,11 +35,13 @@ impl Bounds {
             ExprKind::Constant(bits) => Some((*bits, *bits)),
             ExprKind::Cast(inner) => Some(self.range(inner)),
             ExprKind::Select(_, yes, no) => {
-                let (yes, no) = (self.range(yes), self.range(no));
+                let yes = self.range(yes);
+                let no = self.range(no);
                 Some((yes.0.min(no.0), yes.1.max(no.1)))
             }
             ExprKind::Op(op, operands) if operands.len() == 2 => {
-                let (a, b) = (self.range(&operands[0]), self.range(&operands[1]));
+                let a = self.range(&operands[0]);
+                let b = self.range(&operands[1]);
                 match op {
                     Op::Add => Some((a.0.checked_add(b.0)?, a.1.checked_add(b.1)?)),
                     Op::Sub => Some((a.0.checked_sub(b.1)?, a.1 - b.0)),
@@ -66,7 +68,8 @@ impl Bounds {
                 return self.simplify(parts[0].clone()) & self.simplify(parts[1].clone());
             }
             ExprKind::Op(op, operands) if operands.len() == 2 && is_unsigned(&operands[0]) => {
-                let (a, b) = (self.range(&operands[0]), self.range(&operands[1]));
+                let a = self.range(&operands[0]);
+                let b = self.range(&operands[1]);
                 match op {
                     Op::Lt => a.1 < b.0,
                     Op::Le => a.1 <= b.0 || operands[0] == operands[1],

@@ -77,7 +77,8 @@ impl Lowering {
 
     /// Tests the checks before a statement together. If it is a store, it runs only if all hold, and so its loads need no guards.
     pub(super) fn merge_checks(&self, block: &mut Block) {
-        let (mut checks, mut conditions) = (Block::new(), Vec::new());
+        let mut checks = Block::new();
+        let mut conditions = Vec::new();
         for mut statement in std::mem::take(block) {
             if let Some(condition) = self.checked(&statement) {
                 conditions.push(condition.clone());

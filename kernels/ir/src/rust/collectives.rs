@@ -78,7 +78,9 @@ impl Lowering {
     pub(super) fn scan(&mut self, operator: Operator, value: Expr, needs_prefixes: bool) -> Flow<Scanned> {
         let own = self.builder.variable("partial", value);
         let own = self.builder.place(own);
-        let (lanes, width, scope) = (self.lanes(), self.builder.program.subgroup_size, self.shared_in_use());
+        let lanes = self.lanes();
+        let width = self.builder.program.subgroup_size;
+        let scope = self.shared_in_use();
         let scanned = if width > 1 && lanes.is_multiple_of(width) && lanes / width <= width {
             self.scan_by_shuffles(operator, &own, needs_prefixes)?
         } else {
@@ -130,7 +132,8 @@ impl Lowering {
         len: u32,
         needs_prefixes: bool,
     ) -> Flow<Scanned> {
-        let (lanes, lane) = (self.lanes(), lane_id());
+        let lanes = self.lanes();
+        let lane = lane_id();
         let partials = self.allocate("partials", &own.ty, lanes as usize, Access::Write);
         let own_slot = self.builder.element(partials, lane.clone());
         self.builder.store(own_slot.clone(), own.load());

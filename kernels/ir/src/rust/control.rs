@@ -75,7 +75,8 @@ impl Lowering {
             return Ok(Value::Data(condition.select(first.clone(), second.clone())));
         }
         let diverges = yes.1.is_none() && no.1.is_none();
-        let (mut merge, mut blocks) = (Merge::default(), [yes.0, no.0]);
+        let mut merge = Merge::default();
+        let mut blocks = [yes.0, no.0];
         for (block, value) in blocks.iter_mut().zip([yes.1, no.1]) {
             block.extend(self.block(|this| value.map_or(Ok(()), |value| this.merge(&mut merge, value)))?.0);
         }
@@ -124,7 +125,8 @@ impl Lowering {
             Limit::Open => Ok(None),
             Limit::Included(node) | Limit::Excluded(node) => self.data_of(node).map(Some),
         };
-        let (first, last) = (value_of(low)?, value_of(high)?);
+        let first = value_of(low)?;
+        let last = value_of(high)?;
         let above = first.clone().map_or(true.into(), |first| first.at_most(subject.clone()));
         Ok(match (last, high) {
             (None, _) => above,

@@ -94,7 +94,8 @@ impl Lowering {
     }
 
     fn statements(&mut self, nodes: &[Node]) -> Flow<Value> {
-        let (shared, mut value) = (self.shared_in_use(), unit());
+        let shared = self.shared_in_use();
+        let mut value = unit();
         for node in nodes {
             value = self.rvalue(node)?;
         }
@@ -180,7 +181,8 @@ impl Lowering {
 
     fn repeat(&mut self, ty: Type, element: &Node) -> Flow<Expr> {
         let element = self.data_of(element)?;
-        let (element, len) = (self.bind("element", element), ty.members().len());
+        let element = self.bind("element", element);
+        let len = ty.members().len();
         if element == Expr::zero(element.ty().clone()) {
             return Ok(Expr::zero(ty));
         }

@@ -152,7 +152,8 @@ impl Lowering {
         self.builder.push(Statement::Declare(counter, start.clone()));
         let position = self.builder.place(counter).load();
         let bounds = &mut self.checks.bounds;
-        let (least, greatest) = (bounds.range(&start).0, bounds.range(&end).1.saturating_sub(1));
+        let least = bounds.range(&start).0;
+        let greatest = bounds.range(&end).1.saturating_sub(1);
         bounds.note_range(&position, (least.min(greatest), greatest));
         let is_bounded = iterator.is_over_memory() || bounds.range(&rounds).1.min(greatest) <= MOST_UNTESTED;
 

@@ -160,7 +160,9 @@ impl Lowering {
             return self
                 .refuse(format!("calls nest more than {DEEPEST_CALL} deep: a helper cannot be recursive"));
         }
-        let (name, parameters, body) = (function.name, function.parameters, function.body);
+        let name = function.name;
+        let parameters = function.parameters;
+        let body = function.body;
         let start = self.builder.program.body.len();
         self.frames.push(Frame { function, locals: HashMap::new() });
         let result = self.apply(parameters, body, arguments);

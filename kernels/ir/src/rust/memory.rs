@@ -85,7 +85,8 @@ impl Lowering {
     }
 
     pub(super) fn checked_window(&mut self, whole: Window, start: Expr, end: Expr, site: Site) -> Window {
-        let (start, end) = (self.bind("start", start), self.bind("end", end));
+        let start = self.bind("start", start);
+        let end = self.bind("end", end);
         let is_valid = self.check(start.clone().at_most(end.clone()) & end.clone().at_most(whole.len), site);
         let len = self.bind("len", is_valid.select(end - start.clone(), 0u64.into()));
         let differs = start.as_constant().is_none() || self.may_differ_by_lane(&whole.start);

@@ -155,7 +155,9 @@ impl Lowering {
             _ => {}
         }
         if let Some(Slot::Shared(element, len, sharing)) = result.map(|id| self.slot(id)) {
-            let (element, len, sharing) = (element.clone(), *len, *sharing);
+            let element = element.clone();
+            let len = *len;
+            let sharing = *sharing;
             return Ok(self.shared(&element, len, sharing, name == "shared"));
         }
         let operator = match (name, arguments.pop_if(|last| matches!(last, Value::Closure(..)))) {

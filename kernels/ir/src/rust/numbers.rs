@@ -82,8 +82,10 @@ impl Lowering {
                 let mut pick = |name, yes: &Expr, no: &Expr| {
                     self.bind(name, is_flat.clone().select(yes.clone(), no.clone()))
                 };
-                let (large, small) = (pick("large", &c, &d), pick("small", &d, &c));
-                let (first, second) = (pick("first", &a, &b), pick("second", &b, &a));
+                let large = pick("large", &c, &d);
+                let small = pick("small", &d, &c);
+                let first = pick("first", &a, &b);
+                let second = pick("second", &b, &a);
                 let ratio = self.bind("ratio", small.clone() / large.clone());
                 let scale = self.bind("scale", large + small * ratio.clone());
                 let imaginary =
@@ -114,7 +116,8 @@ impl Lowering {
         }
 
         let operands: Vec<_> = operands.into_iter().map(|operand| self.bind("value", operand)).collect();
-        let (a, b) = (operands[0].clone(), operands[operands.len().min(2) - 1].clone());
+        let a = operands[0].clone();
+        let b = operands[operands.len().min(2) - 1].clone();
         let limit = |limit: i128| Expr::from_bits(scalar, limit as u64);
         let infinity = || Expr::from(f32::INFINITY).cast(scalar);
         Ok(match name {

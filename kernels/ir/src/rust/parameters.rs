@@ -232,7 +232,8 @@ impl Lowering {
         let names = [&["index"][..], &["row", "column"], &["plane", "row", "column"]][shape.len() - 1];
         let ids = std::iter::once(first).chain((0..shape.len() - 1).rev().map(Expr::global_id));
         let position: Vec<_> = names.iter().zip(ids).map(|(name, id)| self.bind(name, id)).collect();
-        let (mut index, mut is_inside) = (Expr::from(0u64), Expr::from(true));
+        let mut index = Expr::from(0u64);
+        let mut is_inside = Expr::from(true);
         for (at, along) in position.iter().zip(&shape) {
             index = index * along.clone() + at.clone();
             is_inside = is_inside & at.clone().less(along.clone());

@@ -69,7 +69,8 @@ impl Usual {
                 inner.ty().scalar().filter(|from| from.is_integer() && from.size() < 8)?.limits()
             }
             (_, ExprKind::Op(op @ (Op::Add | Op::Sub | Op::Mul), operands)) => {
-                let (a, b) = (self.range(&operands[0])?, self.range(&operands[1])?);
+                let a = self.range(&operands[0])?;
+                let b = self.range(&operands[1])?;
                 let products = [a.0 * b.0, a.0 * b.1, a.1 * b.0, a.1 * b.1];
                 match op {
                     Op::Add => (a.0 + b.0, a.1 + b.1),

@@ -33,7 +33,8 @@ impl Translator {
         };
         let mut segments = path.path.segments.iter().rev();
         let last = segments.next().expect("a path has a segment");
-        let (name, span) = (last.ident.to_string(), last.ident.span());
+        let name = last.ident.to_string();
+        let span = last.ident.span();
         let owner = segments.next().map(|segment| &segment.ident).filter(|owner| is_type_name(owner));
         if matches!(name.as_str(), "size_of" | "align_of") {
             return Ok(self.constant(span, call));
@@ -82,14 +83,16 @@ impl Translator {
     fn constructor(&self, path: &ExprPath, last: &PathSegment) -> Tokens {
         let owner =
             path.qself.as_ref().map(|qualified| qualified.ty.to_token_stream()).unwrap_or_else(|| {
-                let (root, segments) = (&path.path.leading_colon, path.path.segments.iter());
+                let root = &path.path.leading_colon;
+                let segments = path.path.segments.iter();
                 let owner: Vec<_> = segments.take(path.path.segments.len() - 1).collect();
                 let is_trait = owner
                     .last()
                     .is_some_and(|last| ["From", "Number", "Value"].iter().any(|name| last.ident == name));
                 if is_trait { quote!(_) } else { quote!(#root #(#owner)::*) }
             });
-        let (name, span) = (last.ident.to_string(), last.ident.span());
+        let name = last.ident.to_string();
+        let span = last.ident.span();
         let through = |owning_trait| {
             let owning_trait = self.support(owning_trait, span);
             quote_spanned!(span=> <#owner as #owning_trait>::#last)
@@ -113,7 +116,8 @@ impl Translator {
         mut nodes: Vec<Tokens>,
         whole: &dyn ToTokens,
     ) -> Code {
-        let (name, span) = (method.to_string(), method.span());
+        let name = method.to_string();
+        let span = method.span();
         let problem = match name.as_str() {
             "step_by" => Some("has a step of zero"),
             "broadcast" => Some("names a lane that the group lacks"),
@@ -135,7 +139,8 @@ impl Translator {
             }
             Route::Function => quote_spanned!(span=> #function(#value, #(#arguments,)* #check)),
             Route::Helper => {
-                let (probe, node) = (probe_name(&format_ident!("function", span = span)), &nodes[0]);
+                let probe = probe_name(&format_ident!("function", span = span));
+                let node = &nodes[0];
                 nodes[0] = quote!(__Node::Read(&#node));
                 let arguments = quote_spanned!(span=> (#value #(, #arguments)*));
                 return self.helper_call(
@@ -154,7 +159,8 @@ impl Translator {
             Route::Slice => on(quote_spanned!(span=> #receiver.__as_kernel_slice())),
             Route::Inherent => on(receiver),
             Route::Unsafe => {
-                let (unsafely, call) = (self.support("unsafely", span), on(receiver));
+                let unsafely = self.support("unsafely", span);
+                let call = on(receiver);
                 quote_spanned!(span=> #unsafely(#call))
             }
         };
@@ -162,7 +168,8 @@ impl Translator {
         if CONVERSIONS.contains(&name.as_str()) || name.starts_with("shared") {
             let finish = if name.starts_with("shared") { "shared_slot" } else { "type_slot" };
             let (id, tagged) = self.tagged(span, rust, finish);
-            (rust, slot) = (tagged, quote!(Some(#id)));
+            rust = tagged;
+            slot = quote!(Some(#id));
         }
         let check = check.unwrap_or_else(|| quote!(""));
         Code { rust, node: quote!(__Node::Builtin(#name, &[#(#nodes),*], #slot, #check)) }
@@ -170,7 +177,8 @@ impl Translator {
 
     pub(super) fn method_call(&mut self, call: &ExprMethodCall) -> Result<Code> {
         let ExprMethodCall { dot_token, method, turbofish, .. } = call;
-        let (name, local) = (method.to_string(), self.local(&call.receiver));
+        let name = method.to_string();
+        let local = self.local(&call.receiver);
         let is_group = local.as_ref().is_some_and(|local| local.is_group);
         let is_harmless = matches!(
             name.as_str(),
@@ -186,7 +194,8 @@ impl Translator {
             Some(local) => self.unchecked_name(&call.receiver, local.id),
             None => self.expr(&call.receiver)?,
         };
-        let (mut arguments, mut nodes) = (vec![receiver.rust], vec![receiver.node]);
+        let mut arguments = vec![receiver.rust];
+        let mut nodes = vec![receiver.node];
         for argument in &call.args {
             let Code { mut rust, node } = match bare(argument) {
                 Expr::Closure(closure) if is_group && TAKE_CLOSURES.contains(&name.as_str()) => {
@@ -203,7 +212,8 @@ impl Translator {
             nodes.push(node);
         }
 
-        let (receiver, rest) = (&arguments[0], &arguments[1..]);
+        let receiver = &arguments[0];
+        let rest = &arguments[1..];
         let through = |method: &Ident| quote_spanned!(call.paren_token.span=> #receiver #dot_token #method #turbofish(#(#rest),*));
         match route(&name, rest.len()) {
             None => Ok(self.helper_call(method, through(method), through(&probe_name(method)), &nodes)),
@@ -236,10 +246,8 @@ impl Translator {
     }
 
     pub(super) fn macro_call(&mut self, call: &Macro) -> Result<Code> {
-        let (name, span) = (
-            call.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default(),
-            call.path.span(),
-        );
+        let name = call.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default();
+        let span = call.path.span();
         if matches!(name.as_str(), "print" | "println" | "eprint" | "eprintln") {
             return Ok(Code {
                 rust: if self.mode == Mode::Host { quote!(#call) } else { quote!(()) },
@@ -276,14 +284,16 @@ impl Translator {
             }
             _ => return unsupported(&message[0], "formatting: a message is a plain string"),
         };
-        let (site, fail) = (site(span, &text), self.support("fail", span));
+        let site = site(span, &text);
+        let fail = self.support("fail", span);
         let Some(condition) = condition else {
             return Ok(Code {
                 rust: quote_spanned!(span=> #fail(#site)),
                 node: quote!(__Node::Panic(#site)),
             });
         };
-        let (Code { rust, node }, check) = (self.expr(&condition)?, self.support("check", span));
+        let Code { rust, node } = self.expr(&condition)?;
+        let check = self.support("check", span);
         Ok(Code {
             rust: quote_spanned!(span=> #check(#rust, #site)),
             node: quote!(__Node::Assert(&#node, #site)),

@@ -62,7 +62,9 @@ impl Translator {
                     let assignable = self.support("assignable", initializer.expr.span());
                     rust = quote_spanned!(initializer.expr.span()=> #assignable(#rust));
                 }
-                let (keyword, written, pattern) = (&local.let_token, &local.pat, self.pattern(&local.pat)?);
+                let keyword = &local.let_token;
+                let written = &local.pat;
+                let pattern = self.pattern(&local.pat)?;
                 Ok(Code {
                     rust: quote!(#keyword #written = #rust;),
                     node: quote!(__Node::Let(&#pattern, &#node)),
@@ -148,13 +150,15 @@ impl Translator {
                 self.leavable(TargetKind::Block, block.label.as_ref(), |this| this.block(&block.block))
             }
             Expr::Unsafe(block) => {
-                let (keyword, Code { rust, node }) = (&block.unsafe_token, self.block(&block.block)?);
+                let keyword = &block.unsafe_token;
+                let Code { rust, node } = self.block(&block.block)?;
                 Ok(Code { rust: quote!(#keyword #rust), node })
             }
             Expr::If(branch) => self.branch(branch),
             Expr::Match(arms) => self.arms(arms),
             Expr::Loop(repeated) => {
-                let (label, keyword) = (repeated.label.as_ref(), &repeated.loop_token);
+                let label = repeated.label.as_ref();
+                let keyword = &repeated.loop_token;
                 let (Code { rust, node }, id, _) =
                     self.target(TargetKind::Loop, label, |this| this.block(&repeated.body))?;
                 Ok(Code {
@@ -163,7 +167,8 @@ impl Translator {
                 })
             }
             Expr::While(repeated) => {
-                let (label, keyword) = (repeated.label.as_ref(), &repeated.while_token);
+                let label = repeated.label.as_ref();
+                let keyword = &repeated.while_token;
                 let Code { rust: condition, node: test } = self.expr(&repeated.cond)?;
                 let (Code { rust, node }, id, _) =
                     self.target(TargetKind::Loop, label, |this| this.block(&repeated.body))?;
@@ -173,7 +178,9 @@ impl Translator {
                 })
             }
             Expr::ForLoop(repeated) => self.scoped(|this| {
-                let (label, keyword, written) = (repeated.label.as_ref(), &repeated.for_token, &repeated.pat);
+                let label = repeated.label.as_ref();
+                let keyword = &repeated.for_token;
+                let written = &repeated.pat;
                 let Code { rust: iterator, node: items } = this.expr(&repeated.expr)?;
                 let pattern = this.pattern_of_references(written)?;
                 let (Code { rust, node }, id, _) =
@@ -184,7 +191,8 @@ impl Translator {
                 })
             }),
             Expr::Break(jump) => {
-                let (keyword, label) = (&jump.break_token, jump.label.as_ref());
+                let keyword = &jump.break_token;
+                let label = jump.label.as_ref();
                 self.find_loop(expr, label)
                     .and_then(|id| self.leave(id, quote!(#keyword #label), jump.expr.as_deref()))
             }
@@ -192,8 +200,8 @@ impl Translator {
                 .find_loop(expr, jump.label.as_ref())
                 .map(|id| Code { rust: quote!(#jump), node: quote!(__Node::Continue(#id)) }),
             Expr::Return(jump) => {
-                let (keyword, id) =
-                    (&jump.return_token, self.find_target(expr, |target| target.kind == TargetKind::Body)?);
+                let keyword = &jump.return_token;
+                let id = self.find_target(expr, |target| target.kind == TargetKind::Body)?;
                 self.leave(id, quote!(#keyword), jump.expr.as_deref())
             }
             _ => unsupported(expr, "such expression"),
@@ -201,7 +209,8 @@ impl Translator {
     }
 
     fn branch(&mut self, branch: &ExprIf) -> Result<Code> {
-        let (keyword, Code { rust: condition, node: test }) = (&branch.if_token, self.expr(&branch.cond)?);
+        let keyword = &branch.if_token;
+        let Code { rust: condition, node: test } = self.expr(&branch.cond)?;
         let Code { rust: yes, node: yes_node } = self.block(&branch.then_branch)?;
         let Code { rust: no, node: no_node } = match &branch.else_branch {
             Some((keyword, no)) => {
@@ -217,7 +226,9 @@ impl Translator {
 
     fn arms(&mut self, whole: &ExprMatch) -> Result<Code> {
         let Code { rust: subject, node: subject_node } = self.expr(&whole.expr)?;
-        let (mut arms, mut nodes, mut limits) = (Vec::new(), Vec::new(), Vec::new());
+        let mut arms = Vec::new();
+        let mut nodes = Vec::new();
+        let mut limits = Vec::new();
         for arm in &whole.arms {
             if let Some(attribute) = arm.attrs.first() {
                 return unsupported(attribute, "attributes on arms");
@@ -235,14 +246,16 @@ impl Translator {
                 };
                 let Code { rust: body, node } = this.expr(&arm.body)?;
                 let written = if this.mode == Mode::Probe { only_binding(written) } else { quote!(#written) };
-                let (ranges, binding) = (pattern.ranges, pattern.binding.unwrap_or_else(|| quote!(__Pattern::Wildcard)));
+                let ranges = pattern.ranges;
+                let binding = pattern.binding.unwrap_or_else(|| quote!(__Pattern::Wildcard));
                 arms.push(quote!(#written #guard => #body,));
                 nodes.push(quote!(__Arm { ranges: &[#(#ranges),*], binding: #binding, guard: #guard_node, body: #node }));
                 limits.extend(pattern.limits);
                 Ok(())
             })?;
         }
-        let (keyword, tie) = (&whole.match_token, self.support("subject", whole.expr.span()));
+        let keyword = &whole.match_token;
+        let tie = self.support("subject", whole.expr.span());
         let subject = quote_spanned!(whole.expr.span()=> #tie(#subject, [#(#limits),*]));
         Ok(Code {
             rust: quote!(#keyword #subject { #(#arms)* }),

@@ -94,7 +94,8 @@ impl Translator {
                 ))
             }
             Expr::Repeat(repeat) => {
-                let (Code { rust, node }, len) = (self.expr(&repeat.expr)?, &repeat.len);
+                let Code { rust, node } = self.expr(&repeat.expr)?;
+                let len = &repeat.len;
                 let (slot, rust) = self.tagged(span, quote_spanned!(span=> [#rust; #len]), "type_slot");
                 Ok(Code { rust, node: quote!(__Node::Repeat(#slot, &#node)) })
             }
@@ -103,9 +104,10 @@ impl Translator {
                 let (Some(start), Some(end)) = (&range.start, &range.end) else {
                     return unsupported(expr, "open ranges, except as an index");
                 };
-                let (Code { rust: first, node: start }, Code { rust: last, node: end }) =
-                    (self.expr(start)?, self.expr(end)?);
-                let (limits, is_inclusive) = (&range.limits, matches!(range.limits, RangeLimits::Closed(_)));
+                let Code { rust: first, node: start } = self.expr(start)?;
+                let Code { rust: last, node: end } = self.expr(end)?;
+                let limits = &range.limits;
+                let is_inclusive = matches!(range.limits, RangeLimits::Closed(_));
                 Ok(Code {
                     rust: quote!(#first #limits #last),
                     node: quote!(__Node::Range { ends: &[#start, #end], is_inclusive: #is_inclusive }),
@@ -179,8 +181,8 @@ impl Translator {
             UnOp::Not(_) => ("!", "not"),
             _ => return self.place(&Expr::Unary(unary.clone()), None),
         };
-        let (Code { rust, node }, function) =
-            (self.operand(&unary.expr)?, self.support(function, unary.op.span()));
+        let Code { rust, node } = self.operand(&unary.expr)?;
+        let function = self.support(function, unary.op.span());
         Ok(Code {
             rust: quote_spanned!(unary.op.span()=> #function(#rust)),
             node: quote!(__Node::Unary(#symbol, &#node)),
@@ -188,7 +190,8 @@ impl Translator {
     }
 
     fn binary(&mut self, binary: &ExprBinary) -> Result<Code> {
-        let (operator, symbol) = (&binary.op, binary.op.to_token_stream().to_string());
+        let operator = &binary.op;
+        let symbol = binary.op.to_token_stream().to_string();
         let is_lazy = matches!(operator, BinOp::And(_) | BinOp::Or(_));
         if !is_lazy && OPERATORS.iter().all(|(known, _)| *known != symbol) {
             let plain = symbol.strip_suffix('=').unwrap_or_default();
@@ -224,7 +227,8 @@ impl Translator {
     }
 
     fn cast(&mut self, cast: &ExprCast) -> Result<Code> {
-        let (keyword, ty) = (&cast.as_token, &cast.ty);
+        let keyword = &cast.as_token;
+        let ty = &cast.ty;
         if matches!(**ty, syn::Type::Ptr(_)) {
             return unsupported(ty, "pointers");
         }
@@ -266,7 +270,8 @@ impl Translator {
                 quote!(#member: #value)
             }
         });
-        let (path, names) = (&literal.path, literal.fields.iter().map(|field| member_name(&field.member)));
+        let path = &literal.path;
+        let names = literal.fields.iter().map(|field| member_name(&field.member));
         Ok(self.compose(
             path.span(),
             quote_spanned!(literal.brace_token.span=> #path { #(#fields,)* #rest }),

@@ -76,7 +76,8 @@ pub(super) fn route(name: &str, arguments: usize) -> Option<Route> {
 
 /// Whether a call of a function in an `impl` or a trait would be taken for the language's own.
 pub(crate) fn is_reserved(signature: &syn::Signature) -> bool {
-    let (name, inputs) = (signature.ident.to_string(), signature.inputs.len());
+    let name = signature.ident.to_string();
+    let inputs = signature.inputs.len();
     if signature.receiver().is_some() {
         route(&name, inputs - 1).is_some()
     } else {

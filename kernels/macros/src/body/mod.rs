@@ -176,7 +176,8 @@ impl Translator {
 
     /// Brings a local into scope, and returns its `Pattern`.
     fn declare(&mut self, name: &Ident, is_mutable: bool) -> Tokens {
-        let (id, text) = (self.next_number(), name.unraw().to_string());
+        let id = self.next_number();
+        let text = name.unraw().to_string();
         self.locals.push(Local { name: name.clone(), id, is_group: false, may_be_reference: false });
         quote!(__Pattern::Name { id: #id, name: #text, is_mutable: #is_mutable })
     }
@@ -214,7 +215,8 @@ impl Translator {
     /// Adds a slot whose variable starts as `value`, and from which the support function `finish` makes it.
     fn slot(&mut self, span: Span, value: &Tokens, finish: &str) -> (usize, Ident) {
         let id = self.slots.len();
-        let (variable, finish) = (Ident::new(&format!("__slot{id}"), span), self.support(finish, span));
+        let variable = Ident::new(&format!("__slot{id}"), span);
+        let finish = self.support(finish, span);
         self.declarations.push(quote!(let #variable = #value;));
         let slots = quote!(&mut __slots);
         self.slots.push(quote_spanned!(span=> #finish(#variable, #slots)));

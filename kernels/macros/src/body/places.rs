@@ -30,7 +30,8 @@ impl Translator {
     /// Notes that a phase writes `place`, or refuses it if that cannot be the lane's own.
     fn note_write(&mut self, place: &Expr) -> Result<()> {
         let Some(phase) = self.phase else { return Ok(()) };
-        let (mut root, mut step) = (place, None);
+        let mut root = place;
+        let mut step = None;
         while let Some(outer) = container(root) {
             (root, step) = (outer, Some(bare(root)));
         }
@@ -61,7 +62,9 @@ impl Translator {
         }
         match bare(place) {
             Expr::Field(field) => {
-                let (dot, member, name) = (&field.dot_token, &field.member, member_name(&field.member));
+                let dot = &field.dot_token;
+                let member = &field.member;
+                let name = member_name(&field.member);
                 Ok(Code { rust: quote!(#rust #dot #member), node: quote!(__Node::Field(&#node, #name)) })
             }
             Expr::Index(index) => {
@@ -102,7 +105,8 @@ impl Translator {
             RangeLimits::HalfOpen(_) => end.clone(),
         });
         let (ends, nodes) = self.list([&start].into_iter().chain(&end))?;
-        let (start, end) = (&ends[0], ends.get(1).map_or(quote!(None), |end| quote!(Some(#end))));
+        let start = &ends[0];
+        let end = ends.get(1).map_or(quote!(None), |end| quote!(Some(#end)));
         let function = self.support("window", range.span());
         Ok(Code {
             rust: quote_spanned!(range.span()=> #function(#start, ::core::option::Option::#end, #site)),
@@ -111,7 +115,8 @@ impl Translator {
     }
 
     pub(super) fn reference(&mut self, reference: &ExprReference) -> Result<Code> {
-        let (ampersand, mutability) = (&reference.and_token, &reference.mutability);
+        let ampersand = &reference.and_token;
+        let mutability = &reference.mutability;
         if mutability.is_some() {
             self.note_write(&reference.expr)?;
         }
@@ -142,8 +147,8 @@ impl Translator {
             if operator.is_some() { self.operand(value) } else { self.expr(value) }?;
         let mut hoisted = Vec::new();
         let Code { rust: place, node: place_node } = self.place(target, Some(&mut hoisted))?;
-        let (value, slot) =
-            (format_ident!("__value", span = value.span()), format_ident!("__place", span = target.span()));
+        let value = format_ident!("__value", span = value.span());
+        let slot = format_ident!("__place", span = target.span());
         let (update, symbol, site) = match operator {
             Some((symbol, span)) => {
                 let (result, site) = self.operate(symbol, span, [quote!(*#slot), quote!(#value)], whole);

@@ -23,7 +23,8 @@ const GATHERERS: u32 = 16;
 
 /// Its parameters are the [`Sizes`], the result, and then the [`Operands`].
 pub(super) fn kernel(key: &Key) -> Result<Kernel> {
-    let (name, dtype) = (key.form.name(), key.program.dtype());
+    let name = key.form.name();
+    let dtype = key.program.dtype();
     let mut builder = Builder::new(name);
     let sizes = builder.value("sizes", Sizes::ty());
     let [outer, len, inner, splits, team, continues] = std::array::from_fn(|field| sizes.member(field));
@@ -168,7 +169,8 @@ impl Frame<'_> {
         steps: [Expr; 3],
         position: impl FnOnce(Expr) -> Expr,
     ) -> Place {
-        let (dtype, width) = (self.key.program.dtype(), self.key.width);
+        let dtype = self.key.program.dtype();
+        let width = self.key.width;
         let own = builder.variable("own", Expr::zero(pack_type(dtype, width)));
         let own = builder.place(own);
         each_lane(builder, width, |builder, lane| {

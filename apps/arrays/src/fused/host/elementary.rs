@@ -22,7 +22,8 @@ fn on_all(
 ) {
     let mut outside = 0u32;
     for (to, &x) in to.iter_mut().zip(from) {
-        (*to, outside) = (fast(x), outside | u32::from(!is_in_range(x)));
+        *to = fast(x);
+        outside |= u32::from(!is_in_range(x));
     }
     if outside != 0 {
         to.iter_mut().zip(from).filter(|&(_, &x)| !is_in_range(x)).for_each(|(to, &x)| *to = slow(x));
@@ -97,7 +98,8 @@ fn each_is_within_three_units_in_the_last_place() {
     let specials = [0.0, -0.0, f32::INFINITY, f32::NEG_INFINITY, 1.0];
     let turns = (1..3000).map(|half| (f64::from(half) * PI / 2.0) as f32);
     let from: Vec<_> = (0..u32::MAX).step_by(9973).map(f32::from_bits).chain(specials).chain(turns).collect();
-    let (mut to, functions) = (from.clone(), [sin, cos, exp, log]);
+    let mut to = from.clone();
+    let functions = [sin, cos, exp, log];
     for (function, exact) in functions.into_iter().zip([f64::sin, f64::cos, f64::exp, f64::ln]) {
         function(&from, &mut to);
         for (&x, &found) in from.iter().zip(&to) {

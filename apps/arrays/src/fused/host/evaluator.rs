@@ -41,9 +41,12 @@ impl<'a> Work<'a> {
         program.0.iter().enumerate().for_each(|(at, instruction)| {
             instruction.operands().for_each(|operand| last_reads[operand] = at)
         });
-        let (mut places, mut free, mut slots) = (Vec::new(), Vec::new(), 0);
+        let mut places = Vec::new();
+        let mut free = Vec::new();
+        let mut slots = 0;
         for (at, instruction) in program.0.iter().enumerate() {
-            let (number, dtype) = (usize::from(instruction.operands[0]), instruction.dtype);
+            let number = usize::from(instruction.operands[0]);
+            let dtype = instruction.dtype;
             let mut fresh = || (slots, slots += 1).0;
             places.push(match instruction.op {
                 Op::Input if masks[number].count_ones() as usize == shape.len() => {
@@ -71,13 +74,20 @@ impl<'a> Work<'a> {
 
     /// Copies the values of a broadcast input, from a flat position on, one run along the last axis at a time.
     fn spread<const SIZE: usize>(&self, input: usize, mut first: usize, out: &mut [u8]) {
-        let (values, mut out, last) =
-            (self.inputs[input].as_chunks::<SIZE>().0, out.as_chunks_mut::<SIZE>().0, self.shape.len() - 1);
-        let (mut indices, mut strides, mut stride, mut from) = ([0; 32], [0; 32], 1, 0);
+        let values = self.inputs[input].as_chunks::<SIZE>().0;
+        let mut out = out.as_chunks_mut::<SIZE>().0;
+        let last = self.shape.len() - 1;
+        let mut indices = [0; 32];
+        let mut strides = [0; 32];
+        let mut stride = 1;
+        let mut from = 0;
         for (axis, &len) in self.shape.iter().enumerate().rev() {
-            (indices[axis], first) = (first % len, first / len);
+            indices[axis] = first % len;
+            first /= len;
             if self.masks[input] >> axis & 1 == 1 {
-                (strides[axis], from, stride) = (stride, from + indices[axis] * stride, stride * len);
+                strides[axis] = stride;
+                from += indices[axis] * stride;
+                stride *= len;
             }
         }
         while !out.is_empty() {
@@ -91,7 +101,8 @@ impl<'a> Work<'a> {
             }
             from -= std::mem::take(&mut indices[last]) * strides[last];
             for axis in (0..last).rev() {
-                (indices[axis], from) = (indices[axis] + 1, from + strides[axis]);
+                indices[axis] += 1;
+                from += strides[axis];
                 if indices[axis] < self.shape[axis] {
                     break;
                 }
@@ -133,7 +144,8 @@ impl<'a> Evaluator<'a> {
 
     /// The same, straight into `out`.
     pub(super) fn write(&mut self, first: usize, out: &mut [u8]) {
-        let (last, len) = (self.work.places.len() - 1, out.len() / self.work.dtype().size());
+        let last = self.work.places.len() - 1;
+        let len = out.len() / self.work.dtype().size();
         (0..last).for_each(|at| self.step(at, first, len));
         match self.work.places[last] {
             Place::Slot(_) => self.compute(last, first, len, out),
@@ -165,7 +177,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn compute(&self, at: usize, first: usize, len: usize, out: &mut [u8]) {
-        let (work, instruction) = (self.work, &self.work.program.0[at]);
+        let work = self.work;
+        let instruction = &self.work.program.0[at];
         if instruction.op == Op::Input {
             let spread = [
                 Work::spread::<1>,

@@ -76,16 +76,20 @@ type Across<'a> = &'a (dyn Fn(&[u8], &mut [u8]) + Sync);
 
 /// It is apart from the types, so that it is compiled once.
 fn walk(work: &Work<'_>, sizes: Sizes, out: &mut [u8], along: Along<'_>, across: Across<'_>) {
-    let ([len, inner, splits, split], size) =
-        ([sizes.len, sizes.inner, sizes.splits, sizes.team].map(|size| size as usize), work.dtype().size());
+    let [len, inner, splits, split] =
+        [sizes.len, sizes.inner, sizes.splits, sizes.team].map(|size| size as usize);
+    let size = work.dtype().size();
     // The rows that a line of the output stands for.
     let rows_of = |line: usize| {
-        let (start, first) = (line / splits * len, line % splits * split);
+        let start = line / splits * len;
+        let first = line % splits * split;
         start + first..start + len.min(first + split)
     };
     let task = |evaluator: &mut Evaluator<'_>, mut first: usize, mut out: &mut [u8]| {
         while !out.is_empty() {
-            let (rows, column, left) = (rows_of(first / inner), first % inner, out.len() / size);
+            let rows = rows_of(first / inner);
+            let column = first % inner;
+            let left = out.len() / size;
             let count =
                 if inner == 1 && splits == 1 { (BLOCK / len).max(1) } else { (inner - column).min(BLOCK) }
                     .min(left);

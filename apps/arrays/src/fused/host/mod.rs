@@ -67,7 +67,8 @@ pub(super) fn run(args: &mut HostArgs<'_>) {
     let mut shape: Vec<_> = (1..axes).map(|_| args.value::<u32>() as usize).collect();
     shape.insert(0, count / shape.iter().product::<usize>());
 
-    let (size, work) = (program.dtype().size(), Work::new(program, &scalars, inputs, masks, shape));
+    let size = program.dtype().size();
+    let work = Work::new(program, &scalars, inputs, masks, shape);
     if fold != NO_FOLD {
         return fold::run(&work, Op::ALL[fold as usize], sizes, out);
     }
@@ -95,6 +96,7 @@ fn in_tasks<'w, T: Send>(
 
 /// The value of a program that has no inputs.
 pub(super) fn single(program: Program, scalars: &[Bits]) -> Scalar {
-    let (dtype, work) = (program.dtype(), Work::new(program, scalars, Vec::new(), Vec::new(), vec![1]));
+    let dtype = program.dtype();
+    let work = Work::new(program, scalars, Vec::new(), Vec::new(), vec![1]);
     Scalar::from_bits(Evaluator::new(&work).values(0, 1), dtype)
 }

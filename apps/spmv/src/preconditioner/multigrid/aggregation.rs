@@ -49,7 +49,8 @@ impl<'a> Strength<'a> {
 
     /// Each row's aggregate, with those of the ghosts after them, and which ranks have the aggregates' roots.
     pub(super) async fn aggregate(&self, comm: &Communicator) -> Result<(Vec<u64>, Partition)> {
-        let (a, rank) = (self.a, comm.rank());
+        let a = self.a;
+        let rank = comm.rank();
         let strong = |row| a.row(row).filter(move |&entry| self.is_strong(row, entry));
         let (offsets, columns, _) = build(
             a.len(),

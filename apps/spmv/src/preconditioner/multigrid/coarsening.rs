@@ -32,12 +32,14 @@ pub(super) async fn coarsen<T: Scalar>(
     mass: Vec<f64>,
     largest: f64,
 ) -> Result<Option<Coarse<T>>> {
-    let (rows, strength) = (a.halo.map.partition(), Strength::new(comm, &a).await?);
+    let rows = a.halo.map.partition();
+    let strength = Strength::new(comm, &a).await?;
     let (aggregates, roots) = strength.aggregate(comm).await?;
     if roots.is_empty() || roots.len() > rows.len() / 4 * 3 {
         return Ok(None);
     }
-    let (partition, damping) = (on_fewer_ranks(&roots)?, DAMPING / largest);
+    let partition = on_fewer_ranks(&roots)?;
+    let damping = DAMPING / largest;
 
     // One Jacobi step on the aggregates' indicator vectors, with weak couplings moved to the diagonal.
     let prolongation = CsrRows::build(
@@ -104,7 +106,8 @@ pub(super) async fn on_device<T: Scalar>(
 /// Gives the rows of each group of neighbouring ranks to its first.
 fn on_fewer_ranks(rows: &Partition) -> Result<Partition> {
     let group = rows.ranks().div_ceil((rows.len() / LEAST_ROWS_A_RANK).max(1) as usize);
-    let (mut bounds, mut owners) = (vec![0], Vec::new());
+    let mut bounds = vec![0];
+    let mut owners = Vec::new();
     for (range, owner) in rows.ranges() {
         bounds.push(range.end);
         owners.push(owner - owner % group);

@@ -65,7 +65,8 @@ impl HostMatrix {
         const NOWHERE: u32 = u32::MAX;
         let right = self.halo.extend_rows(comm, right).await?;
         let map = IndexMap::new(columns.clone(), comm.rank(), &right.columns)?;
-        let (numbers, globals) = (map.renumber(&right.columns)?, map.globals()?);
+        let numbers = map.renumber(&right.columns)?;
+        let globals = map.globals()?;
         // For each column, where it is in the row that is being made.
         CsrRows::build(
             self.len(),

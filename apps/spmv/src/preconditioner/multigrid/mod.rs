@@ -65,7 +65,8 @@ impl<T: Scalar> Multigrid<T> {
     /// Builds the hierarchy from the matrix's present values. It is a collective, and works on the thread that polls it. The diagonal
     /// must have one sign and no zero.
     pub async fn new(a: &mut DistributedMatrix<T>) -> Result<Self> {
-        let (comm, mut levels) = (a.comm().clone(), Vec::new());
+        let comm = a.comm().clone();
+        let mut levels = Vec::new();
         let own = a.to_rows().await?.map(Into::into)?;
         let mass =
             read_back(&comm.device().queue()?, &a.diagonal).await?.into_iter().map(Into::into).collect();
@@ -88,7 +89,7 @@ impl<T: Scalar> Cycle<T> {
         mass: Vec<f64>,
         levels: &mut Vec<Level>,
     ) -> Result<Self> {
-        let (comm, rows) = (comm, a.row_partition().clone());
+        let rows = a.row_partition().clone();
         levels.push(Level { rows: rows.len(), nnz: a.nnz() });
         let number = levels.len() - 1;
         let on_level = |error| match error {
@@ -113,11 +114,14 @@ impl<T: Scalar> Cycle<T> {
             return Ok(Self::Smoothed(smoother, None));
         };
 
-        let (below, len) = (&coarse.partition, coarse.partition.local_len(comm.rank()));
-        let (restriction, prolongation) = (coarse.restriction, coarse.prolongation);
+        let below = &coarse.partition;
+        let len = coarse.partition.local_len(comm.rank());
+        let restriction = coarse.restriction;
+        let prolongation = coarse.prolongation;
         let mut a = on_device(comm, below, below, &coarse.matrix).await?;
         let cycle = Box::pin(Self::new(comm, &mut a, coarse.matrix, coarse.mass, levels)).await?;
-        let (b, x) = (comm.device().alloc(len)?, comm.device().alloc(len)?);
+        let b = comm.device().alloc(len)?;
+        let x = comm.device().alloc(len)?;
         Ok(Self::Smoothed(smoother, Some(Box::new(Coarser { restriction, prolongation, a, b, x, cycle }))))
     }
 
