@@ -54,7 +54,7 @@ pub(crate) struct Context {
     pub(crate) raw: sys::CUcontext,
     /// What keeps it alive, unless it is a primary one that we have retained.
     owner: Option<Mutex<Box<dyn Send>>>,
-    /// Those that keep no time, and those that do.
+    /// The events that keep no time, and those that do.
     pub(crate) spare_events: [Mutex<Vec<sys::CUevent>>; 2],
     pub(crate) modules: Mutex<Vec<sys::CUmodule>>,
 }

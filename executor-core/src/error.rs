@@ -127,7 +127,7 @@ pub enum Error {
     #[error("deadlock:{0}")]
     Deadlock(String),
 
-    /// The ranks did not call the same collectives in the same order. Only the simulator and `wakeline-allreduce` check that.
+    /// The ranks' calls differ. For most of a communicator's own collectives, only the simulator compares more than their sizes.
     #[error("mismatched collectives: {0}")]
     Mismatch(String),
 

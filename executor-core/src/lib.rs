@@ -49,7 +49,7 @@ pub use device::{
 pub use error::{Cause, Error, Result};
 pub use kernel::{Arg, Kernel, LoadedKernel, Variant};
 pub use order::Counters;
-pub use record::Recording;
+pub use record::{Frozen, Recording};
 pub use trace::{Trace, TraceSpan, Tracing};
 pub use wakeline_ir as ir;
 pub use wakeline_macros::kernel;

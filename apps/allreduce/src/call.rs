@@ -7,8 +7,8 @@ use wakeline_core::{Error, Result};
 
 use crate::Algorithm;
 use crate::combine::{OPERATIONS, Reduction, code_of};
-use crate::number::Kind;
-use crate::plan::{Party, Plan, Shards};
+use crate::number::NumberType;
+use crate::plan::{Plan, RankSet, Shards};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Collective {
@@ -22,8 +22,8 @@ pub(crate) enum Collective {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Call {
     pub(crate) collective: Collective,
-    pub(crate) kind: Kind,
-    /// Of the whole array, and not of a shard.
+    pub(crate) kind: NumberType,
+    /// The length of the whole array, and not of a shard.
     pub(crate) len: usize,
     /// Never `Auto`.
     pub(crate) algorithm: Algorithm,
@@ -36,14 +36,14 @@ impl Call {
 
     pub(crate) fn plan(&self, ranks: usize) -> Plan {
         let (source, target, op) = match self.collective {
-            Collective::Allreduce(op) => (Party::All, Party::All, Some(op)),
-            Collective::ReduceScatter(op) => (Party::All, Party::Owner, Some(op)),
-            Collective::Reduce(op, root) => (Party::All, Party::Root(root), Some(op)),
-            Collective::Allgather => (Party::Owner, Party::All, None),
-            Collective::Broadcast(root) => (Party::Root(root), Party::All, None),
+            Collective::Allreduce(op) => (RankSet::All, RankSet::All, Some(op)),
+            Collective::ReduceScatter(op) => (RankSet::All, RankSet::Owner, Some(op)),
+            Collective::Reduce(op, root) => (RankSet::All, RankSet::Root(root), Some(op)),
+            Collective::Allgather => (RankSet::Owner, RankSet::All, None),
+            Collective::Broadcast(root) => (RankSet::Root(root), RankSet::All, None),
         };
         // Where the caller sees the shards, they are as even as can be.
-        let unit = if [source, target].contains(&Party::Owner) { self.kind.size() } else { Shards::LINE };
+        let unit = if [source, target].contains(&RankSet::Owner) { self.kind.size() } else { Shards::LINE };
         let reduction = op.map(|op| Reduction { kind: self.kind, op, ranks });
         Plan { source, target, shards: Shards::new(self.bytes(), ranks, unit), reduction }
     }
@@ -74,7 +74,7 @@ impl Call {
             ];
             Some(Self {
                 collective: *collectives.get(collective)?,
-                kind: *Kind::ALL.get(kind)?,
+                kind: *NumberType::ALL.get(kind)?,
                 len: len as usize,
                 algorithm: *Algorithm::ALL.get(algorithm)?,
             })
@@ -106,7 +106,7 @@ mod tests {
         for &(op, _) in OPERATIONS {
             use Collective::*;
             for collective in [Allreduce(op), ReduceScatter(op), Reduce(op, 700), Allgather, Broadcast(3)] {
-                for (&kind, &algorithm) in Kind::ALL.iter().zip(Algorithm::ALL.iter().cycle()) {
+                for (&kind, &algorithm) in NumberType::ALL.iter().zip(Algorithm::ALL.iter().cycle()) {
                     let call = Call { collective, kind, len: usize::MAX / 8, algorithm };
                     assert_eq!(Call::decode(&call.encode().unwrap()), Ok(call));
                 }

@@ -10,8 +10,8 @@ use wakeline_core::{Arg, Buffer, Element, Error, Request, Result, View, ensure};
 
 use crate::call::{Call, Collective};
 use crate::node::Node;
-use crate::number::Kind;
-use crate::plan::{Party, Shards};
+use crate::number::NumberType;
+use crate::plan::{RankSet, Shards};
 use crate::regions::Regions;
 use crate::selector::Selector;
 use crate::survey::Survey;
@@ -153,7 +153,7 @@ impl Collectives {
             ensure!(root < self.ranks, "there is no rank {root} among {}", self.ranks);
         }
         let only_moves = matches!(collective, Collective::Allgather | Collective::Broadcast(_));
-        if T::KIND == Kind::F64 && !only_moves && !self.comm.device().info().capabilities.fp64 {
+        if T::KIND == NumberType::F64 && !only_moves && !self.comm.device().info().capabilities.fp64 {
             return Err(Error::Unsupported("this device cannot compute in f64".into()));
         }
         let len = input.filter(|_| !only_moves).map_or(output.len(), |input| input.len());
@@ -162,9 +162,9 @@ impl Collectives {
         let plan = call.plan(self.ranks);
         let subject = call.encode()?;
 
-        let takes_part = |party: Party| party.includes(self.rank, self.rank);
-        let check = |role, party, len| {
-            let needed = plan.share(party, self.rank).len() / size_of::<T>();
+        let takes_part = |rank_set: RankSet| rank_set.includes(self.rank, self.rank);
+        let check = |role, rank_set, len| {
+            let needed = plan.share(rank_set, self.rank).len() / size_of::<T>();
             ensure!(
                 len == needed,
                 "{call} needs an {role} of {needed} elements on rank {}, not {len}",

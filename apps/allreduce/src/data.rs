@@ -5,7 +5,7 @@ use std::ops::Range;
 use wakeline_core::{Buffer, Completion, Queue, RawBuffer, Result, View, ViewMut};
 
 use crate::Operands;
-use crate::plan::{Party, Plan};
+use crate::plan::{Plan, RankSet};
 
 /// Where the first byte of the whole array would be in a rank's input, and in its output. Either may be outside the
 /// buffer, so arithmetic on them wraps.
@@ -13,7 +13,8 @@ pub(crate) type Origins = [usize; 2];
 
 /// Out of place, a buffer may hold only the rank's own shard. This is where the input and the output start in the whole.
 fn starts(plan: &Plan, rank: usize, is_in_place: bool) -> [usize; 2] {
-    let start = |party| if party == Party::Owner && !is_in_place { plan.shards.start(rank) } else { 0 };
+    let start =
+        |rank_set| if rank_set == RankSet::Owner && !is_in_place { plan.shards.start(rank) } else { 0 };
     [plan.source, plan.target].map(start)
 }
 

@@ -13,7 +13,7 @@ use crate::Options;
 use crate::data::Data;
 use crate::messages::{Group, Pending, Tag};
 use crate::node::Node;
-use crate::plan::{Party, Plan, Shards, overlap, pieces};
+use crate::plan::{Plan, RankSet, Shards, overlap, pieces};
 use crate::scratch::Scratch;
 use crate::survey::Survey;
 
@@ -40,11 +40,11 @@ struct Layout {
 }
 
 impl Layout {
-    /// The party among the nodes, and among this node's ranks if any of them is in it. Not for owners.
-    fn split(&self, party: Party) -> (Party, Option<Party>) {
-        let Party::Root(root) = party else { return (Party::All, Some(Party::All)) };
+    /// The rank_set among the nodes, and among this node's ranks if any of them is in it. Not for owners.
+    fn split(&self, rank_set: RankSet) -> (RankSet, Option<RankSet>) {
+        let RankSet::Root(root) = rank_set else { return (RankSet::All, Some(RankSet::All)) };
         let node = self.nodes.iter().position(|ranks| ranks.contains(&root)).expect("the root is a rank");
-        (Party::Root(node), self.nodes[self.node].iter().position(|&rank| rank == root).map(Party::Root))
+        (RankSet::Root(node), self.nodes[self.node].iter().position(|&rank| rank == root).map(RankSet::Root))
     }
 
     /// Each part of a piece, within the whole array.
@@ -109,7 +109,7 @@ impl Hierarchy {
         let (target_nodes, targets) = layout.split(plan.target);
         let mut totals = self.totals.take_idle(device, widen(part.len())).await?;
 
-        if plan.source == Party::Owner {
+        if plan.source == RankSet::Owner {
             collect_shards(layout, everyone, plan, layout.parts(parts, &piece), &part, data, &mut totals)
                 .await?;
         } else if let Some(source) = sources {
@@ -121,12 +121,12 @@ impl Hierarchy {
                 input = View::from(&widened);
             }
             let inward =
-                Plan { source, target: Party::Owner, shards: parts.scaled(widen), reduction: partial };
+                Plan { source, target: RankSet::Owner, shards: parts.scaled(widen), reduction: partial };
             // SAFETY: all work on these has been awaited, and they are the piece and this rank's part of it.
             unsafe { node.run(round, &inward, (input, &mut totals)) }.await?;
         }
 
-        if plan.source != Party::Owner && !part.is_empty() {
+        if plan.source != RankSet::Owner && !part.is_empty() {
             let shards = Shards::new(totals.len(), layout.nodes.len(), Shards::LINE);
             let across = Plan { source: source_nodes, target: target_nodes, shards, reduction: partial };
             let lane = Group { comm, ranks: &layout.lane, position: layout.node };
@@ -147,7 +147,7 @@ impl Hierarchy {
                 .run(reduction.finish()?, View::from(&totals), (&mut result).into())?
                 .await?;
         }
-        if plan.target == Party::Owner {
+        if plan.target == RankSet::Owner {
             return hand_out_shards(
                 layout,
                 everyone,
@@ -159,7 +159,7 @@ impl Hierarchy {
             )
             .await;
         }
-        let outward = Plan { source: Party::Owner, target, shards: parts, reduction: None };
+        let outward = Plan { source: RankSet::Owner, target, shards: parts, reduction: None };
         let output = data.output(if target.includes(me, me) { piece } else { 0..0 })?;
         // SAFETY: as above.
         unsafe { node.run(round, &outward, (&result, output)) }.await

@@ -9,21 +9,21 @@ pub trait Number: lang::Number + sealed::HasKind {
     const NAME: &str;
 }
 
-pub(crate) use sealed::Kind;
+pub(crate) use sealed::NumberType;
 
 macro_rules! numbers {
     ($($number:ident: $kind:ident in $widest:ident),*) => {
         mod sealed {
             /// A [`Number`](super::Number) as a value, so that nothing behind the public calls is generic.
             #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-            pub enum Kind {
+            pub enum NumberType {
                 $($kind),*
             }
 
             /// Keeps [`Number`](super::Number) to the types that the kernels know.
             pub trait HasKind {
                 /// Which it is.
-                const KIND: Kind;
+                const KIND: NumberType;
                 /// The widest type that it is ever accumulated in.
                 type Widest: super::Number;
             }
@@ -31,7 +31,7 @@ macro_rules! numbers {
 
         $(
             impl sealed::HasKind for $number {
-                const KIND: Kind = Kind::$kind;
+                const KIND: NumberType = NumberType::$kind;
                 type Widest = $widest;
             }
 
@@ -40,7 +40,7 @@ macro_rules! numbers {
             }
         )*
 
-        impl Kind {
+        impl NumberType {
             /// In the order of their numbers.
             pub(crate) const ALL: &[Self] = &[$(Self::$kind),*];
 

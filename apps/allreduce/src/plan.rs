@@ -8,14 +8,14 @@ use crate::combine::Reduction;
 
 /// Some of the ranks, as seen from one shard.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Party {
+pub(crate) enum RankSet {
     All,
     /// The rank whose shard it is.
     Owner,
     Root(usize),
 }
 
-impl Party {
+impl RankSet {
     /// Its one member, unless it is all.
     pub(crate) fn only(self, owner: usize) -> Option<usize> {
         match self {
@@ -37,9 +37,9 @@ impl Party {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
     /// Whose values make up a shard.
-    pub(crate) source: Party,
+    pub(crate) source: RankSet,
     /// Who gets the result.
-    pub(crate) target: Party,
+    pub(crate) target: RankSet,
     pub(crate) shards: Shards,
     /// There is one just if the source is all.
     pub(crate) reduction: Option<Reduction>,
@@ -50,11 +50,11 @@ impl Plan {
         self.shards.bytes
     }
 
-    /// The bytes for which `rank` is in `party`.
-    pub(crate) fn share(&self, party: Party, rank: usize) -> Range<usize> {
-        match party {
-            Party::Owner => self.shards.of(rank),
-            _ if party.includes(rank, rank) => 0..self.bytes(),
+    /// The bytes for which `rank` is in `rank_set`.
+    pub(crate) fn share(&self, rank_set: RankSet, rank: usize) -> Range<usize> {
+        match rank_set {
+            RankSet::Owner => self.shards.of(rank),
+            _ if rank_set.includes(rank, rank) => 0..self.bytes(),
             _ => 0..0,
         }
     }

@@ -45,7 +45,7 @@ struct Region {
 
 #[derive(Default)]
 pub(crate) struct Regions {
-    /// Those that may be alive, and how many there have been.
+    /// The regions that may be alive, and how many there have been.
     all: Mutex<(Vec<Region>, usize)>,
     /// A count for the program. It orders nothing.
     pub(crate) staged: AtomicU64,

@@ -16,7 +16,7 @@ use wakeline_core::comm::Round;
 use crate::Options;
 use crate::combine::{copy_on_host, reduce_on_host, reduce_streaming, stream_on_host};
 use crate::data::Origins;
-use crate::plan::{Party, Plan, Shards};
+use crate::plan::{Plan, RankSet, Shards};
 use crate::regions::{Place, Regions};
 use crate::survey::Survey;
 
@@ -24,7 +24,7 @@ use crate::survey::Survey;
 const STEP_BYTES: usize = 256 << 10;
 /// A staged result of this size does not fit the cache of a core, and would only push the slots out of it.
 const STREAMED_BYTES: usize = 2 << 20;
-const LEAST_CHUNK_BYTES: usize = 8 << 10;
+const MIN_CHUNK_BYTES: usize = 8 << 10;
 
 type Addresses = SmallVec<[usize; 16]>;
 
@@ -39,7 +39,7 @@ pub(crate) struct SharedMemory {
 impl SharedMemory {
     pub(crate) fn new(survey: &Survey, options: &Options, regions: Arc<Regions>) -> Self {
         let ranks = survey.neighbours.len();
-        let usual = (STEP_BYTES / ranks).max(LEAST_CHUNK_BYTES).next_multiple_of(Shards::LINE);
+        let usual = (STEP_BYTES / ranks).max(MIN_CHUNK_BYTES).next_multiple_of(Shards::LINE);
         let is_staged = survey.is_all_host() && !survey.is_one_process(&survey.neighbours);
         let chunk_bytes = is_staged.then(|| options.chunk_bytes.unwrap_or(usual));
         Self { ranks, position: survey.position, chunk_bytes, regions }
@@ -112,8 +112,8 @@ impl SharedMemory {
     /// `of` gives every rank's buffers, and nothing else uses this rank's shard of them.
     unsafe fn own_shard(&self, plan: &Plan, of: impl Fn(usize) -> Origins) -> Result<()> {
         let shard = plan.shards.of(self.position);
-        let addresses = |party: Party, buffer: usize| -> Addresses {
-            party
+        let addresses = |rank_set: RankSet, buffer: usize| -> Addresses {
+            rank_set
                 .members(self.position, self.ranks)
                 .map(|rank| of(rank)[buffer].wrapping_add(shard.start))
                 .collect()
@@ -158,19 +158,19 @@ impl Staging<'_> {
     /// Whether a result takes the place of each rank's term, or else has the owner's own slot. Then a line of the cache goes
     /// there and back where it would cross four times, which between distant cores is three times as fast.
     fn answers_in_place(&self) -> bool {
-        self.plan.source == Party::All
+        self.plan.source == RankSet::All
     }
 
     /// Whether this rank's results go past the cache. They do not if what they replace has just been read.
     fn streams(&self) -> bool {
-        let was_read = self.plan.source == Party::All && self.own[0] == self.own[1];
+        let was_read = self.plan.source == RankSet::All && self.own[0] == self.own[1];
         self.plan.share(self.plan.target, self.position).len() >= STREAMED_BYTES && !was_read
     }
 
-    /// The other ranks' chunks for which this rank is in `party`, starting with the next rank's.
-    fn others(&self, party: Party, chunk: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    /// The other ranks' chunks for which this rank is in `rank_set`, starting with the next rank's.
+    fn others(&self, rank_set: RankSet, chunk: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
         let owners = (self.position + 1..self.ranks).chain(0..self.position);
-        let owners = owners.filter(move |&owner| party.includes(self.position, owner));
+        let owners = owners.filter(move |&owner| rank_set.includes(self.position, owner));
         owners.map(move |owner| (owner, self.plan.shards.chunk(owner, chunk, self.chunk_bytes)))
     }
 

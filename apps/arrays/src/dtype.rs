@@ -8,7 +8,7 @@ use wakeline_formats::DType;
 
 /// In the order in which one promotes to another.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(crate) enum Kind {
+pub(crate) enum DTypeKind {
     Bool,
     Unsigned,
     Signed,
@@ -16,21 +16,21 @@ pub(crate) enum Kind {
     Complex,
 }
 
-/// Those that an array can have, with the kind of each and its [`Rules::scalar`].
-const KNOWN: [(DType, Kind, Scalar); 13] = [
-    (DType::Bool, Kind::Bool, Scalar::U8),
-    (DType::U8, Kind::Unsigned, Scalar::U8),
-    (DType::U16, Kind::Unsigned, Scalar::U16),
-    (DType::U32, Kind::Unsigned, Scalar::U32),
-    (DType::U64, Kind::Unsigned, Scalar::U64),
-    (DType::I8, Kind::Signed, Scalar::I8),
-    (DType::I16, Kind::Signed, Scalar::I16),
-    (DType::I32, Kind::Signed, Scalar::I32),
-    (DType::I64, Kind::Signed, Scalar::I64),
-    (DType::F32, Kind::Float, Scalar::F32),
-    (DType::F64, Kind::Float, Scalar::F64),
-    (DType::C64, Kind::Complex, Scalar::F32),
-    (DType::C128, Kind::Complex, Scalar::F64),
+/// The types that an array can have, with the kind of each and its [`Rules::scalar`].
+const KNOWN: [(DType, DTypeKind, Scalar); 13] = [
+    (DType::Bool, DTypeKind::Bool, Scalar::U8),
+    (DType::U8, DTypeKind::Unsigned, Scalar::U8),
+    (DType::U16, DTypeKind::Unsigned, Scalar::U16),
+    (DType::U32, DTypeKind::Unsigned, Scalar::U32),
+    (DType::U64, DTypeKind::Unsigned, Scalar::U64),
+    (DType::I8, DTypeKind::Signed, Scalar::I8),
+    (DType::I16, DTypeKind::Signed, Scalar::I16),
+    (DType::I32, DTypeKind::Signed, Scalar::I32),
+    (DType::I64, DTypeKind::Signed, Scalar::I64),
+    (DType::F32, DTypeKind::Float, Scalar::F32),
+    (DType::F64, DTypeKind::Float, Scalar::F64),
+    (DType::C64, DTypeKind::Complex, Scalar::F32),
+    (DType::C128, DTypeKind::Complex, Scalar::F64),
 ];
 
 /// The types that an array can have.
@@ -44,7 +44,7 @@ pub(crate) fn check(dtype: DType) -> Result<()> {
     Ok(())
 }
 
-fn of(kind: Kind, size: usize) -> Option<DType> {
+fn of(kind: DTypeKind, size: usize) -> Option<DType> {
     all().find(|dtype| dtype.kind() == kind && dtype.size() == size)
 }
 
@@ -53,7 +53,7 @@ pub(crate) trait Rules: Copy {
     /// Its place among [`all`].
     fn index(self) -> usize;
     fn at(index: usize) -> Self;
-    fn kind(self) -> Kind;
+    fn kind(self) -> DTypeKind;
     /// What a kernel holds it in, or each of its parts if it is complex.
     fn scalar(self) -> Scalar;
     /// Its type in a kernel.
@@ -83,7 +83,7 @@ impl Rules for DType {
         KNOWN[index].0
     }
 
-    fn kind(self) -> Kind {
+    fn kind(self) -> DTypeKind {
         KNOWN[self.index()].1
     }
 
@@ -100,11 +100,11 @@ impl Rules for DType {
     }
 
     fn is_complex(self) -> bool {
-        self.kind() == Kind::Complex
+        self.kind() == DTypeKind::Complex
     }
 
     fn is_exact(self) -> bool {
-        self.kind() < Kind::Float
+        self.kind() < DTypeKind::Float
     }
 
     fn real(self) -> Self {
@@ -130,7 +130,7 @@ impl Rules for DType {
     fn promote(self, other: Self) -> Self {
         let (low, high) = if self.kind() <= other.kind() { (self, other) } else { (other, self) };
         match (low.kind(), high.kind()) {
-            (Kind::Bool, _) => high,
+            (DTypeKind::Bool, _) => high,
             (left, right) if left == right => {
                 if low.size() > high.size() {
                     low
@@ -138,17 +138,19 @@ impl Rules for DType {
                     high
                 }
             }
-            (_, Kind::Signed) => of(Kind::Signed, high.size().max(2 * low.size())).unwrap_or(Self::F64),
-            (_, Kind::Float) => low.inexact().promote(high),
+            (_, DTypeKind::Signed) => {
+                of(DTypeKind::Signed, high.size().max(2 * low.size())).unwrap_or(Self::F64)
+            }
+            (_, DTypeKind::Float) => low.inexact().promote(high),
             _ => low.complex().promote(high),
         }
     }
 
     fn promote_weak(self, number: Self) -> Self {
         match (self.kind(), number.kind()) {
-            (Kind::Unsigned, Kind::Signed) => self,
+            (DTypeKind::Unsigned, DTypeKind::Signed) => self,
             (own, theirs) if theirs <= own => self,
-            (Kind::Float, _) => self.complex(),
+            (DTypeKind::Float, _) => self.complex(),
             _ => number,
         }
     }

@@ -9,11 +9,11 @@ use std::ops::Range;
 use wakeline_core::{Result, View};
 
 use crate::Devices;
-use crate::storage::{Data, MOST_SLOT_BYTES, Reader, Tile, Writer, slot_bytes};
+use crate::storage::{Data, MAX_SLOT_BYTES, Reader, Tile, Writer, slot_bytes};
 
 const READ_SLOTS: usize = 2;
 /// Each message has pinned staging, so no more than this is left unfinished.
-const MOST_BYTES_IN_FLIGHT: usize = 4 * MOST_SLOT_BYTES;
+const MAX_BYTES_IN_FLIGHT: usize = 4 * MAX_SLOT_BYTES;
 
 /// For a giver and a taker: the tile of the one's data, and that of the other's, of the same shape. All ranks agree on it.
 pub(crate) type Route<'a> = &'a (dyn Fn(usize, usize) -> Option<[Tile; 2]> + Sync);
@@ -32,7 +32,7 @@ impl Devices {
         // One more slot packs, and as many again allow for those that are outgrown.
         self.working_bytes()
             .map_or(usize::MAX, |bytes| slot_bytes(bytes, 2 * (READ_SLOTS + Writer::SLOTS + 1)))
-            .min(MOST_SLOT_BYTES)
+            .min(MAX_SLOT_BYTES)
     }
 
     /// New data of `bytes(shard)` bytes, which the routes to each shard fill.
@@ -82,7 +82,7 @@ impl Devices {
             };
             messages.push_back((message, target.bytes()));
             bytes_in_flight += target.bytes();
-            while bytes_in_flight > MOST_BYTES_IN_FLIGHT.min(8 * self.piece_bytes()) {
+            while bytes_in_flight > MAX_BYTES_IN_FLIGHT.min(8 * self.piece_bytes()) {
                 let (oldest, bytes) = messages.pop_front().expect("they add up to it");
                 oldest.await?;
                 bytes_in_flight -= bytes;

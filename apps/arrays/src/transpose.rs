@@ -7,12 +7,12 @@ use wakeline_core::{Element, HostArgs, Kernel, Output, Result, View, ViewMut};
 use crate::Array;
 use crate::array::Layout;
 use crate::devices::Shard;
-use crate::storage::{Data, MOST_SLOT_BYTES, Reader, Tile, Writer, runs, slot_bytes};
+use crate::storage::{Data, MAX_SLOT_BYTES, Reader, Tile, Writer, runs, slot_bytes};
 
 const SIDE: usize = 16;
 const READ_SLOTS: usize = 2;
 /// It keeps a launch's groups within any device's limit, however narrow the matrix.
-const MOST_ELEMENTS: usize = 1 << 30;
+const MAX_ELEMENTS: usize = 1 << 30;
 
 /// Transposes each of a stack of matrices. A group takes a square through shared memory, so that both reads and writes are of
 /// neighbours.
@@ -147,8 +147,8 @@ pub(crate) async fn swap(
     if rows <= 1 || columns <= 1 {
         return Ok(data.clone());
     }
-    let slot = |working| slot_bytes(working, READ_SLOTS + Writer::SLOTS + 1).min(MOST_SLOT_BYTES) / size;
-    let most = shard.budget.working_bytes().map_or(MOST_ELEMENTS, slot);
+    let slot = |working| slot_bytes(working, READ_SLOTS + Writer::SLOTS + 1).min(MAX_SLOT_BYTES) / size;
+    let most = shard.budget.working_bytes().map_or(MAX_ELEMENTS, slot);
     let mut tiles = Vec::new();
     if rows * columns <= most {
         let matrices = |run| Tile::of(run, 0..rows * columns, rows * columns, size);

@@ -23,7 +23,7 @@ pub(crate) struct ReadOptions {
 /// Which flags apply to an input.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Takes {
-    /// Those that name it, and those that name no file.
+    /// The flags that name it, and those that name no file.
     AllFlags,
     OwnFlags,
 }
@@ -38,7 +38,7 @@ struct Input {
 struct Output {
     flag: &'static str,
     path: PathBuf,
-    /// Of its format. `None` for a folder.
+    /// The extension of its format. `None` for a folder.
     extension: Option<&'static str>,
     /// The role of the input that it may replace.
     resumes: Option<&'static str>,

@@ -2,13 +2,13 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-type Step = Box<dyn FnOnce() + Send>;
+type Cleanup = Box<dyn FnOnce() + Send>;
 
-static STEPS: Mutex<Vec<Step>> = Mutex::new(Vec::new());
+static CLEANUPS: Mutex<Vec<Cleanup>> = Mutex::new(Vec::new());
 
 /// While the guard lives, a signal does not end the process.
-pub(crate) fn defer() -> MutexGuard<'static, Vec<Step>> {
-    STEPS.lock().unwrap_or_else(PoisonError::into_inner)
+pub(crate) fn defer() -> MutexGuard<'static, Vec<Cleanup>> {
+    CLEANUPS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Has `step` run if a signal ends the process. That is only so on Unix.

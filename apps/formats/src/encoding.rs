@@ -6,7 +6,7 @@ use crate::error::{Parsed, quote};
 use crate::id::Exact;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum NumberKind {
     Boolean,
     Signed,
     Unsigned,
@@ -19,7 +19,7 @@ pub(crate) type ParseEncoding = fn(&[u8]) -> Parsed<Encoding>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Encoding {
-    pub(crate) kind: Kind,
+    pub(crate) kind: NumberKind,
     /// Bytes to a stored element. A converted one has at least as many.
     pub(crate) size: usize,
     pub(crate) dtype: DType,
@@ -41,11 +41,11 @@ macro_rules! cast {
 impl Encoding {
     pub(crate) fn little_endian(dtype: DType) -> Self {
         let kind = match dtype {
-            Bool => Kind::Boolean,
-            I8 | I16 | I32 | I64 => Kind::Signed,
-            U8 | U16 | U32 | U64 => Kind::Unsigned,
-            F16 | F32 | F64 => Kind::Float,
-            C64 | C128 => Kind::Complex,
+            Bool => NumberKind::Boolean,
+            I8 | I16 | I32 | I64 => NumberKind::Signed,
+            U8 | U16 | U32 | U64 => NumberKind::Unsigned,
+            F16 | F32 | F64 => NumberKind::Float,
+            C64 | C128 => NumberKind::Complex,
         };
         Self { kind, size: dtype.size(), dtype, big_endian: false, cast: None }
     }
@@ -121,11 +121,11 @@ impl Encoding {
             _ => '<',
         };
         let letter = match self.kind {
-            Kind::Boolean => 'b',
-            Kind::Signed => 'i',
-            Kind::Unsigned => 'u',
-            Kind::Float => 'f',
-            Kind::Complex => 'c',
+            NumberKind::Boolean => 'b',
+            NumberKind::Signed => 'i',
+            NumberKind::Unsigned => 'u',
+            NumberKind::Float => 'f',
+            NumberKind::Complex => 'c',
         };
         format!("{order}{letter}{}", self.size)
     }
@@ -140,7 +140,7 @@ impl Encoding {
     pub(crate) fn convert(&self, values: &mut [u8]) {
         if self.big_endian != cfg!(target_endian = "big") {
             let stored = self.stored(values);
-            let parts = if self.kind == Kind::Complex { 2 } else { 1 };
+            let parts = if self.kind == NumberKind::Complex { 2 } else { 1 };
             match self.size / parts {
                 2 => swap_bytes::<2>(stored),
                 4 => swap_bytes::<4>(stored),
@@ -162,11 +162,11 @@ impl Encoding {
 
     /// Hands `take` each whole element in `bytes`, which it overwrites, without rounding.
     pub(crate) fn for_each_exact(&self, bytes: &mut Vec<u8>, mut take: impl FnMut(Exact)) {
-        if self.size == 8 && self.kind != Kind::Float {
+        if self.size == 8 && self.kind != NumberKind::Float {
             for &element in bytes.as_chunks().0 {
                 let bits =
                     if self.big_endian { u64::from_be_bytes(element) } else { u64::from_le_bytes(element) };
-                take(Exact::Integer(if self.kind == Kind::Signed {
+                take(Exact::Integer(if self.kind == NumberKind::Signed {
                     (bits as i64).into()
                 } else {
                     bits.into()
@@ -178,7 +178,7 @@ impl Encoding {
         self.widen(bytes, &mut values);
         for value in values {
             take(match self.kind {
-                Kind::Float => Exact::Float(value, self.dtype),
+                NumberKind::Float => Exact::Float(value, self.dtype),
                 _ => Exact::Integer((value as i64).into()),
             });
         }

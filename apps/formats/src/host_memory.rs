@@ -38,9 +38,9 @@ pub fn parts<T>(mut items: &mut [T], lens: impl Iterator<Item = usize>) -> Vec<&
 #[cfg(target_os = "linux")]
 pub(crate) fn advise_huge_pages<T>(vector: &Vec<T>) {
     /// Smaller allocations gain little, and may share their mapping with others.
-    const LEAST_BYTES: usize = 8 << 20;
+    const MIN_BYTES: usize = 8 << 20;
     let bytes = vector.capacity() * size_of::<T>();
-    if bytes < LEAST_BYTES {
+    if bytes < MIN_BYTES {
         return;
     }
     // SAFETY: `sysconf` has no preconditions.

@@ -16,7 +16,7 @@ const SPAN_ROWS: usize = 512;
 pub(crate) struct Spread {
     /// The mean over the columns, with weights.
     pub(crate) variance: f64,
-    /// Of all rows.
+    /// The weight of all rows.
     pub(crate) weight: f64,
     /// The squared distances to the centre of the rows that have weight.
     pub(crate) squares: f64,

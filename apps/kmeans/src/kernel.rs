@@ -49,7 +49,7 @@ impl Form {
         real_of(self.dtype)
     }
 
-    /// That of the centroids, as rows.
+    /// The form of the centroids, as rows.
     pub(crate) fn of_centroids(&self) -> Self {
         Self { dtype: self.real(), metric: Metric::L2, ..*self }
     }

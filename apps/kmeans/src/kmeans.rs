@@ -10,7 +10,7 @@ use wakeline_core::{Error, Result, ensure};
 use crate::frame::Rows;
 use crate::labels::LabelFile;
 use crate::layout::Tier;
-use crate::lloyd::{LabelSink, Lloyd, Rules, Step, Totals};
+use crate::lloyd::{LabelSink, Lloyd, LloydStep, Rules, Totals};
 use crate::outputs::{self, CentroidFile};
 use crate::ranks::Ranks;
 use crate::{Assignment, Metric, Model, On, Points, Resources, seeding};
@@ -75,7 +75,7 @@ pub struct Fit {
     pub model: Model,
     /// The [cost](Model::cost) of all the rows at those.
     pub inertia: f64,
-    /// Of the best restart, counted as scikit-learn does.
+    /// The iterations of the best restart, counted as scikit-learn does.
     pub iterations: u64,
     /// Whether that ended by the tolerance, and not by the limit on iterations.
     pub converged: bool,
@@ -338,7 +338,7 @@ impl<'a> KMeans<'a> {
         let resources = &self.resources;
         let mut best = None::<Fit>;
         for (restart, start) in starts.iter().enumerate() {
-            let mut observe = |Step { number, inertia, shift, seconds, lloyd }: Step<'_>| {
+            let mut observe = |LloydStep { number, inertia, shift, seconds, lloyd }: LloydStep<'_>| {
                 let iteration = Iteration { restart, number, inertia, shift, seconds, lloyd, resources };
                 if let Some(file) = file.as_mut().filter(|_| restart == 0) {
                     file.save_if_due(|| iteration.model())?;

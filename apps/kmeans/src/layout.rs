@@ -11,11 +11,11 @@ use crate::{Assignment, Residency, Resources};
 /// Batches on the device at once. With two, the link would idle while the host learns that one has arrived.
 pub(crate) const DEPTH: usize = 3;
 /// The most rows in a batch. Kernels count the words of their records in 32 bits.
-const MOST_ROWS: usize = 1 << 21;
+const MAX_ROWS: usize = 1 << 21;
 /// Below this, a batch costs more to submit than to move.
-const LEAST_BYTES: usize = 4 << 20;
+const MIN_BYTES: usize = 4 << 20;
 /// For fewer centroids × values than this, tensor cores would mostly multiply padding.
-const LEAST_FOR_TENSOR_CORES: usize = 2048;
+const MIN_FOR_TENSOR_CORES: usize = 2048;
 /// What the host holds for each row of a batch: labels, distances, weights and lists of rows.
 const HOST_BYTES_A_ROW: usize = 48;
 
@@ -75,7 +75,7 @@ impl Layout {
             };
         }
         let is_worthwhile =
-            usable[0].uses_tensor_cores() && needs.k * needs.form.dims >= LEAST_FOR_TENSOR_CORES;
+            usable[0].uses_tensor_cores() && needs.k * needs.form.dims >= MIN_FOR_TENSOR_CORES;
         let fastest = is_worthwhile.then(|| needs.lay_out(usable[0], resources).ok()).flatten();
         fastest.map_or_else(|| needs.lay_out(usable[usable.len() - 1], resources), Ok)
     }
@@ -144,9 +144,9 @@ impl Needs<'_> {
                 // Whole waves of tiles.
                 let rows = usual_bytes / form.row_bytes();
                 let wave = 128 * self.device.compute_units as usize;
-                if is_tensor && rows > wave { rows.min(MOST_ROWS) / wave * wave } else { rows }
+                if is_tensor && rows > wave { rows.min(MAX_ROWS) / wave * wave } else { rows }
             });
-            (rows.min(MOST_ROWS).min(host_bytes / 2 / HOST_BYTES_A_ROW) as u64).min(self.rows).max(1) as usize
+            (rows.min(MAX_ROWS).min(host_bytes / 2 / HOST_BYTES_A_ROW) as u64).min(self.rows).max(1) as usize
         };
         let slot = |rows: usize| pooled(rows * form.row_bytes());
         // Its labels, its factors and its weights.
@@ -192,7 +192,7 @@ impl Needs<'_> {
             streaming(1)
         );
         let longest_within = |bytes: u64| {
-            let bits = (0..=MOST_ROWS.ilog2()).rev().map(|bit| 1 << bit);
+            let bits = (0..=MAX_ROWS.ilog2()).rev().map(|bit| 1 << bit);
             bits.fold(0, |rows, bit| {
                 if rows + bit <= longest(usual_bytes) && streaming(rows + bit) <= bytes {
                     rows + bit
@@ -206,7 +206,7 @@ impl Needs<'_> {
         let is_free = resources.batch_rows.is_some() || resources.residency == Residency::Off;
         let layout = empty(
             longest_within(budget)
-                .min(if is_free { MOST_ROWS } else { share.max(LEAST_BYTES / form.row_bytes()) })
+                .min(if is_free { MAX_ROWS } else { share.max(MIN_BYTES / form.row_bytes()) })
                 .max(1),
         );
         let rows = layout.batch_rows;

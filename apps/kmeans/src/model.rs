@@ -263,7 +263,7 @@ impl Model {
     }
 }
 
-/// Of values for the rows from `first` on.
+/// The weighted sum of values for the rows from `first` on.
 pub(crate) fn weighted_sum(points: &Points, first: u64, values: &[f64]) -> f64 {
     match points.weights() {
         Some(weights) => {

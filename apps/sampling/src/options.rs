@@ -8,8 +8,8 @@ use wakeline_core::{Result, ensure};
 use crate::graph::Store;
 
 /// A draw without replacement takes time in proportion to the square of the fanout.
-const MOST_FANOUT: i64 = 4096;
-pub(crate) const MOST_BATCHES_A_GROUP: usize = 1024;
+const MAX_FANOUT: i64 = 4096;
+pub(crate) const MAX_BATCHES_A_GROUP: usize = 1024;
 
 /// Which of the edges that are no later than its seed's time a node gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -179,16 +179,16 @@ impl Options {
         }
         for fanout in self.by_edge_type.values().flatten().chain(&self.fanout) {
             ensure!(
-                (-1..=MOST_FANOUT).contains(fanout),
-                "a fanout must be from 0 to {MOST_FANOUT}, or -1 for all, not {fanout}"
+                (-1..=MAX_FANOUT).contains(fanout),
+                "a fanout must be from 0 to {MAX_FANOUT}, or -1 for all, not {fanout}"
             );
         }
         ensure!(self.batch_size > 0, "a batch must have at least 1 seed");
         ensure!(self.prefetch <= 64, "at most 64 groups can be made ahead, not {}", self.prefetch);
         let batches = self.group_batches.unwrap_or(1);
         ensure!(
-            (1..=MOST_BATCHES_A_GROUP).contains(&batches),
-            "a group must have from 1 to {MOST_BATCHES_A_GROUP} batches, not {batches}"
+            (1..=MAX_BATCHES_A_GROUP).contains(&batches),
+            "a group must have from 1 to {MAX_BATCHES_A_GROUP} batches, not {batches}"
         );
         ensure!(
             !self.is_weighted || graph.edges.iter().any(|edges| edges.has_weights),

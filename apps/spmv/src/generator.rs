@@ -159,7 +159,7 @@ mod tests {
     #[test]
     fn stencils_couple_the_points_within_reach() {
         for side in 0..5i64 {
-            for (generator, diagonal, most_axes) in
+            for (generator, diagonal, max_axes) in
                 [(Generator::Stencil7(side as u64), 6.0, 1), (Generator::Stencil27(side as u64), 26.0, 3)]
             {
                 let points: Vec<_> =
@@ -168,7 +168,7 @@ mod tests {
                 for p in &points {
                     for (column, q) in points.iter().enumerate() {
                         let steps = [0, 1, 2].map(|axis| (p[axis] - q[axis]).abs());
-                        if steps.iter().all(|&step| step <= 1) && steps.iter().sum::<i64>() <= most_axes {
+                        if steps.iter().all(|&step| step <= 1) && steps.iter().sum::<i64>() <= max_axes {
                             expected.columns.push(column as u64);
                             expected.values.push(if p == q { diagonal } else { -1.0 });
                         }

@@ -5,7 +5,7 @@ use crate::error::ensure;
 use crate::{Error, Result};
 
 /// CUDA's limits on the groups along each axis. They hold on every backend, so that code stays portable.
-const MOST_GROUPS: [usize; 3] = [i32::MAX as usize, 65_535, 65_535];
+const MAX_GROUPS: [usize; 3] = [i32::MAX as usize, 65_535, 65_535];
 
 /// How many groups of how many work-items a launch has. A host function runs once, whatever the shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,20 +53,20 @@ impl Grid {
     #[inline]
     pub(crate) fn check(&self, device: &Capabilities) -> Result<()> {
         let Self { groups, group_size, shared_bytes, cluster } = *self;
-        let most_items = device.max_group_size;
-        let most_bytes = device.max_shared_bytes;
+        let max_items = device.max_group_size;
+        let max_bytes = device.max_shared_bytes;
         let items = group_size.iter().fold(1u32, |items, &along| items.saturating_mul(along));
         ensure!(
-            (1..=most_items).contains(&items),
-            "a group of {group_size:?} work-items is outside this device's range of 1 to {most_items}"
+            (1..=max_items).contains(&items),
+            "a group of {group_size:?} work-items is outside this device's range of 1 to {max_items}"
         );
         ensure!(
-            (0..3).all(|axis| groups[axis] <= MOST_GROUPS[axis]),
-            "a grid of {groups:?} groups exceeds the limit of {MOST_GROUPS:?}"
+            (0..3).all(|axis| groups[axis] <= MAX_GROUPS[axis]),
+            "a grid of {groups:?} groups exceeds the limit of {MAX_GROUPS:?}"
         );
         ensure!(
-            shared_bytes <= most_bytes,
-            "{shared_bytes} bytes of shared memory exceed this device's {most_bytes}"
+            shared_bytes <= max_bytes,
+            "{shared_bytes} bytes of shared memory exceed this device's {max_bytes}"
         );
         if let Some(cluster) = cluster {
             if !device.clusters {

@@ -2,33 +2,35 @@
 
 use std::fmt::Display;
 
+use bytemuck::bytes_of;
+
 use super::Communicator;
 use crate::{Element, Error, Result};
 
 impl Communicator {
-    /// Fails on every rank with [`Error::Mismatch`] unless all have the same value. `what` is in the plural, as in "block sizes".
-    pub async fn check_same<T: Element + PartialEq>(&self, what: &str, value: T) -> Result<()> {
+    /// Fails on every rank with [`Error::Mismatch`] unless all have the same bytes. `what` is in the plural, as in "block sizes".
+    pub async fn check_same<T: Element>(&self, what: &str, value: T) -> Result<()> {
         let all = self.allgather_value(value).await?;
-        match all.iter().position(|theirs| *theirs != all[0]) {
-            Some(other) => Err(Error::Mismatch(format!("ranks 0 and {other} were given different {what}"))),
+        match all.iter().position(|theirs| bytes_of(theirs) != bytes_of(&all[0])) {
+            Some(other) => Err(self
+                .fail_together(Error::Mismatch(format!("ranks 0 and {other} were given different {what}")))
+                .await),
             None => Ok(()),
         }
     }
 
-    /// Passes `outcome` on if every rank's is good. If not, the lowest rank that failed keeps its error, and the others get its text
-    /// as [`Error::Data`].
+    /// Passes `outcome` on if every rank's is good. If not, all get the error of the lowest rank that failed. It keeps its kind if that is
+    /// only a text, and otherwise the other ranks get its text as [`Error::Data`].
     pub async fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
-        let own = outcome.as_ref().err().map(|error| (0, error.to_string()));
-        match self.first_failure(own.as_ref()).await? {
-            Some(text) if own.is_none_or(|own| own.1 != text) => Err(Error::Data(text)),
-            _ => outcome,
-        }
+        self.first_failure(outcome.map_err(|error| (0, error))).await
     }
 
-    /// The same for a check of each rank's own arguments. All get an [`Error::InvalidArgument`] that names the lowest rank that failed.
+    /// The same for a check of each rank's own arguments. The error is an [`Error::InvalidArgument`] that names the rank.
     pub async fn agree_on_arguments<T>(&self, outcome: Result<T>) -> Result<T> {
-        let own = outcome.as_ref().err().map(|error| (0, format!("on rank {}, {error}", self.rank())));
-        self.first_failure(own.as_ref()).await?.map_or(outcome, |text| Err(Error::InvalidArgument(text)))
+        self.agree(
+            outcome.map_err(|error| Error::InvalidArgument(format!("on rank {}, {error}", self.rank()))),
+        )
+        .await
     }
 
     /// The same for ranks that have each read a share of a file. All get the failure with the lowest `line` as [`Error::Data`], as if one
@@ -38,23 +40,42 @@ impl Communicator {
         outcome: Result<T, E>,
         line: impl FnOnce(&E) -> Option<u64>,
     ) -> Result<T> {
-        let own = outcome.as_ref().err().map(|error| (line(error).unwrap_or(0), error.to_string()));
-        match self.first_failure(own.as_ref()).await? {
-            Some(text) => Err(Error::Data(text)),
-            None => outcome.map_err(Error::data),
-        }
+        self.first_failure(outcome.map_err(|error| (line(&error).unwrap_or(0), Error::data(error)))).await
     }
 
-    /// Of the ranks' failures, each a number and a text, the text of the first with the lowest number.
-    async fn first_failure(&self, own: Option<&(u64, String)>) -> Result<Option<String>> {
-        let (number, text) = own.cloned().unwrap_or_default();
-        let all = self.allgather_value([own.is_some().into(), number, text.len() as u64]).await?;
-        let failed = all.into_iter().enumerate().filter(|(_, [has_failed, ..])| *has_failed == 1);
-        let Some((first, [.., len])) = failed.min_by_key(|(_, [_, number, _])| *number) else {
-            return Ok(None);
+    /// Each failure has a number. All ranks get that of the first rank with the lowest.
+    async fn first_failure<T>(&self, own: Result<T, (u64, Error)>) -> Result<T> {
+        let text = own.as_ref().err().map_or(String::new(), |(_, error)| error.to_string());
+        let summary = own.as_ref().err().map_or([0; 4], |(number, error)| {
+            let kind = TEXT_KINDS.iter().position(|make| make(text.clone()) == *error).unwrap_or(0);
+            [1, *number, kind as u64, text.len() as u64]
+        });
+        let all = self.allgather_value(summary).await?.into_iter().enumerate();
+        let failed = all.filter(|(_, [has_failed, ..])| *has_failed == 1);
+        let Some((first, [_, _, kind, len])) = failed.min_by_key(|(_, [_, number, ..])| *number) else {
+            return own.map_err(|(_, error)| error);
         };
+
         let mut bytes = text.into_bytes();
         bytes.resize(len as usize, 0);
-        Ok(Some(String::from_utf8_lossy(&self.broadcast_values(first, &bytes).await?).into_owned()))
+        let text = String::from_utf8_lossy(&self.broadcast_values(first, &bytes).await?).into_owned();
+        let error = match own.err() {
+            Some((_, error)) if error.to_string() == text => error,
+            _ => TEXT_KINDS[kind as usize % TEXT_KINDS.len()](text),
+        };
+        Err(self.fail_together(error).await)
+    }
+
+    /// Returns `error` once all ranks have theirs. A rank that ends with it fails the messages of any that are still waiting.
+    pub(super) async fn fail_together(&self, error: Error) -> Error {
+        if let Ok(barrier) = self.barrier() {
+            // It fails if another rank has passed it and ended.
+            let _ = barrier.await;
+        }
+        error
     }
 }
+
+/// The kinds of error that are only a text.
+const TEXT_KINDS: [fn(String) -> Error; 4] =
+    [Error::Data, Error::InvalidArgument, Error::Unsupported, Error::System];

@@ -160,7 +160,11 @@ impl Communicator {
         let tag = self.check_address(from, tag)?;
         let data = data.into().0.span;
         let runtime = self.device().runtime();
+        if !self.channel.transport.receives_shorter_messages() {
+            return Err(Error::Unsupported("this transport has no receive of unknown length".into()));
+        }
         runtime.check_unobserved("a receive of unknown length")?;
+        runtime.check_not_frozen(&[(data, Access::Overwrite)])?;
         self.channel.check(&[data])?;
         let staging =
             (!data.is_on_host()).then(|| Storage::new(runtime, Space::Pinned, data.bytes)).transpose()?;

@@ -29,7 +29,7 @@ pub(super) struct Traffic {
     failure: Arc<Node>,
     /// The rank has ended.
     closed: RwLock<bool>,
-    /// Those of its meetings, which must hear of that.
+    /// The rendezvous of its meetings, which must hear when it has.
     meetings: Mutex<Vec<Arc<Rendezvous>>>,
     /// The most timeouts that one of its meetings may take to name an absent rank, or 0 if it has had none.
     meeting_timeouts: AtomicU32,

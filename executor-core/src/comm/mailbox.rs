@@ -221,7 +221,12 @@ fn deliver(route: Route, send: Waiting, receive: Waiting) {
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), message.as_ptr(), bytes.len()) };
         Ok(())
     } else {
-        Err(route.failed(format!("{} bytes were sent where {} were expected", bytes.len(), message.len())))
+        let at_most = if may_be_short { "at most " } else { "" };
+        Err(route.failed(format!(
+            "{} bytes were sent where {at_most}{} were expected",
+            bytes.len(),
+            message.len()
+        )))
     };
     drop((payload, message));
     *sent.lock() = Some(posted);
@@ -290,9 +295,13 @@ unsafe impl Transport for Endpoint {
         self.post_receive(from, tag, message, None)
     }
 
-    fn receive_up_to(&self, from: usize, tag: u32, message: Message) -> Result<Transfer> {
+    fn receives_shorter_messages(&self) -> bool {
+        true
+    }
+
+    fn receive_up_to(&self, from: usize, tag: u32, message: Message) -> Transfer {
         let sent_len = SentLen::default();
-        Ok(Box::new(Truncating(self.post_receive(from, tag, message, Some(sent_len.clone())), sent_len)))
+        Box::new(Truncating(self.post_receive(from, tag, message, Some(sent_len.clone())), sent_len))
     }
 
     fn duplicate(&self) -> BoxFuture<'static, Result<Arc<dyn Transport>>> {

@@ -136,7 +136,7 @@ impl Channel {
             } else {
                 counts.receives_posted.add(1);
                 if may_be_short {
-                    self.transport.receive_up_to(peer, tag, message)?
+                    self.transport.receive_up_to(peer, tag, message)
                 } else {
                     self.transport.receive(peer, tag, message)
                 }

@@ -45,10 +45,15 @@ pub unsafe trait Transport: Send + Sync + 'static {
     /// Starts a receive.
     fn receive(&self, from: usize, tag: u32, message: Message) -> Transfer;
 
+    /// Whether it has [`receive_up_to`](Self::receive_up_to).
+    fn receives_shorter_messages(&self) -> bool {
+        false
+    }
+
     /// Starts a receive that a shorter send matches too. The transfer hands the message back [truncated](Message::truncated) to the
-    /// sender's length. By default it is unsupported.
-    fn receive_up_to(&self, _from: usize, _tag: u32, _message: Message) -> Result<Transfer> {
-        Err(Error::Unsupported("this transport has no receive of unknown length".into()))
+    /// sender's length. The core calls it only if the transport [says that it has it](Self::receives_shorter_messages).
+    fn receive_up_to(&self, from: usize, tag: u32, message: Message) -> Transfer {
+        self.receive(from, tag, message)
     }
 
     /// Makes a transport among the same ranks, whose messages never match this one's. Every rank calls it in the

@@ -8,6 +8,7 @@ use std::{ptr, slice};
 use super::channel::consecutive;
 use super::post::{Direction, Post};
 use super::{Communicator, ReduceOp, Reducible};
+use crate::error::ensure;
 use crate::{Buffer, Element, Pinned, Request, Result};
 
 impl Communicator {
@@ -37,12 +38,14 @@ impl Communicator {
 
     /// The ranks' `values`, combined element by element as by [`allreduce`](Self::allreduce).
     pub async fn allreduce_values<T: Reducible>(&self, op: ReduceOp, values: &[T]) -> Result<Vec<T>> {
+        self.check_same("numbers of values", values.len()).await?;
         let mut values = self.host_buffer(values)?;
         contents(self.allreduce(op, &mut values)?, values).await
     }
 
     /// The `values` of `root`. Every rank passes as many.
     pub async fn broadcast_values<T: Element>(&self, root: usize, values: &[T]) -> Result<Vec<T>> {
+        self.check_same("numbers of values", values.len()).await?;
         let mut values = self.host_buffer(values)?;
         contents(self.broadcast(root, &mut values)?, values).await
     }
@@ -62,6 +65,7 @@ impl Communicator {
 
     /// Tells each rank `r` of `counts[r]`, and returns what each has told this one.
     pub async fn all_to_all_counts(&self, counts: &[usize]) -> Result<Vec<usize>> {
+        ensure!(counts.len() == self.size(), "{} counts were given for {} ranks", counts.len(), self.size());
         let ones = vec![1; self.size()];
         self.all_to_all_values(counts, &ones, &ones).await
     }
@@ -77,6 +81,7 @@ impl Communicator {
     }
 
     /// Sends each item to the rank that `owner` names, a bounded number at a time, and returns this rank's in no particular order.
+    /// The only rank of a job keeps them all.
     pub async fn send_to_owners<T: Element>(
         &self,
         mut items: Vec<T>,
@@ -87,14 +92,14 @@ impl Communicator {
             return Ok(items);
         }
         let leaving: Vec<_> = items.extract_if(.., |item| owner(item) != self.rank()).collect();
+        let last_owner = leaving.iter().map(&owner).max().unwrap_or(0);
+        self.agree_on_arguments(self.channel.check_peer(last_owner)).await?;
         let mut batches = leaving.chunks(ITEMS_PER_ROUND);
         let rounds = self.allgather_value(batches.len()).await?.into_iter().fold(0, usize::max);
         for _ in 0..rounds {
             let mut by_owner = vec![Vec::new(); self.size()];
             for item in batches.next().unwrap_or_default() {
-                let owner = owner(item);
-                self.channel.check_peer(owner)?;
-                by_owner[owner].push(*item);
+                by_owner[owner(item)].push(*item);
             }
             let counts: Vec<_> = by_owner.iter().map(Vec::len).collect();
             items.extend(self.shuffle_values(&by_owner.concat(), &counts).await?.0);

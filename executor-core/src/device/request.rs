@@ -18,7 +18,7 @@ use crate::{Completion, Result};
 /// the runtime keeps that memory until the transfer has ended.
 pub struct Request<T: Send + 'static = ()> {
     completion: Completion,
-    /// That of a request which has no value but `()`.
+    /// The value of a request that has no value but `()`.
     value: Option<T>,
     slot: Option<Slot<T>>,
 }

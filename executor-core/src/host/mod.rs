@@ -14,6 +14,7 @@ pub(crate) mod parallel;
 mod polled;
 mod pool;
 pub(crate) mod pump;
+mod ranks;
 pub(crate) mod sync;
 mod system;
 mod timer;
@@ -30,6 +31,7 @@ pub use exit::delay_exit;
 pub use parallel::map_parallel;
 pub use polled::{Polled, StatusQuery};
 pub use pool::in_pool;
+pub use ranks::run_rank_threads;
 pub(crate) use system::SystemHost;
 pub(crate) use timer::Timer;
 pub use unblock::unblock;
@@ -81,7 +83,7 @@ pub trait Host: Any + Send + Sync {
 
     /// Runs each rank of an in-process job on a thread of its own, and returns when all have ended. It calls `not_started` for a
     /// rank whose thread could not be started.
-    fn run_ranks(&self, ranks: Vec<ThreadBody<'_>>, not_started: &dyn Fn(usize, io::Error));
+    fn run_ranks(&self, ranks: Vec<ThreadBody<'_>>, not_started: &(dyn Fn(usize, io::Error) + Sync));
 
     /// Blocks this thread until `future` resolves. It fails if that can never happen.
     fn block_on(&self, future: Pin<&mut dyn Future<Output = ()>>) -> Result<()>;

@@ -101,9 +101,11 @@ pub(crate) fn for_ranges(count: usize, bytes: usize, work: &Work<'_>) {
     }
 }
 
-/// Calls `work` for each of `parts`, on this thread and on those of Wakeline's pool, and returns the results in order.
+/// Calls `work` for each of `parts`, on this thread and on those of Wakeline's pool, and returns the results in order. A panic
+/// reaches the caller.
 ///
-/// It suits a [`HostFn`](crate::HostFn), since it ends even if no other thread is free. Each part should be worth waking one for.
+/// It suits a [`HostFn`](crate::HostFn), since it ends even if no other thread is free. Each part should be worth waking one for, and
+/// `work` must not wait for other work of Wakeline's.
 pub fn map_parallel<P: Send, R: Send>(
     parts: impl IntoIterator<Item = P>,
     work: impl Fn(P) -> R + Sync,

@@ -4,9 +4,8 @@
 
 use std::sync::LazyLock;
 use std::thread;
-use std::time::Duration;
 
-use rayon_core::{ThreadPool, ThreadPoolBuilder, Yield};
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use super::STACK_BYTES;
 
@@ -34,15 +33,4 @@ fn run_in_pool(work: &mut (dyn FnMut() + Send)) {
     // A thread of another pool would run that pool's jobs while it waits, and those may need the queue that it holds.
     let outcome = thread::scope(|scope| scope.spawn(|| pool.install(work)).join());
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-}
-
-/// If the caller is a thread of a rayon pool, runs that pool's jobs until `is_over`. The threads that it waits for may need them run.
-pub(super) fn serve_callers_pool_until(is_over: impl Fn() -> bool) {
-    while !is_over() {
-        match rayon_core::yield_now() {
-            None => return,
-            Some(Yield::Idle) => thread::sleep(Duration::from_micros(100)),
-            Some(Yield::Executed) => {}
-        }
-    }
 }

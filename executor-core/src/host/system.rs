@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::{io, thread};
 
 use super::issuer::Issuer;
-use super::{Host, Placement, STACK_BYTES, Task, ThreadBody, ThreadKind, engine, pool};
+use super::{Host, Placement, STACK_BYTES, Task, ThreadBody, ThreadKind, engine, run_rank_threads};
 use crate::Result;
 use crate::backend::Executor;
 
@@ -34,34 +34,19 @@ impl Host for SystemHost {
     fn spawn_thread(&self, name: String, kind: ThreadKind, body: ThreadBody<'static>) -> io::Result<()> {
         match kind {
             ThreadKind::HostTask => blocking::unblock(body).detach(),
-            ThreadKind::Background => _ = builder(&name).spawn(body)?,
+            ThreadKind::Background => {
+                thread::Builder::new().name(name.replace('\0', " ")).stack_size(STACK_BYTES).spawn(body)?;
+            }
         }
         Ok(())
     }
 
-    fn run_ranks(&self, ranks: Vec<ThreadBody<'_>>, not_started: &dyn Fn(usize, io::Error)) {
-        thread::scope(|scope| {
-            let mut threads = Vec::new();
-            for (rank, body) in ranks.into_iter().enumerate() {
-                match builder(&format!("rank {rank}")).spawn_scoped(scope, body) {
-                    Ok(thread) => threads.push(thread),
-                    Err(error) => not_started(rank, error),
-                }
-            }
-            pool::serve_callers_pool_until(|| threads.iter().all(|thread| thread.is_finished()));
-            // The scope alone would not wait for their thread-local values to be dropped.
-            for thread in threads {
-                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            }
-        });
+    fn run_ranks(&self, ranks: Vec<ThreadBody<'_>>, not_started: &(dyn Fn(usize, io::Error) + Sync)) {
+        run_rank_threads(ranks, not_started, || ());
     }
 
     fn block_on(&self, future: Pin<&mut dyn Future<Output = ()>>) -> Result<()> {
         pollster::block_on(future);
         Ok(())
     }
-}
-
-fn builder(name: &str) -> thread::Builder {
-    thread::Builder::new().name(name.replace('\0', " ")).stack_size(STACK_BYTES)
 }

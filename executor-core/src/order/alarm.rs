@@ -46,7 +46,7 @@ impl Alarm {
     }
 }
 
-/// Those that fault one device.
+/// The alarms that fault one device.
 #[derive(Default)]
 pub(crate) struct Alarms {
     /// Most devices have none, and take no lock.

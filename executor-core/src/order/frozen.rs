@@ -1,8 +1,8 @@
-//! Memory that no work may write, because work that can be repeated relies on its contents.
+//! Memory that no work may write, because other work relies on its contents.
 
 use std::sync::Arc;
 
-use super::{OwnedSpan, Span, Use};
+use super::{OwnedSpan, Runtime, Span, Use};
 use crate::Result;
 use crate::backend::Access;
 use crate::error::ensure;
@@ -26,7 +26,7 @@ impl FrozenRanges {
                 let (allocation, start, end) = extent(*span);
                 ensure!(
                     allocation != frozen || end.min(frozen_end) <= start.max(frozen_start),
-                    "a recording relies on the contents of this buffer, so it cannot be written until that is dropped"
+                    "this buffer is frozen, by a guard or a recording that relies on its contents, and cannot be written"
                 );
             }
         }
@@ -34,17 +34,28 @@ impl FrozenRanges {
     }
 }
 
-/// While it lives, work that would write its span is refused.
-pub(crate) struct Frozen(OwnedSpan);
+impl Runtime {
+    /// For a call that submits several pieces of work, and must be refused before the first.
+    pub(crate) fn check_not_frozen(&self, uses: &[Use<'_>]) -> Result<()> {
+        self.order.lock().frozen.check(uses)
+    }
+}
 
-impl Frozen {
+/// While it lives, work that would write its span is refused.
+pub(crate) struct FrozenSpan(OwnedSpan);
+
+impl FrozenSpan {
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.0.span().allocation().runtime
+    }
+
     pub(crate) fn new(span: Span<'_>) -> Self {
         span.allocation().runtime.order.lock().frozen.0.push(extent(span));
         Self(span.owned())
     }
 }
 
-impl Drop for Frozen {
+impl Drop for FrozenSpan {
     fn drop(&mut self) {
         let span = self.0.span();
         let ranges = &mut span.allocation().runtime.order.lock().frozen.0;

@@ -1,4 +1,4 @@
-//! The submitting side of a queue: its tail in the order, and whether an operation is issued or held.
+//! The submitting side of a queue, with its tail in the order.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
@@ -7,15 +7,12 @@ use std::sync::{Arc, OnceLock};
 use qcell::QCell;
 use wakeline_ir::Program;
 
-use super::pending_checks::Checks;
 use super::timeline::RETIRE_INTERVAL;
 use super::{
-    Backlog, Body, Dependencies, Held, Mark, Node, Operation, Order, Overrun, Runtime, Span, Stage, Stamp,
-    Status, Timeline, Use, Work, WorkKind,
+    Backlog, Held, Mark, Node, Operation, Order, Runtime, Span, Stamp, Status, Timeline, Use, WorkKind,
 };
+use crate::Result;
 use crate::backend::{Access, Priority, QueueHandle};
-use crate::host::Placement;
-use crate::{Error, Result};
 
 /// What a lane is for.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,16 +30,16 @@ pub(crate) enum LaneRole {
 
 /// The submitting side of a [`Timeline`].
 pub(crate) struct Lane {
-    timeline: Arc<Timeline>,
-    role: LaneRole,
-    tail: QCell<Tail>,
+    pub(super) timeline: Arc<Timeline>,
+    pub(super) role: LaneRole,
+    pub(super) tail: QCell<Tail>,
 }
 
 #[derive(Default)]
-struct Tail {
+pub(super) struct Tail {
     /// The latest operations, the oldest first.
-    recent: VecDeque<Arc<Node>>,
-    backlog: Backlog,
+    pub(super) recent: VecDeque<Arc<Node>>,
+    pub(super) backlog: Backlog,
 }
 
 /// By the time that this many have followed it, an operation has usually been retired, and its node can be used again.
@@ -127,19 +124,6 @@ impl Lane {
         (self.role != LaneRole::Staging).then_some(self.timeline.id)
     }
 
-    /// [Submits](Runtime::submit) an operation here.
-    #[inline]
-    pub(crate) fn submit(
-        self: &Arc<Self>,
-        uses: &[Use<'_>],
-        inputs: &[Arc<Node>],
-        mark: Mark,
-        operation: &Operation<'_>,
-    ) -> Result<Arc<Node>> {
-        let body = Body::Operation { lane: self, operation, mark };
-        Ok(self.runtime().submit(&Work { uses, inputs, body })?.node)
-    }
-
     /// Adds a node to the tail.
     #[inline]
     pub(super) fn extend(&self, order: &mut Order, kind: WorkKind) -> Held {
@@ -153,104 +137,27 @@ impl Lane {
         held
     }
 
-    /// Issues a launch as a part of the last node, if it has nothing to follow on other queues. `None` if nothing was done.
-    #[inline(always)]
-    pub(super) fn join_last(
-        &self,
-        uses: &[Use<'_>],
-        launch: &Operation<'_>,
-    ) -> Option<Result<Arc<Node>, Box<Error>>> {
-        let runtime = self.runtime();
-        // Observers tell operations apart by their nodes.
-        if self.role != LaneRole::Main || runtime.issue_observer.is_filled() {
-            return None;
-        }
-        let end = self.timeline.open_end()?;
-        let mut order = runtime.order.lock();
-        let is_private = uses.iter().all(|(span, _)| span.is_private_to(&order, &self.timeline));
-        if !is_private || order.observers.has_own() || order.frozen.check(uses).is_err() {
-            return None;
-        }
-        let tail = order.key.rw(&self.tail);
-        let node = tail.recent.back().filter(|last| end.is(last))?.clone();
-        let overrun = tail.backlog.note(&node);
-        for (span, access) in uses {
-            span.track_private(&mut order, *access, &node);
-        }
-        drop(order);
-        let outcome = end.issue(launch);
-        self.after_submitting(overrun);
-        Some(outcome.map(|()| node))
-    }
-
-    /// Issues an operation now if the backend can wait for all that it follows, and otherwise leaves it to a task.
-    #[inline]
-    pub(super) fn issue_or_hold(
-        &self,
-        node: &Arc<Node>,
-        after: Dependencies,
-        mark: Mark,
-        operation: &Operation<'_>,
-    ) {
-        let role = self.role;
-        if role == LaneRole::Staging {
-            // No tail stands for these when the lane is dropped.
-            node.watch();
-        }
-        let required = move |timeline: &Arc<Timeline>, earlier: &Node| match role {
-            LaneRole::Staging => Stage::Done,
-            LaneRole::Main | LaneRole::Side | LaneRole::Serial => timeline.requires(earlier),
-        };
-        let is_ready = after.nodes().all(|earlier| earlier.has_reached(required(&self.timeline, earlier)));
-        let is_beside_caller = role == LaneRole::Side || (role == LaneRole::Serial && !is_ready);
-        let placement = if is_beside_caller { self.runtime().beside_caller() } else { Placement::Inline };
-        if is_ready && placement == Placement::Inline {
-            return self.timeline.issue(node, &after, mark, operation, Checks::default());
-        }
-
-        self.runtime().counts.held.add(usize::from(!is_ready));
-        let timeline = self.timeline.clone();
-        let node = node.clone();
-        let operation = operation.to_static();
-        self.runtime().spawn(placement, async move {
-            for earlier in after.nodes() {
-                earlier.reached(required(&timeline, earlier)).await;
-            }
-            timeline.issue(&node, &after, mark, &operation, Checks::default());
-        });
-    }
-
-    /// The waits that a submission owes, to be made with no lock held.
-    #[inline]
-    pub(crate) fn after_submitting(&self, overrun: Option<Overrun>) {
-        if let Some(overrun) = overrun {
-            overrun.wait();
-        }
-        if self.runtime().takes_turns {
-            self.runtime().host.offer_turn();
-        }
-    }
-
     pub(super) fn describe(&self, operation: &Operation<'_>) -> String {
         let name = operation.name(self.runtime()).map_or("a point".into(), |name| format!("`{name}`"));
         format!("{name} on {}", self.timeline.name.lock())
     }
 
-    /// Whether no work on another queue would hold `uses`, none of `inputs` is poisoned, and this thread has no observer.
+    /// Whether work with these `uses` would have no poisoned input and write nothing frozen, no work on another queue would hold its
+    /// `later_uses`, and this thread has no observer.
     pub(crate) fn has_clear_way<'a>(
         &self,
-        uses: impl Iterator<Item = Use<'a>>,
-        inputs: impl Iterator<Item = Span<'a>>,
+        uses: &[Use<'_>],
+        later_uses: impl Iterator<Item = Use<'a>>,
     ) -> bool {
         let timeline = &self.timeline;
         let order = self.runtime().order.lock();
-        let mut is_clear = !order.observers.has_own();
-        for (span, access) in uses {
+        let mut is_clear = !order.observers.has_own() && order.frozen.check(uses).is_ok();
+        for (span, access) in later_uses {
             span.for_each_conflict(&order, access, |earlier| {
                 is_clear &= earlier.is_on(timeline) || earlier.has_reached(timeline.requires(earlier));
             });
         }
-        for span in inputs {
+        for (span, _) in uses {
             span.for_each_conflict(&order, Access::Read, |writer| is_clear &= !writer.has_failed());
         }
         is_clear

@@ -48,7 +48,7 @@ pub(crate) use backlog::{Backlog, Overrun};
 pub use counters::Counters;
 use counters::Counts;
 pub(crate) use failure::Failure;
-pub(crate) use frozen::Frozen;
+pub(crate) use frozen::FrozenSpan;
 pub(crate) use held::Held;
 pub(crate) use lane::{Lane, LaneRole};
 use lanes::Lanes;
@@ -86,7 +86,7 @@ pub(crate) struct Runtime {
     pub(crate) allows_peer_access: AtomicBool,
     order_id: QCellOwnerID,
     pool: Pool,
-    /// Those that no queue has now.
+    /// The pages of status words that no queue has now.
     status_pages: Mutex<Vec<status::Page>>,
     queues: AtomicU64,
     lanes: Lanes,

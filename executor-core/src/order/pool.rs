@@ -20,9 +20,9 @@ const SMALLEST: usize = 256;
 /// Sizes are rounded up by at most an eighth, and never by more than this.
 const COARSEST_STEP: usize = 32 << 20;
 /// From this size on, and with no budget, a cached block that is up to half as large again will do. So a loop whose sizes vary settles too.
-const LEAST_LOOSE_FIT: usize = 1 << 20;
+const MIN_LOOSE_FIT: usize = 1 << 20;
 /// No trim gets the slack of a block back while it is in use.
-const MOST_SLACK: usize = 256 << 20;
+const MAX_SLACK: usize = 256 << 20;
 /// The cache may hold the most that was ever in use, plus this. A loop that fits never allocates twice.
 const SPARE: u64 = 64 << 20;
 /// How many of the latest dropped buffers are on offer to their queues.
@@ -107,6 +107,11 @@ impl Runtime {
         }
     }
 
+    /// The most by which a size is rounded up. Under a budget, what adds up to it must fit.
+    fn coarsest_step(&self, space: Space) -> usize {
+        if self.budget(space).is_some() { SMALLEST } else { COARSEST_STEP }
+    }
+
     /// A block of at least this capacity, from the cache or else from the backend if the budget allows.
     fn take_block(&self, space: Space, capacity: usize) -> Result<Option<Block>> {
         let pool = &self.pool;
@@ -115,11 +120,8 @@ impl Runtime {
         let mut cache = pool.cache(space).lock();
         // A budget that was lowered may be exceeded already.
         let within_budget = cache.budget.is_none_or(|budget| cache.taken <= budget);
-        let slack = if cache.budget.is_none() && capacity >= LEAST_LOOSE_FIT {
-            MOST_SLACK.min(capacity / 2)
-        } else {
-            0
-        };
+        let slack =
+            if cache.budget.is_none() && capacity >= MIN_LOOSE_FIT { MAX_SLACK.min(capacity / 2) } else { 0 };
         let mut fitting = cache.free.range_mut(capacity..=capacity + slack).filter(|_| within_budget);
         if let Some(block) = fitting.find_map(|(_, blocks)| blocks.pop()) {
             cache.cached -= block.capacity as u64;
@@ -198,9 +200,7 @@ impl Allocation {
         if requested > largest {
             return Err(exhausted());
         }
-        // Under a budget, what adds up to it must fit.
-        let capacity = size_class(bytes, if budget.is_some() { SMALLEST } else { COARSEST_STEP })
-            .ok_or_else(exhausted)?;
+        let capacity = size_class(bytes, runtime.coarsest_step(space)).ok_or_else(exhausted)?;
         let capacity = largest.min(capacity as u64) as usize;
 
         let mut memory = runtime.take_block(space, capacity)?;
@@ -247,9 +247,10 @@ impl Allocation {
         runtime.check()?;
         // The simulator fills new memory itself.
         let must_initialize = runtime.capabilities.dialect == Dialect::Host && !runtime.takes_turns;
+        let max_capacity = size_class(bytes, runtime.coarsest_step(Space::Device)).unwrap_or(bytes);
         let fits = |allocation: &mut Arc<Self>| {
             let Origin::Pool { capacity } = allocation.origin else { return false };
-            (bytes..=size_class(bytes, COARSEST_STEP).unwrap_or(bytes)).contains(&capacity)
+            (bytes..=max_capacity).contains(&capacity)
                 && (!must_initialize || allocation.initialized.load(Ordering::Relaxed) >= bytes)
         };
         let offers: SmallVec<[_; 8]> =

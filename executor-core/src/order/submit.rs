@@ -8,9 +8,14 @@ use std::sync::Arc;
 use qcell::QCellOwner;
 
 use super::frozen::FrozenRanges;
-use super::{Dependencies, Held, Lane, Mark, Node, Operation, Runtime, Span, SubmitObservers, WorkKind};
-use crate::Result;
+use super::pending_checks::Checks;
+use super::{
+    Dependencies, Held, Lane, LaneRole, Mark, Node, Operation, Overrun, Runtime, Span, Stage,
+    SubmitObservers, Timeline, WorkKind,
+};
 use crate::backend::Access;
+use crate::host::Placement;
+use crate::{Error, Result};
 
 /// What the lock of the order guards.
 pub(crate) struct Order {
@@ -40,6 +45,21 @@ pub(crate) enum Body<'a> {
     Joint { lane: &'a Arc<Lane>, describe: &'a dyn Fn() -> String },
     /// The submitter or a transport, on no queue.
     Host { kind: WorkKind, describe: &'a dyn Fn() -> String },
+}
+
+impl Lane {
+    /// [Submits](Runtime::submit) an operation here.
+    #[inline]
+    pub(crate) fn submit(
+        self: &Arc<Self>,
+        uses: &[Use<'_>],
+        inputs: &[Arc<Node>],
+        mark: Mark,
+        operation: &Operation<'_>,
+    ) -> Result<Arc<Node>> {
+        let body = Body::Operation { lane: self, operation, mark };
+        Ok(self.runtime().submit(&Work { uses, inputs, body })?.node)
+    }
 }
 
 impl Runtime {
@@ -115,6 +135,76 @@ impl Runtime {
     pub(crate) fn describe(&self, node: &Node, after: &Dependencies, text: impl FnOnce() -> String) {
         if self.takes_turns {
             node.set_description(&self.host, text(), after);
+        }
+    }
+}
+
+impl Lane {
+    /// Issues a launch as a part of the last node, if it has nothing to follow on other queues. `None` if nothing was done.
+    #[inline(always)]
+    fn join_last(&self, uses: &[Use<'_>], launch: &Operation<'_>) -> Option<Result<Arc<Node>, Box<Error>>> {
+        let runtime = self.runtime();
+        // Observers tell operations apart by their nodes.
+        if self.role != LaneRole::Main || runtime.issue_observer.is_filled() {
+            return None;
+        }
+        let end = self.timeline.open_end()?;
+        let mut order = runtime.order.lock();
+        let is_private = uses.iter().all(|(span, _)| span.is_private_to(&order, &self.timeline));
+        if !is_private || order.observers.has_own() || order.frozen.check(uses).is_err() {
+            return None;
+        }
+        let tail = order.key.rw(&self.tail);
+        let node = tail.recent.back().filter(|last| end.is(last))?.clone();
+        let overrun = tail.backlog.note(&node);
+        for (span, access) in uses {
+            span.track_private(&mut order, *access, &node);
+        }
+        drop(order);
+        let outcome = end.issue(launch);
+        self.after_submitting(overrun);
+        Some(outcome.map(|()| node))
+    }
+
+    /// Issues an operation now if the backend can wait for all that it follows, and otherwise leaves it to a task.
+    #[inline]
+    fn issue_or_hold(&self, node: &Arc<Node>, after: Dependencies, mark: Mark, operation: &Operation<'_>) {
+        let role = self.role;
+        if role == LaneRole::Staging {
+            // No tail stands for these when the lane is dropped.
+            node.watch();
+        }
+        let required = move |timeline: &Arc<Timeline>, earlier: &Node| match role {
+            LaneRole::Staging => Stage::Done,
+            LaneRole::Main | LaneRole::Side | LaneRole::Serial => timeline.requires(earlier),
+        };
+        let is_ready = after.nodes().all(|earlier| earlier.has_reached(required(&self.timeline, earlier)));
+        let is_beside_caller = role == LaneRole::Side || (role == LaneRole::Serial && !is_ready);
+        let placement = if is_beside_caller { self.runtime().beside_caller() } else { Placement::Inline };
+        if is_ready && placement == Placement::Inline {
+            return self.timeline.issue(node, &after, mark, operation, Checks::default());
+        }
+
+        self.runtime().counts.held.add(usize::from(!is_ready));
+        let timeline = self.timeline.clone();
+        let node = node.clone();
+        let operation = operation.to_static();
+        self.runtime().spawn(placement, async move {
+            for earlier in after.nodes() {
+                earlier.reached(required(&timeline, earlier)).await;
+            }
+            timeline.issue(&node, &after, mark, &operation, Checks::default());
+        });
+    }
+
+    /// The waits that a submission owes, to be made with no lock held.
+    #[inline]
+    pub(crate) fn after_submitting(&self, overrun: Option<Overrun>) {
+        if let Some(overrun) = overrun {
+            overrun.wait();
+        }
+        if self.runtime().takes_turns {
+            self.runtime().host.offer_turn();
         }
     }
 }

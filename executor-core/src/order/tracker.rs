@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::storage::Tracked;
 use super::{Failure, Node, Order, Span, Stage, Timeline, WorkKind};
@@ -75,8 +75,9 @@ pub(super) struct History {
     pub(super) writer: Option<Arc<Node>>,
     /// Since the writer. Of an ordered queue's readers, only the last.
     pub(super) readers: SmallVec<[Arc<Node>; 2]>,
-    /// The last writer that let a peer or a transport write it. If that failed, they may still be writing, so nothing clears the poison.
-    outside_writer: Option<Arc<Node>>,
+    /// The last work that lent it to a peer or a transport. If that failed they may still have it, so every later writer fails too. Later
+    /// loans depend on earlier ones, and so stand for them.
+    lenders: SmallVec<[Arc<Node>; 1]>,
     /// The first queue to use it.
     pub(super) home: Option<u64>,
     /// Another queue or a message has used it too.
@@ -112,17 +113,22 @@ impl Span<'_> {
             after.add(node, writer, !replaces);
         }
         if access != Access::Read {
-            if let Some(earlier) = &history.outside_writer {
-                after.add(node, earlier, true);
+            if history.readers.iter().any(|reader| reader.kind == WorkKind::Send) {
+                history.lenders.retain(|lender| lender.kind != WorkKind::Send);
+                history
+                    .lenders
+                    .extend(history.readers.iter().filter(|reader| reader.kind == WorkKind::Send).cloned());
+            }
+            for lender in &history.lenders {
+                after.add(node, lender, true);
+            }
+            while let Some(reader) = history.readers.pop() {
+                after.add(node, &reader, false);
             }
             if node.kind == WorkKind::Receive
                 || (node.kind == WorkKind::Joint && self.allocation().is_mapped_by_peers)
             {
-                history.outside_writer = Some(node.clone());
-            }
-            // A send that failed may still be in its transport's hands, so its memory must not be written.
-            while let Some(reader) = history.readers.pop() {
-                after.add(node, &reader, reader.kind == WorkKind::Send);
+                history.lenders = smallvec![node.clone()];
             }
             history.writer = Some(node.clone());
         }
@@ -172,7 +178,7 @@ impl Span<'_> {
 }
 
 impl History {
-    /// That of new storage for the queue `home`, in memory that `users` still have there. They pass on no poison.
+    /// The history of new storage for the queue `home`, in memory that `users` still have there. They pass on no poison.
     pub(super) fn after(home: u64, users: impl Iterator<Item = Arc<Node>>) -> Self {
         Self { readers: users.collect(), home: Some(home), ..Self::default() }
     }

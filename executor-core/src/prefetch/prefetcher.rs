@@ -99,10 +99,12 @@ impl<P> Drop for Fetched<P> {
 }
 
 /// A [`Stream`] of the pieces that have been requested, in order, each once it has arrived. It ends whenever it has given all, and goes on
-/// after more requests.
+/// after more requests. While you hold a [`Fetched`] for every slot it waits, so drop or keep one first.
 pub struct Prefetcher<P> {
     link: Queue,
     slot_bytes: usize,
+    /// The number of slots that have never had a piece.
+    unused_slots: usize,
     requested: VecDeque<P>,
     arriving: VecDeque<(Result<Completion>, Fetched<P>)>,
     returns: Arc<Returns>,
@@ -112,13 +114,13 @@ pub struct Prefetcher<P> {
 impl<P: Piece> Prefetcher<P> {
     /// It uploads on `link`, and takes memory only as it needs it.
     pub fn new(link: Queue, slots: Slots) -> Self {
-        let empty = (0..slots.count).map(|_| None).collect();
         Self {
             link,
             slot_bytes: slots.bytes,
+            unused_slots: slots.count,
             requested: VecDeque::new(),
             arriving: VecDeque::new(),
-            returns: Arc::new(Returns { slots: Mutex::new(empty), waker: AtomicWaker::new() }),
+            returns: Arc::default(),
             ring: StagingRing::new(slots.staging_bytes, slots.unit_bytes, slots.bytes),
         }
     }
@@ -142,6 +144,10 @@ impl<P: Piece> Prefetcher<P> {
             // One that has memory, if there is one.
             let mut slots = self.returns.slots.lock();
             slots.sort_by_key(Option::is_some);
+            if slots.is_empty() && self.unused_slots > 0 {
+                self.unused_slots -= 1;
+                slots.push(None);
+            }
             let Some(buffer) = slots.pop() else { return };
             drop(slots);
 
@@ -167,6 +173,8 @@ impl<P: Piece> Prefetcher<P> {
         }
         let slot = buffer.take().map_or_else(|| self.link.device().alloc(self.slot_bytes), Ok)?;
         let slot = buffer.insert(slot);
+        // A piece may fill only some of the slot, and must not fail because an earlier one did.
+        self.link.clear_poison(&mut (&mut *slot).into())?;
         if let Some(arrival) = piece.copy(&self.link, slot.slice_mut(..len)?) {
             return arrival;
         }

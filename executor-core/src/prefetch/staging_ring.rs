@@ -56,7 +56,7 @@ impl StagingRing {
     }
 
     /// Submits the filling of `to`, whose copies go on `link`. For each chunk, a host task calls `fill` with the chunk's start in `to`,
-    /// the bytes of the host buffer `source` if there is one, and the chunk, all of which it must write.
+    /// all the bytes of the host buffer `source` if there is one, and the chunk, all of which it must write.
     ///
     /// A failure reaches the event and poisons `to`, but does not fail the job if nobody sees it.
     pub fn upload<'a>(
@@ -69,21 +69,29 @@ impl StagingRing {
         let mut to = to.into();
         let len = to.len();
         ensure!(to.device() == link.device(), "a buffer belongs to another device");
+        let is_own_device = self.chunks.front().is_none_or(|(_, chunk)| chunk.device() == link.device());
+        ensure!(is_own_device, "a staging ring serves only the device that it was first used on");
         let even_share = len.div_ceil(self.unit_bytes).div_ceil(self.max_chunks);
         let step = self.unit_bytes
             * even_share.max(MIN_CHUNK_BYTES / self.unit_bytes).clamp(1, self.units_per_chunk);
 
+        if len > step && to.0.span.is_whole() {
+            link.clear_poison(&mut to)?;
+        }
         let mut arrival = Completion::of([]);
         for start in (0..len).step_by(step) {
             let part = start..len.min(start + step);
             let (reader, chunk) = self.next_chunk(link)?;
-            let out = Arg::overwrite(chunk.slice_mut(..part.len())?);
+            // The task takes the whole chunk, and so no poison from an earlier one.
+            let out = Arg::overwrite(&mut *chunk);
             let fill = fill.clone();
+            let fill = move |source: &[u8], chunk: &mut [u8]| {
+                fill(start, source, &mut chunk[..step.min(len - start)])
+            };
             match source {
-                Some(source) => reader.host_task("read", [source.into(), out], move |args| {
-                    fill(start, args.read(), args.write())
-                }),
-                None => reader.host_task("read", [out], move |args| fill(start, &[], args.write())),
+                Some(source) => reader
+                    .host_task("read", [source.into(), out], move |args| fill(args.read(), args.write())),
+                None => reader.host_task("read", [out], move |args| fill(&[], args.write())),
             }?;
             // It fails if an earlier copy into the buffer has.
             arrival = link.copy(chunk.slice(..part.len())?, ViewMut::from(&mut to).slice(part)?)?;

@@ -22,7 +22,7 @@ pub(super) struct Run {
     graph: Operation<'static>,
     /// What all the steps together do to each buffer.
     uses: Vec<(OwnedSpan, Access)>,
-    /// Those of `uses` that the first step does not make.
+    /// The uses that the first step does not make.
     later_uses: Vec<(OwnedSpan, Access)>,
 }
 
@@ -31,7 +31,7 @@ impl Run {
     pub(super) fn launch(&self) -> Result<Option<Arc<Node>>> {
         let uses: SmallVec<[_; 32]> = borrowed(&self.uses).collect();
         // Singly, poison reaches only the steps that depend on it.
-        if !self.lane.has_clear_way(borrowed(&self.later_uses), uses.iter().map(|(span, _)| *span)) {
+        if !self.lane.has_clear_way(&uses, borrowed(&self.later_uses)) {
             return Ok(None);
         }
         self.lane.submit(&uses, &[], Mark::OnDemand, &self.graph).map(Some)

@@ -1,5 +1,6 @@
 //! Work that is recorded once and submitted again.
 
+mod frozen;
 mod merge;
 mod recorder;
 
@@ -11,8 +12,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::backend::Access;
-use crate::order::{Frozen, Lane, Mark, Node, Operation, OwnedSpan, Use};
+use crate::order::{FrozenSpan, Lane, Mark, Node, Operation, OwnedSpan, Use};
 use crate::{Completion, Request, Result};
+pub use frozen::Frozen;
 use merge::Run;
 pub(crate) use recorder::{call_as_one_step, note_call};
 
@@ -37,7 +39,7 @@ pub struct Recording {
     steps: Vec<Step>,
     /// Steps that one graph can stand for. Each run's steps are consecutive.
     runs: Vec<Run>,
-    _frozen: Vec<Frozen>,
+    frozen: Vec<Arc<FrozenSpan>>,
 }
 
 struct Step {
@@ -75,6 +77,8 @@ impl Recording {
     /// Recorded collectives count as new ones, so the other ranks must take part, by a replay or by the same calls. If a
     /// step is refused, as on a communicator that has failed, those before it have been submitted.
     pub fn replay(&mut self) -> Result<Completion> {
+        // A recording of this replay relies on the same contents.
+        self.frozen.iter().for_each(recorder::keep_frozen);
         let mut submitted = Submitted::new();
         let mut next = 0;
         for run in &self.runs {

@@ -10,9 +10,9 @@ use super::{Action, Recording, Replay, Step, merge};
 use crate::backend::Access;
 use crate::error::ensure;
 use crate::order::{
-    Body, Frozen, Mark, Node, Operation, Order, OwnedSpan, Runtime, Span, SubmitObserver, Use, Work,
+    Body, FrozenSpan, Mark, Node, Operation, Order, OwnedSpan, Runtime, Span, SubmitObserver, Use, Work,
 };
-use crate::{Device, Element, Error, Request, Result, View};
+use crate::{Device, Error, Request, Result};
 
 /// A recording in progress.
 #[derive(Default)]
@@ -24,7 +24,7 @@ struct Recorder {
     /// Work within a call that its request does not stand for, so that a replay could not wait for it.
     hidden: Vec<Arc<Node>>,
     waits_for_hidden: bool,
-    frozen: Vec<Frozen>,
+    frozen: Vec<Arc<FrozenSpan>>,
 }
 
 fn includes(nodes: &[Arc<Node>], node: &Arc<Node>) -> bool {
@@ -106,7 +106,7 @@ impl Recorder {
         } else {
             Vec::new()
         };
-        Ok(Recording { steps, runs, _frozen: frozen })
+        Ok(Recording { steps, runs, frozen })
     }
 }
 
@@ -140,22 +140,12 @@ impl Device {
     pub fn recording_id(&self) -> Option<u64> {
         Recorder::own(&mut self.runtime().order.lock()).map(|recorder| recorder.id)
     }
+}
 
-    /// If this thread is recording, refuses all work that would write `buffer`, from now until that recording is dropped.
-    ///
-    /// An `unsafe` launch must be sound in every replay. So call this for indices or offsets that you have validated, and that other code
-    /// could change.
-    pub fn freeze_while_recorded<'a, T: Element>(&self, buffer: impl Into<View<'a, T>>) -> Result<()> {
-        let span = buffer.into().span;
-        span.check_device(self.runtime())?;
-        if self.is_recording() {
-            let frozen = Frozen::new(span);
-            Recorder::own(&mut self.runtime().order.lock())
-                .expect("this thread is recording")
-                .frozen
-                .push(frozen);
-        }
-        Ok(())
+/// If this thread is recording, has the recording keep `span` frozen.
+pub(super) fn keep_frozen(span: &Arc<FrozenSpan>) {
+    if let Some(recorder) = Recorder::own(&mut span.runtime().order.lock()) {
+        recorder.frozen.push(span.clone());
     }
 }
 
@@ -203,6 +193,7 @@ pub(crate) fn call_as_one_step<C: Clone + Send + Sync + 'static, const N: usize>
     uses: [Use<'_>; N],
     call: impl Call<C, N>,
 ) -> Result<Request> {
+    runtime.check_not_frozen(&uses)?;
     let request = unrecorded(runtime, &uses, &|| call(context, uses.map(|(span, _)| span)))?;
     note_call(runtime, request.nodes(), &uses, || RecordedCall {
         runtime: runtime.clone(),

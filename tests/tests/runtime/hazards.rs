@@ -53,14 +53,18 @@ fn host_kernels_end_while_all_of_rayons_threads_wait_for_them() -> Result<()> {
 
 #[test]
 fn jobs_end_while_all_of_rayons_threads_wait_for_them() {
-    let sums = on_all_rayon_threads(|_| {
-        on_ranks(&wakeline::Selection::new("reference")?, 2, async |comm| {
-            let mut matrix = laplacian(&comm).await?;
-            let queue = comm.device().queue()?;
-            let mut y = comm.device().alloc(matrix.local_rows())?;
-            matrix.apply(&queue, &queue.upload_new(vec![1.0; matrix.local_columns()])?, &mut y)?;
-            Ok(summarize(&comm, &y).await?.sum)
-        })
+    let job = async |comm: Communicator| {
+        let mut matrix = laplacian(&comm).await?;
+        let queue = comm.device().queue()?;
+        let mut y = comm.device().alloc(matrix.local_rows())?;
+        matrix.apply(&queue, &queue.upload_new(vec![1.0; matrix.local_columns()])?, &mut y)?;
+        Ok(summarize(&comm, &y).await?.sum)
+    };
+
+    let sums = on_all_rayon_threads(|thread| {
+        let sim = wakeline::sim::Simulation::new(thread as u64);
+        let simulated = sim.run(async { InProcess::new().run(vec![sim.device()?, sim.device()?], job) })?;
+        Ok([simulated, on_ranks(&wakeline::Selection::new("reference")?, 2, job)?].concat())
     });
 
     assert!(sums.concat().iter().all(|&sum| sum == SUM_OF_ENTRIES));
@@ -79,18 +83,50 @@ fn what_a_recorded_launch_relies_on_cannot_change_until_the_recording_is_dropped
         let validated = read(&queue, &indices).await?[..4].to_vec();
 
         let mut recording = device.record(|| {
-            device.freeze_while_recorded(indices.slice(..4)?)?;
+            let _frozen = indices.slice(..4)?.freeze();
             step.apply(&queue, indices.slice(..4)?, &mut y, 0)
         })?;
 
-        assert!(refusal(queue.upload(pattern(8, 2), &mut indices)).starts_with("a recording relies on"));
+        assert!(refusal(queue.upload(pattern(8, 2), &mut indices)).starts_with("this buffer is frozen"));
         assert!(step.apply(&queue, &y, &mut indices, 0).is_err() && earlier.replay().is_err());
         let mut parts = indices.split(&[4, 4])?;
         assert!(queue.zero(&mut parts[0]).is_err() && queue.zero(&mut parts[1]).is_ok());
         recording.replay()?;
         assert!(read(&queue, &y).await?.into_iter().eq(validated.iter().map(|index| 4 * index)));
+        let outer = device.record(|| recording.replay())?;
         drop(recording);
+        assert!(queue.zero(&mut parts[0]).is_err());
+        drop(outer);
         queue.zero(&mut parts[0])?.await
+    });
+}
+
+#[test]
+fn a_frozen_range_refuses_a_message_before_it_is_posted_and_spares_a_replay_beside_it() {
+    on_every_backend(|backend| {
+        on_ranks(backend, 1, async |comm| {
+            let step = Step::load(comm.device()).await?;
+            let queue = comm.device().queue()?;
+            let ones = queue.upload_new(vec![1; 4])?;
+            let mut x = comm.device().alloc(8)?;
+            let mut beside = comm.device().record(|| {
+                step.apply(&queue, &ones, x.slice_mut(4..)?, 0)?;
+                step.apply(&queue, &ones, x.slice_mut(4..)?, 0)
+            })?;
+            comm.send(0, 0, &ones)?;
+
+            let frozen = x.slice(..4)?.freeze();
+            assert!(
+                comm.receive(0, 0, x.slice_mut(..4)?).is_err() && comm.receive_up_to(0, 0, &mut x).is_err()
+            );
+            beside.replay()?;
+            drop(frozen);
+
+            comm.receive(0, 0, x.slice_mut(..4)?)?;
+            assert_eq!(read(&queue, &x).await?, [1, 1, 1, 1, 40, 40, 40, 40]);
+            Ok(())
+        })
+        .map(drop)
     });
 }
 
@@ -128,10 +164,13 @@ fn memory_that_a_stalled_peer_may_still_write_stays_poisoned() {
         // SAFETY: it is the window's only buffer, and nothing else uses the block.
         let mut mapped = unsafe { window.buffer::<u32>(&queue, 4) }?;
         let mut on_host = comm.device().alloc_host(4)?;
+        // It is too long to be buffered.
+        let mut sent = comm.device().alloc_host(1 << 14)?;
         let mut private = comm.device().alloc::<u32>(4)?;
         let source = comm.device().alloc(4)?;
         if comm.rank() == 0 {
             let received = comm.receive(1, 0, &mut on_host)?;
+            comm.send(1, 0, &sent)?;
             assert!(
                 meeting.submit([0; 4], &args![&mut mapped, &mut private])?.await.is_err()
                     && received.await.is_err()
@@ -139,6 +178,7 @@ fn memory_that_a_stalled_peer_may_still_write_stays_poisoned() {
 
             check_stays_poisoned(&queue, &mut mapped, &source).await?;
             check_stays_poisoned(&queue, &mut on_host, &source).await?;
+            check_stays_poisoned(&queue, &mut sent, &comm.device().alloc(1 << 14)?).await?;
             queue.copy(&source, &mut private)?.await?;
         }
         has_checked.wait();

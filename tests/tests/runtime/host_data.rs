@@ -100,9 +100,10 @@ fn a_receive_of_unknown_length_says_how_much_came_and_zeroes_the_rest() {
 #[test]
 fn such_a_receive_refuses_too_much_and_a_part_of_an_element() {
     on_every_backend(|backend| {
-        for (bytes, cause) in
-            [(12, "12 bytes were sent where 8 were expected"), (5, "5 bytes are not a whole number of u32")]
-        {
+        for (bytes, cause) in [
+            (12, "12 bytes were sent where at most 8 were expected"),
+            (5, "5 bytes are not a whole number of u32"),
+        ] {
             let outcome = on_ranks(backend, 1, async |comm| {
                 comm.send(0, 0, &comm.device().alloc::<u8>(bytes)?)?;
                 comm.receive_up_to(0, 0, &mut comm.device().alloc::<u32>(2)?)?.await
@@ -128,9 +129,36 @@ fn all_ranks_get_the_failure_that_one_rank_would_have_met_first() {
                 refusal(comm.check_same("sizes", rank / 2).await),
                 "mismatched collectives: ranks 0 and 2 were given different sizes"
             );
+            comm.check_same("tolerances", f32::NAN).await?;
+            assert!(matches!(
+                comm.allreduce_values(ReduceOp::Sum, &vec![1; rank]).await,
+                Err(Error::Mismatch(_))
+            ));
+            assert_eq!(
+                refusal(comm.send_to_owners(vec![2 * rank], |&item| item).await),
+                "on rank 2, there is no rank 4 among 3"
+            );
+            assert_eq!(refusal(comm.all_to_all_counts(&[1]).await), "1 counts were given for 3 ranks");
             assert_eq!(comm.agree(Ok(rank)).await, Ok(rank));
             Ok(())
         })
         .map(drop)
+    });
+}
+
+#[test]
+fn a_rank_that_ends_with_the_agreed_error_does_not_take_it_from_the_others() {
+    let cause = Error::InvalidArgument("bad".into());
+    on_every_backend(|backend| {
+        for _ in 0..20 {
+            let errors = parking_lot::Mutex::new(Vec::new());
+            let job = on_ranks(backend, 3, async |comm| {
+                let own = if comm.rank() == 1 { Err(cause.clone()) } else { Ok(()) };
+                comm.agree(own).await.inspect_err(|error| errors.lock().push(error.clone()))
+            });
+            assert_eq!(job, Err(cause.clone()));
+            assert_eq!(errors.into_inner(), vec![cause.clone(); 3]);
+        }
+        Ok(())
     });
 }

@@ -24,6 +24,7 @@ mod mpi_adopted;
 mod opencl;
 #[cfg(feature = "opencl")]
 mod opencl_limits;
+mod prefetch;
 mod rank_failures;
 mod recordings;
 #[path = "../../released/threaded_backend.rs"]

@@ -6,7 +6,7 @@ use wakeline_core::lang::*;
 use wakeline_core::{Completion, Device, HostArgs, Kernel, Output, Queue, Result, View, ViewMut};
 
 use super::{MAX, MIN, PRODUCT, Pass, Reduction, reduce_on_host};
-use crate::number::Kind;
+use crate::number::NumberType;
 
 /// Combines `count` arrays, which lie end to end in `terms`, in the type `Total`. Its callers wait for messages and not for it,
 /// so the operation is an argument.
@@ -95,7 +95,7 @@ async fn load_form<Term: Number, Total: Number, Out: Number>(device: &Device) ->
 }
 
 /// The form for a pass that keeps the type `T`, widens it, or narrows to it.
-async fn load_pass<T: crate::Number>(device: &Device, [from, to]: [Kind; 2]) -> Result<Launcher> {
+async fn load_pass<T: crate::Number>(device: &Device, [from, to]: [NumberType; 2]) -> Result<Launcher> {
     if from == to {
         load_form::<T, T::Widest, T>(device).await
     } else if from == T::KIND {
@@ -109,7 +109,7 @@ async fn load_pass<T: crate::Number>(device: &Device, [from, to]: [Kind; 2]) -> 
 pub(crate) struct Combiner {
     pub(crate) queue: Queue,
     /// By the types of their terms and of their result.
-    launchers: HashMap<[Kind; 2], Launcher>,
+    launchers: HashMap<[NumberType; 2], Launcher>,
 }
 
 impl Combiner {
@@ -128,16 +128,16 @@ impl Combiner {
                 continue;
             }
             let launcher = match pass.narrowest() {
-                Kind::F16 => load_pass::<f16>(device, kinds).await,
-                Kind::Bf16 => load_pass::<bf16>(device, kinds).await,
-                Kind::F32 => load_pass::<f32>(device, kinds).await,
-                Kind::F64 => load_pass::<f64>(device, kinds).await,
-                Kind::I8 => load_pass::<i8>(device, kinds).await,
-                Kind::U8 => load_pass::<u8>(device, kinds).await,
-                Kind::I32 => load_pass::<i32>(device, kinds).await,
-                Kind::U32 => load_pass::<u32>(device, kinds).await,
-                Kind::I64 => load_pass::<i64>(device, kinds).await,
-                Kind::U64 => load_pass::<u64>(device, kinds).await,
+                NumberType::F16 => load_pass::<f16>(device, kinds).await,
+                NumberType::Bf16 => load_pass::<bf16>(device, kinds).await,
+                NumberType::F32 => load_pass::<f32>(device, kinds).await,
+                NumberType::F64 => load_pass::<f64>(device, kinds).await,
+                NumberType::I8 => load_pass::<i8>(device, kinds).await,
+                NumberType::U8 => load_pass::<u8>(device, kinds).await,
+                NumberType::I32 => load_pass::<i32>(device, kinds).await,
+                NumberType::U32 => load_pass::<u32>(device, kinds).await,
+                NumberType::I64 => load_pass::<i64>(device, kinds).await,
+                NumberType::U64 => load_pass::<u64>(device, kinds).await,
             };
             self.launchers.insert(kinds, launcher?);
         }

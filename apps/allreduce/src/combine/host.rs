@@ -12,7 +12,7 @@ use wakeline_core::comm::ReduceOp;
 use wakeline_core::lang::Number as _;
 
 use super::{MAX, MIN, OPERATIONS, PRODUCT, Pass, SUM};
-use crate::number::{Kind, Number};
+use crate::number::{Number, NumberType};
 
 /// The elements that are taken through all terms together. As `f32` they fill half of AVX2's registers.
 const BLOCK: usize = 64;
@@ -88,7 +88,7 @@ pub(crate) unsafe fn reduce_streaming(
     len: usize,
 ) {
     let fold = fold_for(pass);
-    let [from, to] = pass.kinds().map(Kind::size);
+    let [from, to] = pass.kinds().map(NumberType::size);
     let whole = len / BLOCK * BLOCK;
     let rest = len % BLOCK;
     let can_stream = |target: &usize| target.is_multiple_of(64) && !sources.contains(target);
@@ -129,22 +129,22 @@ type Fold = unsafe fn(Job<'_>);
 
 fn fold_for(pass: Pass) -> Fold {
     match pass.narrowest() {
-        Kind::F16 => fold_of::<f16, f32, f32>(pass),
-        Kind::Bf16 => fold_of::<bf16, f32, f32>(pass),
-        Kind::F32 => fold_of::<f32, f32, f32>(pass),
-        Kind::F64 => fold_of::<f64, f64, f64>(pass),
-        Kind::I8 => fold_of::<i8, i8, i64>(pass),
-        Kind::U8 => fold_of::<u8, u8, u64>(pass),
-        Kind::I32 => fold_of::<i32, i32, i64>(pass),
-        Kind::U32 => fold_of::<u32, u32, u64>(pass),
-        Kind::I64 => fold_of::<i64, i64, i64>(pass),
-        Kind::U64 => fold_of::<u64, u64, u64>(pass),
+        NumberType::F16 => fold_of::<f16, f32, f32>(pass),
+        NumberType::Bf16 => fold_of::<bf16, f32, f32>(pass),
+        NumberType::F32 => fold_of::<f32, f32, f32>(pass),
+        NumberType::F64 => fold_of::<f64, f64, f64>(pass),
+        NumberType::I8 => fold_of::<i8, i8, i64>(pass),
+        NumberType::U8 => fold_of::<u8, u8, u64>(pass),
+        NumberType::I32 => fold_of::<i32, i32, i64>(pass),
+        NumberType::U32 => fold_of::<u32, u32, u64>(pass),
+        NumberType::I64 => fold_of::<i64, i64, i64>(pass),
+        NumberType::U64 => fold_of::<u64, u64, u64>(pass),
     }
 }
 
 /// `T` is accumulated in `A`, or for an average in `W`. A pass that changes the type has one term.
 fn fold_of<T: Number, A: Number, W: Number>(pass: Pass) -> Fold {
-    let [from, to] = pass.kinds().map(Kind::size);
+    let [from, to] = pass.kinds().map(NumberType::size);
     match OPERATIONS[pass.op as usize].0 {
         _ if from < to => fold::<T, W, W, SUM>,
         _ if from > to => fold::<W, W, T, SUM>,
@@ -252,11 +252,15 @@ fn convert<F: Number, T: Number>(block: [F; BLOCK]) -> [T; BLOCK] {
     match (F::KIND, T::KIND) {
         (from, to) if from == to => return bytemuck::cast(block),
         // One at a time, these would not be vectorized.
-        (Kind::F16, _) => cast_slice::<F, f16>(&block).convert_to_f32_slice(cast_slice_mut(&mut converted)),
-        (_, Kind::F16) => cast_slice_mut::<T, f16>(&mut converted).convert_from_f32_slice(cast_slice(&block)),
+        (NumberType::F16, _) => {
+            cast_slice::<F, f16>(&block).convert_to_f32_slice(cast_slice_mut(&mut converted))
+        }
+        (_, NumberType::F16) => {
+            cast_slice_mut::<T, f16>(&mut converted).convert_from_f32_slice(cast_slice(&block))
+        }
         (from, _) => {
             for (to, &term) in converted.iter_mut().zip(&block) {
-                *to = if from == Kind::Bf16 {
+                *to = if from == NumberType::Bf16 {
                     f32::from_bits(term.to_bits().cast::<u32>() << 16).cast()
                 } else {
                     term.cast()
@@ -281,7 +285,7 @@ mod tests {
         let at = [0, 1, 2, 3].map(|array| first + array * stride);
         let start = memory.as_mut_ptr().expose_provenance();
         let addresses = at.map(|at| start + 4 * at);
-        let sum = Reduction { kind: Kind::U32, op: ReduceOp::Sum, ranks: 2 };
+        let sum = Reduction { kind: NumberType::U32, op: ReduceOp::Sum, ranks: 2 };
 
         // SAFETY: the four arrays are apart, and within the memory.
         unsafe { reduce_on_host(sum.whole().unwrap(), &addresses[..2], &addresses[2..], len) };

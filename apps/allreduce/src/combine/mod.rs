@@ -10,7 +10,7 @@ use wakeline_core::comm::ReduceOp;
 use wakeline_core::lang::Value;
 use wakeline_core::{Error, Result};
 
-use crate::number::Kind;
+use crate::number::NumberType;
 
 /// Each with its name. Its position is its code, in kernels and between ranks.
 pub(crate) const OPERATIONS: &[(ReduceOp, &str)] = &[
@@ -38,7 +38,7 @@ pub(crate) fn code_of(op: ReduceOp) -> Result<u32> {
 /// [`finish`](Self::finish).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Reduction {
-    pub(crate) kind: Kind,
+    pub(crate) kind: NumberType,
     pub(crate) op: ReduceOp,
     /// What an average is divided by.
     pub(crate) ranks: usize,
@@ -55,12 +55,12 @@ pub(crate) struct Pass {
 }
 
 impl Pass {
-    fn kinds(self) -> [Kind; 2] {
-        [self.from, self.to].map(|code| Kind::ALL[code as usize])
+    fn kinds(self) -> [NumberType; 2] {
+        [self.from, self.to].map(|code| NumberType::ALL[code as usize])
     }
 
     /// The narrower of the types of its terms and its result. The other is the same, or the widest for it.
-    fn narrowest(self) -> Kind {
+    fn narrowest(self) -> NumberType {
         let [from, to] = self.kinds();
         if from.size() < to.size() { from } else { to }
     }

@@ -7,22 +7,22 @@ use wakeline_core::{Result, View, ViewMut};
 
 use super::{Group, Messages, Pending, Tag};
 use crate::data::Data;
-use crate::plan::{Party, Plan, Shards};
+use crate::plan::{Plan, RankSet, Shards};
 
 /// About this much goes to all ranks together in one step.
 const STEP_BYTES: usize = 4 << 20;
-const LEAST_CHUNK_BYTES: usize = 64 << 10;
+const MIN_CHUNK_BYTES: usize = 64 << 10;
 
 /// One chunk of every shard.
 #[derive(Clone, Copy)]
-struct Step<'a> {
+struct ChunkStep<'a> {
     group: Group<'a>,
     plan: &'a Plan,
     index: usize,
     chunk_bytes: usize,
 }
 
-impl Step<'_> {
+impl ChunkStep<'_> {
     fn chunk(&self, owner: usize) -> std::ops::Range<usize> {
         self.plan.shards.chunk(owner, self.index, self.chunk_bytes)
     }
@@ -40,13 +40,14 @@ impl Messages {
         plan: &Plan,
         data: &mut Data<'_>,
     ) -> Result<()> {
-        let usual = (STEP_BYTES / group.ranks.len()).max(LEAST_CHUNK_BYTES).next_multiple_of(Shards::LINE);
+        let usual = (STEP_BYTES / group.ranks.len()).max(MIN_CHUNK_BYTES).next_multiple_of(Shards::LINE);
         let chunk_bytes = self.chunk_bytes.unwrap_or(usual);
-        let step = |index| Step { group, plan, index, chunk_bytes };
+        let step = |index| ChunkStep { group, plan, index, chunk_bytes };
 
         let mut earlier = Pending::default();
-        if plan.source != Party::All {
-            let [has, needs] = [plan.source, plan.target].map(|party| plan.share(party, group.position));
+        if plan.source != RankSet::All {
+            let [has, needs] =
+                [plan.source, plan.target].map(|rank_set| plan.share(rank_set, group.position));
             earlier.add(
                 data.pass_through(&self.combiner.queue, crate::plan::overlap(&has, &needs).unwrap_or(0..0))?,
             );
@@ -65,8 +66,8 @@ impl Messages {
     }
 
     /// Starts the terms on their way to their owners.
-    fn scatter(&mut self, step: Step<'_>, data: &Data<'_>) -> Result<Pending> {
-        let Step { group, plan, .. } = step;
+    fn scatter(&mut self, step: ChunkStep<'_>, data: &Data<'_>) -> Result<Pending> {
+        let ChunkStep { group, plan, .. } = step;
         let queue = &self.combiner.queue;
         let mut pending = Pending::default();
         let me = group.position;
@@ -88,8 +89,8 @@ impl Messages {
     }
 
     /// Combines this rank's chunk, and starts the results on their way.
-    fn gather(&mut self, step: Step<'_>, data: &mut Data<'_>, pending: &mut Pending) -> Result<()> {
-        let Step { group, plan, .. } = step;
+    fn gather(&mut self, step: ChunkStep<'_>, data: &mut Data<'_>, pending: &mut Pending) -> Result<()> {
+        let ChunkStep { group, plan, .. } = step;
         let queue = &self.combiner.queue;
         let me = group.position;
         let chunk = step.chunk(group.position);

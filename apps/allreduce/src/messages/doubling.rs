@@ -7,7 +7,7 @@ use wakeline_core::{Result, View, ViewMut};
 use super::{Group, Messages, Pending, Tag};
 use crate::combine::Reduction;
 use crate::data::Data;
-use crate::plan::{Party, Plan, overlap, pieces};
+use crate::plan::{Plan, RankSet, overlap, pieces};
 
 /// A longer array goes in pieces, which bounds the scratch and the staging.
 const PIECE_BYTES: usize = 1 << 20;
@@ -127,7 +127,7 @@ impl Messages {
         let within = |range: Range<usize>| overlap(&range, &piece).unwrap_or(0..0);
         let distances = (0..).map(|round| 1 << round).take_while(|&distance| distance < ranks);
 
-        if plan.target != Party::All {
+        if plan.target != RankSet::All {
             // Each shard has one place to go.
             let between = |from, to| {
                 within(overlap(&plan.share(plan.source, from), &plan.share(plan.target, to)).unwrap_or(0..0))
@@ -144,7 +144,7 @@ impl Messages {
         for distance in distances {
             let before = (me + ranks - distance) % ranks;
             let after = (me + distance) % ranks;
-            if let Party::Root(root) = plan.source {
+            if let RankSet::Root(root) = plan.source {
                 // So far the `distance` ranks from the root on have it.
                 let from_root = (me + ranks - root) % ranks;
                 if from_root < distance && from_root + distance < ranks {

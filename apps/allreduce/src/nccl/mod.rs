@@ -18,8 +18,8 @@ use wakeline_core::{Arg, Completion, Error, Queue, Result, View, ViewMut};
 use crate::combine::Combiner;
 use crate::data::{Data, origins};
 use crate::messages::Pending;
-use crate::number::Kind;
-use crate::plan::{Party, Plan};
+use crate::number::NumberType;
+use crate::plan::{Plan, RankSet};
 use crate::scratch::Scratch;
 
 /// Fails if the library is not there.
@@ -133,7 +133,7 @@ impl Connection {
     unsafe fn call(&self, plan: &Plan, origins: [usize; 2], stream: usize) -> Result<()> {
         let nccl = self.library;
         let comm = *self.handle.get().expect("it has connected");
-        let kind = plan.reduction.map_or(Kind::U8, |reduction| reduction.kind);
+        let kind = plan.reduction.map_or(NumberType::U8, |reduction| reduction.kind);
         let op = plan.reduction.map_or(Ok(0), |reduction| op_of(reduction.op))?;
         let dtype = dtype_of(kind);
         let [input, output] = origins;
@@ -145,14 +145,16 @@ impl Connection {
         // SAFETY: our caller vouches for the ranges. NCCL does not touch the buffer of a rank that is no source or no target.
         let code = unsafe {
             match (plan.source, plan.target) {
-                (Party::All, Party::All) => (nccl.allreduce)(input, output, count, dtype, op, comm, stream),
-                (_, Party::Root(root)) => {
+                (RankSet::All, RankSet::All) => {
+                    (nccl.allreduce)(input, output, count, dtype, op, comm, stream)
+                }
+                (_, RankSet::Root(root)) => {
                     (nccl.reduce)(input, output, count, dtype, op, root as c_int, comm, stream)
                 }
-                (Party::Root(root), _) => {
+                (RankSet::Root(root), _) => {
                     (nccl.broadcast)(input, output, count, dtype, root as c_int, comm, stream)
                 }
-                (Party::All, _) if is_even => {
+                (RankSet::All, _) if is_even => {
                     (nccl.reduce_scatter)(input, at(output, self.rank), each, dtype, op, comm, stream)
                 }
                 _ if is_even => (nccl.allgather)(at(input, self.rank), output, each, dtype, comm, stream),
@@ -164,7 +166,7 @@ impl Connection {
                         let to = at(output, owner);
                         let count = plan.shards.of(owner).len() / kind.size();
                         codes.push(match source {
-                            Party::All => {
+                            RankSet::All => {
                                 (nccl.reduce)(from, to, count, dtype, op, owner as c_int, comm, stream)
                             }
                             _ => (nccl.broadcast)(from, to, count, dtype, owner as c_int, comm, stream),
@@ -186,18 +188,18 @@ fn op_of(op: ReduceOp) -> Result<c_int> {
     code.map(|code| code as c_int).ok_or_else(|| Error::Unsupported(format!("NCCL cannot reduce by {op:?}")))
 }
 
-fn dtype_of(kind: Kind) -> c_int {
+fn dtype_of(kind: NumberType) -> c_int {
     match kind {
-        Kind::I8 => 0,
-        Kind::U8 => 1,
-        Kind::I32 => 2,
-        Kind::U32 => 3,
-        Kind::I64 => 4,
-        Kind::U64 => 5,
-        Kind::F16 => 6,
-        Kind::F32 => 7,
-        Kind::F64 => 8,
-        Kind::Bf16 => 9,
+        NumberType::I8 => 0,
+        NumberType::U8 => 1,
+        NumberType::I32 => 2,
+        NumberType::U32 => 3,
+        NumberType::I64 => 4,
+        NumberType::U64 => 5,
+        NumberType::F16 => 6,
+        NumberType::F32 => 7,
+        NumberType::F64 => 8,
+        NumberType::Bf16 => 9,
     }
 }
 

@@ -6,8 +6,8 @@ use wakeline_core::comm::ReduceOp;
 
 use crate::Algorithm;
 use crate::combine::{OPERATIONS, Reduction, code_of};
-use crate::number::Kind;
-use crate::plan::{Party, Plan};
+use crate::number::NumberType;
+use crate::plan::{Plan, RankSet};
 
 /// A thread holds one term from each rank in its registers.
 pub(super) const MAX_RANKS: usize = 16;
@@ -70,7 +70,7 @@ impl Method {
 
     /// A reduce-scatter or an allgather is one of the two shots already.
     pub(super) fn for_plan(self, plan: &Plan) -> Self {
-        let is_half = [plan.source, plan.target].contains(&Party::Owner);
+        let is_half = [plan.source, plan.target].contains(&RankSet::Owner);
         if self == Self::OneShot && is_half { Self::TwoShot } else { self }
     }
 
@@ -100,9 +100,9 @@ pub(crate) fn kernel(method: Method, reduction: Option<Reduction>, ranks: usize)
         Method::Direct => ("direct", include_str!("../kernels/direct.cu")),
         _ => ("packets", include_str!("../kernels/packets.cu")),
     };
-    let arithmetic = reduction.unwrap_or(Reduction { kind: Kind::U32, op: ReduceOp::Sum, ranks });
+    let arithmetic = reduction.unwrap_or(Reduction { kind: NumberType::U32, op: ReduceOp::Sum, ranks });
     let stored = match arithmetic.kind {
-        Kind::F16 | Kind::Bf16 => "u16",
+        NumberType::F16 | NumberType::Bf16 => "u16",
         kind => kind.name(),
     };
     let total = arithmetic.partial().kind;
@@ -114,8 +114,8 @@ pub(crate) fn kernel(method: Method, reduction: Option<Reduction>, ranks: usize)
         kernel = kernel.define(&format!("OP_{}", name.to_uppercase()), code);
     }
     kernel
-        .define("KIND_F16", Kind::F16 as u32)
-        .define("KIND_BF16", Kind::Bf16 as u32)
+        .define("KIND_F16", NumberType::F16 as u32)
+        .define("KIND_BF16", NumberType::Bf16 as u32)
         .define("total_t", total.name())
         .define("wrapping_t", if total.is_float() { total.name() } else { &unsigned })
         .define("stored_t", stored)

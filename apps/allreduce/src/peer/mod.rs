@@ -21,14 +21,14 @@ use wakeline_core::{Arg, Device, Grid, LoadedKernel, Queue, Recording, Result};
 
 use crate::Options;
 use crate::combine::Reduction;
-use crate::plan::{Party, Plan, Shards};
+use crate::plan::{Plan, RankSet, Shards};
 use crate::regions::{Place, Regions};
 use crate::survey::Survey;
 
 /// What a rank stages at a time for ranks in other launches, over all shards.
 const STAGING_BYTES: usize = 16 << 20;
 /// With more different rounds than this being replayed, the graphs are made anew.
-const MOST_GRAPHS: usize = 256;
+const MAX_GRAPHS: usize = 256;
 
 /// One rank's side of a kernel.
 pub(crate) struct Launch {
@@ -155,7 +155,7 @@ impl Peers {
                 Some(None) => Some(self.stream.device().record(|| launch_all(self))?),
                 None => launch_all(self).map(|()| None)?,
             };
-            if self.graphs.len() == MOST_GRAPHS {
+            if self.graphs.len() == MAX_GRAPHS {
                 self.graphs.clear();
             }
             self.graphs.insert(key, graph);
@@ -183,10 +183,10 @@ impl Peers {
     ///
     /// `notes` has each rank's buffers for each launch, as [`launch`](Self::launch) describes them.
     unsafe fn launch_all(&self, launches: &[Launch], notes: &[&[Place]]) -> Result<()> {
-        let set = |party| match party {
-            Party::All => (1 << self.ranks) - 1,
-            Party::Owner => 0,
-            Party::Root(root) => 1 << root,
+        let set = |rank_set| match rank_set {
+            RankSet::All => (1 << self.ranks) - 1,
+            RankSet::Owner => 0,
+            RankSet::Root(root) => 1 << root,
         };
         for (index, launch @ Launch { plan, .. }) in launches.iter().enumerate() {
             let starts = array::from_fn(|rank| plan.shards.start(rank) as u64);

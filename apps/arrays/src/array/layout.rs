@@ -9,16 +9,16 @@ use wakeline_core::{Result, ensure};
 
 pub(crate) type Shape = SmallVec<[usize; 4]>;
 
-const MOST_AXES: usize = 32;
+const MAX_AXES: usize = 32;
 /// So that no count of bytes overflows.
-const MOST_ELEMENTS: u64 = 1 << 48;
+const MAX_ELEMENTS: u64 = 1 << 48;
 
 /// The number of elements, if the shape is within the limits.
 pub(crate) fn count_of(shape: &[usize]) -> Result<usize> {
-    ensure!(shape.len() <= MOST_AXES, "{} axes are more than the limit of {MOST_AXES}", shape.len());
+    ensure!(shape.len() <= MAX_AXES, "{} axes are more than the limit of {MAX_AXES}", shape.len());
     let count = shape.iter().try_fold(1usize, |count, &len| count.checked_mul(len.max(1)));
     ensure!(
-        count.is_some_and(|count| count as u64 <= MOST_ELEMENTS),
+        count.is_some_and(|count| count as u64 <= MAX_ELEMENTS),
         "an array of shape {} has more than the limit of 2⁴⁸ elements",
         Shown(shape)
     );

@@ -14,7 +14,7 @@ use crate::array::Shape;
 use crate::devices::Shard;
 use crate::fft::Transform;
 
-const MOST_PLANS: usize = 16;
+const MAX_PLANS: usize = 16;
 /// `cufftType`
 const SINGLE: c_int = 0x29;
 const DOUBLE: c_int = 0x69;
@@ -165,7 +165,7 @@ impl Cufft {
         making?.await?;
         let mut all = self.0.lock();
         all.push_front((transform, lens, plan.clone()));
-        all.truncate(MOST_PLANS);
+        all.truncate(MAX_PLANS);
         Ok(plan)
     }
 }

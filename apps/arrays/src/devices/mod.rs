@@ -16,7 +16,7 @@ use wakeline_formats::Error as FileError;
 use crate::array::Layout;
 
 /// Up to this size, a result whose rows are new is kept whole on every shard, where whatever it is broadcast with finds it.
-const MOST_COPIED_BYTES: usize = 64 << 10;
+const MAX_COPIED_BYTES: usize = 64 << 10;
 
 /// Where arrays live: several devices in this process, or one on each rank of a job. Each holds a *shard* of every array. Clones are cheap.
 ///
@@ -204,7 +204,7 @@ impl Devices {
 
     /// The same for a result that no operand's rows decide.
     pub(crate) fn result_layout(&self, shape: &[usize], element_bytes: usize) -> Layout {
-        if shape.iter().product::<usize>() * element_bytes <= MOST_COPIED_BYTES {
+        if shape.iter().product::<usize>() * element_bytes <= MAX_COPIED_BYTES {
             Layout::Copied
         } else {
             self.layout(shape)

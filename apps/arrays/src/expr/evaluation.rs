@@ -6,7 +6,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use wakeline_core::{Error, Result};
 
-use super::{Kind, Node, Step};
+use super::{ExprStep, Node, NodeKind};
 use crate::{Array, fft, fused, math, product, transpose};
 
 /// The results of steps, by identity.
@@ -17,9 +17,9 @@ impl Done {
     /// `None` for what a kernel has yet to compute.
     pub(crate) fn array<'a>(&'a self, node: &'a Node) -> Option<&'a Array> {
         match &node.kind {
-            Kind::Array(array) => Some(array),
-            Kind::Step(_) => self.0.get(&node.identity()),
-            Kind::Scalar { .. } | Kind::Map(_) => None,
+            NodeKind::Array(array) => Some(array),
+            NodeKind::Step(_) => self.0.get(&node.identity()),
+            NodeKind::Scalar { .. } | NodeKind::Map(_) => None,
         }
     }
 
@@ -31,18 +31,18 @@ impl Done {
         }
     }
 
-    async fn run(&self, node: &Node, step: &Step) -> Result<Array> {
-        if let Step::Fold(op, axes) = step {
+    async fn run(&self, node: &Node, step: &ExprStep) -> Result<Array> {
+        if let ExprStep::Fold(op, axes) = step {
             return fused::fold(&node.operands[0], self, *op, axes.clone()).await;
         }
         let first = self.finish(&node.operands[0]).await?;
         match *step {
-            Step::Keep | Step::Fold(..) => Ok(first),
-            Step::CheckExponents => math::check_exponents(first).await,
-            Step::Product => product::multiply(&first, &self.finish(&node.operands[1]).await?).await,
-            Step::Fft { ref axes, is_inverse } => fft::transform(first, axes.clone(), is_inverse).await,
-            Step::Reshape => first.reshaped(&node.shape).await,
-            Step::Transpose => transpose::transpose(&first).await,
+            ExprStep::Keep | ExprStep::Fold(..) => Ok(first),
+            ExprStep::CheckExponents => math::check_exponents(first).await,
+            ExprStep::Product => product::multiply(&first, &self.finish(&node.operands[1]).await?).await,
+            ExprStep::Fft { ref axes, is_inverse } => fft::transform(first, axes.clone(), is_inverse).await,
+            ExprStep::Reshape => first.reshaped(&node.shape).await,
+            ExprStep::Transpose => transpose::transpose(&first).await,
         }
     }
 }
@@ -60,7 +60,7 @@ pub(super) fn evaluate(root: &Node) -> BoxFuture<'_, Result<Array>> {
             last_uses.extend(nearest_steps(node).into_iter().map(|used| (used.identity(), turn)));
         }
         for (turn, node) in steps.into_iter().enumerate() {
-            let Kind::Step(step) = &node.kind else { unreachable!("it is one") };
+            let NodeKind::Step(step) = &node.kind else { unreachable!("it is one") };
             let result = Box::pin(done.run(node, step)).await?;
             done.0.retain(|used, _| last_uses[used] > turn);
             done.0.insert(node.identity(), result);
@@ -77,7 +77,7 @@ fn steps_of(root: &Node) -> Vec<&Node> {
             for operand in &node.operands {
                 visit(operand, seen, steps);
             }
-            steps.extend(matches!(node.kind, Kind::Step(_)).then_some(node));
+            steps.extend(matches!(node.kind, NodeKind::Step(_)).then_some(node));
         }
     }
     let mut steps = Vec::new();
@@ -94,7 +94,11 @@ fn nearest_steps(node: &Node) -> Vec<&Node> {
         for operand in
             node.operands.iter().filter(|operand| operand.has_steps && seen.insert(operand.identity()))
         {
-            if matches!(operand.kind, Kind::Step(_)) { steps.push(&**operand) } else { open.push(operand) }
+            if matches!(operand.kind, NodeKind::Step(_)) {
+                steps.push(&**operand)
+            } else {
+                open.push(operand)
+            }
         }
     }
     steps

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::mem::discriminant;
 
-use super::{Expr, Kind, Node};
+use super::{Expr, Node, NodeKind};
 use crate::devices::{Arguments, Aspect};
 
 impl Expr {
@@ -26,10 +26,10 @@ fn describe(node: &Node, positions: &mut HashMap<usize, usize>, arguments: &mut 
     }
     arguments.add(Aspect::Operations, discriminant(&node.kind));
     match &node.kind {
-        Kind::Array(array) => arguments.add_array(array),
-        Kind::Scalar { value, .. } => arguments.add(Aspect::Numbers, value.to_bits(node.dtype)),
-        Kind::Map(op) => arguments.add(Aspect::Operations, op),
-        Kind::Step(step) => arguments.add(Aspect::Operations, step),
+        NodeKind::Array(array) => arguments.add_array(array),
+        NodeKind::Scalar { value, .. } => arguments.add(Aspect::Numbers, value.to_bits(node.dtype)),
+        NodeKind::Map(op) => arguments.add(Aspect::Operations, op),
+        NodeKind::Step(step) => arguments.add(Aspect::Operations, step),
     }
     arguments.add(Aspect::Shapes, &node.shape[..]);
     arguments.add(Aspect::Types, node.dtype);

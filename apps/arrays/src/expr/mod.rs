@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use evaluation::Done;
-pub(crate) use node::{Kind, Node, Step};
+pub(crate) use node::{ExprStep, Node, NodeKind};
 use num_complex::Complex;
 pub(crate) use scalar::{Bits, Scalar, for_real_type};
 use smallvec::smallvec;
@@ -85,13 +85,13 @@ impl Expr {
     }
 
     pub(crate) fn number(value: Scalar, dtype: DType, is_weak: bool) -> Self {
-        Self::of(Ok(Node::leaf(Kind::Scalar { value, is_weak }, Shape::new(), dtype, None)))
+        Self::of(Ok(Node::leaf(NodeKind::Scalar { value, is_weak }, Shape::new(), dtype, None)))
     }
 
     /// A step on some operands.
-    pub(crate) fn step(step: Step, operands: &[&Arc<Node>], shape: &[usize], dtype: DType) -> Self {
+    pub(crate) fn step(step: ExprStep, operands: &[&Arc<Node>], shape: &[usize], dtype: DType) -> Self {
         let operands = operands.iter().map(|&operand| operand.clone()).collect();
-        Self::of(Node::new(Kind::Step(step), operands, Shape::from_slice(shape), dtype, None))
+        Self::of(Node::new(NodeKind::Step(step), operands, Shape::from_slice(shape), dtype, None))
     }
 
     /// A number, or any expression, broadcast to a shape. Plain numbers become `int64`, `float64` or `complex128`, and an `f32` stays one.
@@ -101,7 +101,7 @@ impl Expr {
             ensure!(fits, "the shape {} cannot be broadcast to {}", Shown(&value.shape), Shown(shape));
             let dtype = value.dtype;
             Ok(Expr::of(Node::new(
-                Kind::Map(Op::Cast),
+                NodeKind::Map(Op::Cast),
                 smallvec![value],
                 Shape::from_slice(shape),
                 dtype,
@@ -117,7 +117,7 @@ impl From<Array> for Expr {
         let shape = array.0.shape.clone();
         let dtype = array.dtype();
         let devices = array.devices().clone();
-        Self::of(Ok(Node::leaf(Kind::Array(array), shape, dtype, Some(devices))))
+        Self::of(Ok(Node::leaf(NodeKind::Array(array), shape, dtype, Some(devices))))
     }
 }
 

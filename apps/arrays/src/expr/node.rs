@@ -13,26 +13,26 @@ use crate::fused::Op;
 use crate::{Array, DType, Devices};
 
 /// The most arrays and numbers in one kernel, which keeps it within the 1,024 bytes of arguments that any OpenCL device takes.
-const MOST_OPERANDS: usize = 48;
-const MOST_OPERATIONS: usize = 400;
+const MAX_OPERANDS: usize = 48;
+const MAX_OPERATIONS: usize = 400;
 
 pub(crate) type Operands = SmallVec<[Arc<Node>; 3]>;
 
 pub(crate) struct Node {
-    pub(crate) kind: Kind,
+    pub(crate) kind: NodeKind,
     pub(crate) operands: Operands,
     pub(crate) shape: Shape,
     pub(crate) dtype: DType,
     /// `None` for a single number.
     pub(crate) devices: Option<Devices>,
-    /// Whether it, or anything under it, is a [`Step`].
+    /// Whether it, or anything under it, is a [`ExprStep`].
     pub(crate) has_steps: bool,
     depth: usize,
     /// At least the operands and the operations of its kernel.
     cost: [usize; 2],
 }
 
-pub(crate) enum Kind {
+pub(crate) enum NodeKind {
     Array(Array),
     /// A *weak* one was a plain number, whose type yields to an array's.
     Scalar {
@@ -41,12 +41,12 @@ pub(crate) enum Kind {
     },
     /// Element by element. Its operands have one type, but for the condition of a selection.
     Map(Op),
-    Step(Step),
+    Step(ExprStep),
 }
 
 /// What ends a fused kernel, and gives an array.
 #[derive(Hash)]
-pub(crate) enum Step {
+pub(crate) enum ExprStep {
     Keep,
     /// Passes on the exponents of a power of integers, unless one is negative.
     CheckExponents,
@@ -62,7 +62,7 @@ pub(crate) enum Step {
 }
 
 impl Node {
-    pub(super) fn leaf(kind: Kind, shape: Shape, dtype: DType, devices: Option<Devices>) -> Arc<Self> {
+    pub(super) fn leaf(kind: NodeKind, shape: Shape, dtype: DType, devices: Option<Devices>) -> Arc<Self> {
         Arc::new(Self {
             kind,
             operands: Operands::new(),
@@ -77,7 +77,7 @@ impl Node {
 
     /// It lives on `devices`, or else where its operands do.
     pub(crate) fn new(
-        kind: Kind,
+        kind: NodeKind,
         operands: Operands,
         shape: Shape,
         dtype: DType,
@@ -98,7 +98,7 @@ impl Node {
             Expr::MAX_DEPTH
         );
 
-        let is_step = matches!(kind, Kind::Step(_));
+        let is_step = matches!(kind, NodeKind::Step(_));
         ensure!(!is_step || devices.is_some(), "a single number cannot be given axes");
         let has_steps = is_step || operands.iter().any(|operand| operand.has_steps);
         let mut node = Self { kind, operands, shape, dtype, devices, has_steps, depth, cost: [1, 0] };
@@ -111,7 +111,7 @@ impl Node {
     /// Makes steps of its costliest operands until the rest can be one kernel.
     fn fit_one_kernel(&mut self) {
         let is_over =
-            |[operands, operations]: [usize; 2]| operands > MOST_OPERANDS || operations > MOST_OPERATIONS;
+            |[operands, operations]: [usize; 2]| operands > MAX_OPERANDS || operations > MAX_OPERATIONS;
         let own = [0, self.operations()];
         self.cost =
             self.operands.iter().fold(own, |all, operand| [0, 1].map(|at| all[at] + operand.cost[at]));
@@ -127,7 +127,7 @@ impl Node {
                     .max_by_key(|operand| operand.cost[0] + operand.cost[1])
                     .expect("it has some");
                 let Self { shape, dtype, devices, depth, .. } = &**operand;
-                let kind = Kind::Step(Step::Keep);
+                let kind = NodeKind::Step(ExprStep::Keep);
                 let operands = smallvec![operand.clone()];
                 let kept = Self {
                     kind,
@@ -147,12 +147,12 @@ impl Node {
 
     /// What it adds to a kernel's length.
     fn operations(&self) -> usize {
-        if let Kind::Map(op) = self.kind { op.cost(self.dtype) } else { 0 }
+        if let NodeKind::Map(op) = self.kind { op.cost(self.dtype) } else { 0 }
     }
 
     fn count(&self, seen: &mut HashSet<usize>, cost: &mut [usize; 2]) {
         if seen.insert(self.identity()) {
-            let is_fused = matches!(self.kind, Kind::Map(_));
+            let is_fused = matches!(self.kind, NodeKind::Map(_));
             cost[0] += usize::from(!is_fused);
             cost[1] += self.operations();
             self.operands.iter().filter(|_| is_fused).for_each(|operand| operand.count(seen, cost));
@@ -162,16 +162,16 @@ impl Node {
     /// It is the same for all nodes of one array.
     pub(crate) fn identity(&self) -> usize {
         match &self.kind {
-            Kind::Array(array) => Arc::as_ptr(&array.0).addr(),
+            NodeKind::Array(array) => Arc::as_ptr(&array.0).addr(),
             _ => std::ptr::from_ref(self).addr(),
         }
     }
 
     pub(crate) fn scalar(&self) -> Option<Scalar> {
-        if let Kind::Scalar { value, .. } = self.kind { Some(value) } else { None }
+        if let NodeKind::Scalar { value, .. } = self.kind { Some(value) } else { None }
     }
 
     pub(crate) fn is_weak(&self) -> bool {
-        matches!(self.kind, Kind::Scalar { is_weak: true, .. })
+        matches!(self.kind, NodeKind::Scalar { is_weak: true, .. })
     }
 }

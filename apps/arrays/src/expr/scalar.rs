@@ -3,7 +3,7 @@
 use num_complex::Complex;
 
 use crate::DType;
-use crate::dtype::{Kind, Rules};
+use crate::dtype::{DTypeKind, Rules};
 
 /// An element's bytes, and then zeros.
 pub(crate) type Bits = [u8; 16];
@@ -85,7 +85,7 @@ impl Scalar {
             for_real_type!(dtype.real(), read)
         };
         match dtype.kind() {
-            Kind::Complex => {
+            DTypeKind::Complex => {
                 Self::Inexact(Complex::new(read(first).to_complex().re, read(second).to_complex().re))
             }
             _ => read(first),

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 use wakeline_core::{Result, ensure};
 
 use super::node::Operands;
-use super::{Expr, Kind, Node, Scalar};
+use super::{Expr, Node, NodeKind, Scalar};
 use crate::DType;
 use crate::array::{Shape, Shown};
 use crate::dtype::Rules;
@@ -54,9 +54,13 @@ pub(crate) fn cast(node: &Arc<Node>, dtype: DType) -> Expr {
     match node.scalar() {
         _ if node.dtype == dtype => Expr::of(Ok(node.clone())),
         Some(value) => Expr::number(Scalar::from_bits(&value.to_bits(dtype), dtype), dtype, node.is_weak()),
-        None => {
-            Expr::of(Node::new(Kind::Map(Op::Cast), smallvec![node.clone()], node.shape.clone(), dtype, None))
-        }
+        None => Expr::of(Node::new(
+            NodeKind::Map(Op::Cast),
+            smallvec![node.clone()],
+            node.shape.clone(),
+            dtype,
+            None,
+        )),
     }
 }
 
@@ -89,7 +93,7 @@ pub(crate) fn apply(op: Op, within: DType, operands: &[Arc<Node>]) -> Result<Exp
         shape = broadcast(&shape, &operand.shape)?;
         converted.push(cast(operand, dtype).0?);
     }
-    let node = Node::new(Kind::Map(op), converted, shape, op.result(within), None)?;
+    let node = Node::new(NodeKind::Map(op), converted, shape, op.result(within), None)?;
     if operands.iter().all(|operand| operand.scalar().is_some()) {
         return Ok(Expr::number(
             fused::work_out(&node),

@@ -17,7 +17,7 @@ use crate::transpose::turn;
 /// The elements that are worth a thread.
 const TASK: usize = 1 << 14;
 /// A planner keeps the tables of every length, so it is replaced after this many changes of length.
-const MOST_PLANS: usize = 64;
+const MAX_PLANS: usize = 64;
 
 /// With the last length, and the changes so far.
 type Planner<T> = LazyLock<Mutex<(FftPlanner<T>, usize, usize)>>;
@@ -54,7 +54,7 @@ pub(super) async fn run(
 fn plan<T: FftNum>(planner: &Planner<T>, len: usize, direction: FftDirection) -> Arc<dyn Fft<T>> {
     let (planner, last, changes) = &mut *planner.lock();
     *changes += usize::from(std::mem::replace(last, len) != len);
-    if *changes > MOST_PLANS {
+    if *changes > MAX_PLANS {
         *planner = FftPlanner::new();
         *changes = 0;
     }

@@ -18,13 +18,13 @@ use wakeline_core::{Dialect, Result, View, ViewMut};
 
 use crate::array::{Layout, Shape};
 use crate::devices::Shard;
-use crate::storage::{Data, MOST_SLOT_BYTES, Reader, Tile, Writer, runs, slot_bytes};
+use crate::storage::{Data, MAX_SLOT_BYTES, Reader, Tile, Writer, runs, slot_bytes};
 use crate::{Array, DType};
 
 const READ_SLOTS: usize = 2;
 /// Tables and scratch, in tiles. A convolution is up to two and a half times as long, and cuFFT asks for up to eight.
 const SCRATCH_SLOTS: usize = 11;
-const MOST_TABLES: usize = 8;
+const MAX_TABLES: usize = 8;
 
 /// Along the middle axis of `[outer][len][inner]`. It is not scaled.
 #[derive(Clone, Copy, PartialEq)]
@@ -163,7 +163,7 @@ fn local(shard: &Arc<Shard>, data: Data, whole: Transform) -> BoxFuture<'_, Resu
             return long::run(shard, data, whole, slot).await;
         }
         let most = if shard.budget.working_bytes().is_some() {
-            slot.min(len.max(MOST_SLOT_BYTES / size))
+            slot.min(len.max(MAX_SLOT_BYTES / size))
         } else {
             slot
         };
@@ -215,7 +215,7 @@ async fn submit(shard: &Shard, transform: Transform, from: View<'_, u8>, to: Vie
                 let tables =
                     known.map_or_else(|| portable::Tables::new(shard, dtype, len), |known| Ok(known.2))?;
                 all.push_front((dtype, len, tables.clone()));
-                all.truncate(MOST_TABLES);
+                all.truncate(MAX_TABLES);
                 tables
             };
             if dtype == DType::C64 {

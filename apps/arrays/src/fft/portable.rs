@@ -16,7 +16,7 @@ const RADICES: [usize; 5] = [4, 2, 3, 5, 7];
 
 /// The factors of one length.
 pub(super) struct Tables {
-    /// Of the length itself, or of the convolution's.
+    /// The factors of the length itself, or of the convolution's.
     radices: Vec<usize>,
     roots: Buffer<u8>,
     /// The chirp, and the scaled spectrum of what it is convolved with.

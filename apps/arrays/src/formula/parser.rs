@@ -104,7 +104,7 @@ impl<'a> Parser<'a> {
         expr
     }
 
-    /// Of the operators that bind at least this tightly.
+    /// Parses an expression of the operators that bind at least this tightly.
     fn expression(&mut self, least: u8) -> Result<Expr> {
         if self.depth > Formula::MAX_NESTING {
             return Err(self.error(

@@ -5,7 +5,7 @@ use wakeline_core::{Error, Result};
 
 use crate::Expr;
 
-/// Those of two characters come first.
+/// The signs of two characters come first.
 const SIGNS: [&str; 24] = [
     "**", "//", "<=", ">=", "==", "!=", "+", "-", "*", "/", "%", "@", "&", "|", "^", "~", "<", ">", "(", ")",
     "[", "]", ",", "=",

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use wakeline_core::{Buffer, Result, View, ViewMut};
 
-use super::launch::{Launch, MOST_ELEMENTS};
+use super::launch::{Launch, MAX_ELEMENTS};
 use super::program::Program;
 use super::{LONGEST_CHAIN, Op};
 use crate::DType;
@@ -80,7 +80,7 @@ async fn pass_on(
     adds: bool,
 ) -> Result<()> {
     let identity = Arc::new(Program::identity(dtype));
-    for run in runs(from.len(), MOST_ELEMENTS * dtype.size()) {
+    for run in runs(from.len(), MAX_ELEMENTS * dtype.size()) {
         let shape = [1, 1, run.len() / dtype.size()];
         let inputs = [from.slice(run.clone())?];
         let launch = Launch::new(&identity, &inputs, &[], &shape, &[!0]);

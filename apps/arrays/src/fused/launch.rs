@@ -17,7 +17,7 @@ pub(super) const GROUP: usize = 256;
 /// The elements of a work-item, where lengths and addresses allow. Four `f32` are the widest load.
 const WIDTH: usize = 4;
 /// So that 32-bit positions do not overflow.
-pub(super) const MOST_ELEMENTS: usize = 1 << 30;
+pub(super) const MAX_ELEMENTS: usize = 1 << 30;
 
 /// For each input, a bit for each axis along which it varies.
 pub(super) type Masks = SmallVec<[u32; 4]>;
@@ -61,7 +61,7 @@ pub(super) struct Sizes {
     pub(super) continues: u32,
 }
 
-/// A program on from 1 to [`MOST_ELEMENTS`] elements.
+/// A program on from 1 to [`MAX_ELEMENTS`] elements.
 pub(super) struct Launch<'a> {
     program: &'a Arc<Program>,
     inputs: &'a [View<'a, u8>],
@@ -99,7 +99,7 @@ impl<'a> Launch<'a> {
             own = smallvec![1; masks.len()];
         }
         assert!(
-            (1..=MOST_ELEMENTS).contains(&merged.iter().product::<usize>()) && inputs.len() == masks.len()
+            (1..=MAX_ELEMENTS).contains(&merged.iter().product::<usize>()) && inputs.len() == masks.len()
         );
         for ((input, mask), dtype) in inputs.iter().zip(&own).zip(program.types_of(Op::Input)) {
             let lens =

@@ -1,7 +1,7 @@
 //! The operations that a fused kernel is made of.
 
 use crate::DType;
-use crate::dtype::{Kind, Rules};
+use crate::dtype::{DTypeKind, Rules};
 
 /// The types that an operation takes.
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ macro_rules! ops {
                     Takes::Ordered => !dtype.is_complex(),
                     Takes::Exact => dtype.is_exact(),
                     Takes::Inexact => !dtype.is_exact(),
-                    Takes::Floats => dtype.kind() == Kind::Float,
+                    Takes::Floats => dtype.kind() == DTypeKind::Float,
                 }
             }
         }

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wakeline_core::Result;
 
-use super::launch::{Launch, MOST_ELEMENTS, Masks};
+use super::launch::{Launch, MAX_ELEMENTS, Masks};
 use super::program::Program;
 use super::{Cascade, Op};
 use crate::array::Shape;
 use crate::devices::Shard;
 use crate::dtype::Rules;
 use crate::expr::Bits;
-use crate::storage::{Data, MOST_SLOT_BYTES, Reader, Tile, Writer, slot_bytes};
+use crate::storage::{Data, MAX_SLOT_BYTES, Reader, Tile, Writer, slot_bytes};
 
 /// The chunks that can be on the device at once.
 const DEPTH: usize = 3;
@@ -98,9 +98,9 @@ impl Pass<'_> {
         let mut levels = 0;
         let chunks = loop {
             let slots = DEPTH * streamed + Writer::SLOTS + FOLD_SLOTS + levels;
-            let slot = |working| slot_bytes(working, slots).min(MOST_SLOT_BYTES) / widest;
+            let slot = |working| slot_bytes(working, slots).min(MAX_SLOT_BYTES) / widest;
             let chunks =
-                Chunks::new(&self.shape, &folded, shard.budget.working_bytes().map_or(MOST_ELEMENTS, slot));
+                Chunks::new(&self.shape, &folded, shard.budget.working_bytes().map_or(MAX_ELEMENTS, slot));
             if !rounds || Cascade::levels_for(chunks.count(folded.clone())) <= levels {
                 break chunks;
             }

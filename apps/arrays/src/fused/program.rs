@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::{Op, complex};
 use crate::DType;
 use crate::dtype::Rules;
-use crate::expr::{Bits, Kind, Node, Scalar};
+use crate::expr::{Bits, Node, NodeKind, Scalar};
 
 /// Its result has its own position as a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -177,11 +177,11 @@ impl<'a, 'c> Builder<'a, 'c> {
         let part = node.dtype.real();
         let is_complex = node.dtype.is_complex();
         let value = match node.kind {
-            Kind::Scalar { value, .. } => (
+            NodeKind::Scalar { value, .. } => (
                 self.scalar(value, part),
                 is_complex.then(|| self.scalar(Scalar::real(value.to_complex().im), part)),
             ),
-            Kind::Array(_) | Kind::Step(_) => {
+            NodeKind::Array(_) | NodeKind::Step(_) => {
                 self.inputs.push(node);
                 let input = Register::push(
                     self.code,
@@ -189,7 +189,7 @@ impl<'a, 'c> Builder<'a, 'c> {
                 );
                 if is_complex { (input.then(Op::Real), Some(input.then(Op::Imag))) } else { (input, None) }
             }
-            Kind::Map(op) => {
+            NodeKind::Map(op) => {
                 let operands: SmallVec<[_; 3]> =
                     node.operands.iter().map(|operand| self.value(operand)).collect();
                 match (op, &operands[..]) {

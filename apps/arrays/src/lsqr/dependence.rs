@@ -8,12 +8,12 @@ use wakeline_core::Result;
 
 use super::iteration::{NOISE, Scale, Settings, Solver};
 use super::vectors::{RandomVectors, largest, norm, number};
-use super::{Columns, MOST_SPREAD};
+use super::{Columns, MAX_SPREAD};
 use crate::Array;
 use crate::math::{abs, greater, greater_equal, select, sum};
 
 /// An entry of a projection above this is never taken for rounding.
-const MOST_THRESHOLD: f64 = 1e-3;
+const MAX_THRESHOLD: f64 = 1e-3;
 /// The chance that a dependent column is missed, because its random entries were all small.
 const MISS_CHANCE: f64 = 1e-6;
 
@@ -39,7 +39,7 @@ impl Solver<'_, '_> {
         let mut shared = columns.sizes.clone();
         while count(&left).await? > 0.0 {
             let top = largest(&columns.sizes * &left).await?;
-            let mut group = (&left & greater_equal(&columns.sizes, top / MOST_SPREAD)).eval_agreed().await?;
+            let mut group = (&left & greater_equal(&columns.sizes, top / MAX_SPREAD)).eval_agreed().await?;
             while count(&group).await? < count(&left).await? {
                 let grown = (&group | (projector.dependent_on(&group).await? & &left)).eval_agreed().await?;
                 if count(&grown).await? == count(&group).await? {
@@ -75,7 +75,7 @@ impl Projector<'_, '_, '_> {
             }
             let amplification = (run.estimates.a_norm() * run.estimates.inverse_norm).max(1.0);
             let rounding = NOISE * self.solver.epsilon * amplification * norm(&probe).await?.max(1.0);
-            let threshold = rounding.min(MOST_THRESHOLD);
+            let threshold = rounding.min(MAX_THRESHOLD);
             found = (found | greater(abs(probe - run.correction * &scale), threshold)).eval_agreed().await?;
             miss_chance *= threshold;
         }

@@ -44,7 +44,7 @@ pub(super) struct Residual {
     pub(super) rows: Array,
     /// −damp·x, if there is damping.
     damping: Option<Array>,
-    /// Of both together.
+    /// The norm of both together.
     pub(super) norm: f64,
     /// The scaled matrix's adjoint times both.
     gradient: Array,

@@ -19,11 +19,11 @@ use crate::{Array, DType, Devices, Expr, Number};
 const SIZE_PROBES: usize = 8;
 
 /// A linear map with its adjoint, for [`Lsqr`](super::Lsqr).
-pub struct LinearMap<'a>(Kind<'a>);
+pub struct LinearMap<'a>(MapKind<'a>);
 
 type Function<'a> = Box<dyn FnMut(&Array) -> Expr + Send + 'a>;
 
-enum Kind<'a> {
+enum MapKind<'a> {
     Dense(Array),
     Expressions([Function<'a>; 2]),
     Operators {
@@ -37,11 +37,11 @@ enum Kind<'a> {
 
 /// The types of a problem's vectors.
 pub(super) struct Types {
-    /// Of b, and of products with A, in the iteration.
+    /// The type of b, and of products with A, in the iteration.
     pub(super) rows: DType,
-    /// Of x in the iteration.
+    /// The type of x in the iteration.
     pub(super) columns: DType,
-    /// Of the solution.
+    /// The type of the solution.
     pub(super) result: DType,
 }
 
@@ -59,7 +59,7 @@ type Apply<'a> = Box<
 struct Bridge<'a> {
     apply: Apply<'a>,
     dtype: DType,
-    /// Of its input and its output.
+    /// The partitions of the operator's input and output.
     partitions: [Partition; 2],
 }
 
@@ -71,7 +71,7 @@ impl<'a> LinearMap<'a> {
             "the operator must be a matrix, and not an array of shape {}",
             Shown(matrix.shape())
         );
-        Ok(Self(Kind::Dense(matrix.clone())))
+        Ok(Self(MapKind::Dense(matrix.clone())))
     }
 
     /// A sparse matrix, and a copy of its transpose, both with their values in `f64`. It is a collective.
@@ -118,7 +118,7 @@ impl<'a> LinearMap<'a> {
             forward.partitions.iter().chain(&adjoint.partitions).all(is_in_order),
             "each rank must own one range of an operator's vectors, in order"
         );
-        Ok(Self(Kind::Operators { bridges: [forward, adjoint], result, entries }))
+        Ok(Self(MapKind::Operators { bridges: [forward, adjoint], result, entries }))
     }
 
     /// Two functions of arrays of any shapes, of which the second is the adjoint of the first.
@@ -126,16 +126,16 @@ impl<'a> LinearMap<'a> {
         forward: impl FnMut(&Array) -> Expr + Send + 'a,
         adjoint: impl FnMut(&Array) -> Expr + Send + 'a,
     ) -> Self {
-        Self(Kind::Expressions([Box::new(forward), Box::new(adjoint)]))
+        Self(MapKind::Expressions([Box::new(forward), Box::new(adjoint)]))
     }
 
     /// What the ranks compare of it. Expressions are compared whenever they are made.
     pub(super) fn describe(&self, arguments: &mut Arguments) {
         arguments.add(Aspect::Operations, std::mem::discriminant(&self.0));
         match &self.0 {
-            Kind::Dense(matrix) => arguments.add_array(matrix),
-            Kind::Expressions(_) => {}
-            Kind::Operators { bridges, result, entries } => {
+            MapKind::Dense(matrix) => arguments.add_array(matrix),
+            MapKind::Expressions(_) => {}
+            MapKind::Operators { bridges, result, entries } => {
                 arguments.add(Aspect::Arrays, entries);
                 arguments.add(Aspect::Types, result);
                 for partition in bridges.iter().flat_map(|bridge| &bridge.partitions) {
@@ -148,13 +148,13 @@ impl<'a> LinearMap<'a> {
     /// `b` as the map's output would be divided, or an error if it is of another shape.
     pub(super) async fn accept(&mut self, b: &Array) -> Result<(Array, Types)> {
         let (shape, layout, types) = match &self.0 {
-            Kind::Expressions(_) => {
+            MapKind::Expressions(_) => {
                 let b = cast(b, b.dtype().inexact()).eval_agreed().await?;
                 let columns = self.apply(&b, true).await?.dtype()?.inexact();
                 let rows = b.dtype().promote(columns.real());
                 return Ok((b, Types { rows, columns, result: columns }));
             }
-            Kind::Dense(matrix) => {
+            MapKind::Dense(matrix) => {
                 ensure!(
                     matrix.devices().is(b.devices()),
                     "the matrix and the right-hand side belong to different `Devices`"
@@ -164,7 +164,7 @@ impl<'a> LinearMap<'a> {
                 let types = Types { rows: wide, columns: wide, result };
                 ([0, 1].map(|axis| matrix.shape()[axis]), matrix.0.layout.clone(), types)
             }
-            Kind::Operators { bridges: [forward, _], result, .. } => {
+            MapKind::Operators { bridges: [forward, _], result, .. } => {
                 ensure!(
                     !b.dtype().is_complex(),
                     "a real operator cannot take a right-hand side of {}",
@@ -189,7 +189,7 @@ impl<'a> LinearMap<'a> {
 
     /// About the size of each column, in `float64`. `b` is like a product with the map, whose arithmetic has this `epsilon`.
     pub(super) async fn column_sizes(&mut self, b: &Array, epsilon: f64) -> Result<Array> {
-        if let (Kind::Dense(matrix), 1..) = (&self.0, b.len()) {
+        if let (MapKind::Dense(matrix), 1..) = (&self.0, b.len()) {
             return max_along(abs(widened(matrix)), &[0]).eval_agreed().await;
         }
         let mut random = RandomVectors::new(b).await?;
@@ -208,14 +208,14 @@ impl<'a> LinearMap<'a> {
 
     pub(super) async fn apply(&mut self, x: &Array, is_adjoint: bool) -> Result<Expr> {
         Ok(match &mut self.0 {
-            Kind::Dense(matrix) if is_adjoint => conj(matmul(conj(x), &*matrix)),
-            Kind::Dense(matrix) => matmul(&*matrix, x),
-            Kind::Expressions(functions) => {
+            MapKind::Dense(matrix) if is_adjoint => conj(matmul(conj(x), &*matrix)),
+            MapKind::Dense(matrix) => matmul(&*matrix, x),
+            MapKind::Expressions(functions) => {
                 let expr = functions[usize::from(is_adjoint)](x);
                 x.devices().start_check("Lsqr::solve", |arguments| expr.describe(arguments)).await?;
                 expr
             }
-            Kind::Operators { bridges, .. } => bridges[usize::from(is_adjoint)].run(x).await?.into(),
+            MapKind::Operators { bridges, .. } => bridges[usize::from(is_adjoint)].run(x).await?.into(),
         })
     }
 
@@ -226,7 +226,7 @@ impl<'a> LinearMap<'a> {
         u: &Array,
         factors: [f64; 2],
     ) -> Result<(Array, Expr)> {
-        if let Kind::Dense(matrix) = &self.0
+        if let MapKind::Dense(matrix) = &self.0
             && streamed::pays(matrix)
         {
             return streamed::there_and_back(matrix, v, u, factors).await;
@@ -300,9 +300,9 @@ impl<'a> Bridge<'a> {
 impl fmt::Debug for LinearMap<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Kind::Dense(matrix) => write!(f, "LinearMap({matrix:?})"),
-            Kind::Expressions(_) => f.write_str("LinearMap(expressions)"),
-            Kind::Operators { .. } => f.write_str("LinearMap(operators)"),
+            MapKind::Dense(matrix) => write!(f, "LinearMap({matrix:?})"),
+            MapKind::Expressions(_) => f.write_str("LinearMap(expressions)"),
+            MapKind::Operators { .. } => f.write_str("LinearMap(operators)"),
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::math::{cast, greater, maximum, min, select};
 use crate::{Array, DType};
 
 /// Columns whose sizes are within this factor of each other need no scales of their own.
-const MOST_SPREAD: f64 = 64.0;
+const MAX_SPREAD: f64 = 64.0;
 
 /// Finds the x that minimizes ‖Ax − b‖² + damp²·‖x‖², and of those the shortest, whatever the units of A's columns.
 ///
@@ -183,7 +183,7 @@ impl Lsqr {
     ) -> Result<Attempt> {
         let max_iter = self.max_iter.unwrap_or((20 * b.len().min(solver.zero.len()) as u64).max(2000));
         let settings = |scale| Settings { scale, damp: self.damp, rtol: self.rtol, max_iter };
-        if columns.largest <= MOST_SPREAD * columns.least.max(self.damp) {
+        if columns.largest <= MAX_SPREAD * columns.least.max(self.damp) {
             let scale = Scale::Uniform(columns.largest.max(self.damp).max(f64::MIN_POSITIVE));
             return solver.minimize(b, None, &settings(scale)).await;
         }
@@ -207,7 +207,7 @@ impl Lsqr {
         if shortest.failure.is_some() {
             return Ok(Attempt { failure: Some(Failure::NotShortest), ..first });
         }
-        if spread <= MOST_SPREAD {
+        if spread <= MAX_SPREAD {
             return Ok(shortest);
         }
         // A shared scale may have hidden a small column. What restores that may lengthen x, so it must be slight.
@@ -229,7 +229,7 @@ struct Columns {
     /// In `float64`, with the shape of x.
     sizes: Array,
     largest: f64,
-    /// Of those that are not zero.
+    /// The least of the sizes that are not zero.
     least: f64,
     /// The type of a scale.
     dtype: DType,

@@ -7,9 +7,9 @@ use super::vectors::{RandomVectors, largest, norm};
 use crate::Array;
 use crate::math::{abs, greater};
 
-const MOST_RUNS: usize = 4;
+const MAX_RUNS: usize = 4;
 /// Rounding moves x by about the condition number times epsilon. Beyond this, x is not reported as the solution.
-const MOST_ERROR: f64 = 1e-3;
+const MAX_ERROR: f64 = 1e-3;
 
 /// Why an x is not known to be the solution.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,12 +61,12 @@ impl Solver<'_, '_> {
         // The recurrence's estimates drift from the truth by far less than this.
         let tolerance = self.epsilon.powf(2.0 / 3.0).max(2.0 * settings.rtol);
 
-        for _ in 0..MOST_RUNS {
+        for _ in 0..MAX_RUNS {
             let run = self.run(&residual, settings).await?;
             let a_norm = run.estimates.a_norm();
             let next_x = (&x + run.correction).eval_agreed().await?;
             let next = self.residual(b, Some(&next_x), settings).await?;
-            let is_ill_conditioned = run.estimates.condition() * self.epsilon > MOST_ERROR;
+            let is_ill_conditioned = run.estimates.condition() * self.epsilon > MAX_ERROR;
             if next.norm > residual.norm + NOISE * self.epsilon * (b_norm + a_norm * x_norm) {
                 if is_ill_conditioned {
                     failure = Some(Failure::IllConditioned);

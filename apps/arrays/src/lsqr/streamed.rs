@@ -8,14 +8,14 @@ use crate::array::Layout;
 use crate::devices::Shard;
 use crate::fused::LONGEST_CHAIN;
 use crate::math::{cast, conj, matmul, sum_along};
-use crate::storage::{Data, MOST_SLOT_BYTES, Reader, Tile, Writer, runs, slot_bytes};
+use crate::storage::{Data, MAX_SLOT_BYTES, Reader, Tile, Writer, runs, slot_bytes};
 use crate::{Array, Devices, Expr};
 
 const DEPTH: usize = 3;
 
 /// The blocks of rows take half of the working memory, with a share for their results, and the expressions on them the other half.
 fn block_bytes(working_bytes: usize) -> usize {
-    slot_bytes(working_bytes / 2, DEPTH + Writer::SLOTS).min(MOST_SLOT_BYTES)
+    slot_bytes(working_bytes / 2, DEPTH + Writer::SLOTS).min(MAX_SLOT_BYTES)
 }
 
 /// Whether the matrix streams on some shard, in blocks of whole rows. All ranks agree.
@@ -70,7 +70,7 @@ async fn on_shard(
     let tiles: Vec<_> =
         runs(rows, height).map(|rows| (data, Tile::of(rows, 0..columns, columns, matrix_size))).collect();
 
-    let _loan = shard.budget.lend(working.unwrap_or(0) / 2);
+    let _reservation = shard.budget.reserve(working.unwrap_or(0) / 2);
     let mut reader = Reader::new(shard, DEPTH, &tiles)?;
     let mut y = Writer::new(shard, rows * size).await?;
     let v = local(v.0.parts[own].clone(), &[columns], v);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{cast, select};
-use crate::dtype::{Kind, Rules};
+use crate::dtype::{DTypeKind, Rules};
 use crate::expr::{Node, Scalar, apply, common_type, with};
 use crate::fused::Op;
 use crate::{DType, Expr};
@@ -50,7 +50,7 @@ fn compare(op: Op, left: Expr, right: Expr) -> Expr {
             return apply(op, within, &operands);
         }
         // No integer type holds both a signed integer and a `uint64`.
-        let (is_negative, if_negative) = if operands[0].dtype.kind() == Kind::Signed {
+        let (is_negative, if_negative) = if operands[0].dtype.kind() == DTypeKind::Signed {
             (less(&left, 0), holds(op, -1, 0))
         } else {
             (less(&right, 0), holds(op, 0, -1))

@@ -3,8 +3,8 @@
 use wakeline_core::{Result, ensure};
 
 use super::{equal, greater, less, not_equal, sum};
-use crate::dtype::{Kind, Rules};
-use crate::expr::{self, Scalar, Step, apply, common_type, with};
+use crate::dtype::{DTypeKind, Rules};
+use crate::expr::{self, ExprStep, Scalar, apply, common_type, with};
 use crate::fused::Op;
 use crate::{Array, DType, Expr};
 
@@ -125,9 +125,9 @@ pub fn power(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
             Some(2.0) => return Ok(&base * &base),
             Some(0.5) => return apply(Op::Sqrt, within, &operands[..1]),
             Some(y) => ensure!(!within.is_exact() || y >= 0.0, "{NEGATIVE_POWER}"),
-            None if within.is_exact() && exponent.dtype.kind() == Kind::Signed => {
+            None if within.is_exact() && exponent.dtype.kind() == DTypeKind::Signed => {
                 operands[1] =
-                    Expr::step(Step::CheckExponents, &[&exponent], &exponent.shape, exponent.dtype).0?;
+                    Expr::step(ExprStep::CheckExponents, &[&exponent], &exponent.shape, exponent.dtype).0?;
             }
             None => {}
         }
@@ -135,7 +135,7 @@ pub fn power(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
     })
 }
 
-/// Carries out [`Step::CheckExponents`].
+/// Carries out [`ExprStep::CheckExponents`].
 pub(crate) async fn check_exponents(exponents: Array) -> Result<Array> {
     exponents.devices().finish_check().await?;
     let negatives = sum(less(&exponents, 0)).eval_agreed().await?.to_vec_agreed::<i64>().await?;

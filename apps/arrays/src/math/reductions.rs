@@ -4,8 +4,8 @@ use wakeline_core::ensure;
 
 use super::{axis_in, cast};
 use crate::array::Shown;
-use crate::dtype::{Kind, Rules};
-use crate::expr::{Step, with};
+use crate::dtype::{DTypeKind, Rules};
+use crate::expr::{ExprStep, with};
 use crate::fused::Op;
 use crate::{DType, Expr};
 
@@ -27,9 +27,9 @@ fn fold(op: Op, x: Expr, axes: Option<&[isize]>) -> Expr {
             Shown(&x.shape)
         );
         let wide = match x.dtype.kind() {
-            Kind::Unsigned => DType::U64,
-            Kind::Bool | Kind::Signed => DType::I64,
-            Kind::Float | Kind::Complex => x.dtype,
+            DTypeKind::Unsigned => DType::U64,
+            DTypeKind::Bool | DTypeKind::Signed => DType::I64,
+            DTypeKind::Float | DTypeKind::Complex => x.dtype,
         };
 
         // One step for each run of neighbouring axes, the last first.
@@ -40,7 +40,7 @@ fn fold(op: Op, x: Expr, axes: Option<&[isize]>) -> Expr {
             end = axes.start;
             if run[0] {
                 let shape = [&result.shape[..axes.start], &result.shape[axes.end..]].concat();
-                result = Expr::step(Step::Fold(op, axes), &[&result], &shape, wide).0?;
+                result = Expr::step(ExprStep::Fold(op, axes), &[&result], &shape, wide).0?;
             }
         }
         Ok(cast(Expr::of(Ok(result)), if op == Op::Add { wide } else { x.dtype }))

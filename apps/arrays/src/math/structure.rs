@@ -6,7 +6,7 @@ use super::{axis_in, cast, sum_along};
 use crate::Expr;
 use crate::array::{Shown, count_of};
 use crate::dtype::Rules;
-use crate::expr::{Step, broadcast, with};
+use crate::expr::{ExprStep, broadcast, with};
 
 /// The same elements, in C order, in another shape. Nothing moves if each shard has whole rows of it.
 pub fn reshape(x: impl Into<Expr>, shape: &[usize]) -> Expr {
@@ -16,7 +16,7 @@ pub fn reshape(x: impl Into<Expr>, shape: &[usize]) -> Expr {
         Ok(if x.shape[..] == *shape {
             Expr::of(Ok(x))
         } else {
-            Expr::step(Step::Reshape, &[&x], shape, x.dtype)
+            Expr::step(ExprStep::Reshape, &[&x], shape, x.dtype)
         })
     })
 }
@@ -40,7 +40,7 @@ pub fn transpose(x: impl Into<Expr>) -> Expr {
             Shown(&x.shape)
         );
         Ok(if let [rows, columns] = x.shape[..] {
-            Expr::step(Step::Transpose, &[&x], &[columns, rows], x.dtype)
+            Expr::step(ExprStep::Transpose, &[&x], &[columns, rows], x.dtype)
         } else {
             Expr::of(Ok(x))
         })
@@ -75,7 +75,7 @@ pub fn matmul(a: impl Into<Expr>, b: impl Into<Expr>) -> Expr {
                 let a = reshape(cast(a, dtype), &[rows.iter().product(), inner]).0?;
                 let b = cast(b, dtype).0?;
                 reshape(
-                    Expr::step(Step::Product, &[&a, &b], &[a.shape[0], columns], dtype),
+                    Expr::step(ExprStep::Product, &[&a, &b], &[a.shape[0], columns], dtype),
                     &[rows, &[columns]].concat(),
                 )
             }
@@ -103,7 +103,7 @@ fn transform(x: Expr, axes: &[isize], is_inverse: bool) -> Expr {
         }
         for run in axes.chunk_by(|axis, next| axis + 1 == *next) {
             result = Expr::step(
-                Step::Fft { axes: run[0]..run[0] + run.len(), is_inverse },
+                ExprStep::Fft { axes: run[0]..run[0] + run.len(), is_inverse },
                 &[&result],
                 &x.shape,
                 dtype,

@@ -21,11 +21,11 @@ use crate::{Array, DType, Expr, math};
 /// Three tiles each of A and B.
 const READ_SLOTS: usize = 6;
 /// Larger tiles would only lengthen the wait for the first, and for the last of C.
-const MOST_TILE_BYTES: [usize; 2] = [128 << 20, 512 << 20];
+const MAX_TILE_BYTES: [usize; 2] = [128 << 20, 512 << 20];
 /// What a shard holds at a time of the others' rows of B.
 const PANEL_BYTES: usize = 512 << 20;
 /// cuBLAS takes 32-bit lengths.
-const MOST_LEN: usize = 1 << 30;
+const MAX_LEN: usize = 1 << 30;
 
 pub(crate) async fn multiply(a: &Array, b: &Array) -> Result<Array> {
     let devices = a.devices();
@@ -43,7 +43,7 @@ pub(crate) async fn multiply(a: &Array, b: &Array) -> Result<Array> {
     // A tile of C that is on the host would have to come back for each panel.
     let is_whole = b.0.layout == Layout::Copied || devices.working_bytes().is_some();
     let panels = runs(k, if is_whole { k } else { PANEL_BYTES / (n * dtype.size()) });
-    let is_one_write = devices.working_bytes().is_none() && m.max(n) <= MOST_LEN;
+    let is_one_write = devices.working_bytes().is_none() && m.max(n) <= MAX_LEN;
     let mut writers = devices
         .on_each(|own| Writer::reusing(&devices.own()[own], rows(own) * n * dtype.size(), is_one_write))
         .await?;
@@ -88,13 +88,13 @@ impl Local<'_> {
         let depth = self.panel.len();
         let is_resident = c.is_resident() && self.factors.iter().all(|factor| factor.is_resident());
         let working = self.shard.budget.working_bytes().filter(|_| !is_resident);
-        let most_depth = depth.min(routine::most_depth(self.shard.dialect(), self.dtype));
+        let max_depth = depth.min(routine::max_depth(self.shard.dialect(), self.dtype));
         // Each level of the cascade takes a slot, which makes the tiles smaller and more.
         let mut levels = 0;
         let steps = loop {
             let steps = match working {
-                Some(working) => tile_lens([m, n, most_depth], size, working, levels),
-                None => [MOST_LEN, MOST_LEN, most_depth],
+                Some(working) => tile_lens([m, n, max_depth], size, working, levels),
+                None => [MAX_LEN, MAX_LEN, max_depth],
             };
             let turns = depth.div_ceil(steps[2]);
             if turns == 1 || Cascade::levels_for(turns * self.panel_count) <= levels {
@@ -161,8 +161,8 @@ fn tile_lens(lens: [usize; 3], size: usize, working_bytes: usize, cascade_levels
         let rounded = |bytes: usize| bytes.next_multiple_of(GRAIN);
         READ_SLOTS * rounded(factor) + result_slots * rounded(result)
             <= working_bytes.max(GRAIN * (READ_SLOTS + result_slots))
-            && factor <= MOST_TILE_BYTES[0]
-            && result <= MOST_TILE_BYTES[1]
+            && factor <= MAX_TILE_BYTES[0]
+            && result <= MAX_TILE_BYTES[1]
     };
     let mut steps = [1; 3];
     loop {

@@ -34,7 +34,7 @@ impl Product {
 
 /// The longest inner dimension of one call. `matrixmultiply` and [`gemm`] sum it in blocks of 256, and then the blocks. cuBLAS may sum
 /// it as one chain, and shorter calls would slow large products.
-pub(super) fn most_depth(dialect: Dialect, dtype: DType) -> usize {
+pub(super) fn max_depth(dialect: Dialect, dtype: DType) -> usize {
     if dialect == Dialect::Cuda && dtype.real() == DType::F32 { 8192 } else { LONGEST_CHAIN * LONGEST_CHAIN }
 }
 

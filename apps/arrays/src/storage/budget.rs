@@ -13,7 +13,7 @@ pub(crate) struct Budget {
     half: Option<usize>,
     /// What arrays have of one half, and what steps that are under way have of the other.
     resident: AtomicUsize,
-    lent: AtomicUsize,
+    reserved: AtomicUsize,
 }
 
 /// Device memory that counts as an array's.
@@ -23,7 +23,7 @@ pub(crate) struct Resident {
 }
 
 /// Working memory that a step keeps from those that it calls.
-pub(crate) struct Loan<'a>(&'a Budget, usize);
+pub(crate) struct Reservation<'a>(&'a Budget, usize);
 
 impl Budget {
     pub(crate) fn new(device: &Device) -> Arc<Self> {
@@ -31,17 +31,17 @@ impl Budget {
             .budget(Space::Device)
             .map(|budget| budget.saturating_sub(device.counters().device_bytes_in_use));
         let half = left.map(|left| usize::try_from(left / 2).unwrap_or(usize::MAX / 2));
-        Arc::new(Self { device: device.clone(), half, resident: 0.into(), lent: 0.into() })
+        Arc::new(Self { device: device.clone(), half, resident: 0.into(), reserved: 0.into() })
     }
 
     /// What a step may take for its slots, if there is a limit.
     pub(crate) fn working_bytes(&self) -> Option<usize> {
-        self.half.map(|half| half.saturating_sub(self.lent.load(Ordering::Relaxed)))
+        self.half.map(|half| half.saturating_sub(self.reserved.load(Ordering::Relaxed)))
     }
 
-    pub(crate) fn lend(&self, bytes: usize) -> Loan<'_> {
-        self.lent.fetch_add(bytes, Ordering::Relaxed);
-        Loan(self, bytes)
+    pub(crate) fn reserve(&self, bytes: usize) -> Reservation<'_> {
+        self.reserved.fetch_add(bytes, Ordering::Relaxed);
+        Reservation(self, bytes)
     }
 
     pub(super) fn has_room(&self, bytes: usize) -> bool {
@@ -68,8 +68,8 @@ impl Drop for Resident {
     }
 }
 
-impl Drop for Loan<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.0.lent.fetch_sub(self.1, Ordering::Relaxed);
+        self.0.reserved.fetch_sub(self.1, Ordering::Relaxed);
     }
 }

@@ -15,7 +15,7 @@ pub(crate) use writer::Writer;
 /// What an allocation is rounded up to under a budget.
 pub(crate) const GRAIN: usize = 256;
 /// A larger slot would only lengthen the start and the end of a pipeline, when nothing overlaps.
-pub(crate) const MOST_SLOT_BYTES: usize = 64 << 20;
+pub(crate) const MAX_SLOT_BYTES: usize = 64 << 20;
 
 /// The size of each of `count` slots that share some memory.
 pub(crate) fn slot_bytes(working_bytes: usize, count: usize) -> usize {

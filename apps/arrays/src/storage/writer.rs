@@ -7,7 +7,7 @@ use super::{Data, Tile};
 use crate::devices::Shard;
 
 /// Before it takes this much from the pool, it waits for earlier work, which may give some back.
-const LEAST_AWAITED_BYTES: usize = 16 << 20;
+const MIN_AWAITED_BYTES: usize = 16 << 20;
 
 /// Every byte must be written before [`finish`](Self::finish), and none read before it is written.
 pub(crate) struct Writer<'a> {
@@ -63,7 +63,7 @@ impl<'a> Writer<'a> {
     }
 
     pub(crate) async fn on_device(shard: &'a Shard, bytes: usize) -> Result<Self> {
-        if bytes >= LEAST_AWAITED_BYTES {
+        if bytes >= MIN_AWAITED_BYTES {
             shard.finish().await?
         } else {
             shard.queue.ready().await?

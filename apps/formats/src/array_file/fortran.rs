@@ -25,7 +25,7 @@ struct Span {
 
 /// An axis of a block in memory, with its strides in elements.
 #[derive(Clone, Copy)]
-struct Step {
+struct AxisStrides {
     length: usize,
     from: usize,
     to: usize,
@@ -121,7 +121,7 @@ fn reorder(tile: &[Span], from: &[u8], to: &mut [u8], size: usize) {
     let mut after = from.len() / size;
     for length in tile.iter().map(|span| span.length as usize) {
         after /= length;
-        steps.push(Step { length, from: before, to: after });
+        steps.push(AxisStrides { length, from: before, to: after });
         before *= length;
     }
     // The innermost loop is the longest.
@@ -136,7 +136,7 @@ fn reorder(tile: &[Span], from: &[u8], to: &mut [u8], size: usize) {
 }
 
 /// Halves the longest axis until a part is no larger than a [`BLOCK`].
-fn copy_halves<const SIZE: usize>(steps: &mut [Step], from: &[[u8; SIZE]], to: &mut [[u8; SIZE]]) {
+fn copy_halves<const SIZE: usize>(steps: &mut [AxisStrides], from: &[[u8; SIZE]], to: &mut [[u8; SIZE]]) {
     if steps.iter().map(|step| step.length).product::<usize>() <= BLOCK {
         return copy_block(steps, from, to);
     }
@@ -150,7 +150,7 @@ fn copy_halves<const SIZE: usize>(steps: &mut [Step], from: &[[u8; SIZE]], to: &
     steps[longest] = step;
 }
 
-fn copy_block<T: Copy>(steps: &[Step], from: &[T], to: &mut [T]) {
+fn copy_block<T: Copy>(steps: &[AxisStrides], from: &[T], to: &mut [T]) {
     let Some((step, inner)) = steps.split_first() else { return };
     if inner.is_empty() {
         (0..step.length).for_each(|at| to[at * step.to] = from[at * step.from]);

@@ -12,7 +12,7 @@ const IF_EDGES: &str = "if these are edges, name their columns with --columns";
 /// What the whole file's edges show.
 #[derive(Clone, Copy)]
 pub(super) struct Span {
-    /// Of the ids after the first row.
+    /// The highest of the ids after the first row.
     highest: u64,
     has_zero: bool,
     /// The least and the greatest source, and the same of the targets.

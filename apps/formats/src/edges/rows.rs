@@ -19,7 +19,7 @@ pub(super) struct Rows {
     pub(super) separator: Separator,
     pub(super) columns: Columns,
     pub(super) with_weights: bool,
-    /// That of the header or else the first row, which is line `width_line`.
+    /// The width of the header or else the first row, which is line `width_line`.
     pub(super) width: Width,
     pub(super) width_line: u64,
     /// The column in which Gephi says `Directed` or `Undirected`, and what it says in the first row.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::header::{Header, element_count};
-use crate::encoding::{Encoding, Kind, ParseEncoding};
+use crate::encoding::{Encoding, NumberKind, ParseEncoding};
 use crate::error::{Error, Result};
 use crate::input::Input;
 
@@ -45,7 +45,7 @@ impl Elements {
 
     /// Refuses a mask, which would pass for the ids 0 and 1.
     pub(crate) fn refuse_booleans(&self) -> Result<()> {
-        if self.header.encoding.kind == Kind::Boolean {
+        if self.header.encoding.kind == NumberKind::Boolean {
             let cause = "the array holds booleans, not ids: `numpy.nonzero` gives the ids of a mask";
             return Err(Error::new(self.input.path(), cause));
         }

@@ -243,7 +243,7 @@ pub(super) unsafe fn nearest<T: Stored>(
 /// A listed row's best centroid in one slice.
 #[derive(Clone, Copy, Value, Pod, Zeroable)]
 #[repr(C, align(16))]
-pub(super) struct Winner {
+pub(super) struct NearestCentroid {
     distance: f64,
     label: u32,
     unused: u32,
@@ -271,7 +271,7 @@ pub(super) unsafe fn nearest_listed<T: Stored>(
     centroids: &[T::Real],
     list: &[u32],
     count: &u32,
-    winners: &[Relaxed<Winner>],
+    winners: &[Relaxed<NearestCentroid>],
 ) {
     let count = *count;
     let slices = slices_for(shape, count, group.count() as u32);
@@ -292,7 +292,8 @@ pub(super) unsafe fn nearest_listed<T: Stored>(
             group.each(|lane| {
                 let position = first + lane.index() as u32;
                 if lane.index() < TILE_ROWS && position < count {
-                    let winner = Winner { distance: found[lane].0.cast(), label: found[lane].1, unused: 0 };
+                    let winner =
+                        NearestCentroid { distance: found[lane].0.cast(), label: found[lane].1, unused: 0 };
                     winners.get_unchecked((slice * count + position) as usize).store(winner);
                 }
             });
@@ -309,7 +310,7 @@ pub(super) fn choose(
     groups: u32,
     list: &[u32],
     count: &u32,
-    winners: &[Winner],
+    winners: &[NearestCentroid],
     labels: &[Relaxed<u32>],
 ) {
     let slices = slices_for(shape, *count, groups) as usize;

@@ -16,7 +16,7 @@ use crate::real::widen;
 /// The rows of one task.
 const GRAIN: usize = 1024;
 /// With fewer values in a row, the search costs more than the sums, and the exact form has the simpler search.
-const LEAST_DIMS: usize = 16;
+const MIN_DIMS: usize = 16;
 
 /// Takes a kernel's slice, whose length follows it.
 fn slice<'a, T: Element>(args: &mut HostArgs<'a>) -> &'a [T] {
@@ -193,7 +193,7 @@ pub(super) fn nearest<R: Float>(args: &mut HostArgs<'_>) {
     let labels = args.write::<u32>();
     let _len = args.value::<u64>();
     let centre = slice(args);
-    let ranking = (rows.dims >= LEAST_DIMS).then(|| Ranking::new(centroids, centre));
+    let ranking = (rows.dims >= MIN_DIMS).then(|| Ranking::new(centroids, centre));
     let rechecked = &AtomicUsize::new(0);
     map_parallel(labels.chunks_mut(GRAIN).enumerate(), |(task, labels)| {
         vectorize(Nearest {

@@ -77,7 +77,7 @@ pub(crate) struct Assigner<'a> {
     nearest: Option<Box<Nearest>>,
     measure: Box<Measure>,
     pub(crate) tensor: Option<Tensor>,
-    /// Of the last batch.
+    /// The labels of the last batch.
     pub(crate) labels: Buffer<u32>,
     /// The rows so far that were rechecked in full precision, and those of them that were against every centroid.
     pub(crate) tally: Buffer<f64>,

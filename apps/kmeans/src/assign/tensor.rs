@@ -7,7 +7,7 @@ use wakeline_core::{
 };
 
 use super::Centroids;
-use super::exact::{Winner, choose, nearest_listed};
+use super::exact::{NearestCentroid, choose, nearest_listed};
 use crate::Assignment;
 use crate::block::Block;
 use crate::dataset::Dataset;
@@ -96,15 +96,15 @@ impl Sketcher {
         })
     }
 
-    /// Submits the copy of a block. If there is no sketch yet, it makes one with room for `most_rows`, as it must have had if there is.
+    /// Submits the copy of a block. If there is no sketch yet, it makes one with room for `max_rows`, as it must have had if there is.
     pub(crate) fn run<'a>(
         &self,
         queue: &Queue,
         block: Block<'_>,
         into: &'a mut Option<Sketch>,
-        most_rows: usize,
+        max_rows: usize,
     ) -> Result<&'a Sketch> {
-        let padded = most_rows.next_multiple_of(self.tile);
+        let padded = max_rows.next_multiple_of(self.tile);
         let device = queue.device();
         let new = || {
             Ok(Sketch {
@@ -124,7 +124,14 @@ impl Sketcher {
 }
 
 /// Takes the number of groups, the list, its count and the winners.
-type NearestListed = dyn Fn(&Queue, Block<'_>, Centroids<'_>, usize, [View<'_, u32>; 2], ViewMut<'_, Winner>) -> Result<Completion>
+type NearestListed = dyn Fn(
+        &Queue,
+        Block<'_>,
+        Centroids<'_>,
+        usize,
+        [View<'_, u32>; 2],
+        ViewMut<'_, NearestCentroid>,
+    ) -> Result<Completion>
     + Send
     + Sync;
 
@@ -138,18 +145,18 @@ pub(crate) struct Tensor {
     nearest_listed: Box<NearestListed>,
     choose: choose,
     sketcher: Sketcher,
-    most_centroids: usize,
+    max_centroids: usize,
     of_centroids: Option<Sketch>,
     no_weights: Buffer<f64>,
     pub(crate) records: Buffer<u32>,
     /// The rows with more candidates than a record holds.
     overflows: Buffer<u32>,
-    /// Of the records and of the overflows.
+    /// The numbers of records and of overflows.
     pub(crate) counts: Buffer<u32>,
 }
 
 impl Tensor {
-    pub(super) async fn new(dataset: &Dataset<'_>, most_centroids: usize) -> Result<Self> {
+    pub(super) async fn new(dataset: &Dataset<'_>, max_centroids: usize) -> Result<Self> {
         let device = dataset.rows.ranks.device();
         let form = dataset.rows.form;
         let layout = &dataset.layout;
@@ -176,7 +183,7 @@ impl Tensor {
             nearest_listed,
             choose: choose::load(device).await?,
             sketcher: Sketcher { kernel, form, tile: CENTROID_TILE, centre, scale },
-            most_centroids,
+            max_centroids,
             of_centroids: None,
             no_weights: device.alloc(0)?,
             records: device.alloc(layout.batch_rows * RECORD_WORDS)?,
@@ -194,7 +201,7 @@ impl Tensor {
             weights: &self.no_weights,
             sketch: None,
         };
-        self.sketcher.run(queue, block, &mut self.of_centroids, self.most_centroids).map(drop)
+        self.sketcher.run(queue, block, &mut self.of_centroids, self.max_centroids).map(drop)
     }
 
     /// Labels the rows that have one candidate, and lists the others. [`end_batch`](Self::end_batch) must follow.
@@ -280,7 +287,7 @@ impl Tensor {
         let groups = 4 * self.units;
         let list = View::from(&self.overflows);
         let count = self.counts.slice(1..)?;
-        let mut winners = ViewMut::from(&mut self.records).cast::<Winner>()?;
+        let mut winners = ViewMut::from(&mut self.records).cast::<NearestCentroid>()?;
         (self.nearest_listed)(queue, block, centroids, groups, [list, count], (&mut winners).into())?;
         let shape = block.form.shape(block.rows, centroids.k);
         self.choose.launch(queue, 64 * groups, shape, groups as u32, list, count, &winners, labels).map(drop)

@@ -6,13 +6,13 @@ use super::Lloyd;
 use super::means::NOISE;
 use crate::DType;
 use crate::real::to_f64;
-use crate::seeding::race::Race;
+use crate::seeding::reservoir::Reservoir;
 
 impl Lloyd<'_> {
     /// Moves those rows in this pass's sums, and says whether there were any. It takes a pass, and is a collective.
     pub(super) async fn refill(&mut self, empty: &[usize]) -> Result<bool> {
         let rows = self.dataset.rows;
-        let mut race = Race::new(empty.len());
+        let mut reservoir = Reservoir::new(empty.len());
         let centre = to_f64(rows.form.real(), &rows.ranks.queue.download(&*self.dataset.centre)?.await?);
         // A row that is off its centroid only by rounding would be split off again and again.
         let squares = |values: &[f64]| values.iter().map(|value| value * value).sum::<f64>();
@@ -30,14 +30,14 @@ impl Lloyd<'_> {
         let mut take = |first: u64, labels: &[u32], distances: &[f64]| {
             for (row, (&label, &distance)) in (first..).zip(labels.iter().zip(distances)) {
                 if distance > floors[label as usize] && rows.points.weight(row) > 0.0 {
-                    race.enter(distance.recip(), rows.first + row, label);
+                    reservoir.enter(distance.recip(), rows.first + row, label);
                 }
             }
             Ok(())
         };
         self.dataset.find_nearest(&mut self.assigner, &self.centroids, &mut take).await?;
         self.passes += 1;
-        let farthest = race.finish(rows.ranks).await?;
+        let farthest = reservoir.finish(rows.ranks).await?;
         if farthest.is_empty() {
             return Ok(false);
         }

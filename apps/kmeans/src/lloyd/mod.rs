@@ -32,7 +32,7 @@ const MIN_INERTIA_SHARE: f64 = 1e-6;
 
 /// The tolerance is relative to the variance, but to no more than this times the variance within clusters. A few distant rows would
 /// otherwise end the fit while the other centroids are still on their way.
-const MOST_VARIANCE_RATIO: f64 = 100.0;
+const MAX_VARIANCE_RATIO: f64 = 100.0;
 
 pub(crate) fn kernels<T: Stored>() -> impl Iterator<Item = Result<Kernel>> {
     let changes = [changes::count_entries::definition(), changes::list_entries::definition()];
@@ -49,7 +49,7 @@ pub(crate) struct Rules {
 
 /// One iteration, as it has just ended.
 #[derive(Clone, Copy)]
-pub(crate) struct Step<'a> {
+pub(crate) struct LloydStep<'a> {
     /// Iterations count from 1.
     pub(crate) number: u64,
     pub(crate) inertia: f64,
@@ -160,7 +160,7 @@ impl<'a> Lloyd<'a> {
         &mut self,
         start: &[f64],
         rules: Rules,
-        observe: &mut (dyn FnMut(Step<'_>) -> Result<()> + Send),
+        observe: &mut (dyn FnMut(LloydStep<'_>) -> Result<()> + Send),
     ) -> Result<(u64, bool)> {
         let mut first_pass = self.first_pass.take();
         if first_pass.is_none() {
@@ -177,7 +177,7 @@ impl<'a> Lloyd<'a> {
                 summary = self.means.compute(&self.sums, &self.centroids, &mut self.moved).await?;
             }
             std::mem::swap(&mut self.centroids, &mut self.moved);
-            observe(Step {
+            observe(LloydStep {
                 number,
                 inertia,
                 shift: summary.shift,
@@ -187,7 +187,7 @@ impl<'a> Lloyd<'a> {
             let spread = self.dataset.spread.expect("a pass has ended");
             let form = self.dataset.rows.form;
             let within = inertia / form.metric.cost() / spread.weight / form.dims as f64;
-            if summary.shift <= rules.tol * spread.variance.min(MOST_VARIANCE_RATIO * within) {
+            if summary.shift <= rules.tol * spread.variance.min(MAX_VARIANCE_RATIO * within) {
                 return Ok((number, true));
             }
         }

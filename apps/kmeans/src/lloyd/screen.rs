@@ -23,7 +23,7 @@ pub(crate) fn kernels(form: &Form) -> [Kernel; 3] {
 pub(super) struct Screen {
     kernels: [LoadedKernel; 3],
     flags: Buffer<u8>,
-    /// Of a batch of fetched rows: their numbers, and the labels that they had.
+    /// The numbers of a batch of fetched rows, and the labels that they had.
     places: Buffer<u32>,
     previous: Buffer<u32>,
 }

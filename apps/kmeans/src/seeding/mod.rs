@@ -2,14 +2,14 @@
 
 mod parallel;
 mod plus_plus;
-pub(crate) mod race;
+pub(crate) mod reservoir;
 mod sampled;
 
 use std::collections::BTreeSet;
 
 pub(crate) use parallel::parallel;
 pub(crate) use plus_plus::plus_plus;
-use race::Race;
+use reservoir::Reservoir;
 pub(crate) use sampled::from_sample;
 use wakeline_algorithms::Random;
 use wakeline_core::Result;
@@ -20,9 +20,9 @@ use crate::frame::Rows;
 pub(crate) async fn random(rows: Rows<'_>, k: usize, stream: Random) -> Result<Vec<f64>> {
     let chosen: Vec<_> = match rows.points.weights() {
         Some(weights) => {
-            let mut race = Race::new(k);
-            (rows.first..).zip(weights).for_each(|(row, &weight)| race.draw(stream, row, weight));
-            race.finish(rows.ranks).await?.into_iter().map(|(row, _)| row).cycle().take(k).collect()
+            let mut reservoir = Reservoir::new(k);
+            (rows.first..).zip(weights).for_each(|(row, &weight)| reservoir.draw(stream, row, weight));
+            reservoir.finish(rows.ranks).await?.into_iter().map(|(row, _)| row).cycle().take(k).collect()
         }
         None => {
             // Floyd's algorithm.

@@ -4,7 +4,7 @@
 use wakeline_algorithms::Random;
 use wakeline_core::Result;
 
-use super::race::Race;
+use super::reservoir::Reservoir;
 use super::{plus_plus, random};
 use crate::assign::Assigner;
 use crate::dataset::Dataset;
@@ -15,7 +15,7 @@ use crate::{DType, Empty, Model, Points, Resources};
 const ROUNDS: usize = 4;
 /// Each round draws this many candidates for each centroid.
 const OVERSAMPLING: usize = 2;
-/// Of Lloyd's algorithm on the candidates.
+/// The iterations of Lloyd's algorithm on the candidates.
 const ITERATIONS: u64 = 10;
 
 /// One set of centroids for each stream.
@@ -65,17 +65,17 @@ async fn draw(
     for round in 0.. {
         let count = candidates.len() / dims;
         let stream = stream.child(round as u64);
-        let mut race = Race::new(if round < ROUNDS { each.min(most - count) } else { 0 });
+        let mut reservoir = Reservoir::new(if round < ROUNDS { each.min(most - count) } else { 0 });
         let mut weights = vec![0.0; count];
         let mut take = |first: u64, labels: &[u32], distances: &[f64]| {
             for (row, (&label, distance)) in (first..).zip(labels.iter().zip(distances)) {
                 weights[label as usize] += rows.points.weight(row);
-                race.draw(stream, rows.first + row, rows.points.weight(row) * distance);
+                reservoir.draw(stream, rows.first + row, rows.points.weight(row) * distance);
             }
             Ok(())
         };
         dataset.find_nearest(assigner, &dataset.upload(&candidates)?, &mut take).await?;
-        let winners = race.finish(rows.ranks).await?;
+        let winners = reservoir.finish(rows.ranks).await?;
         if !winners.is_empty() {
             candidates.extend(rows.fetch(winners.into_iter().map(|(row, _)| Some(row))).await?);
             continue;

@@ -11,7 +11,7 @@ use crate::dataset::Dataset;
 use crate::frame::Rows;
 
 /// There are 2 + ln k trials, as in scikit-learn, and never more than this.
-const MOST_TRIALS: usize = 20;
+const MAX_TRIALS: usize = 20;
 /// A later trial must win by this share. Two can be equal but for the order of a sum, which depends on the number of ranks.
 const MARGIN: f64 = 1e-9;
 
@@ -22,7 +22,7 @@ pub(crate) async fn plus_plus(
     streams: &[Random],
     resources: &Resources,
 ) -> Result<(Vec<Vec<f64>>, f64)> {
-    let trials = (2 + (k as f64).ln() as usize).min(MOST_TRIALS);
+    let trials = (2 + (k as f64).ln() as usize).min(MAX_TRIALS);
     let mut dataset = Dataset::new(rows, trials, resources).await?;
     let kernel = Distances::new(&dataset, trials).await?;
     let mut all = Vec::new();
@@ -66,10 +66,10 @@ async fn seed(
         );
         let candidates = rows.fetch(drawn.into_iter().map(|row| Some(rows.first + row? as u64))).await?;
 
-        let mut sums = [0.0; MOST_TRIALS];
+        let mut sums = [0.0; MAX_TRIALS];
         let mut take = |first: u64, distances: &mut [f64]| {
             let first = first as usize;
-            let mut own = [0.0; MOST_TRIALS];
+            let mut own = [0.0; MAX_TRIALS];
             let of_rows =
                 distances.chunks_exact(trials).zip(tried[first * trials..].chunks_exact_mut(trials));
             for (((distances, tried), &mass), &weight) in of_rows.zip(&masses[first..]).zip(&weights[first..])

@@ -8,7 +8,7 @@ use wakeline_algorithms::Random;
 use wakeline_core::Result;
 
 use super::plus_plus;
-use super::race::Race;
+use super::reservoir::Reservoir;
 use crate::Resources;
 use crate::frame::Rows;
 use crate::lloyd::Lloyd;
@@ -19,7 +19,7 @@ const TOLERATED_EXCESS: f64 = 0.02;
 const FAR: f64 = 8.0;
 /// A round can uncover clusters that larger and farther ones hid. Another follows only if it left this share of the inertia at most.
 const PROGRESS: f64 = 0.9;
-const MOST_ROUNDS: usize = 4;
+const MAX_ROUNDS: usize = 4;
 
 /// This rank's sampled rows in order, each with a weight. One from the uniform sample weighs 1.
 type WeightedRows = Vec<(u64, f64)>;
@@ -45,7 +45,7 @@ pub(crate) async fn from_sample<'a>(
         let unit = lloyd.total_weight() / size as f64;
         if inertia <= (1.0 + TOLERATED_EXCESS) * cost * unit
             || inertia > PROGRESS * previous
-            || round == MOST_ROUNDS
+            || round == MAX_ROUNDS
         {
             return Ok((starts, lloyd));
         }
@@ -91,14 +91,14 @@ async fn sample_far_rows(
     random: Random,
 ) -> Result<FarRows> {
     let rows = lloyd.dataset.rows;
-    let mut race = Race::new(places + 1);
+    let mut reservoir = Reservoir::new(places + 1);
     let mut mass = 0.0;
     let mut near_rows = Vec::new();
     let mut sample = sample.iter().copied().peekable();
     let mut take = |first: u64, _: &[u32], distances: &[f64]| {
         for (row, &distance) in (first..).zip(distances).filter(|&(_, &distance)| distance > threshold) {
             mass += rows.points.weight(row) * distance;
-            race.draw(random, rows.first + row, rows.points.weight(row) * distance);
+            reservoir.draw(random, rows.first + row, rows.points.weight(row) * distance);
         }
         while let Some(entry) = sample.next_if(|&(row, _)| row < first + distances.len() as u64) {
             near_rows.extend((distances[(entry.0 - first) as usize] <= threshold).then_some(entry));
@@ -106,7 +106,7 @@ async fn sample_far_rows(
         Ok(())
     };
     lloyd.find_nearest_to_start(&mut take).await?;
-    let chances = race.chances(rows.ranks, random).await?;
+    let chances = reservoir.chances(rows.ranks, random).await?;
     let own = |(row, chance): (u64, f64)| {
         let row = row.checked_sub(rows.first).filter(|&row| row < rows.points.rows())?;
         Some((row, rows.points.weight(row) / chance))

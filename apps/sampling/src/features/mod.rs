@@ -14,7 +14,7 @@ use wakeline_formats::{Error as FileError, check_shareable};
 
 use crate::loader::share;
 use crate::steps::Worker;
-pub(crate) use shard::{MOST_ROWS, Shard};
+pub(crate) use shard::{MAX_ROWS, Shard};
 
 /// The most bytes in a row.
 const WIDEST: usize = 1 << 30;

@@ -10,7 +10,7 @@ use wakeline_core::{Buffer, Element, Result, View, ViewMut, ensure};
 use crate::steps::{Segmented, Worker};
 
 /// The most rows over all ranks. Kernels use 32-bit indices, and keep one as a marker.
-pub(crate) const MOST_ROWS: u64 = u32::MAX as u64 - 1;
+pub(crate) const MAX_ROWS: u64 = u32::MAX as u64 - 1;
 
 #[derive(Debug)]
 pub(crate) struct Shard<T: Element> {
@@ -35,7 +35,7 @@ impl<T: Element> Shard<T> {
         let device = comm.device();
         let bounds = comm.offsets(rows.len() / width).await?;
         let total = bounds[bounds.len() - 1];
-        ensure!(total <= MOST_ROWS, "{total} rows are more than the limit of {MOST_ROWS}");
+        ensure!(total <= MAX_ROWS, "{total} rows are more than the limit of {MAX_ROWS}");
         let room = device_bytes.unwrap_or(u64::MAX).min(device.info().capabilities.max_buffer_bytes);
         let fitting = room / (width * size_of::<T>()) as u64;
         let resident = width * fitting.min((rows.len() / width) as u64) as usize;

@@ -44,7 +44,7 @@ pub(crate) struct Adjacency {
     pub(crate) bounds: Vec<usize>,
     /// Over all ranks.
     pub(crate) count: u64,
-    pub(crate) most_in_a_row: u64,
+    pub(crate) max_in_a_row: u64,
     pub(crate) has_times: bool,
     pub(crate) has_weights: bool,
     pub(crate) offsets: Buffer<u32>,
@@ -82,7 +82,7 @@ impl Adjacency {
         let start = |target| records.partition_point(|edge| (edge.target as usize) < target) as u32;
         let offsets = collected((bounds[rank]..bounds[rank + 1] + 1).into_par_iter().map(start))?;
         let lens = offsets.windows(2).map(|row| (row[1] - row[0]) as usize).filter(|&len| len > 0);
-        let most_in_a_row =
+        let max_in_a_row =
             comm.allreduce_values(ReduceOp::Max, &[lens.clone().max().unwrap_or(0) as u64]).await?[0];
         let mut edges = collected(records.par_iter().map(|edge| Edge {
             id: edge.id,
@@ -121,7 +121,7 @@ impl Adjacency {
             types,
             bounds,
             count,
-            most_in_a_row,
+            max_in_a_row,
             has_times,
             has_weights,
             offsets,

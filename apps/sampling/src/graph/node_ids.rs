@@ -8,7 +8,7 @@ use wakeline_core::{Result, ensure};
 use wakeline_formats::host_memory::collected;
 
 use super::input::check_ids;
-use crate::features::{MOST_ROWS, Shard};
+use crate::features::{MAX_ROWS, Shard};
 use crate::questions::{ask, run_of};
 
 /// The index of an id that no node has.
@@ -35,7 +35,7 @@ struct Gaps {
 
 impl NodeIds {
     pub(super) fn counted(count: u64) -> Result<Self> {
-        ensure!(count <= MOST_ROWS, "{count} nodes of one type are more than the limit of {MOST_ROWS}");
+        ensure!(count <= MAX_ROWS, "{count} nodes of one type are more than the limit of {MAX_ROWS}");
         Ok(Self { count: count as usize, range: 0..=count.saturating_sub(1), gaps: None })
     }
 

@@ -15,8 +15,8 @@ use super::{Edges, Graph, Nodes};
 use crate::loader::{Shuffle, share};
 
 const EDGES_A_NODE: u64 = 32;
-const MOST_SCALE: u32 = 31;
-/// Of 2¹⁶, the running totals of the chances of the first three quadrants: 0.57, 0.19 and 0.19.
+const MAX_SCALE: u32 = 31;
+/// The running totals, out of 2¹⁶, of the chances of the first three quadrants: 0.57, 0.19 and 0.19.
 const QUADRANTS: [u64; 3] = [37_356, 49_807, 62_259];
 
 /// Where a graph of one type of nodes and edges comes from. It parses from a path, or from `rmat:SCALE`.
@@ -37,9 +37,9 @@ impl FromStr for GraphSource {
     fn from_str(text: &str) -> Result<Self> {
         let Some(scale) = text.strip_prefix("rmat:") else { return Ok(Self::File(text.into())) };
         let refusal = || {
-            Error::InvalidArgument(format!("`{text}` needs a scale from 0 to {MOST_SCALE}, as in `rmat:20`"))
+            Error::InvalidArgument(format!("`{text}` needs a scale from 0 to {MAX_SCALE}, as in `rmat:20`"))
         };
-        scale.parse().ok().filter(|&scale| scale <= MOST_SCALE).map(Self::Rmat).ok_or_else(refusal)
+        scale.parse().ok().filter(|&scale| scale <= MAX_SCALE).map(Self::Rmat).ok_or_else(refusal)
     }
 }
 
@@ -78,7 +78,7 @@ async fn read(comm: &Communicator, file: &InputFile, with_weights: bool) -> Resu
 
 /// An edge follows from its number alone.
 fn rmat(comm: &Communicator, scale: u32, with_weights: bool) -> Result<(Nodes, Edges)> {
-    ensure!(scale <= MOST_SCALE, "the scale of an R-MAT graph is at most {MOST_SCALE}, not {scale}");
+    ensure!(scale <= MAX_SCALE, "the scale of an R-MAT graph is at most {MAX_SCALE}, not {scale}");
     let own = share(EDGES_A_NODE << scale, comm);
     let streams = Random::new(0);
     let order = Shuffle::new(streams.child(0), 1 << scale);

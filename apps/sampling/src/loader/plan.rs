@@ -6,15 +6,15 @@ use wakeline_core::{Device, DeviceKind, Space};
 
 use super::attached::{Attached, Of};
 use super::seeds::SeedTable;
-use crate::options::MOST_BATCHES_A_GROUP;
-use crate::steps::MOST_ITEMS;
+use crate::options::MAX_BATCHES_A_GROUP;
+use crate::steps::MAX_ITEMS;
 use crate::{Batch, Graph, Options};
 
 /// What a sampled edge and a node take on the device while their group is made, features aside.
 const EDGE_BYTES: f64 = 80.0;
 const NODE_BYTES: f64 = 48.0;
 /// How many times its bytes a group that has grown would take, if its batches were as large as they can be.
-const MOST_GROWTH: f64 = 4.0;
+const MAX_GROWTH: f64 = 4.0;
 
 /// What stays the same from epoch to epoch. All ranks have the same, but for their own seeds.
 #[derive(Debug)]
@@ -94,7 +94,7 @@ impl Plan {
                 let fanout = options.fanout(hop, edge_type).map(f64::from);
                 let drawn = match fanout {
                     Some(fanout) if options.replaces => askers * fanout,
-                    _ => (askers * fanout.unwrap_or(f64::MAX).min(own.most_in_a_row as f64))
+                    _ => (askers * fanout.unwrap_or(f64::MAX).min(own.max_in_a_row as f64))
                         .min(trees * own.count as f64 - edges[edge_type])
                         .max(0.0),
                 };
@@ -127,9 +127,9 @@ impl Plan {
         let nodes = nodes.iter().sum::<f64>() + 2.0 * roots;
         let edges = edges.iter().sum::<f64>();
         let worst = NODE_BYTES * nodes + EDGE_BYTES * edges;
-        let expected = largest.filter(|_| self.can_grow).map_or(worst, |seen| seen.max(worst / MOST_GROWTH));
+        let expected = largest.filter(|_| self.can_grow).map_or(worst, |seen| seen.max(worst / MAX_GROWTH));
         let fitting =
-            (self.group_bytes as f64 / (expected + gathered)).min(MOST_ITEMS as f64 / (nodes + edges));
-        options.group_batches.unwrap_or((fitting as usize).clamp(1, MOST_BATCHES_A_GROUP)) as u64
+            (self.group_bytes as f64 / (expected + gathered)).min(MAX_ITEMS as f64 / (nodes + edges));
+        options.group_batches.unwrap_or((fitting as usize).clamp(1, MAX_BATCHES_A_GROUP)) as u64
     }
 }

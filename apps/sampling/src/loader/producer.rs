@@ -10,7 +10,7 @@ use wakeline_core::host::map_parallel;
 use super::Shuffle;
 use super::attached::{Attached, totals};
 use super::plan::Plan;
-use super::seeds::{Kind, Seed};
+use super::seeds::{Seed, SeedKind};
 use crate::sampler::{self, Group, Node, Roots, Tree};
 use crate::steps::Worker;
 use crate::{Batch, SampledEdges, SampledNodes};
@@ -79,7 +79,7 @@ impl Producer {
         let mut all = table.fetch(&w.comm, positions).await?.into_iter();
         let mut seeds: Vec<Vec<_>> =
             batches.iter().map(|batch| all.by_ref().take(batch.input_id.len()).collect()).collect();
-        if let (Some(negatives), Kind::Links(edge_type)) = (table.negatives, table.kind) {
+        if let (Some(negatives), SeedKind::Links(edge_type)) = (table.negatives, table.kind) {
             let count = negatives.count();
             let mut links = Vec::new();
             for (batch, own) in batches.iter().zip(&seeds) {

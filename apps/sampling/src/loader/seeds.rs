@@ -12,20 +12,20 @@ use super::Negatives;
 use crate::Options;
 use crate::graph::{NO_NODE, Store};
 use crate::questions::{ask, run_of};
-use crate::steps::MOST_ITEMS;
+use crate::steps::MAX_ITEMS;
 
 /// One rank's seeds. Those of all ranks, in order of rank, make one list, and batches are consecutive runs of that.
 #[derive(Clone, Debug)]
 pub struct Seeds {
-    kind: Kind,
-    /// Of the nodes, or of the links' sources and targets. Empty for all nodes.
+    kind: SeedKind,
+    /// The ids of the nodes, or of the links' sources and targets. Empty for all nodes.
     ids: Vec<Vec<u64>>,
     times: Option<Vec<i64>>,
     negatives: Option<Negatives>,
 }
 
 #[derive(Clone, Copy, Debug, Hash)]
-pub(super) enum Kind {
+pub(super) enum SeedKind {
     Nodes(usize),
     Links(usize),
 }
@@ -33,17 +33,17 @@ pub(super) enum Kind {
 impl Seeds {
     /// These nodes of one type, by id.
     pub fn nodes(node_type: usize, ids: Vec<u64>) -> Self {
-        Self { kind: Kind::Nodes(node_type), ids: vec![ids], times: None, negatives: None }
+        Self { kind: SeedKind::Nodes(node_type), ids: vec![ids], times: None, negatives: None }
     }
 
     /// Every node of one type, in order of id.
     pub fn all_nodes(node_type: usize) -> Self {
-        Self { kind: Kind::Nodes(node_type), ids: Vec::new(), times: None, negatives: None }
+        Self { kind: SeedKind::Nodes(node_type), ids: Vec::new(), times: None, negatives: None }
     }
 
     /// The links `sources[i]` → `targets[i]`, between the node types of an edge type. They need not be edges. Both ends are sampled from.
     pub fn links(edge_type: usize, sources: Vec<u64>, targets: Vec<u64>) -> Self {
-        Self { kind: Kind::Links(edge_type), ids: vec![sources, targets], times: None, negatives: None }
+        Self { kind: SeedKind::Links(edge_type), ids: vec![sources, targets], times: None, negatives: None }
     }
 
     /// Gives each of the listed nodes or links a time, for [temporal](Options::temporal) sampling.
@@ -82,7 +82,7 @@ impl Seeds {
         let nodes = graph.nodes.len();
         let edges = graph.edges.len();
         match self.kind {
-            Kind::Nodes(node_type) => {
+            SeedKind::Nodes(node_type) => {
                 ensure!(
                     node_type < nodes,
                     "the seeds are of node type {node_type}, but there are only {nodes}"
@@ -90,7 +90,7 @@ impl Seeds {
                 ensure!(self.negatives.is_none(), "only links can have negatives");
                 Ok(vec![node_type])
             }
-            Kind::Links(edge_type) => {
+            SeedKind::Links(edge_type) => {
                 ensure!(
                     edge_type < edges,
                     "the links are of edge type {edge_type}, but there are only {edges}"
@@ -112,7 +112,7 @@ pub(super) struct Seed {
 /// The seeds of all ranks, by index. Each rank keeps its own.
 #[derive(Debug)]
 pub(super) struct SeedTable {
-    pub(super) kind: Kind,
+    pub(super) kind: SeedKind,
     /// The node type of each end.
     pub(super) types: Vec<usize>,
     pub(super) negatives: Option<Negatives>,
@@ -165,9 +165,9 @@ impl SeedTable {
         }
         let roots = table.roots_of_a_batch(options);
         ensure!(
-            roots * 2.0 <= MOST_ITEMS as f64,
+            roots * 2.0 <= MAX_ITEMS as f64,
             "a batch of {roots} seeds and negatives is more than the limit of {}",
-            MOST_ITEMS / 2
+            MAX_ITEMS / 2
         );
         Ok(table)
     }

@@ -4,7 +4,7 @@ use wakeline_algorithms::Random;
 
 const ROUNDS: usize = 4;
 /// With fewer bits in a half, some orders of a short list would be much likelier than others.
-const LEAST_BITS: u32 = 5;
+const MIN_BITS: u32 = 5;
 
 /// A permutation of `0..len`: a Feistel network on a larger range, repeated until it lands within this one.
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ pub(crate) struct Shuffle {
 
 impl Shuffle {
     pub(crate) fn new(stream: Random, len: u64) -> Self {
-        let half_bits = (u64::BITS - len.saturating_sub(1).leading_zeros()).div_ceil(2).max(LEAST_BITS);
+        let half_bits = (u64::BITS - len.saturating_sub(1).leading_zeros()).div_ceil(2).max(MIN_BITS);
         Self { rounds: std::array::from_fn(|round| stream.child(round as u64)), half_bits, len }
     }
 

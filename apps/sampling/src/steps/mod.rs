@@ -19,7 +19,7 @@ pub(crate) use numbering::Key;
 pub(crate) use segments::{Segmented, bounds_of, lens_of, segment_of};
 
 /// The most elements in one step. A hash table has twice as many slots, which 32 bits must reach.
-pub(crate) const MOST_ITEMS: usize = (1 << 31) - 2;
+pub(crate) const MAX_ITEMS: usize = (1 << 31) - 2;
 
 /// The kernels of all steps, with keys of one type.
 pub(crate) fn kernels<K: Key>() -> [Result<Kernel>; 6] {
@@ -167,8 +167,8 @@ impl Worker {
 
 pub(crate) fn check_len(len: usize) -> Result<()> {
     ensure!(
-        len <= MOST_ITEMS,
-        "one rank cannot take more than {MOST_ITEMS} nodes, edges or rows in one step: use smaller batches or fanouts"
+        len <= MAX_ITEMS,
+        "one rank cannot take more than {MAX_ITEMS} nodes, edges or rows in one step: use smaller batches or fanouts"
     );
     Ok(())
 }

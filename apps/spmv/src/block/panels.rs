@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use wakeline_core::Result;
 
-use super::sliced_layout::MOST_WIDTH;
+use super::sliced_layout::MAX_WIDTH;
 use super::{Format, LANES, LocalRows};
 use crate::Scalar;
 
@@ -12,9 +12,9 @@ const SHORT_ROW: usize = 128;
 /// About the slices that a large GPU runs at once.
 const RESIDENT_SLICES: usize = 4096;
 /// An idle lane moves no bytes, but it has no loads in flight either.
-const MOST_LANES_AN_ENTRY: f64 = 2.5;
+const MAX_LANES_AN_ENTRY: f64 = 2.5;
 /// Each panel updates `y` again, which pays only if a row has this many entries in it on average.
-const LEAST_ENTRIES_A_ROW: usize = 4;
+const MIN_ENTRIES_A_ROW: usize = 4;
 
 /// There is at least one. Only the first can have all the rows.
 pub(super) fn divide<T: Scalar>(rows: LocalRows<T>, cache_bytes: u64) -> Result<Vec<(LocalRows<T>, Format)>> {
@@ -43,8 +43,8 @@ fn suits_slices<T: Sync>(rows: &LocalRows<T>, longest: usize) -> bool {
     };
     let slices = (0..rows.len().div_ceil(LANES)).into_par_iter().map(of_slice);
     let (entries, total, widest) = slices.reduce(|| (0, 0, 0), |a, b| (a.0 + b.0, a.1 + b.1, a.2.max(b.2)));
-    (LANES * total) as f64 <= MOST_LANES_AN_ENTRY * entries as f64
-        && widest <= (total / RESIDENT_SLICES).clamp(SHORT_ROW, MOST_WIDTH)
+    (LANES * total) as f64 <= MAX_LANES_AN_ENTRY * entries as f64
+        && widest <= (total / RESIDENT_SLICES).clamp(SHORT_ROW, MAX_WIDTH)
 }
 
 /// Two parts if only a few long rows keep the others from being sliced.
@@ -77,7 +77,7 @@ fn cut_columns<T: Scalar>(rows: LocalRows<T>, cache_bytes: u64) -> Result<Vec<Lo
     let count = if widest == 0 { 1 } else { (last as usize + 1).div_ceil(widest) };
     if count <= 1
         || 2 * scattered < rows.columns.len()
-        || count * LEAST_ENTRIES_A_ROW * rows.len() > rows.columns.len()
+        || count * MIN_ENTRIES_A_ROW * rows.len() > rows.columns.len()
     {
         return Ok(vec![rows]);
     }

@@ -11,7 +11,7 @@ use super::{LANES, LocalRows, read_back, sliced_host};
 use crate::Scalar;
 use crate::scalar::Precision;
 
-const LEAST_GROUP: u32 = 128;
+const MIN_GROUP: u32 = 128;
 
 /// The largest group on CUDA, and how many must fit a multiprocessor together.
 ///
@@ -19,17 +19,17 @@ const LEAST_GROUP: u32 = 128;
 /// of rows. On an H100, rows that draw from 10,000 nearby columns took 0.37 ms in `f32` groups of 128, and 0.26 ms in those of 1,024.
 fn bounds<T: Scalar>(form: Form, has_only_diagonals: bool) -> (u32, u32) {
     match Precision::of::<T>() {
-        _ if form.columns > 1 => (LEAST_GROUP, 1),
-        _ if has_only_diagonals => (LEAST_GROUP, 16),
+        _ if form.columns > 1 => (MIN_GROUP, 1),
+        _ if has_only_diagonals => (MIN_GROUP, 16),
         Precision::Single => (1024, 2),
         Precision::Double => (512, 1),
     }
 }
 
-/// Gives the kernel its host function, and groups of at most `most_items`.
-pub(super) fn tune<T: Scalar>(kernel: Kernel, form: Form, assumed: Assumptions, most_items: u32) -> Kernel {
+/// Gives the kernel its host function, and groups of at most `max_items`.
+pub(super) fn tune<T: Scalar>(kernel: Kernel, form: Form, assumed: Assumptions, max_items: u32) -> Kernel {
     let (largest, groups) = bounds::<T>(form, assumed.has_only_diagonals);
-    let items = 1 << largest.min(most_items).ilog2();
+    let items = 1 << largest.min(max_items).ilog2();
     let kernel = kernel.items_per_group(items).host(sliced_host::multiply::<T>);
     if groups > 1 { kernel.resident_groups(largest * groups / items) } else { kernel }
 }
@@ -68,10 +68,9 @@ impl<T: Scalar> Sliced<T> {
         let capabilities = &device.info().capabilities;
         // A small block must still reach every multiprocessor, several times over.
         let spread = self.rows as u32 / (8 * capabilities.compute_units.max(1));
-        let most_items =
-            if capabilities.dialect == Dialect::Cuda { spread.max(LEAST_GROUP) } else { LEAST_GROUP };
+        let max_items = if capabilities.dialect == Dialect::Cuda { spread.max(MIN_GROUP) } else { MIN_GROUP };
         let assumed = if form.columns == 1 { self.assumed } else { Assumptions::default() };
-        let tune = |kernel| tune::<T>(kernel, form, assumed, most_items);
+        let tune = |kernel| tune::<T>(kernel, form, assumed, max_items);
         // SAFETY: the host function is safe Rust, and takes the kernel's parameters.
         let kernel = unsafe { sliced::load_tuned(device, form, assumed, tune) }.await?;
         self.kernels[usize::from(form.columns > 1)] = Some(kernel);

@@ -20,7 +20,7 @@ use super::{LANES, LocalRows};
 use crate::{Scalar, ensure};
 
 /// The longest row, which is summed as one chain. With diagonals, a slice can be half as wide again.
-pub(super) const MOST_WIDTH: usize = 1 << 12;
+pub(super) const MAX_WIDTH: usize = 1 << 12;
 
 /// Its values and its offsets each begin at a multiple of 32, and are counted in those.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable, Value)]
@@ -50,7 +50,7 @@ pub(super) struct Layout<T> {
 }
 
 impl<T: Scalar> Layout<T> {
-    /// No row is longer than [`MOST_WIDTH`].
+    /// No row is longer than [`MAX_WIDTH`].
     pub(super) fn new(rows: &LocalRows<T>) -> Result<Self> {
         const SLICES_A_TASK: usize = 256;
         let shapes = (0..rows.len().div_ceil(LANES)).into_par_iter();

@@ -26,7 +26,7 @@ pub(crate) const DRIFTED: u64 = 9;
 #[repr(C)]
 pub(crate) struct State {
     pub(crate) status: u64,
-    /// Those that have ended, counted through restarts.
+    /// The iterations that have ended, counted through restarts.
     pub(crate) iteration: u64,
     pub(crate) limit: u64,
     pub(crate) target: f64,
@@ -42,14 +42,14 @@ pub(crate) struct State {
     /// α and ω times the scale, for updating x.
     pub(crate) x_alpha: f64,
     pub(crate) x_omega: f64,
-    /// Of the first pᵀAp, which all later ones must share.
+    /// The sign of the first pᵀAp, which all later ones must share.
     pub(crate) sign: f64,
-    /// Of the residual that a cycle began with, and of the latest.
+    /// The norm of the residual that a cycle began with, and of the latest.
     pub(crate) first_norm: f64,
     pub(crate) norm: f64,
     /// The vectors of its basis that GMRES has finished with, and the most that it has room for.
     pub(crate) terms: u64,
-    pub(crate) most_terms: u64,
+    pub(crate) max_terms: u64,
     /// The norm after iteration i + 1 is at i modulo the length.
     pub(crate) history: [f64; HISTORY],
 }

@@ -60,7 +60,7 @@ pub(super) struct Basis<T: Scalar> {
     vectors: Buffer<T>,
     /// A run for a squared norm, and one for each projection.
     partials: Buffer<f64>,
-    most_terms: usize,
+    max_terms: usize,
     tiles: usize,
     kernels: BasisKernels<T>,
 }
@@ -70,11 +70,11 @@ impl<T: Scalar> Basis<T> {
         kernels: BasisKernels<T>,
         device: &Device,
         len: usize,
-        most_terms: usize,
+        max_terms: usize,
     ) -> Result<Self> {
         let tiles = groups(device, len, GROUP * STEPS);
-        let vectors = device.alloc((most_terms + 1) * len)?;
-        Ok(Self { vectors, partials: device.alloc((most_terms + 1) * tiles)?, most_terms, tiles, kernels })
+        let vectors = device.alloc((max_terms + 1) * len)?;
+        Ok(Self { vectors, partials: device.alloc((max_terms + 1) * tiles)?, max_terms, tiles, kernels })
     }
 
     /// Submits the projections of `w`, and returns their partial results after those of the last squared norm.
@@ -84,8 +84,8 @@ impl<T: Scalar> Basis<T> {
         state: &Buffer<State>,
         w: &Buffer<T>,
     ) -> Result<View<'_, f64>> {
-        assert_eq!(w.len() * (self.most_terms + 1), self.vectors.len());
-        let bunches = self.most_terms.div_ceil(AT_ONCE);
+        assert_eq!(w.len() * (self.max_terms + 1), self.vectors.len());
+        let bunches = self.max_terms.div_ceil(AT_ONCE);
         let Self { kernels: BasisKernels { project, .. }, vectors, partials, tiles, .. } = self;
         // SAFETY: the length has been checked, and a cycle has at most the most terms.
         unsafe { project.launch(queue, *tiles * bunches, state, &*vectors, w, partials, bunches as u32) }?;

@@ -10,7 +10,7 @@ pub(super) struct Best<T: Scalar> {
     x: Option<Buffer<T>>,
     pub(super) norms: Norms,
     /// No x whose plain residual is above this counts as better, whatever its weighted one.
-    pub(super) most_plain: f64,
+    pub(super) max_plain: f64,
 }
 
 impl<T: Scalar> Best<T> {
@@ -22,7 +22,7 @@ impl<T: Scalar> Best<T> {
         norms: Norms,
         target: f64,
     ) -> Result<Self> {
-        let mut best = Self { x: None, norms, most_plain: norms.plain.max(target) };
+        let mut best = Self { x: None, norms, max_plain: norms.plain.max(target) };
         if !is_zero {
             best.replace(queue, guess, norms)?;
         }
@@ -31,7 +31,7 @@ impl<T: Scalar> Best<T> {
 
     /// Whether an x with these norms is at least as good. One with a NaN is not.
     pub(super) fn is_matched_by(&self, norms: &Norms) -> bool {
-        norms.weighted <= self.norms.weighted && norms.plain <= self.most_plain
+        norms.weighted <= self.norms.weighted && norms.plain <= self.max_plain
     }
 
     pub(super) fn replace(&mut self, queue: &Queue, x: &ViewMut<'_, T>, norms: Norms) -> Result<()> {

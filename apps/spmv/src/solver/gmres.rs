@@ -25,7 +25,7 @@ fn open_cycle(_: Item, #[each] s: &mut State, len: usize, #[chunk(len)] a: &mut 
     if s.status != RUNNING {
         return;
     }
-    let stride = s.most_terms as usize + 1;
+    let stride = s.max_terms as usize + 1;
     let norm = a[0].sqrt();
     a[2 * stride] = norm;
     s.beta = 1.0 / norm;
@@ -47,7 +47,7 @@ fn add_column(_: Item, #[each] s: &mut State, len: usize, #[chunk(len)] a: &mut 
     if s.status != RUNNING {
         return;
     }
-    let stride = s.most_terms as usize + 1;
+    let stride = s.max_terms as usize + 1;
     let j = s.terms as usize;
     let column = (5 + j) * stride;
     for i in 0..=j {
@@ -89,7 +89,7 @@ fn solve_triangle(_: Item, #[each] s: &mut State, len: usize, #[chunk(len)] a: &
     if s.status != RUNNING {
         return;
     }
-    let stride = s.most_terms as usize + 1;
+    let stride = s.max_terms as usize + 1;
     let mut j = s.terms as usize;
     while j > 0 {
         j -= 1;

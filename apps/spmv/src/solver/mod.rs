@@ -227,7 +227,7 @@ impl<T: Scalar> Solver<T> {
             Kernels::Cg(k) => Box::new(cg::Cg::new(k, device, len)?),
             Kernels::PipelinedCg(k) => Box::new(pipelined_cg::PipelinedCg::new(k, device, len)?),
             Kernels::BiCgStab(k) => Box::new(bicgstab::BiCgStab::new(k, device, len)?),
-            Kernels::Gmres(k) => Box::new(gmres::Gmres::new(k, device, len, self.options.most_terms())?),
+            Kernels::Gmres(k) => Box::new(gmres::Gmres::new(k, device, len, self.options.max_terms())?),
         })
     }
 

@@ -91,8 +91,8 @@ impl Options {
         Self { replays, ..self }
     }
 
-    /// Of a cycle of GMRES.
-    pub(super) fn most_terms(&self) -> usize {
+    /// The most terms in a cycle of GMRES.
+    pub(super) fn max_terms(&self) -> usize {
         self.max_iter.clamp(1, self.restart as u64) as usize
     }
 

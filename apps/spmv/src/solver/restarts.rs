@@ -105,7 +105,7 @@ impl<T: Scalar> Solve<'_, '_, T> {
             let first = State {
                 iteration: self.iterations,
                 limit: self.options.max_iter,
-                most_terms: self.options.most_terms() as u64,
+                max_terms: self.options.max_terms() as u64,
                 ..scaled::<T>(self.norms.weighted, self.target, progress.ceiling)
             };
             e.set_state(first)?;
@@ -127,7 +127,7 @@ impl<T: Scalar> Solve<'_, '_, T> {
     async fn refine(&mut self, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>, accepted: f64) -> Result<Stop> {
         self.test.tighten();
         self.weigh_rows(e, v, accepted).await?;
-        self.best.most_plain = accepted;
+        self.best.max_plain = accepted;
         let stop = self.reach(e, v, accepted).await?;
         if matches!(stop, Stop::Converged | Stop::Imprecise) {
             return Ok(stop);

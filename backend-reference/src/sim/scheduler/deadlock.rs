@@ -48,7 +48,7 @@ fn unfinished(all: &[Weak<dyn WorkState>]) -> impl Iterator<Item = Arc<dyn WorkS
 
 /// A line for each of the first few things that a member waits for. `None` if it may yet be woken from outside.
 fn explain(name: &str, awaited: &[Weak<dyn WorkState>]) -> Option<String> {
-    const MOST_LINES: usize = 4;
+    const MAX_LINES: usize = 4;
     let mut lines = Vec::new();
     for first in unfinished(awaited).filter(|work| work.is_awaited()) {
         let mut root = first.clone();
@@ -63,7 +63,7 @@ fn explain(name: &str, awaited: &[Weak<dyn WorkState>]) -> Option<String> {
         lines.push(format!("\n  {name} waits for {}{held}", describe(&first)?));
     }
     lines.dedup();
-    lines.truncate(MOST_LINES);
+    lines.truncate(MAX_LINES);
     (!lines.is_empty()).then(|| lines.concat())
 }
 

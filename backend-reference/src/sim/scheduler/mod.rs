@@ -169,24 +169,14 @@ impl Host for Scheduler {
         thread.spawn(move || membership.run(body)).map(drop)
     }
 
-    fn run_ranks(&self, ranks: Vec<ThreadBody<'_>>, not_started: &dyn Fn(usize, io::Error)) {
-        let name = |rank| format!("rank {rank}");
-        let memberships = self.add_members((0..ranks.len()).map(name), false);
+    fn run_ranks(&self, ranks: Vec<ThreadBody<'_>>, not_started: &(dyn Fn(usize, io::Error) + Sync)) {
+        let memberships = self.add_members((0..ranks.len()).map(|rank| format!("rank {rank}")), false);
         let await_ranks = Membership::joiner(&memberships);
-        thread::scope(|scope| {
-            let mut threads = Vec::new();
-            for (rank, (body, membership)) in ranks.into_iter().zip(memberships).enumerate() {
-                let thread = thread::Builder::new().name(name(rank)).stack_size(STACK_BYTES);
-                match thread.spawn_scoped(scope, move || membership.run(body)) {
-                    Ok(thread) => threads.push(thread),
-                    Err(error) => not_started(rank, error),
-                }
-            }
-            await_ranks();
-            for thread in threads {
-                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            }
-        });
+        let members = ranks
+            .into_iter()
+            .zip(memberships)
+            .map(|(body, membership)| Box::new(|| membership.run(body)) as _);
+        host::run_rank_threads(members.collect(), not_started, await_ranks);
     }
 
     /// Only a member can be told of a deadlock.

@@ -64,7 +64,7 @@ pub(super) struct State {
     spread: u32,
     guest_weight: u64,
     pub(super) turn: Turn,
-    /// Those that have been woken.
+    /// The tasks that have been woken.
     pub(super) tasks: BTreeMap<Party, Runnable>,
     pub(super) members: BTreeMap<Party, Member>,
     /// Something has run since the last look for a deadlock.

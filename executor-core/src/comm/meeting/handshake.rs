@@ -34,7 +34,7 @@ fn depth(rank: usize) -> u32 {
 }
 
 /// The longest that a handshake takes, in timeouts.
-pub(super) fn most_timeouts(size: usize) -> u32 {
+pub(super) fn max_timeouts(size: usize) -> u32 {
     2 * depth(size - 1) + 1
 }
 
@@ -81,7 +81,7 @@ pub(super) async fn handshake(
     let answers: Result<Vec<_>> =
         present.iter().map(|&child| call.post(Direction::Send, child, &outcome)).collect();
     for posted in answers.map_err(|error| outcome.clone().err().unwrap_or(error))? {
-        outcome = outcome.and(call.finish(posted, most_timeouts(size)).await.map(drop));
+        outcome = outcome.and(call.finish(posted, max_timeouts(size)).await.map(drop));
     }
     outcome
 }

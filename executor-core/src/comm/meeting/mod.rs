@@ -184,7 +184,7 @@ impl Meeting {
                 driver: Some(Driver::new(joint)),
             }),
         });
-        let timeouts = if participant.is_one_node { 1 } else { handshake::most_timeouts(comm.size()) };
+        let timeouts = if participant.is_one_node { 1 } else { handshake::max_timeouts(comm.size()) };
         comm.channel.traffic.note_meeting(&participant.rendezvous, timeouts);
         Ok(Self(participant))
     }

@@ -53,7 +53,7 @@ pub struct Mpi {
     local_rank: usize,
     timeout: Duration,
     shares_memory: bool,
-    /// That of the communicators that last for the job.
+    /// The traffic of the communicators that last for the job.
     lasting: Vec<Arc<Traffic>>,
     /// MPI must be left on the thread that joined it.
     thread_bound: PhantomData<*const ()>,

@@ -121,7 +121,9 @@ impl Receive {
         let sent = start + len;
         let or_more = if len == CHUNK { " or more" } else { "" };
         let expected = self.message.len();
-        let error = Error::System(format!("{sent}{or_more} bytes were sent where {expected} were expected"));
+        let at_most = if self.sent_len.is_some() { "at most " } else { "" };
+        let error =
+            Error::System(format!("{sent}{or_more} bytes were sent where {at_most}{expected} were expected"));
         let mut scratch = Vec::new();
         scratch.try_reserve_exact(len).map_err(|_| error.clone())?;
         self.unmatched.clear();

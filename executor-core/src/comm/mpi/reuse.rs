@@ -32,7 +32,7 @@ unsafe impl Send for Retired {}
 
 #[derive(Default)]
 pub(super) struct RetiredComms {
-    /// Those that have waited longest come first, since the other ranks are likeliest to have dropped them too.
+    /// The communicators that have waited longest come first, since the other ranks are likeliest to have dropped them too.
     named: VecDeque<Retired>,
     unnamed: Vec<Retired>,
     /// The last name that this rank has given out, if it is rank 0.

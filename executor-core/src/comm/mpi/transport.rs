@@ -186,9 +186,13 @@ unsafe impl Transport for MpiTransport {
         self.post_receive(from, tag, message, None)
     }
 
-    fn receive_up_to(&self, from: usize, tag: u32, message: Message) -> Result<Transfer> {
+    fn receives_shorter_messages(&self) -> bool {
+        true
+    }
+
+    fn receive_up_to(&self, from: usize, tag: u32, message: Message) -> Transfer {
         let sent_len = SentLen::default();
-        Ok(Box::new(Truncating(self.post_receive(from, tag, message, Some(sent_len.clone())), sent_len)))
+        Box::new(Truncating(self.post_receive(from, tag, message, Some(sent_len.clone())), sent_len))
     }
 
     fn duplicate(&self) -> BoxFuture<'static, Result<Arc<dyn Transport>>> {

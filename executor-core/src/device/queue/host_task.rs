@@ -17,8 +17,8 @@ impl Queue {
     /// read a file for instance, but must not wait for work that follows it.
     ///
     /// It takes its [host buffers](crate::Device::alloc_host) from `args` as a [`HostFn`](crate::HostFn) does, and is
-    /// ordered by them like a kernel. If it fails or panics, it poisons those that it could write. The message of its error then
-    /// names it.
+    /// ordered by them like a kernel. If it fails or panics, it poisons those that it could write. Its error keeps its kind, and names the task if it is only a text or
+    /// an [`Error::Other`].
     ///
     /// A [job](crate::comm) waits for it even if nobody awaits it, and fails with its name if it failed unseen.
     ///

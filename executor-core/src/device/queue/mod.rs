@@ -12,10 +12,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::backend::{KernelHandle, RawArg, bytes_of};
+use crate::backend::{Access, KernelHandle, RawArg, bytes_of};
 use crate::error::ensure;
 use crate::order::{Lane, Mark, Operation, Runtime, Scope, Storage, Use, Waiter};
-use crate::{Arg, Buffer, Completion, Device, Element, Grid, LoadedKernel, Result};
+use crate::{Arg, Buffer, Completion, Device, Element, Grid, LoadedKernel, Result, ViewMut};
 pub use interop::RawBuffer;
 pub use timestamp::Timestamp;
 
@@ -73,7 +73,7 @@ impl Queue {
     /// earlier work here still uses, so a loop that runs ahead of the device needs no more memory than one that waits.
     ///
     /// Other queues can use the buffer too, and then follow that earlier work. Once it is dropped, its memory is kept for this queue
-    /// until its work is seen to end.
+    /// until its work is seen to end. Memory that was split, or that other queues are still using, is reused only after that.
     pub fn alloc<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         // SAFETY: it is zeroed before anything can read it.
         let mut buffer = unsafe { self.alloc_uninit(len) }?;
@@ -90,6 +90,12 @@ impl Queue {
         Ok(Buffer::of(&self.device, Storage::for_lane(&self.lane, bytes_of::<T>(len)?)?))
     }
 
+    /// If `buffer` is a whole one, makes later work on it independent of the failures of earlier work. Its contents stay.
+    pub(crate) fn clear_poison(&self, buffer: &mut ViewMut<'_, u8>) -> Result<()> {
+        self.lane.submit(&[(buffer.0.span, Access::Overwrite)], &[], Mark::OnDemand, &Operation::Nothing)?;
+        Ok(())
+    }
+
     /// Launches a kernel. Over an empty grid, nothing runs. See [`Kernel`](crate::Kernel) for an example.
     ///
     /// Arguments that differ from the source's parameters in number, type or access are refused on every backend, with an
@@ -98,8 +104,8 @@ impl Queue {
     /// # Safety
     ///
     /// With these arguments and this grid, the kernel stays within its buffers, writes only to those passed as writable,
-    /// and has no data races. The caller may be [recording](Device::record), so that must hold for whatever safe code can put in the
-    /// buffers before a replay. If it relies on their contents, call [`Device::freeze_while_recorded`] first.
+    /// and has no data races. That must hold in every [replay](Device::record) too, and a replay can write a buffer that it has not
+    /// borrowed. So [freeze](crate::View::freeze) what the launch relies on, if other code has or has had that buffer.
     ///
     /// The arguments also match in what the check cannot compare: a struct has the size and layout that the source gives
     /// it, and a buffer of bytes or of structs is aligned for the parameter's elements. If the parameter list is one that

@@ -98,12 +98,14 @@ impl<T: Value + Element, C: Choice<T>, const KEEPS_REJECTED: bool> Job for Compa
         before: u32,
         (kept, rejected): (&[Relaxed<T>], &[Relaxed<T>]),
     ) {
-        // SAFETY: `before` counts earlier elements, so it is at most `at`. Each output that is used is as long as the input.
+        // It counts earlier elements, unless two recordings that share the scratch memory are replayed at once.
+        let before = at.min(before as usize);
+        // SAFETY: both places are at most `at`, and each output that is used is as long as the input.
         unsafe {
             if own != 0 {
-                kept.get_unchecked(before as usize).store(element);
+                kept.get_unchecked(before).store(element);
             } else if KEEPS_REJECTED {
-                rejected.get_unchecked(at - before as usize).store(element);
+                rejected.get_unchecked(at - before).store(element);
             }
         }
     }

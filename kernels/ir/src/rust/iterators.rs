@@ -5,9 +5,9 @@ use super::syntax::{LabelId, Node, Pattern, Site};
 use crate::{Block, Expr, Loop, Op, Scalar, Statement, Unroll};
 
 /// A loop with at most this many rounds, and a constant number of them, is unrolled.
-const MOST_UNROLLED: u64 = 32;
+const MAX_UNROLLED: u64 = 32;
 /// A loop with at most this many rounds ends soon enough after a failed check, and need not test for one.
-const MOST_UNTESTED: u64 = 4096;
+const MAX_UNTESTED: u64 = 4096;
 
 /// All its expressions are fixed.
 #[derive(Clone)]
@@ -155,10 +155,10 @@ impl Lowering {
         let least = bounds.range(&start).0;
         let greatest = bounds.range(&end).1.saturating_sub(1);
         bounds.note_range(&position, (least.min(greatest), greatest));
-        let is_bounded = iterator.is_over_memory() || bounds.range(&rounds).1.min(greatest) <= MOST_UNTESTED;
+        let is_bounded = iterator.is_over_memory() || bounds.range(&rounds).1.min(greatest) <= MAX_UNTESTED;
 
         let condition = position.clone().less(end);
-        let is_short = rounds.as_constant().is_some_and(|rounds| rounds <= MOST_UNROLLED);
+        let is_short = rounds.as_constant().is_some_and(|rounds| rounds <= MAX_UNROLLED);
         let repeated = Loop {
             step: Some((counter, position.clone() + position.like(1))),
             unroll: if is_short { Unroll::Fully } else { Unroll::Auto },

@@ -9,11 +9,11 @@ use crate::triplets::transpose;
 use crate::{CsrRows, DistributedMatrix, Partition, Scalar};
 
 /// Ranks are merged until they have about this many rows each, below which messages cost more than products.
-const LEAST_ROWS_A_RANK: u64 = 4000;
-/// Of the step that smooths P, over the largest eigenvalue.
+const MIN_ROWS_A_RANK: u64 = 4000;
+/// The damping of the step that smooths P, over the largest eigenvalue.
 const DAMPING: f64 = 1.5;
 /// The most entries in a row of P. Without a limit, one row with many neighbours would make the next level dense.
-const MOST_WEIGHTS: usize = 12;
+const MAX_WEIGHTS: usize = 12;
 
 pub(super) struct Coarse<T: Scalar> {
     pub(super) partition: Partition,
@@ -53,9 +53,9 @@ pub(super) async fn coarsen<T: Scalar>(
             weights.extend(terms.chain([(aggregates[row], 1.0)]).filter(|weight| weight.0 != NONE));
             weights.sort_by_key(|weight| weight.0);
             weights.dedup_by(|later, first| (later.0 == first.0).then(|| first.1 += later.1).is_some());
-            if weights.len() > MOST_WEIGHTS {
+            if weights.len() > MAX_WEIGHTS {
                 weights.sort_by(|left, right| right.1.abs().total_cmp(&left.1.abs()));
-                weights[0].1 += weights.drain(MOST_WEIGHTS..).map(|weight| weight.1).sum::<f64>();
+                weights[0].1 += weights.drain(MAX_WEIGHTS..).map(|weight| weight.1).sum::<f64>();
                 weights.sort_by_key(|weight| weight.0);
             }
         },
@@ -105,7 +105,7 @@ pub(super) async fn on_device<T: Scalar>(
 
 /// Gives the rows of each group of neighbouring ranks to its first.
 fn on_fewer_ranks(rows: &Partition) -> Result<Partition> {
-    let group = rows.ranks().div_ceil((rows.len() / LEAST_ROWS_A_RANK).max(1) as usize);
+    let group = rows.ranks().div_ceil((rows.len() / MIN_ROWS_A_RANK).max(1) as usize);
     let mut bounds = vec![0];
     let mut owners = Vec::new();
     for (range, owner) in rows.ranges() {

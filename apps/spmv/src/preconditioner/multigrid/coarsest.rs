@@ -17,7 +17,7 @@ use crate::scalar::Precision;
 use crate::{CsrRows, Partition, Scalar};
 
 /// Below this trace, E has no eigenvalue near 1, and so the matrix has no null space.
-const LEAST_TRACE: f64 = 0.05;
+const MIN_TRACE: f64 = 0.05;
 
 /// This rank's rows of the inverse, from its rows of the matrix and of the mass. It is a collective, and gives `None` on all ranks if
 /// there is no inverse even with a shift.
@@ -70,7 +70,7 @@ fn deflated_inverse(a: &[f64], mass: &[f64], precision: Precision) -> Option<Vec
         // An eigenvalue of E outside [0, 1.2] comes from one of A that is negative by more than a sixth of the shift.
         if trace_of_square > 1.2 * trace && shift < greatest_shift {
             shift *= 8.0;
-        } else if trace < LEAST_TRACE {
+        } else if trace < MIN_TRACE {
             return Some(inverse);
         } else {
             break e;

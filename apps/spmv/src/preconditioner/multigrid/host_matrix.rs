@@ -42,7 +42,7 @@ impl HostMatrix {
         Ok(values)
     }
 
-    /// Of a square matrix.
+    /// A row's entry on the diagonal of a square matrix.
     pub(super) fn diagonal(&self, row: usize) -> f64 {
         self.row(row).find(|entry| entry.0 == row).map_or(0.0, |entry| entry.1)
     }

@@ -7,30 +7,30 @@ use wakeline_core::Result;
 
 use crate::ranks::Ranks;
 
-pub(crate) struct Race {
+pub(crate) struct Reservoir {
     places: usize,
     /// A key's bits, which order as it does, then the row and what goes with it. The worst is on top.
-    leaders: BinaryHeap<(u64, u64, u32)>,
+    lowest: BinaryHeap<(u64, u64, u32)>,
 }
 
-impl Race {
+impl Reservoir {
     pub(crate) fn new(places: usize) -> Self {
-        Self { places, leaders: BinaryHeap::new() }
+        Self { places, lowest: BinaryHeap::new() }
     }
 
     #[inline]
     fn could_place(&self, key: f64) -> bool {
-        self.leaders.len() < self.places
-            || self.leaders.peek().is_some_and(|worst| key < f64::from_bits(worst.0))
+        self.lowest.len() < self.places
+            || self.lowest.peek().is_some_and(|worst| key < f64::from_bits(worst.0))
     }
 
     /// `key` is not negative. Of equal keys, the one that is entered first wins.
     #[inline]
     pub(crate) fn enter(&mut self, key: f64, row: u64, label: u32) {
         if self.could_place(key) {
-            self.leaders.push((key.to_bits(), row, label));
-            if self.leaders.len() > self.places {
-                self.leaders.pop();
+            self.lowest.push((key.to_bits(), row, label));
+            if self.lowest.len() > self.places {
+                self.lowest.pop();
             }
         }
     }
@@ -65,10 +65,8 @@ impl Race {
     }
 
     async fn winners(self, ranks: &Ranks) -> Result<Vec<(u64, u64, u32)>> {
-        let own = self
-            .leaders
-            .iter()
-            .flat_map(|&(key, row, label)| [f64::from_bits(key), row as f64, label.into()]);
+        let own =
+            self.lowest.iter().flat_map(|&(key, row, label)| [f64::from_bits(key), row as f64, label.into()]);
         let all = ranks.concatenate(&own.collect::<Vec<_>>()).await?;
         let mut all: Vec<_> = all
             .as_chunks()
