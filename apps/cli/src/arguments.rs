@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use wakeline::comm::InProcess;
+use wakeline::comm::{DEFAULT_TIMEOUT, InProcess};
 use wakeline::{Error, Selection};
 
 use crate::allreduce::AllreduceOptions;
@@ -34,6 +34,14 @@ pub(crate) struct Arguments {
     /// Print one JSON object on standard output, and nothing else
     #[arg(long, global = true)]
     pub(crate) json: bool,
+}
+
+impl Arguments {
+    /// How long a rank waits for a peer. `doctor` has no long steps, and is run when a path may be dead.
+    pub(crate) fn timeout(&self) -> Duration {
+        let is_doctor = matches!(self.command, Command::Doctor);
+        self.ranks.timeout.unwrap_or(if is_doctor { Duration::from_secs(30) } else { DEFAULT_TIMEOUT })
+    }
 }
 
 #[derive(Args, Clone)]
@@ -67,9 +75,9 @@ pub(crate) struct RankOptions {
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) trace: Option<PathBuf>,
 
-    /// How long a rank waits for a peer
-    #[arg(long, global = true, default_value = "600", value_name = "SECONDS", value_parser = seconds)]
-    pub(crate) timeout: Duration,
+    /// How long a rank waits for a peer [default: 600, or 30 for doctor]
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
 }
 
 #[derive(Subcommand)]
@@ -77,6 +85,9 @@ pub(crate) enum Command {
     /// List each backend's devices, or why it is unavailable
     #[command(after_help = "Example:\n  wakeline devices --json")]
     Devices,
+    /// Check and time the paths between a job's ranks, and say which are in use
+    #[command(after_help = "Example:\n  mpirun --bind-to none -n 8 wakeline doctor --mpi")]
+    Doctor,
     /// Multiply a sparse matrix by a vector, and time it
     #[command(after_help = "Example:\n  wakeline spmv stencil27:64 --ranks 4")]
     Spmv(SpmvOptions),

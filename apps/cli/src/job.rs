@@ -1,6 +1,7 @@
 //! Runs a command's ranks, as threads or as MPI processes.
 
 use std::env;
+use std::time::Duration;
 
 #[cfg(feature = "mpi")]
 use wakeline::comm::Mpi;
@@ -18,6 +19,7 @@ const LAUNCHER_SIZES: [&str; 4] =
 
 pub(crate) struct Job {
     options: RankOptions,
+    timeout: Duration,
     /// A command declares them before it runs.
     pub(crate) files: Files,
     #[cfg(feature = "mpi")]
@@ -25,7 +27,7 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub(crate) fn start(options: &RankOptions) -> Result<Self> {
+    pub(crate) fn start(options: &RankOptions, timeout: Duration) -> Result<Self> {
         if options.mpi && options.ranks.is_some() {
             report::wrong_usage("--mpi cannot be used with --ranks");
         }
@@ -44,9 +46,10 @@ impl Job {
         files.other_output("--trace", options.trace.as_ref(), Some("json"));
         Ok(Self {
             options: options.clone(),
+            timeout,
             files,
             #[cfg(feature = "mpi")]
-            mpi: options.mpi.then(|| join_mpi(options)).transpose()?,
+            mpi: options.mpi.then(|| join_mpi(options, timeout)).transpose()?,
         })
     }
 
@@ -79,7 +82,7 @@ impl Job {
         selection
             .simulation()
             .filter(|_| !self.options.mpi)
-            .inspect(|simulation| simulation.set_patience(self.options.timeout));
+            .inspect(|simulation| simulation.set_patience(self.timeout));
         Ok(selection)
     }
 
@@ -130,8 +133,7 @@ impl Job {
         }
         let selection = selection?;
         let devices = (0..self.ranks()).map(|rank| selection.open(rank)).collect::<Result<_>>()?;
-        let job =
-            InProcess::new().timeout(self.options.timeout).shared_memory(!self.options.no_shared_memory);
+        let job = InProcess::new().timeout(self.timeout).shared_memory(!self.options.no_shared_memory);
         Ok(job.run(devices, body)?.swap_remove(0))
     }
 }
@@ -157,8 +159,8 @@ fn refuse_unlike(devices: &[[u8; 128]]) -> Result<()> {
 }
 
 #[cfg(feature = "mpi")]
-fn join_mpi(options: &RankOptions) -> Result<Mpi> {
-    let mpi = Mpi::init()?.timeout(options.timeout).shared_memory(!options.no_shared_memory);
+fn join_mpi(options: &RankOptions, timeout: Duration) -> Result<Mpi> {
+    let mpi = Mpi::init()?.timeout(timeout).shared_memory(!options.no_shared_memory);
     // SAFETY: with this flag, the user vouches for the library.
     if options.cuda_aware_mpi { unsafe { mpi.cuda_aware() } } else { Ok(mpi) }
 }

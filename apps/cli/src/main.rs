@@ -3,6 +3,7 @@
 mod allreduce;
 mod arguments;
 mod devices;
+mod doctor;
 mod eval;
 mod files;
 mod interrupt;
@@ -28,7 +29,7 @@ fn main() -> ExitCode {
     #[cfg(unix)]
     interrupt::listen();
     let arguments = Arguments::parse();
-    let mut job = match Job::start(&arguments.ranks) {
+    let mut job = match Job::start(&arguments.ranks, arguments.timeout()) {
         Ok(job) => job,
         Err(error) => return report::failure(&error),
     };
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
 fn run(arguments: &Arguments, job: &mut Job) -> Result<()> {
     let mut report = match &arguments.command {
         Command::Devices => devices::run(job)?,
+        Command::Doctor => doctor::run(job)?,
         Command::Spmv(options) => spmv::run(job, options)?,
         Command::Solve(options) => solve::run(job, options)?,
         Command::Kmeans(options) => kmeans::run(job, options)?,

@@ -10,7 +10,7 @@ pub(crate) use options::AllreduceOptions;
 use options::{Dtype, name_of};
 use pattern::Sample;
 use serde_json::{Value, json};
-use trial::{Outcome, Trial};
+pub(crate) use trial::{Case, Outcome, Trial};
 use wakeline::comm::{Communicator, Topology};
 use wakeline::{DeviceKind, Error, Result, ensure};
 use wakeline_allreduce::{Algorithm, Collectives, Options, bf16, f16};
@@ -65,7 +65,9 @@ async fn measure<T: Sample>(
     let queue = device.queue()?;
     let input = alloc().await?;
     let output = alloc().await?;
-    let mut trial = Trial { comm, collectives: &collectives, options, queue, input, output };
+    let AllreduceOptions { collective, op, seed, no_replay, .. } = *options;
+    let case = Case { collective, op, seed, no_replay };
+    let mut trial = Trial { comm, collectives: &collectives, case, queue, input, output };
     let bar = progress(comm.rank() == 0, lengths.len() as u64);
     let mut rows = Vec::new();
     for len in lengths {

@@ -7,7 +7,7 @@ use super::options::Operation;
 /// The data repeats after this many elements. It is a prime, so that no misplaced shard or chunk looks right.
 pub(super) const PERIOD: usize = 4099;
 
-pub(super) trait Sample: Number + PartialEq {
+pub(crate) trait Sample: Number + PartialEq {
     /// Integers wrap and round towards zero, and small floats go through `f32`, as in a reduction.
     fn of(value: f64) -> Self;
 }

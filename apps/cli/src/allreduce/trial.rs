@@ -7,7 +7,7 @@ use wakeline::comm::Communicator;
 use wakeline::{Buffer, Completion, Queue, Result};
 use wakeline_allreduce::{Collectives, Operands};
 
-use super::options::{AllreduceOptions, Collective};
+use super::options::{Collective, Operation};
 use super::pattern::{Pattern, Sample, count_wrong, repeat};
 
 /// A batch has as many calls as move this much, within [`CALLS`].
@@ -16,26 +16,41 @@ const CALLS: [usize; 2] = [2, 20];
 /// Batches are timed for about this long.
 const SECONDS: f64 = 0.05;
 
-/// Over all ranks.
-pub(super) struct Outcome {
-    pub(super) seconds: f64,
-    pub(super) wrong: usize,
+/// What a trial runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Case {
+    pub(super) collective: Collective,
+    pub(super) op: Operation,
+    pub(super) seed: u64,
+    pub(super) no_replay: bool,
 }
 
-pub(super) struct Trial<'a, T> {
-    pub(super) comm: &'a Communicator,
-    pub(super) collectives: &'a Collectives,
-    pub(super) options: &'a AllreduceOptions,
-    pub(super) queue: Queue,
+impl Case {
+    /// An allreduce that adds, timed in replays.
+    pub(crate) const SUM: Self =
+        Self { collective: Collective::Allreduce, op: Operation::Sum, seed: 0, no_replay: false };
+}
+
+/// Over all ranks.
+pub(crate) struct Outcome {
+    pub(crate) seconds: f64,
+    pub(crate) wrong: usize,
+}
+
+pub(crate) struct Trial<'a, T> {
+    pub(crate) comm: &'a Communicator,
+    pub(crate) collectives: &'a Collectives,
+    pub(crate) case: Case,
+    pub(crate) queue: Queue,
     /// Long enough for every size.
-    pub(super) input: Buffer<T>,
-    pub(super) output: Buffer<T>,
+    pub(crate) input: Buffer<T>,
+    pub(crate) output: Buffer<T>,
 }
 
 impl<T: Sample> Trial<'_, T> {
-    pub(super) async fn run(&mut self, len: usize, in_place: bool) -> Result<Outcome> {
-        let seed = self.options.seed.wrapping_add(2 * len as u64 + u64::from(in_place));
-        let pattern = Pattern { op: self.options.op, ranks: self.comm.size(), seed };
+    pub(crate) async fn run(&mut self, len: usize, in_place: bool) -> Result<Outcome> {
+        let seed = self.case.seed.wrapping_add(2 * len as u64 + u64::from(in_place));
+        let pattern = Pattern { op: self.case.op, ranks: self.comm.size(), seed };
         let mut values = self.comm.device().alloc_pinned(len)?;
         repeat(&pattern.input(self.comm.rank()), 0, &mut values);
         let given = if in_place { &mut self.output } else { &mut self.input };
@@ -53,7 +68,7 @@ impl<T: Sample> Trial<'_, T> {
 
     /// The parts of the whole array that this rank gives, and gets.
     fn parts(&self, len: usize) -> [Range<usize>; 2] {
-        match self.options.collective {
+        match self.case.collective {
             Collective::ReduceScatter => [0..len, self.collectives.shard(len)],
             Collective::Allgather => [self.collectives.shard(len), 0..len],
             Collective::Reduce if self.comm.rank() != 0 => [0..len, 0..0],
@@ -63,13 +78,13 @@ impl<T: Sample> Trial<'_, T> {
 
     fn call(&mut self, len: usize, in_place: bool) -> Result<Completion> {
         let [gives, gets] = self.parts(len);
-        let op = self.options.op.into();
+        let op = self.case.op.into();
         let data: Operands<'_, T> = if in_place {
             self.output.slice_mut(..len)?.into()
         } else {
             (self.input.slice(gives)?, self.output.slice_mut(gets)?).into()
         };
-        let request = match self.options.collective {
+        let request = match self.case.collective {
             Collective::Allreduce => self.collectives.allreduce(op, data),
             Collective::ReduceScatter => self.collectives.reduce_scatter(op, data),
             Collective::Allgather => self.collectives.allgather(data),
@@ -85,7 +100,7 @@ impl<T: Sample> Trial<'_, T> {
         let [_, gets] = self.parts(len);
         let wrong_in =
             |period: Vec<T>, range: Range<usize>| count_wrong(&period, range.start, &values[range]);
-        Ok(match self.options.collective {
+        Ok(match self.case.collective {
             Collective::Broadcast => wrong_in(pattern.input(0), gets),
             Collective::Allgather => {
                 let shards =
@@ -103,7 +118,7 @@ impl<T: Sample> Trial<'_, T> {
     /// The time for one of many calls that follow each other with no wait, on the slowest rank.
     async fn time(&mut self, len: usize, in_place: bool) -> Result<f64> {
         let comm = self.comm;
-        let no_replay = self.options.no_replay;
+        let no_replay = self.case.no_replay;
         let calls = (BATCH_BYTES / (len * size_of::<T>()).max(1)).clamp(CALLS[0], CALLS[1]);
         let mut submit = || {
             (1..calls)

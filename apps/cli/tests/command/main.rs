@@ -2,6 +2,7 @@
 
 mod allreduce;
 mod arrays;
+mod doctor;
 mod faults;
 mod kmeans;
 #[cfg(target_os = "linux")]
@@ -11,6 +12,8 @@ mod reading;
 mod sample;
 mod solve;
 mod spmv;
+#[cfg(all(target_os = "linux", feature = "mpi"))]
+mod two_hosts;
 
 use std::fs;
 use std::path::Path;
@@ -62,9 +65,18 @@ fn devices_lists_every_backend_as_usable_or_not() {
 #[test]
 fn every_command_has_an_example_in_its_help_and_is_completed() {
     let script = wakeline(Path::new("."), "completions bash").stdout;
-    for command in
-        ["devices", "spmv", "solve", "kmeans", "allreduce", "sample", "eval", "lstsq", "completions"]
-    {
+    for command in [
+        "devices",
+        "doctor",
+        "spmv",
+        "solve",
+        "kmeans",
+        "allreduce",
+        "sample",
+        "eval",
+        "lstsq",
+        "completions",
+    ] {
         let help = wakeline(Path::new("."), &format!("{command} --help")).stdout;
         assert!(
             help.split_once("Example:")
