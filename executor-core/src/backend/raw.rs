@@ -174,6 +174,12 @@ pub enum RawArg {
     Value(ValueBytes),
 }
 
+impl RawArg {
+    /// Stands in an array until an argument is written there.
+    pub(crate) const UNSET: Self =
+        Self::Buffer { memory: MemoryHandle(0), offset: 0, bytes: 0, access: Access::Read };
+}
+
 /// The bytes of a value that is passed to a kernel, with no particular alignment.
 #[derive(Clone, Debug)]
 pub struct ValueBytes(pub(crate) SmallVec<[u8; 16]>);

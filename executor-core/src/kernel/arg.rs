@@ -49,11 +49,17 @@ impl<'a> Arg<'a> {
     }
 
     #[inline]
-    pub(crate) fn to_raw(&self) -> RawArg {
+    pub(crate) fn write_raw(&self, raw: &mut RawArg) {
         match &self.0 {
-            Passed::Buffer(span, access, _) => span.raw_arg(*access),
-            Passed::Value(bytes, _) => RawArg::Value(ValueBytes(SmallVec::from_slice(bytes))),
+            Passed::Buffer(span, access, _) => *raw = span.raw_arg(*access),
+            Passed::Value(bytes, _) => *raw = RawArg::Value(ValueBytes(SmallVec::from_slice(bytes))),
         }
+    }
+
+    pub(crate) fn to_raw(&self) -> RawArg {
+        let mut raw = RawArg::UNSET;
+        self.write_raw(&mut raw);
+        raw
     }
 }
 

@@ -139,9 +139,13 @@ impl Runtime {
     }
 
     /// Fails if the device has faulted.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self) -> Result<()> {
-        self.health().map_err(|fault| fault.error().clone())
+        #[cold]
+        fn failed(fault: &Failure) -> Result<()> {
+            Err(fault.error().clone())
+        }
+        self.fault.get().map_or(Ok(()), |fault| failed(fault))
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 //! Anyone may [advance](Timeline::advance) a timeline, by asking its markers. While somebody needs its work to be seen to end, it also
 //! has a *progress task*, which awaits the oldest marker.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -123,13 +124,13 @@ impl Timeline {
             self.passed.fetch_max(sequence, Ordering::Release);
         }
         let count = flight.nodes.partition_point(|node| node.sequence() <= sequence);
-        let nodes: SmallVec<[_; 4]> = flight.nodes.drain(..count).collect();
+        let nodes = take_oldest(&mut flight.nodes, count);
         // A traced transfer has the number of the marker before it, and may not have ended.
         let count = marker.map_or(flight.markers.len(), |marker| {
             let mut covered = flight.markers.iter().take_while(|other| other.sequence <= sequence);
             covered.position(|other| Arc::ptr_eq(other, marker)).map_or(0, |position| position + 1)
         });
-        let markers: SmallVec<[_; 4]> = flight.markers.drain(..count).collect();
+        let markers = take_oldest(&mut flight.markers, count);
         drop(flight);
         for node in nodes {
             node.finish_like(outcome);
@@ -138,4 +139,12 @@ impl Timeline {
             self.progress_waker.wake();
         }
     }
+}
+
+/// The first `count` of `queue`. There is usually one, for which `drain` is the slower.
+#[inline]
+fn take_oldest<T>(queue: &mut VecDeque<T>, count: usize) -> SmallVec<[T; 4]> {
+    let mut oldest = SmallVec::with_capacity(count);
+    std::iter::from_fn(|| queue.pop_front()).take(count).for_each(|one| oldest.push(one));
+    oldest
 }

@@ -49,7 +49,7 @@ pub(crate) enum Body<'a> {
 
 impl Lane {
     /// [Submits](Runtime::submit) an operation here.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn submit(
         self: &Arc<Self>,
         uses: &[Use<'_>],
@@ -65,7 +65,9 @@ impl Lane {
 impl Runtime {
     /// Submits work. An operation is then on its way, and any other body is the caller's to start. An error means that nothing was
     /// submitted.
-    #[inline(never)]
+    ///
+    /// It is inlined so that a launch which joins, whose cost is the one that counts, builds no `Work` and no `Held`.
+    #[inline(always)]
     pub(crate) fn submit(self: &Arc<Self>, work: &Work<'_>) -> Result<Held> {
         self.check()?;
         for (span, _) in work.uses {
@@ -78,22 +80,17 @@ impl Runtime {
                 Some(Ok(node)) => return Ok(Held::new(node)),
                 // It has done nothing, so it can take a later place: a node that poisons its outputs and spares the one before.
                 Some(Err(error)) => {
-                    let body = Body::Operation { lane, operation: &Operation::Refused(error), mark };
-                    return self.submit(&Work { body, ..*work });
+                    self.check()?;
+                    return lane.append(work.uses, &[], mark, &Operation::Refused(error)).map(Held::new);
                 }
                 None => {}
             }
         }
-        let mut held = self.enter(work)?;
-        // Another queue or a message is likely to wait for it.
-        let mark = if held.is_shared { mark.max(Mark::AtOnce) } else { mark };
-        lane.issue_or_hold(&held.node, std::mem::take(&mut held.after), mark, operation);
-        lane.after_submitting(held.overrun.take());
-        Ok(held)
+        lane.append(work.uses, work.inputs, mark, operation).map(Held::new)
     }
 
     /// Gives work a node, and finds what it must follow.
-    #[inline]
+    #[inline(always)]
     fn enter(&self, work: &Work<'_>) -> Result<Held> {
         let mut order = self.order.lock();
         order.frozen.check(work.uses)?;
@@ -164,6 +161,24 @@ impl Lane {
         let outcome = end.issue(launch);
         self.after_submitting(overrun);
         Some(outcome.map(|()| node))
+    }
+
+    /// Gives an operation a node of its own, and sets it on its way.
+    #[inline(never)]
+    fn append(
+        self: &Arc<Self>,
+        uses: &[Use<'_>],
+        inputs: &[Arc<Node>],
+        mark: Mark,
+        operation: &Operation<'_>,
+    ) -> Result<Arc<Node>> {
+        let body = Body::Operation { lane: self, operation, mark };
+        let held = self.runtime().enter(&Work { uses, inputs, body })?;
+        // Another queue or a message is likely to wait for it.
+        let mark = if held.is_shared { mark.max(Mark::AtOnce) } else { mark };
+        self.issue_or_hold(&held.node, held.after, mark, operation);
+        self.after_submitting(held.overrun);
+        Ok(held.node)
     }
 
     /// Issues an operation now if the backend can wait for all that it follows, and otherwise leaves it to a task.

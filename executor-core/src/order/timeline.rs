@@ -198,8 +198,9 @@ impl Timeline {
         });
         let transfer = operation.after_issue(node, outcome.is_ok());
         if outcome.is_ok() {
-            checks.statuses.extend(operation.statuses().iter().cloned());
-            checks.inputs.extend(after.unchecked_inputs());
+            // There are usually none, for which `extend` is the slower.
+            operation.statuses().iter().for_each(|status| checks.statuses.push(status.clone()));
+            after.unchecked_inputs().for_each(|input| checks.inputs.push(input));
         }
 
         driver.count += 1;

@@ -148,7 +148,7 @@ impl Span<'_> {
     }
 
     /// [`track`](Self::track), for storage that [is private to](Self::is_private_to) the timeline of `node`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn track_private(&self, order: &mut Order, access: Access, node: &Arc<Node>) {
         let history = order.key.rw(&self.storage.history);
         let is_same = |other: Option<&Arc<Node>>| other.is_some_and(|other| Arc::ptr_eq(other, node));

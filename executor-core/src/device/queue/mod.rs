@@ -116,7 +116,9 @@ impl Queue {
         grid: Grid,
         args: [Arg<'_>; N],
     ) -> Result<Completion> {
-        let raw: [RawArg; N] = std::array::from_fn(|index| args[index].to_raw());
+        // `array::from_fn` would move each argument several times, for a quarter of a launch's cost.
+        let mut raw = [const { RawArg::UNSET }; N];
+        raw.iter_mut().zip(&args).for_each(|(raw, arg)| arg.write_raw(raw));
         self.submit_launch(kernel, grid, &args, &raw)
     }
 
