@@ -100,6 +100,16 @@ impl Collectives {
         if self.algorithm == Algorithm::Auto { self.selector.choose(bytes) } else { self.algorithm }
     }
 
+    /// What [`Algorithm::Hierarchical`] uses among the ranks of this node, for a step of this many bytes.
+    pub fn algorithm_within_node(&self, bytes: usize) -> Algorithm {
+        self.selector.within_node(bytes)
+    }
+
+    /// Fails, with the reason, if the kernels of this node's ranks cannot use each other's memory.
+    pub fn check_peers(&self) -> Result<()> {
+        self.selector.peers.clone().map(drop)
+    }
+
     /// This rank's *shard* of `len` elements. Shards are in order of rank, and the first `len % ranks` have one more element.
     pub fn shard(&self, len: usize) -> Range<usize> {
         Shards::new(len, self.ranks, 1).of(self.rank)

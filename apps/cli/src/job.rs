@@ -142,19 +142,23 @@ impl Job {
 async fn check_alike(comm: &Communicator) -> Result<()> {
     let info = comm.device().info();
     let model = if info.kind == DeviceKind::Gpu { &info.name } else { "the CPU" };
-    let mut own = [0u8; 128];
-    own.iter_mut().zip(format!("{} ({model})", info.backend).bytes()).for_each(|(slot, byte)| *slot = byte);
-    refuse_unlike(&comm.allgather_value(own).await?)
+    refuse_unlike(&allgather_text(comm, &format!("{} ({model})", info.backend)).await?)
 }
 
-/// Takes each rank's description of its device, padded with zeros.
-fn refuse_unlike(devices: &[[u8; 128]]) -> Result<()> {
+/// Each rank's `text`, up to its first 512 bytes.
+pub(crate) async fn allgather_text(comm: &Communicator, text: &str) -> Result<Vec<String>> {
+    let mut own = [0u8; 512];
+    own.iter_mut().zip(text.bytes()).for_each(|(slot, byte)| *slot = byte);
+    let all = comm.allgather_value(own).await?;
+    Ok(all.iter().map(|bytes| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()).collect())
+}
+
+/// Takes each rank's description of its device.
+fn refuse_unlike(devices: &[String]) -> Result<()> {
     let Some(rank) = devices.iter().position(|device| *device != devices[0]) else { return Ok(()) };
-    let name = |rank: usize| String::from_utf8_lossy(&devices[rank]).trim_end_matches('\0').to_owned();
     Err(Error::Mismatch(format!(
         "`auto` found {} for rank 0, but {} for rank {rank}: run `wakeline devices` there to see why, or name a --backend",
-        name(0),
-        name(rank)
+        devices[0], devices[rank]
     )))
 }
 
@@ -171,12 +175,11 @@ mod tests {
 
     #[test]
     fn ranks_on_unlike_devices_are_named() {
-        let padded = |name: &str| std::array::from_fn(|at| name.as_bytes().get(at).copied().unwrap_or(0));
-        let card = padded("cuda (H100)");
+        let devices = ["cuda (H100)", "cuda (H100)", "reference (the CPU)"].map(String::from);
 
-        let refusal = refuse_unlike(&[card, card, padded("reference (the CPU)")]).unwrap_err().to_string();
+        let refusal = refuse_unlike(&devices).unwrap_err().to_string();
 
         assert!(refusal.contains("cuda (H100) for rank 0, but reference (the CPU) for rank 2"), "{refusal}");
-        assert_eq!(refuse_unlike(&[card, card]), Ok(()));
+        assert_eq!(refuse_unlike(&devices[..2]), Ok(()));
     }
 }

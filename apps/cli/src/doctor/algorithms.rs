@@ -1,11 +1,14 @@
 //! Checks and times a sum by each algorithm.
 
+use std::collections::HashSet;
+
 use wakeline::Result;
-use wakeline::comm::Communicator;
+use wakeline::comm::{Communicator, Topology};
 use wakeline_allreduce::{Algorithm, Collectives};
 
 use super::{LARGE, SMALL};
 use crate::allreduce::{Case, Outcome, Trial};
+use crate::job::allgather_text;
 
 pub(super) enum Verdict {
     /// Why this job cannot use it.
@@ -23,24 +26,50 @@ impl Verdict {
     }
 }
 
-/// Each algorithm's verdict, and the two that `auto` takes for a small sum and for a large one.
-pub(super) async fn try_each(comm: &Communicator) -> Result<(Vec<(Algorithm, Verdict)>, [Algorithm; 2])> {
-    let mut collectives = Collectives::new(comm).await?;
-    let chosen = [SMALL, LARGE].map(|bytes| collectives.algorithm_for(bytes));
-    let mut verdicts = Vec::new();
-    for &algorithm in Algorithm::ALL.iter().filter(|&&algorithm| algorithm != Algorithm::Auto) {
-        // A library may load on some machines only.
-        let verdict = match comm.agree(collectives.set_algorithm(algorithm)).await {
-            Err(why) => Verdict::Unavailable(why.to_string()),
-            Ok(()) => match sums(comm, &collectives).await {
-                // NCCL refuses ranks that share a card only at its first call. It comes last, so no other needs the failed handle.
-                Err(why) if algorithm == Algorithm::Nccl => Verdict::Unavailable(why.to_string()),
-                sums => Verdict::Ran(sums?),
-            },
-        };
-        verdicts.push((algorithm, verdict));
+/// What the hierarchical algorithm does among the ranks of one node.
+pub(super) struct WithinNode {
+    /// For a small sum and for a large one.
+    pub(super) chosen: [Algorithm; 2],
+    /// Why its CUDA devices cannot use each other's memory.
+    pub(super) no_peers: Option<String>,
+}
+
+/// The answer of each node's first rank.
+pub(super) async fn within_nodes(
+    comm: &Communicator,
+    topology: &Topology,
+    collectives: &Collectives,
+) -> Result<Vec<WithinNode>> {
+    let [small, large] = [SMALL, LARGE].map(|bytes| collectives.algorithm_within_node(bytes));
+    let why = collectives.check_peers().err().filter(|_| comm.device().info().backend == "cuda");
+    let own = format!("{small} {large} {}", why.map_or(String::new(), |why| why.to_string()));
+    let answers = allgather_text(comm, &own).await?;
+    let parse = |node| {
+        let mut words = answers[topology.ranks_on(node)[0]].splitn(3, ' ');
+        let mut next = || words.next().unwrap_or_default();
+        let chosen = [next().parse()?, next().parse()?];
+        Ok(WithinNode { chosen, no_peers: Some(next().to_owned()).filter(|why| !why.is_empty()) })
+    };
+    (0..topology.nodes()).map(parse).collect()
+}
+
+pub(super) async fn try_one(
+    comm: &Communicator,
+    collectives: &mut Collectives,
+    algorithm: Algorithm,
+) -> Result<Verdict> {
+    // A library may load on some machines only.
+    if let Err(why) = comm.agree(collectives.set_algorithm(algorithm)).await {
+        return Ok(Verdict::Unavailable(why.to_string()));
     }
-    Ok((verdicts, chosen))
+    // NCCL itself would say so only by failing its first call.
+    if algorithm == Algorithm::Nccl {
+        let cards = comm.allgather_value(comm.device().info().uuid.unwrap_or_default()).await?;
+        if cards.iter().collect::<HashSet<_>>().len() < cards.len() {
+            return Ok(Verdict::Unavailable("NCCL needs a card for each rank".into()));
+        }
+    }
+    sums(comm, collectives).await.map(Verdict::Ran)
 }
 
 async fn sums(comm: &Communicator, collectives: &Collectives) -> Result<[Outcome; 2]> {

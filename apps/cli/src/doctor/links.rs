@@ -5,7 +5,7 @@ use std::time::Instant;
 use wakeline::Result;
 use wakeline::comm::{Communicator, Topology};
 
-use super::{LARGE, SMALL};
+use super::{LARGE, SMALL, during};
 
 /// The elements that each rank sends to each in the check of all pairs.
 const CHECKED_LEN: usize = 1021;
@@ -13,8 +13,9 @@ const CHECKED_LEN: usize = 1021;
 const ROUNDS: [usize; 2] = [51, 7];
 
 /// The smallest thing that two ranks share.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Distance {
+    #[default]
     Process,
     Node,
     Machine,
@@ -22,6 +23,8 @@ pub(super) enum Distance {
 }
 
 impl Distance {
+    pub(super) const ALL: [Self; 4] = [Self::Process, Self::Node, Self::Machine, Self::Network];
+
     fn between(topology: &Topology, [rank, other]: [usize; 2]) -> Self {
         if topology.share_a_process(rank, other) {
             Self::Process
@@ -94,7 +97,7 @@ fn values(stream: usize, len: usize) -> impl Iterator<Item = u32> {
     (0..len as u32).map(move |index| start.wrapping_add(index).wrapping_mul(0x9e37_79b9) | 1)
 }
 
-/// Has each rank send to each, and returns the senders and receivers of the messages that were wrong: for each receiver, the first.
+/// Has each rank send to each, and returns the senders and receivers of the messages that were wrong.
 pub(super) async fn check_every_pair(comm: &Communicator) -> Result<Vec<[usize; 2]>> {
     let ranks = comm.size();
     let message = |from: usize, to: usize| values(from * ranks + to, CHECKED_LEN);
@@ -108,35 +111,38 @@ pub(super) async fn check_every_pair(comm: &Communicator) -> Result<Vec<[usize; 
     let is_wrong = |&from: &usize| {
         !message(from, comm.rank()).eq(received[from * CHECKED_LEN..][..CHECKED_LEN].iter().copied())
     };
-    let senders = comm.allgather_value((0..ranks).find(is_wrong).unwrap_or(ranks)).await?;
-    Ok(senders
-        .into_iter()
-        .enumerate()
-        .filter(|&(_, from)| from < ranks)
-        .map(|(to, from)| [from, to])
-        .collect())
+    let own: Vec<_> = (0..ranks).filter(is_wrong).collect();
+    let mut broken = Vec::new();
+    for (to, count) in
+        comm.allgather_value(own.len()).await?.into_iter().enumerate().filter(|&(_, count)| count > 0)
+    {
+        let senders = if to == comm.rank() { own.clone() } else { vec![0; count] };
+        broken.extend(comm.broadcast_values(to, &senders).await?.into_iter().map(|from| [from, to]));
+    }
+    Ok(broken)
 }
 
-/// Times one pair of ranks for each distance that the job has, while the other ranks wait.
-pub(super) async fn time_each_distance(comm: &Communicator, topology: &Topology) -> Result<Vec<Link>> {
-    let mut links = Vec::new();
-    for distance in [Distance::Process, Distance::Node, Distance::Machine, Distance::Network] {
-        let all = (0..comm.size()).flat_map(|second| (0..second).map(move |first| [first, second]));
-        let mut pairs = all.filter(|&pair| Distance::between(topology, pair) == distance);
-        let Some(ranks) = pairs.next() else { continue };
+/// Times the first pair of ranks at this distance, if there is one, while the other ranks wait.
+pub(super) async fn time(
+    comm: &Communicator,
+    topology: &Topology,
+    distance: Distance,
+) -> Result<Option<Link>> {
+    let all = (0..comm.size()).flat_map(|second| (0..second).map(move |first| [first, second]));
+    let mut pairs = all.filter(|&pair| Distance::between(topology, pair) == distance);
+    let Some(ranks) = pairs.next() else { return Ok(None) };
 
-        let small = ping_pong(comm, ranks, SMALL, ROUNDS[0]).await?;
-        let large = ping_pong(comm, ranks, LARGE, ROUNDS[1]).await?;
-        links.push(Link {
-            distance,
-            pairs: 1 + pairs.count(),
-            ranks,
-            is_staged: large.is_staged,
-            seconds: [small.seconds, large.seconds],
-            wrong: small.wrong + large.wrong,
-        });
-    }
-    Ok(links)
+    let step = format!("timing messages between ranks {} and {}", ranks[0], ranks[1]);
+    let small = ping_pong(comm, ranks, SMALL, ROUNDS[0]).await.map_err(during(&step))?;
+    let large = ping_pong(comm, ranks, LARGE, ROUNDS[1]).await.map_err(during(&step))?;
+    Ok(Some(Link {
+        distance,
+        pairs: 1 + pairs.count(),
+        ranks,
+        is_staged: large.is_staged,
+        seconds: [small.seconds, large.seconds],
+        wrong: small.wrong + large.wrong,
+    }))
 }
 
 struct PingPong {

@@ -54,3 +54,12 @@ fn one_rank_is_told_how_to_test_messages() {
 
     assert!(run.status == Some(0) && run.stdout.contains("pass --ranks or --mpi"), "{run:#?}");
 }
+
+#[test]
+fn a_check_that_fails_is_named_and_the_report_until_then_is_printed() {
+    let run = wakeline(Path::new("."), "doctor --backend reference --ranks 4 --timeout 1e-9");
+
+    assert!(run.status == Some(1) && run.stdout.starts_with("backend  reference"), "{run:#?}");
+    assert!(run.stderr.contains("while ") && run.stderr.contains("timed out"), "{run:#?}");
+    assert!(!run.stdout.contains("All data arrived right"), "{run:#?}");
+}

@@ -76,6 +76,8 @@ fn doctor_finds_two_machines_and_checks_the_paths_within_and_between_them() {
     assert_eq!([&report["machines"], &report["nodes"]], [&json!([[0, 1], [2, 3]]); 2]);
     assert_eq!(links, [json!(["node", 2, 0]), json!(["network", 4, 0])]);
     assert_eq!(report["auto"], json!({ "small": "hierarchical", "large": "hierarchical" }));
+    let node = json!({ "small": "shared-memory", "large": "shared-memory", "no_peers": null });
+    assert_eq!(report["within_nodes"], json!([node, node]));
 }
 
 #[test]
