@@ -40,7 +40,7 @@ struct Layout {
 }
 
 impl Layout {
-    /// The rank_set among the nodes, and among this node's ranks if any of them is in it. Not for owners.
+    /// The set among the nodes, and among this node's ranks if any of them is in it. Not for owners.
     fn split(&self, rank_set: RankSet) -> (RankSet, Option<RankSet>) {
         let RankSet::Root(root) = rank_set else { return (RankSet::All, Some(RankSet::All)) };
         let node = self.nodes.iter().position(|ranks| ranks.contains(&root)).expect("the root is a rank");

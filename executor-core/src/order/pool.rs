@@ -107,11 +107,6 @@ impl Runtime {
         }
     }
 
-    /// The most by which a size is rounded up. Under a budget, what adds up to it must fit.
-    fn coarsest_step(&self, space: Space) -> usize {
-        if self.budget(space).is_some() { SMALLEST } else { COARSEST_STEP }
-    }
-
     /// A block of at least this capacity, from the cache or else from the backend if the budget allows.
     fn take_block(&self, space: Space, capacity: usize) -> Result<Option<Block>> {
         let pool = &self.pool;
@@ -200,7 +195,7 @@ impl Allocation {
         if requested > largest {
             return Err(exhausted());
         }
-        let capacity = size_class(bytes, runtime.coarsest_step(space)).ok_or_else(exhausted)?;
+        let capacity = size_class(bytes, coarsest_step(budget)).ok_or_else(exhausted)?;
         let capacity = largest.min(capacity as u64) as usize;
 
         let mut memory = runtime.take_block(space, capacity)?;
@@ -247,7 +242,7 @@ impl Allocation {
         runtime.check()?;
         // The simulator fills new memory itself.
         let must_initialize = runtime.capabilities.dialect == Dialect::Host && !runtime.takes_turns;
-        let max_capacity = size_class(bytes, runtime.coarsest_step(Space::Device)).unwrap_or(bytes);
+        let max_capacity = size_class(bytes, coarsest_step(runtime.budget(Space::Device))).unwrap_or(bytes);
         let fits = |allocation: &mut Arc<Self>| {
             let Origin::Pool { capacity } = allocation.origin else { return false };
             (bytes..=max_capacity).contains(&capacity)
@@ -340,6 +335,11 @@ impl Drop for Allocation {
             }
         }
     }
+}
+
+/// The most by which a size is rounded up. Under a budget, what adds up to it must fit.
+fn coarsest_step(budget: Option<u64>) -> usize {
+    if budget.is_some() { SMALLEST } else { COARSEST_STEP }
 }
 
 fn size_class(bytes: usize, coarsest_step: usize) -> Option<usize> {

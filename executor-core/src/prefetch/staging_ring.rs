@@ -46,7 +46,7 @@ impl StagingRing {
     pub fn new(max_bytes: usize, unit_bytes: usize, upload_bytes: usize) -> Self {
         let unit_bytes = unit_bytes.max(1);
         let units = (max_bytes / unit_bytes).max(1);
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = rayon_core::current_num_threads();
         Self {
             chunks: VecDeque::new(),
             max_chunks: threads.clamp(3, MAX_CHUNKS).min(units),

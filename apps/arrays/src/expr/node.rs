@@ -25,7 +25,7 @@ pub(crate) struct Node {
     pub(crate) dtype: DType,
     /// `None` for a single number.
     pub(crate) devices: Option<Devices>,
-    /// Whether it, or anything under it, is a [`ExprStep`].
+    /// Whether it, or anything under it, is an [`ExprStep`].
     pub(crate) has_steps: bool,
     depth: usize,
     /// At least the operands and the operations of its kernel.

@@ -1,18 +1,11 @@
 //! `wakeline kmeans`.
 
-use std::path::Path;
-
 use serde_json::json;
-use wakeline_formats::read_dense;
 use wakeline_tests::backends;
 
-use crate::{folder_with, message, report, wakeline};
+use crate::{folder_with, message, report, values, wakeline};
 
 const POINTS: &str = "x,y\n0,0\n0,2\n10,0\n10,2\n10,4\n";
-
-fn values(folder: &Path, name: &str) -> Vec<f64> {
-    read_dense(folder.join(name)).unwrap().into_values()
-}
 
 #[test]
 fn it_reports_and_writes_the_same_on_every_backend_and_rank_count() {

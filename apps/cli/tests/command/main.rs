@@ -40,6 +40,10 @@ fn message(run: &Finished, status: i32) -> &str {
     messages[0]
 }
 
+fn values(folder: &Path, name: &str) -> Vec<f64> {
+    wakeline_formats::read_dense(folder.join(name)).unwrap().into_values()
+}
+
 fn folder_with(files: &[(&str, &str)]) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());

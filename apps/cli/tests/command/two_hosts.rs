@@ -6,10 +6,9 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
-use wakeline_formats::read_dense;
 use wakeline_tests::{Finished, Random, run_to_end, skip};
 
-use crate::{WAKELINE, folder_with, message, report, wakeline};
+use crate::{WAKELINE, folder_with, message, report, values, wakeline};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/command/two_hosts.sh");
 
@@ -27,10 +26,6 @@ fn across_hosts(folder: &Path, arguments: &str) -> Option<Finished> {
 
 fn alone(folder: &Path, arguments: &str) -> Value {
     report(&wakeline(folder, &format!("{arguments} --json --backend reference")))
-}
-
-fn values(folder: &Path, name: &str) -> Vec<f64> {
-    read_dense(folder.join(name)).unwrap().into_values()
 }
 
 fn as_text(values: &[f64], columns: usize) -> String {
