@@ -15,6 +15,7 @@ use wakeline_core::backend::{
 };
 use wakeline_core::{DeviceInfo, Error, Grid, Result};
 
+use crate::branches::issue_branches;
 use crate::compiler::Compiler;
 use crate::context::{Context, check};
 use crate::discovery::{devices, unavailable};
@@ -264,10 +265,28 @@ unsafe impl Executor for CudaExecutor {
         }
     }
 
+    unsafe fn capture_branches(
+        &self,
+        follows: &[Vec<usize>],
+        issue: &mut dyn FnMut(usize, QueueHandle) -> Result<()>,
+    ) -> Result<Box<dyn Graph>> {
+        // SAFETY: the stream is being captured while the closure runs, and our caller vouches for `issue`.
+        unsafe { self.capture(&mut |queue| issue_branches(&self.context, queue, follows, issue)) }
+    }
+
+    fn shares_context(&self, other: &dyn Executor) -> bool {
+        (other as &dyn Any).downcast_ref::<Self>().is_some_and(|other| other.context.raw == self.context.raw)
+    }
+
     fn reaches(&self, other: &dyn Executor) -> bool {
         let Some(other) = (other as &dyn Any).downcast_ref::<Self>() else { return false };
         // Where kernels cannot address it, the driver stages the copies.
         !self.context.connect(&other.context) || copies_arrive(&other.context, &self.context)
+    }
+
+    fn waits_for(&self, other: &dyn Executor) -> bool {
+        // A stream can wait for an event of any context. After a fault, the driver fails all work of the process.
+        (other as &dyn Any).is::<Self>()
     }
 
     fn addresses(&self, other: &dyn Executor) -> bool {
@@ -309,7 +328,7 @@ unsafe impl Executor for CudaExecutor {
 
     unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()> {
         let event = event.handle() as sys::CUevent;
-        // SAFETY: the caller promised that the stream is live, and that the event is one that we recorded.
+        // SAFETY: the caller promised that the stream is live, and that the event is one of CUDA's.
         self.context.call("cuStreamWaitEvent", || unsafe { sys::cuStreamWaitEvent(stream(queue), event, 0) })
     }
 }

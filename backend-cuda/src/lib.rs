@@ -15,6 +15,7 @@
 //! ```
 #![cfg(feature = "cuda-any-version")]
 
+mod branches;
 mod compiler;
 mod context;
 mod discovery;

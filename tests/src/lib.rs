@@ -13,12 +13,14 @@ mod deadline;
 mod environment;
 mod figures;
 mod interpreted;
+mod paths;
 mod random;
 mod rerun;
 mod samples;
 mod step;
 
 pub use environment::{on_every_backend, on_every_device, on_ranks};
+pub use paths::{Jobs, MessagePath, on_every_path};
 #[doc(hidden)]
 #[cfg(feature = "mpi")]
 pub use rerun::{as_rank, under_mpirun};

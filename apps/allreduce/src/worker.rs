@@ -1,9 +1,9 @@
 //! Carries out the calls that all ranks have agreed on, each by its algorithm.
 
 use wakeline_core::Result;
-use wakeline_core::comm::{Communicator, Joint, Meeting, Round, Subject};
+use wakeline_core::comm::{Allreduce, Communicator, Joint, Meeting, Round, Subject};
 
-use crate::call::Call;
+use crate::call::{Call, Collective};
 use crate::data::Data;
 use crate::hierarchical::Hierarchy;
 use crate::messages::Group;
@@ -52,6 +52,16 @@ impl Joint for Worker {
     fn is_brief(subject: &Subject) -> bool {
         Call::decode(subject)
             .is_ok_and(|call| Method::of(call.algorithm).is_some() && call.bytes() <= BRIEF_BYTES)
+    }
+
+    fn as_allreduce(subject: &Subject) -> Option<Allreduce> {
+        use Algorithm::{Direct, OneShot, SharedMemory, TwoShot};
+        let Ok(Call { collective: Collective::Allreduce(op), kind, algorithm, .. }) = Call::decode(subject)
+        else {
+            return None;
+        };
+        // These combine in order of rank.
+        [OneShot, TwoShot, Direct, SharedMemory].contains(&algorithm).then(|| kind.allreduce(op))?
     }
 
     async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {

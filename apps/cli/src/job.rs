@@ -95,12 +95,15 @@ impl Job {
         self.options.trace.as_deref().map(TraceFile::create).transpose()
     }
 
+    pub(crate) fn allows_peer_access(&self) -> bool {
+        !self.options.no_peer_access
+    }
+
     /// Runs `body` on every rank, and returns the value of this process's first.
     pub(crate) fn run<T: Send>(&mut self, body: impl AsyncFn(Communicator) -> Result<T> + Sync) -> Result<T> {
         self.files.check_usage();
         let file = self.prepare_outputs();
         let is_traced = self.options.trace.is_some();
-        let allows_peer_access = !self.options.no_peer_access;
         let has_other_processes = self.has_other_processes();
         let is_auto = self.options.backend == "auto";
         let selection = file.as_ref().map_err(Error::clone).and_then(|_| self.selection());
@@ -109,7 +112,6 @@ impl Job {
             if has_other_processes && !comm.allgather_value(u8::from(is_auto)).await?.contains(&0) {
                 check_alike(&comm).await?;
             }
-            comm.device().set_peer_access(allows_peer_access);
             let tracing = is_traced.then(|| comm.device().trace()).transpose()?;
             let value = body(comm.clone()).await?;
             match tracing {
@@ -127,12 +129,16 @@ impl Job {
         selection: Result<Selection>,
         body: impl AsyncFn(Communicator) -> Result<T> + Sync,
     ) -> Result<T> {
+        let allows_peer_access = self.allows_peer_access();
+        let open = |selection: &Selection, rank| {
+            selection.open(rank).inspect(|device| device.set_peer_access(allows_peer_access))
+        };
         #[cfg(feature = "mpi")]
         if let Some(mpi) = &mut self.mpi {
-            return mpi.run(|local_rank| selection?.open(local_rank), body);
+            return mpi.run(|local_rank| open(&selection?, local_rank), body);
         }
         let selection = selection?;
-        let devices = (0..self.ranks()).map(|rank| selection.open(rank)).collect::<Result<_>>()?;
+        let devices = (0..self.ranks()).map(|rank| open(&selection, rank)).collect::<Result<_>>()?;
         let job = InProcess::new().timeout(self.timeout).shared_memory(!self.options.no_shared_memory);
         Ok(job.run(devices, body)?.swap_remove(0))
     }

@@ -126,10 +126,15 @@ impl<T: Scalar> RowGatherer<T> {
         x: impl Into<View<'a, T>>,
         ghosts: impl Into<ViewMut<'a, T>>,
     ) -> Result<Request> {
-        let ghosts = ghosts.into();
+        let x = x.into();
+        let mut ghosts = ghosts.into();
         self.check_len("ghost", ghosts.len(), self.plan.ghost_rows)?;
-        let packed = self.prepare(queue, x)?;
-        self.finalize(packed, ghosts)
+        let packed = self.prepare(queue, x)?.rows;
+        // SAFETY: `prepare` has checked that `x` has the owned rows, among which the wanted ones are. Nothing writes that list.
+        let request =
+            unsafe { self.exchange.start_gathered(x, self.columns, &self.plan.wanted, &packed, &mut ghosts) };
+        self.spare.push_back(packed);
+        request
     }
 
     /// The first half of [`apply_async`](Self::apply_async): packs the rows that others need. Later writes to `x`

@@ -15,6 +15,7 @@ use wakeline_core::backend::{
 use wakeline_core::host::{Host, Placement};
 use wakeline_core::{DeviceInfo, Error, Grid, Result};
 
+use super::graph::{self, SimGraph};
 use super::heap::{Heap, poison};
 use super::queue::{Command, Hardware, Point, Work};
 use super::scheduler::Scheduler;
@@ -28,20 +29,10 @@ pub(super) struct SimExecutor {
     kernels: RwLock<Vec<Arc<KernelSource>>>,
 }
 
-struct Queues {
-    hardware: Arc<Hardware>,
-    by_handle: Mutex<HashMap<usize, Queue>>,
+pub(super) struct Queues {
+    pub(super) hardware: Arc<Hardware>,
+    by_handle: Mutex<HashMap<usize, mpsc::UnboundedSender<Command>>>,
     made: AtomicUsize,
-}
-
-enum Queue {
-    Live(mpsc::UnboundedSender<Command>),
-    Capturing(Vec<Work>),
-}
-
-struct SimGraph {
-    queues: Arc<Queues>,
-    work: Vec<Work>,
 }
 
 impl SimExecutor {
@@ -62,18 +53,12 @@ impl SimExecutor {
 }
 
 impl Queues {
-    fn add(&self, queue: Queue) -> QueueHandle {
-        let handle = self.made.fetch_add(1, Ordering::Relaxed);
-        self.by_handle.lock().insert(handle, queue);
-        QueueHandle(handle)
-    }
-
     /// Queues a command, unless the device has faulted or this chance of `fault` comes true.
-    fn push(&self, queue: QueueHandle, fault: Option<Fault>, command: Command) -> Result<()> {
+    pub(super) fn push(&self, queue: QueueHandle, fault: Option<Fault>, command: Command) -> Result<()> {
         self.hardware.check()?;
-        match (self.by_handle.lock().get_mut(&queue.0), command) {
-            (Some(Queue::Capturing(captured)), Command::Work(work)) => captured.push(work),
-            (Some(Queue::Live(commands)), command) => {
+        match (self.by_handle.lock().get(&queue.0), command) {
+            (_, Command::Work(work)) if queue == graph::CAPTURING => graph::add(work),
+            (Some(commands), command) => {
                 fault.map_or(Ok(()), |fault| self.hardware.faults.pass(fault))?;
                 self.hardware.heap.count_users(&command.addresses(), 1);
                 commands
@@ -83,13 +68,6 @@ impl Queues {
             _ => return Err(Error::DeviceFault(format!("{queue:?} is not a live queue of this device"))),
         }
         Ok(())
-    }
-}
-
-impl Graph for SimGraph {
-    unsafe fn launch(&self, queue: QueueHandle) -> Result<()> {
-        self.queues.hardware.faults.pass(Fault::Launch)?;
-        self.work.iter().try_for_each(|work| self.queues.push(queue, None, Command::Work(work.clone())))
     }
 }
 
@@ -127,7 +105,9 @@ unsafe impl Executor for SimExecutor {
     fn create_queue(&self, _: Priority) -> Result<QueueHandle> {
         let (sender, commands) = mpsc::unbounded();
         self.scheduler.spawn(Box::pin(self.queues.hardware.clone().serve(commands)), Placement::Progress);
-        Ok(self.queues.add(Queue::Live(sender)))
+        let handle = self.queues.made.fetch_add(1, Ordering::Relaxed);
+        self.queues.by_handle.lock().insert(handle, sender);
+        Ok(QueueHandle(handle))
     }
 
     unsafe fn destroy_queue(&self, queue: QueueHandle) {
@@ -173,6 +153,18 @@ unsafe impl Executor for SimExecutor {
         self.queues.push(queue, Some(Fault::Launch), Command::Native(call, args.to_vec()))
     }
 
+    fn reaches(&self, other: &dyn Executor) -> bool {
+        (other as &dyn Any).is::<Self>()
+    }
+
+    fn shares_context(&self, other: &dyn Executor) -> bool {
+        self.reaches(other)
+    }
+
+    fn waits_for(&self, other: &dyn Executor) -> bool {
+        self.reaches(other)
+    }
+
     unsafe fn record_event(&self, queue: QueueHandle) -> Result<Box<dyn Event>> {
         let (point, signal) = Point::new();
         self.queues.push(queue, None, signal)?;
@@ -180,16 +172,21 @@ unsafe impl Executor for SimExecutor {
     }
 
     unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()> {
-        let event = (event as &dyn Any).downcast_ref::<Point>().expect("the core passes only our own events");
+        let event =
+            (event as &dyn Any).downcast_ref::<Point>().expect("the core passes only a simulator's events");
         self.queues.push(queue, None, event.wait())
     }
 
     unsafe fn capture(&self, issue: &mut dyn FnMut(QueueHandle) -> Result<()>) -> Result<Box<dyn Graph>> {
-        let queue = self.queues.add(Queue::Capturing(Vec::new()));
-        let issued = issue(queue);
-        let Some(Queue::Capturing(work)) = self.queues.by_handle.lock().remove(&queue.0) else {
-            unreachable!("only this call knows the queue")
-        };
-        issued.map(|()| Box::new(SimGraph { queues: self.queues.clone(), work }) as _)
+        // SAFETY: our caller makes the same promise.
+        unsafe { self.capture_branches(&[Vec::new()], &mut |_, queue| issue(queue)) }
+    }
+
+    unsafe fn capture_branches(
+        &self,
+        follows: &[Vec<usize>],
+        issue: &mut dyn FnMut(usize, QueueHandle) -> Result<()>,
+    ) -> Result<Box<dyn Graph>> {
+        Ok(Box::new(SimGraph::capture(self.queues.clone(), self.scheduler.clone(), follows, issue)?))
     }
 }

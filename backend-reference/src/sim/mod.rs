@@ -29,6 +29,7 @@
 mod executor;
 mod explore;
 mod faults;
+mod graph;
 mod heap;
 mod queue;
 mod scheduler;

@@ -33,10 +33,11 @@ pub(super) enum Command {
     Work(Work),
     Native(NativeCall, Vec<RawArg>),
     Signal(Arc<OnceLock<Result<()>>>, oneshot::Sender<()>),
-    Wait(Shared<oneshot::Receiver<()>>),
+    Wait(Point),
 }
 
 /// A recorded event.
+#[derive(Clone)]
 pub(super) struct Point {
     outcome: Arc<OnceLock<Result<()>>>,
     /// For the queues that wait for it.
@@ -55,7 +56,7 @@ impl Point {
     }
 
     pub(super) fn wait(&self) -> Command {
-        Command::Wait(self.passed.clone())
+        Command::Wait(Self { awaited: self.passed.clone(), ..self.clone() })
     }
 }
 
@@ -121,8 +122,12 @@ impl Hardware {
                     outcome.get_or_init(|| self.check());
                     drop(passed);
                 }
-                // The sender is dropped when its queue gets there.
-                Command::Wait(passed) => _ = passed.await,
+                // The event may be another device's, whose fault this one then shares.
+                Command::Wait(point) => {
+                    if let Err(fault) = point.await {
+                        self.fault.get_or_init(|| fault);
+                    }
+                }
                 // SAFETY: the core vouched for the work when it was queued, and all that it follows has run.
                 Command::Work(work) => self.run(|| unsafe { work.run() }),
                 Command::Native(call, args) => self.run(|| {

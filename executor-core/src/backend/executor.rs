@@ -105,7 +105,7 @@ pub unsafe trait Executor: Any + Send + Sync {
     ///
     /// # Safety
     ///
-    /// The queue is live, and this executor recorded the event.
+    /// The queue is live. This executor recorded the event, or one that it [waits for](Self::waits_for) did.
     unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()>;
 
     /// Queues a copy of host memory to `offset` in a device allocation, and makes sure that it gets started. The default is a
@@ -192,8 +192,34 @@ pub unsafe trait Executor: Any + Send + Sync {
         Err(lacks(self.info(), "graphs"))
     }
 
+    /// The same for work whose parts can run side by side. `issue` is called for each part in turn, which must follow only the earlier parts that
+    /// `follows` lists for it. The default runs them one after another.
+    ///
+    /// # Safety
+    ///
+    /// As for [`capture`](Self::capture), but the calls may be those of executors that [share this one's context](Self::shares_context).
+    unsafe fn capture_branches(
+        &self,
+        follows: &[Vec<usize>],
+        issue: &mut dyn FnMut(usize, QueueHandle) -> Result<()>,
+    ) -> Result<Box<dyn Graph>> {
+        // SAFETY: our caller makes the same promise.
+        unsafe { self.capture(&mut |queue| (0..follows.len()).try_for_each(|part| issue(part, queue))) }
+    }
+
+    /// Whether one graph can hold the work of this executor and of `other`. Each must then [wait for](Self::waits_for) the other, take a queue that the
+    /// other is capturing, and run kernels in C or host functions that use the other's addresses.
+    fn shares_context(&self, _other: &dyn Executor) -> bool {
+        false
+    }
+
     /// Whether [`copy`](Self::copy) can read the device memory of `other`, which can be downcast through [`Any`].
     fn reaches(&self, _other: &dyn Executor) -> bool {
+        false
+    }
+
+    /// Whether [`wait`](Self::wait) takes the events of `other` too. If such an event fails, so does this device.
+    fn waits_for(&self, _other: &dyn Executor) -> bool {
         false
     }
 
@@ -281,7 +307,7 @@ pub trait Stamp: Any + Send + Sync {
 
 /// Captured work, from [`Executor::capture`]. It may be dropped while a launch of it is in flight.
 pub trait Graph: Send + Sync + 'static {
-    /// Queues all its work, in the order in which it was captured.
+    /// Queues all its work, in the order that was given when it was captured.
     ///
     /// # Safety
     ///

@@ -90,7 +90,7 @@ pub enum Place {
 }
 
 impl Place {
-    fn plus(self, bytes: usize) -> Self {
+    pub(crate) fn plus(self, bytes: usize) -> Self {
         match self {
             Self::Device(memory, offset) => Self::Device(memory, offset + bytes),
             Self::Host(address) => Self::Host(address + bytes),

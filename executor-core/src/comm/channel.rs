@@ -1,7 +1,7 @@
 //! Turns sends and receives into tracked work.
 //!
-//! A send is a copy into staging, then a [post](super::post) that reads the staging. A receive is a post that writes
-//! staging, then a copy out of it. A host buffer needs no staging.
+//! Where the ranks' devices reach each other, a message is [direct](super::direct). Otherwise a send is a copy into staging, then a
+//! [post](super::post) that reads the staging, and a receive is a post that writes staging, then a copy out of it. A host buffer needs no staging.
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
@@ -17,12 +17,14 @@ use parking_lot::Mutex;
 
 use super::Transport;
 use super::job::Traffic;
+use super::joint_recording::CallId;
+use super::mailbox::Endpoint;
 use super::post::{Direction, Post};
 use crate::backend::Space;
 use crate::error::{catch_panic, ensure};
-use crate::host::Timer;
+use crate::host::{Placement, Timer};
 use crate::order::{Backlog, Lane, LaneRole, Node, Overrun, Span, Stage, Storage};
-use crate::{Device, Error, Result};
+use crate::{Device, Error, Request, Result};
 
 /// Users have the tags below this, and collectives as many above. MPI promises no more than these 32,768.
 pub(super) const USER_TAGS: u32 = 1 << 14;
@@ -50,10 +52,12 @@ pub(super) fn consecutive(sizes: impl IntoIterator<Item = (usize, usize)>) -> Ve
 pub(super) struct Channel {
     pub(super) device: Device,
     pub(super) transport: Arc<dyn Transport>,
+    /// The transport once more, if it can carry direct messages.
+    pub(super) mailboxes: Option<Arc<Endpoint>>,
     pub(super) timeout: Duration,
     pub(super) traffic: Arc<Traffic>,
-    outbound: Arc<Lane>,
-    inbound: Arc<Lane>,
+    pub(super) outbound: Arc<Lane>,
+    pub(super) inbound: Arc<Lane>,
     /// The latest post of each stream of messages, until it is issued.
     pub(super) turns: Mutex<HashMap<(Direction, usize, u32), Arc<Node>>>,
     /// From the oldest that may be unfinished.
@@ -61,9 +65,11 @@ pub(super) struct Channel {
     /// Duplicates are made one at a time, in the order of the calls.
     pub(super) last_duplicate: Mutex<Option<Arc<Node>>>,
     /// The numbers of the duplications that led to it, which are the same on every rank.
-    lineage: Vec<u32>,
+    pub(super) lineage: Vec<u32>,
     duplicates: AtomicU32,
     collectives: AtomicU32,
+    /// How many sends and receives the program has submitted, by direction, peer and tag. Only a channel with mailboxes counts them.
+    messages: Mutex<HashMap<(Direction, usize, u32), u64>>,
     poison: OnceLock<Error>,
 }
 
@@ -79,6 +85,7 @@ impl Channel {
             outbound: Lane::new(device.runtime(), LaneRole::Staging, "outgoing")?,
             inbound: Lane::new(device.runtime(), LaneRole::Staging, "incoming")?,
             device,
+            mailboxes: Endpoint::for_direct_messages(&transport),
             transport,
             timeout,
             traffic,
@@ -88,6 +95,7 @@ impl Channel {
             lineage,
             duplicates: AtomicU32::new(0),
             collectives: AtomicU32::new(0),
+            messages: Mutex::default(),
             poison: OnceLock::new(),
         }))
     }
@@ -134,6 +142,24 @@ impl Channel {
         tag
     }
 
+    /// The id of the collective that has just been submitted.
+    pub(super) fn collective_id(&self, name: &'static str) -> CallId {
+        CallId::Collective { name, number: self.collectives.load(Ordering::Relaxed).into() }
+    }
+
+    /// Counts a send or a receive of the program's.
+    pub(super) fn count_message(&self, direction: Direction, peer: usize, tag: Tag) {
+        if self.mailboxes.is_some() {
+            *self.messages.lock().entry((direction, peer, tag.number)).or_default() += 1;
+        }
+    }
+
+    /// The id of the one that has just been counted.
+    pub(super) fn message_id(&self, direction: Direction, peer: usize, tag: Tag) -> CallId {
+        let number = self.messages.lock().get(&(direction, peer, tag.number)).copied().unwrap_or(0);
+        CallId::Message { tag: tag.number, number }
+    }
+
     pub(super) fn note_send(&self, post: &Arc<Node>) -> Option<Overrun> {
         let (sends, backlog) = &mut *self.sends.lock();
         while sends.front().is_some_and(|oldest| oldest.has_reached(Stage::Done)) {
@@ -154,23 +180,46 @@ impl Channel {
         Storage::new(self.device.runtime(), space, bytes)
     }
 
-    /// The staging for a message of `data`, unless that is a host buffer.
-    pub(super) fn staging_for(&self, data: Span<'_>) -> Result<Option<Storage>> {
-        (!data.is_on_host()).then(|| self.staging(data.bytes)).transpose()
+    /// Whether messages of device buffers need no staging.
+    pub(super) fn is_direct(&self) -> bool {
+        self.mailboxes.is_some() && self.device.runtime().allows_peer_access()
     }
 
-    /// Sends pieces of `from`. The node is done when the transport has finished with them.
+    /// Counts bytes of a message that are copied to or from memory of this kind on their way.
+    pub(super) fn count_staging(&self, space: Space, bytes: usize) {
+        let counts = &self.device.runtime().counts;
+        if space == Space::Device { &counts.bytes_buffered } else { &counts.bytes_staged }.add(bytes);
+    }
+
+    /// Copies a message between its buffer and its staging, which is one of the two spans.
+    pub(super) fn stage(&self, lane: &Arc<Lane>, from: Span<'_>, to: Span<'_>) -> Result<Arc<Node>> {
+        self.count_staging(
+            if from.is_on_host() || to.is_on_host() { Space::Pinned } else { Space::Device },
+            to.bytes,
+        );
+        lane.copy(from, to)
+    }
+
+    /// The staging for a message of `data`, if it needs any.
+    pub(super) fn staging_for(&self, data: Span<'_>) -> Result<Option<Storage>> {
+        (!data.is_on_host() && !self.is_direct()).then(|| self.staging(data.bytes)).transpose()
+    }
+
+    /// Sends pieces of `from`. The request resolves when the transport has finished with them.
     pub(super) fn send(
         self: &Arc<Self>,
         from: Span<'_>,
         staging: Option<Storage>,
         tag: Tag,
         to: &[Piece],
-    ) -> Result<Arc<Node>> {
+    ) -> Result<Request> {
         if let Some(staging) = &staging {
-            self.outbound.copy(from, staging.span())?;
+            self.stage(&self.outbound, from, staging.span())?;
+        } else if !from.is_on_host() {
+            return self.lend(from, None, tag, to, Placement::Inline);
         }
-        self.post(Post::new(Direction::Send, staging.as_ref().map_or(from, Storage::span), tag, to))
+        let memory = staging.as_ref().map_or(from, Storage::span);
+        Ok(Request::of([self.post(Post::new(Direction::Send, memory, tag, to))?]))
     }
 
     /// Receives pieces that cover `to`. The node is done when they have arrived there.
@@ -181,6 +230,9 @@ impl Channel {
         tag: Tag,
         from: &[Piece],
     ) -> Result<Arc<Node>> {
+        if staging.is_none() && !to.is_on_host() {
+            return self.receive_directly(to, tag, from, Placement::Inline);
+        }
         let post =
             self.post(Post::new(Direction::Receive, staging.as_ref().map_or(to, Storage::span), tag, from))?;
         self.unstage(post, staging, to)
@@ -193,7 +245,7 @@ impl Channel {
         staging: Option<Storage>,
         to: Span<'_>,
     ) -> Result<Arc<Node>> {
-        staging.map_or(Ok(post), |staging| self.inbound.copy(staging.span(), to))
+        staging.map_or(Ok(post), |staging| self.stage(&self.inbound, staging.span(), to))
     }
 
     /// Poisons the channel, and returns the first cause.

@@ -3,9 +3,11 @@
 //! Each checks its arguments and allocates before it takes a tag, so a refused call leaves the ranks in step.
 
 use std::any::type_name;
+use std::sync::Arc;
 
 use super::Communicator;
 use super::channel::{Piece, consecutive};
+use super::joint_recording::Pattern;
 use super::post::{Direction, Post};
 use crate::backend::Access;
 use crate::error::ensure;
@@ -15,7 +17,8 @@ use crate::{Element, Request, Result, View, ViewMut};
 impl Communicator {
     /// Resolves once every rank has submitted it. It does not wait for any other work.
     pub fn barrier(&self) -> Result<Request> {
-        self.step([], |comm, []| comm.barrier_for("barrier"))
+        let pattern = || Pattern::messages(&self.channel, self.channel.collective_id("barrier"), None, None);
+        self.step([], pattern, |comm, []| comm.barrier_for("barrier"))
     }
 
     pub(super) fn barrier_for(&self, name: &'static str) -> Result<Request> {
@@ -46,7 +49,20 @@ impl Communicator {
     pub fn broadcast<'a, T: Element>(&self, root: usize, data: impl Into<ViewMut<'a, T>>) -> Result<Request> {
         self.channel.check_peer(root)?;
         let access = if self.rank() == root { Access::Read } else { Access::Overwrite };
-        self.step([(data.into().0.span, access)], move |comm, [data]| comm.broadcast_span::<T>(root, data))
+        let data = data.into().0.span;
+        let pattern = || {
+            let pieces = self.broadcast_pieces(root, data);
+            let side = Some((data, &pieces[..]));
+            let (send, receive) = if self.rank() == root { (side, None) } else { (None, side) };
+            Pattern::messages(&self.channel, self.channel.collective_id("broadcast"), send, receive)
+        };
+        self.step([(data, access)], pattern, move |comm, [data]| comm.broadcast_span::<T>(root, data))
+    }
+
+    /// What the root sends, or what another rank receives.
+    fn broadcast_pieces(&self, root: usize, data: Span<'_>) -> Vec<Piece> {
+        let peers = (0..self.size()).filter(|&peer| (peer == root) != (self.rank() == root));
+        peers.map(|peer| (peer, 0..data.bytes)).collect()
     }
 
     fn broadcast_span<T>(&self, root: usize, data: Span<'_>) -> Result<Request> {
@@ -55,14 +71,12 @@ impl Communicator {
         let staging = channel.staging_for(data)?;
         let tag =
             channel.collective_tag("broadcast", format_args!(" of {} from rank {root}", type_name::<T>()));
-        let whole = |peer| (peer, 0..data.bytes);
-        let node = if self.rank() == root {
-            let others: Vec<_> = (0..self.size()).filter(|&peer| peer != root).map(whole).collect();
-            channel.send(data, staging, tag, &others)?
+        let pieces = self.broadcast_pieces(root, data);
+        if self.rank() == root {
+            channel.send(data, staging, tag, &pieces)
         } else {
-            channel.receive(data, staging, tag, &[whole(root)])?
-        };
-        Ok(Request::of([node]))
+            Ok(Request::of([channel.receive(data, staging, tag, &pieces)?]))
+        }
     }
 
     /// Gives every rank each rank's `part`, in order of rank. The parts have one length.
@@ -131,15 +145,28 @@ impl Communicator {
         receive: Span<'_>,
         from: Vec<Piece>,
     ) -> Result<Request> {
+        let pieces = Arc::new([to, from]);
+        let recorded = pieces.clone();
+        let pattern = || {
+            let [to, from] = &*recorded;
+            Pattern::messages(
+                &self.channel,
+                self.channel.collective_id(name),
+                Some((send, to)),
+                Some((receive, from)),
+            )
+        };
         self.step(
             [(send, Access::Read), (receive, Access::Overwrite)],
+            pattern,
             move |Self { channel }, [send, receive]| {
+                let [to, from] = &*pieces;
                 channel.check(&[send, receive])?;
                 let outgoing = channel.staging_for(send)?;
                 let incoming = channel.staging_for(receive)?;
                 let tag = channel.collective_tag(name, format_args!(" of {}", type_name::<T>()));
-                let sent = channel.send(send, outgoing, tag, &to)?;
-                Ok(Request::of([channel.receive(receive, incoming, tag, &from)?, sent]))
+                let sent = channel.send(send, outgoing, tag, to)?;
+                Ok(Request::of([channel.receive(receive, incoming, tag, from)?]).and(sent))
             },
         )
     }

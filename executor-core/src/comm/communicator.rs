@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::channel::{Channel, Tag, USER_TAGS};
 use super::job::Traffic;
+use super::joint_recording::Pattern;
 use super::post::{Direction, Post};
 use super::{Message, Transport};
 use crate::backend::{Access, Space};
@@ -20,8 +21,11 @@ use crate::{Completion, Device, Element, Error, Request, Result, View, ViewMut};
 /// Sends and receives the buffers of one device among a fixed set of ranks.
 ///
 /// Every operation returns at once, and is ordered against other work by the buffers that it reads and writes. A
-/// send is posted when its data has been written, and stops reading its buffer once that is staged. Messages with
-/// the same peer, tag and direction keep their order, and others do not wait for each other.
+/// send follows the work that writes its buffer, and later work on that buffer never waits for the peer. Messages with
+/// the same peer, tag and direction keep their order, and none waits for another's peer.
+///
+/// Between [in-process](super::InProcess) ranks whose devices reach each other, a message is one copy from buffer to buffer. Other
+/// messages are staged in pinned memory. A device's [`Counters`](crate::Counters) say which way the bytes went.
 ///
 /// A [host buffer](Device::alloc_host) is not staged. A send reads it until the transport has taken it, which may be only when the peer
 /// receives. If a message on one fails, it can never be written again, since the transport may still have it. For the host's own
@@ -114,7 +118,7 @@ impl Communicator {
         Ok(request)
     }
 
-    /// Resolves once no more than the last 64 of the sends submitted so far are unfinished. Each holds staging, so
+    /// Resolves once no more than the last 64 of the sends submitted so far are unfinished. Each holds memory, so
     /// await this in a loop that sends without awaiting, as you would [`Queue::ready`](crate::Queue::ready).
     pub fn ready(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         Completion::of(self.channel.sends_before_last(64))
@@ -124,9 +128,20 @@ impl Communicator {
     /// when the peer receives it.
     pub fn send<'a, T: Element>(&self, to: usize, tag: u32, data: impl Into<View<'a, T>>) -> Result<Request> {
         let tag = self.check_address(to, tag)?;
-        self.step([(data.into().span, Access::Read)], move |Self { channel }, [data]| {
+        let data = data.into().span;
+        let pattern = || {
+            Pattern::messages(
+                &self.channel,
+                self.channel.message_id(Direction::Send, to, tag),
+                Some((data, &[(to, 0..data.bytes)])),
+                None,
+            )
+        };
+        self.step([(data, Access::Read)], pattern, move |Self { channel }, [data]| {
             channel.check(&[data])?;
-            Ok(Request::of([channel.send(data, channel.staging_for(data)?, tag, &[(to, 0..data.bytes)])?]))
+            let staging = channel.staging_for(data)?;
+            channel.count_message(Direction::Send, to, tag);
+            channel.send(data, staging, tag, &[(to, 0..data.bytes)])
         })
     }
 
@@ -138,14 +153,20 @@ impl Communicator {
         data: impl Into<ViewMut<'a, T>>,
     ) -> Result<Request> {
         let tag = self.check_address(from, tag)?;
-        self.step([(data.into().0.span, Access::Overwrite)], move |Self { channel }, [data]| {
+        let data = data.into().0.span;
+        let pattern = || {
+            Pattern::messages(
+                &self.channel,
+                self.channel.message_id(Direction::Receive, from, tag),
+                None,
+                Some((data, &[(from, 0..data.bytes)])),
+            )
+        };
+        self.step([(data, Access::Overwrite)], pattern, move |Self { channel }, [data]| {
             channel.check(&[data])?;
-            Ok(Request::of([channel.receive(
-                data,
-                channel.staging_for(data)?,
-                tag,
-                &[(from, 0..data.bytes)],
-            )?]))
+            let staging = channel.staging_for(data)?;
+            channel.count_message(Direction::Receive, from, tag);
+            Ok(Request::of([channel.receive(data, staging, tag, &[(from, 0..data.bytes)])?]))
         })
     }
 
@@ -188,17 +209,19 @@ impl Communicator {
             *count.lock() = Some(bytes / size_of::<T>());
             Ok(())
         }));
+        self.channel.count_message(Direction::Receive, from, tag);
         let post = self.channel.post(post)?;
         Ok(Request::with_slot(self.channel.unstage(post, staging, data)?, slot))
     }
 
-    /// Makes a call that a replay can make again.
+    /// Makes a call that a replay can make again, and that a joint recording plans from its `pattern`.
     pub(super) fn step<const N: usize>(
         &self,
         uses: [(Span<'_>, Access); N],
+        pattern: impl FnOnce() -> Pattern,
         call: impl Fn(&Self, [Span<'_>; N]) -> Result<Request> + Clone + Send + Sync + 'static,
     ) -> Result<Request> {
-        call_as_one_step(self.device().runtime(), self, uses, call)
+        call_as_one_step(self.device().runtime(), self, uses, || Arc::new(pattern()), call)
     }
 
     fn check_address(&self, peer: usize, tag: u32) -> Result<Tag> {

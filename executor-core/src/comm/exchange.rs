@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Communicator;
 use super::channel::{Channel, Piece, consecutive};
+use super::joint_recording::{Gather, Pattern};
 use super::post::{Direction, Post};
 use crate::backend::Access;
 use crate::backend::bytes_of;
@@ -15,7 +16,7 @@ use crate::order::{Lane, LaneRole, Span, Storage};
 use crate::record::call_as_one_step;
 use crate::{Element, Request, Result, View, ViewMut};
 
-/// An all-to-all-v that talks only to the ranks it names, and owns its staging, so that it never allocates.
+/// An all-to-all-v that talks only to the ranks it names, and owns the memory that its messages need on their way, so that it never allocates.
 ///
 /// Starting it is a collective: every rank starts it, even one with no neighbours.
 pub struct Exchange<T> {
@@ -33,11 +34,13 @@ struct Plan {
     rounds: AtomicUsize,
 }
 
-/// The staging of one round. Rounds that share it must follow each other anyway, so its copies have queues of their
-/// own, where they can wait on the device for the kernels before them and hold up nothing else.
-struct Slot {
-    outgoing: (Storage, Arc<Lane>),
-    incoming: (Storage, Arc<Lane>),
+/// The memory of one round.
+enum Slot {
+    /// Where a send is buffered if its receive is late.
+    Direct(Storage),
+    /// Rounds that share staging must follow each other anyway, so its copies have queues of their own, where they can wait on the
+    /// device for the kernels before them and hold up nothing else.
+    Staged { outgoing: (Storage, Arc<Lane>), incoming: (Storage, Arc<Lane>) },
 }
 
 impl<T: Element> Exchange<T> {
@@ -65,7 +68,14 @@ impl<T: Element> Exchange<T> {
             Ok((channel.staging(bytes)?, Lane::new(channel.device.runtime(), LaneRole::Serial, name)?))
         };
         let slot = |_| {
-            Ok(Slot { outgoing: half(send_bytes, "outgoing")?, incoming: half(receive_bytes, "incoming")? })
+            if channel.is_direct() {
+                let space = channel.buffering_space(send_bytes);
+                return Storage::new(channel.device.runtime(), space, send_bytes).map(Slot::Direct);
+            }
+            Ok(Slot::Staged {
+                outgoing: half(send_bytes, "outgoing")?,
+                incoming: half(receive_bytes, "incoming")?,
+            })
         };
         let slots = (0..in_flight).map(slot).collect::<Result<_>>()?;
         Ok(Self {
@@ -80,20 +90,69 @@ impl<T: Element> Exchange<T> {
         send: impl Into<View<'a, T>>,
         receive: impl Into<ViewMut<'a, T>>,
     ) -> Result<Request> {
+        self.start_round(send.into(), receive.into().0, None)
+    }
+
+    /// The same for a `send` that the last work on it has filled with the listed `rows` of `from`, which have `width` elements each. In a
+    /// [joint recording](super::JointRecorder) that is one graph, those rows go straight into the peers' buffers. That work is then left out, and
+    /// `send` stays as it is.
+    ///
+    /// # Safety
+    ///
+    /// Every listed row lies within `from`, in every replay too.
+    pub unsafe fn start_gathered<'a>(
+        &mut self,
+        from: impl Into<View<'a, T>>,
+        width: usize,
+        rows: impl Into<View<'a, u32>>,
+        send: impl Into<View<'a, T>>,
+        receive: impl Into<ViewMut<'a, T>>,
+    ) -> Result<Request> {
+        let from = from.into().span;
+        let rows = rows.into();
         let send = send.into();
-        let receive = receive.into().0;
-        let Slot { outgoing: (outgoing, _), incoming: (incoming, _) } = &self.plan.slots[0];
-        let planned = [outgoing, incoming].map(|staging| staging.span().bytes / size_of::<T>());
+        ensure!(
+            rows.len().checked_mul(width) == Some(send.len()),
+            "{} rows of {width} elements do not fill a buffer of {}",
+            rows.len(),
+            send.len()
+        );
+        self.plan.channel.check(&[from, rows.span])?;
+        let row_bytes = width.saturating_mul(size_of::<T>());
+        let has_whole_rows = (1..=u32::MAX as usize).contains(&row_bytes)
+            && self.plan.sends.iter().all(|(_, range)| range.len().is_multiple_of(row_bytes));
+        let gather = || Gather { from: from.owned(), rows: rows.span.owned(), row_bytes };
+        self.start_round(send, receive.into().0, has_whole_rows.then(gather))
+    }
+
+    fn start_round(
+        &mut self,
+        send: View<'_, T>,
+        receive: View<'_, T>,
+        gather: Option<Gather>,
+    ) -> Result<Request> {
+        let planned = [&self.plan.sends, &self.plan.receives]
+            .map(|pieces| pieces.last().map_or(0, |(_, range)| range.end / size_of::<T>()));
         let given = [send.len(), receive.len()];
         ensure!(
             given == planned,
             "an exchange planned to send and receive {planned:?} elements got {given:?}"
         );
         let uses = [(send.span, Access::Read), (receive.span, Access::Overwrite)];
-        let runtime = self.plan.channel.device.runtime();
-        call_as_one_step(runtime, &self.plan, uses, |plan: &Arc<Plan>, [send, receive]: [Span<'_>; 2]| {
-            plan.start::<T>(send, receive)
-        })
+        let Plan { channel, sends, receives, .. } = &*self.plan;
+        let pattern = || {
+            let id = channel.collective_id("exchange");
+            let messages =
+                Pattern::messages(channel, id, Some((send.span, sends)), Some((receive.span, receives)));
+            Arc::new(messages.gathering(gather)) as _
+        };
+        call_as_one_step(
+            channel.device.runtime(),
+            &self.plan,
+            uses,
+            pattern,
+            |plan: &Arc<Plan>, [send, receive]: [Span<'_>; 2]| plan.start::<T>(send, receive),
+        )
     }
 }
 
@@ -102,34 +161,33 @@ impl Plan {
         let channel = &self.channel;
         channel.check(&[send, receive])?;
         let slot = &self.slots[self.rounds.fetch_add(1, Ordering::Relaxed) % self.slots.len()];
-        let Slot { outgoing: (outgoing, outbound), incoming: (incoming, inbound) } = slot;
-
         let tag = channel.collective_tag("exchange", format_args!(" of {}", std::any::type_name::<T>()));
+        let placement = channel.device.runtime().beside_caller();
         let post = |direction, memory, pieces| {
             let mut post = Post::new(direction, memory, tag, pieces);
-            post.placement = channel.device.runtime().beside_caller();
+            post.placement = placement;
             channel.post(post)
         };
-        let mut nodes = [None, None];
-        if !self.sends.is_empty() {
-            if !send.is_on_host() {
-                outbound.copy(send, outgoing.span())?;
+
+        let sent = match slot {
+            _ if self.sends.is_empty() => Request::of([]),
+            _ if send.is_on_host() => Request::of([post(Direction::Send, send, &self.sends)?]),
+            Slot::Direct(room) => channel.lend(send, Some(room.span()), tag, &self.sends, placement)?,
+            Slot::Staged { outgoing: (staging, lane), .. } => {
+                channel.stage(lane, send, staging.span())?;
+                Request::of([post(Direction::Send, staging.span(), &self.sends)?])
             }
-            nodes[1] = Some(post(
-                Direction::Send,
-                if send.is_on_host() { send } else { outgoing.span() },
-                &self.sends,
-            )?);
-        }
-        if !self.receives.is_empty() {
-            nodes[0] = Some(if receive.is_on_host() {
-                post(Direction::Receive, receive, &self.receives)?
-            } else {
-                post(Direction::Receive, incoming.span(), &self.receives)?;
-                inbound.copy(incoming.span(), receive)?
-            });
-        }
-        Ok(Request::of(nodes.into_iter().flatten()))
+        };
+        let received = match slot {
+            _ if self.receives.is_empty() => return Ok(sent),
+            _ if receive.is_on_host() => post(Direction::Receive, receive, &self.receives)?,
+            Slot::Direct(_) => channel.receive_directly(receive, tag, &self.receives, placement)?,
+            Slot::Staged { incoming: (staging, lane), .. } => {
+                post(Direction::Receive, staging.span(), &self.receives)?;
+                channel.stage(lane, staging.span(), receive)?
+            }
+        };
+        Ok(Request::of([received]).and(sent))
     }
 }
 

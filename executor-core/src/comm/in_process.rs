@@ -10,7 +10,7 @@ use super::call_log::CallLog;
 use super::channel::Channel;
 use super::job::{Failure, Traffic, run_rank};
 use super::mailbox::Network;
-use super::{Communicator, DEFAULT_TIMEOUT};
+use super::{Communicator, DEFAULT_TIMEOUT, direct};
 use crate::error::ensure;
 use crate::host::{Host, ThreadBody};
 use crate::order::Scope;
@@ -39,24 +39,29 @@ impl InProcess {
         Self { timeout, ..self }
     }
 
-    /// Delivers every message no sooner than this after it was posted, as a network would. It shows on one machine
+    /// Delivers every message no sooner than this after it was posted, as a network would, and through staging. It shows on one machine
     /// how well a pipeline hides its communication. On the simulator, the seed decides instead.
     #[must_use]
     pub fn latency(self, latency: Duration) -> Self {
         Self { latency, ..self }
     }
 
-    /// With `false`, the ranks share no memory and only send messages, so each counts as a [node](super::Topology) of its own.
+    /// With `false`, the ranks share no memory and stage all their messages, so each counts as a [node](super::Topology) of its own.
     #[must_use]
     pub fn shared_memory(self, is_allowed: bool) -> Self {
         Self { shares_memory: is_allowed, ..self }
+    }
+
+    /// Whether messages go straight from one device to another.
+    fn is_direct(&self, devices: &[Device]) -> bool {
+        self.shares_memory && self.latency.is_zero() && direct::all_reach_each_other(devices)
     }
 
     /// A lasting communicator for each device, in order of rank, for a program with threads or tasks of its own. Give each rank
     /// a thread, since setting up can block one. Unlike with [`run`](Self::run), a rank that fails or leaves is noticed only
     /// by its peers' timeout, and the simulator does not schedule the ranks.
     pub fn communicators(&self, devices: Vec<Device>) -> Result<Vec<Communicator>> {
-        let network = Network::new(check_size(devices.len())?, self.latency, true);
+        let network = Network::new(check_size(devices.len())?, self.latency, true, self.is_direct(&devices));
         let connect = |(rank, device)| {
             Communicator::of_job(device, Arc::new(network.endpoint(rank)), self.timeout, self.shares_memory)
         };
@@ -77,7 +82,7 @@ impl InProcess {
         let call_log = host.takes_turns().then(|| Arc::new(CallLog::new(size)));
         let latency = if host.takes_turns() { Duration::ZERO } else { self.latency };
         // Any send may wait for its receive, so in some simulations all do.
-        let network = Network::new(size, latency, host.toss_coin());
+        let network = Network::new(size, latency, host.toss_coin(), self.is_direct(&devices));
 
         let first_error = Mutex::new(None);
         let fail = |rank, Failure { error, reason }| {

@@ -12,6 +12,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::Communicator;
 use super::call_log::CallLog;
+use super::direct::Outstanding;
 use super::meeting::Rendezvous;
 use crate::error::catch_panic;
 use crate::host::{self, Timer, WorkState, pump};
@@ -37,6 +38,7 @@ pub(super) struct Traffic {
     pub(super) call_log: Option<Arc<CallLog>>,
     /// Whether the rank may map memory together with others.
     pub(super) shares_memory: bool,
+    pub(super) outstanding: Outstanding,
 }
 
 impl Traffic {
@@ -49,6 +51,7 @@ impl Traffic {
             meeting_timeouts: AtomicU32::new(0),
             call_log,
             shares_memory,
+            outstanding: Outstanding::default(),
         })
     }
 

@@ -2,19 +2,23 @@
 //!
 //! A send or a receive waits in a mailbox until its partner is posted. Whoever comes second copies the bytes,
 //! outside the lock, and completes both. A small send leaves a copy and completes at once, as in MPI.
+//!
+//! Either half may be that of a [direct](super::direct) message. The mailbox then only matches them, and the device copies.
 
+use std::any::Any;
 use std::collections::{HashMap, VecDeque};
 use std::pin::Pin;
+use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
-use std::{ptr, slice};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
+use super::direct::{self, Destination, Parcel};
 use super::transport::{SentLen, Truncating};
 use super::{Message, Transfer, Transport};
 use crate::backend::{AsyncRequest, Status};
@@ -33,6 +37,8 @@ pub(super) struct Network {
     latency: Duration,
     /// Small sends complete at once.
     is_eager: bool,
+    /// The ranks' devices reach each other.
+    is_direct: bool,
     world: Arc<Mailboxes>,
     /// Every set of mailboxes in use. Taken before the lock of any of them.
     all: Mutex<Vec<Weak<Mailboxes>>>,
@@ -47,7 +53,7 @@ struct State {
     waiting: HashMap<Route, VecDeque<Waiting>>,
     /// Duplicates that not every rank has taken yet, by number, with how many have.
     duplicates: HashMap<u64, (Arc<Mailboxes>, usize)>,
-    /// How many copies of small sends are waiting, by sender and receiver.
+    /// How many small sends have completed unmatched, by sender and receiver.
     copies: HashMap<(usize, usize), usize>,
     departed: Vec<usize>,
     failure: Option<Error>,
@@ -65,29 +71,41 @@ enum Waiting {
         bytes: Payload,
         posted: Instant,
         done: Arc<Node>,
+        /// It was completed before it was matched.
+        is_eager: bool,
     },
     /// It has a `sent_len` if the message may be shorter.
-    Receive {
-        message: Message,
-        done: Arc<Node>,
-        sent: Arc<Mutex<Option<Instant>>>,
-        sent_len: Option<SentLen>,
-    },
+    Receive { target: Target, done: Arc<Node>, sent: Arc<Mutex<Option<Instant>>>, sent_len: Option<SentLen> },
 }
 
 enum Payload {
     Staged(Message),
     Copied(Box<[u8]>),
+    Lent(Arc<Parcel>),
 }
 
 impl Payload {
-    fn bytes(&self) -> &[u8] {
+    fn len(&self) -> usize {
         match self {
-            // SAFETY: a posted message is initialized host memory, and nothing writes it until its send is done.
-            Self::Staged(message) => unsafe { slice::from_raw_parts(message.as_ptr(), message.len()) },
-            Self::Copied(bytes) => bytes,
+            Self::Staged(message) => message.len(),
+            Self::Copied(bytes) => bytes.len(),
+            Self::Lent(parcel) => parcel.bytes,
         }
     }
+
+    /// The first byte, if it is on the host.
+    fn as_ptr(&self) -> Option<*const u8> {
+        match self {
+            Self::Staged(message) => Some(message.as_ptr()),
+            Self::Copied(bytes) => Some(bytes.as_ptr()),
+            Self::Lent(_) => None,
+        }
+    }
+}
+
+enum Target {
+    Host(Message),
+    Device(Destination),
 }
 
 impl Waiting {
@@ -97,9 +115,7 @@ impl Waiting {
 
     fn fail(self, error: Error) {
         let (Self::Send { done, .. } | Self::Receive { done, .. }) = self;
-        if !done.has_reached(Stage::Done) {
-            done.finish(Err(error));
-        }
+        finish(&done, Err(error));
     }
 }
 
@@ -116,9 +132,16 @@ impl Route {
 }
 
 impl Network {
-    pub(super) fn new(size: usize, latency: Duration, is_eager: bool) -> Arc<Self> {
+    pub(super) fn new(size: usize, latency: Duration, is_eager: bool, is_direct: bool) -> Arc<Self> {
         let world = Arc::new(Mailboxes(Mutex::default()));
-        Arc::new(Self { size, latency, is_eager, all: Mutex::new(vec![Arc::downgrade(&world)]), world })
+        Arc::new(Self {
+            size,
+            latency,
+            is_eager,
+            is_direct,
+            all: Mutex::new(vec![Arc::downgrade(&world)]),
+            world,
+        })
     }
 
     pub(super) fn endpoint(self: &Arc<Self>, rank: usize) -> Endpoint {
@@ -167,7 +190,7 @@ impl Mailboxes {
         waiting.into_values().flatten().for_each(|half| half.fail(error.clone()));
     }
 
-    fn post(&self, route: Route, mut half: Waiting, is_eager: bool) {
+    fn post(&self, route: Route, mut half: Waiting, may_be_eager: bool) {
         let mut state = self.0.lock();
         let is_send = half.is_send();
         if let Some(error) = state.failure.clone() {
@@ -181,24 +204,30 @@ impl Mailboxes {
             if halves.is_empty() {
                 state.waiting.remove(&route);
             }
-            if matches!(partner, Waiting::Send { bytes: Payload::Copied(_), .. }) {
+            if matches!(partner, Waiting::Send { is_eager: true, .. }) {
                 *state.copies.entry((route.from, route.to)).or_default() -= 1;
             }
             drop(state);
-            return if is_send { deliver(route, half, partner) } else { deliver(route, partner, half) };
+            return deliver(route, half, partner);
         }
         if state.departed.contains(if is_send { &route.to } else { &route.from }) {
             drop(state);
             return half.fail(route.orphaned(is_send));
         }
-        if let Waiting::Send { bytes, done, .. } = &mut half
-            && is_eager
-            && bytes.bytes().len() <= EAGER_BYTES
+        if let Waiting::Send { bytes, done, is_eager, .. } = &mut half
+            && may_be_eager
+            && bytes.len() <= EAGER_BYTES
             && let copies = state.copies.entry((route.from, route.to)).or_default()
             && *copies < EAGER_SENDS
         {
             *copies += 1;
-            *bytes = Payload::Copied(bytes.bytes().into());
+            *is_eager = true;
+            // The sender of a parcel makes its own copy.
+            if let Payload::Staged(message) = bytes {
+                // SAFETY: a posted message is initialized host memory, and nothing writes it until its send is done.
+                *bytes =
+                    Payload::Copied(unsafe { slice::from_raw_parts(message.as_ptr(), message.len()) }.into());
+            }
             // Nobody waits on it yet, so this wakes nothing under the lock.
             done.finish(Ok(()));
         }
@@ -206,33 +235,64 @@ impl Mailboxes {
     }
 }
 
-fn deliver(route: Route, send: Waiting, receive: Waiting) {
+/// Completes a message whose `second` half has just been posted.
+fn deliver(route: Route, second: Waiting, first: Waiting) {
+    let is_send_second = second.is_send();
     let (
-        Waiting::Send { bytes: payload, posted, done: send_done },
-        Waiting::Receive { message, done, sent, sent_len },
-    ) = (send, receive)
+        Waiting::Send { bytes: payload, posted, done: send_done, .. },
+        Waiting::Receive { target, done, sent, sent_len },
+    ) = (if is_send_second { (second, first) } else { (first, second) })
     else {
         unreachable!("a send is matched with a receive")
     };
-    let bytes = payload.bytes();
-    let may_be_short = sent_len.inspect(|len| len.store(bytes.len(), Ordering::Relaxed)).is_some();
-    let outcome = if bytes.len() == message.len() || (may_be_short && bytes.len() < message.len()) {
-        // SAFETY: the receive's message is host memory of at least this length, reserved for us until it is done.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), message.as_ptr(), bytes.len()) };
-        Ok(())
-    } else {
-        let at_most = if may_be_short { "at most " } else { "" };
-        Err(route.failed(format!(
-            "{} bytes were sent where {at_most}{} were expected",
-            bytes.len(),
-            message.len()
-        )))
-    };
-    drop((payload, message));
     *sent.lock() = Some(posted);
-    done.finish(outcome.clone());
-    if !send_done.has_reached(Stage::Done) {
-        send_done.finish(outcome);
+    let len = payload.len();
+    let room = match &target {
+        Target::Host(message) => message.len(),
+        Target::Device(destination) => destination.bytes,
+    };
+    let may_be_short = sent_len.inspect(|sent_len| sent_len.store(len, Ordering::Relaxed)).is_some();
+    if len > room || (len < room && !may_be_short) {
+        let at_most = if may_be_short { "at most " } else { "" };
+        let error = route.failed(format!("{len} bytes were sent where {at_most}{room} were expected"));
+        drop((payload, target));
+        return [done, send_done].iter().for_each(|half| finish(half, Err(error.clone())));
+    }
+
+    match (payload, target) {
+        (Payload::Lent(parcel), Target::Device(destination)) => {
+            destination.accept(parcel);
+            if is_send_second {
+                destination.pull();
+            }
+            done.finish(Ok(()));
+        }
+        // SAFETY: the message has room for it, and is reserved for us until its receive is done.
+        (Payload::Lent(parcel), Target::Host(message)) => unsafe {
+            direct::download(&parcel, message, move |outcome| done.finish(outcome));
+        },
+        (payload, target) => {
+            let from = payload.as_ptr().expect("it is not lent");
+            match target {
+                // SAFETY: as above, and a posted payload is initialized host memory that nothing writes until its send is done.
+                Target::Host(message) => unsafe { message.as_ptr().copy_from_nonoverlapping(from, len) },
+                Target::Device(destination) => {
+                    // SAFETY: as above. Moving the payload does not move its bytes.
+                    unsafe { destination.upload(from.expose_provenance(), Arc::new(payload), send_done) };
+                    return done.finish(Ok(()));
+                }
+            }
+            drop(payload);
+            done.finish(Ok(()));
+        }
+    }
+    finish(&send_done, Ok(()));
+}
+
+/// Ends a half, unless it was completed before it was matched.
+fn finish(half: &Node, outcome: Result<()>) {
+    if !half.has_reached(Stage::Done) {
+        half.finish(outcome);
     }
 }
 
@@ -245,15 +305,34 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    fn post_receive(&self, from: usize, tag: u32, message: Message, sent_len: Option<SentLen>) -> Transfer {
+    /// `transport`, if it is an endpoint whose ranks' devices reach each other.
+    pub(super) fn for_direct_messages(transport: &Arc<dyn Transport>) -> Option<Arc<Self>> {
+        let transport: Arc<dyn Any + Send + Sync> = transport.clone();
+        transport.downcast::<Self>().ok().filter(|endpoint| endpoint.network.is_direct)
+    }
+
+    /// The transfer ends when the parcel is matched, or at once if it is small.
+    pub(super) fn send_parcel(&self, to: usize, tag: u32, parcel: Arc<Parcel>) -> Transfer {
+        self.post_send(to, tag, Payload::Lent(parcel), Message::NONE)
+    }
+
+    /// The transfer ends when the destination is matched.
+    pub(super) fn receive_into(&self, from: usize, tag: u32, destination: Destination) -> Transfer {
+        self.post_receive(from, tag, Target::Device(destination), None)
+    }
+
+    fn post_send(&self, to: usize, tag: u32, bytes: Payload, message: Message) -> Transfer {
+        let done = Node::external(WorkKind::Other);
+        let half = Waiting::Send { bytes, posted: Instant::now(), done: done.clone(), is_eager: false };
+        self.mailboxes.post(Route { from: self.rank, to, tag }, half, self.network.is_eager);
+        self.transfer(message, &done, Arc::default())
+    }
+
+    fn post_receive(&self, from: usize, tag: u32, target: Target, sent_len: Option<SentLen>) -> Transfer {
         let done = Node::external(WorkKind::Other);
         let sent = Arc::default();
-        let half = Waiting::Receive {
-            message: message.clone(),
-            done: done.clone(),
-            sent: Arc::clone(&sent),
-            sent_len,
-        };
+        let message = if let Target::Host(message) = &target { message.clone() } else { Message::NONE };
+        let half = Waiting::Receive { target, done: done.clone(), sent: Arc::clone(&sent), sent_len };
         self.mailboxes.post(Route { from, to: self.rank, tag }, half, false);
         self.transfer(message, &done, sent)
     }
@@ -281,18 +360,11 @@ unsafe impl Transport for Endpoint {
     }
 
     fn send(&self, to: usize, tag: u32, message: Message) -> Transfer {
-        let done = Node::external(WorkKind::Other);
-        let half = Waiting::Send {
-            bytes: Payload::Staged(message.clone()),
-            posted: Instant::now(),
-            done: done.clone(),
-        };
-        self.mailboxes.post(Route { from: self.rank, to, tag }, half, self.network.is_eager);
-        self.transfer(message, &done, Arc::default())
+        self.post_send(to, tag, Payload::Staged(message.clone()), message)
     }
 
     fn receive(&self, from: usize, tag: u32, message: Message) -> Transfer {
-        self.post_receive(from, tag, message, None)
+        self.post_receive(from, tag, Target::Host(message), None)
     }
 
     fn receives_shorter_messages(&self) -> bool {
@@ -301,7 +373,10 @@ unsafe impl Transport for Endpoint {
 
     fn receive_up_to(&self, from: usize, tag: u32, message: Message) -> Transfer {
         let sent_len = SentLen::default();
-        Box::new(Truncating(self.post_receive(from, tag, message, Some(sent_len.clone())), sent_len))
+        Box::new(Truncating(
+            self.post_receive(from, tag, Target::Host(message), Some(sent_len.clone())),
+            sent_len,
+        ))
     }
 
     fn duplicate(&self) -> BoxFuture<'static, Result<Arc<dyn Transport>>> {

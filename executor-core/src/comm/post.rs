@@ -12,6 +12,7 @@ use std::time::Instant;
 use futures::FutureExt;
 
 use super::channel::{Channel, Piece, Tag, transport_panic};
+use super::direct::{Destination, Parcel};
 use super::{Message, Transfer};
 use crate::backend::Access;
 use crate::error::catch_panic;
@@ -28,10 +29,21 @@ pub(super) enum Direction {
 /// What a receive of up to some length does with the message that has arrived.
 pub(super) type OnArrival = Box<dyn FnOnce(Message) -> Result<()> + Send>;
 
+/// One rank's side of one message.
+pub(super) enum Half {
+    /// Memory that the transport can reach.
+    Message(Message),
+    /// For the mailboxes of an in-process job alone.
+    Parcel(Arc<Parcel>),
+    Destination(Destination),
+}
+
 pub(super) struct Post<'a> {
     direction: Direction,
-    /// Memory that the transport can reach.
-    memory: Span<'a>,
+    /// The memory of its messages, unless other work is tracked for that.
+    memory: Option<Span<'a>>,
+    /// One for each piece.
+    halves: Vec<Half>,
     tag: Tag,
     pieces: &'a [Piece],
     /// What must be done before it starts, besides the other work on its memory.
@@ -39,11 +51,29 @@ pub(super) struct Post<'a> {
     pub(super) placement: Placement,
     /// Makes it a receive of one message that may be shorter than its piece.
     pub(super) on_arrival: Option<OnArrival>,
+    /// Work that waits for it, and that the report of a deadlock names in its place.
+    pub(super) on_behalf_of: Option<Arc<Node>>,
 }
 
 impl<'a> Post<'a> {
     pub(super) fn new(direction: Direction, memory: Span<'a>, tag: Tag, pieces: &'a [Piece]) -> Self {
-        Self { direction, memory, tag, pieces, inputs: &[], placement: Placement::Inline, on_arrival: None }
+        let halves = pieces.iter().map(|(_, range)| Half::Message(Message::new(memory.part(range.clone()))));
+        Self { memory: Some(memory), ..Self::direct(direction, halves.collect(), tag, pieces) }
+    }
+
+    pub(super) fn direct(direction: Direction, halves: Vec<Half>, tag: Tag, pieces: &'a [Piece]) -> Self {
+        let placement = Placement::Inline;
+        Self {
+            direction,
+            memory: None,
+            halves,
+            tag,
+            pieces,
+            inputs: &[],
+            placement,
+            on_arrival: None,
+            on_behalf_of: None,
+        }
     }
 }
 
@@ -54,7 +84,7 @@ pub(super) struct Posted {
     pub(super) transfer: Transfer,
 }
 
-fn describe(direction: Direction, tag: Tag, peers: impl Iterator<Item = usize>) -> String {
+pub(super) fn describe(direction: Direction, tag: Tag, peers: impl Iterator<Item = usize>) -> String {
     let peers: Vec<_> = peers.map(|peer| peer.to_string()).collect();
     let what = if direction == Direction::Send { "send to" } else { "receive from" };
     let purpose = tag.collective.map_or_else(|| format!("tag {}", tag.number), String::from);
@@ -64,7 +94,8 @@ fn describe(direction: Direction, tag: Tag, peers: impl Iterator<Item = usize>) 
 impl Channel {
     /// Submits a post. The node is done when the transport has finished with all its messages.
     pub(super) fn post(self: &Arc<Self>, post: Post<'_>) -> Result<Arc<Node>> {
-        let Post { direction, memory, tag, pieces, inputs, placement, on_arrival } = post;
+        let Post { direction, memory, halves, tag, pieces, inputs, placement, on_arrival, on_behalf_of } =
+            post;
         let runtime = self.device.runtime();
         let (kind, access) = match direction {
             Direction::Send => (WorkKind::Send, Access::Read),
@@ -76,7 +107,7 @@ impl Channel {
         // Held from before it enters the order, or it could take a turn behind a post that follows it.
         let mut turns = self.turns.lock();
         let held = runtime.submit(&Work {
-            uses: &[(memory, access)],
+            uses: memory.map(|memory| (memory, access)).as_slice(),
             inputs,
             body: Body::Host { kind, describe: &describe },
         })?;
@@ -90,8 +121,7 @@ impl Channel {
         let overrun = (direction == Direction::Send).then(|| self.note_send(&node)).flatten();
         self.traffic.enter(&node);
 
-        let messages: Vec<_> =
-            pieces.iter().map(|(peer, range)| (*peer, Message::new(memory.part(range.clone())))).collect();
+        let messages: Vec<_> = peers.iter().copied().zip(halves).collect();
         let this = self.clone();
         let own = node.clone();
         held.run(runtime, placement, move |inputs| async move {
@@ -104,7 +134,10 @@ impl Channel {
                 inputs.and_then(|()| this.start(direction, tag.number, messages, on_arrival.is_some()));
             this.end_turn(&own, direction, tag.number, &peers);
             let outcome = match posted {
-                Ok(posted) => this.complete(&own, direction, tag, posted, began, on_arrival).await,
+                Ok(posted) => {
+                    let named = on_behalf_of.as_ref().unwrap_or(&own);
+                    this.complete(named, direction, tag, posted, began, on_arrival).await
+                }
                 Err(error) => Err(error),
             };
             Ok(outcome.map_err(|error| this.poison(error))?)
@@ -119,27 +152,36 @@ impl Channel {
         &self,
         direction: Direction,
         tag: u32,
-        messages: Vec<(usize, Message)>,
+        messages: Vec<(usize, Half)>,
         may_be_short: bool,
     ) -> Result<Vec<Posted>> {
         self.check(&[])?;
         let _open = self.traffic.while_open()?;
         let runtime = self.device.runtime();
-        let start = |(peer, message): (usize, Message)| {
+        let mailboxes =
+            || self.mailboxes.as_ref().expect("only a channel with mailboxes has direct messages");
+        let start = |(peer, half): (usize, Half)| {
             runtime.host.before_message()?;
+            let bytes = match &half {
+                Half::Message(message) => message.len(),
+                Half::Parcel(parcel) => parcel.bytes,
+                Half::Destination(destination) => destination.bytes,
+            };
             let counts = &runtime.counts;
-            let bytes = message.len();
-            let transfer = if direction == Direction::Send {
+            if direction == Direction::Send {
                 counts.bytes_sent.add(bytes);
                 counts.sends_posted.add(1);
-                self.transport.send(peer, tag, message)
             } else {
                 counts.receives_posted.add(1);
-                if may_be_short {
-                    self.transport.receive_up_to(peer, tag, message)
-                } else {
-                    self.transport.receive(peer, tag, message)
+            }
+            let transfer = match half {
+                Half::Message(message) if direction == Direction::Send => {
+                    self.transport.send(peer, tag, message)
                 }
+                Half::Message(message) if may_be_short => self.transport.receive_up_to(peer, tag, message),
+                Half::Message(message) => self.transport.receive(peer, tag, message),
+                Half::Parcel(parcel) => mailboxes().send_parcel(peer, tag, parcel),
+                Half::Destination(destination) => mailboxes().receive_into(peer, tag, destination),
             };
             Ok(Posted { peer, bytes, transfer })
         };

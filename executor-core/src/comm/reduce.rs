@@ -2,9 +2,10 @@
 
 use std::{ptr, slice};
 
-use super::Communicator;
 use super::channel::consecutive;
+use super::joint_recording::Pattern;
 use super::post::{Direction, Post};
+use super::{Allreduce, Communicator};
 use crate::backend::{Access, Space};
 use crate::host::Placement;
 use crate::lang::{Arithmetic, Number};
@@ -51,9 +52,17 @@ impl Communicator {
         op: ReduceOp,
         data: impl Into<ViewMut<'a, T>>,
     ) -> Result<Request> {
-        self.step([(data.into().0.span, Access::Update)], move |comm, [data]| {
-            comm.allreduce_span::<T>(op, data)
-        })
+        let data = data.into().0.span;
+        let pattern = || {
+            Pattern::allreduce(
+                &self.channel,
+                self.channel.collective_id("allreduce"),
+                Allreduce::of::<T>(op),
+                data,
+                data,
+            )
+        };
+        self.step([(data, Access::Update)], pattern, move |comm, [data]| comm.allreduce_span::<T>(op, data))
     }
 
     fn allreduce_span<T: Reducible>(&self, op: ReduceOp, data: Span<'_>) -> Result<Request> {
@@ -92,7 +101,7 @@ impl Communicator {
         channel.post(Post::new(Direction::Receive, terms.span(), scatter, &terms_from))?;
         reduce_on_host::<T>(op, calls.span(), terms.span(), reduced.span())?;
         let gathered = channel.post(Post::new(Direction::Send, reduced.span(), gather, &reduced_to))?;
-        Ok(Request::of([channel.receive(data, output, gather, &shards)?, compared, scattered, gathered]))
+        Ok(Request::of([channel.receive(data, output, gather, &shards)?, compared, gathered]).and(scattered))
     }
 }
 
@@ -151,7 +160,7 @@ fn reduce_on_host<T: Reducible>(
 }
 
 /// `terms` is any number of arrays like `totals`.
-fn combine<T: Reducible>(op: ReduceOp, totals: &mut [T], terms: &[T]) {
+pub(super) fn combine<T: Reducible>(op: ReduceOp, totals: &mut [T], terms: &[T]) {
     let len = totals.len();
     let is_nan = |value: T| value.partial_cmp(&value).is_none();
     for (index, total) in totals.iter_mut().enumerate() {

@@ -1,5 +1,6 @@
 //! The trait that carries bytes between ranks.
 
+use std::any::Any;
 use std::fmt;
 use std::pin::Pin;
 use std::ptr;
@@ -27,7 +28,7 @@ pub type Transfer = Box<dyn AsyncRequest<Output = Result<Message>>>;
 /// A transport only reads a message that it sends. It keeps a [`Message`] for as long as it may touch its memory,
 /// even if the transfer is dropped, and does not touch it after the transfer has succeeded. A receive succeeds
 /// only if it has written the whole message that it hands back, so a length other than the sender's is an error.
-pub unsafe trait Transport: Send + Sync + 'static {
+pub unsafe trait Transport: Any + Send + Sync {
     /// This rank, from 0.
     fn rank(&self) -> usize;
 
@@ -69,13 +70,16 @@ pub unsafe trait Transport: Send + Sync + 'static {
 pub struct Message {
     address: usize,
     len: usize,
-    _owner: Arc<Allocation>,
+    _owner: Option<Arc<Allocation>>,
 }
 
 impl Message {
     pub(crate) fn new(span: Span<'_>) -> Self {
-        Self { address: span.address(), len: span.bytes, _owner: span.allocation().clone() }
+        Self { address: span.address(), len: span.bytes, _owner: Some(span.allocation().clone()) }
     }
+
+    /// No bytes. The transfer of a [direct](super::direct) message hands this back.
+    pub(super) const NONE: Self = Self { address: 1, len: 0, _owner: None };
 
     /// The first byte.
     pub fn as_ptr(&self) -> *mut u8 {

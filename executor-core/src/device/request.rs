@@ -30,6 +30,11 @@ impl Request {
     pub(crate) fn of(nodes: impl IntoIterator<Item = Arc<Node>>) -> Self {
         Self { completion: Completion::of(nodes), value: Some(()), slot: None }
     }
+
+    /// A request for the end of both.
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self::of(self.nodes().chain(other.nodes()).cloned())
+    }
 }
 
 impl<T: Send + 'static> Request<T> {

@@ -138,6 +138,9 @@ pub trait WorkState: Send + Sync {
     /// Whether one of the program's futures is waiting for it.
     fn is_awaited(&self) -> bool;
 
+    /// Whether a backend's queue has it, and so will end it with no more help.
+    fn is_running(&self) -> bool;
+
     /// Whether it is a [`Gate`](crate::Gate), which only the program can end.
     fn is_gate(&self) -> bool;
 

@@ -26,7 +26,7 @@ const TURNS: u64 = 1000;
 
 #[derive(Default)]
 pub(crate) struct Backlog {
-    submitted: u64,
+    pub(super) submitted: u64,
     /// One operation from each marker interval, the oldest first: the last two, and those that may be unfinished.
     checkpoints: VecDeque<Arc<Node>>,
     pace: Arc<Pace>,

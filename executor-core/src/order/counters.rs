@@ -59,7 +59,7 @@ counters! {
     bytes_uploaded,
     /// Bytes copied from the device to the host.
     bytes_downloaded,
-    /// Bytes submitted to be copied here from other devices.
+    /// Bytes copied here straight from another device or rank, by a peer copy or a message.
     bytes_from_peers,
     /// Events recorded in the backend.
     events_recorded,
@@ -81,4 +81,8 @@ counters! {
     receives_posted,
     /// Bytes in those sends.
     bytes_sent,
+    /// Bytes of messages submitted to be copied between the device and pinned staging, either way.
+    bytes_staged,
+    /// Bytes of messages submitted to be copied to or from other memory of this device, as for a send whose receive is late.
+    bytes_buffered,
 }

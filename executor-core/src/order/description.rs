@@ -51,6 +51,10 @@ impl WorkState for Node {
         self.has_awaiters()
     }
 
+    fn is_running(&self) -> bool {
+        self.is_running()
+    }
+
     fn is_gate(&self) -> bool {
         self.kind == WorkKind::Gate
     }

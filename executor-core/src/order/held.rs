@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::pending_checks::Checks;
-use super::{Dependencies, Failure, Mark, Node, Operation, Overrun, Runtime, Timeline};
+use super::{Dependencies, Failure, Mark, Node, Operation, Overrun, Runtime, Timeline, WorkKind};
 use crate::Result;
 use crate::host::Placement;
 
@@ -13,7 +13,7 @@ pub(crate) struct Held {
     pub(crate) after: Dependencies,
     /// Another queue or a message has used one of its buffers.
     pub(crate) is_shared: bool,
-    /// The wait that the submitter of a joint operation owes.
+    /// The wait that the submitter of deferred work owes.
     pub(crate) overrun: Option<Overrun>,
 }
 
@@ -38,7 +38,7 @@ impl Held {
     }
 }
 
-/// For joint operations. Those of one lane must be issued in order.
+/// For [deferred](super::Body::Deferred) work. That of an ordered lane must be issued in order.
 impl Held {
     fn timeline(&self) -> &Arc<Timeline> {
         self.node.timeline.as_ref().expect("it was made on a lane")
@@ -70,6 +70,17 @@ impl Held {
         if self.elsewhere().next().is_some() {
             drop(self.timeline().wait_for(&self.after));
         }
+    }
+
+    /// Ends it behind its untracked `parts`, and fails it if one of them fails. The backend must be able to wait for all that it follows.
+    pub(crate) fn issue_after(mut self, parts: &[Arc<Node>], outcome: Result<()>) {
+        parts.iter().for_each(|part| self.after.add(&self.node, part, true));
+        if let Err(error) = outcome {
+            let failed = Node::external(WorkKind::Other);
+            failed.finish(Err(error));
+            self.after.add(&self.node, &failed, true);
+        }
+        self.timeline().issue(&self.node, &self.after, Mark::AtOnce, &Operation::Nothing, Checks::default());
     }
 
     /// Ends it with the work that is on the backend's queue now, which has waited for it.

@@ -108,6 +108,11 @@ impl Lane {
         self.runtime().order.lock().key.ro(&self.tail).recent.back().cloned()
     }
 
+    /// How much has been submitted here.
+    pub(crate) fn submissions(&self) -> u64 {
+        self.runtime().order.lock().key.ro(&self.tail).backlog.submitted
+    }
+
     pub(crate) fn is_unused(&self) -> bool {
         self.runtime().order.lock().key.ro(&self.tail).recent.is_empty()
     }

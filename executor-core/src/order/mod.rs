@@ -30,6 +30,7 @@ mod storage;
 mod submit;
 mod timeline;
 mod tracker;
+mod untracked;
 mod waiter;
 
 use std::collections::HashMap;
@@ -55,7 +56,7 @@ use lanes::Lanes;
 pub(crate) use node::{Node, Reached, WorkKind};
 pub(crate) use observer::{IssueObserver, Issued, SubmitObserver};
 use observer::{IssueObserverSlot, SubmitObservers};
-pub(crate) use operation::{Operation, TransferDirection};
+pub(crate) use operation::{Operation, Tally, TransferDirection};
 pub(crate) use pool::Allocation;
 use pool::Pool;
 pub(crate) use scope::Scope;

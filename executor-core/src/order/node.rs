@@ -24,6 +24,8 @@ pub(crate) enum WorkKind {
     Receive,
     /// If it fails, a peer may go on writing those of its buffers that peers have mapped.
     Joint,
+    /// A send that reads its buffer until the peer takes it. It counts as *issued* once other work is [waiting](Node::wanted) for that buffer.
+    Loan,
     /// Only the program can finish it.
     Gate,
     Other,
@@ -174,7 +176,10 @@ impl Node {
         }
         if self.keep(value) {
             self.note_holds_memory();
-            self.watch();
+            // Nobody waits for a buffer that has been dropped.
+            if self.kind != WorkKind::Loan {
+                self.watch();
+            }
         }
     }
 
@@ -186,7 +191,7 @@ impl Node {
     }
 
     /// Keeps `value` alive until the node is seen to be done. Returns whether that is still to come.
-    pub(super) fn keep(&self, value: impl Send + 'static) -> bool {
+    pub(crate) fn keep(&self, value: impl Send + 'static) -> bool {
         self.signal.retain(Box::new(value)).map(|value| self.release(value)).is_none()
     }
 
@@ -199,11 +204,16 @@ impl Node {
 
     /// Makes sure that the node gets done even if nobody asks about it again.
     pub(crate) fn watch(&self) {
-        if let Some(timeline) = &self.timeline
-            && self.signal.watch()
-        {
-            timeline.watch(self.sequence());
+        match &self.timeline {
+            Some(timeline) if self.signal.watch() => timeline.watch(self.sequence()),
+            None if self.kind == WorkKind::Loan => self.mark_issued(),
+            _ => {}
         }
+    }
+
+    /// For a [loan](WorkKind::Loan): resolves when somebody waits for its end, or asks about that.
+    pub(crate) fn wanted(self: &Arc<Self>) -> Reached {
+        self.reached(Stage::Issued)
     }
 
     /// Asks the backend, without blocking, and says whether the node is done.
@@ -211,6 +221,8 @@ impl Node {
         if let Some(timeline) = self.running_on() {
             timeline.request_marker(self.sequence());
             timeline.advance();
+        } else if self.kind == WorkKind::Loan {
+            self.watch();
         }
         self.has_reached(Stage::Done)
     }

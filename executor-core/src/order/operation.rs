@@ -78,11 +78,23 @@ pub(crate) struct Captured {
 
 /// What operations add to the counters.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+pub(crate) struct Tally {
     launches: usize,
     copies: usize,
     uploaded: usize,
     downloaded: usize,
+    pub(crate) from_peers: usize,
+}
+
+impl Tally {
+    pub(crate) fn count(&self, runtime: &Runtime) {
+        let counts = &runtime.counts;
+        counts.launches.add(self.launches);
+        counts.copies.add(self.copies);
+        counts.bytes_uploaded.add(self.uploaded);
+        counts.bytes_downloaded.add(self.downloaded);
+        counts.bytes_from_peers.add(self.from_peers);
+    }
 }
 
 impl Operation<'_> {
@@ -178,6 +190,28 @@ impl Operation<'_> {
         Ok(Self::Graph(Arc::new(Captured { graph, len: operations.len(), tally, statuses })))
     }
 
+    /// Makes one operation of several, each of a device that [shares the context](crate::Executor::shares_context) of `runtime`. Each follows
+    /// only the earlier ones that `follows` lists for it. The caller counts what they do.
+    pub(crate) fn capture_branches(
+        runtime: &Runtime,
+        operations: &[(&Arc<Runtime>, Self)],
+        follows: &[Vec<usize>],
+    ) -> Result<Self> {
+        if operations.is_empty() {
+            return Ok(Self::Nothing);
+        }
+        let mut issue = |index: usize, queue| operations[index].1.call(operations[index].0, queue);
+        // SAFETY: as in `capture`, and the executors share a context.
+        let graph = unsafe { runtime.executor.capture_branches(follows, &mut issue) }?;
+        let statuses = operations.iter().flat_map(|(_, operation)| operation.statuses()).cloned().collect();
+        Ok(Self::Graph(Arc::new(Captured {
+            graph,
+            len: operations.len(),
+            tally: Tally::default(),
+            statuses,
+        })))
+    }
+
     /// The words in which its kernels report failed checks.
     #[inline]
     pub(super) fn statuses(&self) -> &[Arc<Status>] {
@@ -201,14 +235,10 @@ impl Operation<'_> {
 
     #[inline(never)]
     fn issue_other(&self, runtime: &Runtime, queue: QueueHandle) -> Result<()> {
-        let counts = &runtime.counts;
         let mut tally = Tally::default();
         self.add_to(&mut tally);
-        counts.launches.add(tally.launches);
-        counts.copies.add(tally.copies);
-        counts.bytes_uploaded.add(tally.uploaded);
-        counts.bytes_downloaded.add(tally.downloaded);
-        counts.graph_launches.add(matches!(self, Self::Graph(_)).into());
+        tally.count(runtime);
+        runtime.counts.graph_launches.add(matches!(self, Self::Graph(_)).into());
         let mut outcome = Ok(());
         for status in self.statuses() {
             outcome = outcome.and(status.begin(&*runtime.executor, queue));
@@ -254,7 +284,7 @@ impl Operation<'_> {
     }
 
     #[inline]
-    fn add_to(&self, tally: &mut Tally) {
+    pub(crate) fn add_to(&self, tally: &mut Tally) {
         match self {
             Self::Launch(..) | Self::Native(_) => tally.launches += 1,
             Self::Copy(from, to, rows) => {

@@ -88,13 +88,15 @@ impl Timeline {
             // An input that is still unchecked is on another queue, for whose marker this one has waited.
             if let Some(input) = first.checks.inputs.iter().find(|input| input.is_unchecked()).cloned() {
                 drop(state);
-                input
-                    .timeline
-                    .as_ref()
-                    .expect("only work on a queue is unchecked")
-                    .resolve_checks(input.sequence());
+                let other = input.timeline.as_ref().expect("only work on a queue is unchecked");
+                other.resolve_checks(input.sequence());
                 if self.runtime.check().is_err() {
                     return;
+                }
+                // It is of another device, whose checks will never be resolved.
+                if let Some(fault) = other.runtime.health().err().filter(|_| input.is_unchecked()) {
+                    input.fail_late(fault);
+                    input.set_unchecked(false);
                 }
                 drop(input);
                 state = self.pending_checks.state.lock();

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::counters::Count;
 use super::{Node, Runtime, Stage};
-use crate::backend::{Dialect, Executor, Memory, Space};
+use crate::backend::{Dialect, Executor, Memory, Place, Space};
 use crate::host::dispose;
 use crate::{Error, Result};
 
@@ -306,6 +306,14 @@ impl Allocation {
             offers.pop_front();
         }
         offers.push_back(Arc::downgrade(&offer));
+    }
+
+    /// The place of one of its bytes.
+    pub(crate) fn place(&self, offset: usize) -> Place {
+        match self.space {
+            Space::Device => Place::Device(self.memory.handle, offset),
+            Space::Pinned => Place::Host(self.memory.address + offset),
+        }
     }
 
     /// Tells the backend, once, that parts of it are tracked apart.

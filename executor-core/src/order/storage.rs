@@ -219,10 +219,7 @@ impl<'a> Span<'a> {
     }
 
     pub(crate) fn place(&self) -> Place {
-        match self.allocation().space {
-            Space::Device => Place::Device(self.allocation().memory.handle, self.offset),
-            Space::Pinned => Place::Host(self.address()),
-        }
+        self.allocation().place(self.offset)
     }
 
     #[inline]

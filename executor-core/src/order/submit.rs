@@ -41,8 +41,8 @@ pub(crate) struct Work<'a> {
 pub(crate) enum Body<'a> {
     /// The backend, on a queue.
     Operation { lane: &'a Arc<Lane>, operation: &'a Operation<'a>, mark: Mark },
-    /// The submitter together with other ranks, at a place on a queue that has only such work.
-    Joint { lane: &'a Arc<Lane>, describe: &'a dyn Fn() -> String },
+    /// The submitter, at a place on a queue, which it [issues](Held::issue) when it has put its work there.
+    Deferred { lane: &'a Arc<Lane>, kind: WorkKind, describe: &'a dyn Fn() -> String },
     /// The submitter or a transport, on no queue.
     Host { kind: WorkKind, describe: &'a dyn Fn() -> String },
 }
@@ -96,7 +96,7 @@ impl Runtime {
         order.frozen.check(work.uses)?;
         let (mut held, queue) = match work.body {
             Body::Operation { lane, .. } => (lane.extend(&mut order, WorkKind::Other), lane.ordered_id()),
-            Body::Joint { lane, .. } => (lane.extend(&mut order, WorkKind::Joint), lane.ordered_id()),
+            Body::Deferred { lane, kind, .. } => (lane.extend(&mut order, kind), lane.ordered_id()),
             Body::Host { kind, .. } => (Held::new(Node::external(kind)), None),
         };
         if let Some(observer) = order.observers.own() {
@@ -112,7 +112,7 @@ impl Runtime {
         }
         self.describe(&held.node, &held.after, || match work.body {
             Body::Operation { lane, operation, .. } => lane.describe(operation),
-            Body::Joint { describe, .. } | Body::Host { describe, .. } => describe(),
+            Body::Deferred { describe, .. } | Body::Host { describe, .. } => describe(),
         });
         Ok(held)
     }

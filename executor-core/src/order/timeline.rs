@@ -36,6 +36,8 @@ pub(super) const MARKER_INTERVAL: u64 = 32;
 /// How many other timelines a timeline remembers having waited for.
 const REMEMBERED_WAITS: usize = 8;
 
+type Waits = SmallVec<[(Option<u64>, Arc<Marker>); 2]>;
+
 /// When an operation gets its marker.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mark {
@@ -277,12 +279,12 @@ impl Timeline {
         let waits = self.markers_to_wait_for(after);
         let driver = self.driver.lock();
         for (other, marker) in waits {
-            // SAFETY: the queue lives as long as `self`, and the marker is from a timeline of the same executor.
+            // SAFETY: the queue lives as long as `self`, and the marker is from the same executor or one that it waits for.
             let wait =
                 || marker.with_event(|event| unsafe { self.runtime.executor.wait(self.handle, event) });
             if self.call(wait).is_some() {
                 self.runtime.counts.queue_waits.add(1);
-                self.flight.lock().note_wait(other, marker.sequence);
+                other.inspect(|&other| self.flight.lock().note_wait(other, marker.sequence));
             }
         }
         driver
@@ -303,18 +305,26 @@ impl Timeline {
         Err(error)
     }
 
-    /// For each other timeline with unfinished work in `after`: its id, and the marker for that work.
-    fn markers_to_wait_for(self: &Arc<Self>, after: &Dependencies) -> SmallVec<[(u64, Arc<Marker>); 2]> {
-        let mut waits = SmallVec::<[(u64, Arc<Marker>); 2]>::new();
+    /// For each other timeline with unfinished work in `after`: its id if it is of this device, and the marker for that work.
+    fn markers_to_wait_for(self: &Arc<Self>, after: &Dependencies) -> Waits {
+        let mut waits = Waits::new();
         for node in after.nodes().filter(|node| !node.is_on(self) && !node.has_reached(Stage::Done)) {
             let other = node.timeline.as_ref().expect("work on no timeline is awaited until it is done");
+            if !Arc::ptr_eq(&other.runtime, &self.runtime) {
+                waits.extend(other.marker_for(node.sequence()).map(|marker| (None, marker)));
+                // There is no telling when that work will end.
+                if let Err(fault) = other.runtime.check() {
+                    self.runtime.set_fault(fault);
+                }
+                continue;
+            }
             let covers = |id: u64, sequence: u64| id == other.id && sequence >= node.sequence();
-            if waits.iter().any(|(id, marker)| covers(*id, marker.sequence))
+            if waits.iter().any(|(id, marker)| id.is_some_and(|id| covers(id, marker.sequence)))
                 || self.flight.lock().waited.iter().any(|&(id, sequence)| covers(id, sequence))
             {
                 continue;
             }
-            waits.extend(other.marker_for(node.sequence()).map(|marker| (other.id, marker)));
+            waits.extend(other.marker_for(node.sequence()).map(|marker| (Some(other.id), marker)));
         }
         waits
     }

@@ -60,6 +60,18 @@ impl Dependencies {
         self.0.iter().filter(|one| one.is_input && one.node.may_be_poison()).map(|one| one.node.clone())
     }
 
+    /// Whether all are on a backend's queue, or done.
+    pub(crate) fn are_issued(&self) -> bool {
+        self.nodes().all(|node| node.has_reached(handed_over(node)))
+    }
+
+    /// Waits until they [are](Self::are_issued).
+    pub(crate) async fn issued(&self) {
+        for node in self.nodes() {
+            node.reached(handed_over(node)).await;
+        }
+    }
+
     /// Waits until all are done, for work that the host does itself.
     pub(crate) async fn done(self) -> Result<(), Box<Failure>> {
         for node in self.nodes() {
@@ -67,6 +79,11 @@ impl Dependencies {
         }
         self.inputs()
     }
+}
+
+/// The stage from which `node` ends with no more help from the host.
+fn handed_over(node: &Node) -> Stage {
+    if node.timeline.is_some() { Stage::Issued } else { Stage::Done }
 }
 
 /// The work that has used some storage, and that later work may have to follow.

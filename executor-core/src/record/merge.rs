@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Action, Step, borrowed};
+use super::{Action, Step, awaited, borrowed};
 use crate::Result;
 use crate::backend::Access;
 use crate::order::{Lane, Mark, Node, Operation, OwnedSpan, Runtime};
@@ -61,8 +61,8 @@ impl Step {
 }
 
 /// Reorders `steps` so that each run is consecutive, and makes the graphs.
-pub(super) fn into_runs(runtime: &Runtime, steps: &mut [Step], awaited: &HashSet<usize>) -> Result<Vec<Run>> {
-    let firsts = first_steps(steps, awaited);
+pub(super) fn into_runs(runtime: &Runtime, steps: &mut [Step]) -> Result<Vec<Run>> {
+    let firsts = first_steps(steps, &awaited(steps));
     steps.sort_by_key(|step| firsts[&step.number]);
     let mut runs = Vec::new();
     let mut end = 0;
@@ -130,7 +130,7 @@ fn shared_storages(steps: &[Step]) -> HashSet<usize> {
 }
 
 /// Each covers its whole storage, so that it reaches every part if that is split later.
-fn combined_uses(steps: &[Step]) -> Vec<(OwnedSpan, Access)> {
+pub(super) fn combined_uses(steps: &[Step]) -> Vec<(OwnedSpan, Access)> {
     let mut uses = Vec::<(OwnedSpan, Access)>::new();
     let mut positions = HashMap::new();
     for (span, access) in steps.iter().flat_map(|step| borrowed(&step.uses)) {

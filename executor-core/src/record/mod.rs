@@ -5,6 +5,7 @@ mod merge;
 mod recorder;
 
 use std::any::Any;
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::backend::Access;
-use crate::order::{FrozenSpan, Lane, Mark, Node, Operation, OwnedSpan, Use};
+use crate::order::{FrozenSpan, Lane, Mark, Node, Operation, OwnedSpan, Runtime, Use};
 use crate::{Completion, Request, Result};
 pub use frozen::Frozen;
 use merge::Run;
@@ -42,17 +43,23 @@ pub struct Recording {
     frozen: Vec<Arc<FrozenSpan>>,
 }
 
-struct Step {
-    uses: Vec<(OwnedSpan, Access)>,
+/// The steps of a recording in order of submission, before any are merged.
+pub(crate) struct Recorded {
+    pub(crate) steps: Vec<Step>,
+    frozen: Vec<Arc<FrozenSpan>>,
+}
+
+pub(crate) struct Step {
+    pub(crate) uses: Vec<(OwnedSpan, Access)>,
     /// The earlier steps that it was told to follow, by number.
-    inputs: Vec<usize>,
+    pub(crate) inputs: Vec<usize>,
     /// Its place in the order of submission.
-    number: usize,
-    action: Action,
+    pub(crate) number: usize,
+    pub(crate) action: Action,
 }
 
 /// How to submit one step again.
-enum Action {
+pub(crate) enum Action {
     Submit { lane: Arc<Lane>, mark: Mark, operation: Operation<'static> },
     Call(Box<dyn Replay>),
 }
@@ -61,6 +68,9 @@ enum Action {
 pub(crate) trait Replay: Any + Send + Sync {
     /// Makes the call again. `next` is the step after it, if that is a call too.
     fn replay(&self, next: Option<&dyn Replay>) -> Result<Request>;
+
+    /// What the call does, for a layer that can plan it.
+    fn pattern(&self) -> Option<&dyn Any>;
 }
 
 /// The work of one replay, with the number of each piece's step.
@@ -68,6 +78,25 @@ type Submitted = SmallVec<[(usize, Arc<Node>); 4]>;
 
 fn borrowed(uses: &[(OwnedSpan, Access)]) -> impl Iterator<Item = Use<'_>> + Clone {
     uses.iter().map(|(span, access)| (span.span(), *access))
+}
+
+impl Recorded {
+    pub(crate) fn into_recording(self, runtime: &Runtime) -> Result<Recording> {
+        let Self { mut steps, frozen } = self;
+        let runs =
+            if runtime.capabilities.graphs { merge::into_runs(runtime, &mut steps)? } else { Vec::new() };
+        Ok(Recording { steps, runs, frozen })
+    }
+
+    /// What all the steps together do to each buffer.
+    pub(crate) fn uses(&self) -> Vec<(OwnedSpan, Access)> {
+        merge::combined_uses(&self.steps)
+    }
+}
+
+/// The numbers of the steps that others were told to follow.
+fn awaited(steps: &[Step]) -> HashSet<usize> {
+    steps.iter().flat_map(|step| step.inputs.clone()).collect()
 }
 
 impl Recording {

@@ -1,12 +1,12 @@
 //! Takes note of what one thread submits to one device.
 
 use std::any::Any;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Action, Recording, Replay, Step, merge};
+use super::{Action, Recorded, Recording, Replay, Step, awaited};
 use crate::backend::Access;
 use crate::error::ensure;
 use crate::order::{
@@ -76,14 +76,14 @@ impl Recorder {
         self.steps.push(Step { uses, inputs, number, action });
     }
 
-    fn finish(self, runtime: &Runtime) -> Result<Recording> {
+    fn finish(self, runtime: &Runtime) -> Result<Recorded> {
         let Self { mut steps, waits_for_hidden, frozen, .. } = self;
         if waits_for_hidden {
             return Err(Error::Unsupported(
                 "a wait for a buffer to be idle after a send cannot be recorded".into(),
             ));
         }
-        let awaited: HashSet<_> = steps.iter().flat_map(|step| step.inputs.clone()).collect();
+        let awaited = awaited(&steps);
         let is_idle = |step: &Step| {
             matches!(step.action, Action::Submit { operation: Operation::Nothing, .. })
                 && step.inputs.is_empty()
@@ -101,12 +101,7 @@ impl Recorder {
             }
         }
         drop(order);
-        let runs = if runtime.capabilities.graphs {
-            merge::into_runs(runtime, &mut steps, &awaited)?
-        } else {
-            Vec::new()
-        };
-        Ok(Recording { steps, runs, frozen })
+        Ok(Recorded { steps, frozen })
     }
 }
 
@@ -118,6 +113,10 @@ impl Device {
     /// waits for recorded work. It leaves out timestamps, and waits for other work. Uploads, downloads, host tasks,
     /// new host buffers, copies between devices and duplicating a communicator are refused.
     pub fn record<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<Recording> {
+        self.record_steps(body)?.into_recording(self.runtime())
+    }
+
+    pub(crate) fn record_steps<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<Recorded> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let runtime = self.runtime();
         ensure!(!runtime.is_observed(), "this thread is recording on this device already");
@@ -176,21 +175,28 @@ struct RecordedCall<C, F, const N: usize> {
     runtime: Arc<Runtime>,
     context: C,
     uses: [(OwnedSpan, Access); N],
+    pattern: Arc<dyn Any + Send + Sync>,
     call: F,
 }
 
 impl<C: Clone + Send + Sync + 'static, F: Call<C, N>, const N: usize> Replay for RecordedCall<C, F, N> {
     fn replay(&self, _: Option<&dyn Replay>) -> Result<Request> {
         let uses = self.uses.each_ref().map(|(span, access)| (span.span(), *access));
-        call_as_one_step(&self.runtime, &self.context, uses, self.call.clone())
+        // The pattern was true only of the first call.
+        call_as_one_step(&self.runtime, &self.context, uses, || Arc::new(()), self.call.clone())
+    }
+
+    fn pattern(&self) -> Option<&dyn Any> {
+        Some(&*self.pattern)
     }
 }
 
-/// Makes `call` with `context` and these spans. A recording takes it as one step, whatever it submits.
+/// Makes `call` with `context` and these spans. A recording takes it as one step, whatever it submits, and keeps its [`pattern`](Replay::pattern).
 pub(crate) fn call_as_one_step<C: Clone + Send + Sync + 'static, const N: usize>(
     runtime: &Arc<Runtime>,
     context: &C,
     uses: [Use<'_>; N],
+    pattern: impl FnOnce() -> Arc<dyn Any + Send + Sync>,
     call: impl Call<C, N>,
 ) -> Result<Request> {
     runtime.check_not_frozen(&uses)?;
@@ -199,6 +205,7 @@ pub(crate) fn call_as_one_step<C: Clone + Send + Sync + 'static, const N: usize>
         runtime: runtime.clone(),
         context: context.clone(),
         uses: uses.map(|(span, access)| (span.owned(), access)),
+        pattern: pattern(),
         call,
     });
     Ok(request)

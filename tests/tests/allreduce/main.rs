@@ -3,6 +3,7 @@
 #[cfg(feature = "cuda")]
 mod cuda;
 mod failures;
+mod joint_recordings;
 mod meeting;
 #[cfg(feature = "mpi")]
 mod mpi;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use wakeline::Result;
 use wakeline::comm::{Communicator, ReduceOp};
-use wakeline_tests::{on_every_backend, on_ranks};
+use wakeline_tests::{on_every_backend, on_every_path, on_ranks};
 
 use crate::{pattern, read};
 
@@ -96,10 +96,10 @@ fn duplicates_pair_up_in_the_order_of_the_calls() {
 
 #[test]
 fn collectives_match_a_serial_loop() {
-    on_every_backend(|backend| {
-        [1, 2, 3, 7].into_iter().try_for_each(|ranks| {
-            on_ranks(backend, ranks, async |comm| check_collectives(&comm).await).map(drop)
-        })
+    on_every_path(|jobs| {
+        [1, 2, 3, 7]
+            .into_iter()
+            .try_for_each(|ranks| jobs.run(ranks, async |comm| check_collectives(&comm).await).map(drop))
     });
 }
 

@@ -38,7 +38,9 @@ fn array_kernels() -> Vec<wakeline::Kernel> {
 }
 
 fn app_kernels() -> Vec<Kernel> {
-    [array_kernels(), wakeline_sampling::kernels(), wakeline_spmv::kernels().unwrap()].concat()
+    use wakeline::comm::joint_kernels;
+    let joint = [joint_kernels::<f64>(), joint_kernels::<i8>()].concat();
+    [array_kernels(), wakeline_sampling::kernels(), wakeline_spmv::kernels().unwrap(), joint].concat()
 }
 
 /// A source that the core cannot read would be launched unchecked, and no other test would fail.

@@ -7,12 +7,14 @@ mod collectives;
 mod conformance;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod direct_messages;
 mod failures;
 mod faults;
 mod hazards;
 mod host_data;
 mod job_end;
 mod joining;
+mod joint_recordings;
 mod messages;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod mock_cuda;

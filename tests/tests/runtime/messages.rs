@@ -2,14 +2,14 @@
 
 use wakeline::Gate;
 use wakeline::comm::Exchange;
-use wakeline_tests::{eventually, on_every_backend, on_ranks};
+use wakeline_tests::{eventually, on_every_path};
 
 use crate::{Step, held_queue, pattern, read, refusal};
 
 #[test]
 fn a_send_is_posted_when_its_kernel_ends_and_a_receive_at_once() {
-    on_every_backend(|backend| {
-        let ranks = on_ranks(backend, 2, async |comm| {
+    on_every_path(|jobs| {
+        let ranks = jobs.run(2, async |comm| {
             let (device, peer) = (comm.device(), 1 - comm.rank());
             let ((queue, gate), step) = (held_queue(device)?, Step::load(device).await?);
             let (x, mut y, mut got) =
@@ -32,8 +32,8 @@ fn a_send_is_posted_when_its_kernel_ends_and_a_receive_at_once() {
 #[test]
 fn a_buffer_can_be_overwritten_before_its_message_is_received() {
     const LEN: usize = 100_000;
-    on_every_backend(|backend| {
-        on_ranks(backend, 2, async |comm| {
+    on_every_path(|jobs| {
+        jobs.run(2, async |comm| {
             let queue = comm.device().queue()?;
             let mut x = queue.upload_new(pattern(LEN, comm.rank()))?;
             if comm.rank() == 0 {
@@ -54,8 +54,8 @@ fn a_buffer_can_be_overwritten_before_its_message_is_received() {
 
 #[test]
 fn messages_keep_their_order_within_a_tag_and_pass_each_other_across_tags() {
-    on_every_backend(|backend| {
-        on_ranks(backend, 1, async |comm| {
+    on_every_path(|jobs| {
+        jobs.run(1, async |comm| {
             let device = comm.device();
             let ((held, gate), free) = (held_queue(device)?, device.queue()?);
             let mut got = device.alloc(30)?.split(&[10; 3])?;
@@ -82,8 +82,8 @@ fn messages_keep_their_order_within_a_tag_and_pass_each_other_across_tags() {
 
 #[test]
 fn a_duplicates_messages_never_meet_the_originals() {
-    on_every_backend(|backend| {
-        on_ranks(backend, 2, async |comm| {
+    on_every_path(|jobs| {
+        jobs.run(2, async |comm| {
             let (queue, peer, copy) = (comm.device().queue()?, 1 - comm.rank(), comm.duplicate().await?);
             let mut got = comm.device().alloc(8)?.split(&[4, 4])?;
 
@@ -102,8 +102,8 @@ fn a_duplicates_messages_never_meet_the_originals() {
 
 #[test]
 fn a_job_delivers_a_send_that_nobody_awaited() {
-    on_every_backend(|backend| {
-        let got = on_ranks(backend, 2, async |comm| {
+    on_every_path(|jobs| {
+        let got = jobs.run(2, async |comm| {
             let (queue, mut x) = (comm.device().queue()?, comm.device().alloc(50_000)?);
             if comm.rank() == 0 {
                 std::mem::forget(comm.send(1, 0, &queue.upload_new(pattern(50_000, 4))?)?);
@@ -120,8 +120,8 @@ fn a_job_delivers_a_send_that_nobody_awaited() {
 #[test]
 fn an_exchange_runs_far_ahead_on_its_own_staging() {
     const ROUNDS: usize = 30;
-    on_every_backend(|backend| {
-        on_ranks(backend, 3, async |comm| {
+    on_every_path(|jobs| {
+        jobs.run(3, async |comm| {
             let (device, rank, queue) = (comm.device(), comm.rank(), comm.device().queue()?);
             let (next, previous, gate) = ((rank + 1) % 3, (rank + 2) % 3, Gate::new());
             let mut exchange = Exchange::new(&comm, &[(next, 5000)], &[(previous, 5000)], 2)?;
@@ -148,12 +148,12 @@ fn an_exchange_runs_far_ahead_on_its_own_staging() {
 
 #[test]
 fn ready_bounds_the_sends_in_flight_however_small() {
-    on_every_backend(|backend| {
-        if backend.simulation().is_some() {
+    on_every_path(|jobs| {
+        if jobs.backend.simulation().is_some() {
             // Under some seeds it buffers no sends, as any transport may.
             return Ok(());
         }
-        on_ranks(backend, 1, async |comm| {
+        jobs.run(1, async |comm| {
             let (queue, mut got) = (comm.device().queue()?, comm.device().alloc(1)?);
             // The transport takes the first 64 at once, and the next 64 may stay unfinished.
             for value in 0..128 {
@@ -177,8 +177,8 @@ fn ready_bounds_the_sends_in_flight_however_small() {
 
 #[test]
 fn bad_calls_are_refused_and_leave_the_communicator_sound() {
-    on_every_backend(|backend| {
-        on_ranks(backend, 2, async |comm| {
+    on_every_path(|jobs| {
+        jobs.run(2, async |comm| {
             let (x, mut y) = (comm.device().alloc::<u8>(3)?, comm.device().alloc::<u8>(5)?);
             assert_eq!(refusal(comm.send(2, 0, &x)), "there is no rank 2 among 2");
             assert_eq!(refusal(comm.receive(0, 1 << 14, &mut y)), "tag 16384 is above the highest, 16383");
@@ -192,7 +192,7 @@ fn bad_calls_are_refused_and_leave_the_communicator_sound() {
                 "the counts [2, 2] do not add up to a buffer of 5 elements"
             );
             assert_eq!(
-                refusal(comm.broadcast(0, &mut backend.open(0)?.alloc::<u8>(1)?)),
+                refusal(comm.broadcast(0, &mut jobs.open(0)?.alloc::<u8>(1)?)),
                 "a buffer belongs to another device"
             );
             comm.barrier()?.await

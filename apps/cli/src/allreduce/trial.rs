@@ -119,7 +119,15 @@ impl<T: Sample> Trial<'_, T> {
     async fn time(&mut self, len: usize, in_place: bool) -> Result<f64> {
         let comm = self.comm;
         let no_replay = self.case.no_replay;
-        let calls = (BATCH_BYTES / (len * size_of::<T>()).max(1)).clamp(CALLS[0], CALLS[1]);
+        // A simulation's order must not depend on a clock.
+        let is_simulated = comm.device().info().backend == wakeline::sim::NAME;
+        // Between processes that take turns on a card, a call of any size can take many milliseconds.
+        let start = Instant::now();
+        self.call(len, in_place)?.await?;
+        let slowest =
+            comm.allgather_value(start.elapsed().as_secs_f64()).await?.into_iter().fold(0.0, f64::max);
+        let affordable = if is_simulated { usize::MAX } else { (SECONDS / slowest) as usize };
+        let calls = (BATCH_BYTES / (len * size_of::<T>()).max(1)).min(affordable).clamp(CALLS[0], CALLS[1]);
         let mut submit = || {
             (1..calls)
                 .try_for_each(|_| self.call(len, in_place).map(drop))
@@ -137,8 +145,6 @@ impl<T: Sample> Trial<'_, T> {
         };
         // A replay becomes a graph the second time.
         time_of(2).await?;
-        // A simulation's order must not depend on a clock.
-        let is_simulated = comm.device().info().backend == wakeline::sim::NAME;
         let batches = if is_simulated { 1 } else { (SECONDS / time_of(1).await?).clamp(1.0, 200.0) as usize };
         Ok(time_of(batches).await? / calls as f64)
     }

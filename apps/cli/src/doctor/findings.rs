@@ -17,11 +17,14 @@ pub(super) struct Findings {
     device: String,
     ranks: usize,
     is_mpi: bool,
+    allows_peer_access: bool,
     /// The ranks that share a machine, a node and a process, in groups.
     pub(super) groups: [(Distance, Vec<Vec<usize>>); 3],
     /// The senders and receivers of the messages that arrived with other data.
     pub(super) broken_pairs: Vec<[usize; 2]>,
     pub(super) links: Vec<Link>,
+    /// Whether a solver's iteration can be one graph for all ranks, or why not.
+    pub(super) one_graph: Option<Result<(), Error>>,
     /// What `auto` takes for a small sum and for a large one.
     pub(super) chosen: Option<[Algorithm; 2]>,
     pub(super) within_nodes: Vec<WithinNode>,
@@ -29,7 +32,7 @@ pub(super) struct Findings {
 }
 
 impl Findings {
-    pub(super) fn new(comm: &Communicator, is_mpi: bool) -> Self {
+    pub(super) fn new(comm: &Communicator, is_mpi: bool, allows_peer_access: bool) -> Self {
         let info = comm.device().info();
         Self {
             heading: backend_line(comm),
@@ -37,6 +40,7 @@ impl Findings {
             device: info.name.clone(),
             ranks: comm.size(),
             is_mpi,
+            allows_peer_access,
             ..Self::default()
         }
     }
@@ -84,6 +88,8 @@ impl Findings {
             "machines": machines, "nodes": nodes, "processes": processes,
             "messages": self.links.iter().map(link).collect::<Vec<_>>(),
             "broken_pairs": self.broken_pairs,
+            "one_graph": self.one_graph.as_ref().map(Result::is_ok),
+            "no_one_graph": self.one_graph.clone().and_then(Result::err).map(|why| why.to_string()),
             "allreduce": self.algorithms.iter().map(algorithm).collect::<Vec<_>>(),
             "auto": self.chosen.map(|[small, large]| json!({ "small": small.name(), "large": large.name() })),
             "within_nodes": self.within_nodes.iter().map(node).collect::<Vec<_>>(),
@@ -122,6 +128,10 @@ impl Findings {
                 mark(link.wrong),
             ));
         }
+        lines.extend(self.one_graph.as_ref().map(|one_graph| match one_graph {
+            Ok(()) => "A solver's iteration is one graph for all ranks.".into(),
+            Err(why) => format!("Each rank replays a solver's iteration by itself: {why}."),
+        }));
         lines
     }
 
@@ -129,12 +139,16 @@ impl Findings {
     fn way(&self, link: &Link) -> &'static str {
         match (link.is_staged, self.is_mpi) {
             (false, true) => "by MPI, from device memory",
-            (false, false) => "from device memory",
+            (false, false) => "one copy, from device to device",
             (true, true) if self.backend == "cuda" => {
                 "by MPI, staged on the host for want of --cuda-aware-mpi"
             }
             (true, true) => "by MPI, staged on the host, since only CUDA memory can be given to MPI",
-            (true, false) => "staged on the host, where in-process ranks have their mailboxes",
+            (true, false) if link.distance != Distance::Process => {
+                "staged on the host, since the ranks share no memory"
+            }
+            (true, false) if !self.allows_peer_access => "staged on the host, for --no-peer-access",
+            (true, false) => "staged on the host, since the devices cannot copy from each other",
         }
     }
 

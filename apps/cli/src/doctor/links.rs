@@ -177,13 +177,13 @@ async fn ping_pong(
             let out = queue.upload_new(values(round, len).collect::<Vec<_>>())?;
             out.idle().await?;
 
-            let downloaded = device.counters().bytes_downloaded;
+            let staged_before = device.counters().bytes_staged;
             let start = Instant::now();
             let sent = comm.send(second, 0, &out)?;
             comm.receive(second, 0, &mut back)?.await?;
             nanoseconds.push(start.elapsed().as_nanos() as u64);
             sent.await?;
-            staged_bytes += device.counters().bytes_downloaded - downloaded;
+            staged_bytes += device.counters().bytes_staged - staged_before;
 
             let arrived = queue.download(&back)?.await?;
             wrong += values(round, len).zip(arrived.iter()).filter(|(right, got)| right != *got).count();

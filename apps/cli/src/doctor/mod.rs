@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use findings::Findings;
 use links::Distance;
-use wakeline::comm::{Communicator, Topology};
+use wakeline::comm::{Communicator, JointRecorder, Topology};
 use wakeline::{Error, Result};
 use wakeline_allreduce::{Algorithm, Collectives};
 
@@ -23,10 +23,11 @@ const LARGE: usize = 4 << 20;
 
 pub(crate) fn run(job: &mut Job) -> Result<Report> {
     let is_mpi = job.has_other_processes();
+    let allows_peer_access = job.allows_peer_access();
     // A job that fails returns no value, and what was found until then is wanted most of all.
     let kept = OnceLock::new();
     let outcome = job.run(async |comm| {
-        let mut findings = Findings::new(&comm, is_mpi);
+        let mut findings = Findings::new(&comm, is_mpi, allows_peer_access);
         let outcome = examine(&comm, &mut findings).await;
         if is_mpi || comm.rank() == 0 {
             kept.get_or_init(|| findings);
@@ -49,6 +50,9 @@ async fn examine(comm: &Communicator, findings: &mut Findings) -> Result<()> {
     for distance in Distance::ALL {
         findings.links.extend(links::time(comm, &topology, distance).await?);
     }
+
+    let recorder = JointRecorder::new(comm).await.map_err(during("setting up joint recordings"))?;
+    findings.one_graph = Some(recorder.check_one_graph());
 
     let mut collectives = Collectives::new(comm).await.map_err(during("setting up collectives"))?;
     findings.chosen = Some([SMALL, LARGE].map(|bytes| collectives.algorithm_for(bytes)));

@@ -24,8 +24,9 @@ fn it_checks_and_times_the_messages_and_the_sums_of_every_backend() {
         assert_eq!((&report["processes"], &report["broken_pairs"]), (&json!([[0, 1, 2]]), &json!([])));
         assert_eq!(
             json!([link["distance"], link["pairs"], link["staged"], link["wrong"]]),
-            json!(["process", 3, true, 0])
+            json!(["process", 3, backend.backend() == "opencl", 0])
         );
+        assert_eq!(report["one_graph"], ["cuda", "sim"].contains(&backend.backend()), "{report}");
         assert!(
             link["latency_us"].as_f64() > Some(0.0) && link["bandwidth_gbs"].as_f64() > Some(0.0),
             "{link}"
@@ -44,7 +45,11 @@ fn it_says_why_a_path_is_not_in_use() {
     let reason = entry(&report, &json!("shared-memory"))["unavailable"].as_str().unwrap();
     assert!(reason.ends_with("the ranks are on 2 nodes"), "{reason}");
     assert_eq!((&report["machines"], &report["nodes"]), (&json!([[0, 1]]), &json!([[0], [1]])));
-    assert_eq!(report["messages"][0]["distance"], "machine");
+    assert_eq!(
+        json!([report["messages"][0]["distance"], report["messages"][0]["staged"]]),
+        json!(["machine", true])
+    );
+    assert!(report["no_one_graph"].as_str().unwrap().contains("reach each other"), "{report}");
     assert_eq!(report["auto"], json!({ "small": "recursive-doubling", "large": "chunked" }));
 }
 

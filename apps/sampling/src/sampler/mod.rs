@@ -58,6 +58,9 @@ pub(crate) async fn compile(w: &Worker) -> Result<()> {
         w.cached(output::write_nodes::load(w.device())),
     );
     try_join(usual, w.numbering::<Node>()).await?;
+    if !w.is_alone() {
+        try_join(w.routing(), w.cached(frontier::unroute::load(w.device()))).await?;
+    }
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! Groups items by the range that their index is in, such as by the rank that owns it.
 
+use futures::future::try_join;
 use wakeline_core::lang::*;
 use wakeline_core::{Buffer, Element, Output, Result, View};
 
@@ -72,6 +73,10 @@ pub(crate) fn join_bins(
 }
 
 impl Worker {
+    pub(crate) async fn routing(&self) -> Result<(fill_bins, join_bins)> {
+        self.cached(try_join(fill_bins::load(self.device()), join_bins::load(self.device()))).await
+    }
+
     /// An item's index is its first word. `bounds` rise from 0, and the last bin also takes what is beyond them.
     pub(crate) async fn route<T: Element>(&self, items: View<'_, T>, bounds: &[usize]) -> Result<Route> {
         let queue = self.queue();
@@ -85,11 +90,10 @@ impl Worker {
         let (mut places, mut order, mut locals) =
             unsafe { (self.output(len)?, self.output(len)?, self.output(len)?) };
 
-        let fill = self.cached(fill_bins::load(self.device())).await?;
+        let (fill, join) = self.routing().await?;
         fill.launch(queue, keys, stride, &bounds, &mut counts, Output::overwrite(&mut places))?;
         let counts: Vec<_> = queue.download(&counts)?.await?.iter().map(|&count| count as usize).collect();
         let starts = self.table(bounds_of(counts.clone()))?;
-        let join = self.cached(join_bins::load(self.device())).await?;
         let to_order = Output::overwrite(&mut order);
         let to_locals = Output::overwrite(&mut locals);
         join.launch(queue, keys, stride, &bounds, &starts, &mut places, to_order, to_locals)?;

@@ -68,8 +68,13 @@ pub(super) trait Iteration<T: Scalar>: Send {
     /// One iteration. It submits the same each time.
     fn iterate(&mut self, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<()>;
 
-    /// Follows the iteration with this number, counted from the start.
-    fn renew(&mut self, _count: u64, _e: &mut Engine<'_, T>, _v: &mut Vectors<'_, T>) -> Result<()> {
+    /// The number of iterations after which it must be [renewed](Self::renew), if there is one.
+    fn period(&self) -> Option<u64> {
+        None
+    }
+
+    /// Follows each period.
+    fn renew(&mut self, _e: &mut Engine<'_, T>, _v: &mut Vectors<'_, T>) -> Result<()> {
         Ok(())
     }
 

@@ -199,14 +199,15 @@ impl<T: Scalar> Iteration<T> for Gmres<'_, T> {
         self.expand(e, Expansion::Append, 1, r)
     }
 
-    fn renew(&mut self, count: u64, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<()> {
-        if count.is_multiple_of(self.stride as u64 - 1) {
-            self.close_cycle(e, v)?;
-            e.a.apply(e.queue, (&v.x).into(), (&mut v.t).into())?;
-            e.take_methods_residual(v)?;
-            self.start(e, v)?;
-        }
-        Ok(())
+    fn period(&self) -> Option<u64> {
+        Some(self.stride as u64 - 1)
+    }
+
+    fn renew(&mut self, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<()> {
+        self.close_cycle(e, v)?;
+        e.a.apply(e.queue, (&v.x).into(), (&mut v.t).into())?;
+        e.take_methods_residual(v)?;
+        self.start(e, v)
     }
 
     fn finish(&mut self, end: &State, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<()> {

@@ -19,7 +19,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use wakeline_core::comm::Communicator;
+use wakeline_core::comm::{Communicator, JointRecorder};
 use wakeline_core::{Device, DeviceKind, Error, Kernel, Queue, Result, View, ViewMut};
 
 use crate::fused::{SUMS, Sweeper};
@@ -39,6 +39,8 @@ use watch::{Callback, Watch};
 pub struct Solver<T: Scalar> {
     options: Options,
     reducer: Arc<Reducer>,
+    /// `None` if iterations are not to be replayed.
+    recorder: Option<JointRecorder>,
     is_on_cpus: bool,
     /// A solve among several ranks has begun, and not ended alike on all.
     is_interrupted: bool,
@@ -63,16 +65,20 @@ impl<T: Scalar> Solver<T> {
         comm.check_same("options for the solver", options.words::<T>()).await?;
         options.check()?;
         let reducer = Arc::new(Reducer::new(comm).await?);
-        let is_on_cpus =
-            !comm.allgather_value(u8::from(device.info().kind == DeviceKind::Cpu)).await?.contains(&0);
+        let all = comm
+            .allgather_value([device.info().kind == DeviceKind::Cpu, options.replays].map(u8::from))
+            .await?;
+        let [is_on_cpus, replays] = [0, 1].map(|answer| all.iter().all(|theirs| theirs[answer] == 1));
         let kernels = match options.method {
             Method::Cg => Kernels::Cg(cg::Kernels::load(device).await?),
             Method::PipelinedCg => Kernels::PipelinedCg(pipelined_cg::Kernels::load(device).await?),
             Method::BiCgStab => Kernels::BiCgStab(bicgstab::Kernels::load(device).await?),
             Method::Gmres => Kernels::Gmres(gmres::CycleKernels::load(device).await?),
         };
+        let recorder = if replays { Some(JointRecorder::new(&reducer.comm).await?) } else { None };
         Ok(Self {
             options,
+            recorder,
             space: Space::new(reducer.clone(), 0, 1).await?,
             reducer,
             is_on_cpus,
@@ -116,6 +122,12 @@ impl<T: Scalar> Solver<T> {
         mut callback: impl FnMut(u64, f64) -> ControlFlow<()> + Send,
     ) -> Result<Report> {
         self.run(queue, a, preconditioner, (b.into(), x.into()), Some(&mut callback)).await
+    }
+
+    /// Fails, with the reason, if the ranks cannot replay an iteration as [one graph](JointRecorder) for all of them.
+    pub fn check_one_graph(&self) -> Result<()> {
+        let switched_off = || Error::Unsupported("replays are switched off".into());
+        self.recorder.as_ref().ok_or_else(switched_off)?.check_one_graph()
     }
 
     async fn run<'a>(
@@ -198,11 +210,10 @@ impl<T: Scalar> Solver<T> {
             unscaled: None,
         };
         let every = self.options.check_every.unwrap_or_else(|| self.usual_interval(&rows, is_general)) as u64;
-        let replays = self.options.replays;
         let watch = Watch {
             every,
-            replays,
-            callback,
+            recorder: self.recorder.as_ref(),
+            callback: callback.map(|callback| callback as _),
             has_callbacks: call.has_callback == 1,
             is_stopped: false,
             norm_of_b: 0.0,

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 
 use wakeline_core::Result;
+use wakeline_core::comm::JointRecorder;
 
 use super::engine::{Engine, Iteration, Vectors};
 use crate::Scalar;
@@ -13,7 +14,7 @@ pub(super) type Callback<'a> = dyn FnMut(u64, f64) -> ControlFlow<()> + Send + '
 
 pub(super) struct Watch<'a> {
     pub(super) every: u64,
-    pub(super) replays: bool,
+    pub(super) recorder: Option<&'a JointRecorder>,
     pub(super) callback: Option<&'a mut Callback<'a>>,
     /// Whether any rank has one, so that all must ask what it said.
     pub(super) has_callbacks: bool,
@@ -35,13 +36,27 @@ impl Watch<'_> {
         let mut recording = None;
         let mut on_its_way = None;
         method.start(e, v)?;
-        for count in 1..=first.limit - first.iteration {
-            match &mut recording {
-                None if self.replays => recording = Some(queue.device().record(|| method.iterate(e, v))?),
-                None => method.iterate(e, v)?,
-                Some(recording) => drop(recording.replay()?),
+        let limit = first.limit - first.iteration;
+        let period = method.period().unwrap_or(u64::MAX);
+        let mut count = 0;
+        while count < limit {
+            count += match (&mut recording, self.recorder) {
+                (None, None) => method.iterate(e, v).map(|()| 1)?,
+                (None, Some(recorder)) => {
+                    recording = Some(recorder.record(|| method.iterate(e, v)).await?);
+                    1
+                }
+                (Some(recording), _) => {
+                    // As many as come before the host has anything else to do.
+                    let times =
+                        (self.every - count % self.every).min(period - count % period).min(limit - count);
+                    recording.replay_times(times as usize)?;
+                    times
+                }
+            };
+            if count.is_multiple_of(period) {
+                method.renew(e, v)?;
             }
-            method.renew(count, e, v)?;
             if count.is_multiple_of(self.every)
                 && let Some(earlier) = on_its_way.replace(queue.download(&e.sweeper.state)?)
                 && !self.look(&earlier.await?[0], e).await?

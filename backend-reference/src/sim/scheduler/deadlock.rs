@@ -67,8 +67,9 @@ fn explain(name: &str, awaited: &[Weak<dyn WorkState>]) -> Option<String> {
     (!lines.is_empty()).then(|| lines.concat())
 }
 
+/// Since nothing can run, work that a queue has got has ended, even if nobody has asked.
 fn first_unfinished(work: &dyn WorkState) -> Option<Arc<dyn WorkState>> {
-    unfinished(work.dependencies()).next()
+    unfinished(work.dependencies()).find(|earlier| !earlier.is_running())
 }
 
 fn describe(work: &Arc<dyn WorkState>) -> Option<String> {

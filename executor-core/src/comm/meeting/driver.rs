@@ -158,6 +158,7 @@ impl Driver {
             previous: self.last.as_ref(),
             spin,
             lent,
+            last_part: None,
             is_at_barrier: false,
         };
         let joint = self.joint.as_mut().expect("it is not being dropped");
@@ -166,6 +167,11 @@ impl Driver {
         })
         .catch_unwind()
         .await;
+        if let Some(part) = round.last_part {
+            for Call { held, .. } in &mut self.calls {
+                held.after.add(&held.node, &part, true);
+            }
+        }
         outcome.unwrap_or_else(|panic| {
             Err(Error::System(format!("a joint operation {}", describe_panic(&*panic))))
         })

@@ -13,7 +13,7 @@ use futures::future::{Either, select};
 use super::{Describe, Subject, mismatch};
 use crate::backend::Space;
 use crate::comm::channel::{Channel, Tag};
-use crate::comm::post::Direction;
+use crate::comm::post::{Direction, Half};
 use crate::comm::wire_result::WireResult;
 use crate::comm::{Message, Transfer};
 use crate::host::Timer;
@@ -103,7 +103,10 @@ impl Handshake<'_> {
         unsafe { message.as_ptr().cast::<Report>().write(Report { subject: self.subject, result }) };
         Ok((
             peer,
-            self.channel.start(direction, self.tag.number, vec![(peer, message)], false)?.remove(0).transfer,
+            self.channel
+                .start(direction, self.tag.number, vec![(peer, Half::Message(message))], false)?
+                .remove(0)
+                .transfer,
         ))
     }
 

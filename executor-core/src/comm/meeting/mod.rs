@@ -19,10 +19,11 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{Communicator, Topology};
+use super::joint_recording::{CallId, Pattern};
+use super::{Allreduce, Communicator, Topology};
 use crate::backend::Access;
 use crate::error::{catch_panic, ensure};
-use crate::order::{Body, Held, Lane, OwnedSpan, Work};
+use crate::order::{Body, Held, Lane, Node, OwnedSpan, Use, Work, WorkKind};
 use crate::record::{Replay, note_call};
 use crate::{Arg, Error, Queue, Request, Result};
 use driver::Driver;
@@ -41,6 +42,12 @@ pub trait Joint: Send + 'static {
     /// Whether such a call may share a [`Round`] with the calls next to it. None of them counts as done before all do.
     fn is_brief(_subject: &Subject) -> bool {
         false
+    }
+
+    /// If such a call is an allreduce of its one buffer, or of its first into its second, with the bits that [`Allreduce`] gives, says which. A
+    /// [joint recording](super::JointRecorder) may then do it without [`run`](Self::run).
+    fn as_allreduce(_subject: &Subject) -> Option<Allreduce> {
+        None
     }
 
     /// Does this rank's part, once every rank is about to do its own. It runs on the device's thread, or on an eager
@@ -113,12 +120,15 @@ struct Participant {
     is_one_node: bool,
     describe: Describe,
     is_brief: fn(&Subject) -> bool,
+    as_allreduce: fn(&Subject) -> Option<Allreduce>,
     /// Taken before the device's order of submission.
     waiting: Mutex<Waiting>,
 }
 
 struct Waiting {
     calls: VecDeque<Call>,
+    /// How many there have been.
+    count: u64,
     /// How many at the back belong to a replay that has more to submit.
     withheld: usize,
     /// `None` while it runs.
@@ -148,6 +158,7 @@ struct RecordedCall {
     participant: Arc<Participant>,
     subject: Subject,
     uses: Uses,
+    pattern: Option<Pattern>,
 }
 
 impl Meeting {
@@ -178,8 +189,10 @@ impl Meeting {
                 catch_panic(|| J::describe(subject)).unwrap_or_else(|_| format!("{subject:?}"))
             },
             is_brief: |subject| catch_panic(|| J::is_brief(subject)).unwrap_or(false),
+            as_allreduce: |subject| catch_panic(|| J::as_allreduce(subject)).unwrap_or(None),
             waiting: Mutex::new(Waiting {
                 calls: VecDeque::new(),
+                count: 0,
                 withheld: 0,
                 driver: Some(Driver::new(joint)),
             }),
@@ -198,14 +211,31 @@ impl Meeting {
             !uses.iter().any(|(span, _)| span.span().is_on_host()),
             "a joint operation cannot use a host buffer"
         );
-        self.0.submit(subject, uses, Origin::Program)
+        Ok(Request::of([self.0.submit(subject, uses, &[], Origin::Program)?]))
+    }
+
+    /// The same for the core's own operations, which also follow `inputs`.
+    pub(super) fn submit_after(
+        &self,
+        subject: Subject,
+        uses: &[(OwnedSpan, Access)],
+        inputs: &[Arc<Node>],
+    ) -> Result<Arc<Node>> {
+        self.0.submit(subject, uses.into(), inputs, Origin::Program)
     }
 }
 
 impl Participant {
-    fn submit(self: &Arc<Self>, subject: Subject, uses: Uses, origin: Origin) -> Result<Request> {
+    fn submit(
+        self: &Arc<Self>,
+        subject: Subject,
+        uses: Uses,
+        inputs: &[Arc<Node>],
+        origin: Origin,
+    ) -> Result<Arc<Node>> {
         let mut waiting = self.waiting.lock();
-        let entered = self.enter(subject, &uses).map(|mut held| {
+        let entered = self.enter(subject, &uses, inputs, waiting.count).map(|mut held| {
+            waiting.count += 1;
             let entered = (held.node.clone(), held.overrun.take());
             waiting.calls.push_back(Call { subject, uses, held, origin });
             entered
@@ -222,23 +252,47 @@ impl Participant {
 
         let (node, overrun) = entered?;
         self.lane.after_submitting(overrun);
-        Ok(Request::of([node]))
+        Ok(node)
     }
 
     /// Gives a call its place in the device's order.
-    fn enter(self: &Arc<Self>, subject: Subject, uses: &Uses) -> Result<Held> {
+    fn enter(
+        self: &Arc<Self>,
+        subject: Subject,
+        uses: &Uses,
+        inputs: &[Arc<Node>],
+        number: u64,
+    ) -> Result<Held> {
         let runtime = self.lane.runtime();
         let spans: SmallVec<[_; 2]> = uses.iter().map(|(span, access)| (span.span(), *access)).collect();
         self.comm.channel.check(&[])?;
-        let body = Body::Joint { lane: &self.lane, describe: &|| (self.describe)(&subject) };
-        let held = runtime.submit(&Work { uses: &spans, inputs: &[], body })?;
+        let body = Body::Deferred {
+            lane: &self.lane,
+            kind: WorkKind::Joint,
+            describe: &|| (self.describe)(&subject),
+        };
+        let held = runtime.submit(&Work { uses: &spans, inputs, body })?;
+        let allreduce = (self.as_allreduce)(&subject);
+        let id = CallId::Collective { name: "joint operation", number };
         note_call(runtime, [&held.node], &spans, || RecordedCall {
+            pattern: allreduce.and_then(|form| self.pattern_of(id, form, &spans)),
             participant: self.clone(),
             subject,
             uses: uses.clone(),
         });
         self.comm.channel.traffic.enter(&held.node);
         Ok(held)
+    }
+
+    /// `None` unless the buffers suit an allreduce.
+    fn pattern_of(&self, id: CallId, form: Allreduce, uses: &[Use<'_>]) -> Option<Pattern> {
+        let (input, output) = match *uses {
+            [(both, Access::Update)] => (both, both),
+            [(input, Access::Read), (output, Access::Overwrite | Access::Update)] => (input, output),
+            _ => return None,
+        };
+        let suits = input.bytes == output.bytes && form.suits(input) && form.suits(output);
+        suits.then(|| Pattern::allreduce(&self.comm.channel, id, form, input, output))
     }
 }
 
@@ -252,11 +306,12 @@ impl Replay for RecordedCall {
     fn replay(&self, next: Option<&dyn Replay>) -> Result<Request> {
         let next = next.and_then(|next| (next as &dyn Any).downcast_ref::<Self>());
         let has_more = next.is_some_and(|next| Arc::ptr_eq(&next.participant, &self.participant));
-        self.participant.submit(
-            self.subject,
-            self.uses.clone(),
-            if has_more { Origin::WithinReplay } else { Origin::EndOfReplay },
-        )
+        let origin = if has_more { Origin::WithinReplay } else { Origin::EndOfReplay };
+        Ok(Request::of([self.participant.submit(self.subject, self.uses.clone(), &[], origin)?]))
+    }
+
+    fn pattern(&self) -> Option<&dyn Any> {
+        self.pattern.as_ref().map(|pattern| pattern as _)
     }
 }
 

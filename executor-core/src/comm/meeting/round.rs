@@ -10,7 +10,7 @@ use super::rendezvous::NOTE_BYTES;
 use super::{Call, Origin, Participant, Subject};
 use crate::comm::Communicator;
 use crate::error::{catch_panic, ensure};
-use crate::order::{Node, OwnedSpan, Stage};
+use crate::order::{Lane, Node, OwnedSpan, Stage};
 use crate::{Buffer, Element, Error, RawBuffer, Result};
 
 /// One or more consecutive calls to a [`Meeting`](super::Meeting), which all ranks have submitted and are now carrying out.
@@ -24,6 +24,8 @@ pub struct Round<'a> {
     pub(super) previous: Option<&'a Arc<Node>>,
     pub(super) spin: Duration,
     pub(super) lent: &'a mut Vec<OwnedSpan>,
+    /// The [work that the calls end with](Self::end_with).
+    pub(super) last_part: Option<Arc<Node>>,
     /// It stays set if a barrier fails, or if its future is dropped or forgotten.
     pub(super) is_at_barrier: bool,
 }
@@ -52,9 +54,24 @@ impl<'a> Round<'a> {
         self.calls[call].uses.iter().map(|(span, _)| RawBuffer::of(span.span())).collect::<SmallVec<[_; 2]>>()
     }
 
+    /// The meeting's queue.
+    pub(in crate::comm) fn lane(&self) -> &'a Arc<Lane> {
+        &self.participant.lane
+    }
+
+    /// What the calls follow on other queues.
+    pub(in crate::comm) fn follows(&self) -> impl Iterator<Item = &'a Arc<Node>> + use<'a> {
+        self.calls.iter().flat_map(|call| call.held.elsewhere())
+    }
+
+    /// Makes the calls fail if `part` does, which is on the meeting's queue.
+    pub(in crate::comm) fn end_with(&mut self, part: Arc<Node>) {
+        self.last_part = Some(part);
+    }
+
     /// Waits for the end of all that the calls must follow, earlier rounds included.
     pub async fn ready(&self) -> Result<()> {
-        for earlier in self.calls.iter().flat_map(|call| call.held.elsewhere()).chain(self.previous) {
+        for earlier in self.follows().chain(self.previous) {
             earlier.reached(Stage::Done).await;
         }
         self.participant.lane.runtime().check()

@@ -3,6 +3,7 @@
 mod control;
 mod failures;
 mod null_spaces;
+mod paths;
 mod preconditioners;
 mod samples;
 mod scaled_rows;

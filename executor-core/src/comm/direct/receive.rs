@@ -1,0 +1,252 @@
+//! The receiving side of a direct message.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::{ptr, slice};
+
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+
+use super::{FinishOnDrop, Parcel, Source};
+use crate::backend::{Access, Place};
+use crate::comm::Message;
+use crate::comm::channel::{Channel, Piece, Tag};
+use crate::comm::post::{Direction, Half, Post, describe};
+use crate::host::Placement;
+use crate::order::{Body, Lane, Node, Operation, Span, Stage, Work, WorkKind};
+use crate::{Error, Result};
+
+/// Collects the parcels of one receive, and copies each into the buffer as soon as it can.
+pub(super) struct Receipt {
+    lane: Arc<Lane>,
+    buffer: Place,
+    /// The earlier work on the buffer.
+    follows: Vec<Arc<Node>>,
+    /// Taken before a parcel's lock, and held while the copies are issued.
+    state: Mutex<State>,
+    /// Wakes the receive's task when `arrived` is empty.
+    emptied: AtomicWaker,
+}
+
+#[derive(Default)]
+struct State {
+    /// The parcels that are matched and not yet taken, each with its offset in the buffer.
+    arrived: Vec<(usize, Arc<Parcel>)>,
+    copies: Vec<Arc<Node>>,
+    failure: Option<Error>,
+    /// The receive is over, and nothing may write the buffer.
+    is_closed: bool,
+}
+
+/// The part of a device buffer that one peer's message fills.
+pub(in crate::comm) struct Destination {
+    receipt: Arc<Receipt>,
+    offset: usize,
+    pub(in crate::comm) bytes: usize,
+}
+
+impl Channel {
+    /// Receives pieces that cover a device buffer, with no staging. The node is done when they have arrived there.
+    pub(in crate::comm) fn receive_directly(
+        self: &Arc<Self>,
+        to: Span<'_>,
+        tag: Tag,
+        from: &[Piece],
+        placement: Placement,
+    ) -> Result<Arc<Node>> {
+        let runtime = self.device.runtime();
+        let lane = &self.inbound;
+        let describe =
+            || format!("the {}", describe(Direction::Receive, tag, from.iter().map(|piece| piece.0)));
+        let body = Body::Deferred { lane, kind: WorkKind::Other, describe: &describe };
+        let mut held = runtime.submit(&Work { uses: &[(to, Access::Overwrite)], inputs: &[], body })?;
+        let node = held.node.clone();
+        let overrun = held.overrun.take();
+        let receipt = Arc::new(Receipt {
+            lane: lane.clone(),
+            buffer: to.place(),
+            follows: held.after.nodes().cloned().collect(),
+            state: Mutex::default(),
+            emptied: AtomicWaker::new(),
+        });
+
+        let destination = |(_, range): &Piece| {
+            Half::Destination(Destination {
+                receipt: receipt.clone(),
+                offset: range.start,
+                bytes: range.len(),
+            })
+        };
+        let mut post = Post::direct(Direction::Receive, from.iter().map(destination).collect(), tag, from);
+        post.placement = placement;
+        post.on_behalf_of = Some(node.clone());
+        let post = self.post(post);
+
+        // No tail stands for it when the lane is dropped.
+        node.watch();
+        let channel = self.clone();
+        runtime.spawn(placement, async move {
+            let outcome = receipt.fill(post).await.map_err(|error| channel.poison(error));
+            let copies = receipt.close();
+            held.issue_after(&copies, outcome);
+        });
+        lane.after_submitting(overrun);
+        Ok(node)
+    }
+}
+
+impl Receipt {
+    /// Resolves when all the copies have been issued, or with the first failure. By then the queue can wait for the earlier work on the buffer.
+    async fn fill(&self, post: Result<Arc<Node>>) -> Result<()> {
+        self.lane.followable(&self.follows).await;
+        let post = post?;
+        post.reached(Stage::Issued).await;
+        self.pull();
+        post.reached(Stage::Done).await;
+        post.outcome()?;
+        // What is left has writers that this queue cannot wait for. Its sender offers it again when they have ended.
+        poll_fn(|cx| {
+            self.emptied.register(cx.waker());
+            let state = self.state.lock();
+            if state.arrived.is_empty() {
+                Poll::Ready(state.failure.clone().map_or(Ok(()), Err))
+            } else {
+                Poll::Pending
+            }
+        })
+        .await
+    }
+
+    /// Lets go of all parcels, and returns the copies.
+    fn close(&self) -> Vec<Arc<Node>> {
+        let closed = State { is_closed: true, ..State::default() };
+        let state = std::mem::replace(&mut *self.state.lock(), closed);
+        state.copies
+    }
+
+    /// Issues the copy of each parcel whose writers the queue can wait for, if it can for the work on the buffer. Any thread may call it.
+    pub(super) fn pull(&self) {
+        if !self.lane.can_follow(&self.follows) {
+            return;
+        }
+        let runtime = self.lane.runtime();
+        let mut taken = Vec::new();
+        let mut last_copy = None;
+        let mut state = self.state.lock();
+        for (offset, parcel) in std::mem::take(&mut state.arrived) {
+            let is_ready = |source: &mut Result<Arc<Source>>| {
+                source.as_ref().map_or(true, |source| self.lane.can_follow(&source.writers))
+            };
+            let source = parcel.source.lock().take_if(is_ready);
+            match source {
+                None => state.arrived.push((offset, parcel)),
+                Some(Err(error)) => _ = state.failure.get_or_insert(error),
+                Some(Ok(source)) => {
+                    let copy =
+                        Operation::copy(parcel.place_in(&source), self.buffer.plus(offset), parcel.bytes);
+                    let copy = self.lane.issue_untracked(&self.follows, &source.writers, &copy);
+                    let counts = &runtime.counts;
+                    if source.lane.is_some() { &counts.bytes_from_peers } else { &counts.bytes_staged }
+                        .add(parcel.bytes);
+                    // After a fault nothing proves that the copy has ended, and the node leaks this.
+                    copy.keep(source.memory.clone());
+                    state.copies.push(copy.clone());
+                    last_copy = Some(copy);
+                    taken.push(source);
+                }
+            }
+        }
+        let is_empty = state.arrived.is_empty();
+        drop(state);
+
+        if let Some(copy) = last_copy.filter(|copy| !copy.has_reached(Stage::Done)) {
+            // The marker is recorded now, before other messages' waits can come between.
+            copy.watch();
+            runtime.spawn(Placement::Progress, async move {
+                copy.reached(Stage::Done).await;
+                drop(taken);
+            });
+        }
+        if is_empty {
+            self.emptied.wake();
+        }
+    }
+}
+
+impl Destination {
+    /// Takes a parcel of its size. The caller must [`pull`](Self::pull), unless it is posting the receive.
+    pub(in crate::comm) fn accept(&self, parcel: Arc<Parcel>) {
+        let mut state = self.receipt.state.lock();
+        if !state.is_closed && parcel.bytes > 0 {
+            parcel.receipt.get_or_init(|| Arc::downgrade(&self.receipt));
+            state.arrived.push((self.offset, parcel));
+        }
+    }
+
+    /// Issues the copies that can be issued.
+    pub(in crate::comm) fn pull(&self) {
+        self.receipt.pull();
+    }
+
+    /// Takes host memory of its size, and ends `sent` when that is no longer read. The sender does not wait for a buffer that is not free.
+    ///
+    /// # Safety
+    ///
+    /// `memory` keeps the bytes at `address`, which nothing writes until `sent` has ended.
+    pub(in crate::comm) unsafe fn upload(
+        &self,
+        address: usize,
+        memory: Arc<dyn Send + Sync>,
+        sent: Arc<Node>,
+    ) {
+        let source = Source::on_host(address, memory, vec![Arc::new(FinishOnDrop(sent))]);
+        let parcel = Parcel::new(0, self.bytes, source.clone());
+        self.accept(parcel.clone());
+        if parcel.offer() {
+            // SAFETY: our caller vouches for the bytes, and `source` keeps `sent` from ending.
+            let copy: Arc<[u8]> =
+                unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address), self.bytes) }.into();
+            parcel.redirect(Ok(Source::on_host(
+                copy.as_ptr().expose_provenance(),
+                Arc::new(copy),
+                Vec::new(),
+            )));
+        }
+    }
+}
+
+/// Copies a parcel to the start of a receive's host memory, and then calls `ended`.
+///
+/// # Safety
+///
+/// The message has room for it, and nothing else uses the message until then.
+pub(in crate::comm) unsafe fn download(
+    parcel: &Parcel,
+    to: Message,
+    ended: impl FnOnce(Result<()>) + Send + 'static,
+) {
+    let source = match parcel.source.lock().take().expect("a parcel is matched once") {
+        Ok(source) => source,
+        Err(error) => return ended(Err(error)),
+    };
+    let from = parcel.place_in(&source);
+    let bytes = parcel.bytes;
+    let Some(lane) = source.lane.clone() else {
+        // SAFETY: a source with no queue is host memory that has been written, and our caller vouches for the message.
+        unsafe { to.as_ptr().copy_from_nonoverlapping(ptr::with_exposed_provenance(from.address()), bytes) };
+        drop(to);
+        return ended(Ok(()));
+    };
+    let runtime = lane.runtime().clone();
+    runtime.counts.bytes_staged.add(bytes);
+    runtime.spawn(Placement::Inline, async move {
+        lane.followable(&source.writers).await;
+        let copy = Operation::copy(from, Place::Host(to.as_ptr().expose_provenance()), bytes);
+        let copy = lane.issue_untracked(&[], &source.writers, &copy);
+        copy.keep(to);
+        copy.reached(Stage::Done).await;
+        drop(source);
+        ended(copy.outcome());
+    });
+}
