@@ -69,6 +69,7 @@ fn describe_card(index: i32, driver: Version) -> Result<DeviceInfo, cudarc::driv
     capabilities.groups_start_in_order = true;
     // Every card that CUDA 12 supports has unified addressing.
     capabilities.maps_pinned = true;
+    capabilities.divisible_memory = true;
     // SAFETY: as above.
     capabilities.memory_bytes = unsafe { device::total_mem(card) }? as u64;
     capabilities.compute_capability = 10 * get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?

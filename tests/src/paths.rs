@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use wakeline::comm::{Communicator, InProcess};
+use wakeline::comm::{Communicator, InProcess, JointRecorder};
 use wakeline::{Device, Result, Selection};
 
 use crate::on_every_backend;
@@ -16,8 +16,8 @@ pub enum MessagePath {
     Staged,
     /// The odd ranks switch peer access off once the job runs, so their halves of messages are staged and the others' are not.
     Mixed,
-    /// The ranks are on two CUDA contexts of one card in turn, which stand in for two cards.
-    TwoContexts,
+    /// Each of up to eight ranks has a context of its own, which on CUDA stands in for a card.
+    OwnContexts,
 }
 
 /// Runs jobs on one backend and by one path.
@@ -34,7 +34,7 @@ pub fn on_every_path(test: impl Fn(&Jobs<'_>) -> Result<()>) {
     use MessagePath::*;
     on_every_backend(|backend| {
         let paths: &[_] = match backend.backend() {
-            "cuda" => &[Best, Staged, Mixed, TwoContexts],
+            "cuda" | "sim" => &[Best, Staged, Mixed, OwnContexts],
             // Its devices each have a context, and so always stage.
             "opencl" => &[Best],
             _ => &[Best, Staged, Mixed],
@@ -50,8 +50,7 @@ pub fn on_every_path(test: impl Fn(&Jobs<'_>) -> Result<()>) {
 impl Jobs<'_> {
     /// Whether no message of a device buffer is staged.
     pub fn are_direct(&self) -> bool {
-        matches!(self.path, MessagePath::Best | MessagePath::TwoContexts)
-            && self.backend.backend() != "opencl"
+        !matches!(self.path, MessagePath::Staged | MessagePath::Mixed) && self.backend.backend() != "opencl"
     }
 
     /// Whether several ranks can replay one graph.
@@ -59,20 +58,24 @@ impl Jobs<'_> {
         self.path == MessagePath::Best && ["cuda", "sim"].contains(&self.backend.backend())
     }
 
+    /// Whether a [`recorder`](Self::recorder) plans, with one graph for all ranks or one for each.
+    pub fn plan(&self) -> bool {
+        self.share_graphs() || self.path == MessagePath::OwnContexts
+    }
+
+    /// One that plans wherever it can, however slow that is on one card.
+    pub async fn recorder(comm: &Communicator) -> Result<JointRecorder> {
+        JointRecorder::on_a_shared_card(comm).await
+    }
+
     /// A fresh device for a rank.
     pub fn open(&self, rank: usize) -> Result<Device> {
-        #[cfg(feature = "cuda")]
-        if self.path == MessagePath::TwoContexts {
-            use std::sync::{Arc, LazyLock};
-
-            use cudarc::driver::CudaContext;
-            static CONTEXTS: LazyLock<[Arc<CudaContext>; 2]> = LazyLock::new(|| {
-                [(); 2].map(|()| CudaContext::new_non_primary(0, 0).expect("the card opens"))
-            });
-            // SAFETY: the context is never destroyed.
-            return unsafe { wakeline::cuda::adopt(CONTEXTS[rank % 2].cu_ctx() as usize, ()) };
+        match (self.path, self.backend.simulation()) {
+            (MessagePath::OwnContexts, Some(simulation)) => simulation.separate_device(),
+            #[cfg(feature = "cuda")]
+            (MessagePath::OwnContexts, None) => open_in_context(rank),
+            _ => self.backend.open(rank),
         }
-        self.backend.open(rank)
     }
 
     /// Runs ranks, each on a fresh device, and returns their values in order.
@@ -98,4 +101,17 @@ impl Jobs<'_> {
             body(comm).await
         })
     }
+}
+
+/// A device in one of eight contexts of the first card, which all tests share.
+#[cfg(feature = "cuda")]
+fn open_in_context(number: usize) -> Result<Device> {
+    use std::sync::{Arc, OnceLock};
+
+    use cudarc::driver::CudaContext;
+    static CONTEXTS: [OnceLock<Arc<CudaContext>>; 8] = [const { OnceLock::new() }; 8];
+    let context =
+        CONTEXTS[number].get_or_init(|| CudaContext::new_non_primary(0, 0).expect("the card opens"));
+    // SAFETY: the context is never destroyed.
+    unsafe { wakeline::cuda::adopt(context.cu_ctx() as usize, ()) }
 }

@@ -40,10 +40,13 @@ impl Reducer {
     /// A collective.
     pub(crate) async fn new(comm: &Communicator) -> Result<Self> {
         let plain = Self::for_set_up(&comm.duplicate().await?).await?;
-        Ok(Self {
-            collectives: if comm.size() > 1 { Some(Collectives::new(comm).await?) } else { None },
-            ..plain
-        })
+        if comm.size() == 1 {
+            return Ok(plain);
+        }
+        let collectives = Collectives::new(comm).await?;
+        // The first call loads a kernel, for which no solve should wait.
+        collectives.allreduce(ReduceOp::Sum, &mut comm.device().alloc::<f64>(1)?)?.await?;
+        Ok(Self { collectives: Some(collectives), ..plain })
     }
 
     /// One that uses the communicator's own, slower allreduce, and so costs nothing to make.

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use wakeline_core::backend::async_trait;
 use wakeline_core::backend::{
     Event, Executor, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Priority,
-    QueueHandle, RawArg, Space,
+    QueueHandle, RawArg, Space, Words,
 };
 use wakeline_core::host::{Host, Placement};
 use wakeline_core::{DeviceInfo, Error, Grid, Result};
@@ -23,6 +23,7 @@ use super::{Fault, Simulation};
 
 pub(super) struct SimExecutor {
     info: DeviceInfo,
+    is_in_shared_context: bool,
     scheduler: Scheduler,
     queues: Arc<Queues>,
     /// By handle.
@@ -36,7 +37,7 @@ pub(super) struct Queues {
 }
 
 impl SimExecutor {
-    pub(super) fn new(simulation: &Simulation) -> Self {
+    pub(super) fn new(simulation: &Simulation, is_in_shared_context: bool) -> Self {
         let mut info = super::device_info();
         info.name = format!("{}, seed {}", info.name, simulation.seed);
         let hardware =
@@ -45,6 +46,7 @@ impl SimExecutor {
             Queues { hardware: Arc::new(hardware), by_handle: Mutex::default(), made: AtomicUsize::new(0) };
         Self {
             info,
+            is_in_shared_context,
             scheduler: simulation.scheduler.clone(),
             queues: Arc::new(queues),
             kernels: RwLock::default(),
@@ -158,7 +160,10 @@ unsafe impl Executor for SimExecutor {
     }
 
     fn shares_context(&self, other: &dyn Executor) -> bool {
-        self.reaches(other)
+        let other = (other as &dyn Any).downcast_ref::<Self>();
+        other.is_some_and(|other| {
+            std::ptr::eq(self, other) || (self.is_in_shared_context && other.is_in_shared_context)
+        })
     }
 
     fn waits_for(&self, other: &dyn Executor) -> bool {
@@ -175,6 +180,10 @@ unsafe impl Executor for SimExecutor {
         let event =
             (event as &dyn Any).downcast_ref::<Point>().expect("the core passes only a simulator's events");
         self.queues.push(queue, None, event.wait())
+    }
+
+    unsafe fn wait_for_words(&self, queue: QueueHandle, words: &Words) -> Result<()> {
+        self.queues.push(queue, None, Command::Work(Work::WaitForWords(words.clone())))
     }
 
     unsafe fn capture(&self, issue: &mut dyn FnMut(QueueHandle) -> Result<()>) -> Result<Box<dyn Graph>> {

@@ -33,6 +33,7 @@ mod graph;
 mod heap;
 mod queue;
 mod scheduler;
+mod words;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,6 +56,7 @@ pub fn device_info() -> DeviceInfo {
     info.capabilities.events = true;
     info.capabilities.queue_waits = true;
     info.capabilities.graphs = true;
+    info.capabilities.waits_for_words = true;
     // A GPU's usual limits.
     info.capabilities.max_group_size = 1024;
     info.capabilities.max_shared_bytes = 48 << 10;
@@ -81,9 +83,15 @@ impl Simulation {
         self.seed
     }
 
-    /// Adds a device.
+    /// Adds a device. Such devices share a context, as ranks on one card do.
     pub fn device(&self) -> Result<Device> {
-        Device::with_host(executor::SimExecutor::new(self), Arc::new(self.scheduler.clone()))
+        Device::with_host(executor::SimExecutor::new(self, true), Arc::new(self.scheduler.clone()))
+    }
+
+    /// Adds a device with a context of its own, as a rank with its own card has. In a [joint recording](wakeline_core::comm::JointRecorder), such
+    /// devices wait for each other's flags.
+    pub fn separate_device(&self) -> Result<Device> {
+        Device::with_host(executor::SimExecutor::new(self, false), Arc::new(self.scheduler.clone()))
     }
 
     /// Runs `test` on this thread, and then all the work that it left. It fails if `test` does, on a deadlock, and if any

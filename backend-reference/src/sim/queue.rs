@@ -7,11 +7,12 @@ use std::task::{Context, Poll, ready};
 use futures::channel::{mpsc, oneshot};
 use futures::future::Shared;
 use futures::{FutureExt, StreamExt};
-use wakeline_core::backend::{Access, Event, KernelSource, NativeCall, Place, RawArg, Status};
+use wakeline_core::backend::{Access, Event, KernelSource, NativeCall, Place, RawArg, Status, Words};
 use wakeline_core::{Error, Result};
 
 use super::faults::{Fault, Faults};
 use super::heap::{Heap, poison};
+use super::words::{wait_for, wake_those_that_can_end};
 use crate::memory::pointer;
 
 /// What the queues of one device share.
@@ -27,6 +28,7 @@ pub(super) enum Work {
     Copy(Place, Place, usize),
     Zero(Place, usize),
     Launch(Arc<KernelSource>, Vec<RawArg>),
+    WaitForWords(Words),
 }
 
 pub(super) enum Command {
@@ -99,7 +101,7 @@ impl Command {
             Self::Work(Work::Launch(_, args)) | Self::Native(_, args) => {
                 buffers(args).map(|buffer| buffer.0).collect()
             }
-            Self::Signal(..) | Self::Wait(_) => Vec::new(),
+            Self::Work(Work::WaitForWords(_)) | Self::Signal(..) | Self::Wait(_) => Vec::new(),
         }
     }
 }
@@ -127,6 +129,10 @@ impl Hardware {
                     if let Err(fault) = point.await {
                         self.fault.get_or_init(|| fault);
                     }
+                }
+                Command::Work(Work::WaitForWords(words)) if self.check().is_ok() => {
+                    // SAFETY: the core vouched for the words when the wait was queued.
+                    unsafe { wait_for(&words) }.await
                 }
                 // SAFETY: the core vouched for the work when it was queued, and all that it follows has run.
                 Command::Work(work) => self.run(|| unsafe { work.run() }),
@@ -169,7 +175,9 @@ impl Work {
                 Self::Launch(kernel, args) => {
                     spoil_overwritten(&args);
                     kernel.run_on_host(&args)?;
+                    wake_those_that_can_end();
                 }
+                Self::WaitForWords(_) => unreachable!("the queue itself waits"),
             }
         }
         Ok(())

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{
     DeviceInfo, Event, EventTransfer, HostBytes, KernelHandle, KernelSource, Memory, MemoryHandle,
-    MemoryTicket, Place, Priority, QueueHandle, RawArg, Rows, Space, Transfer,
+    MemoryTicket, Place, Priority, QueueHandle, RawArg, Rows, Space, Transfer, Words,
 };
 use crate::{Error, Grid, Result};
 
@@ -107,6 +107,16 @@ pub unsafe trait Executor: Any + Send + Sync {
     ///
     /// The queue is live. This executor recorded the event, or one that it [waits for](Self::waits_for) did.
     unsafe fn wait(&self, queue: QueueHandle, event: &dyn Event) -> Result<()>;
+
+    /// Makes later work on `queue` wait until the `words` have risen far enough, without blocking. It lets devices whose kernels are host functions
+    /// [plan](crate::comm::JointRecorder) across contexts. The core calls it only if [`waits_for_words`](super::Capabilities::waits_for_words) is set.
+    ///
+    /// # Safety
+    ///
+    /// The queue is live, and the words stay valid until the wait has ended.
+    unsafe fn wait_for_words(&self, _queue: QueueHandle, _words: &Words) -> Result<()> {
+        Err(lacks(self.info(), "way to wait for words in memory"))
+    }
 
     /// Queues a copy of host memory to `offset` in a device allocation, and makes sure that it gets started. The default is a
     /// [`copy`](Self::copy) and an event. If the call fails, the core keeps the host memory until the queue's next event.

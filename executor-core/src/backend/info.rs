@@ -83,6 +83,11 @@ pub struct Capabilities {
     pub queue_waits: bool,
     /// Recorded work can be captured in a graph. If false, it is replayed one operation at a time.
     pub graphs: bool,
+    /// Device memory is given as [`Memory::at`](super::Memory::at), and a range of an allocation can stand for one in every call but `free` and
+    /// `export`. The core then cuts small buffers out of larger allocations.
+    pub divisible_memory: bool,
+    /// A queue can [wait for words in memory](super::Executor::wait_for_words), in a graph too.
+    pub waits_for_words: bool,
     /// Kernels can compute in `f64`.
     pub fp64: bool,
     /// The work-items that run in lockstep and can exchange values, as the 32 of a CUDA warp do. It is a power of two up to 64, and 1
@@ -124,6 +129,8 @@ impl Capabilities {
             events: false,
             queue_waits: false,
             graphs: false,
+            divisible_memory: false,
+            waits_for_words: false,
             fp64: true,
             subgroup_size: 1,
             groups_start_in_order: false,

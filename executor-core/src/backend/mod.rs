@@ -26,7 +26,7 @@ pub use host_fn::{HostArgs, HostFn};
 pub use info::{Capabilities, DeviceInfo, DeviceKind, Dialect};
 pub use raw::{
     Access, KernelHandle, KernelSource, Memory, MemoryHandle, MemoryTicket, Place, Priority, QueueHandle,
-    RawArg, Rows, Space, ValueBytes,
+    RawArg, Rows, Space, ValueBytes, Words,
 };
 pub use transfer::{EventTransfer, HostBytes, Transfer};
 

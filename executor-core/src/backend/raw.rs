@@ -143,6 +143,16 @@ impl Rows {
     }
 }
 
+/// Words in memory for a queue to [wait for](super::Executor::wait_for_words). Each is the address of a `u64` that is used only atomically.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Words {
+    /// The word that the others are compared with. Only this queue's work writes it.
+    pub base: usize,
+    /// Each word that other devices' kernels raise, and by how much it must exceed the base.
+    pub leads: Vec<(usize, u64)>,
+}
+
 /// What an operation does with a range of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -3,6 +3,7 @@
 //! Where the ranks' devices reach each other, a message is [direct](super::direct). Otherwise a send is a copy into staging, then a
 //! [post](super::post) that reads the staging, and a receive is a post that writes staging, then a copy out of it. A host buffer needs no staging.
 
+use std::any::Any;
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::ops::Range;
@@ -68,7 +69,7 @@ pub(super) struct Channel {
     pub(super) lineage: Vec<u32>,
     duplicates: AtomicU32,
     collectives: AtomicU32,
-    /// How many sends and receives the program has submitted, by direction, peer and tag. Only a channel with mailboxes counts them.
+    /// How many sends and receives the program has submitted, by direction, peer and tag.
     messages: Mutex<HashMap<(Direction, usize, u32), u64>>,
     poison: OnceLock<Error>,
 }
@@ -142,19 +143,17 @@ impl Channel {
         tag
     }
 
-    /// The id of the collective that has just been submitted.
+    /// The id of a collective that is being recorded.
     pub(super) fn collective_id(&self, name: &'static str) -> CallId {
         CallId::Collective { name, number: self.collectives.load(Ordering::Relaxed).into() }
     }
 
     /// Counts a send or a receive of the program's.
     pub(super) fn count_message(&self, direction: Direction, peer: usize, tag: Tag) {
-        if self.mailboxes.is_some() {
-            *self.messages.lock().entry((direction, peer, tag.number)).or_default() += 1;
-        }
+        *self.messages.lock().entry((direction, peer, tag.number)).or_default() += 1;
     }
 
-    /// The id of the one that has just been counted.
+    /// The id of one that is being recorded.
     pub(super) fn message_id(&self, direction: Direction, peer: usize, tag: Tag) -> CallId {
         let number = self.messages.lock().get(&(direction, peer, tag.number)).copied().unwrap_or(0);
         CallId::Message { tag: tag.number, number }
@@ -183,6 +182,11 @@ impl Channel {
     /// Whether messages of device buffers need no staging.
     pub(super) fn is_direct(&self) -> bool {
         self.mailboxes.is_some() && self.device.runtime().allows_peer_access()
+    }
+
+    /// Whether the transport adds a [latency](super::InProcess::latency), which no message may get around.
+    pub(super) fn is_delayed(&self) -> bool {
+        (&*self.transport as &dyn Any).downcast_ref::<Endpoint>().is_some_and(Endpoint::is_delayed)
     }
 
     /// Counts bytes of a message that are copied to or from memory of this kind on their way.

@@ -94,12 +94,12 @@ impl<T: Element> Exchange<T> {
     }
 
     /// The same for a `send` that the last work on it has filled with the listed `rows` of `from`, which have `width` elements each. In a
-    /// [joint recording](super::JointRecorder) that is one graph, those rows go straight into the peers' buffers. That work is then left out, and
+    /// [joint recording](super::JointRecorder) that is planned, those rows go straight into the peers' memory. That work is then left out, and
     /// `send` stays as it is.
     ///
     /// # Safety
     ///
-    /// Every listed row lies within `from`, in every replay too.
+    /// Every listed row lies within `from`, in every replay too, and nothing else reads what that work writes.
     pub unsafe fn start_gathered<'a>(
         &mut self,
         from: impl Into<View<'a, T>>,

@@ -311,6 +311,10 @@ impl Endpoint {
         transport.downcast::<Self>().ok().filter(|endpoint| endpoint.network.is_direct)
     }
 
+    pub(super) fn is_delayed(&self) -> bool {
+        !self.network.latency.is_zero()
+    }
+
     /// The transfer ends when the parcel is matched, or at once if it is small.
     pub(super) fn send_parcel(&self, to: usize, tag: u32, parcel: Arc<Parcel>) -> Transfer {
         self.post_send(to, tag, Payload::Lent(parcel), Message::NONE)

@@ -12,7 +12,7 @@ use super::wire_result::WireResult;
 use super::{Communicator, Topology, peer_proof};
 use crate::backend::{Memory, MemoryTicket, Polled, Space, bytes_of};
 use crate::error::ensure;
-use crate::order::{Alarm, Allocation, Runtime};
+use crate::order::{Alarm, Allocation, Runtime, Storage};
 use crate::{Buffer, Device, Dialect, Element, Error, Queue, Result};
 
 /// Blocks in shared memory start at multiples of this.
@@ -58,6 +58,16 @@ impl Window {
     /// other, have [peer access](Device::set_peer_access) switched off or have no room, all its ranks get the same [`Error::Unsupported`], and the
     /// communicator can still be used.
     pub async fn new(comm: &Communicator, topology: &Topology, bytes: usize) -> Result<Self> {
+        Self::in_space(comm, topology, Space::Device, bytes).await
+    }
+
+    /// The same in any kind of memory. Pinned memory is for the ranks of one process, whose contexts can all address it.
+    pub(super) async fn in_space(
+        comm: &Communicator,
+        topology: &Topology,
+        space: Space,
+        bytes: usize,
+    ) -> Result<Self> {
         topology.check(comm).await?;
         let ranks = topology.neighbours(comm);
         let rank = comm.rank();
@@ -88,7 +98,7 @@ impl Window {
         } else if ranks.len() > 1 && !runtime.allows_peer_access() {
             Err(Error::Unsupported(format!("rank {rank} has peer access switched off")))
         } else {
-            zeroed(comm.device(), bytes.max(peer_proof::bytes_for(ranks.len()))).await.map(Some)
+            zeroed(comm.device(), space, bytes.max(peer_proof::bytes_for(ranks.len()))).await.map(Some)
         };
         let own = Arc::new(Block { memory, alarm: Alarm::new(runtime, comm.timeout())? });
         let ticket = own.memory.clone().and_then(|memory| match memory {
@@ -144,7 +154,10 @@ impl Window {
             // SAFETY: another process exported it, and keeps it until we have closed it.
             return unsafe { executor.import(ticket) }.inspect(|&address| self.imported.push(address));
         };
-        let theirs = block.memory.clone()?.filter(|theirs| executor.addresses(&*theirs.runtime.executor));
+        let theirs = block
+            .memory
+            .clone()?
+            .filter(|theirs| theirs.space == Space::Pinned || executor.addresses(&*theirs.runtime.executor));
         let refused = || Error::Unsupported(format!("kernels cannot address the device of rank {rank}"));
         theirs.map(|theirs| theirs.memory.address).ok_or_else(refused)
     }
@@ -184,9 +197,16 @@ impl Window {
     }
 }
 
-async fn zeroed(device: &Device, bytes: usize) -> Result<Arc<Allocation>> {
-    let buffer = device.alloc::<u8>(bytes)?;
-    buffer.idle().await.map(|()| buffer.storage.span().allocation().clone())
+async fn zeroed(device: &Device, space: Space, bytes: usize) -> Result<Arc<Allocation>> {
+    let buffer = if space == Space::Pinned {
+        device.alloc_host::<u8>(bytes)?
+    } else {
+        let mut buffer =
+            Buffer::of(device, Storage::whole(Allocation::whole(device.runtime(), space, bytes)?, bytes));
+        device.queue()?.zero(&mut buffer)?.await?;
+        buffer
+    };
+    Ok(buffer.storage.span().allocation().clone())
 }
 
 impl Drop for Window {

@@ -171,7 +171,8 @@ impl Device {
         self.runtime().allows_peer_access.store(is_allowed, std::sync::atomic::Ordering::Relaxed);
     }
 
-    /// Gives the memory that the pools have cached back to the backend. It may block.
+    /// Gives the memory that the pools have cached back to the backend. It may block. On CUDA, small buffers share
+    /// allocations, and one of those goes back only when all its buffers have.
     pub fn trim(&self) {
         self.runtime().trim();
     }

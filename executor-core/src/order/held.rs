@@ -13,7 +13,7 @@ pub(crate) struct Held {
     pub(crate) after: Dependencies,
     /// Another queue or a message has used one of its buffers.
     pub(crate) is_shared: bool,
-    /// The wait that the submitter of deferred work owes.
+    /// The wait that the submitter owes who has reserved a place.
     pub(crate) overrun: Option<Overrun>,
 }
 
@@ -21,6 +21,12 @@ impl Held {
     #[inline]
     pub(super) fn new(node: Arc<Node>) -> Self {
         Self { node, after: Dependencies::default(), is_shared: false, overrun: None }
+    }
+
+    /// For work on a lane: whether an observer has [taken it](super::SubmitObserver::defers), so that there is nothing to start.
+    #[inline]
+    pub(crate) fn is_deferred(&self) -> bool {
+        self.node.timeline.is_none()
     }
 
     /// Starts work for the host. Once all that it follows is done, `body` gets the outcome of its inputs, and gives the work's own.
@@ -38,7 +44,7 @@ impl Held {
     }
 }
 
-/// For [deferred](super::Body::Deferred) work. That of an ordered lane must be issued in order.
+/// For work that has [reserved](super::Body::Reserved) a place on a lane. That of an ordered lane must be issued in order.
 impl Held {
     fn timeline(&self) -> &Arc<Timeline> {
         self.node.timeline.as_ref().expect("it was made on a lane")

@@ -6,6 +6,8 @@
 //! finishes the nodes.
 
 mod alarm;
+mod allocation;
+mod arena;
 mod backlog;
 mod counters;
 mod description;
@@ -45,6 +47,7 @@ use crate::host::{Host, Placement, exit, sync};
 use crate::{Error, Result};
 pub(crate) use alarm::Alarm;
 use alarm::Alarms;
+pub(crate) use allocation::Allocation;
 pub(crate) use backlog::{Backlog, Overrun};
 pub use counters::Counters;
 use counters::Counts;
@@ -57,7 +60,6 @@ pub(crate) use node::{Node, Reached, WorkKind};
 pub(crate) use observer::{IssueObserver, Issued, SubmitObserver};
 use observer::{IssueObserverSlot, SubmitObservers};
 pub(crate) use operation::{Operation, Tally, TransferDirection};
-pub(crate) use pool::Allocation;
 use pool::Pool;
 pub(crate) use scope::Scope;
 pub(crate) use signal::Stage;

@@ -73,6 +73,13 @@ impl Node {
         Self::new(kind, None)
     }
 
+    /// A node that is done.
+    pub(crate) fn finished() -> Arc<Self> {
+        let node = Self::external(WorkKind::Other);
+        node.finish(Ok(()));
+        node
+    }
+
     #[inline]
     pub(crate) fn has_reached(&self, stage: Stage) -> bool {
         let own = self.signal.stage();

@@ -8,13 +8,19 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::{Node, Runtime, Stamp, Work, joint_depth};
+use super::{Node, Runtime, Span, Stamp, Work, joint_depth};
 use crate::{Error, Result};
 
 /// Sees the work that one thread submits, in order to repeat it.
 pub(crate) trait SubmitObserver: Any + Send {
     /// It is called under the lock of the order.
     fn submitted(&mut self, work: &Work<'_>, node: &Arc<Node>);
+
+    /// Whether it takes the work in place of the device, and submits it later.
+    fn defers(&self) -> bool;
+
+    /// The nodes that stand for the work on `span` that it has deferred.
+    fn deferred_users(&self, span: Span<'_>) -> Vec<Arc<Node>>;
 }
 
 /// A thread, and how deep it is in joint operations.

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::{Node, Runtime, Span, Stamp, Status};
 use crate::backend::{
-    Graph, HostBytes, KernelHandle, MemoryHandle, Place, QueueHandle, RawArg, Rows, Transfer,
+    Graph, HostBytes, KernelHandle, MemoryHandle, Place, QueueHandle, RawArg, Rows, Transfer, Words,
 };
 use crate::error::catch_panic;
 use crate::host::dispose;
@@ -29,6 +29,8 @@ pub(crate) enum Operation<'a> {
     Refused(Box<Error>),
     Native(Arc<Native>),
     Graph(Arc<Captured>),
+    /// Only for a graph.
+    WaitForWords(Arc<Words>),
     /// Notes the device's time.
     Stamp(Arc<OnceLock<Stamp>>),
 }
@@ -143,6 +145,7 @@ impl Operation<'_> {
             Self::Refused(error) => Operation::Refused(error),
             Self::Native(native) => Operation::Native(native),
             Self::Graph(captured) => Operation::Graph(captured),
+            Self::WaitForWords(words) => Operation::WaitForWords(words),
             Self::Stamp(stamp) => Operation::Stamp(stamp),
         }
     }
@@ -278,6 +281,7 @@ impl Operation<'_> {
                     executor.native(queue, &native.name, &native.args, Box::new(move || own.run(queue)))
                 }
                 Self::Graph(captured) => captured.graph.launch(queue),
+                Self::WaitForWords(words) => executor.wait_for_words(queue, words),
                 Self::Stamp(slot) => Stamp::take(runtime, queue).map(|stamp| _ = slot.set(stamp)),
             }
         }
@@ -303,14 +307,14 @@ impl Operation<'_> {
                 }
             }
             Self::Graph(captured) => *tally = captured.tally,
-            Self::Nothing | Self::Refused(_) | Self::Zero(..) | Self::Stamp(_) => {}
+            Self::Nothing | Self::Refused(_) | Self::Zero(..) | Self::WaitForWords(_) | Self::Stamp(_) => {}
         }
     }
 
     /// What a trace calls it. `None` if the device does no work for it.
     pub(super) fn name(&self, runtime: &Runtime) -> Option<String> {
         Some(match self {
-            Self::Nothing | Self::Refused(_) | Self::Stamp(_) => return None,
+            Self::Nothing | Self::Refused(_) | Self::WaitForWords(_) | Self::Stamp(_) => return None,
             Self::Zero(..) => "zero".into(),
             Self::Copy(Place::Host(_), ..) => "upload".into(),
             Self::Copy(_, Place::Host(_), _) => "download".into(),

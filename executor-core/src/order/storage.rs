@@ -181,9 +181,9 @@ impl<'a> Span<'a> {
     /// The work that a writer would follow.
     pub(crate) fn users(self) -> Vec<Arc<Node>> {
         let mut users = Vec::new();
-        self.for_each_conflict(&self.allocation().runtime.order.lock(), Access::Update, |user| {
-            users.push(user.clone())
-        });
+        let mut order = self.allocation().runtime.order.lock();
+        self.for_each_conflict(&order, Access::Update, |user| users.push(user.clone()));
+        users.extend(order.observers.own().into_iter().flat_map(|observer| observer.deferred_users(self)));
         users
     }
 

@@ -10,7 +10,7 @@ use qcell::QCellOwner;
 use super::frozen::FrozenRanges;
 use super::pending_checks::Checks;
 use super::{
-    Dependencies, Held, Lane, LaneRole, Mark, Node, Operation, Overrun, Runtime, Span, Stage,
+    Dependencies, Held, Lane, LaneRole, Mark, Node, Operation, Overrun, Runtime, Span, Stage, SubmitObserver,
     SubmitObservers, Timeline, WorkKind,
 };
 use crate::backend::Access;
@@ -42,7 +42,7 @@ pub(crate) enum Body<'a> {
     /// The backend, on a queue.
     Operation { lane: &'a Arc<Lane>, operation: &'a Operation<'a>, mark: Mark },
     /// The submitter, at a place on a queue, which it [issues](Held::issue) when it has put its work there.
-    Deferred { lane: &'a Arc<Lane>, kind: WorkKind, describe: &'a dyn Fn() -> String },
+    Reserved { lane: &'a Arc<Lane>, kind: WorkKind, describe: &'a dyn Fn() -> String },
     /// The submitter or a transport, on no queue.
     Host { kind: WorkKind, describe: &'a dyn Fn() -> String },
 }
@@ -94,9 +94,14 @@ impl Runtime {
     fn enter(&self, work: &Work<'_>) -> Result<Held> {
         let mut order = self.order.lock();
         order.frozen.check(work.uses)?;
+        if let Some(observer) = order.observers.own()
+            && let Some(node) = defer(observer, work)
+        {
+            return Ok(Held::new(node));
+        }
         let (mut held, queue) = match work.body {
             Body::Operation { lane, .. } => (lane.extend(&mut order, WorkKind::Other), lane.ordered_id()),
-            Body::Deferred { lane, kind, .. } => (lane.extend(&mut order, kind), lane.ordered_id()),
+            Body::Reserved { lane, kind, .. } => (lane.extend(&mut order, kind), lane.ordered_id()),
             Body::Host { kind, .. } => (Held::new(Node::external(kind)), None),
         };
         if let Some(observer) = order.observers.own() {
@@ -112,7 +117,7 @@ impl Runtime {
         }
         self.describe(&held.node, &held.after, || match work.body {
             Body::Operation { lane, operation, .. } => lane.describe(operation),
-            Body::Deferred { describe, .. } | Body::Host { describe, .. } => describe(),
+            Body::Reserved { describe, .. } | Body::Host { describe, .. } => describe(),
         });
         Ok(held)
     }
@@ -134,6 +139,17 @@ impl Runtime {
             node.set_description(&self.host, text(), after);
         }
     }
+}
+
+/// If the observer takes `work` in place of the device, a node that stands for it and is done.
+#[cold]
+fn defer(observer: &mut dyn SubmitObserver, work: &Work<'_>) -> Option<Arc<Node>> {
+    // A point or a timestamp changes no memory, and may follow work from outside, which nothing that is repeated waits for.
+    let only_marks = work.uses.is_empty()
+        && matches!(work.body, Body::Operation { operation: Operation::Nothing | Operation::Stamp(_), .. });
+    let node = (observer.defers() && !only_marks).then(Node::finished)?;
+    observer.submitted(work, &node);
+    Some(node)
 }
 
 impl Lane {
@@ -174,6 +190,9 @@ impl Lane {
     ) -> Result<Arc<Node>> {
         let body = Body::Operation { lane: self, operation, mark };
         let held = self.runtime().enter(&Work { uses, inputs, body })?;
+        if held.is_deferred() {
+            return Ok(held.node);
+        }
         // Another queue or a message is likely to wait for it.
         let mark = if held.is_shared { mark.max(Mark::AtOnce) } else { mark };
         self.issue_or_hold(&held.node, held.after, mark, operation);

@@ -7,7 +7,6 @@ mod recorder;
 use std::any::Any;
 use std::collections::HashSet;
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -45,8 +44,10 @@ pub struct Recording {
 
 /// The steps of a recording in order of submission, before any are merged.
 pub(crate) struct Recorded {
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Arc<Vec<Step>>,
     frozen: Vec<Arc<FrozenSpan>>,
+    /// If not, its work was deferred, and is submitted when this is dropped. Code that has submitted work may rely on its output.
+    pub(crate) has_run: bool,
 }
 
 pub(crate) struct Step {
@@ -81,16 +82,34 @@ fn borrowed(uses: &[(OwnedSpan, Access)]) -> impl Iterator<Item = Use<'_>> + Clo
 }
 
 impl Recorded {
-    pub(crate) fn into_recording(self, runtime: &Runtime) -> Result<Recording> {
-        let Self { mut steps, frozen } = self;
+    /// Submits its work, unless that has run. Nothing else may have its steps.
+    pub(crate) fn into_recording(mut self, runtime: &Runtime) -> Result<Recording> {
+        self.run_once()?;
+        let mut steps = Arc::into_inner(std::mem::take(&mut self.steps)).expect("the steps are not lent");
+        let frozen = std::mem::take(&mut self.frozen);
         let runs =
             if runtime.capabilities.graphs { merge::into_runs(runtime, &mut steps)? } else { Vec::new() };
         Ok(Recording { steps, runs, frozen })
     }
 
+    fn run_once(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.has_run, true) {
+            Ok(())
+        } else {
+            submit_steps(&self.steps, &mut Submitted::new())
+        }
+    }
+
     /// What all the steps together do to each buffer.
     pub(crate) fn uses(&self) -> Vec<(OwnedSpan, Access)> {
         merge::combined_uses(&self.steps)
+    }
+}
+
+impl Drop for Recorded {
+    fn drop(&mut self) {
+        // Whoever drops it has an error to report already.
+        let _ = self.run_once();
     }
 }
 
@@ -111,7 +130,7 @@ impl Recording {
         let mut submitted = Submitted::new();
         let mut next = 0;
         for run in &self.runs {
-            self.submit_steps(next..run.steps.start, &mut submitted)?;
+            submit_steps(&self.steps[next..run.steps.start], &mut submitted)?;
             next = run.steps.start;
             match run.launch()? {
                 Some(node) if run.steps.len() == self.steps.len() => return Ok(Completion::one(node)),
@@ -120,32 +139,30 @@ impl Recording {
             }
             next = run.steps.end;
         }
-        self.submit_steps(next..self.steps.len(), &mut submitted)?;
+        submit_steps(&self.steps[next..], &mut submitted)?;
         Ok(Completion::of(submitted.into_iter().map(|(_, node)| node)))
     }
+}
 
-    fn submit_steps(&self, steps: Range<usize>, submitted: &mut Submitted) -> Result<()> {
-        let steps = &self.steps[steps];
-        for (index, Step { uses, inputs, number, action }) in steps.iter().enumerate() {
-            match action {
-                Action::Submit { lane, mark, operation } => {
-                    let nodes_of = |input| submitted.iter().filter(move |(number, _)| number == input);
-                    let inputs: Vec<_> =
-                        inputs.iter().flat_map(nodes_of).map(|(_, node)| node.clone()).collect();
-                    let uses: SmallVec<[_; 16]> = borrowed(uses).collect();
-                    submitted.push((*number, lane.submit(&uses, &inputs, *mark, operation)?));
-                }
-                Action::Call(call) => {
-                    let next = match steps.get(index + 1) {
-                        Some(Step { action: Action::Call(next), .. }) => Some(&**next),
-                        _ => None,
-                    };
-                    submitted.extend(call.replay(next)?.nodes().map(|node| (*number, node.clone())));
-                }
+fn submit_steps(steps: &[Step], submitted: &mut Submitted) -> Result<()> {
+    for (index, Step { uses, inputs, number, action }) in steps.iter().enumerate() {
+        match action {
+            Action::Submit { lane, mark, operation } => {
+                let nodes_of = |input| submitted.iter().filter(move |(number, _)| number == input);
+                let inputs: Vec<_> = inputs.iter().flat_map(nodes_of).map(|(_, node)| node.clone()).collect();
+                let uses: SmallVec<[_; 16]> = borrowed(uses).collect();
+                submitted.push((*number, lane.submit(&uses, &inputs, *mark, operation)?));
+            }
+            Action::Call(call) => {
+                let next = match steps.get(index + 1) {
+                    Some(Step { action: Action::Call(next), .. }) => Some(&**next),
+                    _ => None,
+                };
+                submitted.extend(call.replay(next)?.nodes().map(|node| (*number, node.clone())));
             }
         }
-        Ok(())
     }
+    Ok(())
 }
 
 impl fmt::Debug for Recording {

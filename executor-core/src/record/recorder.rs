@@ -18,6 +18,8 @@ use crate::{Device, Error, Request, Result};
 #[derive(Default)]
 struct Recorder {
     id: u64,
+    /// The work does not run while it is recorded.
+    defers: bool,
     steps: Vec<Step>,
     /// The step of each piece of work, by its address. Keeping the work keeps that unique.
     numbers: HashMap<usize, (usize, Arc<Node>)>,
@@ -42,6 +44,21 @@ impl SubmitObserver for Recorder {
             let action = Action::Submit { lane: lane.clone(), mark, operation: operation.to_static() };
             self.add_step([node], work.uses, work.inputs, action);
         }
+    }
+
+    fn defers(&self) -> bool {
+        self.defers
+    }
+
+    fn deferred_users(&self, span: Span<'_>) -> Vec<Arc<Node>> {
+        let overlaps = |own: Span<'_>| {
+            Arc::ptr_eq(own.allocation(), span.allocation())
+                && own.whole().offset < span.whole().offset + span.whole().bytes
+                && span.whole().offset < own.whole().offset + own.whole().bytes
+        };
+        let uses_it = |number: usize| self.steps[number].uses.iter().any(|(own, _)| overlaps(own.span()));
+        let users = self.numbers.values().filter(|(number, _)| self.defers && uses_it(*number));
+        users.map(|(_, node)| node.clone()).collect()
     }
 }
 
@@ -77,7 +94,7 @@ impl Recorder {
     }
 
     fn finish(self, runtime: &Runtime) -> Result<Recorded> {
-        let Self { mut steps, waits_for_hidden, frozen, .. } = self;
+        let Self { mut steps, waits_for_hidden, frozen, defers, .. } = self;
         if waits_for_hidden {
             return Err(Error::Unsupported(
                 "a wait for a buffer to be idle after a send cannot be recorded".into(),
@@ -101,7 +118,7 @@ impl Recorder {
             }
         }
         drop(order);
-        Ok(Recorded { steps, frozen })
+        Ok(Recorded { steps: Arc::new(steps), frozen, has_run: !defers })
     }
 }
 
@@ -113,20 +130,23 @@ impl Device {
     /// waits for recorded work. It leaves out timestamps, and waits for other work. Uploads, downloads, host tasks,
     /// new host buffers, copies between devices and duplicating a communicator are refused.
     pub fn record<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<Recording> {
-        self.record_steps(body)?.into_recording(self.runtime())
+        self.record_steps(false, body)?.into_recording(self.runtime())
     }
 
-    pub(crate) fn record_steps<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<Recorded> {
+    /// If it `defers` the work, the futures that `body` gets for it are resolved from the start.
+    pub(crate) fn record_steps<T>(&self, defers: bool, body: impl FnOnce() -> Result<T>) -> Result<Recorded> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let runtime = self.runtime();
         ensure!(!runtime.is_observed(), "this thread is recording on this device already");
-        let recorder = Recorder { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), ..Recorder::default() };
+        let recorder =
+            Recorder { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), defers, ..Recorder::default() };
         runtime.order.lock().observers.attach(Box::new(recorder));
 
         let outcome = catch_unwind(AssertUnwindSafe(|| body().map(drop)));
         let recorder = Recorder::detach(runtime).expect("only this call ends it");
+        let recorded = recorder.finish(runtime);
         outcome.unwrap_or_else(|panic| resume_unwind(panic))?;
-        recorder.finish(runtime)
+        recorded
     }
 
     /// Whether this thread is within [`record`](Self::record), so that a library can refuse work that a replay would get wrong.
@@ -211,9 +231,18 @@ pub(crate) fn call_as_one_step<C: Clone + Send + Sync + 'static, const N: usize>
     Ok(request)
 }
 
-/// Makes `call` with this thread's recording paused.
-fn unrecorded(runtime: &Runtime, uses: &[Use<'_>], call: &dyn Fn() -> Result<Request>) -> Result<Request> {
+/// Makes `call` with this thread's recording paused, unless that defers its work.
+fn unrecorded(
+    runtime: &Arc<Runtime>,
+    uses: &[Use<'_>],
+    call: &dyn Fn() -> Result<Request>,
+) -> Result<Request> {
     let Some(mut recorder) = Recorder::detach(runtime) else { return call() };
+    if recorder.defers {
+        runtime.order.lock().observers.attach(recorder);
+        uses.iter().try_for_each(|(span, _)| span.check_device(runtime))?;
+        return Ok(Request::of([Node::finished()]));
+    }
     let users = || uses.iter().flat_map(|(span, _)| span.users()).collect::<Vec<_>>();
     let mut known = users();
     let outcome = catch_unwind(AssertUnwindSafe(call));

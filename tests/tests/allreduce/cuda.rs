@@ -6,7 +6,7 @@ use std::thread;
 use wakeline::comm::Communicator;
 use wakeline::{Error, Kernel, Result, Selection};
 use wakeline_allreduce::{Algorithm, Options, ReduceOp, bf16, f16, kernels};
-use wakeline_tests::{Jobs, MessagePath, backends, on_ranks, skip, within_deadline};
+use wakeline_tests::{backends, on_ranks, skip, within_deadline};
 
 use crate::oracle::{F32, OPS, U8};
 use crate::ordering::back_to_back;
@@ -228,19 +228,5 @@ mod between_processes {
             cases.extend(random_cases(9, 20, 8));
             Rig::new(&comm, Options::new()).await?.check_by(&[Algorithm::Nccl], &cases).await.map(drop)
         });
-    }
-}
-
-/// The ranks of each context are one launch, and the two launches wait for each other's flags.
-#[test]
-fn kernels_in_two_contexts_reach_each_other() {
-    let Some(backend) = &card() else { return };
-    let job = async |comm| {
-        let mut rig = Rig::new(&comm, Options::new()).await?;
-        rig.collectives.check_peers()?;
-        rig.check_by(&rig.algorithms(), &mixed_cases(5, 12, 100_000)).await
-    };
-    for ranks in [2, 4] {
-        within_deadline(|| Jobs { backend, path: MessagePath::TwoContexts }.run(ranks, job)).unwrap();
     }
 }

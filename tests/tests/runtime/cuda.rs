@@ -38,9 +38,14 @@ fn array_kernels() -> Vec<wakeline::Kernel> {
 }
 
 fn app_kernels() -> Vec<Kernel> {
+    [array_kernels(), wakeline_sampling::kernels(), wakeline_spmv::kernels().unwrap()].concat()
+}
+
+/// With those that the core launches by itself, and those of the tests.
+fn all_kernels() -> Vec<Kernel> {
     use wakeline::comm::joint_kernels;
     let joint = [joint_kernels::<f64>(), joint_kernels::<i8>()].concat();
-    [array_kernels(), wakeline_sampling::kernels(), wakeline_spmv::kernels().unwrap(), joint].concat()
+    [app_kernels(), joint, wakeline_tests::conformance::kernels().to_vec()].concat()
 }
 
 /// A source that the core cannot read would be launched unchecked, and no other test would fail.
@@ -71,7 +76,7 @@ fn the_parameters_of_every_source_of_ours_are_read() -> Result {
 /// Only NVRTC 12 compiles for these.
 #[test]
 fn nvrtc_compiles_every_cuda_source_for_cards_before_turing() {
-    for (index, kernel) in app_kernels().iter().chain(&wakeline_tests::conformance::kernels()).enumerate() {
+    for (index, kernel) in all_kernels().iter().enumerate() {
         match wakeline::cuda::compile(kernel, [70, 61][index % 2]) {
             Err(why @ Error::Unavailable { .. }) => return skip("nvrtc12", why),
             cubin => assert_eq!(cubin.unwrap()[..4], *b"\x7fELF"),
@@ -92,7 +97,7 @@ fn a_card_that_nvrtc_does_not_know_gets_ptx() {
 
 #[test]
 fn nvrtc_compiles_every_cuda_source_for_old_and_new_cards() {
-    let kernels = [app_kernels(), wakeline_tests::conformance::kernels().to_vec()].concat();
+    let kernels = all_kernels();
     for (kernel, compute_capability) in kernels.iter().flat_map(|kernel| [(kernel, 75), (kernel, 90)]) {
         match wakeline::cuda::compile(kernel, compute_capability) {
             Err(why @ Error::Unavailable { .. }) => return skip("nvrtc", why),

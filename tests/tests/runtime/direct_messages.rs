@@ -225,7 +225,6 @@ fn a_check_that_fails_before_a_send_fails_the_receive() {
             let queue = comm.device().queue()?;
             let mut x = queue.upload_new(vec![0u32, 7, 1])?;
             let kernel = look_up::load(comm.device()).await?;
-            comm.barrier()?.await?;
             let seen = if comm.rank() == 0 {
                 kernel.launch(&queue, &queue.upload_new(vec![5, 6])?, &mut x)?;
                 comm.send(1, 0, &x)?.await

@@ -1,4 +1,4 @@
-//! A joint recording gives what its steps would, as one graph for all ranks or not.
+//! A joint recording gives what its steps would, whether it is planned or not.
 
 use std::any::type_name;
 use std::sync::Barrier;
@@ -12,8 +12,13 @@ use wakeline_tests::{Jobs, Random, on_every_path, seeds};
 use crate::direct_messages::look_up;
 use crate::{Step, held_queue, pattern, read, refusal};
 
-fn where_one_graph(test: impl Fn(&Jobs<'_>) -> Result<()>) {
-    on_every_path(|jobs| if jobs.share_graphs() { test(jobs) } else { Ok(()) });
+fn where_planned(test: impl Fn(&Jobs<'_>) -> Result<()>) {
+    on_every_path(|jobs| if jobs.plan() { test(jobs) } else { Ok(()) });
+}
+
+/// Whether each wait of one rank's kernel for another's takes milliseconds.
+fn is_time_sliced(jobs: &Jobs<'_>) -> bool {
+    jobs.backend.backend() == "cuda" && !jobs.share_graphs()
 }
 
 /// The buffers of each rank, and the elements in each for each rank.
@@ -151,39 +156,45 @@ impl Rank {
     }
 }
 
+/// Replays the program of this seed among other work.
+async fn check_program(comm: &Communicator, seed: u64, is_planned: bool) -> Result<()> {
+    let ranks = comm.size();
+    let repeated = program(seed, ranks);
+    let between = program(seed + 1000, ranks)[..4].to_vec();
+    let own = |rank| (0..BUFFERS).map(|buffer| pattern(SHARE * ranks, rank * BUFFERS + buffer)).collect();
+    let mut expected: Vec<Vec<_>> = (0..ranks).map(own).collect();
+    let mut rank = Rank::new(comm, &expected[comm.rank()]).await?;
+
+    let mut recording = Jobs::recorder(comm).await?.record(|| rank.submit(&repeated)).await?;
+    assert_eq!(recording.check_planned().is_ok(), is_planned, "{recording:?}");
+    recording.replay()?;
+    rank.submit(&between)?;
+    recording.replay_times(2)?;
+    recording.replay()?;
+    drop(recording);
+
+    for program in [&repeated, &repeated, &between, &repeated, &repeated, &repeated] {
+        run_serially(program, &mut expected);
+    }
+    for (buffer, expected) in rank.buffers.iter().zip(&expected[comm.rank()]) {
+        assert_eq!(&read(&rank.queues[0], buffer).await?, expected, "with the seed {seed}");
+    }
+    Ok(())
+}
+
 #[test]
 fn random_programs_give_what_a_serial_loop_does_among_other_work() {
     on_every_path(|jobs| {
-        for seed in seeds(if jobs.share_graphs() { 8 } else { 1 }) {
-            let ranks = [3, 2, 7][seed as usize % 3];
-            let repeated = program(seed, ranks);
-            let between = program(seed + 1000, ranks)[..4].to_vec();
-            let own =
-                |rank| (0..BUFFERS).map(|buffer| pattern(SHARE * ranks, rank * BUFFERS + buffer)).collect();
-            let first: Vec<Vec<_>> = (0..ranks).map(own).collect();
-
-            let got = jobs.run(ranks, async |comm| {
-                let mut rank = Rank::new(&comm, &first[comm.rank()]).await?;
-                let mut recording =
-                    JointRecorder::new(&comm).await?.record(|| rank.submit(&repeated)).await?;
-                assert_eq!(recording.check_one_graph().is_ok(), jobs.share_graphs(), "{recording:?}");
-                recording.replay()?;
-                rank.submit(&between)?;
-                recording.replay_times(2)?;
-                recording.replay()?;
-                drop(recording);
-                let mut buffers = Vec::new();
-                for buffer in &rank.buffers {
-                    buffers.push(read(&rank.queues[0], buffer).await?);
-                }
-                Ok(buffers)
+        for seed in seeds(if !jobs.plan() {
+            1
+        } else if is_time_sliced(jobs) {
+            2
+        } else {
+            8
+        }) {
+            jobs.run([3, 2, 7][seed as usize % 3], async |comm| {
+                check_program(&comm, seed, jobs.plan()).await
             })?;
-
-            let mut expected = first.clone();
-            for program in [&repeated, &repeated, &between, &repeated, &repeated, &repeated] {
-                run_serially(program, &mut expected);
-            }
-            assert!(got == expected, "with the seed {seed}");
         }
         Ok(())
     });
@@ -224,11 +235,11 @@ fn ring_serially(ranks: usize, rounds: usize) -> Vec<Vec<u32>> {
 
 #[test]
 fn many_rounds_post_no_message_and_stage_no_byte() {
-    where_one_graph(|jobs| {
-        let rounds = if jobs.backend.backend() == "cuda" { 100_000 } else { 100 };
+    where_planned(|jobs| {
+        let rounds = if jobs.backend.backend() == "cuda" && !is_time_sliced(jobs) { 100_000 } else { 100 };
         let got = jobs.run(4, async |comm| {
             let queue = comm.device().queue()?;
-            let (mut recording, own) = ring(&comm, &JointRecorder::new(&comm).await?, &queue).await?;
+            let (mut recording, own) = ring(&comm, &Jobs::recorder(&comm).await?, &queue).await?;
             queue.event()?.await?;
             own.idle().await?;
             comm.barrier()?.await?;
@@ -254,7 +265,7 @@ fn many_rounds_post_no_message_and_stage_no_byte() {
     });
 }
 
-/// The bits of each reduction of these values, when it is recorded and when it is replayed.
+/// Compares the bits of each reduction of these values, when it is planned and when the host does it.
 async fn compare_reductions<T: Reducible>(
     comm: &Communicator,
     recorder: &JointRecorder,
@@ -267,11 +278,13 @@ async fn compare_reductions<T: Reducible>(
         let mut x = comm.device().alloc::<T>(values.len())?;
         let reduce = || queue.copy(&values, &mut x).and_then(|_| comm.allreduce(op, &mut x));
         let mut recording = recorder.record(reduce).await?;
-        recording.check_one_graph()?;
-        let on_host = queue.download(&x)?.await?;
+        recording.check_planned()?;
         queue.zero(&mut x)?;
         recording.replay()?;
         let planned = queue.download(&x)?.await?;
+        queue.copy(&values, &mut x)?;
+        comm.allreduce(op, &mut x)?;
+        let on_host = queue.download(&x)?.await?;
         for (planned, on_host) in planned.iter().zip(on_host.iter()) {
             let are_nan = [planned, on_host].iter().all(|value| value.partial_cmp(value).is_none());
             assert!(
@@ -286,9 +299,9 @@ async fn compare_reductions<T: Reducible>(
 
 #[test]
 fn a_planned_allreduce_has_the_bits_of_the_communicators_own() {
-    where_one_graph(|jobs| {
+    where_planned(|jobs| {
         jobs.run(3, async |comm| {
-            let recorder = JointRecorder::new(&comm).await?;
+            let recorder = Jobs::recorder(&comm).await?;
             let mut random = Random::new(comm.rank() as u64);
             let mut reals = random.values(300);
             reals[comm.rank()] = f64::NAN;
@@ -310,9 +323,9 @@ fn a_planned_allreduce_has_the_bits_of_the_communicators_own() {
 
 #[test]
 fn messages_of_any_size_and_alignment_arrive() {
-    where_one_graph(|jobs| {
-        let ranges = [0..0, 1..8, 10..12, 12..20, 24..48, 48..80, 83..700_001];
-        let bytes = |rank| bytemuck::cast_slice::<u32, u8>(&pattern(175_001, rank)).to_vec();
+    where_planned(|jobs| {
+        let ranges = [0..0, 1..8, 10..12, 12..20, 24..48, 48..80, 83..1_200_001];
+        let bytes = |rank| bytemuck::cast_slice::<u32, u8>(&pattern(300_001, rank)).to_vec();
         let got = jobs.run(2, async |comm| {
             let queue = comm.device().queue()?;
             let sent = queue.upload_new(bytes(comm.rank()))?;
@@ -324,8 +337,8 @@ fn messages_of_any_size_and_alignment_arrive() {
                 }
                 Ok(())
             };
-            let mut recording = JointRecorder::new(&comm).await?.record(swap).await?;
-            recording.check_one_graph()?;
+            let mut recording = Jobs::recorder(&comm).await?.record(swap).await?;
+            recording.check_planned()?;
             queue.zero(&mut got)?;
             recording.replay()?;
             Ok(queue.download(&got)?.await?.to_vec())
@@ -345,7 +358,7 @@ fn a_replay_keeps_its_place_on_the_queues_that_it_was_recorded_on() {
     on_every_path(|jobs| {
         jobs.run(2, async |comm| {
             let queue = comm.device().queue()?;
-            let (mut recording, _) = ring(&comm, &JointRecorder::new(&comm).await?, &queue).await?;
+            let (mut recording, _) = ring(&comm, &Jobs::recorder(&comm).await?, &queue).await?;
             recording.replay()?.await?;
             let (held, gate) = held_queue(comm.device())?;
             queue.follow(&held.event()?)?;
@@ -363,11 +376,11 @@ fn a_replay_keeps_its_place_on_the_queues_that_it_was_recorded_on() {
 }
 
 #[test]
-fn what_one_graph_cannot_do_is_replayed_step_by_step_and_says_why() {
-    where_one_graph(|jobs| {
+fn what_cannot_be_planned_is_replayed_step_by_step_and_says_why() {
+    where_planned(|jobs| {
         jobs.run(2, async |comm| {
             let queue = comm.device().queue()?;
-            let recorder = JointRecorder::new(&comm).await?;
+            let recorder = Jobs::recorder(&comm).await?;
             let peer = 1 - comm.rank();
             let mut x = queue.upload_new(pattern(3, comm.rank()))?;
             let mut y = comm.device().alloc(3)?;
@@ -376,10 +389,9 @@ fn what_one_graph_cannot_do_is_replayed_step_by_step_and_says_why() {
                 .record(|| comm.send(peer, 0, &x).and_then(|_| comm.receive(peer, 0, &mut x)))
                 .await?;
             swap.replay_times(2)?;
-            assert_eq!(
-                refusal(swap.check_one_graph()),
-                "its messages wait for each other unless a send is buffered"
-            );
+            // Between contexts, every message is buffered in its slot.
+            let why = Error::Unsupported("its messages wait for each other unless a send is buffered".into());
+            assert_eq!(swap.check_planned(), if jobs.share_graphs() { Err(why) } else { Ok(()) });
             assert_eq!(read(&queue, &x).await?, pattern(3, peer));
 
             // Each receive gets what was sent in the round before.
@@ -390,12 +402,24 @@ fn what_one_graph_cannot_do_is_replayed_step_by_step_and_says_why() {
             queue.upload(pattern(3, 9), &mut x)?;
             lagging.replay()?;
             assert_eq!(read(&queue, &y).await?, pattern(3, comm.rank()));
-            assert!(refusal(lagging.check_one_graph()).ends_with("do not match within the recording"));
+            assert!(refusal(lagging.check_planned()).ends_with("do not match within the recording"));
             comm.receive(peer, 1, &mut y)?.await?;
+
+            // Rank 0 asks first for the message that rank 1 can send only after its answer to the other.
+            let mut z = comm.device().alloc::<u32>(3)?;
+            let relay = || match comm.rank() {
+                0 => [comm.receive(1, 2, &mut z), comm.receive(1, 3, &mut y), comm.send(1, 4, &y)],
+                _ => [comm.send(0, 3, &x), comm.receive(0, 4, &mut z), comm.send(0, 2, &z)],
+            };
+            let mut relayed = recorder.record(|| { relay }().into_iter().collect::<Result<Vec<_>>>()).await?;
+            queue.upload(pattern(3, 11), &mut x)?;
+            relayed.replay()?;
+            assert_eq!(read(&queue, &z).await?, pattern(3, 11));
+            assert_eq!(relayed.check_planned().is_ok(), jobs.share_graphs(), "{relayed:?}");
 
             let mut on_host = comm.device().alloc_host::<u32>(3)?;
             let hosted = recorder.record(|| comm.broadcast(0, &mut on_host)).await?;
-            assert_eq!(refusal(hosted.check_one_graph()), "rank 0 has a message on a host buffer");
+            assert_eq!(refusal(hosted.check_planned()), "rank 0 has a message on a host buffer");
             Ok(())
         })
         .map(drop)
@@ -404,10 +428,10 @@ fn what_one_graph_cannot_do_is_replayed_step_by_step_and_says_why() {
 
 #[test]
 fn ranks_that_replay_different_things_get_a_mismatch_with_both() {
-    where_one_graph(|jobs| {
+    where_planned(|jobs| {
         let outcome = jobs.run(2, async |comm| {
             let queue = comm.device().queue()?;
-            let (mut recording, _) = ring(&comm, &JointRecorder::new(&comm).await?, &queue).await?;
+            let (mut recording, _) = ring(&comm, &Jobs::recorder(&comm).await?, &queue).await?;
             recording.replay_times(1 + comm.rank())?.await
         });
         let both =
@@ -419,13 +443,13 @@ fn ranks_that_replay_different_things_get_a_mismatch_with_both() {
 
 #[test]
 fn a_rank_that_has_ended_or_failed_is_named_at_once() {
-    where_one_graph(|jobs| {
+    where_planned(|jobs| {
         for (outcome_of_rank_1, expected) in
             [(Ok(()), "rank 1 ended without it"), (Err(Error::Data("no disk".into())), "no disk")]
         {
             let outcome = jobs.run(2, async |comm| {
                 let queue = comm.device().queue()?;
-                let (mut recording, own) = ring(&comm, &JointRecorder::new(&comm).await?, &queue).await?;
+                let (mut recording, own) = ring(&comm, &Jobs::recorder(&comm).await?, &queue).await?;
                 own.idle().await?;
                 if comm.rank() == 0 { recording.replay()?.await } else { outcome_of_rank_1.clone() }
             });
@@ -438,14 +462,14 @@ fn a_rank_that_has_ended_or_failed_is_named_at_once() {
 
 #[test]
 fn a_late_rank_is_named_within_the_timeout_and_no_buffer_is_written() {
-    where_one_graph(|jobs| {
+    where_planned(|jobs| {
         let both = Barrier::new(2);
         let outcome = jobs.run_within(
             Duration::from_secs(if jobs.backend.backend() == "cuda" { 10 } else { 2 }),
             2,
             async |comm| {
                 let queue = comm.device().queue()?;
-                let (mut recording, own) = ring(&comm, &JointRecorder::new(&comm).await?, &queue).await?;
+                let (mut recording, own) = ring(&comm, &Jobs::recorder(&comm).await?, &queue).await?;
                 own.idle().await?;
                 let seen = if comm.rank() == 0 { recording.replay()?.await } else { Ok(()) };
                 both.wait();
@@ -461,8 +485,8 @@ fn a_late_rank_is_named_within_the_timeout_and_no_buffer_is_written() {
 }
 
 #[test]
-fn a_check_that_fails_on_one_rank_fails_the_replay_on_all() {
-    where_one_graph(|jobs| {
+fn a_check_that_fails_on_one_rank_fails_the_job_and_in_one_graph_the_replay_on_all() {
+    where_planned(|jobs| {
         let all = Barrier::new(3);
         let outcome = jobs.run(3, async |comm| {
             let queue = comm.device().queue()?;
@@ -470,15 +494,117 @@ fn a_check_that_fails_on_one_rank_fails_the_replay_on_all() {
             // Rank 2's index leaves its table in the first round.
             let table = queue.upload_new(vec![if comm.rank() == 2 { 5 } else { 0 }])?;
             let mut x = comm.device().alloc(1)?;
-            let recorder = JointRecorder::new(&comm).await?;
+            let recorder = Jobs::recorder(&comm).await?;
             let mut recording = recorder.record(|| kernel.launch(&queue, &table, &mut x)).await?;
             recording.replay_times(2)?;
             let seen = read(&queue, &x).await;
             all.wait();
-            assert!(matches!(&seen, Err(Error::Kernel { kernel, .. }) if kernel == "look_up"), "{seen:?}");
+            let has_failed = matches!(&seen, Err(Error::Kernel { kernel, .. }) if kernel == "look_up");
+            assert_eq!(has_failed, jobs.share_graphs() || comm.rank() == 2, "{seen:?}");
             Ok(())
         });
         assert!(matches!(outcome, Err(Error::Kernel { .. })), "{outcome:?}");
         Ok(())
     });
+}
+
+#[test]
+fn recordings_of_one_recorder_take_turns_in_any_order() {
+    where_planned(|jobs| {
+        let got = jobs.run(3, async |comm| {
+            let queue = comm.device().queue()?;
+            let recorder = Jobs::recorder(&comm).await?;
+            let (mut first, x) = ring(&comm, &recorder, &queue).await?;
+            let (mut second, y) = ring(&comm, &recorder, &queue).await?;
+            for turn in 0..3 {
+                first.replay_times(turn)?;
+                second.replay_times(2)?;
+            }
+            drop((first, second, recorder));
+            Ok([read(&queue, &x).await?, read(&queue, &y).await?])
+        })?;
+        assert!(got.iter().map(|own| &own[0]).eq(&ring_serially(3, 4)));
+        assert!(got.iter().map(|own| &own[1]).eq(&ring_serially(3, 7)));
+        Ok(())
+    });
+}
+
+#[test]
+fn work_that_was_recorded_before_an_error_still_runs() {
+    on_every_path(|jobs| {
+        jobs.run(2, async |comm| {
+            let queue = comm.device().queue()?;
+            let x = queue.upload_new(pattern(5, comm.rank()))?;
+            let mut y = comm.device().alloc(5)?;
+            let failing = || queue.copy(&x, &mut y).and(Err::<(), _>(Error::Data("no disk".into())));
+
+            assert_eq!(refusal(Jobs::recorder(&comm).await?.record(failing).await), "no disk");
+
+            assert_eq!(read(&queue, &y).await?, pattern(5, comm.rank()));
+            Ok(())
+        })
+        .map(drop)
+    });
+}
+
+#[cfg(feature = "mpi")]
+mod between_processes {
+    use wakeline_tests::under_mpirun;
+
+    use super::*;
+
+    /// They are planned if the ranks are on CUDA.
+    #[test]
+    fn programs_and_some_hundreds_of_rounds_give_what_a_serial_loop_does() {
+        let body = async |comm: Communicator| {
+            let is_cuda = comm.device().info().backend == "cuda";
+            for seed in 0..if is_cuda { 3 } else { 1 } {
+                check_program(&comm, seed, is_cuda).await?;
+            }
+            let queue = comm.device().queue()?;
+            let (mut recording, own) = ring(&comm, &Jobs::recorder(&comm).await?, &queue).await?;
+            let rounds = if is_cuda { 200 } else { 10 };
+            for _ in 0..rounds / 10 {
+                recording.replay_times(10)?;
+            }
+            assert_eq!(read(&queue, &own).await?, ring_serially(3, 1 + rounds)[comm.rank()]);
+            Ok(())
+        };
+        under_mpirun(3, Duration::from_secs(100), body, |job| job.ends_in_order(&["passed"; 3]));
+    }
+
+    /// Rank 1 is there on the host, but a kernel that outlasts the timeout holds up its graph.
+    #[cfg(feature = "cuda")]
+    #[test]
+    fn a_kernel_gives_up_on_a_peer_and_names_it() {
+        use wakeline::{Grid, Kernel, args};
+        use wakeline_tests::{as_rank, backends, mpirun, rerun, role};
+        const IDLE: &str = r#"
+            FUNCTION u64 now() { u64 t; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t)); return t; }
+            KERNEL void idle(OUT(u32, x)) { for (const u64 start = now(); now() - start < 8000000000;) {} }"#;
+        if role().is_none() {
+            if let Some(launcher) =
+                backends().iter().find(|backend| backend.backend() == "cuda").and(mpirun(2))
+            {
+                let job = rerun(Some(launcher), "cuda");
+                let said = format!("{}{}", job.stdout, job.stderr);
+                assert!(
+                    said.contains("timed out after 3s waiting for rank 1") && !said.contains("passed>"),
+                    "{job:#?}"
+                );
+            }
+            return;
+        }
+        as_rank("cuda", Duration::from_secs(3), async |comm| {
+            let queue = comm.device().queue()?;
+            let idle = comm.device().load(&Kernel::new("idle", IDLE, |_| ())).await?;
+            let (mut recording, mut own) = ring(&comm, &Jobs::recorder(&comm).await?, &queue).await?;
+            recording.check_planned()?;
+            if comm.rank() == 1 {
+                // SAFETY: it touches nothing.
+                unsafe { queue.launch(&idle, Grid::covering(1, 1), args![&mut own]) }?;
+            }
+            recording.replay_times(3)?.await
+        });
+    }
 }

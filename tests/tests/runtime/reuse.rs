@@ -1,8 +1,9 @@
 //! Dropped memory is reused in queue order, and the parts of a split can be joined.
 
-use wakeline::Buffer;
+use wakeline::{Buffer, Error, Space};
 use wakeline_tests::{Random, on_every_device, seeds};
 
+use crate::scripted::{LARGE, with_divisible_memory};
 use crate::{Step, held_queue, pattern, read, refusal};
 
 #[test]
@@ -139,4 +140,33 @@ fn parts_that_do_not_follow_each_other_are_refused_and_kept() {
         assert_eq!(parts.len(), 3);
         Ok(())
     });
+}
+
+/// The backend allows one large allocation at a time, so the buffers that do not fit the first chunk get allocations of their own.
+#[test]
+fn small_buffers_share_a_chunk_which_goes_back_with_the_last_of_them() -> wakeline::Result<()> {
+    let device = with_divisible_memory()?;
+    let queue = device.queue()?;
+    let upload = |salt| queue.upload_new(pattern(1024, salt));
+    let mut buffers = (0..600).map(upload).collect::<wakeline::Result<Vec<_>>>()?;
+
+    assert_eq!(buffers[511].raw().address - buffers[0].raw().address, 511 * 4096);
+    for (salt, buffer) in buffers.iter().enumerate() {
+        assert_eq!(*queue.download(buffer)?.wait()?, pattern(1024, salt));
+    }
+    buffers.truncate(1);
+    assert!(matches!(device.alloc::<u8>(4 * LARGE), Err(Error::OutOfMemory { .. })));
+    buffers.clear();
+    device.alloc::<u8>(4 * LARGE).map(drop)
+}
+
+#[test]
+fn under_a_budget_no_chunk_is_taken() -> wakeline::Result<()> {
+    let device = with_divisible_memory()?;
+    device.set_budget(Space::Device, Some(2 * LARGE as u64));
+    let _small = device.alloc::<u8>(1)?;
+
+    assert!(device.alloc::<u8>(LARGE).is_ok());
+    assert_eq!(device.counters().device_allocations, 2);
+    Ok(())
 }

@@ -35,21 +35,28 @@ pub(crate) fn scripted() -> Result<(Device, Arc<AtomicU8>)> {
         FINISHED => Poll::Ready(Ok(())),
         _ => Poll::Ready(Err(Error::System("the card fell off the bus".into()))),
     };
-    Ok((open(state.clone(), move || Box::new(Polled::event(query.clone())))?, state))
+    Ok((open(state.clone(), false, move || Box::new(Polled::event(query.clone())))?, state))
 }
 
 /// The same with events of the test's own making.
 pub(crate) fn with_events(make_event: impl Fn() -> Box<dyn Event> + Send + Sync + 'static) -> Result<Device> {
-    open(Arc::default(), make_event)
+    open(Arc::default(), false, make_event)
+}
+
+/// One whose work ends at once, and whose allocations the pool may cut up.
+pub(crate) fn with_divisible_memory() -> Result<Device> {
+    open(Arc::default(), true, || Box::new(Polled::event(|| Poll::Ready(Ok(())))))
 }
 
 fn open(
     state: Arc<AtomicU8>,
+    divisible_memory: bool,
     make_event: impl Fn() -> Box<dyn Event> + Send + Sync + 'static,
 ) -> Result<Device> {
     let inner = ReferenceExecutor::new();
     let mut info = inner.info().clone();
     info.capabilities.events = true;
+    info.capabilities.divisible_memory = divisible_memory;
     Device::new(Scripted {
         inner,
         info,

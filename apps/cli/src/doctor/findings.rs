@@ -23,8 +23,8 @@ pub(super) struct Findings {
     /// The senders and receivers of the messages that arrived with other data.
     pub(super) broken_pairs: Vec<[usize; 2]>,
     pub(super) links: Vec<Link>,
-    /// Whether a solver's iteration can be one graph for all ranks, or why not.
-    pub(super) one_graph: Option<Result<(), Error>>,
+    /// Whether a solver's iteration can be planned, or why not.
+    pub(super) planned: Option<Result<(), Error>>,
     /// What `auto` takes for a small sum and for a large one.
     pub(super) chosen: Option<[Algorithm; 2]>,
     pub(super) within_nodes: Vec<WithinNode>,
@@ -88,8 +88,8 @@ impl Findings {
             "machines": machines, "nodes": nodes, "processes": processes,
             "messages": self.links.iter().map(link).collect::<Vec<_>>(),
             "broken_pairs": self.broken_pairs,
-            "one_graph": self.one_graph.as_ref().map(Result::is_ok),
-            "no_one_graph": self.one_graph.clone().and_then(Result::err).map(|why| why.to_string()),
+            "planned": self.planned.as_ref().map(Result::is_ok),
+            "not_planned": self.planned.clone().and_then(Result::err).map(|why| why.to_string()),
             "allreduce": self.algorithms.iter().map(algorithm).collect::<Vec<_>>(),
             "auto": self.chosen.map(|[small, large]| json!({ "small": small.name(), "large": large.name() })),
             "within_nodes": self.within_nodes.iter().map(node).collect::<Vec<_>>(),
@@ -128,9 +128,11 @@ impl Findings {
                 mark(link.wrong),
             ));
         }
-        lines.extend(self.one_graph.as_ref().map(|one_graph| match one_graph {
-            Ok(()) => "A solver's iteration is one graph for all ranks.".into(),
-            Err(why) => format!("Each rank replays a solver's iteration by itself: {why}."),
+        lines.extend(self.planned.as_ref().map(|planned| match planned {
+            Ok(()) => "A solver's iteration is planned: its messages and sums are kernels in a graph.".into(),
+            Err(why) => {
+                format!("A solver's iteration is not planned, so the host posts its messages: {why}.")
+            }
         }));
         lines
     }

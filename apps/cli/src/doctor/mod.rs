@@ -52,7 +52,7 @@ async fn examine(comm: &Communicator, findings: &mut Findings) -> Result<()> {
     }
 
     let recorder = JointRecorder::new(comm).await.map_err(during("setting up joint recordings"))?;
-    findings.one_graph = Some(recorder.check_one_graph());
+    findings.planned = Some(recorder.check_planned());
 
     let mut collectives = Collectives::new(comm).await.map_err(during("setting up collectives"))?;
     findings.chosen = Some([SMALL, LARGE].map(|bytes| collectives.algorithm_for(bytes)));

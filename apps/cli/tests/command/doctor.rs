@@ -26,7 +26,7 @@ fn it_checks_and_times_the_messages_and_the_sums_of_every_backend() {
             json!([link["distance"], link["pairs"], link["staged"], link["wrong"]]),
             json!(["process", 3, backend.backend() == "opencl", 0])
         );
-        assert_eq!(report["one_graph"], ["cuda", "sim"].contains(&backend.backend()), "{report}");
+        assert_eq!(report["planned"], ["cuda", "sim"].contains(&backend.backend()), "{report}");
         assert!(
             link["latency_us"].as_f64() > Some(0.0) && link["bandwidth_gbs"].as_f64() > Some(0.0),
             "{link}"
@@ -49,7 +49,7 @@ fn it_says_why_a_path_is_not_in_use() {
         json!([report["messages"][0]["distance"], report["messages"][0]["staged"]]),
         json!(["machine", true])
     );
-    assert!(report["no_one_graph"].as_str().unwrap().contains("reach each other"), "{report}");
+    assert!(report["not_planned"].as_str().unwrap().contains("no graphs"), "{report}");
     assert_eq!(report["auto"], json!({ "small": "recursive-doubling", "large": "chunked" }));
 }
 

@@ -8,6 +8,7 @@ mod engine;
 mod gmres;
 mod options;
 mod pipelined_cg;
+mod replays;
 mod report;
 mod restarts;
 mod row_scales;
@@ -29,6 +30,7 @@ use crate::vector::space::Space;
 use crate::{Operator, Partition, Preconditioner, Scalar, ensure};
 use engine::{Engine, Iteration, Vectors};
 pub use options::{Method, Options};
+use replays::Replayer;
 pub use report::{Report, Stop};
 use watch::{Callback, Watch};
 
@@ -40,7 +42,7 @@ pub struct Solver<T: Scalar> {
     options: Options,
     reducer: Arc<Reducer>,
     /// `None` if iterations are not to be replayed.
-    recorder: Option<JointRecorder>,
+    replayer: Option<Replayer>,
     is_on_cpus: bool,
     /// A solve among several ranks has begun, and not ended alike on all.
     is_interrupted: bool,
@@ -65,10 +67,10 @@ impl<T: Scalar> Solver<T> {
         comm.check_same("options for the solver", options.words::<T>()).await?;
         options.check()?;
         let reducer = Arc::new(Reducer::new(comm).await?);
-        let all = comm
-            .allgather_value([device.info().kind == DeviceKind::Cpu, options.replays].map(u8::from))
-            .await?;
-        let [is_on_cpus, replays] = [0, 1].map(|answer| all.iter().all(|theirs| theirs[answer] == 1));
+        let own = [device.info().kind == DeviceKind::Cpu, device.info().capabilities.graphs, options.replays];
+        let all = comm.allgather_value(own.map(u8::from)).await?;
+        let [is_on_cpus, has_graphs, replays] =
+            [0, 1, 2].map(|answer| all.iter().all(|theirs| theirs[answer] == 1));
         let kernels = match options.method {
             Method::Cg => Kernels::Cg(cg::Kernels::load(device).await?),
             Method::PipelinedCg => Kernels::PipelinedCg(pipelined_cg::Kernels::load(device).await?),
@@ -76,9 +78,10 @@ impl<T: Scalar> Solver<T> {
             Method::Gmres => Kernels::Gmres(gmres::CycleKernels::load(device).await?),
         };
         let recorder = if replays { Some(JointRecorder::new(&reducer.comm).await?) } else { None };
+        let replayer = recorder.map(|recorder| Replayer::new(recorder, comm.size(), has_graphs));
         Ok(Self {
             options,
-            recorder,
+            replayer,
             space: Space::new(reducer.clone(), 0, 1).await?,
             reducer,
             is_on_cpus,
@@ -124,10 +127,10 @@ impl<T: Scalar> Solver<T> {
         self.run(queue, a, preconditioner, (b.into(), x.into()), Some(&mut callback)).await
     }
 
-    /// Fails, with the reason, if the ranks cannot replay an iteration as [one graph](JointRecorder) for all of them.
-    pub fn check_one_graph(&self) -> Result<()> {
+    /// Fails, with the reason, if the ranks cannot [plan](JointRecorder) their iterations, so that the host takes part in each message.
+    pub fn check_planned(&self) -> Result<()> {
         let switched_off = || Error::Unsupported("replays are switched off".into());
-        self.recorder.as_ref().ok_or_else(switched_off)?.check_one_graph()
+        self.replayer.as_ref().ok_or_else(switched_off)?.recorder.check_planned()
     }
 
     async fn run<'a>(
@@ -212,7 +215,7 @@ impl<T: Scalar> Solver<T> {
         let every = self.options.check_every.unwrap_or_else(|| self.usual_interval(&rows, is_general)) as u64;
         let watch = Watch {
             every,
-            recorder: self.recorder.as_ref(),
+            replayer: self.replayer.as_ref(),
             callback: callback.map(|callback| callback as _),
             has_callbacks: call.has_callback == 1,
             is_stopped: false,

@@ -3,9 +3,9 @@
 use std::ops::ControlFlow;
 
 use wakeline_core::Result;
-use wakeline_core::comm::JointRecorder;
 
 use super::engine::{Engine, Iteration, Vectors};
+use super::replays::{Replayer, Replays};
 use crate::Scalar;
 use crate::fused::{HISTORY, RUNNING, State};
 
@@ -14,7 +14,7 @@ pub(super) type Callback<'a> = dyn FnMut(u64, f64) -> ControlFlow<()> + Send + '
 
 pub(super) struct Watch<'a> {
     pub(super) every: u64,
-    pub(super) recorder: Option<&'a JointRecorder>,
+    pub(super) replayer: Option<&'a Replayer>,
     pub(super) callback: Option<&'a mut Callback<'a>>,
     /// Whether any rank has one, so that all must ask what it said.
     pub(super) has_callbacks: bool,
@@ -33,27 +33,17 @@ impl Watch<'_> {
         v: &mut Vectors<'_, T>,
     ) -> Result<State> {
         let queue = e.queue;
-        let mut recording = None;
+        let mut replays = Replays::new(self.replayer);
         let mut on_its_way = None;
         method.start(e, v)?;
         let limit = first.limit - first.iteration;
         let period = method.period().unwrap_or(u64::MAX);
-        let mut count = 0;
-        while count < limit {
-            count += match (&mut recording, self.recorder) {
-                (None, None) => method.iterate(e, v).map(|()| 1)?,
-                (None, Some(recorder)) => {
-                    recording = Some(recorder.record(|| method.iterate(e, v)).await?);
-                    1
-                }
-                (Some(recording), _) => {
-                    // As many as come before the host has anything else to do.
-                    let times =
-                        (self.every - count % self.every).min(period - count % period).min(limit - count);
-                    recording.replay_times(times as usize)?;
-                    times
-                }
-            };
+        while replays.count < limit {
+            // As many as come before the host has anything else to do.
+            let before = replays.count;
+            let max = (self.every - before % self.every).min(period - before % period).min(limit - before);
+            replays.advance(max, || method.iterate(e, v)).await?;
+            let count = replays.count;
             if count.is_multiple_of(period) {
                 method.renew(e, v)?;
             }

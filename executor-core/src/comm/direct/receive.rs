@@ -59,7 +59,7 @@ impl Channel {
         let lane = &self.inbound;
         let describe =
             || format!("the {}", describe(Direction::Receive, tag, from.iter().map(|piece| piece.0)));
-        let body = Body::Deferred { lane, kind: WorkKind::Other, describe: &describe };
+        let body = Body::Reserved { lane, kind: WorkKind::Other, describe: &describe };
         let mut held = runtime.submit(&Work { uses: &[(to, Access::Overwrite)], inputs: &[], body })?;
         let node = held.node.clone();
         let overrun = held.overrun.take();

@@ -1,4 +1,4 @@
-// The kernels that do the communication of a joint recording, for all its ranks at once. `kernels.rs` has the same structs.
+// The kernels that do the communication of a joint recording. `kernels.rs` has the same structs.
 
 // A table is indexed where it lies among the parameters, and not copied for each thread.
 #if __CUDA_ARCH__ >= 700
@@ -46,7 +46,7 @@ struct Operands {
     const number_t* inputs[MAX_RANKS];
     number_t* outputs[MAX_RANKS];
     u64 len;
-    u32 ranks;
+    u16 input_count, output_count;
     u32 op;
 };
 
@@ -56,7 +56,7 @@ KERNEL void allreduce_ranks(IN_PLACE Operands operands) {
         number_t total = operands.inputs[0][at];
         wrapping_t sum = (wide_t)total;
 #pragma unroll 8
-        for (u32 rank = 1; rank < operands.ranks; rank++) {
+        for (u32 rank = 1; rank < operands.input_count; rank++) {
             const number_t term = operands.inputs[rank][at];
             sum += (wrapping_t)(wide_t)term;
             if (operands.op == OP_PRODUCT) total = (number_t)((wrapping_t)total * (wrapping_t)term);
@@ -64,8 +64,8 @@ KERNEL void allreduce_ranks(IN_PLACE Operands operands) {
             if (operands.op == OP_MAX && (term > total || term != term)) total = term;
         }
         if (operands.op == OP_SUM) total = (number_t)sum;
-        if (operands.op == OP_AVERAGE) total = (number_t)((wide_t)sum / (wide_t)operands.ranks);
-        for (u32 rank = 0; rank < operands.ranks; rank++) operands.outputs[rank][at] = total;
+        if (operands.op == OP_AVERAGE) total = (number_t)((wide_t)sum / (wide_t)operands.input_count);
+        for (u32 rank = 0; rank < operands.output_count; rank++) operands.outputs[rank][at] = total;
     }
 }
 #endif

@@ -1,19 +1,21 @@
 //! The kernels that do the communication of a joint recording. They take tables of addresses, which a Rust kernel cannot, and so are in C.
 
 use std::any::type_name;
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::{fmt, ptr};
 
 use bytemuck::{Pod, Zeroable};
 
+use super::apart::flag_kernel;
+use crate::backend::KernelHandle;
 use crate::comm::reduce::combine;
 use crate::comm::{ReduceOp, Reducible};
-use crate::order::{Operation, Runtime, Span};
-use crate::{Arg, Device, Element, Grid, HostArgs, Kernel, LoadedKernel, Result};
+use crate::order::{Operation, Span};
+use crate::{Arg, Device, Element, Grid, HostArgs, Kernel, Result};
 
 const SOURCE: &str = include_str!("kernels.cu");
 
-/// The most ranks in one graph, and the most copies in one launch. A kernel's parameters take at most 4 KiB.
+/// The most ranks that can plan a recording, and the most copies in one launch. A kernel's parameters take at most 4 KiB.
 pub(super) const MAX_RANKS: usize = 64;
 pub(super) const COPIES: usize = 32;
 const GROUP: usize = 256;
@@ -33,7 +35,7 @@ const OPERATIONS: [(ReduceOp, &str); 5] = [
 #[derive(Clone, Copy)]
 pub struct Allreduce {
     op: ReduceOp,
-    pub(super) type_name: &'static str,
+    type_name: &'static str,
     element_bytes: usize,
     kernel: fn() -> Kernel,
 }
@@ -48,29 +50,82 @@ impl Allreduce {
     pub(in crate::comm) fn suits(&self, span: Span<'_>) -> bool {
         (span.offset | span.bytes).is_multiple_of(self.element_bytes)
     }
+}
 
-    pub(super) async fn load(&self, device: &Device) -> Result<LoadedKernel> {
-        device.load(&(self.kernel)()).await
+/// Makes the launches of a graph on one device, and loads each kernel when it is first needed.
+pub(super) struct Kernels<'a> {
+    device: &'a Device,
+    /// By the name of the kernel, or of the type that it reduces.
+    loaded: HashMap<&'static str, KernelHandle>,
+}
+
+impl<'a> Kernels<'a> {
+    pub(super) fn new(device: &'a Device) -> Self {
+        Self { device, loaded: HashMap::new() }
     }
 
-    /// The launch for each rank's addresses of an input and an output of `bytes`, which may be the same.
-    pub(super) fn launch(
-        &self,
-        runtime: &Arc<Runtime>,
-        kernel: &LoadedKernel,
-        addresses: &[[usize; 2]],
+    /// The launch of a kernel whose one argument is `table`.
+    pub(super) async fn launch(
+        &mut self,
+        name: &'static str,
+        kernel: fn() -> Kernel,
+        grid: Grid,
+        table: impl Element,
+    ) -> Result<Operation<'static>> {
+        if !self.loaded.contains_key(name) {
+            self.loaded.insert(name, self.device.load(&kernel()).await?.handle_on(self.device.runtime())?);
+        }
+        Ok(Operation::Launch(self.loaded[name], grid, vec![Arg::value(table).to_raw()].into(), None))
+    }
+
+    /// A grid with `rows` of groups, each of which loops over `items`.
+    fn grid(&self, items: usize, rows: usize) -> Grid {
+        let max_groups =
+            (GROUPS_PER_UNIT * self.device.info().capabilities.compute_units as usize).div_ceil(rows);
+        Grid::new([items.div_ceil(GROUP).clamp(1, max_groups.max(1)), rows, 1], [GROUP as u32, 1, 1])
+    }
+
+    /// Combines the arrays of `bytes` at the `inputs` into each of the `outputs`, which may be among them.
+    pub(super) async fn allreduce(
+        &mut self,
+        form: Allreduce,
+        inputs: &[usize],
+        outputs: &[usize],
         bytes: usize,
     ) -> Result<Operation<'static>> {
-        let len = bytes / self.element_bytes;
-        let op = OPERATIONS.iter().position(|(op, _)| *op == self.op).expect("all are listed");
-        let mut operands =
-            Operands { len: len as u64, ranks: addresses.len() as u32, op: op as u32, ..Operands::zeroed() };
-        for (rank, &[input, output]) in addresses.iter().enumerate() {
-            operands.inputs[rank] = input as u64;
-            operands.outputs[rank] = output as u64;
-        }
-        launch(runtime, kernel, len, 1, operands)
+        let len = bytes / form.element_bytes;
+        let operands = Operands {
+            inputs: table_of(inputs),
+            outputs: table_of(outputs),
+            len: len as u64,
+            input_count: inputs.len() as u16,
+            output_count: outputs.len() as u16,
+            op: OPERATIONS.iter().position(|(op, _)| *op == form.op).expect("all are listed") as u32,
+        };
+        self.launch(form.type_name, form.kernel, self.grid(len, 1), operands).await
     }
+
+    /// Makes from 1 to [`COPIES`] copies.
+    pub(super) async fn copies(&mut self, copies: &[MessageCopy]) -> Result<Operation<'static>> {
+        let mut table = [MessageCopy::zeroed(); COPIES];
+        table[..copies.len()].copy_from_slice(copies);
+        let words = copies.iter().map(|copy| copy.bytes / u64::from(copy.word_bytes)).fold(0, u64::max);
+        self.launch("copies", copy_kernel, self.grid(words as usize, copies.len()), table).await
+    }
+}
+
+/// Loads the kernels that a solver's recording needs, so that its first iteration does not wait for them.
+pub(super) async fn preload(device: &Device, needs_flags: bool) -> Result<()> {
+    for kernel in [copy_kernel(), allreduce_kernel::<f64>()].into_iter().chain(needs_flags.then(flag_kernel))
+    {
+        device.load(&kernel).await?;
+    }
+    Ok(())
+}
+
+/// An address for each rank, and then zeros.
+pub(super) fn table_of(addresses: &[usize]) -> [u64; MAX_RANKS] {
+    std::array::from_fn(|rank| addresses.get(rank).map_or(0, |&address| address as u64))
 }
 
 impl PartialEq for Allreduce {
@@ -91,7 +146,8 @@ struct Operands {
     inputs: [u64; MAX_RANKS],
     outputs: [u64; MAX_RANKS],
     len: u64,
-    ranks: u32,
+    input_count: u16,
+    output_count: u16,
     op: u32,
 }
 
@@ -106,10 +162,10 @@ fn allreduce_kernel<T: Reducible>() -> Kernel {
 }
 
 fn allreduce_on_host<T: Reducible>(args: &mut HostArgs<'_>) {
-    let Operands { inputs, outputs, len, ranks, op } = args.value();
+    let Operands { inputs, outputs, len, input_count, output_count, op } = args.value();
     let len = len as usize;
     let mut terms = Vec::<T>::new();
-    for &input in &inputs[..ranks as usize] {
+    for &input in &inputs[..input_count as usize] {
         // SAFETY: the plan gives the addresses of buffers of this length, which are this launch's while it runs.
         terms.extend_from_slice(unsafe {
             std::slice::from_raw_parts(ptr::with_exposed_provenance(input as usize), len)
@@ -117,7 +173,7 @@ fn allreduce_on_host<T: Reducible>(args: &mut HostArgs<'_>) {
     }
     let (totals, others) = terms.split_at_mut(len);
     combine(OPERATIONS[op as usize].0, totals, others);
-    for &output in &outputs[..ranks as usize] {
+    for &output in &outputs[..output_count as usize] {
         // SAFETY: as above.
         unsafe {
             ptr::copy_nonoverlapping(totals.as_ptr(), ptr::with_exposed_provenance_mut(output as usize), len)
@@ -160,20 +216,8 @@ impl MessageCopy {
     }
 }
 
-pub(super) fn copy_kernel() -> Kernel {
+fn copy_kernel() -> Kernel {
     Kernel::new("copy_messages", SOURCE, copy_on_host).define("COPIES", COPIES)
-}
-
-/// The launch of from 1 to [`COPIES`] copies.
-pub(super) fn launch_copies(
-    runtime: &Arc<Runtime>,
-    kernel: &LoadedKernel,
-    copies: &[MessageCopy],
-) -> Result<Operation<'static>> {
-    let mut table = [MessageCopy::zeroed(); COPIES];
-    table[..copies.len()].copy_from_slice(copies);
-    let words = copies.iter().map(|copy| copy.bytes / u64::from(copy.word_bytes)).fold(0, u64::max);
-    launch(runtime, kernel, words as usize, copies.len(), table)
 }
 
 fn copy_on_host(args: &mut HostArgs<'_>) {
@@ -192,21 +236,8 @@ fn copy_on_host(args: &mut HostArgs<'_>) {
     }
 }
 
-/// A launch with `rows` of groups, each of which loops over `items`.
-fn launch(
-    runtime: &Arc<Runtime>,
-    kernel: &LoadedKernel,
-    items: usize,
-    rows: usize,
-    argument: impl Element,
-) -> Result<Operation<'static>> {
-    let max_groups = (GROUPS_PER_UNIT * runtime.capabilities.compute_units as usize).div_ceil(rows);
-    let grid = Grid::new([items.div_ceil(GROUP).clamp(1, max_groups.max(1)), rows, 1], [GROUP as u32, 1, 1]);
-    Ok(Operation::Launch(kernel.handle_on(runtime)?, grid, vec![Arg::value(argument).to_raw()].into(), None))
-}
-
 /// The kernels that a joint recording may launch for messages and for an allreduce of `T`, so that a test can compile them with no card.
 #[doc(hidden)]
-pub fn joint_kernels<T: Reducible>() -> [Kernel; 2] {
-    [copy_kernel(), allreduce_kernel::<T>()]
+pub fn joint_kernels<T: Reducible>() -> [Kernel; 3] {
+    [copy_kernel(), flag_kernel(), allreduce_kernel::<T>()]
 }

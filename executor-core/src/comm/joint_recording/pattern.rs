@@ -18,13 +18,13 @@ pub(super) enum Action {
     Allreduce { form: Allreduce, input: OwnedSpan, output: OwnedSpan },
 }
 
-/// Tells a call from the others on its communicator. Its partners on other ranks have the same, so a send is never matched with a receive that
-/// would have got an earlier or a later message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// A kind of call on one communicator, and how many had been made before the recording. Calls with the same id match in order, so a send is
+/// never matched with a receive that would have got an earlier or a later message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::comm) enum CallId {
-    /// With the number of messages so far that have its peer, its tag and its direction.
+    /// It counts those with its peer, its tag and its direction.
     Message { tag: u32, number: u64 },
-    /// With the number of collectives so far.
+    /// It counts all collectives.
     Collective { name: &'static str, number: u64 },
 }
 

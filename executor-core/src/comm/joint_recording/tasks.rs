@@ -1,10 +1,9 @@
-//! Turns the recordings of all ranks into tasks that depend on each other. Each send is matched with its receive here, once.
+//! Turns recorded steps into tasks that depend on each other, and leaves a place among them for each message and allreduce.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::Allreduce;
-use super::kernels::MessageCopy;
 use super::pattern::{self, CallId, Gather, Pattern, Side};
 use crate::backend::Access;
 use crate::comm::channel::Channel;
@@ -12,83 +11,106 @@ use crate::order::{Operation, OwnedSpan};
 use crate::record::{Action, Step};
 use crate::{Error, Result};
 
-pub(super) struct Task {
-    pub(super) work: TaskWork,
+/// `C` is a kind of communication.
+pub(super) struct Task<C> {
+    pub(super) work: TaskWork<C>,
     /// The tasks that must end before it starts, by position.
     pub(super) follows: Vec<usize>,
 }
 
-pub(super) enum TaskWork {
+pub(super) enum TaskWork<C> {
     /// It only passes dependencies on.
     Nothing,
     /// An operation of one rank.
     Local(usize, Operation<'static>),
-    Copy {
-        receiver: usize,
-        copy: MessageCopy,
-    },
-    /// With each rank's addresses of its input and its output, and their size.
-    Allreduce(Allreduce, Vec<[usize; 2]>, usize),
+    Communication(C),
 }
 
-/// What one rank has recorded.
-pub(super) struct RankSteps {
-    pub(super) steps: Vec<Step>,
-    /// One of the job, to which all its messages must belong.
-    pub(super) channel: Arc<Channel>,
-}
-
-/// One rank's side of some communication, which lies between two tasks that do nothing.
+/// The place of one rank's side of some communication, between two tasks that do nothing.
 #[derive(Clone, Copy)]
-struct Bracket {
-    before: usize,
+pub(super) struct Bracket {
+    pub(super) before: usize,
     after: usize,
 }
 
 /// One side of a message.
-struct End {
-    bracket: Bracket,
-    address: usize,
-    bytes: usize,
-    rows: Option<(usize, u32)>,
+pub(super) struct End {
+    pub(super) bracket: Bracket,
+    pub(super) address: usize,
+    pub(super) bytes: usize,
+    /// For a send that gathers: the address of its list of rows, and the bytes in a row.
+    pub(super) rows: Option<(usize, u32)>,
 }
 
-/// The communicator, the call, the sender and the receiver.
-type Route = (Vec<u32>, CallId, usize, usize);
+/// A call, with the lineage of its communicator.
+pub(super) type CallKey = (Vec<u32>, CallId);
+
+/// A call, a sender and a receiver.
+pub(super) type Route = (CallKey, usize, usize);
 
 /// One rank's call of an allreduce.
-struct Term {
-    bracket: Bracket,
-    form: Allreduce,
-    /// Of its input and its output.
-    addresses: [usize; 2],
-    bytes: usize,
+pub(super) struct Term {
+    pub(super) bracket: Bracket,
+    pub(super) form: Allreduce,
+    pub(super) input: usize,
+    pub(super) output: usize,
+    pub(super) bytes: usize,
 }
 
-#[derive(Default)]
-struct Builder {
-    tasks: Vec<Task>,
-    sends: BTreeMap<Route, Vec<End>>,
-    receives: BTreeMap<Route, Vec<End>>,
-    /// By communicator and call, in order of rank.
-    allreduces: BTreeMap<(Vec<u32>, CallId), Vec<Term>>,
+/// The tasks of one or more ranks, and the communication that has no tasks yet.
+pub(super) struct Tasks<C> {
+    pub(super) all: Vec<Task<C>>,
+    pub(super) sends: BTreeMap<Route, Vec<End>>,
+    pub(super) receives: BTreeMap<Route, Vec<End>>,
+    /// By call and by rank, each in order.
+    pub(super) allreduces: BTreeMap<CallKey, BTreeMap<usize, Vec<Term>>>,
     /// For each storage: the task that wrote it last, and those that have read it since.
     users: HashMap<usize, (Option<usize>, Vec<usize>)>,
 }
 
-fn refusal(why: String) -> Error {
-    Error::Unsupported(why)
+/// The reason why steps cannot be planned.
+pub(super) fn refusal(why: impl Into<String>) -> Error {
+    Error::Unsupported(why.into())
 }
 
-/// It is [`Error::Unsupported`] if one graph cannot stand for the recordings.
-pub(super) fn tasks_of(ranks: &[RankSteps]) -> Result<Vec<Task>> {
-    let mut builder = Builder::default();
-    for (rank, own) in ranks.iter().enumerate() {
-        builder.add_rank(rank, own)?;
+pub(super) fn unmatched(from: usize, to: usize) -> Error {
+    refusal(format!("the messages from rank {from} to rank {to} do not match within the recording"))
+}
+
+/// Walks through tasks in an order that their dependencies allow.
+pub(super) struct Walk {
+    followers: Vec<Vec<usize>>,
+    missing: Vec<usize>,
+    /// The tasks that could come next, in no particular order.
+    ready: Vec<usize>,
+}
+
+impl Walk {
+    pub(super) fn new<C>(tasks: &[Task<C>]) -> Self {
+        let mut followers = vec![Vec::new(); tasks.len()];
+        for (task, Task { follows, .. }) in tasks.iter().enumerate() {
+            follows.iter().for_each(|&earlier| followers[earlier].push(task));
+        }
+        let missing: Vec<_> = tasks.iter().map(|task| task.follows.len()).collect();
+        Self { followers, ready: (0..tasks.len()).filter(|&task| missing[task] == 0).collect(), missing }
     }
-    builder.match_messages()?;
-    builder.match_allreduces(ranks.len())?;
-    Ok(builder.tasks)
+
+    /// Passes the ready tasks with the lowest `key`, and returns them in order. They are none at the end.
+    pub(super) fn next<K: Ord>(&mut self, key: impl Fn(usize) -> K) -> Vec<usize> {
+        let lowest = self.ready.iter().map(|&task| key(task)).min();
+        let mut batch: Vec<_> = self.ready.extract_if(.., |task| Some(key(*task)) == lowest).collect();
+        batch.sort_unstable();
+        for &follower in batch.iter().flat_map(|&task| &self.followers[task]) {
+            self.missing[follower] -= 1;
+            self.ready.extend((self.missing[follower] == 0).then_some(follower));
+        }
+        batch
+    }
+
+    /// At the end, whether some tasks follow each other in a circle.
+    pub(super) fn is_stuck(&self) -> bool {
+        self.missing.iter().any(|&count| count > 0)
+    }
 }
 
 fn pattern_of(step: &Step) -> Option<&Pattern> {
@@ -123,17 +145,22 @@ pub(super) fn packing_steps(steps: &[Step]) -> HashMap<usize, usize> {
     (0..steps.len()).filter_map(packer).collect()
 }
 
-impl Builder {
-    fn add(&mut self, work: TaskWork, follows: Vec<usize>) -> usize {
-        self.tasks.push(Task { work, follows });
-        self.tasks.len() - 1
+impl<C> Tasks<C> {
+    pub(super) fn new() -> Self {
+        let (sends, receives, allreduces, users) = Default::default();
+        Self { all: Vec::new(), sends, receives, allreduces, users }
+    }
+
+    fn add(&mut self, work: TaskWork<C>, follows: Vec<usize>) -> usize {
+        self.all.push(Task { work, follows });
+        self.all.len() - 1
     }
 
     /// Has `first` follow the earlier tasks that conflict with `uses`, and later ones follow `last`.
     fn track<'a>(&mut self, uses: impl Iterator<Item = &'a (OwnedSpan, Access)>, first: usize, last: usize) {
         for (span, access) in uses.filter(|(span, _)| span.span().bytes > 0) {
             let (writer, readers) = self.users.entry(span.span().identity()).or_default();
-            let follows = &mut self.tasks[first].follows;
+            let follows = &mut self.all[first].follows;
             follows.extend(*writer);
             if *access == Access::Read {
                 readers.push(last);
@@ -152,7 +179,9 @@ impl Builder {
         Bracket { before, after }
     }
 
-    fn add_rank(&mut self, rank: usize, RankSteps { steps, channel }: &RankSteps) -> Result<()> {
+    /// Adds the steps of the rank that has `channel`. It fails with a [`refusal`] if some cannot be planned.
+    pub(super) fn add_rank(&mut self, channel: &Channel, steps: &[Step]) -> Result<()> {
+        let rank = channel.transport.rank();
         let packers = packing_steps(steps);
         let mut packed = HashMap::new();
         let mut last_on_lane = HashMap::new();
@@ -177,7 +206,7 @@ impl Builder {
                     };
                     let inputs = step.inputs.iter().filter_map(|input| ends.get(input)).flatten();
                     let task = self.add(work, inputs.copied().collect());
-                    self.tasks[task].follows.extend(last_on_lane.insert(Arc::as_ptr(lane), task));
+                    self.all[task].follows.extend(last_on_lane.insert(Arc::as_ptr(lane), task));
                     self.track(step.uses.iter(), task, task);
                     vec![task]
                 }
@@ -201,71 +230,39 @@ impl Builder {
         pattern: &Pattern,
         packing: Option<Bracket>,
     ) -> Vec<usize> {
-        let lineage = &pattern.channel.lineage;
+        let call = (pattern.channel.lineage.clone(), pattern.id);
         let uses = |is_read| step.uses.iter().filter(move |(_, access)| (*access == Access::Read) == is_read);
         match &pattern.action {
             pattern::Action::Messages { send, receive, gather } => {
                 let sending = packing.unwrap_or_else(|| self.bracket(uses(true)));
                 for (peer, end) in ends_of(send, sending, gather.as_ref().filter(|_| packing.is_some())) {
-                    self.sends.entry((lineage.clone(), pattern.id, rank, peer)).or_default().push(end);
+                    self.sends.entry((call.clone(), rank, peer)).or_default().push(end);
                 }
                 let receiving = self.bracket(uses(false));
                 for (peer, end) in ends_of(receive, receiving, None) {
-                    self.receives.entry((lineage.clone(), pattern.id, peer, rank)).or_default().push(end);
+                    self.receives.entry((call.clone(), peer, rank)).or_default().push(end);
                 }
                 vec![sending.after, receiving.after]
             }
             pattern::Action::Allreduce { form, input, output } => {
                 let bracket = self.bracket(step.uses.iter());
-                let addresses = [input, output].map(|span| span.span().address());
-                let term = Term { bracket, form: *form, addresses, bytes: input.span().bytes };
-                self.allreduces.entry((lineage.clone(), pattern.id)).or_default().push(term);
+                let bytes = input.span().bytes;
+                let [input, output] = [input, output].map(|span| span.span().address());
+                let term = Term { bracket, form: *form, input, output, bytes };
+                self.allreduces.entry(call).or_default().entry(rank).or_default().push(term);
                 vec![bracket.after]
             }
         }
     }
 
-    /// Puts a task within all the brackets.
-    fn add_within(&mut self, work: TaskWork, brackets: &[Bracket]) {
-        let task = self.add(work, brackets.iter().map(|bracket| bracket.before).collect());
-        brackets.iter().for_each(|bracket| self.tasks[bracket.after].follows.push(task));
-    }
-
-    fn match_messages(&mut self) -> Result<()> {
-        let unmatched = |(_, _, from, to): &Route| {
-            refusal(format!("the messages from rank {from} to rank {to} do not match within the recording"))
-        };
-        for (route, sends) in std::mem::take(&mut self.sends) {
-            let receives = self.receives.remove(&route).unwrap_or_default();
-            if !sends.iter().map(|send| send.bytes).eq(receives.iter().map(|receive| receive.bytes)) {
-                return Err(unmatched(&route));
-            }
-            for (send, receive) in sends.into_iter().zip(receives) {
-                let copy = MessageCopy::new(send.address, receive.address, send.bytes, send.rows);
-                if send.bytes > 0 {
-                    self.add_within(
-                        TaskWork::Copy { receiver: route.3, copy },
-                        &[send.bracket, receive.bracket],
-                    );
-                }
-            }
-        }
-        self.receives.keys().next().map_or(Ok(()), |route| Err(unmatched(route)))
-    }
-
-    fn match_allreduces(&mut self, ranks: usize) -> Result<()> {
-        for terms in std::mem::take(&mut self.allreduces).into_values() {
-            let Term { form, bytes, .. } = terms[0];
-            if terms.len() != ranks || terms.iter().any(|term| (term.form, term.bytes) != (form, bytes)) {
-                return Err(refusal(format!("not all ranks have recorded the same {form:?}")));
-            }
-            let (brackets, addresses): (Vec<_>, _) =
-                terms.iter().map(|term| (term.bracket, term.addresses)).unzip();
-            if bytes > 0 {
-                self.add_within(TaskWork::Allreduce(form, addresses, bytes), &brackets);
-            }
-        }
-        Ok(())
+    /// Puts a task within all the brackets, and returns its position.
+    pub(super) fn add_within(&mut self, communication: C, brackets: &[Bracket]) -> usize {
+        let task = self.add(
+            TaskWork::Communication(communication),
+            brackets.iter().map(|bracket| bracket.before).collect(),
+        );
+        brackets.iter().for_each(|bracket| self.all[bracket.after].follows.push(task));
+        task
     }
 }
 

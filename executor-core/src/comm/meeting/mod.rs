@@ -234,7 +234,11 @@ impl Participant {
         origin: Origin,
     ) -> Result<Arc<Node>> {
         let mut waiting = self.waiting.lock();
-        let entered = self.enter(subject, &uses, inputs, waiting.count).map(|mut held| {
+        let held = match self.enter(subject, &uses, inputs, waiting.count) {
+            Ok(held) if held.is_deferred() => return Ok(held.node),
+            held => held,
+        };
+        let entered = held.map(|mut held| {
             waiting.count += 1;
             let entered = (held.node.clone(), held.overrun.take());
             waiting.calls.push_back(Call { subject, uses, held, origin });
@@ -266,7 +270,7 @@ impl Participant {
         let runtime = self.lane.runtime();
         let spans: SmallVec<[_; 2]> = uses.iter().map(|(span, access)| (span.span(), *access)).collect();
         self.comm.channel.check(&[])?;
-        let body = Body::Deferred {
+        let body = Body::Reserved {
             lane: &self.lane,
             kind: WorkKind::Joint,
             describe: &|| (self.describe)(&subject),
@@ -280,7 +284,9 @@ impl Participant {
             subject,
             uses: uses.clone(),
         });
-        self.comm.channel.traffic.enter(&held.node);
+        if !held.is_deferred() {
+            self.comm.channel.traffic.enter(&held.node);
+        }
         Ok(held)
     }
 

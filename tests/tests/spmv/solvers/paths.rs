@@ -1,7 +1,7 @@
 //! A solve by each way that messages can take.
 
 use wakeline_spmv::{Method, Options, Solver};
-use wakeline_tests::{Jobs, MessagePath, Random, on_every_backend, on_every_path};
+use wakeline_tests::{MessagePath, Random, on_every_path};
 
 use super::{METHODS, System, With, grid};
 use crate::part_of;
@@ -37,9 +37,9 @@ fn every_path_gives_the_same_bits() {
 fn a_hundred_iterations_on_four_ranks_stage_no_byte_and_post_no_message() {
     let a = grid(20, 1.0, 0.0);
     let b = Random::new(4).values(400);
-    on_every_backend(|backend| {
-        let jobs = Jobs { backend, path: MessagePath::Best };
-        if !jobs.share_graphs() {
+    on_every_path(|jobs| {
+        // A solver does not plan for contexts that take turns on a card.
+        if !(jobs.share_graphs() || (jobs.plan() && jobs.backend.simulation().is_some())) {
             return Ok(());
         }
         jobs.run(4, async |comm| {
@@ -53,7 +53,7 @@ fn a_hundred_iterations_on_four_ranks_stage_no_byte_and_post_no_message() {
                 for iterations in [1, 1 + more] {
                     let mut solver =
                         Solver::new(&comm, Options::new(Method::Cg).rtol(0.0).max_iter(iterations)).await?;
-                    solver.check_one_graph()?;
+                    solver.check_planned()?;
                     let mut x = device.alloc(b.len())?;
                     let before = device.counters();
                     let report = solver.solve(&queue, &mut matrix, m.as_deref_mut(), &b, &mut x).await?;

@@ -1,8 +1,9 @@
 //! Puts the tasks of a joint recording in order, and gathers the copies that can share a launch.
 
-use super::kernels::COPIES;
-use super::tasks::{Task, TaskWork};
-use crate::{Error, Result};
+use super::matching::Matched;
+use crate::Result;
+use crate::comm::joint_recording::kernels::COPIES;
+use crate::comm::joint_recording::tasks::{Task, TaskWork, Walk, refusal};
 
 /// One node of a graph.
 pub(super) struct GraphNode {
@@ -13,49 +14,34 @@ pub(super) struct GraphNode {
 }
 
 /// Each node comes after those that it follows. Communication waits until no rank can go on without it, so that all ranks' copies come together.
-pub(super) fn schedule(tasks: &[Task]) -> Result<Vec<GraphNode>> {
-    let mut followers = vec![Vec::new(); tasks.len()];
-    for (task, Task { follows, .. }) in tasks.iter().enumerate() {
-        follows.iter().for_each(|&earlier| followers[earlier].push(task));
-    }
-    let mut missing: Vec<_> = tasks.iter().map(|task| task.follows.len()).collect();
-    let mut ready: Vec<_> = (0..tasks.len()).filter(|&task| missing[task] == 0).collect();
+pub(super) fn schedule(tasks: &[Task<Matched>]) -> Result<Vec<GraphNode>> {
+    let urgency = |task: usize| match tasks[task].work {
+        TaskWork::Nothing => 0,
+        TaskWork::Local(..) => 1,
+        TaskWork::Communication(Matched::Copy { .. }) => 2,
+        TaskWork::Communication(Matched::Allreduce { .. }) => 3,
+    };
     // For each task that is placed: its node or, if it does nothing, the nodes that it stands for.
     let mut nodes_of = vec![Vec::new(); tasks.len()];
     let mut graph = Graph::default();
-
-    while let Some(urgency) = ready.iter().map(|&task| urgency_of(&tasks[task])).min() {
-        let mut batch: Vec<_> = ready.extract_if(.., |task| urgency_of(&tasks[*task]) == urgency).collect();
-        batch.sort_unstable();
-        let tasks_per_node = if matches!(tasks[batch[0]].work, TaskWork::Copy { .. }) { COPIES } else { 1 };
-        for group in batch.chunks(tasks_per_node) {
+    let mut walk = Walk::new(tasks);
+    while let batch @ [first, ..] = &walk.next(urgency)[..] {
+        let work = &tasks[*first].work;
+        let are_copies = matches!(work, TaskWork::Communication(Matched::Copy { .. }));
+        for group in batch.chunks(if are_copies { COPIES } else { 1 }) {
             let earlier =
                 group.iter().flat_map(|&task| &tasks[task].follows).flat_map(|&task| &nodes_of[task]);
             let mut nodes = graph.latest_of(earlier.copied().collect());
-            if !matches!(tasks[group[0]].work, TaskWork::Nothing) {
+            if !matches!(work, TaskWork::Nothing) {
                 nodes = vec![graph.add(GraphNode { tasks: group.to_vec(), follows: nodes })];
             }
             group.iter().for_each(|&task| nodes_of[task] = nodes.clone());
         }
-        for &follower in batch.iter().flat_map(|&task| &followers[task]) {
-            missing[follower] -= 1;
-            ready.extend((missing[follower] == 0).then_some(follower));
-        }
     }
-    if missing.iter().any(|&count| count > 0) {
-        return Err(Error::Unsupported("its messages wait for each other unless a send is buffered".into()));
+    if walk.is_stuck() {
+        return Err(refusal("its messages wait for each other unless a send is buffered"));
     }
     Ok(graph.nodes)
-}
-
-/// The lowest goes first.
-fn urgency_of(task: &Task) -> u8 {
-    match task.work {
-        TaskWork::Nothing => 0,
-        TaskWork::Local(..) => 1,
-        TaskWork::Copy { .. } => 2,
-        TaskWork::Allreduce(..) => 3,
-    }
 }
 
 #[derive(Default)]

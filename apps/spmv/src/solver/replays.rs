@@ -1,0 +1,58 @@
+//! Submits a method's iterations: it records the first, and replays the rest.
+
+use wakeline_core::Result;
+use wakeline_core::comm::{JointRecorder, JointRecording};
+
+/// A graph of this many iterations spares the device the 3 µs between one graph and the next, and the host some of its launches.
+const UNROLLED: u64 = 4;
+
+/// How a solver replays. It is the same on all ranks.
+pub(super) struct Replayer {
+    pub(super) recorder: JointRecorder,
+    /// The iterations after which a longer graph has paid for its making, if the backend has graphs.
+    unrolls_after: Option<u64>,
+}
+
+impl Replayer {
+    pub(super) fn new(recorder: JointRecorder, ranks: usize, has_graphs: bool) -> Self {
+        // A graph for all ranks grows with their number. On an H100 it takes 8 µs for each kernel to make.
+        Self { recorder, unrolls_after: has_graphs.then_some(32 * ranks as u64) }
+    }
+}
+
+/// The recordings of one run of iterations.
+pub(super) struct Replays<'a> {
+    replayer: Option<&'a Replayer>,
+    single: Option<JointRecording>,
+    unrolled: Option<JointRecording>,
+    /// The iterations that have been submitted.
+    pub(super) count: u64,
+}
+
+impl<'a> Replays<'a> {
+    /// With no `replayer`, every iteration is submitted anew.
+    pub(super) fn new(replayer: Option<&'a Replayer>) -> Self {
+        Self { replayer, single: None, unrolled: None, count: 0 }
+    }
+
+    /// Submits from 1 to `max` iterations. It is a collective.
+    pub(super) async fn advance(&mut self, max: u64, mut iterate: impl FnMut() -> Result<()>) -> Result<()> {
+        let Some(Replayer { recorder, unrolls_after }) = self.replayer else {
+            self.count += 1;
+            return iterate();
+        };
+        let unrolls = max >= UNROLLED && unrolls_after.is_some_and(|after| self.count >= after);
+        let (recording, each) = if unrolls { (&mut self.unrolled, UNROLLED) } else { (&mut self.single, 1) };
+        match recording {
+            Some(recording) => {
+                recording.replay_times((max / each) as usize)?;
+                self.count += max / each * each;
+            }
+            None => {
+                *recording = Some(recorder.record(|| (0..each).try_for_each(|_| iterate())).await?);
+                self.count += each;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! Cuts small and medium blocks out of large chunks of device memory.
+//!
+//! A CUDA allocation takes 20 to 130 µs of a lock that all ranks of a process share, and a free waits for the whole device. A program that
+//! makes many buffers of sizes that it has not had before would spend most of its time there.
+
+use std::collections::BTreeMap;
+
+/// The largest block that is cut from a chunk.
+const MAX_BLOCK: usize = 64 << 20;
+/// Each chunk is as large as all before it together, within these bounds.
+const MIN_CHUNK: usize = 2 << 20;
+const MAX_CHUNK: usize = 256 << 20;
+
+/// It deals in addresses, and touches no memory.
+#[derive(Default)]
+pub(super) struct Arena {
+    /// Lengths, by address.
+    chunks: BTreeMap<usize, usize>,
+    /// The same for the ranges that are not in use. Two touch only where one chunk ends and the next starts.
+    gaps: BTreeMap<usize, usize>,
+}
+
+impl Arena {
+    /// The address of `bytes` that were free, in the smallest gap that has room.
+    pub(super) fn take(&mut self, bytes: usize) -> Option<usize> {
+        let fitting = self.gaps.iter().filter(|(_, len)| **len >= bytes && bytes <= MAX_BLOCK);
+        let (&address, &len) = fitting.min_by_key(|(_, len)| **len)?;
+        self.gaps.remove(&address);
+        self.gaps.extend((len > bytes).then_some((address + bytes, len - bytes)));
+        Some(address)
+    }
+
+    /// The size of a chunk to add for a block of `bytes`. `None` if the block is large, or if all chunks together would exceed `limit`.
+    pub(super) fn next_chunk(&self, bytes: usize, limit: usize) -> Option<usize> {
+        let total: usize = self.chunks.values().sum();
+        let chunk = total.clamp(MIN_CHUNK, MAX_CHUNK).max(bytes.checked_next_multiple_of(MIN_CHUNK)?);
+        (bytes <= MAX_BLOCK && total + chunk <= limit).then_some(chunk)
+    }
+
+    /// Adds a chunk, whose first `taken` bytes are in use.
+    pub(super) fn add_chunk(&mut self, address: usize, len: usize, taken: usize) {
+        self.chunks.insert(address, len);
+        self.gaps.extend((len > taken).then_some((address + taken, len - taken)));
+    }
+
+    pub(super) fn give_back(&mut self, mut address: usize, mut bytes: usize) {
+        let end = address + bytes;
+        if !self.chunks.contains_key(&end) {
+            bytes += self.gaps.remove(&end).unwrap_or(0);
+        }
+        if let Some((&before, &len)) = self.gaps.range(..address).next_back()
+            && before + len == address
+            && !self.chunks.contains_key(&address)
+        {
+            address = before;
+            bytes += len;
+        }
+        self.gaps.insert(address, bytes);
+    }
+
+    /// Removes the chunks of which nothing is in use, and returns their addresses and lengths.
+    pub(super) fn take_empty_chunks(&mut self) -> Vec<(usize, usize)> {
+        let empty: Vec<_> = self
+            .chunks
+            .iter()
+            .filter(|&(address, len)| self.gaps.get(address) == Some(len))
+            .map(|(&address, &len)| (address, len))
+            .collect();
+        for (address, _) in &empty {
+            self.chunks.remove(address);
+            self.gaps.remove(address);
+        }
+        empty
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The chunks touch, as a driver's may.
+    #[test]
+    fn blocks_never_overlap_or_cross_a_chunk_and_all_chunks_come_back() {
+        const LIMIT: usize = 1 << 30;
+        for seed in 0..20 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut arena = Arena::default();
+            let mut chunks = Vec::new();
+            let mut blocks = Vec::<(usize, usize)>::new();
+            let mut end = 0;
+            for _ in 0..500 {
+                if !blocks.is_empty() && random.u8(..5) < 2 {
+                    let (address, bytes) = blocks.swap_remove(random.usize(..blocks.len()));
+                    arena.give_back(address, bytes);
+                    continue;
+                }
+                let scale = random.u32(..19);
+                let bytes = 256 * random.usize(1..=1 << scale);
+                let address = arena.take(bytes).or_else(|| {
+                    let len = arena.next_chunk(bytes, LIMIT)?;
+                    arena.add_chunk(end, len, bytes);
+                    chunks.push((end, len));
+                    end += len;
+                    Some(end - len)
+                });
+                let Some(address) = address else { continue };
+                assert!(
+                    blocks.iter().all(|&(other, len)| other + len <= address || address + bytes <= other)
+                );
+                assert!(
+                    chunks.iter().any(|&(start, len)| start <= address && address + bytes <= start + len)
+                );
+                blocks.push((address, bytes));
+            }
+
+            assert!(end <= LIMIT && chunks.len() < 20, "{} chunks", chunks.len());
+            let (address, bytes) = blocks.pop().unwrap();
+            blocks.into_iter().for_each(|(address, bytes)| arena.give_back(address, bytes));
+            assert_eq!(arena.take_empty_chunks().len(), chunks.len() - 1);
+            arena.give_back(address, bytes);
+            assert_eq!(arena.take_empty_chunks().len(), 1);
+            assert_eq!(arena.take(256), None);
+        }
+    }
+}
