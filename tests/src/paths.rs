@@ -35,8 +35,7 @@ pub fn on_every_path(test: impl Fn(&Jobs<'_>) -> Result<()>) {
     on_every_backend(|backend| {
         let paths: &[_] = match backend.backend() {
             "cuda" | "sim" => &[Best, Staged, Mixed, OwnContexts],
-            // Its devices each have a context, and so always stage.
-            "opencl" => &[Best],
+            "opencl" => &[Best, Staged],
             _ => &[Best, Staged, Mixed],
         };
         for &path in paths {
@@ -50,7 +49,7 @@ pub fn on_every_path(test: impl Fn(&Jobs<'_>) -> Result<()>) {
 impl Jobs<'_> {
     /// Whether no message of a device buffer is staged.
     pub fn are_direct(&self) -> bool {
-        !matches!(self.path, MessagePath::Staged | MessagePath::Mixed) && self.backend.backend() != "opencl"
+        !matches!(self.path, MessagePath::Staged | MessagePath::Mixed)
     }
 
     /// Whether several ranks can replay one graph.

@@ -17,6 +17,7 @@ use futures::future::{Either, select};
 use parking_lot::Mutex;
 
 use super::Transport;
+use super::direct::Inlet;
 use super::job::Traffic;
 use super::joint_recording::CallId;
 use super::mailbox::Endpoint;
@@ -59,6 +60,7 @@ pub(super) struct Channel {
     pub(super) traffic: Arc<Traffic>,
     pub(super) outbound: Arc<Lane>,
     pub(super) inbound: Arc<Lane>,
+    pub(super) inlet: Inlet,
     /// The latest post of each stream of messages, until it is issued.
     pub(super) turns: Mutex<HashMap<(Direction, usize, u32), Arc<Node>>>,
     /// From the oldest that may be unfinished.
@@ -85,6 +87,7 @@ impl Channel {
         Ok(Arc::new(Self {
             outbound: Lane::new(device.runtime(), LaneRole::Staging, "outgoing")?,
             inbound: Lane::new(device.runtime(), LaneRole::Staging, "incoming")?,
+            inlet: Inlet::default(),
             device,
             mailboxes: Endpoint::for_direct_messages(&transport),
             transport,
@@ -205,8 +208,10 @@ impl Channel {
     }
 
     /// The staging for a message of `data`, if it needs any.
-    pub(super) fn staging_for(&self, data: Span<'_>) -> Result<Option<Storage>> {
-        (!data.is_on_host() && !self.is_direct()).then(|| self.staging(data.bytes)).transpose()
+    pub(super) fn staging_for(&self, direction: Direction, data: Span<'_>) -> Result<Option<Storage>> {
+        let is_direct =
+            if direction == Direction::Send { self.can_lend(data.bytes) } else { self.is_direct() };
+        (!data.is_on_host() && !is_direct).then(|| self.staging(data.bytes)).transpose()
     }
 
     /// Sends pieces of `from`. The request resolves when the transport has finished with them.
@@ -220,7 +225,7 @@ impl Channel {
         if let Some(staging) = &staging {
             self.stage(&self.outbound, from, staging.span())?;
         } else if !from.is_on_host() {
-            return self.lend(from, None, tag, to, Placement::Inline);
+            return self.lend(from, None, None, tag, to, Placement::Inline).map(Request::of);
         }
         let memory = staging.as_ref().map_or(from, Storage::span);
         Ok(Request::of([self.post(Post::new(Direction::Send, memory, tag, to))?]))
@@ -235,7 +240,7 @@ impl Channel {
         from: &[Piece],
     ) -> Result<Arc<Node>> {
         if staging.is_none() && !to.is_on_host() {
-            return self.receive_directly(to, tag, from, Placement::Inline);
+            return self.receive_directly(to, None, tag, from, Placement::Inline);
         }
         let post =
             self.post(Post::new(Direction::Receive, staging.as_ref().map_or(to, Storage::span), tag, from))?;

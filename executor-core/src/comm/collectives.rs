@@ -68,7 +68,8 @@ impl Communicator {
     fn broadcast_span<T>(&self, root: usize, data: Span<'_>) -> Result<Request> {
         let channel = &self.channel;
         channel.check(&[data])?;
-        let staging = channel.staging_for(data)?;
+        let direction = if self.rank() == root { Direction::Send } else { Direction::Receive };
+        let staging = channel.staging_for(direction, data)?;
         let tag =
             channel.collective_tag("broadcast", format_args!(" of {} from rank {root}", type_name::<T>()));
         let pieces = self.broadcast_pieces(root, data);
@@ -162,8 +163,8 @@ impl Communicator {
             move |Self { channel }, [send, receive]| {
                 let [to, from] = &*pieces;
                 channel.check(&[send, receive])?;
-                let outgoing = channel.staging_for(send)?;
-                let incoming = channel.staging_for(receive)?;
+                let outgoing = channel.staging_for(Direction::Send, send)?;
+                let incoming = channel.staging_for(Direction::Receive, receive)?;
                 let tag = channel.collective_tag(name, format_args!(" of {}", type_name::<T>()));
                 let sent = channel.send(send, outgoing, tag, to)?;
                 Ok(Request::of([channel.receive(receive, incoming, tag, from)?]).and(sent))

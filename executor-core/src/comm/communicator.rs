@@ -139,7 +139,7 @@ impl Communicator {
         };
         self.step([(data, Access::Read)], pattern, move |Self { channel }, [data]| {
             channel.check(&[data])?;
-            let staging = channel.staging_for(data)?;
+            let staging = channel.staging_for(Direction::Send, data)?;
             channel.count_message(Direction::Send, to, tag);
             channel.send(data, staging, tag, &[(to, 0..data.bytes)])
         })
@@ -164,7 +164,7 @@ impl Communicator {
         };
         self.step([(data, Access::Overwrite)], pattern, move |Self { channel }, [data]| {
             channel.check(&[data])?;
-            let staging = channel.staging_for(data)?;
+            let staging = channel.staging_for(Direction::Receive, data)?;
             channel.count_message(Direction::Receive, from, tag);
             Ok(Request::of([channel.receive(data, staging, tag, &[(from, 0..data.bytes)])?]))
         })

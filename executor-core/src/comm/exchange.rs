@@ -5,18 +5,21 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
+
 use super::Communicator;
 use super::channel::{Channel, Piece, consecutive};
+use super::direct::{Inlet, Rooms};
 use super::joint_recording::{Gather, Pattern};
 use super::post::{Direction, Post};
 use crate::backend::Access;
 use crate::backend::bytes_of;
 use crate::error::ensure;
-use crate::order::{Lane, LaneRole, Span, Storage};
+use crate::order::{Lane, LaneRole, Node, Span, Storage};
 use crate::record::call_as_one_step;
 use crate::{Element, Request, Result, View, ViewMut};
 
-/// An all-to-all-v that talks only to the ranks it names, and owns the memory that its messages need on their way, so that it never allocates.
+/// An all-to-all-v that talks only to the ranks it names, and owns the memory that its messages need on their way, so that its rounds take none from the device's pool.
 ///
 /// Starting it is a collective: every rank starts it, even one with no neighbours.
 pub struct Exchange<T> {
@@ -34,13 +37,28 @@ struct Plan {
     rounds: AtomicUsize,
 }
 
-/// The memory of one round.
-enum Slot {
-    /// Where a send is buffered if its receive is late.
-    Direct(Storage),
-    /// Rounds that share staging must follow each other anyway, so its copies have queues of their own, where they can wait on the
-    /// device for the kernels before them and hold up nothing else.
-    Staged { outgoing: (Storage, Arc<Lane>), incoming: (Storage, Arc<Lane>) },
+/// What one round uses.
+struct Slot {
+    outgoing: Outgoing,
+    incoming: Incoming,
+}
+
+enum Outgoing {
+    /// With the latest post of this slot.
+    Direct(Arc<Rooms>, Mutex<Option<Arc<Node>>>),
+    Staged(Staging),
+}
+
+enum Incoming {
+    Direct(Inlet),
+    Staged(Staging),
+}
+
+/// Rounds that share staging must follow each other anyway, so its copies have a queue of their own, where they can wait on the
+/// device for the kernels before them and hold up nothing else.
+struct Staging {
+    memory: Storage,
+    lane: Arc<Lane>,
 }
 
 impl<T: Element> Exchange<T> {
@@ -64,18 +82,23 @@ impl<T: Element> Exchange<T> {
         };
         let (sends, send_bytes) = lay_out(sends)?;
         let (receives, receive_bytes) = lay_out(receives)?;
-        let half = |bytes, name| -> Result<_> {
-            Ok((channel.staging(bytes)?, Lane::new(channel.device.runtime(), LaneRole::Serial, name)?))
+        let runtime = channel.device.runtime();
+        let staging = |bytes, name| -> Result<_> {
+            Ok(Staging { memory: channel.staging(bytes)?, lane: Lane::new(runtime, LaneRole::Serial, name)? })
         };
+        let can_lend = channel.can_lend(send_bytes.saturating_mul(in_flight));
+        let rooms = can_lend.then(|| Rooms::new(runtime, in_flight, send_bytes.max(1))).transpose()?;
         let slot = |_| {
-            if channel.is_direct() {
-                let space = channel.buffering_space(send_bytes);
-                return Storage::new(channel.device.runtime(), space, send_bytes).map(Slot::Direct);
-            }
-            Ok(Slot::Staged {
-                outgoing: half(send_bytes, "outgoing")?,
-                incoming: half(receive_bytes, "incoming")?,
-            })
+            let outgoing = match &rooms {
+                Some(rooms) => Outgoing::Direct(rooms.clone(), Mutex::default()),
+                None => Outgoing::Staged(staging(send_bytes, "outgoing")?),
+            };
+            let incoming = if channel.is_direct() {
+                Incoming::Direct(Inlet::default())
+            } else {
+                Incoming::Staged(staging(receive_bytes, "incoming")?)
+            };
+            Ok(Slot { outgoing, incoming })
         };
         let slots = (0..in_flight).map(slot).collect::<Result<_>>()?;
         Ok(Self {
@@ -169,22 +192,29 @@ impl Plan {
             channel.post(post)
         };
 
-        let sent = match slot {
+        let sent = match &slot.outgoing {
             _ if self.sends.is_empty() => Request::of([]),
             _ if send.is_on_host() => Request::of([post(Direction::Send, send, &self.sends)?]),
-            Slot::Direct(room) => channel.lend(send, Some(room.span()), tag, &self.sends, placement)?,
-            Slot::Staged { outgoing: (staging, lane), .. } => {
-                channel.stage(lane, send, staging.span())?;
-                Request::of([post(Direction::Send, staging.span(), &self.sends)?])
+            Outgoing::Direct(rooms, latest) => {
+                let earlier = latest.lock().clone();
+                let nodes = channel.lend(send, earlier, Some(rooms.clone()), tag, &self.sends, placement)?;
+                *latest.lock() = Some(nodes[0].clone());
+                Request::of(nodes)
+            }
+            Outgoing::Staged(Staging { memory, lane }) => {
+                channel.stage(lane, send, memory.span())?;
+                Request::of([post(Direction::Send, memory.span(), &self.sends)?])
             }
         };
-        let received = match slot {
+        let received = match &slot.incoming {
             _ if self.receives.is_empty() => return Ok(sent),
             _ if receive.is_on_host() => post(Direction::Receive, receive, &self.receives)?,
-            Slot::Direct(_) => channel.receive_directly(receive, tag, &self.receives, placement)?,
-            Slot::Staged { incoming: (staging, lane), .. } => {
-                post(Direction::Receive, staging.span(), &self.receives)?;
-                channel.stage(lane, staging.span(), receive)?
+            Incoming::Direct(inlet) => {
+                channel.receive_directly(receive, Some(inlet), tag, &self.receives, placement)?
+            }
+            Incoming::Staged(Staging { memory, lane }) => {
+                post(Direction::Receive, memory.span(), &self.receives)?;
+                channel.stage(lane, memory.span(), receive)?
             }
         };
         Ok(Request::of([received]).and(sent))

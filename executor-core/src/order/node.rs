@@ -24,7 +24,7 @@ pub(crate) enum WorkKind {
     Receive,
     /// If it fails, a peer may go on writing those of its buffers that peers have mapped.
     Joint,
-    /// A send that reads its buffer until the peer takes it. It counts as *issued* once other work is [waiting](Node::wanted) for that buffer.
+    /// A send that reads its buffer until the peer takes it. It counts as *issued* once somebody is [waiting](Node::wanted) for its end.
     Loan,
     /// Only the program can finish it.
     Gate,

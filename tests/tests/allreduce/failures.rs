@@ -284,8 +284,10 @@ fn with_a_fault_at_any_step_every_future_resolves_and_no_wrong_result_is_given()
                 format!("injected {fault:?} fault")
             };
             let is_named = outcome.as_ref().is_err_and(|error| error.to_string().contains(&cause));
-            // Zeroing scratch that is then overwritten can fail without harm.
-            let is_harmless = matches!(fault, Fault::Copy | Fault::Device) && outcome == right;
+            // Zeroing scratch that is then overwritten can fail without harm, and a send that the device cannot buffer goes to the host.
+            let may_buffer = fault == Fault::Allocation && algorithm != Algorithm::SharedMemory;
+            let is_harmless =
+                (matches!(fault, Fault::Copy | Fault::Device) || may_buffer) && outcome == right;
             assert!(is_named || is_harmless, "seed {seed}, {algorithm}, {fault:?} {nth}: {outcome:?}");
         }
     }

@@ -1,6 +1,8 @@
 //! Between devices that reach each other a message is one copy, and no rank's own work waits for a peer because of that.
 
 use std::sync::Barrier;
+use std::thread::sleep;
+use std::time::Duration;
 
 use wakeline::comm::{Communicator, Exchange};
 use wakeline::lang::*;
@@ -51,6 +53,28 @@ fn the_counters_say_which_way_a_message_went_whoever_came_first() {
 }
 
 #[test]
+fn a_trace_shows_which_way_a_message_went() {
+    on_every_path(|jobs| {
+        let ranks = jobs.run(2, async |comm| {
+            let mut x = comm.device().queue()?.upload_new(pattern(LEN, comm.rank()))?;
+            x.idle().await?;
+            let tracing = comm.device().trace()?;
+            if comm.rank() == 0 { comm.send(1, 0, &x) } else { comm.receive(0, 0, &mut x) }?.await?;
+            let trace = tracing.finish().await?;
+            let copies = trace.spans().iter().filter(|span| span.lane != "messages");
+            Ok(copies
+                .map(|span| format!("{} on {}", span.name, span.lane.split(' ').next().unwrap()))
+                .collect::<Vec<_>>()
+                .join(", "))
+        })?;
+
+        let staged = ["download on outgoing", "upload on incoming"];
+        assert_eq!(ranks, if jobs.are_direct() { ["", "copy on incoming"] } else { staged });
+        Ok(())
+    });
+}
+
+#[test]
 fn an_all_to_all_copies_each_piece_once() {
     where_direct(|jobs| {
         jobs.run(3, async |comm| {
@@ -74,7 +98,7 @@ fn an_all_to_all_copies_each_piece_once() {
 }
 
 #[test]
-fn a_copy_waits_on_the_device_for_the_kernels_of_both_ranks() {
+fn a_copy_follows_the_kernels_of_both_ranks() {
     where_direct(|jobs| {
         let ranks = jobs.run(2, async |comm| {
             let queue = comm.device().queue()?;
@@ -106,7 +130,7 @@ fn a_copy_waits_on_the_device_for_the_kernels_of_both_ranks() {
 }
 
 #[test]
-fn a_send_whose_buffer_is_needed_is_buffered_on_the_device_or_under_a_budget_on_the_host() {
+fn a_send_whose_buffer_is_needed_is_buffered_on_the_device_and_under_a_budget_is_staged() {
     where_direct(|jobs| {
         for (budget, expected) in [(None, [0, BYTES, 0]), (Some(1 << 20), [BYTES, 0, 0])] {
             let ranks = jobs.run(2, async |comm| {
@@ -183,9 +207,7 @@ fn an_exchange_whose_receives_are_late_allocates_nothing() {
         jobs.run(2, async |comm| {
             let device = comm.device();
             let queue = device.queue()?;
-            let run = [(1 - comm.rank(), LEN)];
-            let (sends, receives) = if comm.rank() == 0 { (&run[..], &[][..]) } else { (&[][..], &run[..]) };
-            let mut exchange = Exchange::new(&comm, sends, receives, 2)?;
+            let mut exchange = one_way(&comm, LEN, 2)?;
             let mut x = device.alloc(LEN)?;
             let mut none = device.alloc(0)?;
             let allocations = || [device.counters().device_allocations, device.counters().pinned_allocations];
@@ -204,6 +226,143 @@ fn an_exchange_whose_receives_are_late_allocates_nothing() {
                 for round in 0..5 {
                     exchange.start(&none, &mut x)?;
                     assert_eq!(read(&queue, &x).await?, pattern(LEN, round));
+                }
+            }
+            Ok(())
+        })
+        .map(drop)
+    });
+}
+
+/// An exchange in which rank 0 sends `len` elements to rank 1.
+fn one_way(comm: &Communicator, len: usize, in_flight: usize) -> Result<Exchange<u32>> {
+    let run = [(1 - comm.rank(), len)];
+    let (sends, receives) = if comm.rank() == 0 { (&run[..], &[][..]) } else { (&[][..], &run[..]) };
+    Exchange::new(comm, sends, receives, in_flight)
+}
+
+#[test]
+fn a_round_that_is_started_ahead_has_the_whole_timeout_from_its_turn() {
+    const ROUNDS: usize = 15;
+    on_every_path(|jobs| {
+        // The simulator's clock does not follow a sleep.
+        if jobs.backend.backend() != "reference" {
+            return Ok(());
+        }
+        for slow in 0..2 {
+            jobs.run_within(Duration::from_millis(1000), 2, async |comm| {
+                let queue = comm.device().queue()?;
+                let mut exchange = one_way(&comm, LEN, 1)?;
+                let mut none = comm.device().alloc(0)?;
+                let mut all = Vec::new();
+                for round in 0..ROUNDS {
+                    if comm.rank() == slow {
+                        sleep(Duration::from_millis(100));
+                    }
+                    let mut x = queue.upload_new(pattern(LEN, round + ROUNDS * comm.rank()))?;
+                    if comm.rank() == 0 {
+                        exchange.start(&x, &mut none)
+                    } else {
+                        exchange.start(&none, &mut x)
+                    }?;
+                    all.push(x);
+                }
+                for (round, x) in all.iter().enumerate() {
+                    assert_eq!(read(&queue, x).await?, pattern(LEN, round));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn small_rounds_end_before_their_receives_are_posted() {
+    const ROUNDS: usize = 40;
+    on_every_path(|jobs| {
+        // The simulator lets any send wait for its receive.
+        if jobs.backend.simulation().is_some() {
+            return Ok(());
+        }
+        // At the second size, they fill all the memory that the exchange has set aside.
+        for len in [5, 4096] {
+            jobs.run(2, async |comm| {
+                let queue = comm.device().queue()?;
+                let mut exchange = one_way(&comm.duplicate().await?, len, 1)?;
+                let mut x = comm.device().alloc(len)?;
+                let mut none = comm.device().alloc(0)?;
+                if comm.rank() == 1 {
+                    comm.barrier()?.await?;
+                }
+                for round in 0..ROUNDS {
+                    if comm.rank() == 0 {
+                        queue.upload(pattern(len, round), &mut x)?;
+                        exchange.start(&x, &mut none)?.await?;
+                    } else {
+                        exchange.start(&none, &mut x)?;
+                        assert_eq!(read(&queue, &x).await?, pattern(len, round));
+                    }
+                }
+                if comm.rank() == 0 {
+                    comm.barrier()?.await?;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    });
+}
+
+/// A copy that waited on the device for rank 1's stalled queue would hold up its other message, and rank 0's buffer.
+#[test]
+fn a_receive_whose_buffer_is_busy_holds_up_neither_its_sender_nor_other_messages() {
+    on_every_path(|jobs| {
+        jobs.run(2, async |comm| {
+            let (held, gate) = held_queue(comm.device())?;
+            let queue = comm.device().queue()?;
+            let mut x = queue.upload_new(pattern(LEN, comm.rank()))?;
+            let mut y = queue.upload_new(pattern(LEN, 2 + comm.rank()))?;
+            if comm.rank() == 0 {
+                comm.send(1, 0, &x)?;
+                queue.zero(&mut x)?.await?;
+                comm.send(1, 1, &y)?;
+            } else {
+                held.zero(&mut x)?;
+                comm.receive(0, 0, &mut x)?;
+                comm.receive(0, 1, &mut y)?;
+                assert_eq!(read(&queue, &y).await?, pattern(LEN, 2));
+            }
+            gate.open();
+            if comm.rank() == 1 {
+                assert_eq!(read(&queue, &x).await?, pattern(LEN, 0));
+            }
+            Ok(())
+        })
+        .map(drop)
+    });
+}
+
+#[test]
+fn under_a_budget_a_dropped_buffer_comes_back_though_its_send_is_unmatched() {
+    const LARGE: usize = 150_000;
+    on_every_path(|jobs| {
+        jobs.run(2, async |comm| {
+            let queue = comm.device().queue()?;
+            comm.device().set_budget(Space::Device, Some(1 << 20));
+            if comm.rank() == 0 {
+                for round in 0..3 {
+                    let x = queue.upload_new(pattern(LARGE, round))?;
+                    x.idle().await?;
+                    comm.send(1, 0, &x)?;
+                }
+            }
+            comm.barrier()?.await?;
+            if comm.rank() == 1 {
+                let mut x = comm.device().alloc(LARGE)?;
+                for round in 0..3 {
+                    comm.receive(0, 0, &mut x)?;
+                    assert_eq!(read(&queue, &x).await?, pattern(LARGE, round));
                 }
             }
             Ok(())

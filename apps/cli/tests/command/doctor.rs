@@ -24,7 +24,7 @@ fn it_checks_and_times_the_messages_and_the_sums_of_every_backend() {
         assert_eq!((&report["processes"], &report["broken_pairs"]), (&json!([[0, 1, 2]]), &json!([])));
         assert_eq!(
             json!([link["distance"], link["pairs"], link["staged"], link["wrong"]]),
-            json!(["process", 3, backend.backend() == "opencl", 0])
+            json!(["process", 3, false, 0])
         );
         assert_eq!(report["planned"], ["cuda", "sim"].contains(&backend.backend()), "{report}");
         assert!(

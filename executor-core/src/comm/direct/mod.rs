@@ -1,12 +1,13 @@
 //! Messages between ranks of one process whose devices reach each other. Each is one copy, from buffer to buffer.
 //!
 //! A [send](send) *lends* its buffer, and posts a [`Parcel`] for each peer as soon as the work that writes the buffer has been issued.
-//! A [receive](receive) posts a [`Destination`] for each peer. Whoever comes second issues the copy, which waits on the device for the work of both.
+//! A [receive](receive) posts a [`Destination`] for each peer. Whoever comes second issues the copy, once the destination is free. The copy can wait on the device for the sender's work.
 //!
 //! A rank's own work must not wait for a peer. So if some needs the lent buffer before the peer can take it, the send *buffers* it:
 //! it copies the bytes aside, and the parcels refer to that copy from then on.
 
 mod receive;
+mod rooms;
 mod send;
 
 use std::sync::{Arc, OnceLock, Weak};
@@ -17,7 +18,8 @@ use crate::backend::Place;
 use crate::order::{Lane, Node};
 use crate::{Device, Result};
 use receive::Receipt;
-pub(super) use receive::{Destination, download};
+pub(super) use receive::{Destination, Inlet, download};
+pub(super) use rooms::Rooms;
 pub(super) use send::Outstanding;
 
 /// Whether every one of the devices can copy from the memory of every other.
@@ -83,6 +85,11 @@ impl Parcel {
             receipt.pull();
         }
         self.source.lock().is_some()
+    }
+
+    /// Whether it is matched, and all the earlier work on its destination is running or done.
+    fn is_about_to_be_taken(&self) -> bool {
+        self.receipt.get().and_then(Weak::upgrade).is_some_and(|receipt| receipt.is_nearly_free())
     }
 
     /// Gives it another source, or a failure, unless it has been taken.

@@ -14,14 +14,16 @@ use crate::comm::Message;
 use crate::comm::channel::{Channel, Piece, Tag};
 use crate::comm::post::{Direction, Half, Post, describe};
 use crate::host::Placement;
-use crate::order::{Body, Lane, Node, Operation, Span, Stage, Work, WorkKind};
+use crate::order::{Body, Lane, LaneRole, Node, Operation, Span, Stage, Work, WorkKind};
 use crate::{Error, Result};
 
 /// Collects the parcels of one receive, and copies each into the buffer as soon as it can.
 pub(super) struct Receipt {
     lane: Arc<Lane>,
+    /// No other receive uses the queue, so this one's last copy can wait there for its sender's work, and hold up nothing.
+    has_own_lane: bool,
     buffer: Place,
-    /// The earlier work on the buffer.
+    /// The earlier work on the buffer. It ends before any copy is issued, since a copy keeps the sender's buffer from the sender's own work.
     follows: Vec<Arc<Node>>,
     /// Taken before a parcel's lock, and held while the copies are issued.
     state: Mutex<State>,
@@ -33,6 +35,8 @@ pub(super) struct Receipt {
 struct State {
     /// The parcels that are matched and not yet taken, each with its offset in the buffer.
     arrived: Vec<(usize, Arc<Parcel>)>,
+    /// How many parcels with any bytes are not yet taken, matched or not.
+    missing: usize,
     copies: Vec<Arc<Node>>,
     failure: Option<Error>,
     /// The receive is over, and nothing may write the buffer.
@@ -46,28 +50,48 @@ pub(in crate::comm) struct Destination {
     pub(in crate::comm) bytes: usize,
 }
 
+/// A queue that one receive at a time has to itself, with the latest that had it. The first makes it.
+#[derive(Default)]
+pub(in crate::comm) struct Inlet(Mutex<Option<(Arc<Lane>, Arc<Node>)>>);
+
 impl Channel {
     /// Receives pieces that cover a device buffer, with no staging. The node is done when they have arrived there.
+    ///
+    /// Given an `inlet`, it is posted when the last receive through that is done. Otherwise it takes the channel's, if that is free.
     pub(in crate::comm) fn receive_directly(
         self: &Arc<Self>,
         to: Span<'_>,
+        inlet: Option<&Inlet>,
         tag: Tag,
         from: &[Piece],
         placement: Placement,
     ) -> Result<Arc<Node>> {
         let runtime = self.device.runtime();
-        let lane = &self.inbound;
+        let mut latest = inlet.unwrap_or(&self.inlet).0.lock();
+        let (lane, earlier, has_own_lane) = match latest.clone() {
+            None => (Lane::new(runtime, LaneRole::Staging, "incoming")?, None, true),
+            Some((lane, last)) if last.has_reached(Stage::Done) => (lane, None, true),
+            Some((lane, last)) if inlet.is_some() => (lane, Some(last), true),
+            Some(_) => (self.inbound.clone(), None, false),
+        };
+        let lane = &lane;
         let describe =
             || format!("the {}", describe(Direction::Receive, tag, from.iter().map(|piece| piece.0)));
         let body = Body::Reserved { lane, kind: WorkKind::Other, describe: &describe };
         let mut held = runtime.submit(&Work { uses: &[(to, Access::Overwrite)], inputs: &[], body })?;
         let node = held.node.clone();
+        if has_own_lane {
+            *latest = Some((lane.clone(), node.clone()));
+        }
+        drop(latest);
         let overrun = held.overrun.take();
+        let missing = from.iter().filter(|(_, range)| !range.is_empty()).count();
         let receipt = Arc::new(Receipt {
             lane: lane.clone(),
+            has_own_lane,
             buffer: to.place(),
             follows: held.after.nodes().cloned().collect(),
-            state: Mutex::default(),
+            state: Mutex::new(State { missing, ..State::default() }),
             emptied: AtomicWaker::new(),
         });
 
@@ -79,6 +103,7 @@ impl Channel {
             })
         };
         let mut post = Post::direct(Direction::Receive, from.iter().map(destination).collect(), tag, from);
+        post.inputs = earlier.as_slice();
         post.placement = placement;
         post.on_behalf_of = Some(node.clone());
         let post = self.post(post);
@@ -97,15 +122,17 @@ impl Channel {
 }
 
 impl Receipt {
-    /// Resolves when all the copies have been issued, or with the first failure. By then the queue can wait for the earlier work on the buffer.
+    /// Resolves when all the copies have been issued, or with the first failure. By then the earlier work on the buffer is done.
     async fn fill(&self, post: Result<Arc<Node>>) -> Result<()> {
-        self.lane.followable(&self.follows).await;
+        for earlier in &self.follows {
+            earlier.reached(Stage::Done).await;
+        }
         let post = post?;
         post.reached(Stage::Issued).await;
         self.pull();
         post.reached(Stage::Done).await;
         post.outcome()?;
-        // What is left has writers that this queue cannot wait for. Its sender offers it again when they have ended.
+        // What is left has writers that are still running. Its sender offers it again when they have ended.
         poll_fn(|cx| {
             self.emptied.register(cx.waker());
             let state = self.state.lock();
@@ -118,6 +145,10 @@ impl Receipt {
         .await
     }
 
+    pub(super) fn is_nearly_free(&self) -> bool {
+        self.lane.can_follow(&self.follows)
+    }
+
     /// Lets go of all parcels, and returns the copies.
     fn close(&self) -> Vec<Arc<Node>> {
         let closed = State { is_closed: true, ..State::default() };
@@ -125,27 +156,23 @@ impl Receipt {
         state.copies
     }
 
-    /// Issues the copy of each parcel whose writers the queue can wait for, if it can for the work on the buffer. Any thread may call it.
+    /// If the buffer is free, issues the copy of each parcel that has been written, and of the last if the queue may wait for that. Any thread
+    /// may call it.
     pub(super) fn pull(&self) {
-        if !self.lane.can_follow(&self.follows) {
+        if !are_done(&self.follows) {
             return;
         }
         let runtime = self.lane.runtime();
         let mut taken = Vec::new();
         let mut last_copy = None;
         let mut state = self.state.lock();
-        for (offset, parcel) in std::mem::take(&mut state.arrived) {
-            let is_ready = |source: &mut Result<Arc<Source>>| {
-                source.as_ref().map_or(true, |source| self.lane.can_follow(&source.writers))
-            };
-            let source = parcel.source.lock().take_if(is_ready);
+        while let Some((offset, parcel, source)) = self.take_next(&mut state) {
             match source {
-                None => state.arrived.push((offset, parcel)),
-                Some(Err(error)) => _ = state.failure.get_or_insert(error),
-                Some(Ok(source)) => {
+                Err(error) => _ = state.failure.get_or_insert(error),
+                Ok(source) => {
                     let copy =
                         Operation::copy(parcel.place_in(&source), self.buffer.plus(offset), parcel.bytes);
-                    let copy = self.lane.issue_untracked(&self.follows, &source.writers, &copy);
+                    let copy = self.lane.issue_untracked(&[], &source.writers, &copy);
                     let counts = &runtime.counts;
                     if source.lane.is_some() { &counts.bytes_from_peers } else { &counts.bytes_staged }
                         .add(parcel.bytes);
@@ -172,6 +199,26 @@ impl Receipt {
             self.emptied.wake();
         }
     }
+
+    /// Removes a parcel whose copy can be issued, and returns it with its offset and its source.
+    fn take_next(&self, state: &mut State) -> Option<(usize, Arc<Parcel>, Result<Arc<Source>>)> {
+        let may_wait = self.has_own_lane && state.missing == 1;
+        let is_ready = |source: &mut Result<Arc<Source>>| match source {
+            Ok(source) if may_wait => self.lane.can_follow(&source.writers),
+            Ok(source) => are_done(&source.writers),
+            Err(_) => true,
+        };
+        let mut arrived = state.arrived.iter().enumerate();
+        let (index, source) = arrived
+            .find_map(|(index, (_, parcel))| Some((index, parcel.source.lock().take_if(is_ready)?)))?;
+        let (offset, parcel) = state.arrived.remove(index);
+        state.missing -= 1;
+        Some((offset, parcel, source))
+    }
+}
+
+fn are_done(nodes: &[Arc<Node>]) -> bool {
+    nodes.iter().all(|node| node.has_reached(Stage::Done))
 }
 
 impl Destination {

@@ -1,21 +1,27 @@
 //! The sending side of a direct message.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
-use futures::future::select;
+use futures::future::{join, select};
 
+use super::rooms::{Room, Rooms};
 use super::{FinishOnDrop, Parcel, Source};
-use crate::backend::{Access, Place, Space};
+use crate::Result;
+use crate::backend::{Access, Space};
 use crate::comm::Message;
 use crate::comm::channel::{Channel, Piece, Tag};
 use crate::comm::post::{Direction, Half, Post};
-use crate::host::Placement;
-use crate::order::{Allocation, Body, Dependencies, Held, Node, Operation, Span, Stage, Work, WorkKind};
-use crate::{Request, Result};
+use crate::host::{Placement, Timer};
+use crate::order::{Body, Held, Node, Operation, Span, Stage, Work, WorkKind};
 
-/// The unfinished sends of a rank may keep one part in this many of its device's memory. Later ones are buffered on the host.
-const MEMORY_SHARE: u64 = 16;
+/// The unfinished sends of a rank may keep one part in this many of its device's memory. Later ones are staged.
+const MEMORY_SHARE: u64 = 8;
+
+/// How long a send that is awaited waits for the work on its receivers' buffers, if that is running, before it is buffered.
+const PATIENCE: Duration = Duration::from_millis(1);
 
 /// The bytes of device memory that a rank's unfinished sends keep. It orders nothing.
 #[derive(Clone, Default)]
@@ -37,64 +43,51 @@ impl Drop for Share {
     }
 }
 
-/// Memory of the caller's in which a send is buffered. Sends that share it take turns.
-#[derive(Clone)]
-struct Room {
-    place: Place,
-    allocation: Arc<Allocation>,
-    turn: Arc<FinishOnDrop>,
-}
-
 /// A send whose buffer is lent.
 struct Loan {
     channel: Arc<Channel>,
     /// It stands for the send among the buffer's readers, and ends when `source` is dropped everywhere.
     node: Arc<Node>,
-    source: Arc<Source>,
+    /// It ends with the loan. Somebody who waits for the send [wants](Node::wanted) it.
+    sent: Arc<Node>,
+    source: Weak<Source>,
     parcels: Vec<Weak<Parcel>>,
-    room: Option<Room>,
-    /// The device has no memory to spare for sends that wait.
-    is_short_of_memory: bool,
+    rooms: Option<Arc<Rooms>>,
 }
 
 impl Channel {
-    /// Sends pieces of a device buffer with no staging. If it must be buffered, that is in `room` if there is one, which is as large.
+    /// Whether a send of this size may keep device memory until its peer takes it. Under a budget none may, since the memory of a dropped
+    /// buffer must come back with no peer's help.
+    pub(in crate::comm) fn can_lend(&self, bytes: usize) -> bool {
+        let kept = self.traffic.outstanding.0.load(Ordering::Relaxed).saturating_add(bytes);
+        self.is_direct()
+            && self.device.budget(Space::Device).is_none()
+            && kept as u64 <= self.device.info().capabilities.memory_bytes / MEMORY_SHARE
+    }
+
+    /// Sends pieces of a device buffer with no staging, once `earlier` is done. If it must be buffered, that is in `rooms` if there are any.
+    /// Returns its post, and a node that is done when the buffer is free.
     pub(in crate::comm) fn lend(
         self: &Arc<Self>,
         from: Span<'_>,
-        room: Option<Span<'_>>,
+        earlier: Option<Arc<Node>>,
+        rooms: Option<Arc<Rooms>>,
         tag: Tag,
         to: &[Piece],
         placement: Placement,
-    ) -> Result<Request> {
+    ) -> Result<[Arc<Node>; 2]> {
         let runtime = self.device.runtime();
         let describe = || "a send".to_owned();
         let body = Body::Host { kind: WorkKind::Loan, describe: &describe };
         let Held { node, after, .. } =
-            runtime.submit(&Work { uses: &[(from, Access::Read)], inputs: &[], body })?;
-        let mut guards: Vec<Arc<dyn Send + Sync>> = vec![Arc::new(FinishOnDrop(node.clone()))];
-
-        let mut earlier_turns = Dependencies::default();
-        let mut take_turn = |span: Span<'_>| -> Result<Room> {
-            let held = runtime.submit_to_host(&[(span, Access::Overwrite)], &[], &describe)?;
-            earlier_turns = held.after;
-            let turn = Arc::new(FinishOnDrop(held.node));
-            guards.push(turn.clone());
-            Ok(Room { place: span.place(), allocation: span.allocation().clone(), turn })
-        };
-        let room = room.map(&mut take_turn).transpose()?;
-
-        let outstanding = &self.traffic.outstanding;
-        let is_short_of_memory = runtime.budget(Space::Device).is_some()
-            || outstanding.0.load(Ordering::Relaxed) > self.spare_bytes();
-        guards.push(outstanding.add(from.bytes));
+            runtime.submit(&Work { uses: &[(from, Access::Read)], inputs: earlier.as_slice(), body })?;
         let source = Arc::new(Source {
             place: from.place(),
             start: 0,
             writers: after.nodes().cloned().collect(),
             lane: Some(self.outbound.clone()),
             memory: from.allocation().clone(),
-            _guards: guards,
+            _guards: vec![Arc::new(FinishOnDrop(node.clone())), self.traffic.outstanding.add(from.bytes)],
         });
         let mut parcels = Vec::new();
         let mut halves = Vec::new();
@@ -105,65 +98,56 @@ impl Channel {
         }
 
         // The post waits for this, unless it has come already. That spares it a change of thread.
-        let is_writable = earlier_turns.nodes().all(|turn| turn.has_reached(Stage::Done));
-        let is_ready = is_writable && after.are_issued() && after.inputs().is_ok();
+        let is_ready = after.are_issued() && after.inputs().is_ok();
         let ready = (!is_ready).then(|| Node::external(WorkKind::Other));
         if let Some(ready) = &ready {
-            runtime.describe(ready, if is_writable { &after } else { &earlier_turns }, describe);
+            runtime.describe(ready, &after, describe);
         }
         let mut post = Post::direct(Direction::Send, halves, tag, to);
         post.inputs = ready.as_slice();
         post.placement = placement;
         let post = self.post(post)?;
 
-        let sent = Node::external(WorkKind::Other);
+        let sent = Node::external(WorkKind::Loan);
         runtime.describe(&sent, &after, describe);
         self.traffic.enter(&sent);
-        let request = Request::of([post.clone(), sent.clone()]);
-        let loan = Loan { channel: self.clone(), node, source, parcels, room, is_short_of_memory };
+        let nodes = [post.clone(), sent.clone()];
+        let loan =
+            Loan { channel: self.clone(), node, sent, source: Arc::downgrade(&source), parcels, rooms };
         runtime.spawn(placement, async move {
             if let Some(ready) = ready {
-                // An earlier turn cannot fail.
-                let _ = earlier_turns.done().await;
                 after.issued().await;
                 ready.finish_like(&after.inputs());
             }
             let written = after.done().await.map_err(|failure| failure.error().clone());
-            sent.finish(loan.end(written, &post).await);
+            // The loan must not end before the work that it follows, even if the post has failed.
+            drop(source);
+            loan.sent.finish(loan.end(written, &post).await);
         });
-        Ok(request)
-    }
-
-    /// How much device memory the rank's sends may keep.
-    fn spare_bytes(&self) -> usize {
-        usize::try_from(self.device.info().capabilities.memory_bytes / MEMORY_SHARE).unwrap_or(usize::MAX)
-    }
-
-    /// The kind of memory in which a send of this size is buffered.
-    pub(in crate::comm) fn buffering_space(&self, bytes: usize) -> Space {
-        let fits = self.device.budget(Space::Device).is_none() && bytes <= self.spare_bytes();
-        if fits { Space::Device } else { Space::Pinned }
+        Ok(nodes)
     }
 }
 
 impl Loan {
     /// Sees to it that the buffer comes back, once the work that writes it has ended with `written`.
-    async fn end(self, written: Result<()>, post: &Arc<Node>) -> Result<()> {
+    async fn end(&self, written: Result<()>, post: &Arc<Node>) -> Result<()> {
         let mut outcome = written;
         if outcome.is_ok() && !self.waiting().is_empty() {
-            if !self.is_short_of_memory {
-                // After the post, a parcel waits only if it is small and was accepted unmatched, or if its receiver's buffer is not free.
-                select(post.reached(Stage::Done), self.node.wanted()).await;
-            }
+            // After the post, a parcel waits only if it is small and was accepted unmatched, or if its receiver's buffer is not free.
+            let is_awaited = async {
+                join(post.reached(Stage::Done), self.sent.wanted()).await;
+                if self.waiting().iter().all(|parcel| parcel.is_about_to_be_taken()) {
+                    Timer::new(Instant::now(), PATIENCE).await;
+                }
+            };
+            select(pin!(is_awaited), self.node.wanted()).await;
             outcome = self.buffer().await;
         }
         let outcome = outcome.map_err(|error| self.channel.poison(error));
         if let Err(error) = &outcome {
             self.waiting().iter().for_each(|parcel| parcel.redirect(Err(error.clone())));
         }
-        let node = self.node.clone();
-        drop(self);
-        node.reached(Stage::Done).await;
+        self.node.reached(Stage::Done).await;
         outcome
     }
 
@@ -175,38 +159,26 @@ impl Loan {
     /// Copies the parcels that are still waiting aside.
     async fn buffer(&self) -> Result<()> {
         let parcels = self.waiting();
-        let Some(start) = parcels.iter().map(|parcel| parcel.start).min() else { return Ok(()) };
+        let start = parcels.iter().map(|parcel| parcel.start).min();
+        let Some((start, lent)) = start.zip(self.source.upgrade()) else { return Ok(()) };
         let bytes = parcels.iter().map(|parcel| parcel.start + parcel.bytes - start).fold(0, usize::max);
         let Channel { device, outbound, traffic, .. } = &*self.channel;
-        let runtime = device.runtime();
-
-        let (place, allocation, guard): (_, _, Arc<dyn Send + Sync>) = match self.room.clone() {
-            Some(Room { place, allocation, turn }) => (place, allocation, turn),
-            None => {
-                let is_on_device =
-                    !self.is_short_of_memory && self.channel.buffering_space(bytes) == Space::Device;
-                let on_device = is_on_device.then(|| Allocation::new(runtime, Space::Device, bytes).ok());
-                let allocation =
-                    on_device.flatten().map_or_else(|| Allocation::new(runtime, Space::Pinned, bytes), Ok)?;
-                let share =
-                    traffic.outstanding.add(if allocation.space == Space::Device { bytes } else { 0 });
-                (allocation.place(0), Arc::new(allocation), share)
-            }
+        let Room { place, space, owner } = match &self.rooms {
+            Some(rooms) => rooms.take(bytes),
+            None => Room::allocate(device.runtime(), bytes)?,
         };
-        self.channel.count_staging(allocation.space, bytes);
-        let copy =
-            outbound.issue_untracked(&[], &[], &Operation::copy(self.source.place.plus(start), place, bytes));
+        let is_on_device = space == Space::Device;
+        let share = traffic.outstanding.add(if is_on_device { bytes } else { 0 });
+
+        self.channel.count_staging(space, bytes);
+        let copy = outbound.issue_untracked(&[], &[], &Operation::copy(lent.place.plus(start), place, bytes));
+        copy.keep((owner.clone(), lent.memory.clone()));
         copy.reached(Stage::Done).await;
         copy.outcome()?;
 
-        let source = Arc::new(Source {
-            place,
-            start,
-            writers: Vec::new(),
-            lane: (allocation.space == Space::Device).then(|| outbound.clone()),
-            memory: allocation,
-            _guards: vec![guard],
-        });
+        let lane = is_on_device.then(|| outbound.clone());
+        let source =
+            Arc::new(Source { place, start, writers: Vec::new(), lane, memory: owner, _guards: vec![share] });
         parcels.iter().for_each(|parcel| parcel.redirect(Ok(source.clone())));
         Ok(())
     }
