@@ -130,11 +130,16 @@ impl Device {
     /// waits for recorded work. It leaves out timestamps, and waits for other work. Uploads, downloads, host tasks,
     /// new host buffers, copies between devices and duplicating a communicator are refused.
     pub fn record<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<Recording> {
-        self.record_steps(false, body)?.into_recording(self.runtime())
+        let (recorded, outcome) = self.record_steps(false, body)?;
+        outcome.and_then(|()| recorded.into_recording(self.runtime()))
     }
 
-    /// If it `defers` the work, the futures that `body` gets for it are resolved from the start.
-    pub(crate) fn record_steps<T>(&self, defers: bool, body: impl FnOnce() -> Result<T>) -> Result<Recorded> {
+    /// If it `defers` the work, the futures that `body` gets for it are resolved from the start. The steps come with the outcome of `body`.
+    pub(crate) fn record_steps<T>(
+        &self,
+        defers: bool,
+        body: impl FnOnce() -> Result<T>,
+    ) -> Result<(Recorded, Result<()>)> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let runtime = self.runtime();
         ensure!(!runtime.is_observed(), "this thread is recording on this device already");
@@ -145,8 +150,10 @@ impl Device {
         let outcome = catch_unwind(AssertUnwindSafe(|| body().map(drop)));
         let recorder = Recorder::detach(runtime).expect("only this call ends it");
         let recorded = recorder.finish(runtime);
-        outcome.unwrap_or_else(|panic| resume_unwind(panic))?;
-        recorded
+        match (recorded, outcome.unwrap_or_else(|panic| resume_unwind(panic))) {
+            (Ok(recorded), outcome) => Ok((recorded, outcome)),
+            (Err(error), outcome) => outcome.and(Err(error)),
+        }
     }
 
     /// Whether this thread is within [`record`](Self::record), so that a library can refuse work that a replay would get wrong.

@@ -547,6 +547,20 @@ fn work_that_was_recorded_before_an_error_still_runs() {
     });
 }
 
+#[test]
+fn an_error_in_one_ranks_body_reaches_all() {
+    where_planned(|jobs| {
+        for error in [Error::Data("no disk".into()), Error::Unsupported("no tape".into())] {
+            let errors = jobs.run(3, async |comm| {
+                let body = || if comm.rank() == 1 { Err(error.clone()) } else { Ok(()) };
+                Ok(Jobs::recorder(&comm).await?.record(body).await.err())
+            })?;
+            assert_eq!(errors, vec![Some(error); 3]);
+        }
+        Ok(())
+    });
+}
+
 #[cfg(feature = "mpi")]
 mod between_processes {
     use wakeline_tests::under_mpirun;

@@ -15,8 +15,9 @@ pub(super) struct Replayer {
 
 impl Replayer {
     pub(super) fn new(recorder: JointRecorder, ranks: usize, has_graphs: bool) -> Self {
-        // A graph for all ranks grows with their number. On an H100 it takes 8 µs for each kernel to make.
-        Self { recorder, unrolls_after: has_graphs.then_some(32 * ranks as u64) }
+        // On an H200, a graph for several ranks takes 0.8 ms for each of them to make, and saves 2 µs an iteration.
+        let unrolls_after = if ranks == 1 { 32 } else { 400 * ranks as u64 };
+        Self { recorder, unrolls_after: has_graphs.then_some(unrolls_after) }
     }
 }
 

@@ -21,12 +21,12 @@ pub(super) struct Plan {
 
 impl Plan {
     /// Launches the graph `times`, which is not 0. The last launch fails with the earlier ones.
-    pub(super) fn launch(&self, lane: &Lane, follows: &[Arc<Node>], times: u64) -> Result<Arc<Node>> {
+    pub(super) fn launch(&self, lane: &Lane, follows: &[Arc<Node>], times: u64) -> Arc<Node> {
         let mut last = lane.issue_untracked(follows, &[], &self.graph);
         for _ in 1..times {
             last = lane.issue_untracked(&[], &[last], &self.graph);
         }
-        last.outcome().map(|()| last)
+        last
     }
 }
 
@@ -67,10 +67,15 @@ impl Joint for Launcher {
         let lane = round.lane();
         let last = match &self.team {
             Some(team) => team.launch(round, &plan, times).await?,
-            // The meeting's queue has waited for what the round follows.
-            None => plan.launch(lane, &[], times)?,
+            None => {
+                // The meeting's queue has waited for what the round follows. No graph may wait for a peer that is still to get this far.
+                round.barrier().await?;
+                plan.launch(lane, &[], times)
+            }
         };
-        round.end_with(last);
+        // Even if one launch has failed, earlier ones may be running, and the replay ends behind them.
+        round.end_with(last.clone());
+        last.outcome()?;
         (0..times).for_each(|_| plan.tally.count(lane.runtime()));
         Ok(())
     }

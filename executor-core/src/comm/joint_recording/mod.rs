@@ -103,7 +103,10 @@ impl JointRecorder {
     /// The messages and collectives in `body` may be on any communicator of the job. Each must be matched within the other ranks' `body`.
     pub async fn record<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<JointRecording> {
         let device = self.comm.device();
-        let recorded = device.record_steps(self.planner.is_ok(), body)?;
+        let (recorded, outcome) = device.record_steps(self.planner.is_ok(), body)?;
+        // No rank may plan, or take a peer's error for a refusal, unless every `body` has succeeded.
+        let agreed = if self.planner.is_ok() { self.comm.agree(outcome.clone()).await } else { Ok(()) };
+        outcome.and(agreed)?;
         let planned = async {
             let planner = self.planner.clone()?;
             let plan = match &planner.layout {

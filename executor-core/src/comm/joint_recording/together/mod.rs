@@ -73,7 +73,7 @@ impl Team {
         let launch = |_: &[&[u8]]| {
             if comm.rank() == 0 {
                 let follows = std::mem::take(&mut *self.follows.lock());
-                *self.launched.lock() = vec![plan.launch(lane, &follows, times)?; comm.size()];
+                *self.launched.lock() = vec![plan.launch(lane, &follows, times); comm.size()];
             }
             Ok(())
         };
