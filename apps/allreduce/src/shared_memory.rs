@@ -4,6 +4,8 @@
 //! [regions](crate::regions). If not, chunks pass through shared memory in a pipeline. In each step a rank hands in one chunk
 //! of every other shard, reduces the chunk before that of its own, and collects the results of the chunk before that. A barrier
 //! ends the step, so two copies of each slot are enough.
+//!
+//! A small allreduce needs none of that: each rank has [brought](Round::brought) its input, and reduces them all.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -55,6 +57,11 @@ impl SharedMemory {
     /// `own` are host buffers of the lengths that the plan needs, which nothing else uses until this resolves. All the node's
     /// ranks run the same plan.
     pub(crate) async unsafe fn run(&self, round: &mut Round<'_>, plan: &Plan, own: Place) -> Result<()> {
+        if let Some(inputs) = round.brought() {
+            let inputs: Addresses = inputs.map(|input| input.as_ptr().expose_provenance()).collect();
+            // SAFETY: only an allreduce brings its input, so these and the output are whole arrays.
+            return unsafe { deliver(plan, &inputs, &[own.origins[1]], plan.bytes()) };
+        }
         let Some(chunk_bytes) = self.chunk_bytes else {
             // SAFETY: every rank lends its buffers until all have returned.
             let work =

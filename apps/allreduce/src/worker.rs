@@ -64,6 +64,12 @@ impl Joint for Worker {
         [OneShot, TwoShot, Direct, SharedMemory].contains(&algorithm).then(|| kind.allreduce(op))?
     }
 
+    fn brings_input(subject: &Subject) -> bool {
+        Call::decode(subject).is_ok_and(|call| {
+            call.algorithm == Algorithm::SharedMemory && matches!(call.collective, Collective::Allreduce(_))
+        })
+    }
+
     async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
         let comm = round.comm();
         let call = Call::decode(round.subjects().next().expect("a round has a call"))?;

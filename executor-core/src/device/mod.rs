@@ -166,7 +166,7 @@ impl Device {
     }
 
     /// With `false`, this device and others no longer use each other's memory directly. [Copies](Queue::copy_peer) then go through
-    /// the host, and collectives that are set up later use messages. By default, peer access is used once a test of it has passed.
+    /// the host, and so do its messages. Collectives that are set up later use messages. By default, peer access is used once a test of it has passed.
     pub fn set_peer_access(&self, is_allowed: bool) {
         self.runtime().allows_peer_access.store(is_allowed, std::sync::atomic::Ordering::Relaxed);
     }

@@ -81,6 +81,49 @@ fn brief_calls_that_all_ranks_have_made_share_a_round_and_so_do_those_of_a_repla
     on_every_backend(|backend| on_ranks(backend, 3, job).map(drop));
 }
 
+/// Notes the inputs that each round was brought, laid end to end.
+struct Potluck(Arc<Mutex<Vec<Option<Vec<u8>>>>>);
+
+impl Joint for Potluck {
+    fn describe(_: &Subject) -> String {
+        "a potluck".into()
+    }
+
+    fn brings_input(_: &Subject) -> bool {
+        true
+    }
+
+    async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
+        self.0.lock().unwrap().push(round.brought().map(|inputs| inputs.flatten().copied().collect()));
+        round.barrier().await?;
+        assert!(round.brought().is_none());
+        Ok(())
+    }
+}
+
+#[test]
+fn inputs_are_brought_to_all_ranks_or_to_none() {
+    let input = |len, rank: usize| (0..len).map(move |at: usize| (7 * at + 31 * rank + len) as u8);
+    let job = async |comm: Communicator| {
+        let rounds = Arc::new(Mutex::default());
+        let topology = Topology::discover(&comm, 0).await?;
+        let queue = comm.device().queue()?;
+        let meeting =
+            Meeting::new(&comm, &topology, comm.device().queue()?, 0, Potluck(rounds.clone())).await?;
+        for len in [1, 2048, 2049, 5 + comm.rank() / 2, 9] {
+            let x = queue.upload_new(input(len, comm.rank()).collect::<Vec<_>>())?;
+            x.idle().await?;
+            meeting.submit([0; 4], &args![&x])?.await?;
+        }
+
+        let is_host = ["reference", "sim"].contains(&comm.device().info().backend);
+        let all = |len| is_host.then(|| (0..3).flat_map(|rank| input(len, rank)).collect());
+        assert_eq!(*rounds.lock().unwrap(), [all(1), all(2048), None, None, all(9)]);
+        Ok(())
+    };
+    on_every_backend(|backend| on_ranks(backend, 3, job).map(drop));
+}
+
 #[test]
 fn a_panic_with_the_notes_fails_every_rank_that_lent_them() {
     on_every_backend(|backend| {

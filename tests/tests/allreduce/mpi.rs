@@ -7,7 +7,7 @@ use wakeline::comm::Communicator;
 use wakeline_allreduce::{Algorithm, Collectives, Options, ReduceOp};
 use wakeline_tests::{as_rank, mpirun, rerun, role, skip, under_mpirun};
 
-use crate::rig::{Rig, every_type_and_operation, random_cases};
+use crate::rig::{Case, Collective, Rig, every_type_and_operation, random_cases};
 
 const PATIENT: Duration = Duration::from_secs(100);
 
@@ -74,10 +74,11 @@ fn mapped_buffers_give_the_same_results_whoever_uses_them() {
                 random_cases(seed, 20, 3000).into_iter().filter(|case| case.len > 0).collect();
             let before = rig.collectives.staged_calls();
             rig.check_by(&[algorithm], &cases).await?;
-            assert_eq!(
-                rig.collectives.staged_calls() - before,
-                if seed == 0 { 0 } else { cases.len() as u64 }
-            );
+            let staged = (rig.collectives.staged_calls() - before) as usize;
+            // A small allreduce on the host needs no staging.
+            let is_small = |case: &&Case| case.collective == Collective::Allreduce && case.len <= 2048;
+            let fewest = cases.len() - cases.iter().filter(is_small).count();
+            assert!(if seed == 0 { 0..=0 } else { fewest..=cases.len() }.contains(&staged), "{staged}");
         }
         let too_long = rig.collectives.alloc::<u64>(usize::MAX / 4).await.unwrap_err().to_string();
         assert!(too_long.contains("out of device memory") || too_long.contains("exceed"), "{too_long}");

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use smallvec::SmallVec;
 
+use super::arrival::{Agreed, arrive};
 use super::handshake::handshake;
-use super::rendezvous::NOTE_BYTES;
-use super::{AnyJoint, Call, Joint, Origin, Participant, Round, Subject, mismatch};
+use super::{AnyJoint, Call, Joint, Origin, Participant, Round};
 use crate::Result;
 use crate::error::{Error, describe_panic};
 use crate::host::Disposed;
@@ -56,16 +55,16 @@ impl Driver {
 
             let began = Instant::now();
             let mut lent = Vec::new();
-            let agreed = Self::agree(&participant, &self.calls).await;
+            let agreed = self.agree(&participant).await;
             // Those that some rank has not got to go back.
-            let common = *agreed.as_ref().unwrap_or(&1);
+            let common = agreed.as_ref().map_or(1, |agreed| agreed.calls);
             if common < self.calls.len() {
                 let mut waiting = participant.waiting.lock();
                 self.calls.drain(common..).rev().for_each(|call| waiting.calls.push_front(call));
             }
             self.calls.iter().for_each(|call| call.held.wait_on_device());
             let outcome = match agreed {
-                Ok(_) => self.run(&participant, &mut lent).await,
+                Ok(agreed) => self.run(&participant, agreed.brought_bytes, &mut lent).await,
                 Err(error) => Err(error),
             };
             let mut outcome = outcome.map_err(|error| participant.fail(error));
@@ -105,48 +104,25 @@ impl Driver {
         }
     }
 
-    /// How many of the calls all ranks are making, which is at least one.
-    async fn agree(participant: &Participant, calls: &[Call]) -> Result<usize> {
-        let Call { subject, held, .. } = &calls[0];
-        let Participant { comm, rendezvous, .. } = participant;
-        comm.channel.check(&[])?;
+    async fn agree(&mut self, participant: &Participant) -> Result<Agreed> {
+        let Call { subject, held, .. } = &self.calls[0];
+        let channel = &participant.comm.channel;
+        channel.check(&[])?;
         let own = held.inputs().and_then(|()| participant.lane.runtime().check());
         if !participant.is_one_node {
-            return handshake(&comm.channel, *subject, own, participant.describe).await.map(|()| 1);
+            handshake(channel, *subject, own, participant.describe).await?;
+            return Ok(Agreed { calls: 1, brought_bytes: None });
         }
         own?;
-
-        const { assert!(size_of::<u64>() + Round::MAX_CALLS * size_of::<Subject>() <= NOTE_BYTES) };
-        let mut note = SmallVec::<[u64; 8]>::from_slice(&[calls.len() as u64]);
-        calls.iter().for_each(|call| note.extend_from_slice(&call.subject));
-        let waiting = |absent| {
-            held.node
-                .rename(|| format!("{}, which rank {absent} has not called", (participant.describe)(subject)))
-        };
-        // SAFETY: only the driver uses the rendezvous, one barrier at a time, and the notes are read before the next.
-        let note_of = unsafe {
-            rendezvous.pass(bytemuck::cast_slice(&note), participant.spin(ARRIVAL_SPIN), waiting).await?;
-            |position| bytemuck::cast_slice::<u8, u64>(rendezvous.note(position, size_of_val(&note[..])))
-        };
-
-        let subjects =
-            |position| note_of(position)[1..].as_chunks::<4>().0.iter().take(note_of(position)[0] as usize);
-        let mut common = calls.len();
-        for other in 1..rendezvous.ranks.len() {
-            common = common
-                .min(subjects(0).zip(subjects(other)).take_while(|(first, theirs)| first == theirs).count());
-            if let Some((first, theirs)) = subjects(0).zip(subjects(other)).next().filter(|_| common == 0) {
-                return Err(mismatch(
-                    participant.describe,
-                    (rendezvous.ranks[0], first),
-                    (rendezvous.ranks[other], theirs),
-                ));
-            }
-        }
-        Ok(common)
+        arrive(participant, &self.calls, self.last.as_ref(), participant.spin(ARRIVAL_SPIN)).await
     }
 
-    async fn run(&mut self, participant: &Participant, lent: &mut Vec<OwnedSpan>) -> Result<()> {
+    async fn run(
+        &mut self,
+        participant: &Participant,
+        brought_bytes: Option<usize>,
+        lent: &mut Vec<OwnedSpan>,
+    ) -> Result<()> {
         let spin = participant.spin(if participant.lane.runtime().capabilities.events {
             ARRIVAL_SPIN
         } else {
@@ -159,6 +135,7 @@ impl Driver {
             spin,
             lent,
             last_part: None,
+            brought_bytes,
             is_at_barrier: false,
         };
         let joint = self.joint.as_mut().expect("it is not being dropped");

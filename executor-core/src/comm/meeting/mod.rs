@@ -1,9 +1,10 @@
 //! Operations that all ranks do together, on each other's memory or by many steps of their own.
 //!
 //! An operation is one piece of work on the meeting's queue, and is held there until its rank's [`driver`] has seen it
-//! through. The ranks first check that they are making the same call: on one node at its [`rendezvous`], and across nodes by a
+//! through. The ranks first check that they are making the same call: on one node by their [`arrival`] at its [`rendezvous`], and across nodes by a
 //! [`handshake`]. So a rank that is late, absent or mistaken is found on the host, before anything waits for it on a device.
 
+mod arrival;
 mod driver;
 mod handshake;
 mod rendezvous;
@@ -48,6 +49,11 @@ pub trait Joint: Send + 'static {
     /// [joint recording](super::JointRecorder) may then do it without [`run`](Self::run).
     fn as_allreduce(_subject: &Subject) -> Option<Allreduce> {
         None
+    }
+
+    /// Whether such a call brings the bytes of its first buffer to the meeting, so that it may need no barrier of its own. See [`Round::brought`].
+    fn brings_input(_subject: &Subject) -> bool {
+        false
     }
 
     /// Does this rank's part, once every rank is about to do its own. It runs on the device's thread, or on an eager
@@ -120,6 +126,7 @@ struct Participant {
     is_one_node: bool,
     describe: Describe,
     is_brief: fn(&Subject) -> bool,
+    brings_input: fn(&Subject) -> bool,
     as_allreduce: fn(&Subject) -> Option<Allreduce>,
     /// Taken before the device's order of submission.
     waiting: Mutex<Waiting>,
@@ -189,6 +196,7 @@ impl Meeting {
                 catch_panic(|| J::describe(subject)).unwrap_or_else(|_| format!("{subject:?}"))
             },
             is_brief: |subject| catch_panic(|| J::is_brief(subject)).unwrap_or(false),
+            brings_input: |subject| catch_panic(|| J::brings_input(subject)).unwrap_or(false),
             as_allreduce: |subject| catch_panic(|| J::as_allreduce(subject)).unwrap_or(None),
             waiting: Mutex::new(Waiting {
                 calls: VecDeque::new(),

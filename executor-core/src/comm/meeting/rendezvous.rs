@@ -114,23 +114,25 @@ impl Rendezvous {
         unsafe { slice::from_raw_parts(self.note_at(position, self.turn(), bytes), bytes) }
     }
 
-    /// Arrives at the next barrier and waits for it, at first by spinning. `waiting` hears who is missing.
+    /// Arrives at the next barrier and waits for it, at first by spinning. The note's parts are laid end to end. `waiting` hears who is missing.
     ///
     /// # Safety
     ///
     /// This rank's last barrier has ended, and nothing holds a note.
     pub(super) async unsafe fn pass(
         self: &Arc<Self>,
-        note: &[u8],
+        note: &[&[u8]],
         spin: Duration,
         waiting: impl Fn(usize),
     ) -> Result<()> {
         self.check()?;
         let turn = self.turn() + 1;
-        // SAFETY: all have arrived at the last barrier, so they are done with the note before it.
-        unsafe {
-            self.note_at(self.position, turn, note.len()).copy_from_nonoverlapping(note.as_ptr(), note.len())
-        };
+        let mut to = self.note_at(self.position, turn, note.iter().map(|part| part.len()).sum());
+        for part in note {
+            // SAFETY: the parts fit, and all have arrived at the last barrier, so they are done with the note before it.
+            unsafe { to.copy_from_nonoverlapping(part.as_ptr(), part.len()) };
+            to = to.wrapping_add(part.len());
+        }
         self.word_of(self.position, ARRIVED).store(turn, Ordering::Relaxed);
         // This `Release` pairs with the `Acquire` in `status`, and publishes the note and all that the rank has written.
         let arrive = |count| (count & FAILED == 0).then_some(count + 1);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::arrival::INPUT_OFFSET;
 use super::rendezvous::NOTE_BYTES;
 use super::{Call, Origin, Participant, Subject};
 use crate::comm::Communicator;
@@ -26,6 +27,8 @@ pub struct Round<'a> {
     pub(super) lent: &'a mut Vec<OwnedSpan>,
     /// The [work that the calls end with](Self::end_with).
     pub(super) last_part: Option<Arc<Node>>,
+    /// The size of the input that each rank has brought, until the next barrier.
+    pub(super) brought_bytes: Option<usize>,
     /// It stays set if a barrier fails, or if its future is dropped or forgotten.
     pub(super) is_at_barrier: bool,
 }
@@ -52,6 +55,20 @@ impl<'a> Round<'a> {
     /// Where the buffers of a call are.
     pub fn raw(&self, call: usize) -> impl std::ops::Deref<Target = [RawBuffer]> + Send + use<> {
         self.calls[call].uses.iter().map(|(span, _)| RawBuffer::of(span.span())).collect::<SmallVec<[_; 2]>>()
+    }
+
+    /// The first buffer of each rank as it was at the start of the call, in order of rank and aligned to 64 bytes, if all have
+    /// [brought](super::Joint::brings_input) theirs. The round is then [`ready`](Self::ready). They are gone after a barrier.
+    ///
+    /// All ranks get them or none does. That takes one node, a call with a round to itself, and buffers of one size of up to 2 KiB, which are in
+    /// host memory and whose earlier work had ended when their ranks arrived.
+    pub fn brought(&self) -> Option<impl Iterator<Item = &[u8]>> {
+        let rendezvous = &self.participant.rendezvous;
+        let bytes = self.brought_bytes?;
+        // SAFETY: the barrier of the arrival has passed, and the next needs this round exclusively.
+        let input =
+            move |position| unsafe { &rendezvous.note(position, INPUT_OFFSET + bytes)[INPUT_OFFSET..] };
+        Some((0..rendezvous.ranks.len()).map(input))
     }
 
     /// The meeting's queue.
@@ -106,8 +123,10 @@ impl<'a> Round<'a> {
     async fn pass(&mut self, note: &[u8]) -> Result<()> {
         self.check_barrier_ended()?;
         self.is_at_barrier = true;
+        self.brought_bytes = None;
+        let parts = [note];
         // SAFETY: the driver has lent us the rendezvous, the last barrier has ended, and we are borrowed exclusively.
-        unsafe { self.participant.rendezvous.pass(note, self.spin, |_| ()) }.await?;
+        unsafe { self.participant.rendezvous.pass(&parts, self.spin, |_| ()) }.await?;
         self.is_at_barrier = false;
         Ok(())
     }
