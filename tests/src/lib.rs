@@ -43,6 +43,7 @@ pub use {
 #[doc = include_str!("../../docs/collectives.md")]
 #[doc = include_str!("../../docs/kernels.md")]
 #[doc = include_str!("../../docs/kmeans.md")]
+#[doc = include_str!("../../docs/messages.md")]
 #[doc = include_str!("../../docs/spmv.md")]
 #[doc = include_str!("../../docs/new-backend.md")]
 #[doc = include_str!("../../docs/pipelines.md")]
