@@ -1,6 +1,6 @@
 //! Barriers among the ranks of a node, in shared memory, with a note from each rank.
 //!
-//! One word counts all arrivals, and has a bit for failure. An arrival is refused once that is set, so a barrier either
+//! One word counts all arrivals, and has a bit for failure. An arrival does not count once that is set, so a barrier either
 //! passes for every rank or fails for every rank. That is what lets a rank lend its memory at one.
 //!
 //! A rank has two notes, and uses them in turn. It can write one again only after the next barrier, at which all have
@@ -27,6 +27,8 @@ const LINE: usize = 128;
 pub(super) const NOTE_BYTES: usize = 17 * LINE;
 
 const FAILED: u64 = 1 << 63;
+/// Set together with that if an odd number of barriers had passed. A rank is at most one barrier further, so this tells whether its own has.
+const FAILED_AFTER_ODD: u64 = 1 << 62;
 /// The offsets of the count of arrivals, of whether somebody is writing the result, and of the result.
 const ARRIVALS: usize = 0;
 const CLAIM: usize = LINE;
@@ -125,7 +127,10 @@ impl Rendezvous {
         spin: Duration,
         waiting: impl Fn(usize),
     ) -> Result<()> {
-        self.check()?;
+        // Every failure is claimed first, and that word is not contended.
+        if self.word(CLAIM).load(Ordering::Relaxed) != 0 {
+            self.check()?;
+        }
         let turn = self.turn() + 1;
         let mut to = self.note_at(self.position, turn, note.iter().map(|part| part.len()).sum());
         for part in note {
@@ -135,9 +140,8 @@ impl Rendezvous {
         }
         self.word_of(self.position, ARRIVED).store(turn, Ordering::Relaxed);
         // This `Release` pairs with the `Acquire` in `status`, and publishes the note and all that the rank has written.
-        let arrive = |count| (count & FAILED == 0).then_some(count + 1);
-        let before = self.word(ARRIVALS).fetch_update(Ordering::Release, Ordering::Relaxed, arrive);
-        if self.is_simulated || before == Ok(turn * self.ranks.len() as u64 - 1) {
+        let before = self.word(ARRIVALS).fetch_add(1, Ordering::Release);
+        if self.is_simulated || before == turn * self.ranks.len() as u64 - 1 {
             self.wake_all();
         }
         if let Poll::Ready(outcome) = spin_on(spin, || self.status(turn)) {
@@ -202,10 +206,11 @@ impl Rendezvous {
 
     fn status(&self, turn: u64) -> Status {
         let count = self.word(ARRIVALS).load(Ordering::Acquire);
-        if count & !FAILED >= turn * self.ranks.len() as u64 {
+        if count & FAILED != 0 {
+            let has_passed = (count & FAILED_AFTER_ODD != 0) == (turn % 2 == 1);
+            Poll::Ready(if has_passed { Ok(()) } else { self.check() })
+        } else if count >= turn * self.ranks.len() as u64 {
             Poll::Ready(Ok(()))
-        } else if count & FAILED != 0 {
-            Poll::Ready(self.check())
         } else {
             Poll::Pending
         }
@@ -241,7 +246,9 @@ impl Rendezvous {
             let result = WireResult::of(Err(error), self.ranks[self.position]);
             // SAFETY: it is aligned, only the one rank with the claim writes it, and nobody reads it before the bit is set.
             unsafe { self.segment.at(FAILURE, size_of::<WireResult>()).cast::<WireResult>().write(result) };
-            self.word(ARRIVALS).fetch_or(FAILED, Ordering::Release);
+            let failed =
+                |count| Some(count | FAILED | (count / self.ranks.len() as u64 % 2 * FAILED_AFTER_ODD));
+            let _always_ok = self.word(ARRIVALS).fetch_update(Ordering::Release, Ordering::Relaxed, failed);
             self.wake_all();
         }
     }
