@@ -86,8 +86,10 @@ impl<T: Element> Exchange<T> {
         let staging = |bytes, name| -> Result<_> {
             Ok(Staging { memory: channel.staging(bytes)?, lane: Lane::new(runtime, LaneRole::Serial, name)? })
         };
-        let can_lend = channel.can_lend(send_bytes.saturating_mul(in_flight));
-        let rooms = can_lend.then(|| Rooms::new(runtime, in_flight, send_bytes.max(1))).transpose()?;
+        // As many rounds again can be matched, and be waiting for their receivers' buffers.
+        let waiting = in_flight.saturating_mul(2);
+        let can_lend = channel.can_lend(send_bytes.saturating_mul(waiting));
+        let rooms = can_lend.then(|| Rooms::new(runtime, waiting, send_bytes.max(1))).transpose()?;
         let slot = |_| {
             let outgoing = match &rooms {
                 Some(rooms) => Outgoing::Direct(rooms.clone(), Mutex::default()),

@@ -48,6 +48,8 @@ pub(super) struct Post<'a> {
     pieces: &'a [Piece],
     /// What must be done before it starts, besides the other work on its memory.
     pub(super) inputs: &'a [Arc<Node>],
+    /// More such work, whose failure is not its own.
+    pub(super) follows: Option<Arc<Node>>,
     pub(super) placement: Placement,
     /// Makes it a receive of one message that may be shorter than its piece.
     pub(super) on_arrival: Option<OnArrival>,
@@ -70,6 +72,7 @@ impl<'a> Post<'a> {
             tag,
             pieces,
             inputs: &[],
+            follows: None,
             placement,
             on_arrival: None,
             on_behalf_of: None,
@@ -94,8 +97,18 @@ pub(super) fn describe(direction: Direction, tag: Tag, peers: impl Iterator<Item
 impl Channel {
     /// Submits a post. The node is done when the transport has finished with all its messages.
     pub(super) fn post(self: &Arc<Self>, post: Post<'_>) -> Result<Arc<Node>> {
-        let Post { direction, memory, halves, tag, pieces, inputs, placement, on_arrival, on_behalf_of } =
-            post;
+        let Post {
+            direction,
+            memory,
+            halves,
+            tag,
+            pieces,
+            inputs,
+            follows,
+            placement,
+            on_arrival,
+            on_behalf_of,
+        } = post;
         let runtime = self.device.runtime();
         let (kind, access) = match direction {
             Direction::Send => (WorkKind::Send, Access::Read),
@@ -127,6 +140,9 @@ impl Channel {
         held.run(runtime, placement, move |inputs| async move {
             for earlier in ahead {
                 earlier.reached(Stage::Issued).await;
+            }
+            if let Some(earlier) = follows {
+                earlier.reached(Stage::Done).await;
             }
             let began = Instant::now();
             let inputs = inputs.map_err(|failure| failure.error().clone());

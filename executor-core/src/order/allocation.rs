@@ -177,7 +177,7 @@ impl Allocation {
     }
 
     /// Tells the backend, once, that parts of it are tracked apart.
-    pub(super) fn divide(&self) {
+    pub(crate) fn divide(&self) {
         if self.space == Space::Device {
             self.division.get_or_init(|| self.runtime.executor.divide(self.memory.handle));
         }

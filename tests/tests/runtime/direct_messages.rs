@@ -371,6 +371,66 @@ fn under_a_budget_a_dropped_buffer_comes_back_though_its_send_is_unmatched() {
     });
 }
 
+#[test]
+fn an_exchange_that_is_older_than_the_budget_gives_its_buffer_back_unasked() {
+    where_direct(|jobs| {
+        if jobs.backend.simulation().is_some() {
+            return Ok(());
+        }
+        jobs.run(2, async |comm| {
+            let device = comm.device();
+            let queue = device.queue()?;
+            let mut exchange = one_way(&comm.duplicate().await?, LEN, 1)?;
+            device.set_budget(Space::Device, Some(1 << 30));
+            let mut x = queue.upload_new(pattern(LEN, comm.rank()))?;
+            let mut none = device.alloc(0)?;
+            if comm.rank() == 0 {
+                exchange.start(&x, &mut none)?;
+                eventually("it was buffered", || device.counters().bytes_buffered == BYTES);
+            }
+            comm.barrier()?.await?;
+            if comm.rank() == 1 {
+                exchange.start(&none, &mut x)?;
+                assert_eq!(read(&queue, &x).await?, pattern(LEN, 0));
+            }
+            Ok(())
+        })
+        .map(drop)
+    });
+}
+
+#[test]
+fn a_round_into_a_poisoned_buffer_does_not_fail_the_next() {
+    on_every_path(|jobs| {
+        jobs.run(2, async |comm| {
+            let queue = comm.device().queue()?;
+            let mut exchange = one_way(&comm.duplicate().await?, 2, 1)?;
+            let mut none = comm.device().alloc(0)?;
+            if comm.rank() == 0 {
+                comm.barrier()?.await?;
+                for round in 0..2 {
+                    exchange.start(&queue.upload_new(pattern(2, round))?, &mut none)?.await?;
+                }
+                return Ok(());
+            }
+            let mut poisoned = queue.upload_new(vec![0u32, 7, 1])?;
+            let table = queue.upload_new(vec![5, 6])?;
+            assert!(
+                look_up::load(comm.device()).await?.launch(&queue, &table, &mut poisoned)?.await.is_err()
+            );
+            let mut clean = comm.device().alloc(2)?;
+
+            exchange.start(&none, poisoned.slice_mut(..2)?)?;
+            exchange.start(&none, &mut clean)?;
+            comm.barrier()?.await?;
+
+            assert_eq!(read(&comm.device().queue()?, &clean).await?, pattern(2, 1));
+            Ok(())
+        })
+        .map(drop)
+    });
+}
+
 #[kernel]
 pub(crate) fn look_up(_: Item, table: &[u32], #[each] x: &mut u32) {
     *x = table[*x as usize];

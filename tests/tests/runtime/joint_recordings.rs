@@ -561,6 +561,24 @@ fn an_error_in_one_ranks_body_reaches_all() {
     });
 }
 
+#[test]
+fn a_collective_that_only_some_ranks_recorded_pairs_with_no_later_one() {
+    where_planned(|jobs| {
+        let outcome = jobs.run(2, async |comm| {
+            let mut x = comm.device().queue()?.upload_new(pattern(5, comm.rank()))?;
+            let body = || match comm.rank() {
+                0 => comm.allreduce(ReduceOp::Sum, &mut x),
+                _ => Err(Error::Data("no disk".into())),
+            };
+            assert_eq!(refusal(Jobs::recorder(&comm).await?.record(body).await), "no disk");
+            let _ = async { comm.allreduce(ReduceOp::Sum, &mut x)?.await }.await;
+            Ok(())
+        });
+        assert!(refusal(outcome).contains("no disk"));
+        Ok(())
+    });
+}
+
 #[cfg(feature = "mpi")]
 mod between_processes {
     use wakeline_tests::under_mpirun;

@@ -103,7 +103,7 @@ impl Channel {
             })
         };
         let mut post = Post::direct(Direction::Receive, from.iter().map(destination).collect(), tag, from);
-        post.inputs = earlier.as_slice();
+        post.follows = earlier;
         post.placement = placement;
         post.on_behalf_of = Some(node.clone());
         let post = self.post(post);

@@ -50,6 +50,8 @@ impl Rooms {
     pub(in crate::comm) fn new(runtime: &Arc<Runtime>, count: usize, bytes: usize) -> Result<Arc<Self>> {
         let count = count.saturating_add(MAX_SPARE_ROOMS.min(SPARE_BYTES / bytes));
         let allocation = Allocation::new(runtime, Space::Device, count.saturating_mul(bytes))?;
+        // One queue may fill a room while another reads the next.
+        allocation.divide();
         Ok(Arc::new(Self { allocation, free: Mutex::new((0..count).map(|room| room * bytes).collect()) }))
     }
 

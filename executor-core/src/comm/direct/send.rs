@@ -81,6 +81,10 @@ impl Channel {
         let body = Body::Host { kind: WorkKind::Loan, describe: &describe };
         let Held { node, after, .. } =
             runtime.submit(&Work { uses: &[(from, Access::Read)], inputs: earlier.as_slice(), body })?;
+        // An exchange may be older than the budget. It then gives the buffer back at once.
+        if self.device.budget(Space::Device).is_some() {
+            node.watch();
+        }
         let source = Arc::new(Source {
             place: from.place(),
             start: 0,

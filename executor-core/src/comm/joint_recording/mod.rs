@@ -101,12 +101,21 @@ impl JointRecorder {
     ///
     /// The work runs once, but perhaps only after `body` has returned. So `body` must not wait for it, and the futures that it gets say nothing.
     /// The messages and collectives in `body` may be on any communicator of the job. Each must be matched within the other ranks' `body`.
+    /// If it fails after any of them, so does the job.
     pub async fn record<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<JointRecording> {
         let device = self.comm.device();
         let (recorded, outcome) = device.record_steps(self.planner.is_ok(), body)?;
         // No rank may plan, or take a peer's error for a refusal, unless every `body` has succeeded.
         let agreed = if self.planner.is_ok() { self.comm.agree(outcome.clone()).await } else { Ok(()) };
-        outcome.and(agreed)?;
+        if let Err(error) = outcome.and(agreed) {
+            let communicates = recorded.steps.iter().any(|step| matches!(step.action, Action::Call(_)));
+            drop(recorded);
+            // Its messages and collectives could pair with later ones of a rank that recorded fewer.
+            if communicates {
+                self.comm.channel.poison(error.clone());
+            }
+            return Err(error);
+        }
         let planned = async {
             let planner = self.planner.clone()?;
             let plan = match &planner.layout {
