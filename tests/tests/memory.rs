@@ -109,7 +109,8 @@ fn millions_of_submissions_leave_memory_flat() {
         assert_flat(&format!("{name}, awaited"), count, 1 << 20, |count| {
             pollster::block_on(submit(&device, count, true))
         });
+        // The backlog is up to 2,048 receives and twice as many direct sends, at some 3 KB each.
         let messages = |count| on_ranks(&backend, 2, async |comm| stream(comm, count).await).map(drop);
-        assert_flat(&format!("{name}, messages"), 30_000, 12 << 20, messages);
+        assert_flat(&format!("{name}, messages"), 30_000, 24 << 20, messages);
     }
 }

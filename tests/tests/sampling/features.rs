@@ -78,10 +78,11 @@ fn each_distinct_row_travels_once() {
         on_the_cpu(ranks, async |comm| {
             let (device, mut store) = (comm.device(), store(comm, 8, 2500, budget, |at| at as f32).await?);
             let rows = device.queue()?.upload_new((0..100).map(|at| 7 * (at % 2)).collect::<Vec<i64>>())?;
-            let before = device.counters().bytes_uploaded;
+            let arrived = || device.counters().bytes_uploaded + device.counters().bytes_from_peers;
+            let before = arrived();
             store.gather(&rows).await?.idle().await?;
-            let rows_uploaded = (device.counters().bytes_uploaded - before) / 10_000;
-            assert!((1..=2).contains(&rows_uploaded), "{rows_uploaded}");
+            let rows_arrived = (arrived() - before) / 10_000;
+            assert!((1..=2).contains(&rows_arrived), "{rows_arrived}");
             Ok(())
         });
     }

@@ -141,7 +141,9 @@ impl Loan {
             let is_awaited = async {
                 join(post.reached(Stage::Done), self.sent.wanted()).await;
                 if self.waiting().iter().all(|parcel| parcel.is_about_to_be_taken()) {
-                    Timer::new(Instant::now(), PATIENCE).await;
+                    // A simulation's order must not depend on a clock, and there all work that is running ends.
+                    let is_simulated = self.channel.device.runtime().takes_turns;
+                    Timer::new(Instant::now(), if is_simulated { Duration::MAX } else { PATIENCE }).await;
                 }
             };
             select(pin!(is_awaited), self.node.wanted()).await;
