@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import cupy as cp
@@ -39,6 +40,8 @@ def stencil7(side: int) -> sp.csr_matrix:
 
 def solve(folder: str, side: int, flags: str) -> tuple[dict[str, Any], cp.ndarray]:
     """Our report and solution, for the right-hand side in the folder."""
+    # An unfinished solve replaces no file.
+    Path(folder, "x.npy").unlink(missing_ok=True)
     words = f"solve stencil7:{side} --backend cuda --json --rhs b.npy --output x.npy {flags}"
     run = subprocess.run(
         ["wakeline", *words.split()], cwd=folder, capture_output=True, check=False
