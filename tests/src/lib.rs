@@ -33,7 +33,7 @@ pub use {
     random::Random,
     rerun::{relaunch, rerun, role},
     samples::{Sample, files_of, samples},
-    step::{Step, held_queue, pattern, read, refusal},
+    step::{Step, held_queue, idle_kernel, pattern, read, refusal},
 };
 
 /// Compiles the manual's Rust as tests.

@@ -93,6 +93,17 @@ pub async fn read(queue: &Queue, buffer: &Buffer<u32>) -> Result<Vec<u32>> {
     Ok(queue.download(buffer)?.await?.to_vec())
 }
 
+/// A CUDA kernel that does nothing for 8 s. It takes one buffer of `u32`, so that other work can be made to follow it.
+pub fn idle_kernel() -> wakeline::Kernel {
+    const SOURCE: &str = r#"
+        KERNEL void idle(OUT(u32, x)) {
+            u64 start, now;
+            asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+            do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)); while (now - start < 8000000000);
+        }"#;
+    wakeline::Kernel::new("idle", SOURCE, |_| ())
+}
+
 /// A queue that does nothing until its gate opens.
 pub fn held_queue(device: &Device) -> Result<(Queue, Gate)> {
     let (queue, gate) = (device.queue()?, Gate::new());

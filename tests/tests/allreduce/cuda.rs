@@ -168,12 +168,6 @@ mod between_processes {
     /// Rank 1 is there on the host, but a kernel that outlasts the timeout holds up its stream.
     #[test]
     fn a_kernel_gives_up_on_a_peer_and_names_it() {
-        const IDLE: &str = r#"
-            KERNEL void idle(OUT(u32, x)) {
-                u64 start, now;
-                asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
-                do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)); while (now - start < 8000000000);
-            }"#;
         let Some(algorithm) = role() else {
             for (algorithm, launcher) in
                 ["two-shot", "direct"].iter().filter_map(|name| Some((name, card().and(mpirun(3))?)))
@@ -189,7 +183,7 @@ mod between_processes {
         };
         as_rank("cuda", Duration::from_secs(3), async |comm| {
             let (idle, mut rig) = (
-                comm.device().load(&Kernel::new("idle", IDLE, |_| ())).await?,
+                comm.device().load(&wakeline_tests::idle_kernel()).await?,
                 Rig::new(&comm, Options::new()).await?,
             );
             let mut x = comm.device().alloc::<u32>(1000)?;
