@@ -1,4 +1,4 @@
-"""Times whole commands on 1, 2 and 8 ranks of one card, and checks that their results agree.
+"""Compares the times that commands report on 1, 2 and 8 ranks of one card, and their results.
 
 python3 tests/benches/run.py ranks
 python3 tests/benches/ranks.py [ROUNDS [BACKEND]]
