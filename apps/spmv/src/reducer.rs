@@ -1,6 +1,6 @@
 //! From each group's partial results to totals over all ranks, on the device and in `f64`.
 
-use wakeline_allreduce::Collectives;
+use wakeline_allreduce::{Algorithm, Collectives};
 use wakeline_core::backend::Dialect;
 use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::lang::{Group, Lane, helper, kernel};
@@ -68,11 +68,25 @@ impl Reducer {
         let len = partials.len() / totals.len();
         let own =
             self.total.launch(queue, op == ReduceOp::Max, len, partials, Output::overwrite(&mut totals))?;
-        Ok(match &self.collectives {
-            Some(collectives) => collectives.allreduce(op, totals)?.event(),
-            None if self.comm.size() > 1 => self.comm.allreduce(op, totals)?.event(),
-            None => own,
-        })
+        if self.comm.size() == 1 { Ok(own) } else { self.allreduce(op, totals) }
+    }
+
+    pub(crate) fn allreduce(&self, op: ReduceOp, values: ViewMut<'_, f64>) -> Result<Completion> {
+        let request = match &self.collectives {
+            Some(collectives) => collectives.allreduce(op, values),
+            None => self.comm.allreduce(op, values),
+        };
+        Ok(request?.event())
+    }
+
+    /// Makes its sums ones that a joint recording can plan, which are those in order of rank.
+    pub(crate) fn keep_order_of_rank(&mut self) {
+        self.collectives.take_if(|collectives| {
+            matches!(
+                collectives.algorithm_for(size_of::<f64>()),
+                Algorithm::RecursiveDoubling | Algorithm::Hierarchical
+            )
+        });
     }
 }
 

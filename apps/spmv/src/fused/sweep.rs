@@ -148,8 +148,16 @@ pub(crate) struct Sweeper<T: Scalar> {
 
 impl<T: Scalar> Sweeper<T> {
     pub(crate) fn new(device: &Device, len: usize) -> Result<Self> {
+        Self::with_groups(device, len, Self::groups_for(device, len))
+    }
+
+    pub(crate) fn groups_for(device: &Device, len: usize) -> usize {
+        reducer::groups(device, len, GROUP * STEPS)
+    }
+
+    /// `groups` are those for at least `len` elements. Any that have no elements leave zeros.
+    pub(crate) fn with_groups(device: &Device, len: usize, groups: usize) -> Result<Self> {
         reducer::check_fp64(device)?;
-        let groups = reducer::groups(device, len, GROUP * STEPS);
         Ok(Self {
             len,
             groups,

@@ -47,6 +47,10 @@ fn begin_cg(s: &mut State, [_rr, rz]: [f64; 2]) {
 
 #[helper]
 fn find_alpha(s: &mut State, [_pp, pq]: [f64; 2]) {
+    // ρ is zero only before the method has begun.
+    if s.rho == 0.0 {
+        return;
+    }
     if s.sign == 0.0 {
         s.sign = pq / pq.abs();
     }
@@ -63,6 +67,10 @@ fn find_alpha(s: &mut State, [_pp, pq]: [f64; 2]) {
 
 #[helper]
 fn find_beta(s: &mut State, [rr, rz]: [f64; 2]) {
+    if s.rho == 0.0 {
+        begin_cg(s, [rr, rz]);
+        return;
+    }
     end_iteration(s, rr.sqrt());
     s.beta = rz / s.rho;
     s.rho = rz;
@@ -92,7 +100,15 @@ impl<T: Scalar> Iteration<T> for Cg<'_, T> {
         false
     }
 
+    /// With p, α and β zero, an iteration leaves p = Mr. That wastes a product, and spares the host the preconditioner's messages.
+    fn starts_by_iterating(&self, e: &Engine<'_, T>) -> bool {
+        e.m.is_some() && e.reducer.comm.size() > 1
+    }
+
     fn start(&mut self, e: &mut Engine<'_, T>, Vectors { r, d, .. }: &mut Vectors<'_, T>) -> Result<()> {
+        if self.starts_by_iterating(e) {
+            return e.queue.zero(&mut self.p).map(drop);
+        }
         let Self { k, p } = self;
         pass!(e, k.count_signs; d =>);
         e.step(&k.check_signs)?;

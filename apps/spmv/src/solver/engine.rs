@@ -65,6 +65,11 @@ pub(super) trait Iteration<T: Scalar>: Send {
     /// Begins from the residual, with all its scalars zero.
     fn start(&mut self, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<()>;
 
+    /// Whether [`start`](Self::start) leaves its work to a first iteration, which does not count as one.
+    fn starts_by_iterating(&self, _e: &Engine<'_, T>) -> bool {
+        false
+    }
+
     /// One iteration. It submits the same each time.
     fn iterate(&mut self, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<()>;
 
@@ -94,7 +99,9 @@ pub(super) struct Engine<'a, T: Scalar> {
     pub(super) m: Option<&'a mut dyn Preconditioner<T>>,
     pub(super) b: View<'a, T>,
     pub(super) sweeper: Sweeper<T>,
-    pub(super) totals: Buffer<f64>,
+    /// `None` if every rank has as many partial results, and they are few. The ranks then add those up element by element, which spares
+    /// each a kernel for each step.
+    pub(super) totals: Option<Buffer<f64>>,
     /// Empty, which a sweep takes for ones.
     pub(super) ones: Buffer<T>,
     pub(super) weights: Option<Arc<Weights<T>>>,
@@ -184,7 +191,7 @@ impl<T: Scalar> Engine<'_, T> {
         Ok(())
     }
 
-    /// Runs a step on the sums of the last sweep.
+    /// Runs a step on the sums of the last sweep, and uses them up.
     pub(super) fn step<const S: usize>(&mut self, step: &Step<impl StepBody<S>, S>) -> Result<()> {
         self.step_after(step, |_| Ok(()))
     }
@@ -195,18 +202,16 @@ impl<T: Scalar> Engine<'_, T> {
         step: &Step<impl StepBody<S>, S>,
         meanwhile: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let is_alone = self.reducer.comm.size() == 1;
         let len = S * self.sweeper.groups;
-        if !is_alone {
-            self.reducer.total(
-                self.queue,
-                ReduceOp::Sum,
-                self.sweeper.partials.slice(..len)?,
-                self.totals.slice_mut(..S)?,
-            )?;
+        let Self { queue, reducer, sweeper: Sweeper { partials, .. }, totals, .. } = self;
+        if let Some(totals) = totals {
+            reducer.total(queue, ReduceOp::Sum, partials.slice(..len)?, totals.slice_mut(..S)?)?;
+        } else if reducer.comm.size() > 1 {
+            reducer.allreduce(ReduceOp::Sum, partials.slice_mut(..len)?)?;
         }
         meanwhile(self)?;
-        let sums = if is_alone { self.sweeper.partials.slice(..len)? } else { self.totals.slice(..S)? };
+        let sums =
+            self.totals.as_ref().map_or(self.sweeper.partials.slice(..len), |totals| totals.slice(..S))?;
         step.launch(self.queue, sums, &mut self.sweeper.state).map(drop)
     }
 }

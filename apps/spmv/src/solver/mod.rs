@@ -27,12 +27,15 @@ use crate::fused::{SUMS, Sweeper};
 use crate::operator::check_square;
 use crate::reducer::Reducer;
 use crate::vector::space::Space;
-use crate::{Operator, Partition, Preconditioner, Scalar, ensure};
+use crate::{Operator, Preconditioner, Scalar, ensure};
 use engine::{Engine, Iteration, Vectors};
 pub use options::{Method, Options};
 use replays::Replayer;
 pub use report::{Report, Stop};
 use watch::{Callback, Watch};
+
+/// Up to this many partial results of each sum, an allreduce of them all takes no longer than one of their totals.
+const MAX_SHARED_PARTIALS: u64 = 128;
 
 /// Solves Ax = b, any number of times. See the [crate](crate) for an example.
 ///
@@ -66,7 +69,7 @@ impl<T: Scalar> Solver<T> {
         let device = comm.device();
         comm.check_same("options for the solver", options.words::<T>()).await?;
         options.check()?;
-        let reducer = Arc::new(Reducer::new(comm).await?);
+        let mut reducer = Reducer::new(comm).await?;
         let own = [device.info().kind == DeviceKind::Cpu, device.info().capabilities.graphs, options.replays];
         let all = comm.allgather_value(own.map(u8::from)).await?;
         let [is_on_cpus, has_graphs, replays] =
@@ -78,6 +81,10 @@ impl<T: Scalar> Solver<T> {
             Method::Gmres => Kernels::Gmres(gmres::CycleKernels::load(device).await?),
         };
         let recorder = if replays { Some(JointRecorder::new(&reducer.comm).await?) } else { None };
+        if recorder.as_ref().is_some_and(|recorder| recorder.check_planned().is_ok()) {
+            reducer.keep_order_of_rank();
+        }
+        let reducer = Arc::new(reducer);
         let replayer = recorder.map(|recorder| Replayer::new(recorder, comm.size(), has_graphs));
         Ok(Self {
             options,
@@ -186,7 +193,9 @@ impl<T: Scalar> Solver<T> {
             }
             Ok(())
         });
+        let longest = (0..rows.ranks()).map(|rank| rows.local_len(rank)).max().unwrap_or(0).max(1);
         let call = Call {
+            groups: Sweeper::<T>::groups_for(device, longest) as u64,
             partition: rows.fingerprint(),
             is_general: is_general.into(),
             has_callback: callback.is_some().into(),
@@ -195,6 +204,9 @@ impl<T: Scalar> Solver<T> {
         };
         let call = agree(comm, own, call).await?;
 
+        let shares_partials = comm.size() == 1 || call.groups <= MAX_SHARED_PARTIALS;
+        let groups =
+            if shares_partials { call.groups as usize } else { Sweeper::<T>::groups_for(device, len) };
         let mut d = device.alloc(diagonal.map_or(0, |d| d.len()))?;
         diagonal.map(|diagonal| queue.copy(diagonal, &mut d)).transpose()?;
         let mut vectors = Vectors { x, r: device.alloc(len)?, t: device.alloc(len)?, d };
@@ -206,13 +218,14 @@ impl<T: Scalar> Solver<T> {
             a,
             m: m.filter(|_| is_general).map(|m| m as _),
             b,
-            sweeper: Sweeper::new(device, len)?,
-            totals: device.alloc(SUMS)?,
+            sweeper: Sweeper::with_groups(device, len, groups)?,
+            totals: (!shares_partials).then(|| device.alloc(SUMS)).transpose()?,
             ones: device.alloc(0)?,
             weights: None,
             unscaled: None,
         };
-        let every = self.options.check_every.unwrap_or_else(|| self.usual_interval(&rows, is_general)) as u64;
+        let every =
+            self.options.check_every.unwrap_or_else(|| self.usual_interval(longest, is_general)) as u64;
         let watch = Watch {
             every,
             replayer: self.replayer.as_ref(),
@@ -246,8 +259,7 @@ impl<T: Scalar> Solver<T> {
     }
 
     /// Enough iterations to hide a look behind. Up to twice as many products are wasted at the end.
-    fn usual_interval(&self, rows: &Partition, is_general: bool) -> usize {
-        let longest = (0..rows.ranks()).map(|rank| rows.local_len(rank)).max().unwrap_or(0).max(1);
+    fn usual_interval(&self, longest: usize, is_general: bool) -> usize {
         let between_looks: usize = if self.is_on_cpus { 1 << 15 } else { 1 << 22 };
         if is_general {
             (between_looks / 16 / longest).clamp(1, 2)
@@ -261,6 +273,8 @@ impl<T: Scalar> Solver<T> {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Call {
+    /// The groups of a sweep over the most rows that any rank has. The ranks agree on `u64::MAX` if their devices differ in that.
+    groups: u64,
     partition: u64,
     /// Whether there is a preconditioner that is not a diagonal.
     is_general: u64,
@@ -285,6 +299,7 @@ async fn agree(comm: &Communicator, own: Result<()>, mut call: Call) -> Result<C
                 "ranks 0 and {rank} gave the solver different partitions, or different kinds of preconditioner"
             )));
         }
+        call.groups = if theirs.groups == call.groups { call.groups } else { u64::MAX };
         call.has_callback |= theirs.has_callback;
         call.row_size_ratio = call.row_size_ratio.max(theirs.row_size_ratio);
     }

@@ -36,6 +36,10 @@ impl Watch<'_> {
         let mut replays = Replays::new(self.replayer);
         let mut on_its_way = None;
         method.start(e, v)?;
+        if method.starts_by_iterating(e) {
+            replays.advance(1, || method.iterate(e, v)).await?;
+            replays.count = 0;
+        }
         let limit = first.limit - first.iteration;
         let period = method.period().unwrap_or(u64::MAX);
         while replays.count < limit {
