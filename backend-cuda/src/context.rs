@@ -1,11 +1,14 @@
 //! A context, and the errors of calls made in it.
 
 use std::ptr;
+use std::sync::Arc;
 
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::{self, CUresult};
 use parking_lot::Mutex;
 use wakeline_core::{Error, Result};
+
+use crate::module::Module;
 
 /// The codes after which a context, or the whole process, can do no more work. They are numbers because cudarc names only
 /// those of the CUDA version that it was built for, and the driver may be later.
@@ -56,7 +59,7 @@ pub(crate) struct Context {
     owner: Option<Mutex<Box<dyn Send>>>,
     /// The events that keep no time, and those that do.
     pub(crate) spare_events: [Mutex<Vec<sys::CUevent>>; 2],
-    pub(crate) modules: Mutex<Vec<sys::CUmodule>>,
+    pub(crate) modules: Mutex<Vec<Arc<Module>>>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -99,8 +102,11 @@ impl Context {
     pub(crate) fn connect(&self, other: &Self) -> bool {
         // SAFETY: both contexts are live.
         let enable = || self.enter(|| unsafe { sys::cuCtxEnablePeerAccess(other.raw, 0) });
-        self.raw == other.raw
-            || matches!(enable(), CUresult::CUDA_SUCCESS | CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+        // The driver gives two contexts of one card no peer access.
+        if self.card == other.card {
+            return self.raw == other.raw;
+        }
+        matches!(enable(), CUresult::CUDA_SUCCESS | CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
     }
 
     /// Makes a driver call in this context. If the thread has another one current, it gets that back.
@@ -135,8 +141,8 @@ impl Drop for Context {
             for event in self.spare_events.iter().flat_map(|events| std::mem::take(&mut *events.lock())) {
                 self.enter(|| sys::cuEventDestroy_v2(event));
             }
-            for &module in self.modules.lock().iter() {
-                self.enter(|| sys::cuModuleUnload(module));
+            for module in std::mem::take(self.modules.get_mut()).into_iter().filter_map(Arc::into_inner) {
+                module.unload(self);
             }
             if self.owner.is_none() {
                 sys::cuDevicePrimaryCtxRelease_v2(self.card);

@@ -1,26 +1,27 @@
 //! The executor: each call of the core as one call of the driver.
 
 use std::any::Any;
-use std::ffi::{CString, c_void};
+use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
 use cudarc::driver::result::device;
-use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUresult};
+use cudarc::driver::sys::{self, CUresult};
 use parking_lot::RwLock;
 use wakeline_core::backend::async_trait;
 use wakeline_core::backend::{
-    Event, Executor, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, MemoryTicket, NativeCall,
-    Place, Polled, Priority, QueueHandle, RawArg, Rows, Space, Stamp, unblock,
+    Event, Executor, Fabric, FabricId, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, MemoryTicket,
+    NativeCall, Place, Polled, Priority, QueueHandle, RawArg, Rows, Space, Stamp, unblock,
 };
 use wakeline_core::{DeviceInfo, Error, Grid, Result};
 
 use crate::branches::issue_branches;
-use crate::compiler::Compiler;
 use crate::context::{Context, check};
 use crate::discovery::{devices, unavailable};
 use crate::event::CudaEvent;
 use crate::graph::CudaGraph;
+use crate::module;
+use crate::nccl::{self, Nccl};
 use crate::peer_copies::copies_arrive;
 use crate::profiler;
 use crate::stamp::CudaStamp;
@@ -68,39 +69,6 @@ fn stream(queue: QueueHandle) -> sys::CUstream {
 
 fn device_pointer(memory: MemoryHandle, offset: usize) -> sys::CUdeviceptr {
     (memory.0 + offset) as sys::CUdeviceptr
-}
-
-/// Compiles and loads a kernel, and lets it have all the shared memory that the card offers.
-fn load(context: &Context, info: &DeviceInfo, source: &KernelSource) -> Result<KernelHandle> {
-    let compiler = Compiler::for_card(info.capabilities.compute_capability).map_err(unavailable)?;
-    let image = compiler.compile(source)?;
-    let no_entry =
-        || Error::Compile { kernel: source.name.clone(), log: "its source has no such KERNEL".into() };
-    let name = CString::new(source.name.as_str()).map_err(|_| no_entry())?;
-    let mut module = ptr::null_mut();
-    let mut function = ptr::null_mut();
-    let mut fixed = 0;
-    // SAFETY: the image is NVRTC's own, the outputs are locals, and the context keeps the module.
-    unsafe {
-        context.call("cuModuleLoadData", || sys::cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
-        context.modules.lock().push(module);
-        match context.enter(|| sys::cuModuleGetFunction(&mut function, module, name.as_ptr())) {
-            CUresult::CUDA_ERROR_NOT_FOUND => return Err(no_entry()),
-            code => check("cuModuleGetFunction", code)?,
-        }
-        context.call("cuFuncGetAttribute", || {
-            sys::cuFuncGetAttribute(&mut fixed, Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
-        })?;
-        let dynamic = info.capabilities.max_shared_bytes as i32 - fixed;
-        context.call("cuFuncSetAttribute", || {
-            sys::cuFuncSetAttribute(
-                function,
-                Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                dynamic,
-            )
-        })?;
-    }
-    Ok(KernelHandle(function as usize))
 }
 
 // SAFETY: a queue is a stream, which is in order. Events and waits are the driver's, a refused call queues nothing,
@@ -168,7 +136,7 @@ unsafe impl Executor for CudaExecutor {
         let context = self.context.clone();
         let info = self.info.clone();
         let name = source.name.clone();
-        let handle = unblock(move || load(&context, &info, &source)).await?;
+        let handle = unblock(move || module::load(&context, &info, source)).await?;
         self.names.write().push((handle, name));
         Ok(handle)
     }
@@ -315,6 +283,26 @@ unsafe impl Executor for CudaExecutor {
     unsafe fn close_import(&self, address: usize) {
         // SAFETY: the caller promised that it is imported and out of use. A failure leaks it.
         self.context.enter(|| unsafe { sys::cuIpcCloseMemHandle(address as sys::CUdeviceptr) });
+    }
+
+    fn check_fabric(&self) -> Result<()> {
+        nccl::check()
+    }
+
+    fn new_fabric(&self) -> Result<FabricId> {
+        nccl::new_id()
+    }
+
+    async fn join_fabric(
+        &self,
+        id: FabricId,
+        rank: usize,
+        ranks: usize,
+        peers: &[usize],
+    ) -> Result<Arc<dyn Fabric>> {
+        let context = self.context.clone();
+        let peers = peers.to_vec();
+        Ok(Arc::new(unblock(move || Nccl::join(context, id, rank, ranks, &peers)).await?))
     }
 
     fn raw_context(&self) -> usize {

@@ -23,6 +23,8 @@ mod event;
 mod executor;
 mod graph;
 mod launch;
+mod module;
+mod nccl;
 mod nvrtc;
 mod peer_copies;
 mod profiler;

@@ -23,7 +23,7 @@ pub use environment::{on_every_backend, on_every_device, on_ranks};
 pub use paths::{Jobs, MessagePath, on_every_path};
 #[doc(hidden)]
 #[cfg(feature = "mpi")]
-pub use rerun::{as_rank, under_mpirun};
+pub use rerun::{as_rank, as_rank_of, under_mpirun};
 #[doc(hidden)]
 pub use {
     deadline::{Finished, eventually, run_to_end, start_together, within_deadline},
@@ -31,7 +31,7 @@ pub use {
     figures::{median, size_name},
     interpreted::{interpreted, on_every_lowering},
     random::Random,
-    rerun::{relaunch, rerun, role},
+    rerun::{mpirun_with_nccl, relaunch, rerun, role},
     samples::{Sample, files_of, samples},
     step::{Step, held_queue, idle_kernel, pattern, read, refusal},
 };

@@ -18,6 +18,8 @@ pub enum MessagePath {
     Mixed,
     /// Each of up to eight ranks has a context of its own, which on CUDA stands in for a card.
     OwnContexts,
+    /// The same, and each half of the ranks counts as a node. Only the simulator has a fabric within one process.
+    TwoNodes,
 }
 
 /// Runs jobs on one backend and by one path.
@@ -34,7 +36,8 @@ pub fn on_every_path(test: impl Fn(&Jobs<'_>) -> Result<()>) {
     use MessagePath::*;
     on_every_backend(|backend| {
         let paths: &[_] = match backend.backend() {
-            "cuda" | "sim" => &[Best, Staged, Mixed, OwnContexts],
+            "sim" => &[Best, Staged, Mixed, OwnContexts, TwoNodes],
+            "cuda" => &[Best, Staged, Mixed, OwnContexts],
             "opencl" => &[Best, Staged],
             _ => &[Best, Staged, Mixed],
         };
@@ -59,7 +62,7 @@ impl Jobs<'_> {
 
     /// Whether a [`recorder`](Self::recorder) plans, with one graph for all ranks or one for each.
     pub fn plan(&self) -> bool {
-        self.share_graphs() || self.path == MessagePath::OwnContexts
+        self.share_graphs() || matches!(self.path, MessagePath::OwnContexts | MessagePath::TwoNodes)
     }
 
     /// One that plans wherever it can, however slow that is on one card.
@@ -70,7 +73,9 @@ impl Jobs<'_> {
     /// A fresh device for a rank.
     pub fn open(&self, rank: usize) -> Result<Device> {
         match (self.path, self.backend.simulation()) {
-            (MessagePath::OwnContexts, Some(simulation)) => simulation.separate_device(),
+            (MessagePath::OwnContexts | MessagePath::TwoNodes, Some(simulation)) => {
+                simulation.separate_device()
+            }
             #[cfg(feature = "cuda")]
             (MessagePath::OwnContexts, None) => open_in_context(rank),
             _ => self.backend.open(rank),
@@ -94,7 +99,10 @@ impl Jobs<'_> {
         body: impl AsyncFn(Communicator) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         let devices = (0..ranks).map(|rank| self.open(rank)).collect::<Result<_>>()?;
-        let job = InProcess::new().timeout(timeout).shared_memory(self.path != MessagePath::Staged);
+        let mut job = InProcess::new().timeout(timeout).shared_memory(self.path != MessagePath::Staged);
+        if self.path == MessagePath::TwoNodes {
+            job = job.ranks_per_node(ranks.div_ceil(2).try_into().expect("a job has ranks"));
+        }
         job.run(devices, async |comm| {
             comm.device().set_peer_access(self.path != MessagePath::Mixed || comm.rank() % 2 == 0);
             body(comm).await

@@ -34,6 +34,15 @@ pub fn relaunch(ranks: usize, check: impl Fn(Finished)) {
     }
 }
 
+/// A launcher for processes that use NCCL on one card. NCCL refuses two ranks on one card of one host, so each process claims a host of its
+/// own, and they talk over loopback.
+pub fn mpirun_with_nccl(processes: usize) -> Option<Command> {
+    let mut launcher = mpirun(processes)?;
+    launcher.args(["sh", "-c", r#"NCCL_HOSTID=rank${OMPI_COMM_WORLD_RANK:-$PMI_RANK} exec "$0" "$@""#]);
+    launcher.env("NCCL_SOCKET_IFNAME", "lo").env("NCCL_NET", "Socket").env("NCCL_RAS_ENABLE", "0");
+    Some(launcher)
+}
+
 /// In the test's own process, this is [`relaunch`]. In a rank, it is [`as_rank`].
 #[cfg(feature = "mpi")]
 pub fn under_mpirun(
@@ -52,7 +61,16 @@ pub fn as_rank(
     timeout: std::time::Duration,
     body: impl AsyncFnOnce(wakeline::comm::Communicator) -> wakeline::Result<()>,
 ) {
-    let mut mpi = wakeline::comm::Mpi::init().unwrap().timeout(timeout);
+    as_rank_of(wakeline::comm::Mpi::init().unwrap().timeout(timeout), backend, body);
+}
+
+/// The same in a job with other settings.
+#[cfg(feature = "mpi")]
+pub fn as_rank_of(
+    mut mpi: wakeline::comm::Mpi,
+    backend: &str,
+    body: impl AsyncFnOnce(wakeline::comm::Communicator) -> wakeline::Result<()>,
+) {
     let outcome = mpi.run(|local_rank| wakeline::Selection::new(backend)?.open(local_rank), body);
     println!("<{} {}>", mpi.rank(), outcome.map_or_else(|error| error.to_string(), |()| "passed".into()));
 }

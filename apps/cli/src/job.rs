@@ -95,8 +95,8 @@ impl Job {
         self.options.trace.as_deref().map(TraceFile::create).transpose()
     }
 
-    pub(crate) fn allows_peer_access(&self) -> bool {
-        !self.options.no_peer_access
+    pub(crate) fn options(&self) -> &RankOptions {
+        &self.options
     }
 
     /// Runs `body` on every rank, and returns the value of this process's first.
@@ -129,7 +129,7 @@ impl Job {
         selection: Result<Selection>,
         body: impl AsyncFn(Communicator) -> Result<T> + Sync,
     ) -> Result<T> {
-        let allows_peer_access = self.allows_peer_access();
+        let allows_peer_access = !self.options.no_peer_access;
         let open = |selection: &Selection, rank| {
             selection.open(rank).inspect(|device| device.set_peer_access(allows_peer_access))
         };

@@ -9,12 +9,13 @@ use futures::channel::mpsc;
 use parking_lot::{Mutex, RwLock};
 use wakeline_core::backend::async_trait;
 use wakeline_core::backend::{
-    Event, Executor, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall, Place, Priority,
-    QueueHandle, RawArg, Space, Words,
+    Event, Executor, Fabric, FabricId, Graph, KernelHandle, KernelSource, Memory, MemoryHandle, NativeCall,
+    Place, Priority, QueueHandle, RawArg, Space, Words,
 };
 use wakeline_core::host::{Host, Placement};
 use wakeline_core::{DeviceInfo, Error, Grid, Result};
 
+use super::fabric::{self, SimFabric};
 use super::graph::{self, SimGraph};
 use super::heap::{Heap, poison};
 use super::queue::{Command, Hardware, Point, Work};
@@ -184,6 +185,24 @@ unsafe impl Executor for SimExecutor {
 
     unsafe fn wait_for_words(&self, queue: QueueHandle, words: &Words) -> Result<()> {
         self.queues.push(queue, None, Command::Work(Work::WaitForWords(words.clone())))
+    }
+
+    fn check_fabric(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn new_fabric(&self) -> Result<FabricId> {
+        Ok(fabric::new_id())
+    }
+
+    async fn join_fabric(
+        &self,
+        id: FabricId,
+        rank: usize,
+        ranks: usize,
+        _: &[usize],
+    ) -> Result<Arc<dyn Fabric>> {
+        Ok(Arc::new(SimFabric::join(&self.queues, id, rank, ranks)))
     }
 
     unsafe fn capture(&self, issue: &mut dyn FnMut(QueueHandle) -> Result<()>) -> Result<Box<dyn Graph>> {

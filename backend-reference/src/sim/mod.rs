@@ -28,6 +28,7 @@
 
 mod executor;
 mod explore;
+mod fabric;
 mod faults;
 mod graph;
 mod heap;

@@ -7,9 +7,12 @@ use std::task::{Context, Poll, ready};
 use futures::channel::{mpsc, oneshot};
 use futures::future::Shared;
 use futures::{FutureExt, StreamExt};
-use wakeline_core::backend::{Access, Event, KernelSource, NativeCall, Place, RawArg, Status, Words};
+use wakeline_core::backend::{
+    Access, Event, FabricGroup, KernelSource, NativeCall, Place, RawArg, Status, Words,
+};
 use wakeline_core::{Error, Result};
 
+use super::fabric::SimFabric;
 use super::faults::{Fault, Faults};
 use super::heap::{Heap, poison};
 use super::words::{wait_for, wake_those_that_can_end};
@@ -29,6 +32,7 @@ pub(super) enum Work {
     Zero(Place, usize),
     Launch(Arc<KernelSource>, Vec<RawArg>),
     WaitForWords(Words),
+    Exchange(SimFabric, FabricGroup),
 }
 
 pub(super) enum Command {
@@ -101,6 +105,9 @@ impl Command {
             Self::Work(Work::Launch(_, args)) | Self::Native(_, args) => {
                 buffers(args).map(|buffer| buffer.0).collect()
             }
+            Self::Work(Work::Exchange(_, group)) => {
+                group.sends.iter().chain(&group.receives).map(|message| message.address).collect()
+            }
             Self::Work(Work::WaitForWords(_)) | Self::Signal(..) | Self::Wait(_) => Vec::new(),
         }
     }
@@ -133,6 +140,11 @@ impl Hardware {
                 Command::Work(Work::WaitForWords(words)) if self.check().is_ok() => {
                     // SAFETY: the core vouched for the words when the wait was queued.
                     unsafe { wait_for(&words) }.await
+                }
+                Command::Work(Work::Exchange(fabric, group)) if self.check().is_ok() => {
+                    // SAFETY: the core vouched for the group when it was captured, and all that it follows has run.
+                    let outcome = unsafe { fabric.run(&group) }.await;
+                    self.run(|| outcome);
                 }
                 // SAFETY: the core vouched for the work when it was queued, and all that it follows has run.
                 Command::Work(work) => self.run(|| unsafe { work.run() }),
@@ -177,7 +189,7 @@ impl Work {
                     kernel.run_on_host(&args)?;
                     wake_those_that_can_end();
                 }
-                Self::WaitForWords(_) => unreachable!("the queue itself waits"),
+                Self::WaitForWords(_) | Self::Exchange(..) => unreachable!("the queue itself waits"),
             }
         }
         Ok(())

@@ -1,12 +1,13 @@
 //! The trait that a backend implements.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use super::{
-    DeviceInfo, Event, EventTransfer, HostBytes, KernelHandle, KernelSource, Memory, MemoryHandle,
-    MemoryTicket, Place, Priority, QueueHandle, RawArg, Rows, Space, Transfer, Words,
+    DeviceInfo, Event, EventTransfer, Fabric, FabricId, HostBytes, KernelHandle, KernelSource, Memory,
+    MemoryHandle, MemoryTicket, Place, Priority, QueueHandle, RawArg, Rows, Space, Transfer, Words,
 };
 use crate::{Error, Grid, Result};
 
@@ -262,6 +263,29 @@ pub unsafe trait Executor: Any + Send + Sync {
     ///
     /// That returned `address`, and nothing uses it any more.
     unsafe fn close_import(&self, _address: usize) {}
+
+    /// Fails, with the reason, unless this device can join a [`Fabric`]. One that can must be able to wait for a peer's flag too, as CUDA's
+    /// kernels and queues that [wait for words](Self::wait_for_words) can.
+    fn check_fabric(&self) -> Result<()> {
+        Err(lacks(self.info(), "network of its own"))
+    }
+
+    /// Names a new fabric. One rank calls it, and tells the others.
+    fn new_fabric(&self) -> Result<FabricId> {
+        Err(lacks(self.info(), "network of its own"))
+    }
+
+    /// Joins a fabric as one of its `ranks`, all of which make this call at the same time. It will talk only to the `peers`, each of which
+    /// lists this rank too.
+    async fn join_fabric(
+        &self,
+        _id: FabricId,
+        _rank: usize,
+        _ranks: usize,
+        _peers: &[usize],
+    ) -> Result<Arc<dyn Fabric>> {
+        Err(lacks(self.info(), "network of its own"))
+    }
 
     /// The driver's handle on the context, such as a `CUcontext` or a `cl_context`; 0 if there is none.
     fn raw_context(&self) -> usize {

@@ -83,7 +83,7 @@ pub struct Capabilities {
     pub queue_waits: bool,
     /// Recorded work can be captured in a graph. If false, it is replayed one operation at a time.
     pub graphs: bool,
-    /// Device memory is given as [`Memory::at`](super::Memory::at), and a range of an allocation can stand for one in every call but `free` and
+    /// All memory is given as [`Memory::at`](super::Memory::at), and a range of an allocation can stand for one in every call but `free` and
     /// `export`. The core then cuts small buffers out of larger allocations.
     pub divisible_memory: bool,
     /// A queue can [wait for words in memory](super::Executor::wait_for_words), in a graph too.

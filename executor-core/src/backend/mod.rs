@@ -6,6 +6,7 @@
 mod cache;
 mod element;
 mod executor;
+mod fabric;
 pub(crate) mod failed_check;
 mod future;
 mod grid;
@@ -20,6 +21,7 @@ pub use cache::compile_cached;
 pub use element::Element;
 pub(crate) use element::bytes_of;
 pub use executor::{Executor, Graph, NativeCall, Stamp};
+pub use fabric::{Fabric, FabricGroup, FabricId, FabricMessage};
 pub use future::{AsyncRequest, Event, Status};
 pub use grid::Grid;
 pub use host_fn::{HostArgs, HostFn};

@@ -17,7 +17,7 @@ use futures::future::{Either, select};
 use parking_lot::Mutex;
 
 use super::Transport;
-use super::direct::Inlet;
+use super::direct::{Inlet, Link};
 use super::job::Traffic;
 use super::joint_recording::CallId;
 use super::mailbox::Endpoint;
@@ -25,7 +25,7 @@ use super::post::{Direction, Post};
 use crate::backend::Space;
 use crate::error::{catch_panic, ensure};
 use crate::host::{Placement, Timer};
-use crate::order::{Backlog, Lane, LaneRole, Node, Overrun, Span, Stage, Storage};
+use crate::order::{Backlog, Lane, LaneRole, Node, Overrun, Span, Stage, Storage, WorkKind};
 use crate::{Device, Error, Request, Result};
 
 /// Users have the tags below this, and collectives as many above. MPI promises no more than these 32,768.
@@ -74,6 +74,8 @@ pub(super) struct Channel {
     /// How many sends and receives the program has submitted, by direction, peer and tag.
     messages: Mutex<HashMap<(Direction, usize, u32), u64>>,
     poison: OnceLock<Error>,
+    /// It is done once there is poison.
+    pub(super) poisoned: Arc<Node>,
 }
 
 impl Channel {
@@ -101,6 +103,7 @@ impl Channel {
             collectives: AtomicU32::new(0),
             messages: Mutex::default(),
             poison: OnceLock::new(),
+            poisoned: Node::external(WorkKind::Other),
         }))
     }
 
@@ -182,9 +185,15 @@ impl Channel {
         Storage::new(self.device.runtime(), space, bytes)
     }
 
-    /// Whether messages of device buffers need no staging.
-    pub(super) fn is_direct(&self) -> bool {
-        self.mailboxes.is_some() && self.device.runtime().allows_peer_access()
+    /// What carries all messages, if some can go directly to other processes.
+    pub(super) fn link(&self) -> Option<&Arc<Link>> {
+        self.traffic.link.get()
+    }
+
+    /// Whether these pieces of a device buffer are given to their peers as they are, and not staged first.
+    pub(super) fn is_direct(&self, pieces: &[Piece]) -> bool {
+        let has_way = self.mailboxes.is_some() || self.link().is_some_and(|link| link.carries_any(pieces));
+        has_way && self.device.runtime().allows_peer_access()
     }
 
     /// Whether the transport adds a [latency](super::InProcess::latency), which no message may get around.
@@ -207,10 +216,18 @@ impl Channel {
         lane.copy(from, to)
     }
 
-    /// The staging for a message of `data`, if it needs any.
-    pub(super) fn staging_for(&self, direction: Direction, data: Span<'_>) -> Result<Option<Storage>> {
-        let is_direct =
-            if direction == Direction::Send { self.can_lend(data.bytes) } else { self.is_direct() };
+    /// The staging for these pieces of `data`, if they need any.
+    pub(super) fn staging_for(
+        &self,
+        direction: Direction,
+        data: Span<'_>,
+        pieces: &[Piece],
+    ) -> Result<Option<Storage>> {
+        let is_direct = if direction == Direction::Send {
+            self.can_lend(data.bytes, pieces)
+        } else {
+            self.is_direct(pieces)
+        };
         (!data.is_on_host() && !is_direct).then(|| self.staging(data.bytes)).transpose()
     }
 
@@ -261,6 +278,7 @@ impl Channel {
     pub(super) fn poison(&self, error: Error) -> Error {
         if self.poison.set(error.clone()).is_ok() {
             self.traffic.note_failure(&error);
+            self.poisoned.finish(Ok(()));
             // If the transport cannot abort, its other transfers still end at their deadlines.
             let _ = catch_panic(|| self.transport.abort(&error));
         }

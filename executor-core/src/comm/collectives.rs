@@ -69,10 +69,10 @@ impl Communicator {
         let channel = &self.channel;
         channel.check(&[data])?;
         let direction = if self.rank() == root { Direction::Send } else { Direction::Receive };
-        let staging = channel.staging_for(direction, data)?;
+        let pieces = self.broadcast_pieces(root, data);
+        let staging = channel.staging_for(direction, data, &pieces)?;
         let tag =
             channel.collective_tag("broadcast", format_args!(" of {} from rank {root}", type_name::<T>()));
-        let pieces = self.broadcast_pieces(root, data);
         if self.rank() == root {
             channel.send(data, staging, tag, &pieces)
         } else {
@@ -163,8 +163,8 @@ impl Communicator {
             move |Self { channel }, [send, receive]| {
                 let [to, from] = &*pieces;
                 channel.check(&[send, receive])?;
-                let outgoing = channel.staging_for(Direction::Send, send)?;
-                let incoming = channel.staging_for(Direction::Receive, receive)?;
+                let outgoing = channel.staging_for(Direction::Send, send, to)?;
+                let incoming = channel.staging_for(Direction::Receive, receive, from)?;
                 let tag = channel.collective_tag(name, format_args!(" of {}", type_name::<T>()));
                 let sent = channel.send(send, outgoing, tag, to)?;
                 Ok(Request::of([channel.receive(receive, incoming, tag, from)?]).and(sent))

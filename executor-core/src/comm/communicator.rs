@@ -10,6 +10,7 @@ use super::channel::{Channel, Tag, USER_TAGS};
 use super::job::Traffic;
 use super::joint_recording::Pattern;
 use super::post::{Direction, Post};
+use super::topology::NodeRule;
 use super::{Message, Transport};
 use crate::backend::{Access, Space};
 use crate::error::ensure;
@@ -24,8 +25,8 @@ use crate::{Completion, Device, Element, Error, Request, Result, View, ViewMut};
 /// send follows the work that writes its buffer, and later work on that buffer never waits for the peer. Messages with
 /// the same peer, tag and direction keep their order, and none waits for another's peer.
 ///
-/// Between [in-process](super::InProcess) ranks whose devices reach each other, a message is one copy from buffer to buffer. Other
-/// messages are staged in pinned memory. A device's [`Counters`](crate::Counters) say which way the bytes went.
+/// Between ranks of a node whose devices reach each other, a message is one copy from buffer to buffer. Between processes that holds above
+/// 16 KiB, and a buffer whose receive fails can then never be written again. Other messages are staged in pinned memory. A device's [`Counters`](crate::Counters) say which way the bytes went.
 ///
 /// A [host buffer](Device::alloc_host) is not staged. A send reads it until the transport has taken it, which may be only when the peer
 /// receives. If a message on one fails, it can never be written again, since the transport may still have it. For the host's own
@@ -47,16 +48,16 @@ impl Communicator {
 
     /// A communicator over a transport of your own. A message fails if it takes longer than `timeout` once posted.
     pub fn new(device: Device, transport: Arc<dyn Transport>, timeout: Duration) -> Result<Self> {
-        Self::of_job(device, transport, timeout, true)
+        Self::of_job(device, transport, timeout, NodeRule::SHARED)
     }
 
     pub(super) fn of_job(
         device: Device,
         transport: Arc<dyn Transport>,
         timeout: Duration,
-        shares_memory: bool,
+        node_rule: NodeRule,
     ) -> Result<Self> {
-        let traffic = Traffic::new(None, shares_memory);
+        let traffic = Traffic::new(None, node_rule);
         Ok(Self { channel: Channel::new(device, transport, timeout, traffic, Vec::new())? })
     }
 
@@ -139,9 +140,10 @@ impl Communicator {
         };
         self.step([(data, Access::Read)], pattern, move |Self { channel }, [data]| {
             channel.check(&[data])?;
-            let staging = channel.staging_for(Direction::Send, data)?;
+            let pieces = [(to, 0..data.bytes)];
+            let staging = channel.staging_for(Direction::Send, data, &pieces)?;
             channel.count_message(Direction::Send, to, tag);
-            channel.send(data, staging, tag, &[(to, 0..data.bytes)])
+            channel.send(data, staging, tag, &pieces)
         })
     }
 
@@ -164,9 +166,10 @@ impl Communicator {
         };
         self.step([(data, Access::Overwrite)], pattern, move |Self { channel }, [data]| {
             channel.check(&[data])?;
-            let staging = channel.staging_for(Direction::Receive, data)?;
+            let pieces = [(from, 0..data.bytes)];
+            let staging = channel.staging_for(Direction::Receive, data, &pieces)?;
             channel.count_message(Direction::Receive, from, tag);
-            Ok(Request::of([channel.receive(data, staging, tag, &[(from, 0..data.bytes)])?]))
+            Ok(Request::of([channel.receive(data, staging, tag, &pieces)?]))
         })
     }
 

@@ -20,6 +20,7 @@ use crate::record::call_as_one_step;
 use crate::{Element, Request, Result, View, ViewMut};
 
 /// An all-to-all-v that talks only to the ranks it names, and owns the memory that its messages need on their way, so that its rounds take none from the device's pool.
+/// Between processes, a long message does take some if it is staged or finds its buffer in use.
 ///
 /// Starting it is a collective: every rank starts it, even one with no neighbours.
 pub struct Exchange<T> {
@@ -88,14 +89,14 @@ impl<T: Element> Exchange<T> {
         };
         // As many rounds again can be matched, and be waiting for their receivers' buffers.
         let waiting = in_flight.saturating_mul(2);
-        let can_lend = channel.can_lend(send_bytes.saturating_mul(waiting));
+        let can_lend = channel.can_lend(send_bytes.saturating_mul(waiting), &sends);
         let rooms = can_lend.then(|| Rooms::new(runtime, waiting, send_bytes.max(1))).transpose()?;
         let slot = |_| {
             let outgoing = match &rooms {
                 Some(rooms) => Outgoing::Direct(rooms.clone(), Mutex::default()),
                 None => Outgoing::Staged(staging(send_bytes, "outgoing")?),
             };
-            let incoming = if channel.is_direct() {
+            let incoming = if channel.is_direct(&receives) {
                 Incoming::Direct(Inlet::default())
             } else {
                 Incoming::Staged(staging(receive_bytes, "incoming")?)

@@ -1,6 +1,7 @@
 //! Jobs whose ranks are threads of this process.
 
 use std::fmt::Display;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use super::call_log::CallLog;
 use super::channel::Channel;
 use super::job::{Failure, Traffic, run_rank};
 use super::mailbox::Network;
+use super::topology::NodeRule;
 use super::{Communicator, DEFAULT_TIMEOUT, direct};
 use crate::error::ensure;
 use crate::host::{Host, ThreadBody};
@@ -21,7 +23,7 @@ use crate::{Device, Error, Result};
 pub struct InProcess {
     timeout: Duration,
     latency: Duration,
-    shares_memory: bool,
+    node_rule: NodeRule,
 }
 
 impl InProcess {
@@ -30,7 +32,7 @@ impl InProcess {
 
     /// A job with the default timeout and no added latency.
     pub fn new() -> Self {
-        Self { timeout: DEFAULT_TIMEOUT, latency: Duration::ZERO, shares_memory: true }
+        Self { timeout: DEFAULT_TIMEOUT, latency: Duration::ZERO, node_rule: NodeRule::SHARED }
     }
 
     /// Sets how long a rank waits for a peer.
@@ -49,12 +51,19 @@ impl InProcess {
     /// With `false`, the ranks share no memory and stage all their messages, so each counts as a [node](super::Topology) of its own.
     #[must_use]
     pub fn shared_memory(self, is_allowed: bool) -> Self {
-        Self { shares_memory: is_allowed, ..self }
+        Self { node_rule: NodeRule { shares_memory: is_allowed, ..self.node_rule }, ..self }
+    }
+
+    /// Has each run of this many ranks count as a [node](super::Topology) of its own, so that a test takes the ways of a cluster in its
+    /// collectives and joint recordings.
+    #[must_use]
+    pub fn ranks_per_node(self, ranks_per_node: NonZeroUsize) -> Self {
+        Self { node_rule: NodeRule { ranks_per_node, ..self.node_rule }, ..self }
     }
 
     /// Whether messages go straight from one device to another.
     fn is_direct(&self, devices: &[Device]) -> bool {
-        self.shares_memory && self.latency.is_zero() && direct::all_reach_each_other(devices)
+        self.node_rule.shares_memory && self.latency.is_zero() && direct::all_reach_each_other(devices)
     }
 
     /// A lasting communicator for each device, in order of rank, for a program with threads or tasks of its own. Give each rank
@@ -63,7 +72,7 @@ impl InProcess {
     pub fn communicators(&self, devices: Vec<Device>) -> Result<Vec<Communicator>> {
         let network = Network::new(check_size(devices.len())?, self.latency, true, self.is_direct(&devices));
         let connect = |(rank, device)| {
-            Communicator::of_job(device, Arc::new(network.endpoint(rank)), self.timeout, self.shares_memory)
+            Communicator::of_job(device, Arc::new(network.endpoint(rank)), self.timeout, self.node_rule)
         };
         devices.into_iter().enumerate().map(connect).collect()
     }
@@ -92,7 +101,7 @@ impl InProcess {
         let scopes: Vec<_> = (0..size).map(|_| Scope::new()).collect();
         let run = |rank: usize, device| {
             let transport = Arc::new(network.endpoint(rank));
-            let traffic = Traffic::new(call_log.clone(), self.shares_memory);
+            let traffic = Traffic::new(call_log.clone(), self.node_rule);
             let connect = || {
                 Ok(Communicator {
                     channel: Channel::new(device, transport, self.timeout, traffic, Vec::new())?,

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures::future::{Either, select};
@@ -12,8 +12,10 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::Communicator;
 use super::call_log::CallLog;
-use super::direct::Outstanding;
+use super::direct::{Link, Outstanding};
+use super::joint_recording::SpareFabrics;
 use super::meeting::Rendezvous;
+use super::topology::NodeRule;
 use crate::error::catch_panic;
 use crate::host::{self, Timer, WorkState, pump};
 use crate::order::{Node, Scope, Stage, Waiter, WorkKind};
@@ -36,13 +38,15 @@ pub(super) struct Traffic {
     meeting_timeouts: AtomicU32,
     /// A job has one if its ranks take turns.
     pub(super) call_log: Option<Arc<CallLog>>,
-    /// Whether the rank may map memory together with others.
-    pub(super) shares_memory: bool,
+    pub(super) node_rule: NodeRule,
+    /// It is set before the first message, if at all.
+    pub(super) link: OnceLock<Arc<Link>>,
     pub(super) outstanding: Outstanding,
+    pub(super) spare_fabrics: Arc<SpareFabrics>,
 }
 
 impl Traffic {
-    pub(super) fn new(call_log: Option<Arc<CallLog>>, shares_memory: bool) -> Arc<Self> {
+    pub(super) fn new(call_log: Option<Arc<CallLog>>, node_rule: NodeRule) -> Arc<Self> {
         Arc::new(Self {
             posts: Mutex::default(),
             failure: Node::external(WorkKind::Other),
@@ -50,8 +54,10 @@ impl Traffic {
             meetings: Mutex::default(),
             meeting_timeouts: AtomicU32::new(0),
             call_log,
-            shares_memory,
+            node_rule,
+            link: OnceLock::new(),
             outstanding: Outstanding::default(),
+            spare_fabrics: Arc::default(),
         })
     }
 
@@ -78,6 +84,7 @@ impl Traffic {
         *self.closed.write() = true;
         let meetings = std::mem::take(&mut *self.meetings.lock());
         meetings.iter().for_each(|rendezvous| rendezvous.leave());
+        self.link.get().inspect(|link| link.close());
     }
 
     pub(super) fn note_meeting(&self, rendezvous: &Arc<Rendezvous>, timeouts: u32) {
@@ -226,7 +233,7 @@ pub fn check_unseen_failures<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 /// Blocks on `future`, and moves the messages on even while that awaits something else.
-fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
+pub(super) fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
     let mut future = pin!(future);
     host::block_on(std::future::poll_fn(|cx| {
         pump::run(Some(cx.waker()));

@@ -18,17 +18,15 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use super::direct::{self, Destination, Parcel};
-use super::transport::{SentLen, Truncating};
+use super::direct::{self, Destination, EAGER_BYTES, Parcel};
+use super::transport::{SentLen, Truncating, check_length};
 use super::{Message, Transfer, Transport};
 use crate::backend::{AsyncRequest, Status};
 use crate::host::Timer;
 use crate::order::{Node, Reached, Stage, WorkKind};
 use crate::{Error, Result};
 
-/// The largest send that does not wait for its receive.
-const EAGER_BYTES: usize = 16 << 10;
-/// The most such sends from one rank to another, so that a sender cannot fill the heap.
+/// The most unmatched short sends from one rank to another, so that a sender cannot fill the heap.
 const EAGER_SENDS: usize = 64;
 
 /// All the ranks of one job.
@@ -252,9 +250,8 @@ fn deliver(route: Route, second: Waiting, first: Waiting) {
         Target::Device(destination) => destination.bytes,
     };
     let may_be_short = sent_len.inspect(|sent_len| sent_len.store(len, Ordering::Relaxed)).is_some();
-    if len > room || (len < room && !may_be_short) {
-        let at_most = if may_be_short { "at most " } else { "" };
-        let error = route.failed(format!("{len} bytes were sent where {at_most}{room} were expected"));
+    if let Err(reason) = check_length(len, room, may_be_short) {
+        let error = route.failed(reason);
         drop((payload, target));
         return [done, send_done].iter().for_each(|half| finish(half, Err(error.clone())));
     }

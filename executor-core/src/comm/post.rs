@@ -10,10 +10,11 @@ use std::task::Poll;
 use std::time::Instant;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 
+use super::Message;
 use super::channel::{Channel, Piece, Tag, transport_panic};
 use super::direct::{Destination, Parcel};
-use super::{Message, Transfer};
 use crate::backend::Access;
 use crate::error::catch_panic;
 use crate::host::{Placement, Timer};
@@ -33,9 +34,19 @@ pub(super) type OnArrival = Box<dyn FnOnce(Message) -> Result<()> + Send>;
 pub(super) enum Half {
     /// Memory that the transport can reach.
     Message(Message),
-    /// For the mailboxes of an in-process job alone.
+    /// For a job that has [direct](super::direct) messages.
     Parcel(Arc<Parcel>),
     Destination(Destination),
+}
+
+impl Half {
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Message(message) => message.len(),
+            Self::Parcel(parcel) => parcel.bytes,
+            Self::Destination(destination) => destination.bytes,
+        }
+    }
 }
 
 pub(super) struct Post<'a> {
@@ -84,7 +95,7 @@ impl<'a> Post<'a> {
 pub(super) struct Posted {
     peer: usize,
     bytes: usize,
-    pub(super) transfer: Transfer,
+    pub(super) transfer: BoxFuture<'static, Result<Message>>,
 }
 
 pub(super) fn describe(direction: Direction, tag: Tag, peers: impl Iterator<Item = usize>) -> String {
@@ -165,7 +176,7 @@ impl Channel {
     }
 
     pub(super) fn start(
-        &self,
+        self: &Arc<Self>,
         direction: Direction,
         tag: u32,
         messages: Vec<(usize, Half)>,
@@ -178,11 +189,7 @@ impl Channel {
             || self.mailboxes.as_ref().expect("only a channel with mailboxes has direct messages");
         let start = |(peer, half): (usize, Half)| {
             runtime.host.before_message()?;
-            let bytes = match &half {
-                Half::Message(message) => message.len(),
-                Half::Parcel(parcel) => parcel.bytes,
-                Half::Destination(destination) => destination.bytes,
-            };
+            let bytes = half.len();
             let counts = &runtime.counts;
             if direction == Direction::Send {
                 counts.bytes_sent.add(bytes);
@@ -190,7 +197,11 @@ impl Channel {
             } else {
                 counts.receives_posted.add(1);
             }
-            let transfer = match half {
+            if let Some(link) = self.link() {
+                let transfer = link.start(self, direction, (peer, tag), half, may_be_short)?;
+                return Ok(Posted { peer, bytes, transfer });
+            }
+            let transfer: Box<dyn Future<Output = _> + Send> = match half {
                 Half::Message(message) if direction == Direction::Send => {
                     self.transport.send(peer, tag, message)
                 }
@@ -199,7 +210,7 @@ impl Channel {
                 Half::Parcel(parcel) => mailboxes().send_parcel(peer, tag, parcel),
                 Half::Destination(destination) => mailboxes().receive_into(peer, tag, destination),
             };
-            Ok(Posted { peer, bytes, transfer })
+            Ok(Posted { peer, bytes, transfer: Box::into_pin(transfer) })
         };
         catch_panic(|| messages.into_iter().map(start).collect()).map_err(transport_panic)?
     }

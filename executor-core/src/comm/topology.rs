@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::fs;
 use std::hash::{BuildHasher, Hash, RandomState};
+use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
@@ -27,12 +28,27 @@ pub struct Topology {
     processes: Vec<usize>,
 }
 
+/// What a job says of which ranks may count as one node.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct NodeRule {
+    /// Whether the rank may map memory together with others.
+    pub(super) shares_memory: bool,
+    /// Each run of this many ranks is apart from the others.
+    pub(super) ranks_per_node: NonZeroUsize,
+}
+
+impl NodeRule {
+    /// All ranks that can map each other's memory are one node.
+    pub(super) const SHARED: Self = Self { shares_memory: true, ranks_per_node: NonZeroUsize::MAX };
+}
+
 /// What a rank tells the others of where it runs.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Site {
     machine: u64,
-    group: u64,
+    /// The caller's, and that of the job's [`NodeRule`].
+    groups: [u64; 2],
     /// 0, or one more than the rank if it shares no memory.
     isolation: u64,
     process: u64,
@@ -40,8 +56,8 @@ struct Site {
 
 impl Site {
     /// Ranks can be on one node only if this is the same.
-    fn candidacy(&self) -> [u64; 3] {
-        [self.machine, self.group, self.isolation]
+    fn candidacy(&self) -> [u64; 4] {
+        [self.machine, self.groups[0], self.groups[1], self.isolation]
     }
 }
 
@@ -82,9 +98,11 @@ impl Topology {
     /// Finds out. It is a collective, to be awaited before the next. Ranks with different values of `group` count as being on different nodes, which lets
     /// one machine stand for several.
     pub async fn discover(comm: &Communicator, group: u64) -> Result<Self> {
-        let isolation = if comm.channel.traffic.shares_memory { 0 } else { 1 + comm.rank() as u64 };
+        let NodeRule { shares_memory, ranks_per_node } = comm.channel.traffic.node_rule;
+        let groups = [group, (comm.rank() / ranks_per_node) as u64];
+        let isolation = if shares_memory { 0 } else { 1 + comm.rank() as u64 };
         let sites =
-            comm.allgather_value(Site { machine: *MACHINE, group, isolation, process: *PROCESS }).await?;
+            comm.allgather_value(Site { machine: *MACHINE, groups, isolation, process: *PROCESS }).await?;
         let processes = numbered(sites.iter().map(|site| (site.candidacy(), site.process)));
         let nodes = numbered(find_leaders(comm, &sites, &processes).await?.into_iter());
         Ok(Self { machines: numbered(sites.iter().map(|site| site.machine)), nodes, processes })

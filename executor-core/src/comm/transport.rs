@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::ptr;
 use std::sync::Arc;
@@ -70,12 +71,33 @@ pub unsafe trait Transport: Any + Send + Sync {
 pub struct Message {
     address: usize,
     len: usize,
-    _owner: Option<Arc<Allocation>>,
+    _owner: Option<Arc<dyn Send + Sync>>,
 }
 
 impl Message {
     pub(crate) fn new(span: Span<'_>) -> Self {
         Self { address: span.address(), len: span.bytes, _owner: Some(span.allocation().clone()) }
+    }
+
+    /// The first `len` bytes of pinned memory.
+    pub(super) fn owning(memory: Allocation, len: usize) -> Self {
+        Self { address: memory.memory.address, len, _owner: Some(Arc::new(memory)) }
+    }
+
+    /// Uninitialized memory of its own.
+    pub(super) fn on_heap(len: usize) -> Self {
+        let mut memory = Vec::<MaybeUninit<u8>>::with_capacity(len);
+        Self { address: memory.as_mut_ptr().expose_provenance(), len, _owner: Some(Arc::new(memory)) }
+    }
+
+    /// A copy of the `parts`, end to end.
+    pub(super) fn joining(parts: &[&[u8]]) -> Self {
+        let mut bytes = parts.concat();
+        Self {
+            address: bytes.as_mut_ptr().expose_provenance(),
+            len: bytes.len(),
+            _owner: Some(Arc::new(bytes)),
+        }
     }
 
     /// No bytes. The transfer of a [direct](super::direct) message hands this back.
@@ -101,6 +123,15 @@ impl Message {
     pub fn truncated(self, len: usize) -> Self {
         Self { len: self.len.min(len), ..self }
     }
+}
+
+/// Fails, with the reason, unless a receive with this much `room` can take the `sent` bytes.
+pub(super) fn check_length(sent: usize, room: usize, may_be_short: bool) -> Result<(), String> {
+    if sent == room || (may_be_short && sent < room) {
+        return Ok(());
+    }
+    let at_most = if may_be_short { "at most " } else { "" };
+    Err(format!("{sent} bytes were sent where {at_most}{room} were expected"))
 }
 
 /// Where a transport leaves the sender's length. The end of the transfer publishes it.

@@ -195,6 +195,10 @@ impl Window {
     pub fn alarm(&self) -> usize {
         self.alarm.address()
     }
+
+    pub(super) fn raise_alarm(&self, rank: usize, peer: usize) {
+        self.alarm.raise(rank, peer);
+    }
 }
 
 async fn zeroed(device: &Device, space: Space, bytes: usize) -> Result<Arc<Allocation>> {

@@ -68,7 +68,7 @@ pub(crate) fn start() -> Result<()> {
 }
 
 /// Runs a task that never blocks. Waking it only takes a lock, so a driver's callback may do that.
-pub(super) fn spawn(task: Task) {
+pub(crate) fn spawn(task: Task) {
     let schedule = |runnable| INBOX.post(|state| state.woken_tasks.push(runnable));
     let (runnable, handle) = async_task::spawn(task, schedule);
     handle.detach();

@@ -1,4 +1,4 @@
-//! A thread for a slow compiler.
+//! A thread for a slow call, such as a compiler's.
 
 use std::thread;
 
@@ -16,8 +16,8 @@ pub async fn unblock<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send 
         // Nobody listens if the future was dropped.
         let _ = sender.send(catch_panic(call));
     };
-    let failed = |why: String| Error::System(format!("a compiler thread {why}"));
-    let thread = thread::Builder::new().name("wakeline-compile".into()).stack_size(16 << 20);
+    let failed = |why: String| Error::System(format!("the thread of a blocking call {why}"));
+    let thread = thread::Builder::new().name("wakeline-blocking".into()).stack_size(16 << 20);
     thread.spawn(run).map_err(|error| failed(format!("did not start: {error}")))?;
     receiver.await.map_err(|_| failed("ended early".into()))?.map_err(failed)?
 }

@@ -31,11 +31,19 @@ impl Alarm {
         self.memory.memory.address
     }
 
-    fn check(&self) -> Result<()> {
+    fn word(&self) -> &AtomicU64 {
         // SAFETY: it is initialized and aligned, and kernels store to it whole.
-        match unsafe { AtomicU64::from_ptr(ptr::with_exposed_provenance_mut(self.address())) }
-            .load(Ordering::Acquire)
-        {
+        unsafe { AtomicU64::from_ptr(ptr::with_exposed_provenance_mut(self.address())) }
+    }
+
+    /// Does from the host what a kernel of `rank` does that gives up on `peer`, unless one has.
+    pub(crate) fn raise(&self, rank: usize, peer: usize) {
+        let word = 1 << 63 | (rank as u64) << 32 | peer as u64;
+        let _ = self.word().compare_exchange(0, word, Ordering::SeqCst, Ordering::Relaxed);
+    }
+
+    fn check(&self) -> Result<()> {
+        match self.word().load(Ordering::Acquire) {
             0 => Ok(()),
             word => {
                 let rank = (word << 1 >> 33) as usize;

@@ -168,6 +168,17 @@ impl Allocation {
         offers.push_back(Arc::downgrade(&offer));
     }
 
+    /// The backend's allocation that it is, or is cut from. `None` if it is adopted.
+    pub(crate) fn backing(&self) -> Option<Memory> {
+        match self.origin {
+            Origin::Pool { is_carved: false, .. } => Some(self.memory),
+            Origin::Pool { .. } => {
+                self.runtime.pool.cache(self.space).lock().arena.chunk_of(self.memory.address).map(Memory::at)
+            }
+            Origin::Adopted { .. } => None,
+        }
+    }
+
     /// The place of one of its bytes.
     pub(crate) fn place(&self, offset: usize) -> Place {
         match self.space {

@@ -1,15 +1,27 @@
-//! Cuts small and medium blocks out of large chunks of device memory.
+//! Cuts small and medium blocks out of large chunks of memory.
 //!
-//! A CUDA allocation takes 20 to 130 µs of a lock that all ranks of a process share, and a free waits for the whole device. A program that
+//! A CUDA allocation takes 20 to 130 µs of a lock that all ranks of a process share, a pinned one takes longer, and a free waits for the whole device. A program that
 //! makes many buffers of sizes that it has not had before would spend most of its time there.
 
 use std::collections::BTreeMap;
 
-/// The largest block that is cut from a chunk.
-const MAX_BLOCK: usize = 64 << 20;
-/// Each chunk is as large as all before it together, within these bounds.
-const MIN_CHUNK: usize = 2 << 20;
-const MAX_CHUNK: usize = 256 << 20;
+use crate::backend::Space;
+
+struct Sizes {
+    /// The largest block that is cut from a chunk.
+    max_block: usize,
+    /// Each chunk is as large as all before it together, within these bounds.
+    min_chunk: usize,
+    max_chunk: usize,
+}
+
+fn sizes_of(space: Space) -> Sizes {
+    match space {
+        Space::Device => Sizes { max_block: 64 << 20, min_chunk: 2 << 20, max_chunk: 256 << 20 },
+        // Pinning takes time in proportion to the size, so only small blocks gain.
+        Space::Pinned => Sizes { max_block: 32 << 10, min_chunk: 256 << 10, max_chunk: 1 << 20 },
+    }
+}
 
 /// It deals in addresses, and touches no memory.
 #[derive(Default)]
@@ -22,8 +34,9 @@ pub(super) struct Arena {
 
 impl Arena {
     /// The address of `bytes` that were free, in the smallest gap that has room.
-    pub(super) fn take(&mut self, bytes: usize) -> Option<usize> {
-        let fitting = self.gaps.iter().filter(|(_, len)| **len >= bytes && bytes <= MAX_BLOCK);
+    pub(super) fn take(&mut self, space: Space, bytes: usize) -> Option<usize> {
+        let fitting =
+            self.gaps.iter().filter(|(_, len)| **len >= bytes && bytes <= sizes_of(space).max_block);
         let (&address, &len) = fitting.min_by_key(|(_, len)| **len)?;
         self.gaps.remove(&address);
         self.gaps.extend((len > bytes).then_some((address + bytes, len - bytes)));
@@ -31,16 +44,22 @@ impl Arena {
     }
 
     /// The size of a chunk to add for a block of `bytes`. `None` if the block is large, or if all chunks together would exceed `limit`.
-    pub(super) fn next_chunk(&self, bytes: usize, limit: usize) -> Option<usize> {
+    pub(super) fn next_chunk(&self, space: Space, bytes: usize, limit: usize) -> Option<usize> {
+        let Sizes { max_block, min_chunk, max_chunk } = sizes_of(space);
         let total: usize = self.chunks.values().sum();
-        let chunk = total.clamp(MIN_CHUNK, MAX_CHUNK).max(bytes.checked_next_multiple_of(MIN_CHUNK)?);
-        (bytes <= MAX_BLOCK && total + chunk <= limit).then_some(chunk)
+        let chunk = total.clamp(min_chunk, max_chunk).max(bytes.checked_next_multiple_of(min_chunk)?);
+        (bytes <= max_block && total + chunk <= limit).then_some(chunk)
     }
 
     /// Adds a chunk, whose first `taken` bytes are in use.
     pub(super) fn add_chunk(&mut self, address: usize, len: usize, taken: usize) {
         self.chunks.insert(address, len);
         self.gaps.extend((len > taken).then_some((address + taken, len - taken)));
+    }
+
+    /// The address of the chunk that a block was cut from.
+    pub(super) fn chunk_of(&self, address: usize) -> Option<usize> {
+        self.chunks.range(..=address).next_back().map(|(&start, _)| start)
     }
 
     pub(super) fn give_back(&mut self, mut address: usize, mut bytes: usize) {
@@ -96,8 +115,8 @@ mod tests {
                 }
                 let scale = random.u32(..19);
                 let bytes = 256 * random.usize(1..=1 << scale);
-                let address = arena.take(bytes).or_else(|| {
-                    let len = arena.next_chunk(bytes, LIMIT)?;
+                let address = arena.take(Space::Device, bytes).or_else(|| {
+                    let len = arena.next_chunk(Space::Device, bytes, LIMIT)?;
                     arena.add_chunk(end, len, bytes);
                     chunks.push((end, len));
                     end += len;
@@ -119,7 +138,7 @@ mod tests {
             assert_eq!(arena.take_empty_chunks().len(), chunks.len() - 1);
             arena.give_back(address, bytes);
             assert_eq!(arena.take_empty_chunks().len(), 1);
-            assert_eq!(arena.take(256), None);
+            assert_eq!(arena.take(Space::Device, 256), None);
         }
     }
 }

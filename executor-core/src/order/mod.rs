@@ -11,6 +11,7 @@ mod arena;
 mod backlog;
 mod counters;
 mod description;
+mod exported;
 mod failure;
 mod frozen;
 mod held;
@@ -51,6 +52,7 @@ pub(crate) use allocation::Allocation;
 pub(crate) use backlog::{Backlog, Overrun};
 pub use counters::Counters;
 use counters::Counts;
+pub(crate) use exported::Mappings;
 pub(crate) use failure::Failure;
 pub(crate) use frozen::FrozenSpan;
 pub(crate) use held::Held;
@@ -161,7 +163,7 @@ impl Runtime {
     }
 
     /// Marks the device as faulted. The first cause is the one that stays.
-    fn set_fault(&self, error: Error) {
+    pub(crate) fn set_fault(&self, error: Error) {
         self.fault.get_or_init(|| {
             let fault = match error {
                 Error::DeviceFault(_) => error,

@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 
 use super::{Node, Runtime, Span, Stamp, Status};
 use crate::backend::{
-    Graph, HostBytes, KernelHandle, MemoryHandle, Place, QueueHandle, RawArg, Rows, Transfer, Words,
+    Fabric, FabricGroup, Graph, HostBytes, KernelHandle, MemoryHandle, Place, QueueHandle, RawArg, Rows,
+    Transfer, Words,
 };
 use crate::error::catch_panic;
 use crate::host::dispose;
@@ -31,6 +32,8 @@ pub(crate) enum Operation<'a> {
     Graph(Arc<Captured>),
     /// Only for a graph.
     WaitForWords(Arc<Words>),
+    /// Only for a graph.
+    Exchange(Arc<(Arc<dyn Fabric>, FabricGroup)>),
     /// Notes the device's time.
     Stamp(Arc<OnceLock<Stamp>>),
 }
@@ -146,6 +149,7 @@ impl Operation<'_> {
             Self::Native(native) => Operation::Native(native),
             Self::Graph(captured) => Operation::Graph(captured),
             Self::WaitForWords(words) => Operation::WaitForWords(words),
+            Self::Exchange(exchange) => Operation::Exchange(exchange),
             Self::Stamp(stamp) => Operation::Stamp(stamp),
         }
     }
@@ -282,6 +286,7 @@ impl Operation<'_> {
                 }
                 Self::Graph(captured) => captured.graph.launch(queue),
                 Self::WaitForWords(words) => executor.wait_for_words(queue, words),
+                Self::Exchange(exchange) => exchange.0.exchange(queue, &exchange.1),
                 Self::Stamp(slot) => Stamp::take(runtime, queue).map(|stamp| _ = slot.set(stamp)),
             }
         }
@@ -290,7 +295,7 @@ impl Operation<'_> {
     #[inline]
     pub(crate) fn add_to(&self, tally: &mut Tally) {
         match self {
-            Self::Launch(..) | Self::Native(_) => tally.launches += 1,
+            Self::Launch(..) | Self::Native(_) | Self::Exchange(_) => tally.launches += 1,
             Self::Copy(from, to, rows) => {
                 tally.copies += 1;
                 match (from, to) {
@@ -316,6 +321,7 @@ impl Operation<'_> {
         Some(match self {
             Self::Nothing | Self::Refused(_) | Self::WaitForWords(_) | Self::Stamp(_) => return None,
             Self::Zero(..) => "zero".into(),
+            Self::Exchange(_) => "exchange".into(),
             Self::Copy(Place::Host(_), ..) => "upload".into(),
             Self::Copy(_, Place::Host(_), _) => "download".into(),
             Self::Copy(..) => "copy".into(),

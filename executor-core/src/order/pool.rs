@@ -11,7 +11,8 @@ use smallvec::SmallVec;
 
 use super::arena::Arena;
 use super::counters::Count;
-use super::{Allocation, Node, Runtime};
+use super::exported::Exported;
+use super::{Allocation, Mappings, Node, Runtime};
 use crate::Result;
 use crate::backend::{Executor, Memory, Space};
 
@@ -24,7 +25,7 @@ const MIN_LOOSE_FIT: usize = 1 << 20;
 const MAX_SLACK: usize = 256 << 20;
 /// The cache may hold the most that was ever in use, plus this. A loop that fits never allocates twice.
 const SPARE: u64 = 64 << 20;
-/// The arena has at most one part in this many of the device's memory, which bounds what its gaps can waste.
+/// An arena has at most one part in this many of the device's memory, which bounds what its gaps can waste.
 const ARENA_SHARE: u64 = 64;
 /// How many of the latest dropped buffers are on offer to their queues.
 pub(super) const MAX_OFFERS: usize = 64;
@@ -33,6 +34,7 @@ pub(super) const MAX_OFFERS: usize = 64;
 pub(super) struct Pool {
     device: Mutex<Cache>,
     pinned: Mutex<Cache>,
+    exported: Exported,
     /// Work that keeps dropped memory from coming back.
     pub(super) draining: Mutex<Vec<Weak<Node>>>,
     /// The oldest first.
@@ -60,7 +62,7 @@ pub(super) struct Block {
 
 #[derive(Default)]
 pub(super) struct Cache {
-    arena: Arena,
+    pub(super) arena: Arena,
     pub(super) free: BTreeMap<usize, Vec<Block>>,
     pub(super) cached: u64,
     /// All that the backend has given, or is about to: what is in use, and what is cached.
@@ -86,9 +88,19 @@ impl Pool {
     pub(super) fn release(&self, executor: &dyn Executor, space: Space) {
         self.empty_cache(executor, space);
         let chunks = self.cache(space).lock().arena.take_empty_chunks();
-        for (address, bytes) in chunks {
-            // SAFETY: it came from `allocate` with this space and size, and all its blocks have come back.
-            unsafe { executor.free(space, Memory::at(address), bytes) };
+        let chunks = chunks.into_iter().map(|(address, bytes)| (Memory::at(address), bytes));
+        // SAFETY: all the blocks of each have come back.
+        unsafe { self.free(executor, space, chunks.collect()) };
+    }
+
+    /// # Safety
+    ///
+    /// Each came from `allocate` with this space and its size, and is out of use.
+    unsafe fn free(&self, executor: &dyn Executor, space: Space, all: Vec<(Memory, usize)>) {
+        let still_mapped = self.exported.recall(all.iter().map(|(memory, _)| memory.address));
+        for (memory, bytes) in all.into_iter().filter(|(memory, _)| !still_mapped.contains(&memory.address)) {
+            // SAFETY: our caller makes the same promise, and no other process has it mapped.
+            unsafe { executor.free(space, memory, bytes) };
         }
     }
 
@@ -100,10 +112,10 @@ impl Pool {
         cache.taken -= std::mem::take(&mut cache.cached);
         carved.iter().for_each(|block| cache.arena.give_back(block.memory.address, block.capacity));
         drop(cache);
-        for block in whole {
-            // SAFETY: it came from `allocate` with this space and size, and was cached only once out of use.
-            unsafe { executor.free(space, block.memory, block.capacity) };
-        }
+        // SAFETY: a block is cached only once it is out of use.
+        unsafe {
+            self.free(executor, space, whole.iter().map(|block| (block.memory, block.capacity)).collect())
+        };
     }
 }
 
@@ -111,6 +123,11 @@ impl Runtime {
     /// Gives the cached memory back to the backend.
     pub(crate) fn trim(&self) {
         self.pool.release_all(&*self.executor);
+    }
+
+    /// Has the pool close the `mappings` of one of the backend's allocations before it frees that.
+    pub(crate) fn note_export(&self, memory: Memory, mappings: Arc<dyn Mappings>) {
+        self.pool.exported.add(memory.address, mappings);
     }
 
     pub(crate) fn budget(&self, space: Space) -> Option<u64> {
@@ -159,12 +176,9 @@ impl Runtime {
         }
         cache.taken += size;
         // A budget limits what is taken from the backend, and so leaves no room for chunks.
-        let may_carve = space == Space::Device
-            && self.capabilities.divisible_memory
-            && cache.budget.is_none()
-            && !must_be_whole;
+        let may_carve = self.capabilities.divisible_memory && cache.budget.is_none() && !must_be_whole;
         drop(cache);
-        let carved = may_carve.then(|| self.carve(capacity)).flatten();
+        let carved = may_carve.then(|| self.carve(space, capacity)).flatten();
         let memory = carved.map_or_else(|| executor.allocate(space, capacity), |memory| Ok(Some(memory)));
         match memory {
             Ok(Some(_)) => self.counts_of(space).0.add(1),
@@ -173,18 +187,18 @@ impl Runtime {
         Ok(memory?.map(|memory| Block { memory, capacity, initialized: 0, is_carved: carved.is_some() }))
     }
 
-    /// Device memory from the arena, if that has room or can get a chunk.
-    fn carve(&self, bytes: usize) -> Option<Memory> {
-        let mut cache = self.pool.device.lock();
-        if let Some(address) = cache.arena.take(bytes) {
+    /// Memory from the arena, if that has room or can get a chunk.
+    fn carve(&self, space: Space, bytes: usize) -> Option<Memory> {
+        let mut cache = self.pool.cache(space).lock();
+        if let Some(address) = cache.arena.take(space, bytes) {
             return Some(Memory::at(address));
         }
         let limit = usize::try_from(self.capabilities.memory_bytes / ARENA_SHARE).unwrap_or(usize::MAX);
-        let chunk_bytes = cache.arena.next_chunk(bytes, limit)?;
+        let chunk_bytes = cache.arena.next_chunk(space, bytes, limit)?;
         drop(cache);
         // If that fails, the caller asks for the block alone, and so gets the error.
-        let chunk = self.executor.allocate(Space::Device, chunk_bytes).ok()??;
-        self.pool.device.lock().arena.add_chunk(chunk.address, chunk_bytes, bytes);
+        let chunk = self.executor.allocate(space, chunk_bytes).ok()??;
+        self.pool.cache(space).lock().arena.add_chunk(chunk.address, chunk_bytes, bytes);
         Some(chunk)
     }
 

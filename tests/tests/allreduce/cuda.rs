@@ -198,23 +198,16 @@ mod between_processes {
         });
     }
 
-    /// NCCL refuses two ranks on one card of one host, so each process claims a host of its own, and they talk over loopback.
     #[cfg(feature = "nccl")]
     #[test]
     fn nccl_matches_the_oracle() {
         let Some(backend) = role() else {
-            let Some((card, mut launcher)) = card().zip(mpirun(3)) else { return };
+            let Some((card, launcher)) = card().zip(wakeline_tests::mpirun_with_nccl(3)) else { return };
             let loads =
                 async |comm| Rig::new(&comm, Options::new()).await?.collectives.check(Algorithm::Nccl);
             if let Err(why) = within_deadline(|| on_ranks(&card, 1, loads)) {
                 return skip("nccl", why);
             }
-            launcher.args([
-                "sh",
-                "-c",
-                r#"NCCL_HOSTID=rank${OMPI_COMM_WORLD_RANK:-$PMI_RANK} exec "$0" "$@""#,
-            ]);
-            launcher.env("NCCL_SOCKET_IFNAME", "lo").env("NCCL_NET", "Socket").env("NCCL_RAS_ENABLE", "0");
             return rerun(Some(launcher), "cuda").ends_in_order(&["passed"; 3]);
         };
         as_rank(&backend, Duration::from_secs(100), async |comm| {

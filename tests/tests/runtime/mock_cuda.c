@@ -1,9 +1,13 @@
 // Stand-ins for NVIDIA's libraries. They run no kernels, and print what a test needs to see.
 // One of DRIVER, NVRTC, CUBLAS and CUFFT is defined. The last three are the library's major version.
 
+#define _GNU_SOURCE
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define SUCCEEDS(name) int name(void) { return 0; }
 
@@ -40,18 +44,53 @@ int cuDevicePrimaryCtxRetain(size_t *context, int card) { *context = card + 1; r
 int cuCtxGetCurrent(size_t *context) { *context = current; return 0; }
 int cuCtxSetCurrent(size_t context) { current = context; return 0; }
 
-static struct { char *start; size_t bytes, context; } blocks[1024];
+// Device memory is a file, which other processes can map. The page before it counts their mappings.
+enum { PAGE = 4096 };
+struct Block { char *start; size_t bytes, context; int process, file; };
+static struct Block blocks[1024];
 static _Atomic int block_count;
 
-// An allocation of a million bytes or more fails, with its number of millions as the code.
-int cuMemAlloc_v2(void **address, size_t bytes) {
-    if (bytes >= 1000000) return bytes / 1000000;
-    int code = posix_memalign(address, 256, bytes), index = block_count++;
-    blocks[index].start = *address;
-    blocks[index].bytes = bytes;
-    blocks[index].context = current;
-    return code;
+static _Atomic int *mappings_of(char *start) { return (_Atomic int *)(start - PAGE); }
+
+static char *map(struct Block block, int file) {
+    block.start = (char *)mmap(NULL, PAGE + block.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) + PAGE;
+    blocks[block_count++] = block;
+    return block.start;
 }
+
+// An allocation of a million bytes or more fails, with its number of millions as the code.
+int cuMemAlloc_v2(char **address, size_t bytes) {
+    if (bytes >= 1000000) return bytes / 1000000;
+    int file = memfd_create("mock", 0);
+    if (ftruncate(file, PAGE + bytes)) abort();
+    *address = map((struct Block){NULL, bytes, current, getpid(), file}, file);
+    return 0;
+}
+
+int cuMemFree_v2(char *address) {
+    if (*mappings_of(address) != 0) abort();
+    if (memcmp(address, "say when freed", 14) == 0) printf("<freed>\n");
+    return 0;
+}
+
+typedef union { struct Block block; char bytes[64]; } IpcHandle;
+
+int cuIpcGetMemHandle(IpcHandle *handle, char *address) {
+    for (int index = 0; index < block_count; index++) {
+        if (blocks[index].start == address) return handle->block = blocks[index], 0;
+    }
+    return 1;
+}
+
+int cuIpcOpenMemHandle_v2(char **address, IpcHandle handle) {
+    char path[64];
+    sprintf(path, "/proc/%d/fd/%d", handle.block.process, handle.block.file);
+    *address = map(handle.block, open(path, O_RDWR));
+    ++*mappings_of(*address);
+    return 0;
+}
+
+int cuIpcCloseMemHandle(char *address) { --*mappings_of(address); return 0; }
 
 // 0 for the host.
 static size_t context_of(const char *address) {
@@ -92,7 +131,7 @@ SUCCEEDS(cuStreamCreateWithPriority) SUCCEEDS(cuStreamDestroy_v2) SUCCEEDS(cuStr
 SUCCEEDS(cuEventCreate) SUCCEEDS(cuEventRecord) SUCCEEDS(cuEventQuery) SUCCEEDS(cuEventDestroy_v2)
 SUCCEEDS(cuModuleUnload) SUCCEEDS(cuFuncGetAttribute) SUCCEEDS(cuFuncSetAttribute)
 SUCCEEDS(cuMemcpy2DAsync_v2)
-SUCCEEDS(cuMemFree_v2) SUCCEEDS(cuMemFreeHost)
+SUCCEEDS(cuMemFreeHost)
 #endif
 
 #ifdef NVRTC

@@ -277,9 +277,10 @@ fn mpi_gets_device_memory_only_on_request_whatever_it_claims() {
         let broadcast = async |comm: Communicator| {
             let queue = comm.device().queue()?;
             let mut x = queue.upload_new(pattern(50, comm.rank()))?;
+            let before = comm.device().counters().bytes_downloaded;
             comm.broadcast(0, &mut x)?.await?;
             if comm.rank() == 0 {
-                println!("<{} bytes through the host>", comm.device().counters().bytes_downloaded);
+                println!("<{} bytes through the host>", comm.device().counters().bytes_downloaded - before);
             }
             assert_eq!(read(&queue, &x).await?, pattern(50, 0));
             Ok::<_, Error>(())
@@ -294,5 +295,46 @@ fn mpi_gets_device_memory_only_on_request_whatever_it_claims() {
             machine.launch(launcher, request, 13_000, "90"),
             [format!("{bytes} bytes through the host")]
         );
+    }
+}
+
+/// The stand-in aborts if memory is freed while another process has it mapped. Copies to its card of 8.9 are lost.
+#[cfg(feature = "mpi")]
+#[test]
+fn processes_write_each_others_cards_only_if_that_works_and_close_their_mappings_before_a_free() {
+    const LEN: usize = 20_000;
+    let message = |round: u8| [&b"say when freed"[..], &[round; LEN]].concat();
+    let body = async |comm: Communicator| {
+        let queue = comm.device().queue()?;
+        let mut kept = comm.device().alloc::<u8>(message(0).len())?;
+        for round in 0..6 {
+            if comm.rank() == 0 {
+                let mut x = queue.upload_new(message(round))?;
+                comm.send(1, 0, &x)?.await?;
+                queue.zero(&mut x)?.await?;
+                continue;
+            }
+            comm.receive(0, 0, &mut kept)?;
+            assert!(queue.download(&kept)?.await?[..] == message(round));
+            if round % 2 == 1 {
+                drop(std::mem::replace(&mut kept, comm.device().alloc(message(0).len())?));
+                comm.device().trim();
+            }
+        }
+        if comm.rank() == 1 {
+            println!("<{} messages were direct>", comm.device().counters().bytes_from_peers / LEN as u64);
+        }
+        comm.barrier()?.await
+    };
+    if role().is_some() {
+        let open = |local_rank| wakeline::open(&format!("cuda:{local_rank}"));
+        return wakeline::comm::Mpi::init().unwrap().run(open, body).unwrap();
+    }
+    let machine = Installation::of(&[13]);
+    for (cards, direct) in [("90 90", 6), ("90 89", 0)] {
+        let Some(mut launcher) = wakeline_tests::mpirun(2) else { return };
+        launcher.arg("env").arg(format!("LD_PRELOAD={}", machine.0.path().join("libcuda.so").display()));
+        let said = machine.launch(launcher, "cuda", 13_000, cards);
+        assert_eq!(said, [&format!("{direct} messages were direct"), "freed", "freed", "freed"]);
     }
 }

@@ -7,6 +7,7 @@ use wakeline_allreduce::Algorithm;
 
 use super::algorithms::{Verdict, WithinNode};
 use super::links::{Distance, Link};
+use crate::arguments::RankOptions;
 use crate::report::{Report, backend_line};
 
 /// Each check adds to it. It is the same on every rank.
@@ -17,6 +18,7 @@ pub(super) struct Findings {
     device: String,
     ranks: usize,
     is_mpi: bool,
+    is_cuda_aware: bool,
     allows_peer_access: bool,
     /// The ranks that share a machine, a node and a process, in groups.
     pub(super) groups: [(Distance, Vec<Vec<usize>>); 3],
@@ -32,7 +34,7 @@ pub(super) struct Findings {
 }
 
 impl Findings {
-    pub(super) fn new(comm: &Communicator, is_mpi: bool, allows_peer_access: bool) -> Self {
+    pub(super) fn new(comm: &Communicator, is_mpi: bool, options: &RankOptions) -> Self {
         let info = comm.device().info();
         Self {
             heading: backend_line(comm),
@@ -40,7 +42,8 @@ impl Findings {
             device: info.name.clone(),
             ranks: comm.size(),
             is_mpi,
-            allows_peer_access,
+            is_cuda_aware: options.cuda_aware_mpi,
+            allows_peer_access: !options.no_peer_access,
             ..Self::default()
         }
     }
@@ -140,8 +143,15 @@ impl Findings {
     /// The way that a link's messages took, and why.
     fn way(&self, link: &Link) -> &'static str {
         match (link.is_staged, self.is_mpi) {
-            (false, true) => "by MPI, from device memory",
+            (false, true) if self.is_cuda_aware => "by MPI, from device memory",
+            (false, true) => "one copy, from device to device; up to 16 KiB by MPI",
             (false, false) => "one copy, from device to device",
+            (true, _) if !self.allows_peer_access && link.distance <= Distance::Node => {
+                "staged on the host, for --no-peer-access"
+            }
+            (true, true) if link.distance == Distance::Node => {
+                "by MPI, staged on the host, since the processes cannot write each other's buffers"
+            }
             (true, true) if self.backend == "cuda" => {
                 "by MPI, staged on the host for want of --cuda-aware-mpi"
             }
@@ -149,7 +159,6 @@ impl Findings {
             (true, false) if link.distance != Distance::Process => {
                 "staged on the host, since the ranks share no memory"
             }
-            (true, false) if !self.allows_peer_access => "staged on the host, for --no-peer-access",
             (true, false) => "staged on the host, since the devices cannot copy from each other",
         }
     }

@@ -23,11 +23,11 @@ const LARGE: usize = 4 << 20;
 
 pub(crate) fn run(job: &mut Job) -> Result<Report> {
     let is_mpi = job.has_other_processes();
-    let allows_peer_access = job.allows_peer_access();
+    let options = job.options().clone();
     // A job that fails returns no value, and what was found until then is wanted most of all.
     let kept = OnceLock::new();
     let outcome = job.run(async |comm| {
-        let mut findings = Findings::new(&comm, is_mpi, allows_peer_access);
+        let mut findings = Findings::new(&comm, is_mpi, &options);
         let outcome = examine(&comm, &mut findings).await;
         if is_mpi || comm.rank() == 0 {
             kept.get_or_init(|| findings);

@@ -1,26 +1,39 @@
-//! Messages between ranks of one process whose devices reach each other. Each is one copy, from buffer to buffer.
+//! Messages between ranks whose devices reach each other. Each is one copy, from buffer to buffer.
 //!
 //! A [send](send) *lends* its buffer, and posts a [`Parcel`] for each peer as soon as the work that writes the buffer has been issued.
-//! A [receive](receive) posts a [`Destination`] for each peer. Whoever comes second issues the copy, once the destination is free. The copy can wait on the device for the sender's work.
+//! A [receive](receive) posts a [`Destination`] for each peer. Within a process, whoever comes second issues the copy, once the destination is free.
+//! Between processes a [link] matches them. The copy can wait on the device for the sender's work.
 //!
 //! A rank's own work must not wait for a peer. So if some needs the lent buffer before the peer can take it, the send *buffers* it:
 //! it copies the bytes aside, and the parcels refer to that copy from then on.
 
+mod link;
 mod receive;
 mod rooms;
 mod send;
+mod taken;
 
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use crate::backend::Place;
 use crate::order::{Lane, Node};
 use crate::{Device, Result};
+pub(super) use link::Link;
 use receive::Receipt;
-pub(super) use receive::{Destination, Inlet, download};
+pub(super) use receive::{Destination, Inlet};
 pub(super) use rooms::Rooms;
 pub(super) use send::Outstanding;
+use taken::Taken;
+pub(super) use taken::download;
+
+/// The largest send that does not wait for its receive.
+pub(super) const EAGER_BYTES: usize = 16 << 10;
+
+/// How long a message waits for running work on its destination, before it is buffered.
+const PATIENCE: Duration = Duration::from_millis(1);
 
 /// Whether every one of the devices can copy from the memory of every other.
 pub(super) fn all_reach_each_other(devices: &[Device]) -> bool {
@@ -45,8 +58,21 @@ struct Source {
 impl Source {
     /// Host memory that `memory` keeps, and nothing writes.
     fn on_host(address: usize, memory: Arc<dyn Send + Sync>, guards: Vec<Arc<dyn Send + Sync>>) -> Arc<Self> {
-        let place = Place::Host(address);
-        Arc::new(Self { place, start: 0, writers: Vec::new(), lane: None, memory, _guards: guards })
+        Self::written(Place::Host(address), memory, None, guards)
+    }
+
+    /// The same for memory of the device that has `lane`.
+    fn on_device(place: Place, memory: Arc<dyn Send + Sync>, lane: Arc<Lane>) -> Arc<Self> {
+        Self::written(place, memory, Some(lane), Vec::new())
+    }
+
+    fn written(
+        place: Place,
+        memory: Arc<dyn Send + Sync>,
+        lane: Option<Arc<Lane>>,
+        guards: Vec<Arc<dyn Send + Sync>>,
+    ) -> Arc<Self> {
+        Arc::new(Self { place, start: 0, writers: Vec::new(), lane, memory, _guards: guards })
     }
 }
 

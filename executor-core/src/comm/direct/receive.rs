@@ -1,20 +1,22 @@
 //! The receiving side of a direct message.
 
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
 use std::task::Poll;
+use std::time::Instant;
 use std::{ptr, slice};
 
+use futures::future::select;
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 
-use super::{FinishOnDrop, Parcel, Source};
+use super::{FinishOnDrop, PATIENCE, Parcel, Source};
 use crate::backend::{Access, Place};
-use crate::comm::Message;
 use crate::comm::channel::{Channel, Piece, Tag};
 use crate::comm::post::{Direction, Half, Post, describe};
-use crate::host::Placement;
-use crate::order::{Body, Lane, LaneRole, Node, Operation, Span, Stage, Work, WorkKind};
+use crate::host::{Placement, Timer};
+use crate::order::{Allocation, Body, Lane, LaneRole, Node, Operation, Span, Stage, Work, WorkKind};
 use crate::{Error, Result};
 
 /// Collects the parcels of one receive, and copies each into the buffer as soon as it can.
@@ -23,6 +25,8 @@ pub(super) struct Receipt {
     /// No other receive uses the queue, so this one's last copy can wait there for its sender's work, and hold up nothing.
     has_own_lane: bool,
     buffer: Place,
+    /// The buffer's memory, which the receive's node keeps, and its offset there.
+    memory: (Weak<Allocation>, usize),
     /// The earlier work on the buffer. It ends before any copy is issued, since a copy keeps the sender's buffer from the sender's own work.
     follows: Vec<Arc<Node>>,
     /// Taken before a parcel's lock, and held while the copies are issued.
@@ -77,7 +81,9 @@ impl Channel {
         let lane = &lane;
         let describe =
             || format!("the {}", describe(Direction::Receive, tag, from.iter().map(|piece| piece.0)));
-        let body = Body::Reserved { lane, kind: WorkKind::Other, describe: &describe };
+        // Another process may go on writing the buffer after the receive has failed.
+        let kind = if self.link().is_some() { WorkKind::Receive } else { WorkKind::Other };
+        let body = Body::Reserved { lane, kind, describe: &describe };
         let mut held = runtime.submit(&Work { uses: &[(to, Access::Overwrite)], inputs: &[], body })?;
         let node = held.node.clone();
         if has_own_lane {
@@ -90,6 +96,7 @@ impl Channel {
             lane: lane.clone(),
             has_own_lane,
             buffer: to.place(),
+            memory: (Arc::downgrade(to.allocation()), to.offset),
             follows: held.after.nodes().cloned().collect(),
             state: Mutex::new(State { missing, ..State::default() }),
             emptied: AtomicWaker::new(),
@@ -124,9 +131,7 @@ impl Channel {
 impl Receipt {
     /// Resolves when all the copies have been issued, or with the first failure. By then the earlier work on the buffer is done.
     async fn fill(&self, post: Result<Arc<Node>>) -> Result<()> {
-        for earlier in &self.follows {
-            earlier.reached(Stage::Done).await;
-        }
+        self.free().await;
         let post = post?;
         post.reached(Stage::Issued).await;
         self.pull();
@@ -143,6 +148,13 @@ impl Receipt {
             }
         })
         .await
+    }
+
+    /// Resolves when the earlier work on the buffer is done.
+    async fn free(&self) {
+        for earlier in &self.follows {
+            earlier.reached(Stage::Done).await;
+        }
     }
 
     pub(super) fn is_nearly_free(&self) -> bool {
@@ -236,6 +248,29 @@ impl Destination {
         self.receipt.pull();
     }
 
+    /// Takes memory of its size that has been written, and copies it when the buffer is free.
+    pub(super) fn deliver(&self, source: Arc<Source>) {
+        self.accept(Parcel::new(0, self.bytes, source));
+        self.pull();
+    }
+
+    /// Its memory and its offset there, for a sender to write, if the earlier work on the buffer has ended or soon does. The receive must
+    /// not end while that sender may be writing, unless it fails.
+    pub(super) async fn memory_if_free(&self) -> Option<(Arc<Allocation>, usize)> {
+        let Receipt { follows, memory: (memory, start), .. } = &*self.receipt;
+        if !are_done(follows) && self.receipt.is_nearly_free() {
+            select(pin!(self.receipt.free()), Timer::new(Instant::now(), PATIENCE)).await;
+        }
+        memory.upgrade().filter(|_| are_done(follows)).map(|memory| (memory, start + self.offset))
+    }
+
+    /// Says that its sender has written it.
+    pub(super) fn note_written(&self) {
+        self.receipt.lane.runtime().counts.bytes_from_peers.add(self.bytes);
+        let mut state = self.receipt.state.lock();
+        state.missing = state.missing.saturating_sub(1);
+    }
+
     /// Takes host memory of its size, and ends `sent` when that is no longer read. The sender does not wait for a buffer that is not free.
     ///
     /// # Safety
@@ -261,39 +296,4 @@ impl Destination {
             )));
         }
     }
-}
-
-/// Copies a parcel to the start of a receive's host memory, and then calls `ended`.
-///
-/// # Safety
-///
-/// The message has room for it, and nothing else uses the message until then.
-pub(in crate::comm) unsafe fn download(
-    parcel: &Parcel,
-    to: Message,
-    ended: impl FnOnce(Result<()>) + Send + 'static,
-) {
-    let source = match parcel.source.lock().take().expect("a parcel is matched once") {
-        Ok(source) => source,
-        Err(error) => return ended(Err(error)),
-    };
-    let from = parcel.place_in(&source);
-    let bytes = parcel.bytes;
-    let Some(lane) = source.lane.clone() else {
-        // SAFETY: a source with no queue is host memory that has been written, and our caller vouches for the message.
-        unsafe { to.as_ptr().copy_from_nonoverlapping(ptr::with_exposed_provenance(from.address()), bytes) };
-        drop(to);
-        return ended(Ok(()));
-    };
-    let runtime = lane.runtime().clone();
-    runtime.counts.bytes_staged.add(bytes);
-    runtime.spawn(Placement::Inline, async move {
-        lane.followable(&source.writers).await;
-        let copy = Operation::copy(from, Place::Host(to.as_ptr().expose_provenance()), bytes);
-        let copy = lane.issue_untracked(&[], &source.writers, &copy);
-        copy.keep(to);
-        copy.reached(Stage::Done).await;
-        drop(source);
-        ended(copy.outcome());
-    });
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures::future::{join, select};
 
 use super::rooms::{Room, Rooms};
-use super::{FinishOnDrop, Parcel, Source};
+use super::{FinishOnDrop, PATIENCE, Parcel, Source};
 use crate::Result;
 use crate::backend::{Access, Space};
 use crate::comm::Message;
@@ -19,9 +19,6 @@ use crate::order::{Body, Held, Node, Operation, Span, Stage, Work, WorkKind};
 
 /// The unfinished sends of a rank may keep one part in this many of its device's memory. Later ones are staged.
 const MEMORY_SHARE: u64 = 8;
-
-/// How long a send that is awaited waits for the work on its receivers' buffers, if that is running, before it is buffered.
-const PATIENCE: Duration = Duration::from_millis(1);
 
 /// The bytes of device memory that a rank's unfinished sends keep. It orders nothing.
 #[derive(Clone, Default)]
@@ -58,9 +55,9 @@ struct Loan {
 impl Channel {
     /// Whether a send of this size may keep device memory until its peer takes it. Under a budget none may, since the memory of a dropped
     /// buffer must come back with no peer's help.
-    pub(in crate::comm) fn can_lend(&self, bytes: usize) -> bool {
+    pub(in crate::comm) fn can_lend(&self, bytes: usize, to: &[Piece]) -> bool {
         let kept = self.traffic.outstanding.0.load(Ordering::Relaxed).saturating_add(bytes);
-        self.is_direct()
+        self.is_direct(to)
             && self.device.budget(Space::Device).is_none()
             && kept as u64 <= self.device.info().capabilities.memory_bytes / MEMORY_SHARE
     }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::apart::Watchdog;
 use super::together::Team;
 use crate::Result;
 use crate::comm::{Joint, Round, Subject};
@@ -15,6 +16,8 @@ pub(super) struct Plan {
     pub(super) graph: Operation<'static>,
     /// What one launch adds to this rank's counters.
     pub(super) tally: Tally,
+    /// A graph has one if it talks to other nodes.
+    pub(super) watchdog: Option<Arc<Watchdog>>,
     /// What the graph needs besides this rank's own recording.
     pub(super) _kept: Arc<dyn Send + Sync>,
 }
@@ -26,6 +29,7 @@ impl Plan {
         for _ in 1..times {
             last = lane.issue_untracked(&[], &[last], &self.graph);
         }
+        self.watchdog.as_ref().inspect(|watchdog| watchdog.watch(last.clone()));
         last
     }
 }

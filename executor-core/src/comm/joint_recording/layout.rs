@@ -9,7 +9,7 @@ use super::kernels::MAX_RANKS;
 use super::tasks::refusal;
 use super::together::Team;
 use crate::comm::{Communicator, Topology};
-use crate::{Dialect, Result, Space};
+use crate::{Dialect, Error, Result, Space};
 
 pub(super) enum Layout {
     /// All ranks share a context.
@@ -56,7 +56,12 @@ impl Layout {
         check(sites.iter().all(|site| site.allows_peer_access == 1), "peer access is switched off")?;
         check(!comm.channel.is_delayed(), "messages are delayed on purpose")?;
         let topology = Topology::discover(comm, 0).await?;
-        check(topology.nodes() == 1, "the ranks are on several nodes")?;
+        if topology.nodes() > 1 {
+            let on_several = |why: Error| refusal(format!("the ranks are on several nodes, and {why}"));
+            let shares_memory = check(comm.channel.traffic.node_rule.shares_memory, "share no memory");
+            comm.agree(shares_memory.and_then(|()| runtime.executor.check_fabric()).map_err(on_several))
+                .await?;
+        }
 
         let offers = comm.share(Arc::new((comm.device().clone(), Arc::new(Team::new(comm.size()))))).await?;
         let in_process: Vec<_> = offers.iter().flatten().collect();
@@ -66,7 +71,7 @@ impl Layout {
         let can_wait_on_queue = capabilities.waits_for_words && in_process.len() == comm.size();
         own.can_wait = (capabilities.dialect == Dialect::Cuda || can_wait_on_queue).into();
         let sites = comm.allgather_value(own).await?;
-        if sites.iter().all(|site| usize::from(site.mates) == comm.size()) {
+        if topology.nodes() == 1 && sites.iter().all(|site| usize::from(site.mates) == comm.size()) {
             return Ok((Self::Together(in_process[0].1.clone()), topology));
         }
 

@@ -21,6 +21,7 @@ use crate::host::Disposed;
 use crate::order::{Lane, Mark, OwnedSpan};
 use crate::record::{Action, Recorded};
 use crate::{Completion, Error, Recording, Result};
+pub(super) use apart::SpareFabrics;
 pub use kernels::{Allreduce, joint_kernels};
 use launcher::{Launcher, Plan, Plans};
 use layout::Layout;
@@ -29,8 +30,8 @@ pub(super) use pattern::{CallId, Gather, Pattern};
 /// Makes [`JointRecording`]s: recordings of an iteration that all ranks replay together.
 ///
 /// Where it can, it *plans* a recording: it matches the messages and allreduces once, and makes them kernels that write straight into the
-/// peers' memory. A replay is then a graph, in which no host thread takes part. That needs up to 64 ranks of one node, on CUDA or the simulator,
-/// which either all share a context or each have a card. Any other recording is a [`Recording`] on each rank, so a program needs no second form.
+/// peers' memory. A replay is then a graph, in which no host thread takes part. That needs up to 64 ranks on CUDA or the simulator,
+/// which either all share a context or each have a card. Between nodes it needs the feature `nccl`. Any other recording is a [`Recording`] on each rank, so a program needs no second form.
 ///
 /// ```
 /// use wakeline_core::comm::{InProcess, JointRecorder, ReduceOp};

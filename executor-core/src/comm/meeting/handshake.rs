@@ -5,22 +5,25 @@
 //! that is absent, and not one that is waiting for it.
 
 use std::ptr;
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable};
-use futures::future::{Either, select};
+use futures::future::{BoxFuture, Either, select};
 
 use super::{Describe, Subject, mismatch};
 use crate::backend::Space;
+use crate::comm::Message;
 use crate::comm::channel::{Channel, Tag};
 use crate::comm::post::{Direction, Half};
 use crate::comm::wire_result::WireResult;
-use crate::comm::{Message, Transfer};
 use crate::host::Timer;
 use crate::order::Storage;
 use crate::{Error, Result};
 
 const CHILDREN: usize = 8;
+
+type Transfer = BoxFuture<'static, Result<Message>>;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -40,7 +43,7 @@ pub(super) fn max_timeouts(size: usize) -> u32 {
 
 /// `own` is whether this rank can go ahead.
 pub(super) async fn handshake(
-    channel: &Channel,
+    channel: &Arc<Channel>,
     subject: Subject,
     own: Result<()>,
     describe: Describe,
@@ -87,7 +90,7 @@ pub(super) async fn handshake(
 }
 
 struct Handshake<'a> {
-    channel: &'a Channel,
+    channel: &'a Arc<Channel>,
     tag: Tag,
     subject: Subject,
     began: Instant,

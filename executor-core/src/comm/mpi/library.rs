@@ -283,6 +283,19 @@ impl Comm {
         }
     }
 
+    /// The highest tag, which is at least 32,767.
+    pub(super) fn max_tag(&self) -> Result<u32> {
+        let _access = self.library.lock()?;
+        let mut value = ptr::null::<c_int>();
+        let mut is_set = 0;
+        // SAFETY: we hold the lock, and the outputs are locals. The world's attribute is a pointer to an `int` of the library's.
+        unsafe {
+            let key = ffi::MPI_TAG_UB as c_int;
+            check(ffi::MPI_Comm_get_attr(ffi::RSMPI_COMM_WORLD, key, (&raw mut value).cast(), &mut is_set))?;
+            Ok(if is_set == 0 { i16::MAX as u32 } else { *value as u32 })
+        }
+    }
+
     /// The rank among the processes that share this node. It is a blocking collective.
     pub(super) fn local_rank(&self) -> Result<usize> {
         let _access = self.library.lock()?;

@@ -1,6 +1,7 @@
 //! Jobs whose ranks are the processes of an MPI launcher.
 
 mod confined;
+mod connect;
 mod library;
 mod receive;
 mod reuse;
@@ -11,6 +12,7 @@ use std::fmt::{self, Display};
 use std::io::Write;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
@@ -20,12 +22,12 @@ use std::time::{Duration, Instant};
 use mpi::ffi;
 
 use super::job::{Traffic, run_rank};
+use super::topology::NodeRule;
 use super::{Communicator, DEFAULT_TIMEOUT};
 use crate::host::pump;
 use crate::order::Scope;
 use crate::{Device, Error, Result};
 use library::{Comm, Library, Pending};
-use transport::MpiTransport;
 
 /// How long a rank that has failed waits for the others to end too, before it aborts them.
 const GRACE: Duration = Duration::from_secs(2);
@@ -37,7 +39,8 @@ const NONE: i64 = i64::MAX;
 /// [adopts](Self::adopt) a communicator of a program that sees to both. Dropping it is a collective, which aborts
 /// the job if the others do not follow within the timeout. It stays on the thread that made it.
 ///
-/// Messages are staged through pinned memory, unless the program says that MPI is [CUDA-aware](Self::cuda_aware). A
+/// On CUDA and the CPU, a long message within a node is one copy, which the start of a run proves possible. Other
+/// messages are staged through pinned memory, unless the program says that MPI is [CUDA-aware](Self::cuda_aware). A
 /// duplicated communicator is reused once every rank has dropped it, so a loop does not run into the library's limit on them.
 ///
 /// ```no_run
@@ -52,7 +55,7 @@ pub struct Mpi {
     control: ManuallyDrop<Comm>,
     local_rank: usize,
     timeout: Duration,
-    shares_memory: bool,
+    node_rule: NodeRule,
     /// The traffic of the communicators that last for the job.
     lasting: Vec<Arc<Traffic>>,
     /// MPI must be left on the thread that joined it.
@@ -92,7 +95,7 @@ impl Mpi {
             local_rank: control.local_rank()?,
             control: ManuallyDrop::new(control),
             timeout: DEFAULT_TIMEOUT,
-            shares_memory: true,
+            node_rule: NodeRule::SHARED,
             lasting: Vec::new(),
             thread_bound: PhantomData,
         })
@@ -108,7 +111,14 @@ impl Mpi {
     /// With `false`, this rank shares no memory with others, and so counts as a [node](super::Topology) of its own.
     #[must_use]
     pub fn shared_memory(mut self, is_allowed: bool) -> Self {
-        self.shares_memory = is_allowed;
+        self.node_rule.shares_memory = is_allowed;
+        self
+    }
+
+    /// Has each run of this many ranks count as a [node](super::Topology) of its own, so that one machine can stand for several.
+    #[must_use]
+    pub fn ranks_per_node(mut self, ranks_per_node: NonZeroUsize) -> Self {
+        self.node_rule.ranks_per_node = ranks_per_node;
         self
     }
 
@@ -153,8 +163,7 @@ impl Mpi {
     /// [`abort`](Self::abort): an early return would only wait for them. Dropping this waits for its messages.
     pub fn communicator(&mut self, device: Device) -> Result<Communicator> {
         self.meet()?;
-        let transport = Arc::new(MpiTransport::new(self.control.duplicate(false)?));
-        let comm = Communicator::of_job(device, transport, self.timeout, self.shares_memory)?;
+        let comm = self.connect(self.control.duplicate(false), || Ok(device), false)?;
         self.lasting.push(comm.channel.traffic.clone());
         Ok(comm)
     }
@@ -189,15 +198,8 @@ impl Mpi {
         body: impl AsyncFnOnce(Communicator) -> Result<T, E>,
     ) -> Result<T, E> {
         self.meet()?;
-        let transport = self.control.duplicate(true).map(MpiTransport::new);
-        let connect = || {
-            Communicator::of_job(
-                open(self.local_rank)?,
-                Arc::new(transport?),
-                self.timeout,
-                self.shares_memory,
-            )
-        };
+        let duplicate = self.control.duplicate(true);
+        let connect = || self.connect(duplicate, || open(self.local_rank), true);
         let scope = Scope::new();
         // The ranks meet before they wait for their host tasks, so that none aborts the job only because another is still writing.
         let mut meeting = Ok([0; 2]);

@@ -1,5 +1,7 @@
 //! Between devices that reach each other a message is one copy, and no rank's own work waits for a peer because of that.
 
+#[cfg(feature = "mpi")]
+mod between_processes;
 mod exchanges;
 
 use std::sync::Barrier;
@@ -287,55 +289,55 @@ fn a_check_that_fails_before_a_send_fails_the_receive() {
 
 /// Each rank has three buffers, the last on the host. Ranks submit their halves of the messages in the order of one list, with
 /// writes in between, and wait for nothing until the end.
+async fn check_random_messages(comm: &Communicator, seed: u64) -> Result<()> {
+    let device = comm.device();
+    let queue = device.queue()?;
+    let step = Step::load(device).await?;
+    let len = [5, LEN][seed as usize % 2];
+    let zeros = device.alloc(len)?;
+    let mut expected: Vec<_> = (0..3 * comm.size()).map(|buffer| pattern(len, buffer)).collect();
+    let first = 3 * comm.rank();
+    let mut own =
+        vec![queue.upload_new(expected[first].clone())?, queue.upload_new(expected[first + 1].clone())?];
+    own.push(device.alloc_host(len)?);
+    queue.copy(&queue.upload_new(expected[first + 2].clone())?, &mut own[2])?;
+
+    let mut random = Random::new(seed);
+    for number in 0..40 {
+        let [from, to] = [(); 2].map(|()| random.below(expected.len()));
+        let is_from_host = from % 3 == 2;
+        // A host buffer is not buffered, so it cannot be sent to itself.
+        if is_from_host && from == to {
+            continue;
+        }
+        expected[to] = expected[from].clone();
+        if from / 3 == comm.rank() {
+            comm.send(to / 3, number % 2, &own[from % 3])?;
+        }
+        if to / 3 == comm.rank() {
+            comm.receive(from / 3, number % 2, &mut own[to % 3])?;
+        }
+        if !is_from_host {
+            Step::on_host(&vec![0; len], &mut expected[from], number);
+            if from / 3 == comm.rank() {
+                step.apply(&queue, &zeros, &mut own[from % 3], number)?;
+            }
+        }
+    }
+
+    let mut copy = device.alloc(len)?;
+    for (buffer, expected) in own.iter().zip(&expected[first..]) {
+        queue.copy(buffer, &mut copy)?;
+        assert!(read(&queue, &copy).await? == *expected, "with the seed {seed}");
+    }
+    Ok(())
+}
+
 #[test]
 fn random_messages_among_device_and_host_buffers_give_what_a_serial_loop_does() {
-    const RANKS: usize = 3;
     on_every_path(|jobs| {
         for seed in seeds(3) {
-            let mut random = Random::new(seed);
-            let len = [5, LEN][seed as usize % 2];
-            let mut expected: Vec<_> = (0..3 * RANKS).map(|buffer| pattern(len, buffer)).collect();
-            let mut moves = Vec::new();
-            for number in 0..40 {
-                let [from, to] = [(); 2].map(|()| random.below(3 * RANKS));
-                // A host buffer is not buffered, so it cannot be sent to itself.
-                if from != to || from % 3 < 2 {
-                    expected[to] = expected[from].clone();
-                    if from % 3 < 2 {
-                        Step::on_host(&vec![0; len], &mut expected[from], number);
-                    }
-                    moves.push((from, to, number));
-                }
-            }
-
-            let ranks = jobs.run(RANKS, async |comm| {
-                let device = comm.device();
-                let queue = device.queue()?;
-                let step = Step::load(device).await?;
-                let zeros = device.alloc(len)?;
-                let first = 3 * comm.rank();
-                let mut own: Vec<_> = (first..first + 3)
-                    .map(|buffer| queue.upload_new(pattern(len, buffer)))
-                    .collect::<Result<_>>()?;
-                let mut on_host = device.alloc_host(len)?;
-                queue.copy(&own[2], &mut on_host)?;
-                own[2] = on_host;
-                for &(from, to, number) in &moves {
-                    if from / 3 == comm.rank() {
-                        comm.send(to / 3, number % 2, &own[from % 3])?;
-                    }
-                    if to / 3 == comm.rank() {
-                        comm.receive(from / 3, number % 2, &mut own[to % 3])?;
-                    }
-                    if from / 3 == comm.rank() && from % 3 < 2 {
-                        step.apply(&queue, &zeros, &mut own[from % 3], number)?;
-                    }
-                }
-                let mut last = device.alloc(len)?;
-                queue.copy(&own[2], &mut last)?;
-                Ok([read(&queue, &own[0]).await?, read(&queue, &own[1]).await?, read(&queue, &last).await?])
-            })?;
-            assert!(ranks.concat() == expected, "with the seed {seed}");
+            jobs.run(3, async |comm| check_random_messages(&comm, seed).await)?;
         }
         Ok(())
     });

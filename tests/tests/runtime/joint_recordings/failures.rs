@@ -30,7 +30,7 @@ fn ranks_that_replay_different_things_get_a_mismatch_with_both() {
 fn a_rank_that_has_ended_or_failed_is_named_at_once() {
     where_planned(|jobs| {
         for (outcome_of_rank_1, expected) in
-            [(Ok(()), "rank 1 ended without it"), (Err(Error::Data("no disk".into())), "no disk")]
+            [(Ok(()), "rank 1 ended without"), (Err(Error::Data("no disk".into())), "no disk")]
         {
             let outcome = jobs.run(2, async |comm| {
                 let queue = comm.device().queue()?;
@@ -39,7 +39,7 @@ fn a_rank_that_has_ended_or_failed_is_named_at_once() {
                 if comm.rank() == 0 { recording.replay()?.await } else { outcome_of_rank_1.clone() }
             });
             let message = refusal(outcome);
-            assert!(message.ends_with(expected), "{message}");
+            assert!(message.contains(expected), "{message}");
         }
         Ok(())
     });

@@ -1,5 +1,7 @@
 //! A joint recording gives what its steps would, whether it is planned or not.
 
+#[cfg(all(feature = "mpi", feature = "nccl"))]
+mod between_nodes;
 #[cfg(feature = "mpi")]
 mod between_processes;
 mod failures;
@@ -9,7 +11,7 @@ use std::any::type_name;
 
 use wakeline::comm::{Communicator, Exchange, JointRecorder, JointRecording, ReduceOp, Reducible};
 use wakeline::{Buffer, Error, Queue, Result};
-use wakeline_tests::{Jobs, Random, on_every_path};
+use wakeline_tests::{Jobs, MessagePath, Random, on_every_path};
 
 use crate::{Step, held_queue, pattern, read, refusal};
 
@@ -73,10 +75,11 @@ fn many_rounds_post_no_message_and_stage_no_byte() {
             queue.event()?.await?;
 
             let after = comm.device().counters();
-            assert_eq!(
-                after.sends_posted + after.receives_posted,
-                before.sends_posted + before.receives_posted
-            );
+            // Ranks on several nodes meet by messages, once for each call.
+            let meetings = if jobs.path == MessagePath::TwoNodes { rounds as u64 / 5 } else { 0 };
+            let posts = meetings * if comm.rank() == 0 { 3 } else { 1 };
+            assert_eq!(after.sends_posted - before.sends_posted, posts);
+            assert_eq!(after.receives_posted - before.receives_posted, posts);
             assert_eq!(after.bytes_staged, before.bytes_staged);
             assert_eq!(after.graph_launches - before.graph_launches, rounds as u64);
             assert_eq!(after.bytes_from_peers - before.bytes_from_peers, rounds as u64 * 99 * 4);

@@ -50,6 +50,7 @@ fn a_hundred_iterations_on_four_ranks_stage_no_byte_and_post_no_message() {
                 let b = queue.upload_new(part_of::<f64>(&b, matrix.row_partition(), comm.rank()))?;
                 // What a solve does before and after its iterations is the same for any number of them.
                 let mut posts = Vec::new();
+                let mut staged = Vec::new();
                 for iterations in [1, 1 + more] {
                     let mut solver =
                         Solver::new(&comm, Options::new(Method::Cg).rtol(0.0).max_iter(iterations)).await?;
@@ -60,13 +61,17 @@ fn a_hundred_iterations_on_four_ranks_stage_no_byte_and_post_no_message() {
                     let after = device.counters();
 
                     assert_eq!(report.iterations, iterations);
-                    assert_eq!(after.bytes_staged, before.bytes_staged);
+                    assert!(after.graph_launches - before.graph_launches >= iterations);
+                    staged.push(after.bytes_staged - before.bytes_staged);
                     posts.push([
                         after.sends_posted - before.sends_posted,
                         after.receives_posted - before.receives_posted,
                     ]);
                 }
-                assert_eq!(posts[0], posts[1], "{with:?}");
+                // On several nodes, the sums that are not replayed are staged too.
+                assert_eq!(staged, [if jobs.path == MessagePath::TwoNodes { staged[0] } else { 0 }; 2]);
+                // Ranks on several nodes meet by messages before each run of replays.
+                assert!(posts[0] == posts[1] || jobs.path == MessagePath::TwoNodes, "{with:?}: {posts:?}");
             }
             Ok(())
         })

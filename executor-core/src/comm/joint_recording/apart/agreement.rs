@@ -1,13 +1,14 @@
 //! Compares the ranks' sequences: every send must have its receive, and no signals may wait for each other in a circle.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::sequence::{Half, Sequence};
+use super::rounds::{Wait, find_rounds};
+use super::sequence::{Half, Sequence, Slot};
 use crate::Result;
-use crate::comm::Communicator;
-use crate::comm::joint_recording::tasks::{refusal, unmatched};
+use crate::comm::joint_recording::tasks::unmatched;
+use crate::comm::{Communicator, Topology};
 
 /// What a rank tells the others of one side of a message.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -15,6 +16,7 @@ use crate::comm::joint_recording::tasks::{refusal, unmatched};
 pub(super) struct Note {
     key: u64,
     bytes: u64,
+    /// A receive's offset in its rank's window.
     pub(super) slot: u64,
     pub(super) signal: u32,
     sender: u8,
@@ -27,11 +29,21 @@ pub(super) struct Agreement {
     sends: BTreeMap<(usize, usize, u64), Note>,
     receives: BTreeMap<(usize, usize, u64), Note>,
     rank: usize,
+    /// This rank's, in order.
+    pub(super) groups: Vec<Group>,
+}
+
+/// Messages to and from other nodes that go together, by their positions in this rank's sequence.
+pub(super) struct Group {
+    /// It comes between the raising of this signal's flags and its wait.
+    pub(super) signal: u32,
+    pub(super) sends: Vec<usize>,
+    pub(super) receives: Vec<usize>,
 }
 
 impl Agreement {
     /// It is a collective, and a refusal is the same on all ranks.
-    pub(super) async fn reach(comm: &Communicator, sequence: &Sequence) -> Result<Self> {
+    pub(super) async fn reach(comm: &Communicator, topology: &Topology, sequence: &Sequence) -> Result<Self> {
         let rank = comm.rank();
         let note = |half: &Half, is_send: bool| {
             let [sender, receiver] =
@@ -40,7 +52,7 @@ impl Agreement {
             Note {
                 key,
                 bytes: bytes as u64,
-                slot: slot as u64,
+                slot: if let Slot::Window(offset) = slot { offset as u64 } else { 0 },
                 signal,
                 sender,
                 receiver,
@@ -53,9 +65,9 @@ impl Agreement {
 
         let keyed = |note: Note| ((note.sender.into(), note.receiver.into(), note.key), note);
         let (sends, receives) = all.into_iter().map(keyed).partition(|(_, note)| note.is_send == 1);
-        let agreement = Self { sends, receives, rank };
+        let mut agreement = Self { sends, receives, rank, groups: Vec::new() };
         agreement.check_matches()?;
-        agreement.check_progress(comm.size())?;
+        agreement.groups = agreement.schedule(sequence, topology, comm.size())?;
         Ok(agreement)
     }
 
@@ -70,26 +82,40 @@ impl Agreement {
         Ok(())
     }
 
-    /// Plays the signals through. A rank raises its flags on coming to a signal, and passes it once its peers have come to those that it awaits.
-    fn check_progress(&self, ranks: usize) -> Result<()> {
-        let mut waits = vec![Vec::new(); ranks];
-        for (route @ &(sender, receiver, _), receive) in &self.receives {
-            waits[receiver].push((receive.signal, sender, self.sends[route].signal));
-        }
-        // The next wait of each rank is its last.
-        waits.iter_mut().for_each(|own| own.sort_unstable_by(|left, right| right.cmp(left)));
-        let has_come_to = |waits: &[(u32, _, _)], signal| waits.last().is_none_or(|next| next.0 >= signal);
-        let can_pass = |waits: &[Vec<(u32, usize, u32)>], rank: usize| {
-            waits[rank].last().is_some_and(|&(_, peer, signal)| has_come_to(&waits[peer], signal))
+    /// Fails with a refusal if the signals wait for each other in a circle.
+    fn schedule(&self, sequence: &Sequence, topology: &Topology, ranks: usize) -> Result<Vec<Group>> {
+        let routes: Vec<_> = self.receives.keys().copied().collect();
+        let wait = |route @ &(sender, receiver, _): &(usize, usize, u64)| Wait {
+            sender,
+            receiver,
+            announced: self.sends[route].signal,
+            awaited: self.receives[route].signal,
+            crosses_nodes: topology.node_of(sender) != topology.node_of(receiver),
         };
-        while let Some(rank) = (0..ranks).find(|&rank| can_pass(&waits, rank)) {
-            waits[rank].pop();
+        let waits: Vec<_> = routes.iter().map(wait).collect();
+        let positions = |halves: &[Half]| -> HashMap<_, _> {
+            halves.iter().enumerate().map(|(position, half)| ((half.peer, half.key), position)).collect()
+        };
+        let sends = positions(&sequence.sends);
+        let receives = positions(&sequence.receives);
+
+        let mut groups = Vec::new();
+        for round in find_rounds(&waits, ranks)? {
+            let mut group =
+                Group { signal: round.signals[self.rank], sends: Vec::new(), receives: Vec::new() };
+            let moved = round.messages.iter().map(|&message| routes[message]);
+            for (sender, receiver, key) in moved.filter(|route| self.sends[route].bytes > 0) {
+                if sender == self.rank {
+                    group.sends.push(sends[&(receiver, key)]);
+                } else if receiver == self.rank {
+                    group.receives.push(receives[&(sender, key)]);
+                }
+            }
+            if !(group.sends.is_empty() && group.receives.is_empty()) {
+                groups.push(group);
+            }
         }
-        if waits.iter().all(Vec::is_empty) {
-            Ok(())
-        } else {
-            Err(refusal("its messages wait for each other unless they can arrive in any order"))
-        }
+        Ok(groups)
     }
 
     /// The peer's side of one of this rank's sends.

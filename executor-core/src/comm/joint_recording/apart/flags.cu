@@ -4,6 +4,7 @@ struct Header {
     u64 base;
     u64 failure;
     u64 flags[MAX_RANKS];
+    u64 reports[MAX_RANKS];
 };
 
 struct Signal {
@@ -11,9 +12,11 @@ struct Signal {
     u32 awaited[MAX_RANKS];
     u64 raised;
     u64* alarm;
+    u64* progress;
     u64 patience_ns;
     u32 number;
-    u16 rank, ranks;
+    u16 part;
+    u8 rank, ranks;
 };
 
 FUNCTION u64 peek(const u64& word) { return *(const volatile u64*)&word; }
@@ -26,14 +29,32 @@ FUNCTION u64 now() {
     return nanoseconds;
 }
 
+// The kernels after this one go on, and overwrite what a slow peer has yet to read. So every rank of the node must know first.
+FUNCTION void give_up(const Signal& signal, u64 failure) {
+    for (u32 rank = 0; rank < signal.ranks; rank++) {
+        if (signal.headers[rank]) poke(signal.headers[rank]->failure, failure);
+    }
+}
+
 // One block, with a thread for each rank.
 KERNEL void signal_and_wait(const Signal signal) {
     const u32 peer = threadIdx.x;
     Header& own = *signal.headers[signal.rank];
-    const u64 base = peek(own.base) + (signal.number == 1 ? STRIDE : 0);
+    const u64 base = peek(own.base) + (signal.number == 1 && signal.part != AFTER_GROUPS ? STRIDE : 0);
     const bool has_failed = peek(own.failure) != 0;
     __syncthreads();
     if (peer == 0) poke(own.base, base);
+    if (peer == 0 && signal.part == BEFORE_GROUPS) poke(*signal.progress, base + signal.number);
+    if (peer == 0 && signal.part == AFTER_GROUPS) poke(*signal.progress, 0);
+
+    // The host raises the alarm before it aborts a group.
+    if (signal.part == AFTER_GROUPS) {
+        if (const u64 failure = peer == signal.rank ? peek(*signal.alarm) : peek(own.reports[peer])) {
+            give_up(signal, failure);
+            __threadfence_system();
+            poke(*signal.alarm, failure);
+        }
+    }
 
     // The fence is cumulative, so it also covers what the kernels before this one wrote to the peer.
     if (signal.raised >> peer & 1 && !has_failed) {
@@ -49,9 +70,7 @@ KERNEL void signal_and_wait(const Signal signal) {
         if (peek(own.failure) != 0) break;
         if (since == 0) since = now();
         if (now() - since < signal.patience_ns) continue;
-        // The kernels after this one go on, and overwrite what a slow peer has yet to read. So every rank must know first.
-        const u64 failure = 1ull << 63 | (u64)signal.rank << 32 | peer;
-        for (u32 rank = 0; rank < signal.ranks; rank++) poke(signal.headers[rank]->failure, failure);
+        give_up(signal, 1ull << 63 | (u64)signal.rank << 32 | peer);
     }
     __threadfence_system();
     if (const u64 failure = peek(own.failure)) poke(*signal.alarm, failure);

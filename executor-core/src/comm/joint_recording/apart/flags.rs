@@ -25,38 +25,63 @@ pub(super) struct Header {
     /// 0, or the word for the [alarm](Window::alarm) of a rank that has given up on a peer.
     failure: u64,
     flags: [u64; MAX_RANKS],
+    /// The `failure` of each rank on another node, as of its last replay.
+    reports: [u64; MAX_RANKS],
+}
+
+pub(super) const FAILURE: usize = offset_of!(Header, failure);
+
+pub(super) fn report_of(rank: usize) -> usize {
+    offset_of!(Header, reports) + rank * size_of::<u64>()
+}
+
+/// A signal that has groups on a fabric is two kernels, with the groups between them.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Part {
+    Whole,
+    BeforeGroups,
+    AfterGroups,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Signal {
+    /// 0 for a rank on another node.
     headers: [u64; MAX_RANKS],
     /// For each peer, the number of its signal to wait for, or 0.
     awaited: [u32; MAX_RANKS],
     /// A bit for each peer whose flag is raised.
     raised: u64,
     alarm: u64,
+    /// The [watchdog](super::watchdog)'s word.
+    progress: u64,
     patience_ns: u64,
     number: u32,
-    rank: u16,
-    ranks: u16,
+    part: u16,
+    rank: u8,
+    ranks: u8,
 }
 
 pub(in crate::comm::joint_recording) fn flag_kernel() -> Kernel {
     Kernel::new("signal_and_wait", include_str!("flags.cu"), raise_on_host)
         .define("MAX_RANKS", MAX_RANKS)
         .define("STRIDE", STRIDE)
+        .define("BEFORE_GROUPS", Part::BeforeGroups as u16)
+        .define("AFTER_GROUPS", Part::AfterGroups as u16)
 }
 
 /// A host function cannot wait, so its queue does that.
 fn raise_on_host(args: &mut HostArgs<'_>) {
-    let Signal { headers, raised, number, rank, ranks, .. } = args.value();
+    let Signal { headers, raised, number, part, rank, ranks, .. } = args.value();
     let word = |rank: usize, offset: usize| {
         // SAFETY: each window starts with a header, whose words are used only atomically, and it outlives the graph.
         unsafe { AtomicU64::from_ptr(ptr::with_exposed_provenance_mut(headers[rank] as usize + offset)) }
     };
     let base = word(rank.into(), offset_of!(Header, base));
-    base.fetch_add(if number == 1 { STRIDE } else { 0 }, Ordering::Relaxed);
+    base.fetch_add(
+        if number == 1 && part != Part::AfterGroups as u16 { STRIDE } else { 0 },
+        Ordering::Relaxed,
+    );
     for peer in (0..ranks.into()).filter(|peer| raised >> peer & 1 == 1) {
         // This `Release` pairs with the queue's wait, and publishes the copies before it.
         word(peer, flag_of(rank.into()))
@@ -71,6 +96,10 @@ fn flag_of(rank: usize) -> usize {
 /// One rank's use of the flags in a window.
 pub(super) struct Flags<'a> {
     pub(super) window: &'a Window,
+    /// Where each rank's block of it is, or 0 if that rank is on another node.
+    pub(super) headers: &'a [usize],
+    /// The address of the watchdog's word, if there is one.
+    pub(super) progress: usize,
     pub(super) rank: usize,
     pub(super) timeout: Duration,
     /// The queue waits, and not the kernel.
@@ -78,15 +107,15 @@ pub(super) struct Flags<'a> {
 }
 
 impl Flags<'_> {
-    /// The operations of signal `number`. It raises the flags of the peers in `raised`, and then waits for the `awaited` signal of each peer.
+    /// The operations of a part of signal `number`. It raises the flags of the peers in `raised`, and then waits for the `awaited` signal of each peer.
     pub(super) async fn signal(
         &self,
         kernels: &mut Kernels<'_>,
-        number: u32,
+        (number, part): (u32, Part),
         raised: u64,
         awaited: [u32; MAX_RANKS],
     ) -> Result<Vec<Operation<'static>>> {
-        let headers = self.window.addresses();
+        let headers = self.headers;
         let signal = Signal {
             headers: table_of(headers),
             awaited,
@@ -94,8 +123,10 @@ impl Flags<'_> {
             alarm: self.window.alarm() as u64,
             patience_ns: self.timeout.as_nanos().try_into().unwrap_or(u64::MAX),
             number,
-            rank: self.rank as u16,
-            ranks: headers.len() as u16,
+            part: part as u16,
+            progress: self.progress as u64,
+            rank: self.rank as u8,
+            ranks: headers.len() as u8,
         };
         let grid = Grid::new([1; 3], [headers.len() as u32, 1, 1]);
         let mut operations = vec![kernels.launch("flags", flag_kernel, grid, signal).await?];

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
-use super::flags::{Header, STRIDE};
+use super::flags::{FAILURE, Header, STRIDE, report_of};
 use crate::Result;
 use crate::comm::Allreduce;
 use crate::comm::channel::Channel;
@@ -27,16 +27,27 @@ pub(super) struct Half {
     pub(super) bytes: usize,
     /// For a send that gathers.
     pub(super) rows: Option<(usize, u32)>,
-    /// For a receive, where in this rank's window it arrives.
-    pub(super) slot: usize,
+    pub(super) slot: Slot,
     /// The number of this rank's signal that announces a send, or that waits for a receive.
     pub(super) signal: u32,
+}
+
+/// Where a message lies on its way, on this rank.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Slot {
+    /// A send within the node goes straight to its receive's slot.
+    #[default]
+    None,
+    /// At this offset.
+    Window(usize),
+    /// At this offset in memory of the recording's own, for a message between nodes.
+    Scratch(usize),
 }
 
 /// Sends and receives are given by their positions.
 pub(super) enum Item {
     Local(Operation<'static>),
-    /// Copies sends into their peers' slots.
+    /// Copies sends into their peers' slots, or into their own.
     Put(Vec<usize>),
     Signal(u32),
     /// Copies receives out of their slots.
@@ -59,7 +70,11 @@ pub(super) struct Sequence {
     pub(super) receives: Vec<Half>,
     /// What it needs of a window.
     pub(super) window_bytes: usize,
+    /// What it needs for its messages between nodes.
+    pub(super) scratch_bytes: usize,
     signals: u32,
+    /// By rank: whether it is on another node.
+    is_remote: Vec<bool>,
 }
 
 fn key_of(parts: impl Hash) -> u64 {
@@ -70,9 +85,9 @@ fn key_of(parts: impl Hash) -> u64 {
 
 impl Sequence {
     /// It fails with a refusal if the steps cannot be planned.
-    pub(super) fn new(channel: &Channel, steps: &[Step]) -> Result<Self> {
+    pub(super) fn new(channel: &Channel, is_remote: Vec<bool>, steps: &[Step]) -> Result<Self> {
         let ranks = channel.transport.size();
-        let mut sequence = Self { window_bytes: size_of::<Header>(), ..Self::default() };
+        let mut sequence = Self { window_bytes: size_of::<Header>(), is_remote, ..Self::default() };
         let mut tasks = Tasks::new();
         tasks.add_rank(channel, steps)?;
         sequence.add_messages(&mut tasks);
@@ -85,14 +100,22 @@ impl Sequence {
         Ok(sequence)
     }
 
+    fn add_slot(&mut self, half: &Half) -> Slot {
+        let is_remote = self.is_remote[half.peer];
+        let end = if is_remote { &mut self.scratch_bytes } else { &mut self.window_bytes };
+        let offset = end.next_multiple_of(SLOT_ALIGN);
+        *end = offset + half.bytes;
+        if is_remote { Slot::Scratch(offset) } else { Slot::Window(offset) }
+    }
+
     fn add_send(&mut self, send: Half) -> usize {
-        self.sends.push(send);
+        let slot = if self.is_remote[send.peer] { self.add_slot(&send) } else { Slot::None };
+        self.sends.push(Half { slot, ..send });
         self.sends.len() - 1
     }
 
     fn add_receive(&mut self, receive: Half) -> usize {
-        let slot = self.window_bytes.next_multiple_of(SLOT_ALIGN);
-        self.window_bytes = slot + receive.bytes;
+        let slot = self.add_slot(&receive);
         self.receives.push(Half { slot, ..receive });
         self.receives.len() - 1
     }
@@ -186,11 +209,17 @@ impl Sequence {
         }
     }
 
-    /// After it, every rank has emptied its slots, so the next replay may fill them.
+    /// After it, every rank of the node has emptied its slots, so the next replay may fill them. Ranks on different nodes report whether they
+    /// have given up on a peer, since what they have sent since then is not to be trusted.
     fn end_with_barrier(&mut self, ranks: usize) {
-        let half = |peer| Half { key: key_of("barrier"), peer, ..Half::default() };
-        let sends: Vec<_> = (0..ranks).map(|peer| self.add_send(half(peer))).collect();
-        let receives: Vec<_> = (0..ranks).map(|peer| self.add_receive(half(peer))).collect();
+        let sends = (self.sends.len()..).take(ranks).collect();
+        let receives = (self.receives.len()..).take(ranks);
+        for peer in 0..ranks {
+            let bytes = if self.is_remote[peer] { size_of::<u64>() } else { 0 };
+            let half = Half { key: key_of("barrier"), peer, bytes, ..Half::default() };
+            self.sends.push(Half { slot: Slot::Window(FAILURE), ..half });
+            self.receives.push(Half { slot: Slot::Window(report_of(peer)), ..half });
+        }
         self.announce(sends);
         self.wait_for(receives);
     }

@@ -127,5 +127,8 @@ async fn plans_of(ranks: &[RankSteps]) -> Result<Vec<Plan>> {
         Action::Call(_) => None,
     });
     let queues = Arc::new(queues.collect::<Vec<_>>());
-    Ok(tallies.into_iter().map(|tally| Plan { graph: graph.clone(), tally, _kept: queues.clone() }).collect())
+    Ok(tallies
+        .into_iter()
+        .map(|tally| Plan { graph: graph.clone(), tally, watchdog: None, _kept: queues.clone() })
+        .collect())
 }
