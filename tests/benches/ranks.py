@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,20 +100,27 @@ def write_inputs(folder: Path) -> None:
 
 
 def run(case: Case, flags: str, folder: Path) -> tuple[Report, np.ndarray | None]:
-    """Its report, and its output if it has one."""
+    """Its report, with the time from the start of the process to its end, and its output if it has one."""
     output = folder / "out.npy"
     output.unlink(missing_ok=True)
     words = ["wakeline", *case.command.split(), *flags.split(), "--json"]
+    start = time.perf_counter()
     done = subprocess.run(words, cwd=folder, capture_output=True, check=False)
     # A solve with a limit on its iterations exits with 1.
     assert done.stdout, done.stderr
-    return json.loads(done.stdout), None if case.tolerance is None else np.load(output)
+    report = json.loads(done.stdout) | {"whole_seconds": time.perf_counter() - start}
+    return report, None if case.tolerance is None else np.load(output)
 
 
-def measure(case: Case, rounds: int, backend: str, folder: Path) -> list[float]:
-    """The median time on each number of ranks. They take turns, after a run that fills the kernel cache."""
+def measure(
+    case: Case, rounds: int, backend: str, folder: Path
+) -> list[tuple[float, float]]:
+    """The median of the case's time and of the whole job's, on each number of ranks.
+
+    They take turns, after a run that fills the kernel cache.
+    """
     first, expected = run(case, f"--backend {backend} --ranks 2", folder)
-    times: list[list[float]] = [[] for _ in RANKS]
+    times: list[list[tuple[float, float]]] = [[] for _ in RANKS]
     for _ in range(rounds):
         for ranks, own in zip(RANKS, times, strict=True):
             report, output = run(case, f"--backend {backend} --ranks {ranks}", folder)
@@ -120,20 +128,31 @@ def measure(case: Case, rounds: int, backend: str, folder: Path) -> list[float]:
             if output is not None and expected is not None:
                 error = np.linalg.norm(output - expected) / np.linalg.norm(expected)
                 assert error <= (case.tolerance or 0.0), f"{case.name}: {error}"
-            own.append(case.time(report))
-    return [statistics.median(own) for own in times]
+            own.append((case.time(report), report["whole_seconds"]))
+    return [
+        (
+            statistics.median(part for part, _ in own),
+            statistics.median(whole for _, whole in own),
+        )
+        for own in times
+    ]
 
 
 def main() -> None:
     """Prints the table."""
     rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 3
     backend = sys.argv[2] if len(sys.argv) > 2 else "cuda:0"
-    print("| | 1 rank | 2 ranks | 8 ranks |\n|---|--:|--:|--:|")
+    print(
+        "| | 1 rank | 2 ranks | 8 ranks | The whole command, s |\n|---|--:|--:|--:|--:|"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         write_inputs(Path(scratch))
         for case in CASES:
-            alone, *others = measure(case, rounds, backend, Path(scratch))
-            cells = [f"{time:.1f} ({time / alone:.2f}×)" for time in others]
+            (alone, *others), wholes = zip(
+                *measure(case, rounds, backend, Path(scratch)), strict=True
+            )
+            cells = [f"{part:.1f} ({part / alone:.2f}×)" for part in others]
+            cells.append(", ".join(f"{whole:.2f}" for whole in wholes))
             print(f"| {case.name} | {alone:.1f} | {' | '.join(cells)} |", flush=True)
 
 

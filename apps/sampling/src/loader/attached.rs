@@ -18,6 +18,8 @@ type Parts = Vec<Box<dyn Any + Send + Sync>>;
 pub(super) trait Rows: Send + Sync {
     fn count(&self) -> usize;
 
+    fn max_count_on_a_rank(&self) -> usize;
+
     fn row_bytes(&self) -> usize;
 
     /// Whether all this rank's rows are on its device.
@@ -35,6 +37,10 @@ pub(super) trait Rows: Send + Sync {
 impl<T: Element> Rows for Shard<T> {
     fn count(&self) -> usize {
         self.len()
+    }
+
+    fn max_count_on_a_rank(&self) -> usize {
+        self.bounds.windows(2).map(|pair| pair[1] - pair[0]).fold(0, usize::max)
     }
 
     fn row_bytes(&self) -> usize {

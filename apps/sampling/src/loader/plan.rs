@@ -106,30 +106,31 @@ impl Plan {
                 nodes[node_type] = (nodes[node_type] + frontier[node_type]).min(trees * ids.count as f64);
             }
         }
-        // Rows that travel are packed, received and then spread. Those from the host are brought together first.
-        let copies = |feature: &Attached| {
-            if graph.comm.size() > 1 {
-                3.0
-            } else if feature.rows.is_resident() {
-                1.0
-            } else {
-                2.0
-            }
-        };
         let rows = |of| match of {
             Of::Nodes(node_type) => nodes[node_type],
             Of::Edges(edge_type) => edges[edge_type],
         };
-        let gathered: f64 = features
-            .iter()
-            .map(|feature| copies(feature) * rows(feature.of) * feature.rows.row_bytes() as f64)
-            .sum();
+        let mut gathered = 0.0;
+        // What is on its way, for each batch and at most for a group, in which each distinct row travels once.
+        let mut on_its_way = 0.0;
+        let mut max_on_its_way = 0.0;
+        for feature in features {
+            // Rows from other ranks are packed and received. Those from the host are brought together.
+            let copies = if graph.comm.size() > 1 { 2.0 } else { f64::from(!feature.rows.is_resident()) };
+            let row_bytes = feature.rows.row_bytes() as f64;
+            gathered += rows(feature.of) * row_bytes;
+            on_its_way += copies * rows(feature.of) * row_bytes;
+            max_on_its_way +=
+                copies * (graph.comm.size() * feature.rows.max_count_on_a_rank()) as f64 * row_bytes;
+        }
         let nodes = nodes.iter().sum::<f64>() + 2.0 * roots;
         let edges = edges.iter().sum::<f64>();
         let worst = NODE_BYTES * nodes + EDGE_BYTES * edges;
         let expected = largest.filter(|_| self.can_grow).map_or(worst, |seen| seen.max(worst / MAX_GROWTH));
-        let fitting =
-            (self.group_bytes as f64 / (expected + gathered)).min(MAX_ITEMS as f64 / (nodes + edges));
+        let room = self.group_bytes as f64;
+        let fitting = (room / (expected + gathered + on_its_way))
+            .max((room - max_on_its_way) / (expected + gathered))
+            .min(MAX_ITEMS as f64 / (nodes + edges));
         options.group_batches.unwrap_or((fitting as usize).clamp(1, MAX_BATCHES_A_GROUP)) as u64
     }
 }
