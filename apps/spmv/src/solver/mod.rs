@@ -30,7 +30,7 @@ use crate::vector::space::Space;
 use crate::{Operator, Preconditioner, Scalar, ensure};
 use engine::{Engine, Iteration, Vectors};
 pub use options::{Method, Options};
-use replays::Replayer;
+use replays::{Replayer, Replays};
 pub use report::{Report, Stop};
 use watch::{Callback, Watch};
 
@@ -228,7 +228,7 @@ impl<T: Scalar> Solver<T> {
             self.options.check_every.unwrap_or_else(|| self.usual_interval(longest, is_general)) as u64;
         let watch = Watch {
             every,
-            replayer: self.replayer.as_ref(),
+            replays: Replays::new(self.replayer.as_ref()),
             callback: callback.map(|callback| callback as _),
             has_callbacks: call.has_callback == 1,
             is_stopped: false,

@@ -21,13 +21,13 @@ impl Replayer {
     }
 }
 
-/// The recordings of one run of iterations.
+/// The recordings of one solve's iteration.
 pub(super) struct Replays<'a> {
     replayer: Option<&'a Replayer>,
     single: Option<JointRecording>,
     unrolled: Option<JointRecording>,
     /// The iterations that have been submitted.
-    pub(super) count: u64,
+    count: u64,
 }
 
 impl<'a> Replays<'a> {
@@ -36,24 +36,29 @@ impl<'a> Replays<'a> {
         Self { replayer, single: None, unrolled: None, count: 0 }
     }
 
-    /// Submits from 1 to `max` iterations. It is a collective.
-    pub(super) async fn advance(&mut self, max: u64, mut iterate: impl FnMut() -> Result<()>) -> Result<()> {
+    /// To be called when the iteration has changed.
+    pub(super) fn forget(&mut self) {
+        *self = Self::new(self.replayer);
+    }
+
+    /// Submits from 1 to `max` iterations, and returns how many. It is a collective.
+    pub(super) async fn advance(&mut self, max: u64, mut iterate: impl FnMut() -> Result<()>) -> Result<u64> {
         let Some(Replayer { recorder, unrolls_after }) = self.replayer else {
-            self.count += 1;
-            return iterate();
+            return iterate().map(|()| 1);
         };
         let unrolls = max >= UNROLLED && unrolls_after.is_some_and(|after| self.count >= after);
         let (recording, each) = if unrolls { (&mut self.unrolled, UNROLLED) } else { (&mut self.single, 1) };
-        match recording {
+        let submitted = match recording {
             Some(recording) => {
                 recording.replay_times((max / each) as usize)?;
-                self.count += max / each * each;
+                max / each * each
             }
             None => {
                 *recording = Some(recorder.record(|| (0..each).try_for_each(|_| iterate())).await?);
-                self.count += each;
+                each
             }
-        }
-        Ok(())
+        };
+        self.count += submitted;
+        Ok(submitted)
     }
 }

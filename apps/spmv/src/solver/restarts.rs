@@ -146,6 +146,7 @@ impl<T: Scalar> Solve<'_, '_, T> {
         v: &mut Vectors<'_, T>,
         accepted: f64,
     ) -> Result<()> {
+        self.watch.replays.forget();
         let weights = self.test.weights(e, self.target)?;
         if self.method.can_scale_rows() {
             e.scale_rows(weights, &mut v.d)?;

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use wakeline_core::Result;
 
 use super::engine::{Engine, Iteration, Vectors};
-use super::replays::{Replayer, Replays};
+use super::replays::Replays;
 use crate::Scalar;
 use crate::fused::{HISTORY, RUNNING, State};
 
@@ -14,7 +14,7 @@ pub(super) type Callback<'a> = dyn FnMut(u64, f64) -> ControlFlow<()> + Send + '
 
 pub(super) struct Watch<'a> {
     pub(super) every: u64,
-    pub(super) replayer: Option<&'a Replayer>,
+    pub(super) replays: Replays<'a>,
     pub(super) callback: Option<&'a mut Callback<'a>>,
     /// Whether any rank has one, so that all must ask what it said.
     pub(super) has_callbacks: bool,
@@ -33,21 +33,18 @@ impl Watch<'_> {
         v: &mut Vectors<'_, T>,
     ) -> Result<State> {
         let queue = e.queue;
-        let mut replays = Replays::new(self.replayer);
         let mut on_its_way = None;
         method.start(e, v)?;
         if method.starts_by_iterating(e) {
-            replays.advance(1, || method.iterate(e, v)).await?;
-            replays.count = 0;
+            self.replays.advance(1, || method.iterate(e, v)).await?;
         }
         let limit = first.limit - first.iteration;
         let period = method.period().unwrap_or(u64::MAX);
-        while replays.count < limit {
+        let mut count = 0;
+        while count < limit {
             // As many as come before the host has anything else to do.
-            let before = replays.count;
-            let max = (self.every - before % self.every).min(period - before % period).min(limit - before);
-            replays.advance(max, || method.iterate(e, v)).await?;
-            let count = replays.count;
+            let max = (self.every - count % self.every).min(period - count % period).min(limit - count);
+            count += self.replays.advance(max, || method.iterate(e, v)).await?;
             if count.is_multiple_of(period) {
                 method.renew(e, v)?;
             }
