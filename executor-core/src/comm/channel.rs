@@ -181,7 +181,8 @@ impl Channel {
 
     /// Memory that the transport can reach.
     pub(super) fn staging(&self, bytes: usize) -> Result<Storage> {
-        let space = if self.transport.reaches(self.device.info()) { Space::Device } else { Space::Pinned };
+        let is_reached = self.link().is_none() && self.transport.reaches(self.device.info());
+        let space = if is_reached { Space::Device } else { Space::Pinned };
         Storage::new(self.device.runtime(), space, bytes)
     }
 

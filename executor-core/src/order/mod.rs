@@ -162,6 +162,11 @@ impl Runtime {
         self.fault.get().map_or(Ok(()), |fault| failed(fault))
     }
 
+    /// Resolves once there is a fault.
+    pub(crate) fn faulted(&self) -> Reached {
+        self.faulted.reached(Stage::Done)
+    }
+
     /// Marks the device as faulted. The first cause is the one that stays.
     pub(crate) fn set_fault(&self, error: Error) {
         self.fault.get_or_init(|| {

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::arena::Arena;
 use super::counters::Count;
-use super::exported::Exported;
+use super::exported::{Exported, Whole};
 use super::{Allocation, Mappings, Node, Runtime};
 use crate::Result;
 use crate::backend::{Executor, Memory, Space};
@@ -96,9 +96,8 @@ impl Pool {
     /// # Safety
     ///
     /// Each came from `allocate` with this space and its size, and is out of use.
-    unsafe fn free(&self, executor: &dyn Executor, space: Space, all: Vec<(Memory, usize)>) {
-        let still_mapped = self.exported.recall(all.iter().map(|(memory, _)| memory.address));
-        for (memory, bytes) in all.into_iter().filter(|(memory, _)| !still_mapped.contains(&memory.address)) {
+    unsafe fn free(&self, executor: &dyn Executor, space: Space, all: Vec<Whole>) {
+        for (memory, bytes) in if space == Space::Device { self.exported.recall(all) } else { all } {
             // SAFETY: our caller makes the same promise, and no other process has it mapped.
             unsafe { executor.free(space, memory, bytes) };
         }

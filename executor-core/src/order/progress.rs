@@ -13,7 +13,7 @@ use futures::FutureExt;
 use smallvec::SmallVec;
 
 use super::marker::Marker;
-use super::{Failure, Stage, Timeline};
+use super::{Failure, Timeline};
 use crate::Result;
 use crate::host::Placement;
 
@@ -57,7 +57,7 @@ impl Timeline {
 
     /// The progress task. It is also woken when a marker is recorded, when another thread retires one, and by a fault.
     async fn make_progress(self: Arc<Self>) {
-        let mut faulted = self.runtime.faulted.reached(Stage::Done);
+        let mut faulted = self.runtime.faulted();
         // It is kept between polls, so that an event that the engine is querying is dropped here, before its executor can be.
         let mut awaited: Option<Arc<Marker>> = None;
         poll_fn(|cx| {

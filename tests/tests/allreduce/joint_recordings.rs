@@ -31,8 +31,8 @@ fn a_replayed_allreduce_has_the_bits_of_a_call_and_is_planned_unless_its_order_d
                 recording.replay()?;
 
                 assert_eq!(*queue.download(&output)?.await?, *called);
-                let is_planned =
-                    jobs.plan() && collectives.algorithm_for(8 * 77) != Algorithm::RecursiveDoubling;
+                let other_orders = [Algorithm::RecursiveDoubling, Algorithm::Hierarchical];
+                let is_planned = jobs.plan() && !other_orders.contains(&collectives.algorithm_for(8 * 77));
                 assert_eq!(recording.check_planned().is_ok(), is_planned, "{recording:?}");
             }
             Ok(())

@@ -82,7 +82,9 @@ int cuIpcGetMemHandle(IpcHandle *handle, char *address) {
     return 1;
 }
 
+// A card of compute capability 8.6 can map only the smallest blocks.
 int cuIpcOpenMemHandle_v2(char **address, IpcHandle handle) {
+    if (capability(current - 1) == 86 && handle.block.bytes > PAGE) return 2;
     char path[64];
     sprintf(path, "/proc/%d/fd/%d", handle.block.process, handle.block.file);
     *address = map(handle.block, open(path, O_RDWR));

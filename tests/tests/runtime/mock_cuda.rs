@@ -298,7 +298,8 @@ fn mpi_gets_device_memory_only_on_request_whatever_it_claims() {
     }
 }
 
-/// The stand-in aborts if memory is freed while another process has it mapped. Copies to its card of 8.9 are lost.
+/// The stand-in aborts if memory is freed while another process has it mapped. Copies to its card of 8.9 are lost, and
+/// that of 8.6 can map the memory of the proof but not that of a message.
 #[cfg(feature = "mpi")]
 #[test]
 fn processes_write_each_others_cards_only_if_that_works_and_close_their_mappings_before_a_free() {
@@ -317,6 +318,7 @@ fn processes_write_each_others_cards_only_if_that_works_and_close_their_mappings
             comm.receive(0, 0, &mut kept)?;
             assert!(queue.download(&kept)?.await?[..] == message(round));
             if round % 2 == 1 {
+                kept.idle().await?;
                 drop(std::mem::replace(&mut kept, comm.device().alloc(message(0).len())?));
                 comm.device().trim();
             }
@@ -331,7 +333,7 @@ fn processes_write_each_others_cards_only_if_that_works_and_close_their_mappings
         return wakeline::comm::Mpi::init().unwrap().run(open, body).unwrap();
     }
     let machine = Installation::of(&[13]);
-    for (cards, direct) in [("90 90", 6), ("90 89", 0)] {
+    for (cards, direct) in [("90 90", 6), ("90 89", 0), ("86 86", 0)] {
         let Some(mut launcher) = wakeline_tests::mpirun(2) else { return };
         launcher.arg("env").arg(format!("LD_PRELOAD={}", machine.0.path().join("libcuda.so").display()));
         let said = machine.launch(launcher, "cuda", 13_000, cards);

@@ -61,11 +61,7 @@ impl Source {
         Self::written(Place::Host(address), memory, None, guards)
     }
 
-    /// The same for memory of the device that has `lane`.
-    fn on_device(place: Place, memory: Arc<dyn Send + Sync>, lane: Arc<Lane>) -> Arc<Self> {
-        Self::written(place, memory, Some(lane), Vec::new())
-    }
-
+    /// The same for any memory. `lane` is a queue of its device, if it is in device memory.
     fn written(
         place: Place,
         memory: Arc<dyn Send + Sync>,

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 use std::{ptr, slice};
@@ -25,8 +25,8 @@ pub(super) struct Receipt {
     /// No other receive uses the queue, so this one's last copy can wait there for its sender's work, and hold up nothing.
     has_own_lane: bool,
     buffer: Place,
-    /// The buffer's memory, which the receive's node keeps, and its offset there.
-    memory: (Weak<Allocation>, usize),
+    /// The buffer's memory and its offset there, if another process may write it. While this holds it, no queue's next allocation can.
+    memory: Option<(Arc<Allocation>, usize)>,
     /// The earlier work on the buffer. It ends before any copy is issued, since a copy keeps the sender's buffer from the sender's own work.
     follows: Vec<Arc<Node>>,
     /// Taken before a parcel's lock, and held while the copies are issued.
@@ -82,8 +82,11 @@ impl Channel {
         let describe =
             || format!("the {}", describe(Direction::Receive, tag, from.iter().map(|piece| piece.0)));
         // Another process may go on writing the buffer after the receive has failed.
-        let kind = if self.link().is_some() { WorkKind::Receive } else { WorkKind::Other };
+        let has_link = self.link().is_some();
+        let kind = if has_link { WorkKind::Receive } else { WorkKind::Other };
         let body = Body::Reserved { lane, kind, describe: &describe };
+        // Its copy is not on our queue, so it must wait for the earlier work there too.
+        let users = if has_link { to.users() } else { Vec::new() };
         let mut held = runtime.submit(&Work { uses: &[(to, Access::Overwrite)], inputs: &[], body })?;
         let node = held.node.clone();
         if has_own_lane {
@@ -96,8 +99,8 @@ impl Channel {
             lane: lane.clone(),
             has_own_lane,
             buffer: to.place(),
-            memory: (Arc::downgrade(to.allocation()), to.offset),
-            follows: held.after.nodes().cloned().collect(),
+            memory: has_link.then(|| (to.allocation().clone(), to.offset)),
+            follows: held.after.nodes().cloned().chain(users).collect(),
             state: Mutex::new(State { missing, ..State::default() }),
             emptied: AtomicWaker::new(),
         });
@@ -121,6 +124,7 @@ impl Channel {
         runtime.spawn(placement, async move {
             let outcome = receipt.fill(post).await.map_err(|error| channel.poison(error));
             let copies = receipt.close();
+            drop(receipt);
             held.issue_after(&copies, outcome);
         });
         lane.after_submitting(overrun);
@@ -257,11 +261,11 @@ impl Destination {
     /// Its memory and its offset there, for a sender to write, if the earlier work on the buffer has ended or soon does. The receive must
     /// not end while that sender may be writing, unless it fails.
     pub(super) async fn memory_if_free(&self) -> Option<(Arc<Allocation>, usize)> {
-        let Receipt { follows, memory: (memory, start), .. } = &*self.receipt;
+        let Receipt { follows, memory, .. } = &*self.receipt;
         if !are_done(follows) && self.receipt.is_nearly_free() {
             select(pin!(self.receipt.free()), Timer::new(Instant::now(), PATIENCE)).await;
         }
-        memory.upgrade().filter(|_| are_done(follows)).map(|memory| (memory, start + self.offset))
+        memory.clone().filter(|_| are_done(follows)).map(|(memory, start)| (memory, start + self.offset))
     }
 
     /// Says that its sender has written it.

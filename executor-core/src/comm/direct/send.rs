@@ -17,10 +17,10 @@ use crate::comm::post::{Direction, Half, Post};
 use crate::host::{Placement, Timer};
 use crate::order::{Body, Held, Node, Operation, Span, Stage, Work, WorkKind};
 
-/// The unfinished sends of a rank may keep one part in this many of its device's memory. Later ones are staged.
+/// The unfinished messages of a rank may keep one part in this many of its device's memory. Later ones are staged.
 const MEMORY_SHARE: u64 = 8;
 
-/// The bytes of device memory that a rank's unfinished sends keep. It orders nothing.
+/// The bytes of device memory that a rank's unfinished messages keep. It orders nothing.
 #[derive(Clone, Default)]
 pub(in crate::comm) struct Outstanding(Arc<AtomicUsize>);
 
@@ -56,9 +56,17 @@ impl Channel {
     /// Whether a send of this size may keep device memory until its peer takes it. Under a budget none may, since the memory of a dropped
     /// buffer must come back with no peer's help.
     pub(in crate::comm) fn can_lend(&self, bytes: usize, to: &[Piece]) -> bool {
+        self.is_direct(to) && self.can_keep(bytes)
+    }
+
+    /// Counts device memory that a message keeps, for as long as the result lives. `None` if it may keep none.
+    pub(super) fn keep(&self, bytes: usize) -> Option<Arc<dyn Send + Sync>> {
+        self.can_keep(bytes).then(|| self.traffic.outstanding.add(bytes) as _)
+    }
+
+    fn can_keep(&self, bytes: usize) -> bool {
         let kept = self.traffic.outstanding.0.load(Ordering::Relaxed).saturating_add(bytes);
-        self.is_direct(to)
-            && self.device.budget(Space::Device).is_none()
+        self.device.budget(Space::Device).is_none()
             && kept as u64 <= self.device.info().capabilities.memory_bytes / MEMORY_SHARE
     }
 

@@ -25,11 +25,16 @@ pub(super) struct Plan {
 impl Plan {
     /// Launches the graph `times`, which is not 0. The last launch fails with the earlier ones.
     pub(super) fn launch(&self, lane: &Lane, follows: &[Arc<Node>], times: u64) -> Arc<Node> {
+        // A launch can block behind a group that waits, so the watch begins first.
+        let watch = self.watchdog.as_ref().map(Watchdog::watch);
         let mut last = lane.issue_untracked(follows, &[], &self.graph);
         for _ in 1..times {
             last = lane.issue_untracked(&[], &[last], &self.graph);
         }
-        self.watchdog.as_ref().inspect(|watchdog| watchdog.watch(last.clone()));
+        if let Some(watch) = watch {
+            // A simulation has no watch.
+            let _ = watch.send(last.clone());
+        }
         last
     }
 }

@@ -31,7 +31,7 @@ pub(super) use pattern::{CallId, Gather, Pattern};
 ///
 /// Where it can, it *plans* a recording: it matches the messages and allreduces once, and makes them kernels that write straight into the
 /// peers' memory. A replay is then a graph, in which no host thread takes part. That needs up to 64 ranks on CUDA or the simulator,
-/// which either all share a context or each have a card. Between nodes it needs the feature `nccl`. Any other recording is a [`Recording`] on each rank, so a program needs no second form.
+/// which either all share a context or each have a card. Between nodes, CUDA needs the feature `nccl`. Any other recording is a [`Recording`] on each rank, so a program needs no second form.
 ///
 /// ```
 /// use wakeline_core::comm::{InProcess, JointRecorder, ReduceOp};

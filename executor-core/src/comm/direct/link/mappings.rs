@@ -21,7 +21,7 @@ const ENTRIES: usize = 1 << 14;
 const ENTRY_BYTES: usize = 16;
 /// What each rank needs of the segment.
 pub(super) const BYTES_EACH: usize = ENTRIES * ENTRY_BYTES;
-/// How often a rank that has mappings looks for recalls.
+/// How often a rank looks for recalls.
 const LOOK_INTERVAL: Duration = Duration::from_millis(5);
 
 /// The shared words of one export. Its number is unique on the node.
@@ -82,16 +82,13 @@ impl Exports {
         Self { segment, first_entry: position * ENTRIES, all: Mutex::default() }
     }
 
-    /// The ticket and the entry's number for one peer, which must [open](Imports::open) them. `None` if no entry is free.
+    /// The ticket and the entry's number for one peer, which must [open](Imports::open) them. `None` if no entry is free, or the
+    /// backend refuses.
     ///
     /// # Safety
     ///
     /// `memory` is a whole device allocation in the pool of `runtime`, of which some part is in use.
-    pub(super) unsafe fn grant(
-        &self,
-        runtime: &Runtime,
-        memory: Memory,
-    ) -> Result<Option<(MemoryTicket, usize)>> {
+    pub(super) unsafe fn grant(&self, runtime: &Runtime, memory: Memory) -> Option<(MemoryTicket, usize)> {
         let mut all = self.all.lock();
         let is_current =
             |export: &Arc<Export>| export.address == memory.address && !export.entry.is_recalled();
@@ -102,10 +99,10 @@ impl Exports {
             None => {
                 let index = all.iter().position(is_spent).unwrap_or(all.len());
                 if index == ENTRIES {
-                    return Ok(None);
+                    return None;
                 }
                 // SAFETY: our caller vouches for the allocation.
-                let ticket = unsafe { runtime.executor.export(memory) }?;
+                let ticket = unsafe { runtime.executor.export(memory) }.ok()?;
                 let entry = Entry { segment: self.segment.clone(), number: self.first_entry + index };
                 entry.set_recalled(false);
                 let granted = entry.returned().load(Ordering::Relaxed).into();
@@ -118,7 +115,7 @@ impl Exports {
         };
         let export = &all[index];
         export.granted.fetch_add(1, Ordering::Relaxed);
-        Ok(Some((export.ticket, export.entry.number)))
+        Some((export.ticket, export.entry.number))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::mappings::{Exports, Imports};
+use super::mappings::{Exports, Import, Imports};
 use crate::backend::{MemoryHandle, MemoryTicket, Place};
 use crate::comm::direct::Taken;
 use crate::host::Disposed;
@@ -17,13 +17,11 @@ use crate::{Error, Result};
 #[repr(C)]
 pub(super) struct Target {
     ticket: MemoryTicket,
-    /// The number of the allocation's entry, or [`UNMAPPED`].
+    /// The number of the allocation's entry.
     entry: u64,
+    /// From the start of the allocation if that is to be mapped, and else an address in the receiver's process.
     offset: u64,
 }
-
-/// The offset is an address in the receiver's process.
-const UNMAPPED: u64 = u64::MAX;
 
 pub(super) struct NodeMemory {
     pub(super) rank: usize,
@@ -36,63 +34,76 @@ pub(super) enum MemoryAccess {
     Mapped(Exports, Arc<Imports>),
 }
 
+/// A target that this rank can write.
+pub(super) enum Opened {
+    /// In this process, with the mapping that puts it there if it is a peer's.
+    Device(Place, Option<Disposed<Arc<Import>>>),
+    OtherProcess {
+        process: u32,
+        address: usize,
+    },
+}
+
 impl NodeMemory {
     /// Lets `peer` write once to a device allocation, from `offset` on. `None` if it cannot be given that memory.
-    pub(super) fn offer(
-        &self,
-        peer: usize,
-        allocation: &Allocation,
-        offset: usize,
-    ) -> Result<Option<Target>> {
+    pub(super) fn offer(&self, peer: usize, allocation: &Allocation, offset: usize) -> Option<Target> {
         let address = allocation.place(offset).address() as u64;
         let exports = match &self.access {
             MemoryAccess::Mapped(exports, _) if peer != self.rank => exports,
-            _ => return Ok(Some(Target { entry: UNMAPPED, offset: address, ..Target::zeroed() })),
+            _ => return Some(Target { offset: address, ..Target::zeroed() }),
         };
-        let Some(whole) = allocation.backing() else { return Ok(None) };
+        let whole = allocation.backing()?;
         // SAFETY: the pool has it, and `allocation` is in use.
-        let granted = unsafe { exports.grant(&allocation.runtime, whole) }?;
-        let offset = address - whole.address as u64;
-        Ok(granted.map(|(ticket, entry)| Target { ticket, entry: entry as u64, offset }))
+        let (ticket, entry) = unsafe { exports.grant(&allocation.runtime, whole) }?;
+        Some(Target { ticket, entry: entry as u64, offset: address - whole.address as u64 })
     }
 
-    /// Copies `bytes` to the target, on `lane` if that takes a queue.
-    ///
     /// # Safety
     ///
-    /// `peer` has just [offered](Self::offer) the target to this rank, has room there, and leaves it alone until it hears that this has ended.
-    pub(super) async unsafe fn write(
-        &self,
-        lane: &Lane,
-        bytes: Taken,
-        peer: usize,
-        target: &Target,
-    ) -> Result<()> {
+    /// `peer` has just [offered](Self::offer) the target to this rank, and this is the only call for that offer.
+    pub(super) unsafe fn open(&self, peer: usize, target: &Target) -> Result<Opened> {
         let offset = target.offset as usize;
-        let place = |start| Place::Device(MemoryHandle(start), offset);
-        // SAFETY: our caller vouches for the target, and on these backends a handle is an address.
-        unsafe {
-            match &self.access {
-                _ if peer == self.rank => {
-                    bytes.copy_to(lane, Place::Device(MemoryHandle(offset), 0), ()).await
-                }
-                MemoryAccess::Mapped(_, imports) => {
-                    let import = imports.open(&target.ticket, target.entry as usize)?;
-                    bytes.copy_to(lane, place(import.address), Disposed::new(import)).await
-                }
-                MemoryAccess::Host(processes) => {
-                    let from = bytes.written().await?.address();
-                    write_process(processes[peer], from, offset, bytes.len).map_err(|cause| {
-                        Error::System(format!("cannot write the memory of rank {peer}: {cause}"))
-                    })
-                }
+        // On these backends a handle is an address.
+        Ok(match &self.access {
+            _ if peer == self.rank => Opened::Device(Place::Device(MemoryHandle(offset), 0), None),
+            MemoryAccess::Mapped(_, imports) => {
+                // SAFETY: our caller makes the same promise.
+                let import = unsafe { imports.open(&target.ticket, target.entry as usize) }?;
+                Opened::Device(
+                    Place::Device(MemoryHandle(import.address), offset),
+                    Some(Disposed::new(import)),
+                )
             }
-        }
+            MemoryAccess::Host(processes) => {
+                Opened::OtherProcess { process: processes[peer], address: offset }
+            }
+        })
     }
 
     pub(super) fn close(&self) {
         if let MemoryAccess::Mapped(_, imports) = &self.access {
             imports.close();
+        }
+    }
+}
+
+impl Opened {
+    /// Copies `bytes` there, on `lane` if that takes a queue.
+    ///
+    /// # Safety
+    ///
+    /// There is room for them, and the owner leaves it alone until it hears that this has ended.
+    pub(super) async unsafe fn write(self, lane: &Lane, bytes: Taken) -> Result<()> {
+        match self {
+            // SAFETY: our caller makes the same promise.
+            Self::Device(place, mapping) => unsafe { bytes.copy_to(lane, place, mapping) }.await,
+            Self::OtherProcess { process, address } => {
+                let from = bytes.written().await?.address();
+                // SAFETY: `bytes` keeps this side, and our caller vouches for the other.
+                unsafe { write_process(process, from, address, bytes.len) }.map_err(|cause| {
+                    Error::System(format!("cannot write the memory of process {process}: {cause}"))
+                })
+            }
         }
     }
 }

@@ -14,7 +14,7 @@ use super::tags::Tags;
 use crate::comm::direct::Taken;
 use crate::comm::segment::Segment;
 use crate::comm::{Communicator, Topology};
-use crate::{Device, Dialect, Result};
+use crate::{Device, Dialect, Result, Space};
 
 /// What a rank tells the others of itself.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -40,7 +40,12 @@ impl Link {
     /// Whether other processes may be able to write the buffers of `device`.
     pub(in crate::comm) fn suits(device: &Device) -> bool {
         let runtime = device.runtime();
-        matches!(runtime.capabilities.dialect, Dialect::Cuda | Dialect::Host) && !runtime.takes_turns
+        // The proof must not fail a job for want of the little memory that it takes.
+        let has_room = |space| runtime.budget(space).is_none_or(|budget| budget >= 1 << 20);
+        matches!(runtime.capabilities.dialect, Dialect::Cuda | Dialect::Host)
+            && !runtime.takes_turns
+            && has_room(Space::Device)
+            && has_room(Space::Pinned)
     }
 
     /// A collective, among ranks whose devices [suit](Self::suits). The link takes over the transport of `comm`, whose highest tag is
@@ -92,9 +97,7 @@ async fn prove(
     let span = inbox.storage.span();
     let mut invitations = vec![Invitation::zeroed(); comm.size()];
     for &peer in peers {
-        // A failure here or in a write only means that this pair's messages are staged.
-        if let Ok(Some(target)) = memory.offer(peer, span.allocation(), span.offset + peer * size_of::<u64>())
-        {
+        if let Some(target) = memory.offer(peer, span.allocation(), span.offset + peer * size_of::<u64>()) {
             invitations[peer] = Invitation { target, is_valid: 1 };
         }
     }
@@ -102,9 +105,13 @@ async fn prove(
     let writes = async {
         let invitations = comm.all_to_all_values(&invitations, &ones, &ones).await?;
         for (peer, invitation) in invitations.iter().enumerate().filter(|(_, one)| one.is_valid == 1) {
-            let token = Taken::of(token.storage.span());
             // SAFETY: the peer has offered a word, which it reads only after the barrier.
-            let _ = unsafe { memory.write(&comm.channel.outbound, token, peer, &invitation.target) }.await;
+            unsafe {
+                // A failure only means that this pair's messages are staged.
+                if let Ok(opened) = memory.open(peer, &invitation.target) {
+                    let _ = opened.write(&comm.channel.outbound, Taken::of(token.storage.span())).await;
+                }
+            }
         }
         comm.barrier()?.await
     };

@@ -2,8 +2,9 @@
 //!
 //! Every message starts with a [`Header`] on its own communicator and tag, so messages match in order, whichever way their bytes go. A short
 //! one in host memory follows its header at once. For any other, the receiver gives an [`Answer`] on the link's side transport. Then the sender
-//! sends the bytes there, or writes them and says so.
+//! sends the bytes there, or writes them and says so. If it could not map the memory, it says that, and gets a second answer.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::{ptr, slice};
 
@@ -103,29 +104,46 @@ impl Dialogue {
     }
 
     async fn send(self, header: Transfer, tags: TagPair, half: Half) -> Result<Message> {
-        let Self { link, channel, peer } = &self;
         header.await?;
-        let answer = link.side.receive(*peer, tags.back(), Message::on_heap(size_of::<Answer>()));
+        let mut answer = self.next_answer(tags).await?;
+        if let (WRITE, Half::Parcel(parcel)) = (answer.request, &half)
+            && !self.write(tags, parcel, &answer.target).await?
+        {
+            answer = self.next_answer(tags).await?;
+        }
+        match (answer.request, &half) {
+            (SEND, Half::Message(message)) => self.send_on_side(tags.forward(), message.clone()).await?,
+            (SEND, Half::Parcel(parcel)) => {
+                self.send_on_side(tags.forward(), self.download(parcel).await?).await?
+            }
+            _ => {}
+        }
+        self.link.tags.give_back(self.peer, tags);
+        Ok(if let Half::Message(message) = half { message } else { Message::NONE })
+    }
+
+    async fn send_on_side(&self, tag: u32, message: Message) -> Result<()> {
+        self.finish(self.link.side.send(self.peer, tag, message)).await.map(drop)
+    }
+
+    async fn next_answer(&self, tags: TagPair) -> Result<Answer> {
+        let answer = self.link.side.receive(self.peer, tags.back(), Message::on_heap(size_of::<Answer>()));
         let answer = self.finish(answer).await?;
         // SAFETY: the receive has filled it.
-        let answer: Answer = pod_read_unaligned(unsafe { contents(&answer) });
-        let (last, handed_back) = match (answer.request, half) {
-            (SEND, Half::Message(message)) => (Some(message.clone()), message),
-            (SEND, Half::Parcel(parcel)) => (Some(self.download(&parcel).await?), Message::NONE),
-            (WRITE, Half::Parcel(parcel)) => {
-                // SAFETY: the peer has checked the length, and waits for the empty message that follows.
-                unsafe { link.memory.write(&channel.outbound, parcel.take()?, *peer, &answer.target) }
-                    .await?;
-                (Some(Message::NONE), Message::NONE)
-            }
-            (_, Half::Message(message)) => (None, message),
-            _ => (None, Message::NONE),
-        };
-        if let Some(last) = last {
-            self.finish(link.side.send(*peer, tags.forward(), last)).await?;
+        Ok(pod_read_unaligned(unsafe { contents(&answer) }))
+    }
+
+    /// Writes the parcel unless the target cannot be mapped, and tells the peer and the caller whether it has.
+    async fn write(&self, tags: TagPair, parcel: &Parcel, target: &Target) -> Result<bool> {
+        // SAFETY: the peer has just offered it.
+        let opened = unsafe { self.link.memory.open(self.peer, target) };
+        let is_open = opened.is_ok();
+        if let Ok(opened) = opened {
+            // SAFETY: the peer has checked the length, and waits for the report.
+            unsafe { opened.write(&self.channel.outbound, parcel.take()?) }.await?;
         }
-        link.tags.give_back(*peer, tags);
-        Ok(handed_back)
+        self.send_on_side(tags.forward(), Message::joining(&[&[is_open.into()]])).await?;
+        Ok(is_open)
     }
 
     /// Host memory for a message on its way. The call that made the message has returned, so a budget must not fail it.
@@ -178,8 +196,7 @@ impl Dialogue {
     }
 
     async fn answer(&self, tags: TagPair, request: u64, target: Target) -> Result<()> {
-        let answer = Message::joining(&[bytes_of(&Answer { request, target })]);
-        self.finish(self.link.side.send(self.peer, tags.back(), answer)).await.map(drop)
+        self.send_on_side(tags.back(), Message::joining(&[bytes_of(&Answer { request, target })])).await
     }
 
     /// Answers, and receives what the sender sends then. The receive is posted first, so it is ahead of any for a later use of the tags.
@@ -193,8 +210,8 @@ impl Dialogue {
         self.ask(tags, SEND, Target::zeroed(), into).await
     }
 
-    /// Has the sender write into the destination or, if that is in use or is the program's own memory, into memory beside it. It returns
-    /// `false`, and has not answered, if the bytes must be staged.
+    /// Has the sender write into the destination or, if that is in use or is the program's own memory, into memory beside it. If it returns
+    /// `false`, the sender waits for another answer, and the bytes must be staged.
     async fn ask_to_write(&self, tags: TagPair, destination: &Destination) -> Result<bool> {
         let Self { link, channel, peer } = self;
         let runtime = channel.device.runtime();
@@ -203,28 +220,39 @@ impl Dialogue {
             return Ok(false);
         }
         if let Some((allocation, offset)) = destination.memory_if_free().await
-            && let Some(target) = link.memory.offer(*peer, &allocation, offset)?
+            && let Some(target) = link.memory.offer(*peer, &allocation, offset)
         {
-            self.wait_for_write(tags, target, allocation).await?;
-            destination.note_written();
-            return Ok(true);
+            let is_written = self.wait_for_write(tags, target, allocation).await?;
+            if is_written {
+                destination.note_written();
+            }
+            return Ok(is_written);
         }
-        let Ok(room) = Allocation::new(runtime, Space::Device, destination.bytes).map(Arc::new) else {
-            return Ok(false);
-        };
-        let Some(target) = link.memory.offer(*peer, &room, 0)? else { return Ok(false) };
-        self.wait_for_write(tags, target, room.clone()).await?;
-        channel.count_staging(Space::Device, destination.bytes);
-        destination.deliver(Source::on_device(room.place(0), room, channel.inbound.clone()));
-        Ok(true)
+
+        let bytes = destination.bytes;
+        let Some(share) = channel.keep(bytes) else { return Ok(false) };
+        let Ok(room) = Allocation::new(runtime, Space::Device, bytes).map(Arc::new) else { return Ok(false) };
+        let Some(target) = link.memory.offer(*peer, &room, 0) else { return Ok(false) };
+        let is_written = self.wait_for_write(tags, target, room.clone()).await?;
+        if is_written {
+            channel.count_staging(Space::Device, bytes);
+            destination.deliver(Source::written(
+                room.place(0),
+                room,
+                Some(channel.inbound.clone()),
+                vec![share],
+            ));
+        }
+        Ok(is_written)
     }
 
-    /// If this fails or is dropped, the peer may still write, so `memory` is leaked.
-    async fn wait_for_write(&self, tags: TagPair, target: Target, memory: Arc<Allocation>) -> Result<()> {
-        let memory = std::mem::ManuallyDrop::new(memory);
-        self.ask(tags, WRITE, target, Message::NONE).await?;
-        drop(std::mem::ManuallyDrop::into_inner(memory));
-        Ok(())
+    /// Returns whether the peer has written. If this fails or is dropped, it still may, so `memory` is leaked.
+    async fn wait_for_write(&self, tags: TagPair, target: Target, memory: Arc<Allocation>) -> Result<bool> {
+        let memory = ManuallyDrop::new(memory);
+        let report = self.ask(tags, WRITE, target, Message::on_heap(1)).await?;
+        drop(ManuallyDrop::into_inner(memory));
+        // SAFETY: the receive has filled it.
+        Ok(unsafe { contents(&report) } == [1])
     }
 }
 

@@ -3,11 +3,13 @@
 //! The [signal](super::flags) before a group leaves its number in a word of pinned memory, and the one after it clears that. If the word
 //! stays the same for as long as the timeout, the watchdog faults the device and aborts the fabric.
 
+use std::pin::pin;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use futures::channel::oneshot;
 use futures::future::{Either, select};
 
 use super::connection::Connection;
@@ -49,23 +51,31 @@ impl Watchdog {
         self.word.memory.address
     }
 
-    /// Keeps watch until the launches that end with `last` have ended.
-    pub(in crate::comm::joint_recording) fn watch(self: &Arc<Self>, last: Arc<Node>) {
+    /// Keeps watch from now until the launch that is sent to it has ended.
+    pub(in crate::comm::joint_recording) fn watch(self: &Arc<Self>) -> oneshot::Sender<Arc<Node>> {
+        let (sender, last) = oneshot::channel();
         let runtime = &self.word.runtime;
         // A simulation finds its deadlocks with no clock.
         if !runtime.takes_turns {
             let this = self.clone();
             runtime.spawn(Placement::Progress, async move {
-                this.keep_watch(&last).await;
+                this.keep_watch(last).await;
                 drop(Disposed::new(this));
             });
         }
+        sender
     }
 
-    async fn keep_watch(&self, last: &Arc<Node>) {
+    async fn keep_watch(&self, last: oneshot::Receiver<Arc<Node>>) {
+        let launches = pin!(async {
+            if let Ok(last) = last.await {
+                last.reached(Stage::Done).await;
+            }
+        });
+        let mut ended = select(launches, self.word.runtime.faulted());
         let mut seen = (0, Instant::now());
         while let Either::Right(_) =
-            select(last.reached(Stage::Done), Timer::new(Instant::now(), self.timeout / LOOKS)).await
+            select(&mut ended, Timer::new(Instant::now(), self.timeout / LOOKS)).await
         {
             // SAFETY: it is initialized and aligned, and kernels store to it whole.
             let word = unsafe { AtomicU64::from_ptr(ptr::with_exposed_provenance_mut(self.address())) };
