@@ -7,8 +7,10 @@ use cudarc::driver::sys;
 use wakeline_core::Result;
 use wakeline_core::backend::{Graph, QueueHandle};
 
-use crate::context::Context;
+use crate::context::{Context, check};
 use crate::profiler;
+
+const MAX_ATTEMPTS: usize = 8;
 
 pub(crate) struct CudaGraph {
     context: Arc<Context>,
@@ -17,7 +19,8 @@ pub(crate) struct CudaGraph {
 }
 
 impl CudaGraph {
-    /// The capture is local to this thread, so the program's other threads can go on allocating and copying.
+    /// The capture is local to this thread, so the program's other threads can go on allocating and copying. One that synchronizes the whole
+    /// context spoils it all the same, and it is then made again.
     ///
     /// # Safety
     ///
@@ -27,6 +30,27 @@ impl CudaGraph {
         queue: QueueHandle,
         issue: &mut dyn FnMut(QueueHandle) -> Result<()>,
     ) -> Result<Self> {
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let mut is_spoilt = false;
+            // SAFETY: our caller makes the same promise.
+            let outcome = unsafe { Self::try_capture(context, queue, issue, &mut is_spoilt) };
+            if !is_spoilt || attempts == MAX_ATTEMPTS {
+                return outcome;
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`capture`](Self::capture).
+    unsafe fn try_capture(
+        context: &Arc<Context>,
+        queue: QueueHandle,
+        issue: &mut dyn FnMut(QueueHandle) -> Result<()>,
+        is_spoilt: &mut bool,
+    ) -> Result<Self> {
         let stream = queue.0 as sys::CUstream;
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         let mut graph = ptr::null_mut();
@@ -35,8 +59,9 @@ impl CudaGraph {
         unsafe {
             context.call("cuStreamBeginCapture", || sys::cuStreamBeginCapture_v2(stream, mode))?;
             let issued = issue(queue);
-            let ended = context.call("cuStreamEndCapture", || sys::cuStreamEndCapture(stream, &mut graph));
-            let made = issued.and(ended).and_then(|()| {
+            let ended = context.enter(|| sys::cuStreamEndCapture(stream, &mut graph));
+            *is_spoilt = ended == sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+            let made = issued.and(check("cuStreamEndCapture", ended)).and_then(|()| {
                 context.call("cuGraphInstantiate", || sys::cuGraphInstantiateWithFlags(&mut raw, graph, 0))
             });
             if !graph.is_null() {

@@ -194,7 +194,7 @@ pub unsafe trait Executor: Any + Send + Sync {
     }
 
     /// Makes a graph of the copies, zeroing and launches that `issue` puts on the queue that it is given, without running
-    /// them. The core calls it only if [`graphs`](super::Capabilities::graphs) is set.
+    /// them. It may call `issue` again to start afresh. The core calls it only if [`graphs`](super::Capabilities::graphs) is set.
     ///
     /// # Safety
     ///

@@ -75,7 +75,10 @@ impl Layout {
             return Ok((Self::Together(in_process[0].1.clone()), topology));
         }
 
-        check(sites.iter().all(|site| site.mates <= 1), "some ranks share a context, and others do not")?;
+        check(
+            sites.iter().all(|site| site.mates <= 1),
+            "some ranks share a context, but not all do on one node",
+        )?;
         check(sites.iter().all(|site| site.can_wait == 1), "the devices cannot wait for each other")?;
         let shares_card = |site: &Site| {
             site.card != [0; 16] && sites.iter().filter(|other| other.card == site.card).count() > 1

@@ -52,11 +52,6 @@ pub(super) async fn arrive(
         |position| bytemuck::cast_slice::<u8, u64>(rendezvous.note(position, size_of_val(&words[..])))
     };
 
-    if let Some(input) = input {
-        // SAFETY: the barrier has passed.
-        unsafe { rendezvous.prefetch(INPUT_OFFSET + input.len()) };
-    }
-
     let subjects =
         |position| words_of(position)[2..].as_chunks::<4>().0.iter().take(words_of(position)[0] as usize);
     let ranks = &rendezvous.ranks;

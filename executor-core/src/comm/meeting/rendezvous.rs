@@ -116,26 +116,6 @@ impl Rendezvous {
         unsafe { slice::from_raw_parts(self.note_at(position, self.turn(), bytes), bytes) }
     }
 
-    /// Touches the first `bytes` of every rank's latest note, and of this rank's next. Their cache misses then overlap, where each would
-    /// otherwise be waited for in turn.
-    ///
-    /// # Safety
-    ///
-    /// As for [`note`](Self::note).
-    pub(super) unsafe fn prefetch(&self, bytes: usize) {
-        let turn = self.turn();
-        for offset in (0..bytes).step_by(LINE / 2) {
-            for position in 0..self.ranks.len() {
-                // SAFETY: its writer is done with it.
-                unsafe { self.note_at(position, turn, bytes).add(offset).read_volatile() };
-            }
-        }
-        for offset in (0..bytes).step_by(LINE / 2) {
-            // SAFETY: all have arrived at the latest barrier, so they are done with the note before it.
-            unsafe { self.note_at(self.position, turn + 1, bytes).add(offset).write_volatile(0) };
-        }
-    }
-
     /// Arrives at the next barrier and waits for it, at first by spinning. The note's parts are laid end to end. `waiting` hears who is missing.
     ///
     /// # Safety
