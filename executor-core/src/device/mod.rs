@@ -14,6 +14,7 @@ use std::sync::Arc;
 use crate::backend::{Access, DeviceInfo, Executor, QueueHandle, Space};
 use crate::host::{Host, SystemHost};
 use crate::kernel::Signatures;
+use crate::lang::support::Launchers;
 use crate::order::{Lane, LaneRole, Mark, Operation, Runtime};
 use crate::{Counters, Element, Kernel, LoadedKernel, Result};
 pub use buffer::Buffer;
@@ -34,6 +35,7 @@ struct Shared {
     /// Zeroes new buffers. Nothing else goes here, so it is never held.
     zeroing: Arc<Lane>,
     signatures: Signatures,
+    launchers: Launchers,
 }
 
 impl Device {
@@ -51,7 +53,11 @@ impl Device {
 
     fn of(executor: Arc<dyn Executor>, host: Arc<dyn Host>) -> Result<Self> {
         let zeroing = Lane::new(&Runtime::new(executor, host), LaneRole::Main, "zeroing")?;
-        Ok(Self(Arc::new(Shared { zeroing, signatures: Signatures::default() })))
+        Ok(Self(Arc::new(Shared { zeroing, signatures: Signatures::default(), launchers: Launchers::default() })))
+    }
+
+    pub(crate) fn launchers(&self) -> &Launchers {
+        &self.0.launchers
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {

@@ -88,6 +88,12 @@ impl Kernel {
         if let Form::Rust(rust, _) = &self.form { Some(rust) } else { None }
     }
 
+    /// The address of its host function, if that and its [`rust`](Self::rust) form are all that it has.
+    pub(crate) fn plain_host_address(&self) -> Option<usize> {
+        let is_plain = self.definitions.is_empty() && self.variants.is_empty();
+        self.host.filter(|_| is_plain).map(|host| host as usize)
+    }
+
     /// A second form for the usual launch, with the positions of the slices that must then have an element for every item. `None`
     /// unless it is worth compiling: it has several axes or many checks to do in 32 bits, or it does away with all checks.
     pub(crate) fn usual_form(&self) -> Result<Option<(Self, Vec<usize>)>> {
