@@ -7,7 +7,8 @@ use wakeline_core::lang::{Item, kernel};
 use wakeline_core::{Buffer, Completion, Error, Output, Queue, Result, View};
 use wakeline_formats::host_memory::filled;
 
-use crate::block::LocalRows;
+use crate::block::read_back;
+use crate::device_csr::SetUp;
 use crate::owners::send_to_owners;
 use crate::scalar::add_compensated;
 use crate::triplets::check_positions;
@@ -23,8 +24,10 @@ pub struct Assembly<T: Scalar> {
     len: usize,
     gatherer: RowGatherer<T>,
     ghosts: Buffer<T>,
-    /// For each of the matrix's arrays of values.
-    sums: Vec<Sums>,
+    /// The values in the order of the matrix's compressed rows, on their way into its formats.
+    values: Buffer<T>,
+    value_sums: Sums,
+    diagonal_sums: Sums,
     collect: collect<T>,
 }
 
@@ -55,8 +58,11 @@ impl<T: Scalar> Assembly<T> {
         let map = comm.agree_on_arguments(IndexMap::new(contributions, comm.rank(), &numbers)).await?;
         let sources = map.renumber(&numbers)?;
 
-        let queue = comm.device().queue()?;
-        let panels = matrix.places(&queue).await?;
+        let set_up = SetUp::new(comm)?;
+        let queue = &set_up.queue;
+        let pattern = matrix.to_device_csr(&set_up).await?;
+        let offsets = read_back(queue, &pattern.offsets).await?;
+        let pattern_columns = read_back(queue, &pattern.columns).await?;
         let local_row = |row| rows.locate(row).expect("it has been checked").1;
         let find = |&[_, row, column]: &[u64; 3]| {
             let place = columns.to_local(column).and_then(|index| {
@@ -64,9 +70,9 @@ impl<T: Scalar> Assembly<T> {
                     Index::Owned(local) => local,
                     Index::Ghost(position) => columns.owned() + position,
                 };
-                panels.iter().enumerate().find_map(|(array, (rows, _))| {
-                    Some((array, place_of(rows, local_row(row), column as u32)?))
-                })
+                let start = offsets[local_row(row)] as usize;
+                let own = &pattern_columns[start..offsets[local_row(row) + 1] as usize];
+                Some(start + own.binary_search(&(column as u32)).ok()?)
             });
             place.ok_or_else(|| {
                 Error::InvalidArgument(format!(
@@ -76,26 +82,22 @@ impl<T: Scalar> Assembly<T> {
         };
         let places: Vec<_> = comm.agree_on_arguments(arrived.par_iter().map(find).collect()).await?;
 
-        let mut sums = Vec::new();
-        for (array, (_, values)) in panels.iter().enumerate() {
-            let own = places.iter().zip(&sources).filter(|(place, _)| place.0 == array);
-            sums.push(Sums::new(&queue, values.len(), own.map(|(place, &source)| (place.1, source)))?);
-        }
+        let value_sums =
+            Sums::new(queue, pattern_columns.len(), places.iter().copied().zip(sources.iter().copied()))?;
         let on_diagonal = arrived
             .iter()
             .zip(&sources)
             .filter(|(item, _)| item[1] == item[2] && !matrix.diagonal.is_empty());
-        sums.push(Sums::new(
-            &queue,
-            matrix.diagonal.len(),
-            on_diagonal.map(|(item, &source)| (local_row(item[1]), source)),
-        )?);
+        let on_diagonal = on_diagonal.map(|(item, &source)| (local_row(item[1]), source));
+        let diagonal_sums = Sums::new(queue, matrix.diagonal.len(), on_diagonal)?;
         Ok(Self {
             matrix: matrix.identity.clone(),
             len: positions.len(),
             gatherer: RowGatherer::new(comm, &map, 1, 1).await?,
             ghosts: comm.device().alloc(map.ghosts().len())?,
-            sums,
+            values: pattern.values,
+            value_sums,
+            diagonal_sums,
             collect: collect::load(comm.device()).await?,
         })
     }
@@ -111,19 +113,14 @@ impl<T: Scalar> Assembly<T> {
         let own = values.into();
         ensure!(Arc::ptr_eq(&self.matrix, &matrix.identity), "this assembly was planned for another matrix");
         ensure!(own.len() == self.len, "{} values were given for {} positions", own.len(), self.len);
-        matrix.row_size_ratio = None;
         let mut all = self.gatherer.apply_async(queue, own, &mut self.ghosts)?.event();
-        for (Sums { starts, sources }, values) in self.sums.iter().zip(matrix.values()) {
+        let outputs = [(&self.value_sums, &mut self.values), (&self.diagonal_sums, &mut matrix.diagonal)];
+        for (Sums { starts, sources }, values) in outputs {
             let values = Output::overwrite(values);
             all = all.and(self.collect.launch(queue, starts, sources, own, &self.ghosts, values)?);
         }
-        Ok(all)
+        Ok(all.and(matrix.set_values(queue, (&self.values).into())?))
     }
-}
-
-fn place_of(rows: &LocalRows<usize>, row: usize, column: u32) -> Option<usize> {
-    let entries = rows.entries_for(row);
-    Some(rows.values[entries.start + rows.columns[entries].binary_search(&column).ok()?])
 }
 
 impl Sums {

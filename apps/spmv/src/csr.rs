@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use wakeline_core::{Error, Result};
 use wakeline_formats::host_memory::{collected, filled, parts};
 
+use crate::device_csr::SetUp;
 use crate::scalar::{add_compensated, is_in_range, out_of_range};
 use crate::{Partition, Scalar, ensure};
 
@@ -23,7 +24,7 @@ pub struct CsrRows<T> {
 
 /// Makes `rows` rows in parallel, and returns their offsets, columns and values. `fill` pushes the entries of one, with a `scratch`
 /// that it shares with its neighbours.
-pub(crate) fn build<C: Copy + Default + Send + Sync, V: Copy + Default + Send + Sync, S>(
+fn build<C: Copy + Default + Send + Sync, V: Copy + Default + Send + Sync, S>(
     rows: usize,
     scratch: impl Fn() -> S + Sync,
     fill: impl Fn(&mut S, usize, &mut Vec<(C, V)>) + Sync,
@@ -71,10 +72,6 @@ impl<T: Copy + Default + Send + Sync> CsrRows<T> {
         build(rows, scratch, fill).map(|(offsets, columns, values)| Self { offsets, columns, values })
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.offsets.len() - 1
-    }
-
     /// The columns and values of one row.
     pub(crate) fn row(&self, row: usize) -> impl Iterator<Item = (u64, T)> + Clone {
         let entries = self.offsets[row]..self.offsets[row + 1];
@@ -85,15 +82,6 @@ impl<T: Copy + Default + Send + Sync> CsrRows<T> {
     pub(crate) fn map<U: Send>(self, convert: impl Fn(T) -> U + Send + Sync) -> Result<CsrRows<U>> {
         let values = collected(self.values.into_par_iter().map(convert))?;
         Ok(CsrRows { offsets: self.offsets, columns: self.columns, values })
-    }
-
-    /// The same, as a copy.
-    pub(crate) fn mapped<U: Send>(&self, convert: impl Fn(T) -> U + Send + Sync) -> Result<CsrRows<U>> {
-        Ok(CsrRows {
-            offsets: collected(self.offsets.par_iter().copied())?,
-            columns: collected(self.columns.par_iter().copied())?,
-            values: collected(self.values.par_iter().copied().map(convert))?,
-        })
     }
 }
 
@@ -111,30 +99,9 @@ impl CsrRows<f64> {
 }
 
 impl<T: Scalar> CsrRows<T> {
-    /// The sizes of the smallest and of the largest row, where a row's size is its largest magnitude.
-    pub(crate) fn row_size_range(&self) -> (f64, f64) {
-        let size = |ends: &[usize]| {
-            self.values[ends[0]..ends[1]].iter().map(|&value| value.into().abs()).fold(0.0, f64::max)
-        };
-        let sizes = self.offsets.par_windows(2).with_min_len(1 << 12).map(size).map(|size| (size, size));
-        sizes.reduce(|| (f64::INFINITY, 0.0), |left, right| (left.0.min(right.0), left.1.max(right.1)))
-    }
-
     /// Checks that these are `rows` rows.
     pub(crate) fn check(&self, rows: usize) -> Result<()> {
-        let Self { offsets, columns, values } = self;
-        ensure!(
-            offsets.len() == rows + 1,
-            "{} offsets were given for this rank's {rows} rows",
-            offsets.len()
-        );
-        ensure!(offsets[0] == 0, "the first row starts at entry {}, not 0", offsets[0]);
-        let falling = offsets.windows(2).position(|pair| pair[0] > pair[1]);
-        ensure!(falling.is_none(), "local row {} ends before it starts", falling.unwrap_or(0));
-        let entries = offsets[rows];
-        let lens = [columns.len(), values.len()];
-        ensure!(lens == [entries; 2], "the rows have {entries} entries, but {lens:?} columns and values");
-        Ok(())
+        check_offsets(&self.offsets, rows, [self.columns.len(), self.values.len()])
     }
 
     /// Sorts each row by column, and sums the entries of a column in their given order.
@@ -162,6 +129,17 @@ impl<T: Scalar> CsrRows<T> {
         columns.truncate(kept);
         values.truncate(kept);
     }
+}
+
+/// Checks the offsets of `rows` rows, which come with these numbers of columns and of values.
+pub(crate) fn check_offsets(offsets: &[usize], rows: usize, lens: [usize; 2]) -> Result<()> {
+    ensure!(offsets.len() == rows + 1, "{} offsets were given for this rank's {rows} rows", offsets.len());
+    ensure!(offsets[0] == 0, "the first row starts at entry {}, not 0", offsets[0]);
+    let falling = offsets.par_windows(2).position_first(|pair| pair[0] > pair[1]);
+    ensure!(falling.is_none(), "local row {} ends before it starts", falling.unwrap_or(0));
+    let entries = offsets[rows];
+    ensure!(lens == [entries; 2], "the rows have {entries} entries, but {lens:?} columns and values");
+    SetUp::check_entries(entries)
 }
 
 #[cfg(test)]

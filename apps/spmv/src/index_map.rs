@@ -95,6 +95,13 @@ impl IndexMap {
         Ok(all)
     }
 
+    /// Each ghost's local index at its owner.
+    pub(crate) fn ghosts_at_owners(&self) -> Vec<u32> {
+        let at_owner =
+            |&ghost: &u64| self.partition.locate(ghost).expect("a map's ghosts are in range").1 as u32;
+        self.ghosts.iter().map(at_owner).collect()
+    }
+
     /// The positions of the ghosts that `owner` owns.
     pub(crate) fn ghosts_of(&self, owner: usize) -> Range<usize> {
         self.starts[owner]..self.starts[owner + 1]

@@ -27,7 +27,9 @@
 
 mod assembly;
 mod block;
+mod construction;
 mod csr;
+mod device_csr;
 mod fused;
 mod generator;
 mod guarded;
@@ -44,7 +46,6 @@ mod scalar;
 mod schedule;
 mod solver;
 mod source;
-mod split;
 mod triplets;
 mod vector;
 
@@ -56,7 +57,9 @@ pub use index_map::{Index, IndexMap};
 pub use matrix::DistributedMatrix;
 pub use operator::Operator;
 pub use partition::Partition;
-pub use preconditioner::{BlockJacobi, Chebyshev, Jacobi, Level, Multigrid, Preconditioner};
+pub use preconditioner::{
+    BlockJacobi, Chebyshev, Jacobi, Level, Multigrid, MultigridOptions, Preconditioner, rigid_body_modes,
+};
 pub use row_gatherer::{PackedRows, RowGatherer};
 pub use scalar::Scalar;
 pub use schedule::Schedule;
@@ -74,9 +77,27 @@ pub fn kernels() -> Result<Vec<Kernel>> {
     fn of<T: Scalar>() -> Result<Vec<Kernel>> {
         let by_column = vector::by_column::by_column::<T>::definition()?;
         let single = vec![assembly::collect::<T>::definition()?, vector::by_column::tune::<T>(by_column)];
-        Ok([single, block::kernels::<T>()?, solver::kernels::<T>()?, preconditioner::kernels::<T>()?]
-            .concat())
+        Ok([
+            single,
+            device_csr::kernels::<T>()?,
+            block::kernels::<T>()?,
+            solver::kernels::<T>()?,
+            preconditioner::kernels::<T>()?,
+        ]
+        .concat())
     }
-    let untyped = vec![reducer::total::definition()?, vector::by_column::take_roots::definition()?];
-    Ok([untyped, of::<f32>()?, of::<f64>()?].concat())
+    let untyped = vec![
+        construction::narrow_offsets::<i32>::definition()?,
+        reducer::total::definition()?,
+        vector::by_column::take_roots::definition()?,
+    ];
+    Ok([
+        untyped,
+        device_csr::index_kernels()?,
+        block::index_kernels()?,
+        preconditioner::untyped_kernels()?,
+        of::<f32>()?,
+        of::<f64>()?,
+    ]
+    .concat())
 }

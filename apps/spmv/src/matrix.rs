@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rayon::prelude::*;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Completion, Queue, Result, View, ViewMut};
 
-use crate::block::{Block, LocalRows, read_back};
-use crate::owners::check_partition;
-use crate::split::split;
+use crate::block::{Block, Spans};
+use crate::device_csr::{Csr, CsrView, SetUp};
 use crate::{CsrRows, DistributedVector, Format, IndexMap, Partition, RowGatherer, Scalar, Schedule, ensure};
 
 /// One exchange can be on its way while the last is still being read.
@@ -24,8 +22,12 @@ pub struct DistributedMatrix<T: Scalar> {
     rows: Partition,
     columns: IndexMap,
     nnz: u64,
+    /// Those of this rank's compressed rows, which the blocks were made from and can be unpacked to.
+    offsets: Buffer<u32>,
+    own_nnz: usize,
     local: Block<T>,
-    ghost: Block<T>,
+    /// `None` if this rank has no ghosts.
+    ghost: Option<Block<T>>,
     /// A copy, for preconditioners. It is empty unless the rows and the columns are divided alike.
     pub(crate) diagonal: Buffer<T>,
     /// See [`Operator::row_size_ratio`](crate::Operator::row_size_ratio). It is not known once the values have been replaced.
@@ -39,52 +41,40 @@ pub struct DistributedMatrix<T: Scalar> {
 }
 
 impl<T: Scalar> DistributedMatrix<T> {
-    /// Builds the matrix from the rows that this rank owns. It is a collective, with the same partitions everywhere,
-    /// and if one rank's rows are invalid, all fail. It lays the blocks out on the thread that polls it.
-    pub async fn from_rows(
-        comm: &Communicator,
-        rows: Partition,
-        columns: Partition,
-        mut own: CsrRows<T>,
-    ) -> Result<Self> {
-        check_partition(comm, &rows).await?;
-        check_partition(comm, &columns).await?;
-        let map = own
-            .check(rows.local_len(comm.rank()))
-            .and_then(|()| IndexMap::new(columns, comm.rank(), &own.columns));
-        let columns = comm.agree_on_arguments(map).await?;
-        own.sum_duplicates();
-        let (smallest, largest) = own.row_size_range();
-        let all = comm.allgather_value([own.columns.len() as f64, smallest, largest]).await?;
-        let nnz = all.iter().map(|theirs| theirs[0] as u64).sum();
-        let smallest = all.iter().map(|theirs| theirs[1]).fold(f64::INFINITY, f64::min);
-        let largest = all.iter().map(|theirs| theirs[2]).fold(0.0, f64::max);
-        let row_size_ratio = Some(largest / smallest).filter(|ratio| ratio.is_finite());
+    /// Lays tidy rows out for products. It is a collective, with the same partitions everywhere.
+    pub(crate) async fn lay_out(set_up: &SetUp, own: CsrView<'_, T>) -> Result<Self> {
+        let SetUp { comm, queue } = set_up;
+        let owned = own.map.owned() as u32;
+        let has_ghosts = !own.map.ghosts().is_empty();
+        let local_end = if has_ghosts { owned } else { u32::MAX };
+        let local = Spans::between(set_up, own.columns, own.spans()?, (0, local_end)).await?;
+        let local = Block::new(set_up, local, own.values).await?;
+        let mut ghost = None;
+        if has_ghosts {
+            let rows = Spans::between(set_up, own.columns, own.spans()?, (owned, u32::MAX)).await?;
+            ghost = Some(Block::new(set_up, rows.without_empty_rows(set_up).await?, own.values).await?);
+        }
+        let is_square = own.rows == own.map.partition();
+        let diagonal = if is_square { own.diagonal(set_up).await? } else { queue.alloc(0)? };
+        let offsets = set_up.copy_of(own.offsets)?;
 
-        let gatherer = RowGatherer::new(comm, &columns, 1, EXCHANGES_IN_FLIGHT).await?;
-        let (local, ghost) = split(own, &columns)?;
-        let queue = comm.device().queue()?;
-        let diagonal =
-            queue.upload_new(if rows == *columns.partition() { diagonal_of(&local) } else { Vec::new() })?;
-        let local = Block::new(&queue, local).await?;
-        let ghost = Block::new(&queue, ghost).await?;
-        let halos = [(1, (gatherer, comm.device().alloc(columns.ghosts().len())?))].into();
-        let packing = comm.device().side_queue()?.named("packing");
+        let nnz = comm.allgather_value(own.columns.len() as u64).await?.iter().sum();
+        let gatherer = RowGatherer::new(comm, own.map, 1, EXCHANGES_IN_FLIGHT).await?;
         queue.event()?.await?;
-        let identity = Arc::new(());
-        let schedule = Schedule::default();
         Ok(Self {
-            rows,
-            columns,
+            rows: own.rows.clone(),
+            columns: own.map.clone(),
             nnz,
+            offsets,
+            own_nnz: own.columns.len(),
             local,
             ghost,
             diagonal,
-            row_size_ratio,
-            halos,
-            identity,
-            packing,
-            schedule,
+            row_size_ratio: None,
+            halos: [(1, (gatherer, comm.device().alloc(own.map.ghosts().len())?))].into(),
+            identity: Arc::new(()),
+            packing: comm.device().side_queue()?.named("packing"),
+            schedule: Schedule::default(),
         })
     }
 
@@ -132,9 +122,9 @@ impl<T: Scalar> DistributedMatrix<T> {
         self.check_lens(x.len() / columns, y.len() / columns)?;
         if !self.halos.contains_key(&columns) {
             let device = self.comm().device().clone();
-            [&mut self.local, &mut self.ghost]
-                .into_iter()
-                .try_for_each(|block| pollster::block_on(block.load_for_several(&device)))?;
+            for block in [&mut self.local].into_iter().chain(&mut self.ghost) {
+                pollster::block_on(block.load_for_several(&device))?;
+            }
             let halo = (
                 self.halos[&1].0.with_columns(columns)?,
                 device.alloc(self.columns.ghosts().len() * columns)?,
@@ -156,7 +146,7 @@ impl<T: Scalar> DistributedMatrix<T> {
     ) -> Result<Completion> {
         let Self { local, ghost, halos, packing, schedule, .. } = self;
         let (gatherer, halo) = halos.get_mut(&columns).expect("the caller has made it");
-        // SAFETY: `split` numbered the local block's columns within `x`, and its rows are those of `y`.
+        // SAFETY: the local block's columns are numbered within `x`, and its rows are those of `y`.
         let mut multiply_local =
             || unsafe { local.apply(queue, (alpha, x), (beta, (&mut y).into()), columns) };
         if gatherer.comm().size() == 1 {
@@ -170,8 +160,8 @@ impl<T: Scalar> DistributedMatrix<T> {
         } else {
             schedule.exchange_and_wait(gatherer, queue, x, halo, &mut multiply_local)?
         };
-        if !halo.is_empty() {
-            // SAFETY: `split` numbered the ghost block's columns within the halo, and its targets are distinct rows of `y`.
+        if let Some(ghost) = ghost {
+            // SAFETY: the ghost block's columns are numbered within the halo, and its targets are distinct rows of `y`.
             done = unsafe { ghost.apply(queue, (alpha, (&*halo).into()), (T::ONE, y), columns) }?.and(done);
         }
         Ok(done)
@@ -202,41 +192,33 @@ impl<T: Scalar> DistributedMatrix<T> {
 
     /// Downloads this rank's rows, each in order of column. It is not a collective.
     pub async fn to_rows(&self) -> Result<CsrRows<T>> {
-        let queue = self.comm().device().queue()?;
-        let globals = self.columns.globals()?;
-        let mut panels = Vec::new();
-        for (rows, values) in self.places(&queue).await? {
-            panels.push((rows, read_back(&queue, values).await?));
-        }
-        CsrRows::build(
-            self.local_rows(),
-            || (),
-            |(), row, entries| {
-                for (rows, values) in &panels {
-                    entries
-                        .extend(rows.entries_for(row).map(|entry| {
-                            (globals[rows.columns[entry] as usize], values[rows.values[entry]])
-                        }));
-                }
-                entries.sort_unstable_by_key(|entry| entry.0);
-            },
-        )
+        let set_up = SetUp::new(self.comm())?;
+        self.to_device_csr(&set_up).await?.download(&set_up).await
     }
 
-    /// As [`Block::places`] for both blocks in turn, with the ghosts numbered after the owned columns.
-    pub(crate) async fn places(&self, queue: &Queue) -> Result<Vec<(LocalRows<usize>, &Buffer<T>)>> {
-        let mut all = self.local.places(queue).await?;
-        let owned = self.local_columns() as u32;
-        for (mut rows, values) in self.ghost.places(queue).await? {
-            rows.columns.iter_mut().for_each(|column| *column += owned);
-            all.push((rows, values));
+    /// This rank's tidy rows. It is not a collective.
+    pub(crate) async fn to_device_csr(&self, set_up: &SetUp) -> Result<Csr<T>> {
+        let mut own = Csr {
+            offsets: set_up.copy_of(&self.offsets)?,
+            columns: set_up.queue.alloc(self.own_nnz)?,
+            values: set_up.queue.alloc(self.own_nnz)?,
+            rows: self.rows.clone(),
+            map: self.columns.clone(),
+        };
+        for block in [&self.local].into_iter().chain(&self.ghost) {
+            block.unpack(&set_up.queue, &mut own).await?;
         }
-        Ok(all)
+        Ok(own)
     }
 
-    /// The values in the order of [`places`](Self::places), and then the diagonal.
-    pub(crate) fn values(&mut self) -> impl Iterator<Item = &mut Buffer<T>> {
-        self.local.values().chain(self.ghost.values()).chain([&mut self.diagonal])
+    /// Submits the replacement of the values, by ones in the order of [`to_device_csr`](Self::to_device_csr). The diagonal's copy stays.
+    pub(crate) fn set_values(&mut self, queue: &Queue, values: View<'_, T>) -> Result<Completion> {
+        self.row_size_ratio = None;
+        let mut done = self.local.set_values(queue, values)?;
+        if let Some(ghost) = &mut self.ghost {
+            done = done.and(ghost.set_values(queue, values)?);
+        }
+        Ok(done)
     }
 
     /// The ranks that it is divided among.
@@ -283,15 +265,4 @@ impl<T: Scalar> DistributedMatrix<T> {
     pub fn format(&self) -> Format {
         self.local.format()
     }
-}
-
-/// Zero where a row has no entry there.
-fn diagonal_of<T: Scalar>(rows: &LocalRows<T>) -> Vec<T> {
-    let of_row = |row| {
-        let entries = rows.entries(row);
-        rows.columns[entries.clone()]
-            .binary_search(&(row as u32))
-            .map_or(T::ZERO, |place| rows.values[entries.start + place])
-    };
-    (0..rows.len()).into_par_iter().map(of_row).collect()
 }

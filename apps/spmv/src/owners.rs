@@ -7,11 +7,8 @@ use crate::{IndexMap, Partition, ensure};
 
 /// The local indices that other ranks have as ghosts, grouped by those ranks, and how many each has.
 pub(crate) async fn wanted_by_others(comm: &Communicator, map: &IndexMap) -> Result<(Vec<u32>, Vec<usize>)> {
-    let at_owner =
-        |&ghost: &u64| map.partition().locate(ghost).expect("a map's ghosts are in range").1 as u32;
     let needs: Vec<_> = (0..comm.size()).map(|owner| map.ghosts_of(owner).len()).collect();
-    let (wanted, counts) =
-        comm.shuffle_values(&map.ghosts().iter().map(at_owner).collect::<Vec<_>>(), &needs).await?;
+    let (wanted, counts) = comm.shuffle_values(&map.ghosts_at_owners(), &needs).await?;
     let rank = comm.rank();
     let owned = map.owned();
     ensure!(

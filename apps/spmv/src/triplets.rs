@@ -71,34 +71,6 @@ pub(crate) async fn assemble(
     Ok(rows)
 }
 
-/// This rank's rows of the transpose, from its rows of a matrix with these partitions.
-pub(crate) async fn transpose<T: Scalar>(
-    comm: &Communicator,
-    own: &CsrRows<T>,
-    rows: &Partition,
-    columns: &Partition,
-) -> Result<CsrRows<T>> {
-    let entry = |(&row, &value): (&u64, &T)| Entry { row, column: 0, value: value.into() };
-    let mut entries = collected(own.columns.par_iter().zip(&own.values).map(entry))?;
-    let globals = rows.map_local(comm.rank(), |index| index)?;
-    let run = 1 << 12;
-    let lens = globals
-        .chunks(run)
-        .zip((0..).step_by(run))
-        .map(|(part, first)| own.offsets[first + part.len()] - own.offsets[first]);
-    parts(&mut entries, lens).into_par_iter().zip(globals.par_chunks(run)).enumerate().for_each(
-        |(index, (entries, globals))| {
-            let ends = &own.offsets[index * run..];
-            for (row, &global) in globals.iter().enumerate() {
-                entries[ends[row] - ends[0]..ends[row + 1] - ends[0]]
-                    .iter_mut()
-                    .for_each(|entry| entry.column = global);
-            }
-        },
-    );
-    assemble(comm, entries, columns).await?.map(T::from_f64)
-}
-
 /// Fails on all ranks if any has a position outside the matrix.
 pub(crate) async fn check_positions(
     comm: &Communicator,
@@ -137,15 +109,5 @@ impl<T: Scalar> DistributedMatrix<T> {
         let own = assemble(comm, entries, &rows).await?.narrowed(&rows, comm.rank());
         let own = comm.agree_on_arguments(own).await?;
         Self::from_rows(comm, rows, columns, own).await
-    }
-
-    /// The transpose, as a matrix of its own, so that its products are as fast and as reproducible as any. It is a collective.
-    /// Later changes to this one's values do not reach it.
-    pub async fn transposed(&self) -> Result<Self> {
-        let comm = self.comm();
-        let rows = self.row_partition();
-        let columns = self.column_partition();
-        let own = transpose(comm, &self.to_rows().await?, rows, columns).await?;
-        Self::from_rows(self.comm(), columns.clone(), rows.clone(), own).await
     }
 }

@@ -53,7 +53,11 @@ impl Device {
 
     fn of(executor: Arc<dyn Executor>, host: Arc<dyn Host>) -> Result<Self> {
         let zeroing = Lane::new(&Runtime::new(executor, host), LaneRole::Main, "zeroing")?;
-        Ok(Self(Arc::new(Shared { zeroing, signatures: Signatures::default(), launchers: Launchers::default() })))
+        Ok(Self(Arc::new(Shared {
+            zeroing,
+            signatures: Signatures::default(),
+            launchers: Launchers::default(),
+        })))
     }
 
     pub(crate) fn launchers(&self) -> &Launchers {

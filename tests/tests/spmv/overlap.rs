@@ -27,6 +27,7 @@ fn the_local_product_is_issued_before_the_exchange_ends() {
         let y = on_ranks(backend, 2, async |comm| {
             let ((mut matrix, queue, mut x, mut y), device, gate) =
                 (set_up(&comm).await?, comm.device(), Gate::new());
+            let before = device.counters().launches;
             if comm.rank() == 1 {
                 // Rank 1's vector is not written yet, so it can send nothing.
                 queue.follow(&gate.event())?;
@@ -37,10 +38,10 @@ fn the_local_product_is_issued_before_the_exchange_ends() {
 
             if comm.rank() == 0 {
                 eventually("the packing and the local product were issued", || {
-                    device.counters().launches == 2
+                    device.counters().launches == before + 2
                 });
             }
-            let (launches, pending) = (device.counters().launches, product.status().is_pending());
+            let (launches, pending) = (device.counters().launches - before, product.status().is_pending());
             checked.wait();
             assert_eq!((launches, pending), ([2, 0][comm.rank()], true));
             gate.open();
@@ -57,13 +58,13 @@ fn the_send_is_posted_while_the_local_product_is_still_held() {
         let y = on_ranks(backend, 2, async |comm| {
             let ((mut matrix, queue, x, mut y), device, gate) =
                 (set_up(&comm).await?, comm.device(), Gate::new());
-            let sends = device.counters().sends_posted;
+            let before = device.counters();
             queue.follow(&gate.event())?;
 
             matrix.apply(&queue, &x, &mut y)?;
 
-            eventually("the send was posted", || device.counters().sends_posted == sends + 1);
-            assert_eq!(device.counters().launches, 1, "only the packing has been issued");
+            eventually("the send was posted", || device.counters().sends_posted == before.sends_posted + 1);
+            assert_eq!(device.counters().launches - before.launches, 1, "only the packing has been issued");
             gate.open();
             Ok(queue.download(&y)?.await?.to_vec())
         })?;

@@ -214,12 +214,13 @@ fn columns_scattered_beyond_the_cache_are_multiplied_in_panels() {
         let launches = on_ranks(backend, 1, async |comm| {
             let (mut matrix, queue) = (a.distribute_evenly(&comm).await?, comm.device().queue()?);
             let mut y = queue.upload_new(x[..300].to_vec())?;
+            let before = comm.device().counters().launches;
             matrix.apply_scaled(&queue, 2.0, &queue.upload_new(x.clone())?, -3.0, &mut y)?;
             for ((found, old), (product, scale)) in queue.download(&y)?.await?.iter().zip(&x).zip(a.times(&x))
             {
                 assert!((found - (2.0 * product - 3.0 * old)).abs() <= 1e-14 * (1.0 + scale));
             }
-            Ok(comm.device().counters().launches)
+            Ok(comm.device().counters().launches - before)
         })?;
 
         assert_eq!(

@@ -6,15 +6,15 @@
 //! of it are their *carries*, which a second, small kernel adds.
 
 use bytemuck::{Pod, Zeroable};
-use rayon::prelude::*;
 use wakeline_core::lang::Value;
-use wakeline_core::{Buffer, Completion, Device, Kernel, Output, Queue, Result};
-use wakeline_formats::host_memory::filled;
+use wakeline_core::{Buffer, Completion, Device, Kernel, Output, Queue, Result, View};
 
 use super::balanced_kernel::{add_carries, balanced};
+use super::balanced_layout::{FEW_CARRIES, describe_tiles, fill_tile_columns, pack_tiles, unpack_tiles};
 use super::output::{AT_ONCE, Form, Operands};
-use super::{LANES, LocalRows, balanced_host, read_back};
-use crate::{Scalar, ensure};
+use super::{LANES, Origin, Spans, balanced_host};
+use crate::Scalar;
+use crate::device_csr::{Csr, SetUp};
 
 /// The entries of one lane in a tile.
 pub(super) const STEPS: usize = 8;
@@ -23,8 +23,6 @@ pub(super) const ROW_END: u32 = 1 << 31;
 /// The column of a blank entry.
 pub(super) const NO_COLUMN: u32 = ROW_END - 1;
 pub(super) const GROUP: usize = 128;
-/// A row with more carries than this has a whole group to add them.
-const FEW_CARRIES: u32 = 16;
 
 /// A row that ends in a later tile than it begins in.
 #[derive(Clone, Copy, Debug, Pod, Zeroable, Value)]
@@ -51,67 +49,65 @@ pub(super) struct Balanced<T: Scalar> {
     /// For one column and for several, once they have been loaded.
     kernels: [Option<balanced<T>>; 2],
     add_carries: add_carries<T>,
+    pack: pack_tiles<T>,
+    /// As in the [layout](super::balanced_layout).
+    starts: Buffer<u32>,
     /// For each tile, the row of its first entry. Blank tiles fill up the last group.
     first_rows: Buffer<u32>,
     columns: Buffer<u32>,
     pub(super) values: Buffer<T>,
     /// For one column and for several: as many for each tile as the kernel has columns.
     carries: [Buffer<T>; 2],
-    /// Those with many carries first.
+    /// Those with many carries first. After them each tile has a slot, which may be one with no carries.
     crossings: Buffer<Crossing>,
     long_crossings: usize,
 }
 
 impl<T: Scalar> Balanced<T> {
-    pub(super) async fn new(queue: &Queue, rows: &LocalRows<T>) -> Result<Self> {
-        let mut starts = filled(0, rows.len() + 1)?;
-        (0..rows.len()).for_each(|row| starts[row + 1] = starts[row] + rows.entries(row).len().max(1));
-        let tiles = starts[rows.len()].div_ceil(TILE).next_multiple_of(GROUP / LANES);
-        ensure!(tiles <= i32::MAX as usize, "one rank cannot hold {} entries", rows.columns.len());
-        let row_at = |place| starts.partition_point(|&start| start <= place) as u32 - 1;
-        let first_rows: Vec<_> = (0..tiles).into_par_iter().map(|tile| row_at(tile * TILE)).collect();
+    /// Its values are zero.
+    pub(super) async fn new(set_up: &SetUp, rows: &Spans<'_>) -> Result<Self> {
+        let queue = &set_up.queue;
+        let device = set_up.device();
+        let mut lens = queue.alloc(rows.len())?;
+        set_up.write_lens(rows.views(), (1, u32::MAX), (&mut lens).into()).await?;
+        let (starts, places) = set_up.offsets_of(&lens).await?;
+        let tiles = places.div_ceil(TILE).next_multiple_of(GROUP / LANES);
 
-        let mut columns = filled(NO_COLUMN, tiles * TILE)?;
-        let mut values = filled(T::ZERO, tiles * TILE)?;
-        let storage = columns.par_chunks_mut(TILE).zip(values.par_chunks_mut(TILE));
-        storage.enumerate().for_each(|(tile, (columns, values))| {
-            let mut row = first_rows[tile] as usize;
-            for place in tile * TILE..starts[rows.len()].min((tile + 1) * TILE) {
-                let at = interleaved(place);
-                if let Some(entry) = rows.entries(row).nth(place - starts[row]) {
-                    columns[at] = rows.columns[entry];
-                    values[at] = rows.values[entry];
-                }
-                if place + 1 == starts[row + 1] {
-                    columns[at] |= ROW_END;
-                    row += 1;
-                }
-            }
-        });
+        let room = tiles / FEW_CARRIES;
+        let mut first_rows = queue.alloc(tiles)?;
+        let mut crossings = queue.alloc(room + tiles)?;
+        let mut counts = queue.alloc(2)?;
+        let no_targets = queue.alloc(0)?;
+        let targets = rows.targets.as_ref().unwrap_or(&no_targets);
+        let describe = describe_tiles::load(device).await?;
+        describe.launch(queue, room, &starts, targets, &mut first_rows, &mut crossings, &mut counts)?;
+        let mut columns = queue.alloc(tiles * TILE)?;
+        fill_tile_columns::load(device).await?.launch(
+            queue,
+            tiles * LANES,
+            rows.first_column,
+            &first_rows,
+            &starts,
+            &rows.firsts,
+            &rows.ends,
+            rows.columns,
+            &mut columns,
+        )?;
 
-        let crossing = |row: usize| {
-            let first = starts[row] / TILE;
-            let last = (starts[row + 1] - 1) / TILE;
-            let target = rows.targets.as_ref().map_or(row as u32, |targets| targets[row]);
-            (first < last).then_some(Crossing {
-                target,
-                first_tile: first as u32,
-                tiles: (last - first) as u32,
-            })
-        };
-        let mut crossings: Vec<_> = (0..rows.len()).into_par_iter().filter_map(crossing).collect();
-        crossings.sort_by_key(|crossing| crossing.tiles <= FEW_CARRIES);
-
-        let device = queue.device();
+        let counts = queue.download(&counts)?.await?;
+        let long_crossings = counts[0] as usize;
+        let used = if counts[1] == 0 { 0..0 } else { room - long_crossings..room + tiles };
         Ok(Self {
-            long_crossings: crossings.partition_point(|crossing| crossing.tiles > FEW_CARRIES),
-            crossings: queue.upload_new(crossings)?,
-            first_rows: queue.upload_new(first_rows)?,
-            columns: queue.upload_new(columns)?,
-            values: queue.upload_new(values)?,
-            carries: [device.alloc(tiles)?, device.alloc(AT_ONCE * tiles)?],
+            crossings: set_up.copy_of(crossings.slice(used)?)?,
+            long_crossings,
+            starts,
+            first_rows,
+            columns,
+            values: queue.alloc(tiles * TILE)?,
+            carries: [queue.alloc(tiles)?, queue.alloc(AT_ONCE * tiles)?],
             kernels: [None, None],
             add_carries: add_carries::load(device).await?,
+            pack: pack_tiles::load(device).await?,
         })
     }
 
@@ -122,21 +118,44 @@ impl<T: Scalar> Balanced<T> {
         Ok(())
     }
 
-    /// The rows, without their targets, and with each entry's place in `values` as its value.
-    pub(super) async fn places(&self, queue: &Queue) -> Result<LocalRows<usize>> {
-        let stored = read_back(queue, &self.columns).await?;
-        let mut rows = LocalRows::empty();
-        for place in 0..stored.len() {
-            let at = place - place % TILE + interleaved(place);
-            if stored[at] & !ROW_END != NO_COLUMN {
-                rows.columns.push(stored[at] & !ROW_END);
-                rows.values.push(at);
-            }
-            if stored[at] & ROW_END != 0 {
-                rows.offsets.push(rows.columns.len());
-            }
-        }
-        Ok(rows)
+    pub(super) fn pack(
+        &mut self,
+        queue: &Queue,
+        origin: &Origin,
+        row_values: View<'_, T>,
+    ) -> Result<Completion> {
+        let Self { pack, first_rows, starts, columns, values, .. } = self;
+        pack.launch(
+            queue,
+            first_rows.len() * LANES,
+            &*first_rows,
+            &*starts,
+            &origin.firsts,
+            row_values,
+            &*columns,
+            values,
+        )
+    }
+
+    pub(super) async fn unpack(
+        &self,
+        queue: &Queue,
+        origin: &Origin,
+        rows: &mut Csr<T>,
+    ) -> Result<Completion> {
+        let Self { first_rows, starts, columns, values, .. } = self;
+        unpack_tiles::load(queue.device()).await?.launch(
+            queue,
+            first_rows.len() * LANES,
+            origin.first_column,
+            first_rows,
+            starts,
+            &origin.firsts,
+            columns,
+            values,
+            &mut rows.columns,
+            &mut rows.values,
+        )
     }
 
     /// # Safety
@@ -147,8 +166,17 @@ impl<T: Scalar> Balanced<T> {
         queue: &Queue,
         mut operands: Operands<'_, T>,
     ) -> Result<Completion> {
-        let Self { kernels, add_carries, first_rows, columns, values, carries, crossings, long_crossings } =
-            self;
+        let Self {
+            kernels,
+            add_carries,
+            first_rows,
+            columns,
+            values,
+            carries,
+            crossings,
+            long_crossings,
+            ..
+        } = self;
         let Operands { alpha, x, beta, band, targets, .. } = operands;
         let form = usize::from(band.stride > 1);
         let kernel = kernels[form].as_ref().expect("it has been loaded");

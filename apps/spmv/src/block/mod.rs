@@ -3,23 +3,27 @@
 mod balanced;
 mod balanced_host;
 mod balanced_kernel;
-mod local_rows;
+mod balanced_layout;
 mod output;
 mod panels;
 mod sliced;
 mod sliced_host;
 mod sliced_kernel;
 mod sliced_layout;
+mod sliced_values;
+mod spans;
+mod survey;
 
 use wakeline_core::lang::{Group, kernel};
 use wakeline_core::{Buffer, Completion, Device, Element, Kernel, Output, Queue, Result, View, ViewMut};
 use wakeline_formats::host_memory::filled;
 
 use crate::Scalar;
+use crate::device_csr::{Csr, SetUp};
 use balanced::Balanced;
-pub(crate) use local_rows::LocalRows;
 use output::{AT_ONCE, Band, Form, Operands};
 use sliced::Sliced;
+pub(crate) use spans::Spans;
 
 /// Rows go in lockstep in groups of this many, as the threads of a warp do.
 const LANES: usize = 32;
@@ -52,6 +56,16 @@ struct Panel<T: Scalar> {
     storage: Storage<T>,
     /// Empty if the rows go to `y` in order.
     targets: Buffer<u32>,
+    origin: Origin,
+}
+
+/// Where a panel's entries are among the matrix's compressed rows.
+#[derive(Debug)]
+struct Origin {
+    /// Each row's first entry. Its others follow.
+    firsts: Buffer<u32>,
+    /// The column that the panel counts as 0.
+    first_column: u32,
 }
 
 #[derive(Debug)]
@@ -69,20 +83,31 @@ impl<T: Scalar> Panel<T> {
             Storage::Balanced(panel) => panel.load(device, form).await,
         }
     }
+
+    fn pack(&mut self, queue: &Queue, row_values: View<'_, T>) -> Result<Completion> {
+        match &mut self.storage {
+            Storage::Sliced(panel) => panel.pack(queue, &self.origin, row_values),
+            Storage::Balanced(panel) => panel.pack(queue, &self.origin, row_values),
+        }
+    }
 }
 
 impl<T: Scalar> Block<T> {
-    pub(crate) async fn new(queue: &Queue, rows: LocalRows<T>) -> Result<Self> {
-        let device = queue.device();
+    /// `row_values` are those of all the entries that `rows` has some of.
+    pub(crate) async fn new(set_up: &SetUp, rows: Spans<'_>, row_values: View<'_, T>) -> Result<Self> {
+        let device = set_up.device();
         let has_all_rows = rows.targets.is_none();
+        let cache_bytes = device.info().capabilities.cache_bytes;
         let mut panels = Vec::new();
-        for (rows, format) in panels::divide(rows, device.info().capabilities.cache_bytes)? {
+        for (rows, format) in panels::divide(set_up, rows, cache_bytes, size_of::<T>()).await? {
             let storage = match format {
-                Format::Sliced => Storage::Sliced(Sliced::new(queue, &rows)?),
-                _ => Storage::Balanced(Balanced::new(queue, &rows).await?),
+                Format::Sliced => Storage::Sliced(Sliced::new(set_up, &rows).await?),
+                _ => Storage::Balanced(Balanced::new(set_up, &rows).await?),
             };
-            let targets = queue.upload_new(rows.targets.unwrap_or_default())?;
-            let mut panel = Panel { storage, targets };
+            let targets = rows.targets.map_or_else(|| device.alloc(0), Ok)?;
+            let origin = Origin { firsts: rows.firsts, first_column: rows.first_column };
+            let mut panel = Panel { storage, targets, origin };
+            panel.pack(&set_up.queue, row_values)?;
             panel.load(device, 1).await?;
             panels.push(panel);
         }
@@ -110,27 +135,29 @@ impl<T: Scalar> Block<T> {
         }
     }
 
-    /// Each panel's values. Where there is no entry they are zero.
-    pub(crate) fn values(&mut self) -> impl Iterator<Item = &mut Buffer<T>> {
-        self.panels.iter_mut().map(|panel| match &mut panel.storage {
-            Storage::Sliced(panel) => &mut panel.values,
-            Storage::Balanced(panel) => &mut panel.values,
-        })
+    /// Submits the replacement of its values by its share of those of the matrix's compressed rows.
+    pub(crate) fn set_values(&mut self, queue: &Queue, row_values: View<'_, T>) -> Result<Completion> {
+        let mut last = None;
+        for panel in &mut self.panels {
+            // Overwriting them all ends any poison that earlier values have left.
+            match &mut panel.storage {
+                Storage::Sliced(panel) => queue.zero(&mut panel.values)?,
+                Storage::Balanced(panel) => queue.zero(&mut panel.values)?,
+            };
+            last = Some(panel.pack(queue, row_values)?);
+        }
+        Ok(last.expect("a block has a panel"))
     }
 
-    /// Each panel's rows, with an entry's place among the panel's values as its value, and those values.
-    pub(crate) async fn places(&self, queue: &Queue) -> Result<Vec<(LocalRows<usize>, &Buffer<T>)>> {
-        let mut all = Vec::new();
-        for Panel { storage, targets } in &self.panels {
-            let (rows, values) = match storage {
-                Storage::Sliced(panel) => (panel.places(queue).await?, &panel.values),
-                Storage::Balanced(panel) => (panel.places(queue).await?, &panel.values),
+    /// Writes its share of the columns and values of the matrix's compressed rows.
+    pub(crate) async fn unpack(&self, queue: &Queue, rows: &mut Csr<T>) -> Result<()> {
+        for Panel { storage, origin, .. } in &self.panels {
+            match storage {
+                Storage::Sliced(panel) => panel.unpack(queue, origin, rows).await?,
+                Storage::Balanced(panel) => panel.unpack(queue, origin, rows).await?,
             };
-            let targets = Some(read_back(queue, targets).await?)
-                .filter(|targets| !targets.is_empty() || rows.len() == 0);
-            all.push((LocalRows { targets, ..rows }, values));
         }
-        Ok(all)
+        Ok(())
     }
 
     /// Submits y = αAx + βy. If the block was made with targets, β is 1. If β is zero, `y` is not read.
@@ -152,7 +179,7 @@ impl<T: Scalar> Block<T> {
             beta = T::ONE;
         }
         let mut last = None;
-        for Panel { storage, targets } in &mut self.panels {
+        for Panel { storage, targets, .. } in &mut self.panels {
             for first in (0..columns).step_by(AT_ONCE) {
                 let band = Band {
                     stride: columns as u32,
@@ -175,7 +202,11 @@ impl<T: Scalar> Block<T> {
 }
 
 /// Downloads into ordinary memory, since pinning it would take longer than the copy.
-pub(crate) async fn read_back<T: Element>(queue: &Queue, buffer: &Buffer<T>) -> Result<Vec<T>> {
+pub(crate) async fn read_back<'a, T: Element>(
+    queue: &Queue,
+    buffer: impl Into<View<'a, T>>,
+) -> Result<Vec<T>> {
+    let buffer = buffer.into();
     queue.download_into(buffer, filled(T::zeroed(), buffer.len())?)?.await
 }
 
@@ -195,7 +226,14 @@ fn scale<T: Scalar>(group: Group<SCALE_GROUP>, beta: T, #[chunk(SCALE_STEPS * SC
 pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
     let one = Form { columns: 1, is_targeted: false };
     let several = Form { columns: AT_ONCE, is_targeted: true };
-    let mut all = vec![balanced_kernel::add_carries::<T>::definition()?, scale::<T>::definition()?];
+    let mut all = vec![
+        balanced_kernel::add_carries::<T>::definition()?,
+        balanced_layout::pack_tiles::<T>::definition()?,
+        balanced_layout::unpack_tiles::<T>::definition()?,
+        sliced_values::pack_slices::<T>::definition()?,
+        sliced_values::unpack_slices::<T>::definition()?,
+        scale::<T>::definition()?,
+    ];
     for form in [one, several] {
         all.push(balanced::tune::<T>(balanced_kernel::balanced::<T>::definition(form)?));
     }
@@ -205,4 +243,39 @@ pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
         all.push(sliced::tune::<T>(kernel, form, assumed, u32::MAX));
     }
     Ok(all)
+}
+
+/// The kernels that take only indices.
+pub(crate) fn index_kernels() -> Result<Vec<Kernel>> {
+    Ok(vec![
+        balanced_layout::describe_tiles::definition()?,
+        balanced_layout::fill_tile_columns::definition()?,
+        sliced_layout::fill_slices::definition()?,
+        sliced_layout::measure_slices::definition()?,
+        spans::list_kept_rows::definition()?,
+        spans::narrow_spans::definition()?,
+        survey::survey_slices::definition()?,
+    ])
+}
+
+/// Runs a test on rows with these columns, on the reference backend.
+#[cfg(test)]
+fn on_the_host<R>(
+    rows: impl Iterator<Item = Vec<u32>>,
+    test: impl AsyncFnOnce(&SetUp, Spans<'_>) -> Result<R>,
+) -> R {
+    let mut offsets = vec![0];
+    let mut columns = Vec::new();
+    for row in rows {
+        columns.extend(row);
+        offsets.push(columns.len() as u32);
+    }
+    let run = async {
+        let set_up = SetUp::new(&wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?)?;
+        let offsets = set_up.queue.upload_new(offsets)?;
+        let columns = set_up.queue.upload_new(columns)?;
+        let spans = (offsets.slice(..offsets.len() - 1)?, offsets.slice(1..)?);
+        test(&set_up, Spans::between(&set_up, &columns, spans, (0, u32::MAX)).await?).await
+    };
+    pollster::block_on(run).unwrap()
 }

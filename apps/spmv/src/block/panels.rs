@@ -1,111 +1,134 @@
 //! Divides a block into panels that add up to it, and gives each the format that suits it.
 
-use rayon::prelude::*;
 use wakeline_core::Result;
 
 use super::sliced_layout::MAX_WIDTH;
-use super::{Format, LANES, LocalRows};
-use crate::Scalar;
+use super::spans::Selection;
+use super::survey::{SHORT_ROW, Survey};
+use super::{Format, LANES, Spans};
+use crate::device_csr::SetUp;
 
-/// One thread walks each row of a slice. Beyond this length, a slice must be a small share of the work.
-const SHORT_ROW: usize = 128;
 /// About the slices that a large GPU runs at once.
-const RESIDENT_SLICES: usize = 4096;
+const RESIDENT_SLICES: u32 = 4096;
 /// An idle lane moves no bytes, but it has no loads in flight either.
 const MAX_LANES_AN_ENTRY: f64 = 2.5;
 /// Each panel updates `y` again, which pays only if a row has this many entries in it on average.
 const MIN_ENTRIES_A_ROW: usize = 4;
 
-/// There is at least one. Only the first can have all the rows.
-pub(super) fn divide<T: Scalar>(rows: LocalRows<T>, cache_bytes: u64) -> Result<Vec<(LocalRows<T>, Format)>> {
+/// Rows, and their figures.
+struct Part<'a> {
+    rows: Spans<'a>,
+    survey: Survey,
+}
+
+struct Divider<'a> {
+    set_up: &'a SetUp,
+    /// The elements of `x` that stay in the cache, or 0 if that is not known.
+    cached_columns: u32,
+}
+
+/// There is at least one panel. Only the first can have all the rows.
+///
+/// An H100 reports a cache of 50 MB, in two halves that each keep their own copy of a line. There, gathering from 32 MB took
+/// 0.82 ms, from two panels of 16 MB 0.64 ms, and from more panels hardly less. So two fifths of the cache count.
+pub(super) async fn divide<'a>(
+    set_up: &SetUp,
+    rows: Spans<'a>,
+    cache_bytes: u64,
+    value_bytes: usize,
+) -> Result<Vec<(Spans<'a>, Format)>> {
+    let divider = Divider { set_up, cached_columns: (cache_bytes * 2 / 5 / value_bytes as u64) as u32 };
     let mut panels = Vec::new();
-    for part in set_long_rows_apart(rows)? {
-        for rows in cut_columns(part, cache_bytes)? {
-            let empty_rows = rows.offsets.par_windows(2).filter(|ends| ends[0] == ends[1]).count();
-            let is_first = panels.is_empty();
-            if is_first || !rows.columns.is_empty() {
-                let drops_rows = 2 * empty_rows > rows.len() && !rows.columns.is_empty();
-                let rows = if drops_rows { rows.without_empty_rows() } else { rows };
-                let format = if suits_slices(&rows, usize::MAX) { Format::Sliced } else { Format::Balanced };
-                panels.push((rows, format));
+    for part in divider.set_long_rows_apart(divider.survey(rows).await?).await? {
+        for mut part in divider.cut_columns(part).await? {
+            let has_entries = part.survey.entries > 0;
+            if has_entries && 2 * part.survey.empty_rows as usize > part.rows.len() {
+                part = divider.survey(part.rows.without_empty_rows(set_up).await?).await?;
+            }
+            if has_entries || panels.is_empty() {
+                panels.push((
+                    part.rows,
+                    if suits_slices(part.survey) { Format::Sliced } else { Format::Balanced },
+                ));
             }
         }
     }
     Ok(panels)
 }
 
-/// Whether the rows of up to `longest` entries would keep enough of their slices' lanes busy.
-fn suits_slices<T: Sync>(rows: &LocalRows<T>, longest: usize) -> bool {
-    let of_slice = |slice| {
-        let lens = rows.rows_of_slice(slice).map(|row| rows.entries(row).len()).filter(|&len| len <= longest);
-        let width = lens.clone().max().unwrap_or(0);
-        (lens.map(|len| len.max(1)).sum::<usize>(), width, width)
-    };
-    let slices = (0..rows.len().div_ceil(LANES)).into_par_iter().map(of_slice);
-    let (entries, total, widest) = slices.reduce(|| (0, 0, 0), |a, b| (a.0 + b.0, a.1 + b.1, a.2.max(b.2)));
-    (LANES * total) as f64 <= MAX_LANES_AN_ENTRY * entries as f64
-        && widest <= (total / RESIDENT_SLICES).clamp(SHORT_ROW, MAX_WIDTH)
+/// Whether rows with this many entries, counting one for an empty row, would keep enough lanes of slices this wide busy.
+fn keeps_lanes_busy(entries: u32, empty_rows: u32, widths: u32) -> bool {
+    LANES as f64 * f64::from(widths) <= MAX_LANES_AN_ENTRY * (f64::from(entries) + f64::from(empty_rows))
 }
 
-/// Two parts if only a few long rows keep the others from being sliced.
-fn set_long_rows_apart<T: Scalar>(rows: LocalRows<T>) -> Result<Vec<LocalRows<T>>> {
-    let is_long = |row| rows.entries(row).len() > SHORT_ROW;
-    let long_rows = (0..rows.len()).into_par_iter().filter(|&row| is_long(row)).count();
-    if long_rows == 0
-        || LANES * long_rows > rows.len()
-        || suits_slices(&rows, usize::MAX)
-        || !suits_slices(&rows, SHORT_ROW)
-    {
-        return Ok(vec![rows]);
-    }
-    let part = |long| rows.select(|row, column| (is_long(row) == long).then_some(column));
-    Ok(vec![part(false)?, part(true)?.without_empty_rows()])
+fn suits_slices(survey: Survey) -> bool {
+    keeps_lanes_busy(survey.entries, survey.empty_rows, survey.widths)
+        && survey.longest_row <= (survey.widths / RESIDENT_SLICES).clamp(SHORT_ROW, MAX_WIDTH)
 }
 
-/// Cuts rows with scattered columns into parts, in order of column, each of which reads only as much of `x` as stays in the cache.
-///
-/// An H100 reports 50 MB, in two halves that each keep their own copy of a line. There, gathering from 32 MB took
-/// 0.82 ms, from two panels of 16 MB 0.64 ms, and from more panels hardly less.
-fn cut_columns<T: Scalar>(rows: LocalRows<T>, cache_bytes: u64) -> Result<Vec<LocalRows<T>>> {
-    let widest = (cache_bytes * 2 / 5) as usize / size_of::<T>();
-    let of_row = |ends: &[usize]| match &rows.columns[ends[0]..ends[1]] {
-        row @ [first, .., last] if (last - first) as usize > widest => (row.len(), *last),
-        row => (0, row.last().copied().unwrap_or(0)),
-    };
-    let (scattered, last) =
-        rows.offsets.par_windows(2).map(of_row).reduce(|| (0, 0), |a, b| (a.0 + b.0, a.1.max(b.1)));
-    let count = if widest == 0 { 1 } else { (last as usize + 1).div_ceil(widest) };
-    if count <= 1
-        || 2 * scattered < rows.columns.len()
-        || count * MIN_ENTRIES_A_ROW * rows.len() > rows.columns.len()
-    {
-        return Ok(vec![rows]);
+impl Divider<'_> {
+    async fn survey<'a>(&self, rows: Spans<'a>) -> Result<Part<'a>> {
+        Ok(Part { survey: Survey::of(self.set_up, &rows, self.cached_columns).await?, rows })
     }
-    let width = (last + 1).div_ceil(count as u32);
-    (0..count as u32)
-        .map(|part| rows.select(|_, column| (column / width == part).then_some(column)))
-        .collect()
+
+    /// Two parts if only a few long rows keep the others from being sliced.
+    async fn set_long_rows_apart<'a>(&self, part: Part<'a>) -> Result<Vec<Part<'a>>> {
+        let Part { rows, survey } = &part;
+        if survey.long_rows == 0
+            || LANES * survey.long_rows as usize > rows.len()
+            || suits_slices(*survey)
+            || !keeps_lanes_busy(survey.entries_in_short_rows, survey.empty_rows, survey.short_widths)
+        {
+            return Ok(vec![part]);
+        }
+        let short = rows.select(self.set_up, Selection { max_len: SHORT_ROW, ..Selection::ALL }).await?;
+        let long = rows.select(self.set_up, Selection { min_len: SHORT_ROW + 1, ..Selection::ALL }).await?;
+        let long = long.without_empty_rows(self.set_up).await?;
+        Ok(vec![self.survey(short).await?, self.survey(long).await?])
+    }
+
+    /// Cuts rows with scattered columns into parts, in order of column, each of which reads only as much of `x` as stays in the cache.
+    async fn cut_columns<'a>(&self, part: Part<'a>) -> Result<Vec<Part<'a>>> {
+        let Part { rows, survey } = &part;
+        let columns = survey.last_column + 1;
+        let count = if self.cached_columns == 0 { 1 } else { columns.div_ceil(self.cached_columns) };
+        if count <= 1
+            || survey.scattered_entries < survey.entries.div_ceil(2)
+            || count as usize * MIN_ENTRIES_A_ROW * rows.len() > survey.entries as usize
+        {
+            return Ok(vec![part]);
+        }
+        let width = columns.div_ceil(count);
+        let mut parts = Vec::new();
+        for min_column in (0..count).map(|index| rows.first_column + index * width) {
+            let selection =
+                Selection { min_column, end_column: min_column.saturating_add(width), ..Selection::ALL };
+            parts.push(self.survey(rows.select(self.set_up, selection).await?).await?);
+        }
+        Ok(parts)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::block::{on_the_host, read_back};
 
     fn panels(
         rows: impl Iterator<Item = Vec<u32>>,
         cache_bytes: u64,
-    ) -> Vec<(Format, usize, Option<Vec<u32>>)> {
-        let mut all = LocalRows::<f64>::empty();
-        for row in rows {
-            all.columns.extend(row);
-            all.offsets.push(all.columns.len());
-        }
-        all.values = vec![1.0; all.columns.len()];
-        divide(all, cache_bytes)
-            .unwrap()
-            .into_iter()
-            .map(|(rows, format)| (format, rows.columns.len(), rows.targets))
-            .collect()
+    ) -> Vec<(Format, u32, Option<Vec<u32>>)> {
+        on_the_host(rows, async |set_up, rows| {
+            let mut found = Vec::new();
+            for (rows, format) in divide(set_up, rows, cache_bytes, 8).await? {
+                let targets = match &rows.targets {
+                    Some(targets) => Some(read_back(&set_up.queue, targets).await?),
+                    None => None,
+                };
+                found.push((format, Survey::of(set_up, &rows, 0).await?.entries, targets));
+            }
+            Ok(found)
+        })
     }
 
     #[test]

@@ -1,14 +1,14 @@
 //! A block in the sliced format, on a device.
 
-use rayon::prelude::*;
 use wakeline_core::{Buffer, Completion, Device, Dialect, Kernel, Queue, Result, View};
-use wakeline_formats::host_memory::{filled, parts};
 
 use super::output::{Form, Operands};
 use super::sliced_kernel::{Assumptions, sliced};
-use super::sliced_layout::{Head, Layout, Slice};
-use super::{LANES, LocalRows, read_back, sliced_host};
+use super::sliced_layout::Layout;
+use super::sliced_values::{pack_slices, unpack_slices};
+use super::{Origin, Spans, sliced_host};
 use crate::Scalar;
+use crate::device_csr::{Csr, SetUp};
 use crate::scalar::Precision;
 
 const MIN_GROUP: u32 = 128;
@@ -36,10 +36,9 @@ pub(super) fn tune<T: Scalar>(kernel: Kernel, form: Form, assumed: Assumptions, 
 
 #[derive(Debug)]
 pub(super) struct Sliced<T: Scalar> {
-    slices: Buffer<Slice>,
-    heads: Buffer<Head>,
-    offsets: Buffer<u16>,
+    layout: Layout,
     pub(super) values: Buffer<T>,
+    pack: pack_slices<T>,
     rows: usize,
     /// What the kernel for one column assumes. That for several has registers to spare.
     assumed: Assumptions,
@@ -48,19 +47,19 @@ pub(super) struct Sliced<T: Scalar> {
 }
 
 impl<T: Scalar> Sliced<T> {
-    pub(super) fn new(queue: &Queue, rows: &LocalRows<T>) -> Result<Self> {
-        let layout = Layout::new(rows)?;
+    /// Its values are zero.
+    pub(super) async fn new(set_up: &SetUp, rows: &Spans<'_>) -> Result<Self> {
+        let layout = Layout::new(set_up, rows, size_of::<T>()).await?;
         Ok(Self {
             assumed: Assumptions {
                 has_only_diagonals: layout.offsets.is_empty() && rows.targets.is_none(),
-                has_short_places: u32::try_from(layout.values.len().max(layout.offsets.len())).is_ok(),
+                has_short_places: u32::try_from(layout.places.max(layout.offsets.len())).is_ok(),
             },
             kernels: [None, None],
-            slices: queue.upload_new(layout.slices)?,
-            heads: queue.upload_new(layout.heads)?,
-            offsets: queue.upload_new(layout.offsets)?,
-            values: queue.upload_new(layout.values)?,
+            values: set_up.queue.alloc(layout.places)?,
+            pack: pack_slices::load(set_up.device()).await?,
             rows: rows.len(),
+            layout,
         })
     }
 
@@ -77,18 +76,41 @@ impl<T: Scalar> Sliced<T> {
         Ok(())
     }
 
-    /// The rows, without their targets, and with each entry's place in `values` as its value.
-    pub(super) async fn places(&self, queue: &Queue) -> Result<LocalRows<usize>> {
-        let slices = read_back(queue, &self.slices).await?;
-        let heads = read_back(queue, &self.heads).await?;
-        decode(self.rows, &slices, &heads, &read_back(queue, &self.offsets).await?)
+    pub(super) fn pack(
+        &mut self,
+        queue: &Queue,
+        origin: &Origin,
+        row_values: View<'_, T>,
+    ) -> Result<Completion> {
+        let Layout { slices, heads, .. } = &self.layout;
+        self.pack.launch(queue, &origin.firsts, row_values, slices, heads, &mut self.values)
+    }
+
+    pub(super) async fn unpack(
+        &self,
+        queue: &Queue,
+        origin: &Origin,
+        rows: &mut Csr<T>,
+    ) -> Result<Completion> {
+        let Layout { slices, heads, offsets, .. } = &self.layout;
+        unpack_slices::load(queue.device()).await?.launch(
+            queue,
+            origin.first_column,
+            &origin.firsts,
+            slices,
+            heads,
+            offsets,
+            &self.values,
+            &mut rows.columns,
+            &mut rows.values,
+        )
     }
 
     /// # Safety
     ///
     /// As for [`Block::apply`](super::Block::apply).
     pub(super) unsafe fn apply(&self, queue: &Queue, mut operands: Operands<'_, T>) -> Result<Completion> {
-        let Self { slices, heads, offsets, values, rows, .. } = self;
+        let Self { layout: Layout { slices, heads, offsets, .. }, values, rows, .. } = self;
         let Operands { alpha, x, beta, band, targets, .. } = operands;
         let kernel = self.kernels[usize::from(band.stride > 1)].as_ref().expect("it has been loaded");
         let wide = View::from(offsets).cast()?;
@@ -99,29 +121,4 @@ impl<T: Scalar> Sliced<T> {
                 .launch(queue, *rows, slices, heads, offsets, values, x, targets, y, alpha, beta, band, wide)
         }
     }
-}
-
-fn decode(rows: usize, slices: &[Slice], heads: &[Head], stored: &[u16]) -> Result<LocalRows<usize>> {
-    let mut offsets = filled(0, rows + 1)?;
-    offsets[1..]
-        .par_chunks_mut(LANES)
-        .zip(slices)
-        .for_each(|(lens, slice)| slice.for_each_entry(heads, stored, |lane, _, _| lens[lane] += 1));
-    (0..rows).for_each(|row| offsets[row + 1] += offsets[row]);
-
-    let mut columns = filled(0, offsets[rows])?;
-    let mut places = filled(0, offsets[rows])?;
-    let start = |row: usize| offsets[row.min(rows)];
-    let lens = (0..slices.len()).map(|index| start((index + 1) * LANES) - start(index * LANES));
-    let storage = (parts(&mut columns, lens.clone()), parts(&mut places, lens), slices);
-    storage.into_par_iter().enumerate().for_each(|(index, (columns, places, slice))| {
-        let mut next: [_; LANES] =
-            std::array::from_fn(|lane| start(index * LANES + lane) - start(index * LANES));
-        slice.for_each_entry(heads, stored, |lane, column, at| {
-            columns[next[lane]] = column;
-            places[next[lane]] = at;
-            next[lane] += 1;
-        });
-    });
-    Ok(LocalRows { offsets, columns, values: places, targets: None })
 }

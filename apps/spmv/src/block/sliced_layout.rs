@@ -11,16 +11,14 @@
 //! | 32 bits, from a base of 0 | the same | anything else |
 
 use bytemuck::{Pod, Zeroable};
-use rayon::prelude::*;
-use wakeline_core::Result;
-use wakeline_core::lang::Value;
-use wakeline_formats::host_memory::{filled, parts};
+use wakeline_core::lang::{Group, Relaxed, Value, helper, kernel};
+use wakeline_core::{Buffer, Result};
 
-use super::{LANES, LocalRows};
-use crate::{Scalar, ensure};
+use super::{LANES, Spans};
+use crate::device_csr::SetUp;
 
 /// The longest row, which is summed as one chain. With diagonals, a slice can be half as wide again.
-pub(super) const MAX_WIDTH: usize = 1 << 12;
+pub(super) const MAX_WIDTH: u32 = 1 << 12;
 
 /// Its values and its offsets each begin at a multiple of 32, and are counted in those.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable, Value)]
@@ -41,61 +39,55 @@ pub(super) struct Head {
     pub(super) mask: u32,
 }
 
-pub(super) struct Layout<T> {
-    pub(super) slices: Vec<Slice>,
-    pub(super) heads: Vec<Head>,
+/// All of the format but the values.
+#[derive(Debug)]
+pub(super) struct Layout {
+    pub(super) slices: Buffer<Slice>,
+    pub(super) heads: Buffer<Head>,
     /// A 32-bit offset takes two, the low one first.
-    pub(super) offsets: Vec<u16>,
-    pub(super) values: Vec<T>,
+    pub(super) offsets: Buffer<u16>,
+    /// The number of values, padding included.
+    pub(super) places: usize,
 }
 
-impl<T: Scalar> Layout<T> {
+impl Layout {
     /// No row is longer than [`MAX_WIDTH`].
-    pub(super) fn new(rows: &LocalRows<T>) -> Result<Self> {
-        const SLICES_A_TASK: usize = 256;
-        let shapes = (0..rows.len().div_ceil(LANES)).into_par_iter();
-        let mut slices: Vec<_> =
-            shapes.map_init(Vec::new, |bases, slice| shape(rows, slice, bases)).collect();
-        let mut ends = [0; 3];
-        let mut runs = Vec::new();
-        for run in slices.chunks_mut(SLICES_A_TASK) {
-            let starts = ends;
-            for slice in run {
-                let values = slice.first_value as usize;
-                let offsets = slice.first_offset as usize;
-                [slice.first_head, slice.first_value, slice.first_offset] = ends.map(|end| end as u32);
-                ends = [ends[0] + usize::from(slice.width), ends[1] + values, ends[2] + offsets];
-            }
-            runs.push([0, 1, 2].map(|kind| ends[kind] - starts[kind]));
-        }
-        ensure!(
-            ends.iter().all(|&end| end <= u32::MAX as usize),
-            "one rank cannot hold {} entries",
-            rows.columns.len()
-        );
+    pub(super) async fn new(set_up: &SetUp, rows: &Spans<'_>, value_bytes: usize) -> Result<Self> {
+        let queue = &set_up.queue;
+        let Spans { columns, first_column, firsts, ends, .. } = rows;
+        let count = rows.len().div_ceil(LANES);
+        let mut sizes = queue.alloc(3 * count)?;
+        let measure = measure_slices::load(set_up.device()).await?;
+        measure.launch(
+            queue,
+            count,
+            value_bytes as u32,
+            *first_column,
+            firsts,
+            ends,
+            *columns,
+            &mut sizes,
+        )?;
+        let (starts, offsets_end) = set_up.offsets_of(&sizes).await?;
+        let heads_end = set_up.read(&starts, count).await? as usize;
+        let values_end = set_up.read(&starts, 2 * count).await? as usize;
 
-        let mut heads = filled(Head::zeroed(), ends[0])?;
-        let mut values = filled(T::ZERO, ends[1] * LANES)?;
-        let mut offsets = filled(0, ends[2] * LANES)?;
-        let storage = (
-            parts(&mut heads, runs.iter().map(|run| run[0])),
-            parts(&mut values, runs.iter().map(|run| run[1] * LANES)),
-            parts(&mut offsets, runs.iter().map(|run| run[2] * LANES)),
-            slices.par_chunks(SLICES_A_TASK),
-        );
-        storage.into_par_iter().enumerate().for_each(|(task, (heads, values, offsets, run))| {
-            let mut bases = Vec::new();
-            for (index, slice) in (task * SLICES_A_TASK..).zip(run) {
-                let heads = &mut heads[(slice.first_head - run[0].first_head) as usize..];
-                let values = &mut values[(slice.first_value - run[0].first_value) as usize * LANES..];
-                let offsets = &mut offsets[(slice.first_offset - run[0].first_offset) as usize * LANES..];
-                match slice.offset_bytes {
-                    0 => fill_diagonals(rows, index, &mut bases, heads, values),
-                    bytes => fill_packed(rows, index, &mut bases, (heads, values, offsets), bytes == 4),
-                }
-            }
-        });
-        Ok(Self { slices, heads, offsets, values })
+        let mut slices = queue.alloc(count)?;
+        let mut heads = queue.alloc(heads_end)?;
+        let mut offsets = queue.alloc((offsets_end - values_end) * LANES)?;
+        let fill = fill_slices::load(set_up.device()).await?;
+        fill.launch(
+            queue,
+            *first_column,
+            firsts,
+            ends,
+            *columns,
+            &starts,
+            &mut slices,
+            &mut heads,
+            &mut offsets,
+        )?;
+        Ok(Self { slices, heads, offsets, places: (values_end - heads_end) * LANES })
     }
 }
 
@@ -131,132 +123,194 @@ impl Slice {
     }
 }
 
-/// The entries of a slice, each as its lane, its place in its row, and its index in `rows`.
-fn entries<T>(rows: &LocalRows<T>, slice: usize) -> impl Iterator<Item = (usize, usize, usize)> {
-    let row = |(lane, row)| rows.entries(row).enumerate().map(move |(place, entry)| (lane, place, entry));
-    rows.rows_of_slice(slice).enumerate().flat_map(row)
+/// The entries that a lane's row has left, from `next` to `end`.
+#[derive(Clone, Copy, Value)]
+struct Rest {
+    next: u32,
+    end: u32,
 }
 
-/// Where `base` is among the sorted `bases`, or belongs. In most slices that is the entry's place in its row.
-fn search(bases: &[i64], base: i64, place: usize) -> Result<usize, usize> {
-    if bases.get(place) == Some(&base) { Ok(place) } else { bases.binary_search(&base) }
-}
+#[helper]
+impl Rest {
+    #[inline(always)]
+    fn of(row: usize, firsts: &[u32], ends: &[u32]) -> Rest {
+        if row < firsts.len() { Rest { next: firsts[row], end: ends[row] } } else { Rest { next: 0, end: 0 } }
+    }
 
-/// Sets `bases` to the sorted bases of the slice's diagonals, and says whether there are at most `most`.
-fn find_diagonals<T>(rows: &LocalRows<T>, slice: usize, most: usize, bases: &mut Vec<i64>) -> bool {
-    bases.clear();
-    entries(rows, slice).all(|(lane, place, entry)| {
-        let base = i64::from(rows.columns[entry]) - lane as i64;
-        if let Err(position) = search(bases, base, place) {
-            bases.insert(position, base);
+    /// The column of the entry that is `skipped` after the next, or `u32::MAX` if there is none.
+    #[inline(always)]
+    fn column(self, skipped: u32, first_column: u32, columns: &[u32]) -> u32 {
+        if self.next + skipped < self.end {
+            columns[(self.next + skipped) as usize] - first_column
+        } else {
+            u32::MAX
         }
-        bases.len() <= most
-    })
+    }
+
+    /// The base of the next entry's diagonal plus 32, which cannot wrap around, or `u32::MAX` if there is none.
+    #[inline(always)]
+    fn diagonal(self, lane: usize, first_column: u32, columns: &[u32]) -> u32 {
+        self.column(0, first_column, columns).saturating_add((LANES - lane) as u32)
+    }
 }
 
-/// Sets `bases` to the least column at each place of the slice's rows.
-fn find_bases<T>(rows: &LocalRows<T>, slice: usize, bases: &mut Vec<i64>) {
-    bases.clear();
-    bases.resize(rows.slice_width(slice), i64::MAX);
-    entries(rows, slice)
-        .for_each(|(_, place, entry)| bases[place] = bases[place].min(rows.columns[entry].into()));
-}
-
-/// The cheapest form of a slice. It is not placed yet, and has the lengths of its values and offsets where their starts will be.
-fn shape<T>(rows: &LocalRows<T>, slice: usize, bases: &mut Vec<i64>) -> Slice {
-    let own = rows.rows_of_slice(slice);
-    let count = rows.offsets[own.end] - rows.offsets[own.start];
-    let as_cheap_as_packed = count * (size_of::<T>() + size_of::<u16>()) / (LANES * size_of::<T>());
-    let (offset_bytes, values) = if find_diagonals(rows, slice, as_cheap_as_packed, bases) {
-        (0, bases.len())
-    } else {
-        find_bases(rows, slice, bases);
-        let is_near = |(_, place, entry): (usize, usize, usize)| {
-            i64::from(rows.columns[entry]) - bases[place] <= u16::MAX.into()
-        };
-        (if entries(rows, slice).all(is_near) { 2 } else { 4 }, count.div_ceil(LANES))
-    };
-    let first_value = values as u32;
-    let first_offset = (values * usize::from(offset_bytes) / 2) as u32;
-    Slice { first_head: 0, first_value, first_offset, width: bases.len() as u16, offset_bytes }
-}
-
-fn fill_diagonals<T: Copy>(
-    rows: &LocalRows<T>,
-    slice: usize,
-    bases: &mut Vec<i64>,
-    heads: &mut [Head],
-    values: &mut [T],
+/// A group chooses the cheapest form of a slice. `sizes` gets all slices' widths, then their values, and then their offsets, both in 32s.
+#[kernel]
+pub(super) fn measure_slices(
+    group: Group<LANES>,
+    value_bytes: u32,
+    first_column: u32,
+    firsts: &[u32],
+    ends: &[u32],
+    columns: &[u32],
+    sizes: &[Relaxed<u32>],
 ) {
-    find_diagonals(rows, slice, usize::MAX, bases);
-    entries(rows, slice).for_each(|(lane, place, entry)| {
-        let at = search(bases, i64::from(rows.columns[entry]) - lane as i64, place)
-            .expect("it has just been found");
-        heads[at] = Head { base: bases[at] as u32, mask: heads[at].mask | 1 << lane };
-        values[at * LANES + lane] = rows.values[entry];
+    let whole = group.each(|lane| Rest::of(group.index() * LANES + lane.index(), firsts, ends));
+    let lens = group.each(|lane| whole[lane].end - whole[lane].next);
+    let entries = group.sum(&lens);
+    let longest = group.max(&lens);
+    let as_cheap_as_packed = entries * (value_bytes + 2) / (LANES as u32 * value_bytes);
+
+    let mut rests = group.each(|lane| whole[lane]);
+    let mut keys = group.each(|lane| rests[lane].diagonal(lane.index(), first_column, columns));
+    let mut diagonals = if longest > as_cheap_as_packed { longest } else { 0 };
+    while diagonals <= as_cheap_as_packed {
+        let leftmost = group.min(&keys);
+        if leftmost == u32::MAX {
+            break;
+        }
+        group.each(|lane| {
+            if keys[lane] == leftmost {
+                rests[lane].next += 1;
+                keys[lane] = rests[lane].diagonal(lane.index(), first_column, columns);
+            }
+        });
+        diagonals += 1;
+    }
+
+    let mut own_sizes = [diagonals, diagonals, 0];
+    if diagonals > as_cheap_as_packed {
+        let mut reaches = group.each(|_| 0u32);
+        for place in 0..longest {
+            let own = group.each(|lane| whole[lane].column(place, first_column, columns));
+            let base = group.min(&own);
+            group.each(|lane| {
+                if own[lane] != u32::MAX {
+                    reaches[lane] = reaches[lane].max(own[lane] - base);
+                }
+            });
+        }
+        let reach = group.max(&reaches);
+        let values = entries.div_ceil(LANES as u32);
+        own_sizes = [longest, values, if reach > u16::MAX as u32 { 2 * values } else { values }];
+    }
+    group.each(|lane| {
+        if lane.index() < 3 {
+            sizes[lane.index() * group.count() + group.index()].store(own_sizes[lane.index()]);
+        }
     });
 }
 
-fn fill_packed<T: Copy>(
-    rows: &LocalRows<T>,
-    slice: usize,
-    bases: &mut Vec<i64>,
-    (heads, values, offsets): (&mut [Head], &mut [T], &mut [u16]),
-    is_wide: bool,
+/// A group writes a slice, with its heads and offsets. `starts` are the offsets of the sizes that [`measure_slices`] gave.
+#[kernel]
+pub(super) fn fill_slices(
+    group: Group<LANES>,
+    first_column: u32,
+    firsts: &[u32],
+    ends: &[u32],
+    columns: &[u32],
+    starts: &[u32],
+    #[each] slice: &mut Slice,
+    heads: &[Relaxed<Head>],
+    offsets: &[Relaxed<u16>],
 ) {
-    find_bases(rows, slice, bases);
-    let mut at = 0;
-    for (place, (head, &base)) in heads.iter_mut().zip(&*bases).enumerate() {
-        head.base = if is_wide { 0 } else { base as u32 };
-        for (lane, row) in rows.rows_of_slice(slice).enumerate() {
-            let Some(entry) = rows.entries(row).nth(place) else { continue };
-            let offset = rows.columns[entry] - head.base;
-            if is_wide {
-                [offsets[2 * at], offsets[2 * at + 1]] = [offset as u16, (offset >> 16) as u16]
+    let index = group.index();
+    let count = group.count();
+    let first_head = starts[index];
+    let width = starts[index + 1] - first_head;
+    let values = starts[count + index + 1] - starts[count + index];
+    let offset_bytes = 2 * (starts[2 * count + index + 1] - starts[2 * count + index]) / values.max(1);
+    let first_offset = starts[2 * count + index] - starts[2 * count];
+    *slice = Slice {
+        first_head,
+        first_value: starts[count + index] - starts[count],
+        first_offset,
+        width: width as u16,
+        offset_bytes: offset_bytes as u16,
+    };
+
+    let mut rests = group.each(|lane| Rest::of(index * LANES + lane.index(), firsts, ends));
+    let mut start = 0;
+    for head in first_head..first_head + width {
+        let keys = group.each(|lane| {
+            if offset_bytes == 0 {
+                rests[lane].diagonal(lane.index(), first_column, columns)
             } else {
-                offsets[at] = offset as u16
+                rests[lane].column(0, first_column, columns)
             }
-            head.mask |= 1 << lane;
-            values[at] = rows.values[entry];
-            at += 1;
-        }
+        });
+        let least = group.min(&keys);
+        let bits = group.each(|lane| {
+            let is_in = if offset_bytes == 0 { keys[lane] == least } else { keys[lane] != u32::MAX };
+            rests[lane].next += u32::from(is_in);
+            u32::from(is_in) << lane.index() as u32
+        });
+        let mask = group.sum(&bits);
+        let base = match offset_bytes {
+            0 => least - LANES as u32,
+            2 => least,
+            _ => 0,
+        };
+        group.each(|lane| {
+            if lane.index() == 0 {
+                heads[head as usize].store(Head { base, mask });
+            }
+            if offset_bytes > 0 && bits[lane] != 0 {
+                let place = start + (mask & (bits[lane] - 1)).count_ones();
+                let at = first_offset as usize * LANES + (place * offset_bytes / 2) as usize;
+                offsets[at].store((keys[lane] - base) as u16);
+                if offset_bytes == 4 {
+                    offsets[at + 1].store((keys[lane] >> 16) as u16);
+                }
+            }
+        });
+        start += mask.count_ones();
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::block::{on_the_host, read_back};
 
-    fn layout(column_of_row: impl Fn(u32) -> u32) -> Layout<f64> {
-        let columns = (0..32).map(column_of_row).collect();
-        let values = (0..32).map(f64::from).collect();
-        Layout::new(&LocalRows { offsets: (0..=32).collect(), columns, values, targets: None }).unwrap()
+    fn heads_and_offsets(rows: impl Iterator<Item = Vec<u32>>) -> (Vec<Head>, Vec<u16>) {
+        on_the_host(rows, async |set_up, rows| {
+            let layout = Layout::new(set_up, &rows, 8).await?;
+            Ok((
+                read_back(&set_up.queue, &layout.heads).await?,
+                read_back(&set_up.queue, &layout.offsets).await?,
+            ))
+        })
     }
 
     #[test]
     fn a_slice_takes_the_narrowest_offsets_that_reach() {
-        let diagonal = layout(|row| 1_000_000 + row);
-        assert_eq!((diagonal.heads, diagonal.offsets.len()), (vec![Head { base: 1_000_000, mask: !0 }], 0));
+        let diagonal = heads_and_offsets((0..32).map(|row| vec![1_000_000 + row]));
+        assert_eq!(diagonal, (vec![Head { base: 1_000_000, mask: !0 }], vec![]));
 
-        let near = layout(|row| 7 + if row == 3 { 65_535 } else { 0 });
-        assert_eq!((near.heads[0].base, near.offsets.len(), near.offsets[3]), (7, 32, 65_535));
+        let (heads, offsets) =
+            heads_and_offsets((0..32).map(|row| vec![if row == 3 { 7 + 65_535 } else { 7 }]));
+        assert_eq!((heads[0].base, offsets.len(), offsets[3]), (7, 32, 65_535));
 
-        let far = layout(|row| 7 + if row == 3 { 65_536 } else { 0 });
-        assert_eq!((far.offsets.len(), &far.offsets[6..8]), (64, &[7, 1][..]));
+        let (_, offsets) = heads_and_offsets((0..32).map(|row| vec![if row == 3 { 7 + 65_536 } else { 7 }]));
+        assert_eq!((offsets.len(), &offsets[6..8]), (64, &[7, 1][..]));
     }
 
     #[test]
     fn rows_of_different_lengths_are_packed() {
-        let columns = vec![5, 90, 300, 7, 80];
-        let values = vec![1.0, 2.0, 3.0, 4.0, 5.0];
+        let (heads, offsets) = heads_and_offsets([vec![5, 90, 300], vec![], vec![7, 80]].into_iter());
 
-        let layout =
-            Layout::new(&LocalRows { offsets: vec![0, 3, 3, 5], columns, values, targets: None }).unwrap();
-
-        assert_eq!(layout.heads.iter().map(|head| head.mask).collect::<Vec<_>>(), [0b101, 0b101, 0b001]);
-        assert_eq!(
-            (&layout.values[..6], &layout.offsets[..5]),
-            (&[1.0, 4.0, 2.0, 5.0, 3.0, 0.0][..], &[0, 2, 10, 0, 0][..])
-        );
+        assert_eq!(heads.iter().map(|head| head.mask).collect::<Vec<_>>(), [0b101, 0b101, 0b001]);
+        assert_eq!(offsets[..5], [0, 2, 10, 0, 0]);
     }
 }

@@ -4,13 +4,11 @@ use wakeline_core::comm::Communicator;
 use wakeline_core::lang::helper;
 use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
 
-use super::spectrum::largest_eigenvalue;
+use super::spectrum::{MARGIN, largest_eigenvalue};
+use crate::device_csr::SetUp;
 use crate::fused::{Factors, kernels};
 use crate::operator::check_square;
 use crate::{Jacobi, Operator, Partition, Preconditioner, Scalar, ensure};
-
-/// What the estimate of the largest eigenvalue is multiplied by, since one above the interval would be amplified.
-pub(super) const MARGIN: f64 = 1.1;
 
 /// Gives the change and x.
 #[helper]
@@ -58,7 +56,9 @@ impl<T: Scalar> Chebyshev<T> {
         comm.check_same("degrees", degree as u64).await?;
         ensure!((1..=32).contains(&degree), "the degree must be from 1 to 32, not {degree}");
         ensure!(jacobi.rows == *a.row_partition(), "the diagonal is not divided like the operator's rows");
-        let high = MARGIN * largest_eigenvalue(comm, a, &mut jacobi).await?;
+        jacobi.check_one_sign()?;
+        let high =
+            MARGIN * largest_eigenvalue(&SetUp::new(comm)?, a, &mut jacobi, true, f64::INFINITY).await?;
         // Above the low end, this many terms leave about a quarter of any error.
         Self::on_interval(comm, jacobi, degree, high / (degree * degree + 1) as f64, high).await
     }

@@ -1,8 +1,7 @@
 //! Division by the diagonal.
 
-use rayon::prelude::*;
-use wakeline_core::comm::Communicator;
-use wakeline_core::lang::helper;
+use wakeline_core::comm::{Communicator, ReduceOp};
+use wakeline_core::lang::{Item, Relaxed, helper, kernel};
 use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut};
 
 use crate::block::read_back;
@@ -18,14 +17,39 @@ fn scale_rows<T: Scalar>(_: Factors<T>, [d, r]: [T; 2], _: [T; 1]) -> ([T; 1], [
 
 kernels! { sweeps: scale_rows<2, 1, 0>; }
 
+/// The kinds of entry that a diagonal may have.
+const POSITIVE: usize = 0;
+const NEGATIVE: usize = 1;
+const UNUSABLE: usize = 2;
+
+/// Sets the flag for each kind of entry that it meets.
+#[kernel]
+pub(super) fn invert_diagonal<T: Scalar>(
+    _: Item,
+    #[each] entry: &T,
+    #[each] inverse: &mut T,
+    flags: &[Relaxed<u32>],
+) {
+    *inverse = T::ONE / *entry;
+    let kind = if !entry.is_finite() || !inverse.is_finite() {
+        UNUSABLE
+    } else if *entry < T::ZERO {
+        NEGATIVE
+    } else {
+        POSITIVE
+    };
+    if flags[kind].load() == 0 {
+        flags[kind].store(1);
+    }
+}
+
 /// Divides each row by its diagonal entry.
 #[derive(Debug)]
 pub struct Jacobi<T: Scalar> {
     pub(super) rows: Partition,
     pub(super) inverse: Buffer<T>,
     pub(super) sweeper: Sweeper<T>,
-    /// 1 or −1 if the whole diagonal has that sign.
-    pub(super) sign: Option<f64>,
+    has_both_signs: bool,
     kernels: Kernels<T>,
 }
 
@@ -33,53 +57,45 @@ impl<T: Scalar> Jacobi<T> {
     /// From the matrix's present values. It is a collective, and fails on all ranks if a diagonal entry is zero or not finite.
     pub async fn new(a: &DistributedMatrix<T>) -> Result<Self> {
         check_square(a, "a preconditioner")?;
-        let diagonal = read_back(&a.comm().device().queue()?, &a.diagonal).await?;
-        Self::from_diagonal(a.comm(), a.row_partition(), &diagonal).await
+        Self::invert(a.comm(), a.row_partition(), &a.diagonal).await
     }
 
     /// The same from this rank's part of the diagonal, for an operator with no matrix.
     pub async fn from_diagonal(comm: &Communicator, rows: &Partition, diagonal: &[T]) -> Result<Self> {
-        let device = comm.device();
         let len = rows.local_len(comm.rank());
         check_partition(comm, rows).await?;
         let wrong_len =
             || Error::InvalidArgument(format!("a diagonal of {} was given for {len} rows", diagonal.len()));
         comm.agree_on_arguments((diagonal.len() == len).then_some(()).ok_or_else(wrong_len)).await?;
-        let inverse: Vec<_> = diagonal.par_iter().map(|&entry| T::from_f64(1.0 / entry.into())).collect();
+        Self::invert(comm, rows, &comm.device().queue()?.upload_new(diagonal.to_vec())?).await
+    }
 
-        let first = |all: &[T], is_wanted: fn(f64) -> bool| {
-            let local = all.par_iter().position_first(|&value| is_wanted(value.into()));
-            local.and_then(|local| rows.indices(comm.rank()).nth(local)).unwrap_or(u64::MAX)
-        };
-        let own = [
-            first(diagonal, |entry| !entry.is_finite()),
-            first(&inverse, f64::is_infinite),
-            first(diagonal, |entry| entry < 0.0),
-            first(diagonal, |entry| entry > 0.0),
-        ];
-        let all = comm.allgather_value(own).await?;
-        let [not_finite, zero, negative, positive] =
-            [0, 1, 2, 3].map(|kind| all.iter().map(|own| own[kind]).min().unwrap_or(u64::MAX));
-        ensure!(
-            not_finite == u64::MAX,
-            "the matrix has a NaN or an infinity on the diagonal, in row {not_finite}"
-        );
-        ensure!(
-            zero == u64::MAX,
-            "the matrix has a zero on the diagonal, in row {zero}, and a Jacobi step would divide by it"
-        );
+    async fn invert(comm: &Communicator, rows: &Partition, diagonal: &Buffer<T>) -> Result<Self> {
+        let device = comm.device();
+        let queue = device.queue()?;
+        let sweeper = Sweeper::new(device, diagonal.len())?;
+        let mut inverse = queue.alloc(diagonal.len())?;
+        let mut flags = queue.alloc(3)?;
+        invert_diagonal::load(device).await?.launch(&queue, diagonal, &mut inverse, &mut flags)?;
+        let flags = comm.allreduce_values(ReduceOp::Max, &queue.download(&flags)?.await?).await?;
+        if flags[UNUSABLE] == 1 {
+            return Err(blame(comm, rows, &read_back(&queue, diagonal).await?).await?);
+        }
         Ok(Self {
             rows: rows.clone(),
-            inverse: device.queue()?.upload_new(inverse)?,
-            sweeper: Sweeper::new(device, len)?,
-            sign: if negative == u64::MAX { Some(1.0) } else { (positive == u64::MAX).then_some(-1.0) },
+            inverse,
+            sweeper,
+            has_both_signs: flags[POSITIVE] == 1 && flags[NEGATIVE] == 1,
             kernels: Kernels::load(device).await?,
         })
     }
 
-    pub(super) fn scale(&mut self, queue: &Queue, r: View<'_, T>, z: ViewMut<'_, T>) -> Result<()> {
-        self.check_len(r)?;
-        self.sweeper.run(queue, &self.kernels.scale_rows, [(&self.inverse).into(), r], [z], [0.0; 2], true)
+    pub(super) fn check_one_sign(&self) -> Result<()> {
+        ensure!(
+            !self.has_both_signs,
+            "the diagonal has both signs, so the matrix is indefinite, which Chebyshev and multigrid cannot precondition"
+        );
+        Ok(())
     }
 
     /// A sweep would take an empty input for ones.
@@ -94,6 +110,24 @@ impl<T: Scalar> Jacobi<T> {
     }
 }
 
+/// Names the first row whose diagonal entry cannot be inverted. It is a collective.
+async fn blame<T: Scalar>(comm: &Communicator, rows: &Partition, diagonal: &[T]) -> Result<Error> {
+    let first = |is_wanted: fn(T) -> bool| {
+        let local = diagonal.iter().position(|&entry| is_wanted(entry));
+        comm.least_value(local.and_then(|local| rows.indices(comm.rank()).nth(local)))
+    };
+    if let Some(row) = first(|entry| !entry.into().is_finite()).await? {
+        return Ok(Error::InvalidArgument(format!(
+            "the matrix has a NaN or an infinity on the diagonal, in row {row}"
+        )));
+    }
+    let row =
+        first(|entry| (T::ONE / entry).into().is_infinite()).await?.expect("some rank has flagged a row");
+    Ok(Error::InvalidArgument(format!(
+        "the matrix has a zero on the diagonal, in row {row}, and a Jacobi step would divide by it"
+    )))
+}
+
 impl<T: Scalar> Preconditioner<T> for Jacobi<T> {
     fn apply(
         &mut self,
@@ -102,7 +136,8 @@ impl<T: Scalar> Preconditioner<T> for Jacobi<T> {
         r: View<'_, T>,
         z: ViewMut<'_, T>,
     ) -> Result<()> {
-        self.scale(queue, r, z)
+        self.check_len(r)?;
+        self.sweeper.run(queue, &self.kernels.scale_rows, [(&self.inverse).into(), r], [z], [0.0; 2], true)
     }
 
     fn partition(&self) -> Option<&Partition> {

@@ -13,7 +13,7 @@ use crate::{Operator, Partition, Scalar};
 pub use block_jacobi::BlockJacobi;
 pub use chebyshev::Chebyshev;
 pub use jacobi::Jacobi;
-pub use multigrid::{Level, Multigrid};
+pub use multigrid::{Level, Multigrid, MultigridOptions, rigid_body_modes};
 
 /// A fixed linear map M that is near the inverse of an operator. CG needs it symmetric and definite.
 pub trait Preconditioner<T: Scalar>: Send {
@@ -58,5 +58,16 @@ macro_rules! forward {
 forward!(&mut M, Box<M>);
 
 pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
-    Ok([jacobi::Kernels::<T>::definitions()?, chebyshev::Kernels::<T>::definitions()?].concat())
+    let lists = [
+        vec![jacobi::invert_diagonal::<T>::definition()?],
+        jacobi::Kernels::<T>::definitions()?,
+        chebyshev::Kernels::<T>::definitions()?,
+        spectrum::definitions::<T>()?,
+    ];
+    Ok(lists.concat())
+}
+
+/// The kernels that work in `f64` for any type of values.
+pub(crate) fn untyped_kernels() -> Result<Vec<Kernel>> {
+    multigrid::kernels()
 }

@@ -4,7 +4,7 @@
 //! along the null space by one over the shift, and even rounding would then swamp the rest. So the null space is found, and is given
 //! the gain of a Jacobi step.
 //!
-//! Sizes are measured against the *mass* M, a diagonal that holds the finest level's diagonal, summed over each aggregate. With a
+//! Sizes are measured against the *mass* M, a diagonal that holds the finest level's, summed with the squares of each P. With a
 //! small ε, E = ε(A + εM)⁻¹M has the eigenvalue ε / (λ + ε) where M⁻¹A has λ: nearly 1 on the null space and nearly 0 elsewhere.
 //! A power of E is then the projector onto the null space, and A + ME¹⁶ is A with those eigenvalues moved to 1.
 

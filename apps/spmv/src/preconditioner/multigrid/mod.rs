@@ -1,33 +1,33 @@
-//! Smoothed-aggregation multigrid. The hierarchy is built on the ranks' hosts, and the cycle runs on their devices.
+//! Smoothed-aggregation multigrid. Both the set-up and the cycle run on the ranks' devices.
 
 mod aggregation;
-mod coarsening;
 mod coarsest;
-mod halo;
-mod host_matrix;
+mod cycle;
+mod galerkin;
+mod hierarchy;
+mod nodes;
+mod options;
+mod prolongation;
+mod scaling;
+mod strength;
+mod tentative;
 
-use wakeline_core::comm::Communicator;
-use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut};
+use wakeline_core::{Kernel, Queue, Result, View, ViewMut};
 
-use super::chebyshev::MARGIN;
-use super::spectrum::largest_eigenvalue;
-use crate::block::read_back;
-use crate::{Chebyshev, CsrRows, DistributedMatrix, Jacobi, Operator, Partition, Preconditioner, Scalar};
-use coarsening::on_device;
-use host_matrix::HostMatrix;
-
-/// A level with no more rows than this is inverted.
-const DENSE_ROWS: u64 = 256;
-/// The smoother's terms, and the share of the spectrum that it leaves to the coarser levels.
-const DEGREE: usize = 2;
-const LOW_END: f64 = 0.125;
+use crate::device_csr::SetUp;
+use crate::operator::check_square;
+use crate::reducer::check_fp64;
+use crate::{DistributedMatrix, Operator, Partition, Preconditioner, Scalar, ensure};
+use cycle::{Cycle, Transfer};
+pub use options::{MultigridOptions, rigid_body_modes};
 
 /// One V-cycle of smoothed-aggregation multigrid, with Chebyshev smoothing.
 ///
-/// It suits scalar elliptic problems, whose smoothest error is nearly constant. Aggregates cross ranks, and if each rank has one range
-/// of rows, in order, the hierarchy is the same for any number of them. Small levels move to fewer ranks.
+/// It suits elliptic problems, such as diffusion and elasticity. Aggregates cross ranks, and if each rank has one range of rows, in
+/// order, the hierarchy is the same for any number of them. Small levels move to fewer ranks.
 #[derive(Debug)]
 pub struct Multigrid<T: Scalar> {
+    transfers: Vec<Transfer<T>>,
     cycle: Cycle<T>,
     rows: Partition,
     levels: Vec<Level>,
@@ -43,35 +43,38 @@ pub struct Level {
     pub nnz: u64,
 }
 
-/// The work on one level and those below it.
-#[derive(Debug)]
-enum Cycle<T: Scalar> {
-    Inverse(Box<DistributedMatrix<T>>),
-    /// With no coarser level if no rows are coupled.
-    Smoothed(Box<Chebyshev<T>>, Option<Box<Coarser<T>>>),
-}
-
-#[derive(Debug)]
-struct Coarser<T: Scalar> {
-    restriction: DistributedMatrix<T>,
-    prolongation: DistributedMatrix<T>,
-    a: DistributedMatrix<T>,
-    b: Buffer<T>,
-    x: Buffer<T>,
-    cycle: Cycle<T>,
-}
-
 impl<T: Scalar> Multigrid<T> {
-    /// Builds the hierarchy from the matrix's present values. It is a collective, and works on the thread that polls it. The diagonal
-    /// must have one sign and no zero.
+    /// Builds the hierarchy for a scalar problem from the matrix's present values. It is a collective. The diagonal must have no zero.
     pub async fn new(a: &mut DistributedMatrix<T>) -> Result<Self> {
-        let comm = a.comm().clone();
-        let mut levels = Vec::new();
-        let own = a.to_rows().await?.map(Into::into)?;
-        let mass =
-            read_back(&comm.device().queue()?, &a.diagonal).await?.into_iter().map(Into::into).collect();
-        let cycle = Cycle::new(&comm, a, own, mass, &mut levels).await?;
-        Ok(Self { cycle, rows: a.row_partition().clone(), levels })
+        Self::with_options(a, MultigridOptions::default()).await
+    }
+
+    /// The same with several unknowns at a node, or with near-null vectors of your own.
+    pub async fn with_options(
+        a: &mut DistributedMatrix<T>,
+        options: MultigridOptions<'_, T>,
+    ) -> Result<Self> {
+        check_square(a, "a preconditioner")?;
+        check_fp64(a.comm().device())?;
+        let set_up = SetUp::new(a.comm())?;
+        let rows = a.row_partition().clone();
+        let space = options.into_space(&set_up, &rows).await?;
+        let mut transfers = Vec::new();
+        let cycle = hierarchy::build(&set_up, a, Some(space), &mut transfers).await?;
+        Ok(Self { levels: levels_of(a, &cycle), transfers, cycle, rows })
+    }
+
+    /// Takes a matrix's new values, as after an [`Assembly`](crate::Assembly). It is a collective, and changes nothing if it fails.
+    ///
+    /// It keeps the aggregates and the interpolation, and computes the coarse matrices and the smoothers again. If the iterations
+    /// grow because the coefficients have moved far, make a new one.
+    pub async fn update(&mut self, a: &mut DistributedMatrix<T>) -> Result<()> {
+        check_square(a, "a preconditioner")?;
+        ensure!(*a.row_partition() == self.rows, "the matrix is not divided like the preconditioner's rows");
+        let set_up = SetUp::new(a.comm())?;
+        self.cycle = hierarchy::build(&set_up, a, None, &mut self.transfers).await?;
+        self.levels = levels_of(a, &self.cycle);
+        Ok(())
     }
 
     /// The levels, from the matrix itself down.
@@ -80,71 +83,9 @@ impl<T: Scalar> Multigrid<T> {
     }
 }
 
-impl<T: Scalar> Cycle<T> {
-    /// `own` are this rank's rows of `a`, and `mass` its part of the level's [mass](coarsest).
-    async fn new(
-        comm: &Communicator,
-        a: &mut DistributedMatrix<T>,
-        own: CsrRows<f64>,
-        mass: Vec<f64>,
-        levels: &mut Vec<Level>,
-    ) -> Result<Self> {
-        let rows = a.row_partition().clone();
-        levels.push(Level { rows: rows.len(), nnz: a.nnz() });
-        let number = levels.len() - 1;
-        let on_level = |error| match error {
-            Error::InvalidArgument(cause) if number > 0 => Error::InvalidArgument(format!(
-                "multigrid does not suit this matrix, which may be indefinite: on level {number}, {cause}"
-            )),
-            error => error,
-        };
-        let mut jacobi = Jacobi::new(a).await.map_err(on_level)?;
-        if rows.len() <= DENSE_ROWS {
-            let inverse = coarsest::inverse::<T>(comm, &own, &mass, &rows).await?.ok_or_else(|| {
-                on_level(Error::InvalidArgument("the matrix is singular, or has a NaN".into()))
-            })?;
-            return Ok(Self::Inverse(Box::new(on_device(comm, &rows, &rows, &inverse).await?)));
-        }
-
-        let estimate = largest_eigenvalue(comm, a, &mut jacobi).await.map_err(on_level)?;
-        let fine = HostMatrix::new(comm, own, &rows).await?;
-        let high = (MARGIN * estimate).min(fine.gershgorin_bound(comm).await?);
-        let smoother = Box::new(Chebyshev::on_interval(comm, jacobi, DEGREE, LOW_END * high, high).await?);
-        let Some(coarse) = coarsening::coarsen::<T>(comm, fine, mass, estimate.min(high)).await? else {
-            return Ok(Self::Smoothed(smoother, None));
-        };
-
-        let below = &coarse.partition;
-        let len = coarse.partition.local_len(comm.rank());
-        let restriction = coarse.restriction;
-        let prolongation = coarse.prolongation;
-        let mut a = on_device(comm, below, below, &coarse.matrix).await?;
-        let cycle = Box::pin(Self::new(comm, &mut a, coarse.matrix, coarse.mass, levels)).await?;
-        let b = comm.device().alloc(len)?;
-        let x = comm.device().alloc(len)?;
-        Ok(Self::Smoothed(smoother, Some(Box::new(Coarser { restriction, prolongation, a, b, x, cycle }))))
-    }
-
-    fn run(
-        &mut self,
-        queue: &Queue,
-        a: &mut dyn Operator<T>,
-        b: View<'_, T>,
-        mut x: ViewMut<'_, T>,
-    ) -> Result<()> {
-        let (smoother, coarser) = match self {
-            Self::Inverse(inverse) => return DistributedMatrix::apply(inverse, queue, b, x).map(drop),
-            Self::Smoothed(smoother, coarser) => (smoother, coarser),
-        };
-        smoother.smooth(queue, a, b, &mut x, true)?;
-        if let Some(below) = coarser.as_deref_mut() {
-            smoother.residual(queue, a, b, (&x).into())?;
-            below.restriction.apply(queue, &smoother.product, &mut below.b)?;
-            below.cycle.run(queue, &mut below.a, (&below.b).into(), (&mut below.x).into())?;
-            below.prolongation.apply_scaled(queue, T::ONE, &below.x, T::ONE, &mut x)?;
-        }
-        smoother.smooth(queue, a, b, &mut x, false)
-    }
+fn levels_of<T: Scalar>(finest: &DistributedMatrix<T>, cycle: &Cycle<T>) -> Vec<Level> {
+    let matrices = [finest].into_iter().chain(cycle.coarse.iter().map(|system| &system.a));
+    matrices.map(|a| Level { rows: a.row_partition().len(), nnz: a.nnz() }).collect()
 }
 
 impl<T: Scalar> Preconditioner<T> for Multigrid<T> {
@@ -159,6 +100,20 @@ impl<T: Scalar> Preconditioner<T> for Multigrid<T> {
         r: View<'_, T>,
         z: ViewMut<'_, T>,
     ) -> Result<()> {
-        self.cycle.run(queue, a, r, z)
+        self.cycle.run(queue, &mut self.transfers, a, r, z)
     }
+}
+
+pub(super) fn kernels() -> Result<Vec<Kernel>> {
+    let lists = [
+        aggregation::kernels()?,
+        galerkin::kernels()?,
+        nodes::kernels()?,
+        prolongation::kernels()?,
+        scaling::kernels()?,
+        strength::kernels()?,
+        tentative::kernels()?,
+        vec![options::take_sizes::definition()?, options::divide_all::definition()?],
+    ];
+    Ok(lists.concat())
 }

@@ -1,0 +1,133 @@
+//! Translates between global indices and a rank's own numbers, on its device. Only the distinct ghosts go to the host.
+
+use wakeline_algorithms::{RunLengths, Sort, SortOrder, lower_bound, upper_bound};
+use wakeline_core::lang::{Atomic, Integer, Item, Relaxed, kernel};
+use wakeline_core::{Buffer, Result, View};
+
+use super::SetUp;
+use crate::block::read_back;
+use crate::{IndexMap, Partition, ensure};
+
+/// The number of an index that another rank owns, until the ghosts are known.
+const NOT_OWNED: u32 = u32::MAX;
+
+impl SetUp {
+    /// Numbers global indices as the map that it makes of them does. It is a collective, and fails on all ranks if one is out of range.
+    pub(crate) async fn number<I: Integer>(
+        &self,
+        indices: View<'_, I>,
+        partition: &Partition,
+    ) -> Result<(Buffer<u32>, IndexMap)> {
+        let queue = &self.queue;
+        let (starts, locals) = self.own_ranges(partition)?;
+        let kernel = number_owned::load(self.device()).await?;
+        let mut numbers = queue.alloc(indices.len())?;
+        // Few indices are another rank's as a rule. If there are more, the first pass has counted them.
+        let mut room = if self.comm.size() == 1 { 0 } else { indices.len() / 16 + 4096 };
+        let (mut others, count) = loop {
+            let mut others = queue.alloc(room)?;
+            let mut count = queue.alloc(1)?;
+            kernel.launch(queue, &starts, &locals, indices, &mut numbers, &mut others, &mut count)?;
+            let count = self.read(&count, 0).await? as usize;
+            if count <= room {
+                break (others, count);
+            }
+            room = count;
+        };
+
+        let ghosts = if count == 0 { Vec::new() } else { self.distinct(&mut others, count).await? };
+        let make_map = || {
+            let last = ghosts.last().map_or(0, |&last| last as i64);
+            ensure!(!I::IS_SIGNED || last >= 0, "index {last} is negative");
+            IndexMap::new(partition.clone(), self.comm.rank(), &ghosts)
+        };
+        let map = self.comm.agree_on_arguments(make_map()).await?;
+        if count > 0 {
+            let ghost_numbers = queue.upload_new(map.renumber(&ghosts)?)?;
+            let ghosts = queue.upload_new(ghosts)?;
+            let kernel = number_ghosts::load(self.device()).await?;
+            kernel.launch(queue, &ghosts, &ghost_numbers, indices, &mut numbers)?;
+        }
+        Ok((numbers, map))
+    }
+
+    /// The distinct values among the first `count`, in order.
+    async fn distinct(&self, indices: &mut Buffer<u64>, count: usize) -> Result<Vec<u64>> {
+        let queue = &self.queue;
+        let mut distinct = queue.alloc(count)?;
+        let mut len = queue.alloc(1)?;
+        Sort::load(self.device(), SortOrder::Ascending).await?.keys(queue, indices.slice_mut(..count)?)?;
+        let mut runs = RunLengths::load(self.device()).await?;
+        runs.unique(queue, indices.slice(..count)?, &mut distinct, &mut len)?;
+        let len = self.read(&len, 0).await? as usize;
+        read_back(queue, distinct.slice(..len)?).await
+    }
+
+    /// The global indices that this rank owns, followed by `ghosts`.
+    pub(crate) async fn globals(&self, partition: &Partition, ghosts: &[u64]) -> Result<Buffer<u64>> {
+        let owned = partition.local_len(self.comm.rank());
+        let (starts, locals) = self.own_ranges(partition)?;
+        let mut globals = self.queue.alloc(owned + ghosts.len())?;
+        let kernel = list_globals::load(self.device()).await?;
+        kernel.launch(&self.queue, &starts, &locals, globals.slice_mut(..owned)?)?;
+        if !ghosts.is_empty() {
+            self.queue.upload(ghosts.to_vec(), globals.slice_mut(owned..)?)?;
+        }
+        Ok(globals)
+    }
+
+    /// The first global index of each of this rank's ranges, and the local offsets of those ranges.
+    fn own_ranges(&self, partition: &Partition) -> Result<(Buffer<u64>, Buffer<u32>)> {
+        let mut starts = Vec::new();
+        let mut locals = vec![0];
+        for (range, _) in partition.ranges().filter(|(_, owner)| *owner == self.comm.rank()) {
+            locals.push(locals[starts.len()] + (range.end - range.start) as u32);
+            starts.push(range.start);
+        }
+        Ok((self.queue.upload_new(starts)?, self.queue.upload_new(locals)?))
+    }
+}
+
+/// Numbers the owned indices. It counts the others, and lists as many of them as there is room for.
+#[kernel]
+pub(super) fn number_owned<I: Integer>(
+    _: Item,
+    starts: &[u64],
+    locals: &[u32],
+    #[each] index: &I,
+    #[each] number: &mut u32,
+    others: &[Relaxed<u64>],
+    count: &[Atomic<u32>],
+) {
+    let global: u64 = index.cast();
+    let next = if starts.len() == 1 { usize::from(starts[0] <= global) } else { upper_bound(starts, global) };
+    if next > 0 && global - starts[next - 1] < u64::from(locals[next] - locals[next - 1]) {
+        *number = locals[next - 1] + (global - starts[next - 1]) as u32;
+    } else {
+        *number = NOT_OWNED;
+        let at = count[0].fetch_add(1) as usize;
+        if at < others.len() {
+            others[at].store(global);
+        }
+    }
+}
+
+#[kernel]
+pub(super) fn number_ghosts<I: Integer>(
+    _: Item,
+    sorted_ghosts: &[u64],
+    ghost_numbers: &[u32],
+    #[each] index: &I,
+    #[each] number: &mut u32,
+) {
+    if *number == NOT_OWNED {
+        *number = ghost_numbers[lower_bound(sorted_ghosts, index.cast::<u64>())];
+    }
+}
+
+#[kernel]
+pub(super) fn list_globals(item: Item, starts: &[u64], locals: &[u32], #[each] global: &mut u64) {
+    let local = item.index() as u32;
+    let range = upper_bound(locals, local) - 1;
+    *global = starts[range] + u64::from(local - locals[range]);
+}
