@@ -44,6 +44,7 @@ CARD = [
     Benchmark("algorithms_card", "Algorithms beside CUB", "algorithms_peers cuda"),
     Benchmark("spmv_cusparse", "SpMV beside cuSPARSE", "spmv_cusparse"),
     Benchmark("solve_cupy", "Solvers beside CuPy", "solve_cupy.py", "cupy"),
+    Benchmark("solve_set_up", "Set-up on the card", "solve_set_up cuda"),
     Benchmark("ranks", "Several ranks on the card", "ranks.py", "numpy"),
     Benchmark("overlap_card", "Hiding the exchange on the card", "spmv_overlap cuda"),
     Benchmark("allreduce_card", "Allreduce on the card", "allreduce_card"),

@@ -61,6 +61,7 @@ def main() -> None:
     """Lets the two take turns, under the same launcher."""
     launcher = ["mpirun", "--allow-run-as-root", "-n", "2"]
     flags = f"solve stencil7:{SIDE} --mpi --backend reference --json --rhs b.npy --output x.npy"
+    flags += " --method cg --precond jacobi"
     commands = [
         ["wakeline", *flags.split()],
         [sys.executable, str(Path(__file__).resolve())],

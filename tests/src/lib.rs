@@ -44,6 +44,8 @@ pub use {
 #[doc = include_str!("../../docs/kernels.md")]
 #[doc = include_str!("../../docs/kmeans.md")]
 #[doc = include_str!("../../docs/messages.md")]
+#[doc = include_str!("../../docs/preconditioners.md")]
+#[doc = include_str!("../../docs/solvers.md")]
 #[doc = include_str!("../../docs/spmv.md")]
 #[doc = include_str!("../../docs/new-backend.md")]
 #[doc = include_str!("../../docs/pipelines.md")]

@@ -26,6 +26,7 @@
 //! ```
 
 mod assembly;
+mod auto;
 mod block;
 mod construction;
 mod csr;
@@ -36,6 +37,7 @@ mod guarded;
 mod host;
 mod index_map;
 mod matrix;
+mod null_space;
 mod operator;
 mod owners;
 mod partition;
@@ -50,22 +52,27 @@ mod triplets;
 mod vector;
 
 pub use assembly::Assembly;
+pub use auto::{Attempt, AutoOptions, AutoSolver, PreconditionerKind};
 pub use block::Format;
 pub use csr::CsrRows;
 pub use generator::Generator;
 pub use index_map::{Index, IndexMap};
 pub use matrix::DistributedMatrix;
+pub use null_space::NullSpace;
 pub use operator::Operator;
 pub use partition::Partition;
 pub use preconditioner::{
-    BlockJacobi, Chebyshev, Jacobi, Level, Multigrid, MultigridOptions, Preconditioner, rigid_body_modes,
+    BlockJacobi, Chebyshev, Ilu, IluOptions, Jacobi, Level, Lu, Multigrid, MultigridOptions, Preconditioner,
+    rigid_body_modes,
 };
 pub use row_gatherer::{PackedRows, RowGatherer};
 pub use scalar::Scalar;
 pub use schedule::Schedule;
 pub use solver::{Method, Options, Report, Solver, Stop};
 pub use source::{Distribution, MatrixSource};
-pub use vector::{DistributedVector, Factor, Norm, VectorSummary, load_vector, save_vector, summarize};
+pub use vector::{
+    DistributedVector, Factor, Norm, VectorSummary, load_vector, load_vectors, save_vector, summarize,
+};
 use wakeline_core::{Kernel, Result, ensure};
 
 /// Every kernel that this crate may launch, so that a test can compile them for a card that is not there.
@@ -82,6 +89,7 @@ pub fn kernels() -> Result<Vec<Kernel>> {
             device_csr::kernels::<T>()?,
             block::kernels::<T>()?,
             solver::kernels::<T>()?,
+            auto::kernels::<T>()?,
             preconditioner::kernels::<T>()?,
         ]
         .concat())

@@ -1,9 +1,13 @@
 //! The kernels as CUDA gets them, with shuffles, on an interpreter that also catches stray accesses.
 
 use wakeline::comm::InProcess;
-use wakeline_spmv::{DistributedMatrix, Distribution, Jacobi, Method, Options, Solver};
+use wakeline_spmv::{
+    DistributedMatrix, Distribution, Ilu, IluOptions, Jacobi, Method, Multigrid, Options, Preconditioner,
+    Solver,
+};
 use wakeline_tests::{Random, on_every_lowering};
 
+use crate::construction::check_product;
 use crate::products::{KINDS, random_matrix};
 
 #[test]
@@ -41,13 +45,44 @@ fn every_lowering_solves_with_every_method() {
             let mut jacobi = Jacobi::new(&a).await?;
             let mut b = comm.device().alloc(64)?;
             a.apply(&queue, &queue.upload_new(vec![1.0f64; 64])?, &mut b)?;
-            for method in [Method::Cg, Method::PipelinedCg, Method::BiCgStab, Method::Gmres] {
+            for method in [
+                Method::Cg,
+                Method::PipelinedCg,
+                Method::Minres,
+                Method::BiCgStab,
+                Method::Gmres,
+                Method::FlexibleGmres,
+            ] {
                 let mut solver = Solver::new(&comm, Options::new(method).restart(6).check_every(1)).await?;
                 let mut x = comm.device().alloc(64)?;
 
                 solver.solve(&queue, &mut a, Some(&mut jacobi), &b, &mut x).await?.check()?;
 
                 assert!(queue.download(&x)?.await?.iter().all(|x| (x - 1.0).abs() < 1e-7), "{method:?}");
+            }
+            Ok(())
+        });
+        ranks.map(drop)
+    });
+}
+
+#[test]
+fn every_lowering_multiplies_matrices_and_sets_preconditioners_up() {
+    on_every_lowering(async |device| {
+        let ranks = InProcess::new().run(vec![device], async |comm| {
+            check_product(&comm, 1).await?;
+
+            let queue = comm.device().queue()?;
+            let mut a = DistributedMatrix::load(&comm, &"stencil7:7".parse()?, Distribution::Even).await?;
+            let mut b = comm.device().alloc(343)?;
+            a.apply(&queue, &queue.upload_new(vec![1.0f64; 343])?, &mut b)?;
+            let mut multigrid = Multigrid::new(&mut a).await?;
+            let mut factors = Ilu::cholesky(&a, IluOptions::default()).await?;
+            let mut solver = Solver::new(&comm, Options::default().max_iter(2).check_every(1)).await?;
+            for m in [&mut multigrid as &mut dyn Preconditioner<f64>, &mut factors] {
+                let report =
+                    solver.solve(&queue, &mut a, Some(m), &b, &mut comm.device().alloc(343)?).await?;
+                assert!(report.relative_residual < 0.02, "{report:?}");
             }
             Ok(())
         });

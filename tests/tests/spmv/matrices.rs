@@ -11,7 +11,7 @@ use crate::products::{KINDS, random_matrix};
 use crate::{Triplets, random_partition, rows_of};
 
 /// Runs `check` on a matrix of each kind, whose entries the ranks have contributed in turn.
-fn on_every_kind(
+pub(crate) fn on_every_kind(
     check: impl AsyncFn(&Communicator, &Triplets, DistributedMatrix<f64>, Random) -> Result<()> + Sync,
 ) {
     let cases: Vec<_> = (0..KINDS).map(|kind| random_matrix(kind, &mut Random::new(kind as u64)).0).collect();
@@ -40,7 +40,7 @@ fn on_every_kind(
     });
 }
 
-fn share(a: &Triplets, comm: &Communicator) -> Vec<(u64, u64, f64)> {
+pub(crate) fn share(a: &Triplets, comm: &Communicator) -> Vec<(u64, u64, f64)> {
     a.entries
         .iter()
         .skip(comm.rank())
@@ -49,7 +49,7 @@ fn share(a: &Triplets, comm: &Communicator) -> Vec<(u64, u64, f64)> {
         .collect()
 }
 
-async fn assert_holds(
+pub(crate) async fn assert_holds(
     matrix: &DistributedMatrix<f64>,
     rank: usize,
     entries: impl Iterator<Item = (usize, usize, f64)>,

@@ -12,7 +12,7 @@ const MATRIX: &str = "%%MatrixMarket matrix coordinate real general\n2 2 3\n1 1 
 /// Each reads `a.mtx`, and ends with the flag for its output.
 pub(crate) const COMMANDS: [&str; 7] = [
     "spmv a.mtx --output",
-    "solve a.mtx --method gmres --output",
+    "solve a.mtx --method gmres --precond jacobi --output",
     "kmeans a.mtx -k 2 --labels",
     "sample a.mtx --fanout 1 --output",
     "eval a@a a=a.mtx --output",

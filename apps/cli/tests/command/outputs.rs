@@ -117,7 +117,8 @@ fn a_run_can_resume_in_place() {
     let values = |name| read_dense(folder.path().join(name)).unwrap().into_values();
 
     report(&wakeline(folder.path(), "kmeans p.npy -k 2 --init c.npy --centroids c.npy --json"));
-    let unfinished = wakeline(folder.path(), "solve a.mtx --guess p.npy --output p.npy --max-iter 1");
+    let unfinished =
+        wakeline(folder.path(), "solve a.mtx --guess p.npy --output p.npy --precond none --max-iter 1");
     report(&wakeline(folder.path(), "solve a.mtx --guess p.npy --output p.npy --json"));
 
     assert!(unfinished.stderr.ends_with("the unfinished result is in p.npy\n"), "{unfinished:?}");
@@ -131,7 +132,7 @@ fn a_solve_that_fails_keeps_an_earlier_result_and_says_where_its_own_is() {
     let folder = folder();
     let earlier = fs::read(folder.path().join("c.npy")).unwrap();
     for (command, name) in
-        [("solve a.mtx", "c.partial.npy"), ("lstsq a.mtx p.npy --ranks 2", "c.partial.2.npy")]
+        [("solve a.mtx --precond none", "c.partial.npy"), ("lstsq a.mtx p.npy --ranks 2", "c.partial.2.npy")]
     {
         let run = wakeline(folder.path(), &format!("{command} --max-iter 1 --output c.npy"));
 

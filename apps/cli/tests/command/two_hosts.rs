@@ -91,7 +91,7 @@ fn spmv_writes_the_product_and_the_trace_of_all_ranks() {
 fn solve_finds_a_known_solution() {
     let x = Random::new(2).values(4096);
     let folder = folder_with(&[("b.txt", &as_text(&stencil(16, &x), 1))]);
-    for flags in ["--precond multigrid", "--method gmres"] {
+    for flags in ["--precond multigrid", "--method gmres --precond ilu"] {
         let arguments = format!("solve stencil7:16 --rhs b.txt --rtol 1e-11 --output x.npy {flags}");
         let Some(run) = across_hosts(folder.path(), &arguments) else { return };
 

@@ -38,6 +38,7 @@ pub(crate) struct State {
     pub(crate) alpha: f64,
     pub(crate) beta: f64,
     pub(crate) omega: f64,
+    pub(crate) gamma: f64,
     pub(crate) rho: f64,
     /// α and ω times the scale, for updating x.
     pub(crate) x_alpha: f64,
@@ -50,8 +51,26 @@ pub(crate) struct State {
     /// The vectors of its basis that GMRES has finished with, and the most that it has room for.
     pub(crate) terms: u64,
     pub(crate) max_terms: u64,
+    pub(crate) lanczos: Lanczos,
     /// The norm after iteration i + 1 is at i modulo the length.
     pub(crate) history: [f64; HISTORY],
+}
+
+/// What MINRES carries from one iteration to the next.
+#[derive(Clone, Copy, Debug, Pod, Zeroable, Value)]
+#[repr(C)]
+pub(crate) struct Lanczos {
+    /// The newest diagonal entry of the tridiagonal matrix, and the norms of the two newest vectors.
+    pub(crate) alpha: f64,
+    pub(crate) beta: f64,
+    pub(crate) earlier_beta: f64,
+    /// The last rotation, and what it has made of the next column's two entries above the diagonal.
+    pub(crate) cosine: f64,
+    pub(crate) sine: f64,
+    pub(crate) delta: f64,
+    pub(crate) epsilon: f64,
+    /// The norm of the residual under the preconditioner.
+    pub(crate) phi: f64,
 }
 
 /// What a sweep multiplies by, in its vectors' type: scalars of the [`State`], and two numbers that the host has `given`.
@@ -62,6 +81,7 @@ pub(crate) struct Factors<T> {
     pub(crate) alpha: T,
     pub(crate) beta: T,
     pub(crate) omega: T,
+    pub(crate) gamma: T,
     pub(crate) x_alpha: T,
     pub(crate) x_omega: T,
     pub(crate) given: [T; 2],
@@ -75,6 +95,7 @@ pub(super) fn factors<T: Scalar>(s: &State, given: [T; 2]) -> Factors<T> {
         alpha: s.alpha.cast(),
         beta: s.beta.cast(),
         omega: s.omega.cast(),
+        gamma: s.gamma.cast(),
         x_alpha: s.x_alpha.cast(),
         x_omega: s.x_omega.cast(),
         given,

@@ -49,7 +49,7 @@ pub struct Jacobi<T: Scalar> {
     pub(super) rows: Partition,
     pub(super) inverse: Buffer<T>,
     pub(super) sweeper: Sweeper<T>,
-    has_both_signs: bool,
+    pub(crate) has_both_signs: bool,
     kernels: Kernels<T>,
 }
 

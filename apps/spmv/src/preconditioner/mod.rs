@@ -3,6 +3,7 @@
 mod block_jacobi;
 mod chebyshev;
 mod dense;
+mod factored;
 mod jacobi;
 mod multigrid;
 mod spectrum;
@@ -12,10 +13,12 @@ use wakeline_core::{Kernel, Queue, Result, View, ViewMut};
 use crate::{Operator, Partition, Scalar};
 pub use block_jacobi::BlockJacobi;
 pub use chebyshev::Chebyshev;
+pub use factored::{Ilu, IluOptions, Lu};
 pub use jacobi::Jacobi;
 pub use multigrid::{Level, Multigrid, MultigridOptions, rigid_body_modes};
 
-/// A fixed linear map M that is near the inverse of an operator. CG needs it symmetric and definite.
+/// A linear map M that is near the inverse of an operator. CG and MINRES need it symmetric and definite, and only flexible GMRES lets
+/// it change between iterations.
 pub trait Preconditioner<T: Scalar>: Send {
     /// Submits z = Mr on this rank's parts, without reading `z`. `a` is the operator that is being solved. All ranks call it together,
     /// and it is recorded as [`Operator::apply`] is.
@@ -36,6 +39,11 @@ pub trait Preconditioner<T: Scalar>: Send {
     fn diagonal(&self) -> Option<View<'_, T>> {
         None
     }
+
+    /// Whether one call of `apply` can stand for all. If not, as when it works on the host, a solver calls it in every iteration.
+    fn can_be_replayed(&self) -> bool {
+        true
+    }
 }
 
 macro_rules! forward {
@@ -52,6 +60,10 @@ macro_rules! forward {
             fn diagonal(&self) -> Option<View<'_, T>> {
                 (**self).diagonal()
             }
+
+            fn can_be_replayed(&self) -> bool {
+                (**self).can_be_replayed()
+            }
         }
     )*};
 }
@@ -62,6 +74,7 @@ pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
         vec![jacobi::invert_diagonal::<T>::definition()?],
         jacobi::Kernels::<T>::definitions()?,
         chebyshev::Kernels::<T>::definitions()?,
+        factored::kernels::<T>()?,
         spectrum::definitions::<T>()?,
     ];
     Ok(lists.concat())

@@ -1,7 +1,7 @@
 //! The orthogonal vectors of a GMRES cycle. The state's `terms` is the number of the newest.
 
 use wakeline_core::host::map_parallel;
-use wakeline_core::lang::{Group, Relaxed, kernel};
+use wakeline_core::lang::{Group, Item, Relaxed, kernel};
 use wakeline_core::{Buffer, Device, HostArgs, Kernel, Queue, Result, View};
 
 use crate::Scalar;
@@ -57,7 +57,7 @@ impl<T: Scalar> BasisKernels<T> {
 }
 
 pub(super) struct Basis<T: Scalar> {
-    vectors: Buffer<T>,
+    pub(super) vectors: Buffer<T>,
     /// A run for a squared norm, and one for each projection.
     partials: Buffer<f64>,
     max_terms: usize,
@@ -194,6 +194,12 @@ fn expand<T: Scalar>(
         sum
     });
     store_if(true, partials, group.index(), group.sum(&squares));
+}
+
+/// Stores a vector as the newest, as it is.
+#[kernel]
+pub(super) fn keep_newest<T: Scalar>(item: Item, state: &State, #[each] value: &T, basis: &[Relaxed<T>]) {
+    store_if(state.status == RUNNING, basis, state.terms as usize * item.count() + item.index(), *value);
 }
 
 fn dot<T: Scalar>(left: &[T], right: &[T]) -> f64 {

@@ -96,8 +96,8 @@ impl<'a, T: Scalar> Cg<'a, T> {
 }
 
 impl<T: Scalar> Iteration<T> for Cg<'_, T> {
-    fn can_scale_rows(&self) -> bool {
-        false
+    fn needs_symmetry(&self) -> bool {
+        true
     }
 
     /// With p, α and β zero, an iteration leaves p = Mr. That wastes a product, and spares the host the preconditioner's messages.

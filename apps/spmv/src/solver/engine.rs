@@ -56,10 +56,10 @@ pub(super) struct Weights<T: Scalar> {
 
 /// One Krylov method. Each call only submits work.
 pub(super) trait Iteration<T: Scalar>: Send {
-    /// Whether the method can work on WAx = Wb, with MW⁻¹ to precondition it. A method that needs symmetry cannot, and must apply the
-    /// [weights](Engine::weights) in its norms itself.
-    fn can_scale_rows(&self) -> bool {
-        true
+    /// Whether the method needs a symmetric matrix. If not, it can work on WAx = Wb, with MW⁻¹ to precondition it. If so, it must apply
+    /// the [weights](Engine::weights) in its norms itself.
+    fn needs_symmetry(&self) -> bool {
+        false
     }
 
     /// Begins from the residual, with all its scalars zero.

@@ -3,12 +3,14 @@
 //! Every iteration is the same work, since the kernels read from the state how far the basis has got. `r` holds its newest vector.
 //! With m for the most terms, the small array has, each m + 1 long: the first and the second pass's projections after a squared
 //! norm, the rotated right-hand side, the cosines, the sines, and then each column of the triangle.
+//!
+//! Flexible GMRES also keeps each vector as it was preconditioned, and corrects x by a combination of those.
 
 use wakeline_core::comm::ReduceOp;
 use wakeline_core::lang::{Item, helper, kernel};
 use wakeline_core::{Buffer, Device, Kernel, Result};
 
-use super::basis::{Basis, BasisKernels, Expansion};
+use super::basis::{Basis, BasisKernels, Expansion, keep_newest};
 use super::engine::{Engine, Iteration, Vectors, pass};
 use crate::Scalar;
 use crate::fused::*;
@@ -111,21 +113,29 @@ pub(super) struct CycleKernels<T: Scalar> {
     open_cycle: open_cycle,
     add_column: add_column,
     solve_triangle: solve_triangle,
+    /// `None` unless the method is flexible.
+    keep_newest: Option<keep_newest<T>>,
 }
 
 impl<T: Scalar> CycleKernels<T> {
-    pub(super) async fn load(device: &Device) -> Result<Self> {
+    pub(super) async fn load(device: &Device, is_flexible: bool) -> Result<Self> {
         Ok(Self {
             sweeps: Kernels::load(device).await?,
             basis: BasisKernels::load(device).await?,
             open_cycle: open_cycle::load(device).await?,
             add_column: add_column::load(device).await?,
             solve_triangle: solve_triangle::load(device).await?,
+            keep_newest: if is_flexible { Some(keep_newest::load(device).await?) } else { None },
         })
     }
 
     pub(super) fn definitions() -> Result<Vec<Kernel>> {
-        let steps = vec![open_cycle::definition()?, add_column::definition()?, solve_triangle::definition()?];
+        let steps = vec![
+            open_cycle::definition()?,
+            add_column::definition()?,
+            solve_triangle::definition()?,
+            keep_newest::<T>::definition()?,
+        ];
         Ok([steps, Kernels::<T>::definitions()?, BasisKernels::<T>::definitions()?].concat())
     }
 }
@@ -133,6 +143,8 @@ impl<T: Scalar> CycleKernels<T> {
 pub(super) struct Gmres<'a, T: Scalar> {
     k: &'a CycleKernels<T>,
     basis: Basis<T>,
+    /// `None` unless the method is flexible.
+    preconditioned: Option<Basis<T>>,
     small: Buffer<f64>,
     stride: usize,
 }
@@ -141,8 +153,15 @@ impl<'a, T: Scalar> Gmres<'a, T> {
     /// The state's most terms must be `restart`.
     pub(super) fn new(k: &'a CycleKernels<T>, device: &Device, len: usize, restart: usize) -> Result<Self> {
         let stride = restart + 1;
-        let basis = Basis::new(k.basis.clone(), device, len, restart)?;
-        Ok(Self { k, basis, small: device.alloc((5 + restart) * stride)?, stride })
+        let new_basis = || Basis::new(k.basis.clone(), device, len, restart);
+        let preconditioned = k.keep_newest.is_some().then(new_basis).transpose()?;
+        Ok(Self {
+            k,
+            basis: new_basis()?,
+            preconditioned,
+            small: device.alloc((5 + restart) * stride)?,
+            stride,
+        })
     }
 
     fn project(&mut self, e: &mut Engine<'_, T>, pass: usize, r: &Buffer<T>) -> Result<()> {
@@ -169,8 +188,13 @@ impl<'a, T: Scalar> Gmres<'a, T> {
         Vectors { x, r, t, d }: &mut Vectors<'_, T>,
     ) -> Result<()> {
         self.k.solve_triangle.launch(e.queue, &mut e.sweeper.state, self.small.len(), &mut self.small)?;
-        self.expand(e, Expansion::Combine, 0, r)?;
-        e.precondition(d, r, t)?;
+        if let Some(preconditioned) = &mut self.preconditioned {
+            let factors = self.small.slice(1..self.stride)?;
+            preconditioned.expand(e.queue, &e.sweeper.state, Expansion::Combine, factors, t)?;
+        } else {
+            self.expand(e, Expansion::Combine, 0, r)?;
+            e.precondition(d, r, t)?;
+        }
         pass!(e, self.k.sweeps.correct; t => x);
         Ok(())
     }
@@ -191,6 +215,9 @@ impl<T: Scalar> Iteration<T> for Gmres<'_, T> {
 
     fn iterate(&mut self, e: &mut Engine<'_, T>, Vectors { r, t, d, .. }: &mut Vectors<'_, T>) -> Result<()> {
         e.precondition(d, r, t)?;
+        if let Some((keep, preconditioned)) = self.k.keep_newest.as_ref().zip(self.preconditioned.as_mut()) {
+            keep.launch(e.queue, &e.sweeper.state, &*t, &mut preconditioned.vectors)?;
+        }
         e.scaled_product(t, r)?;
         self.project(e, 0, r)?;
         self.expand(e, Expansion::Subtract, 0, r)?;

@@ -6,6 +6,7 @@ mod bicgstab;
 mod cg;
 mod engine;
 mod gmres;
+mod minres;
 mod options;
 mod pipelined_cg;
 mod replays;
@@ -13,6 +14,7 @@ mod report;
 mod restarts;
 mod row_scales;
 mod stopping;
+mod symmetry;
 mod watch;
 
 use std::fmt;
@@ -42,7 +44,7 @@ const MAX_SHARED_PARTIALS: u64 = 128;
 /// An iteration is recorded once and replayed, and its scalars never leave the device. The host keeps a few iterations ahead, and
 /// those past the one that converged change nothing. Dot products are summed in `f64` and in a fixed order, so a solve repeats exactly.
 pub struct Solver<T: Scalar> {
-    options: Options,
+    pub(crate) options: Options,
     reducer: Arc<Reducer>,
     /// `None` if iterations are not to be replayed.
     replayer: Option<Replayer>,
@@ -61,6 +63,7 @@ enum Kernels<T: Scalar> {
     PipelinedCg(pipelined_cg::Kernels<T>),
     BiCgStab(bicgstab::Kernels<T>),
     Gmres(gmres::CycleKernels<T>),
+    Minres(minres::Kernels<T>),
 }
 
 impl<T: Scalar> Solver<T> {
@@ -78,7 +81,9 @@ impl<T: Scalar> Solver<T> {
             Method::Cg => Kernels::Cg(cg::Kernels::load(device).await?),
             Method::PipelinedCg => Kernels::PipelinedCg(pipelined_cg::Kernels::load(device).await?),
             Method::BiCgStab => Kernels::BiCgStab(bicgstab::Kernels::load(device).await?),
-            Method::Gmres => Kernels::Gmres(gmres::CycleKernels::load(device).await?),
+            Method::Gmres => Kernels::Gmres(gmres::CycleKernels::load(device, false).await?),
+            Method::FlexibleGmres => Kernels::Gmres(gmres::CycleKernels::load(device, true).await?),
+            Method::Minres => Kernels::Minres(minres::Kernels::load(device).await?),
         };
         let recorder = if replays { Some(JointRecorder::new(&reducer.comm).await?) } else { None };
         if recorder.as_ref().is_some_and(|recorder| recorder.check_planned().is_ok()) {
@@ -198,6 +203,7 @@ impl<T: Scalar> Solver<T> {
             groups: Sweeper::<T>::groups_for(device, longest) as u64,
             partition: rows.fingerprint(),
             is_general: is_general.into(),
+            can_replay: m.as_ref().is_none_or(|m| m.can_be_replayed()).into(),
             has_callback: callback.is_some().into(),
             is_refused: own.is_err().into(),
             row_size_ratio: a.row_size_ratio().filter(|ratio| *ratio >= 1.0).unwrap_or(f64::INFINITY),
@@ -224,14 +230,15 @@ impl<T: Scalar> Solver<T> {
             weights: None,
             unscaled: None,
         };
-        let every =
-            self.options.check_every.unwrap_or_else(|| self.usual_interval(longest, is_general)) as u64;
+        let usual = if call.can_replay == 1 { self.usual_interval(longest, is_general) } else { 1 };
+        let every = self.options.check_every.unwrap_or(usual) as u64;
         let watch = Watch {
             every,
-            replays: Replays::new(self.replayer.as_ref()),
+            replays: Replays::new(self.replayer.as_ref().filter(|_| call.can_replay == 1)),
             callback: callback.map(|callback| callback as _),
             has_callbacks: call.has_callback == 1,
-            is_stopped: false,
+            patience: self.options.patience,
+            stop: None,
             norm_of_b: 0.0,
             history: Vec::new(),
         };
@@ -254,6 +261,7 @@ impl<T: Scalar> Solver<T> {
             Kernels::Cg(k) => Box::new(cg::Cg::new(k, device, len)?),
             Kernels::PipelinedCg(k) => Box::new(pipelined_cg::PipelinedCg::new(k, device, len)?),
             Kernels::BiCgStab(k) => Box::new(bicgstab::BiCgStab::new(k, device, len)?),
+            Kernels::Minres(k) => Box::new(minres::Minres::new(k, device, len)?),
             Kernels::Gmres(k) => Box::new(gmres::Gmres::new(k, device, len, self.options.max_terms())?),
         })
     }
@@ -278,6 +286,7 @@ struct Call {
     partition: u64,
     /// Whether there is a preconditioner that is not a diagonal.
     is_general: u64,
+    can_replay: u64,
     has_callback: u64,
     is_refused: u64,
     row_size_ratio: f64,
@@ -300,6 +309,7 @@ async fn agree(comm: &Communicator, own: Result<()>, mut call: Call) -> Result<C
             )));
         }
         call.groups = if theirs.groups == call.groups { call.groups } else { u64::MAX };
+        call.can_replay &= theirs.can_replay;
         call.has_callback |= theirs.has_callback;
         call.row_size_ratio = call.row_size_ratio.max(theirs.row_size_ratio);
     }
@@ -318,6 +328,7 @@ pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
         cg::Kernels::<T>::definitions()?,
         pipelined_cg::Kernels::<T>::definitions()?,
         bicgstab::Kernels::<T>::definitions()?,
+        minres::Kernels::<T>::definitions()?,
         row_scales::Kernels::<T>::definitions()?,
         gmres::CycleKernels::<T>::definitions()?,
         vec![row_scales::fill_probe::<T>::definition()?],

@@ -1,5 +1,7 @@
 //! What a solver is asked to do.
 
+use std::fmt;
+
 use wakeline_core::Result;
 
 use crate::fused::HISTORY;
@@ -20,19 +22,46 @@ pub enum Method {
     BiCgStab,
     /// For any matrix, with [restarts](Options::restart). It is preconditioned from the right, and orthogonalizes twice.
     Gmres,
+    /// For a symmetric matrix that may be indefinite, with a symmetric positive definite preconditioner. Of a diagonal one it takes
+    /// the magnitudes. It never restarts, and takes three reductions an iteration.
+    Minres,
+    /// GMRES for a preconditioner that changes from one iteration to the next. It keeps twice the vectors.
+    FlexibleGmres,
+}
+
+impl Method {
+    pub(crate) fn needs_symmetry(self) -> bool {
+        matches!(self, Self::Cg | Self::PipelinedCg | Self::Minres)
+    }
+}
+
+/// The command's name for it.
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cg => "cg",
+            Self::PipelinedCg => "pipelined-cg",
+            Self::BiCgStab => "bicgstab",
+            Self::Gmres => "gmres",
+            Self::Minres => "minres",
+            Self::FlexibleGmres => "fgmres",
+        })
+    }
 }
 
 /// The options of a [`Solver`](super::Solver). All ranks must give the same.
 #[derive(Clone, Debug)]
 pub struct Options {
-    pub(super) method: Method,
+    pub(crate) method: Method,
     /// `None` for the default of the values' type.
     pub(super) rtol: Option<f64>,
     pub(super) atol: f64,
-    pub(super) max_iter: u64,
-    pub(super) restart: usize,
+    pub(crate) max_iter: u64,
+    pub(crate) restart: usize,
     pub(super) check_every: Option<usize>,
     pub(super) replays: bool,
+    /// A solve has stalled if this many iterations do not gain a factor of ten.
+    pub(crate) patience: Option<u64>,
 }
 
 impl Options {
@@ -46,6 +75,7 @@ impl Options {
             restart: 30,
             check_every: None,
             replays: true,
+            patience: None,
         }
     }
 
@@ -120,7 +150,7 @@ impl Options {
         ]
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         for (name, tolerance) in [("rtol", self.rtol.unwrap_or(0.0)), ("atol", self.atol)] {
             ensure!(
                 (0.0..f64::INFINITY).contains(&tolerance),

@@ -106,8 +106,8 @@ impl<'a, T: Scalar> PipelinedCg<'a, T> {
 }
 
 impl<T: Scalar> Iteration<T> for PipelinedCg<'_, T> {
-    fn can_scale_rows(&self) -> bool {
-        false
+    fn needs_symmetry(&self) -> bool {
+        true
     }
 
     fn start(&mut self, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<()> {

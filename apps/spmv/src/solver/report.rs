@@ -24,10 +24,14 @@ pub enum Stop {
     Breakdown,
     /// CG has found that pᵀAp is zero or changes its sign.
     IndefiniteMatrix,
-    /// CG has found the same of the preconditioner.
+    /// CG or MINRES has found the same of the preconditioner.
     IndefinitePreconditioner,
     /// A NaN or an infinity arose along the way.
     NotFinite,
+    /// CG or MINRES is getting nowhere, and has found that the matrix is not symmetric.
+    NotSymmetric,
+    /// An [`AutoSolver`](crate::AutoSolver) has found the progress too slow to go on.
+    Stalled,
 }
 
 impl fmt::Display for Stop {
@@ -40,9 +44,11 @@ impl fmt::Display for Stop {
             Self::Imprecise => "the matrix is too ill-conditioned for this tolerance: the rounding in its product is larger",
             Self::Diverged => "it diverged",
             Self::Breakdown => "a breakdown: the method would divide by zero, so the matrix may be singular, or may need another method",
-            Self::IndefiniteMatrix => "the matrix is indefinite or singular, and CG needs a symmetric positive definite one: try GMRES",
+            Self::IndefiniteMatrix => "the matrix is indefinite or singular, and CG needs a symmetric positive definite one: try MINRES or GMRES",
             Self::IndefinitePreconditioner => "the preconditioner is indefinite, as one made from an indefinite matrix can be, and CG needs both symmetric positive definite: try GMRES",
             Self::NotFinite => "a NaN or an infinity arose, from overflow, the operator or the preconditioner",
+            Self::NotSymmetric => "the matrix is not symmetric, and CG and MINRES need one that is: try BiCGStab or GMRES",
+            Self::Stalled => "it stalled",
         })
     }
 }
@@ -78,6 +84,13 @@ impl Report {
         let converged = stop == Stop::Converged;
         let iterations = history.len() as u64 - 1;
         Self { converged, stop, iterations, relative_residual, row_scaled_residual, history }
+    }
+
+    /// The report of a solve that went on from where an `earlier` one ended.
+    pub(crate) fn after(self, earlier: Option<Self>) -> Self {
+        let Some(Self { mut history, .. }) = earlier else { return self };
+        history.extend(&self.history[1..]);
+        Self::new(self.stop, self.relative_residual, self.row_scaled_residual, history)
     }
 
     /// An error that gives the reason, unless it converged.

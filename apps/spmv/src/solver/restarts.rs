@@ -7,6 +7,7 @@ use wakeline_core::{Error, Result, View};
 use super::best::Best;
 use super::engine::{Engine, Iteration, Vectors};
 use super::stopping::{Norms, StoppingTest};
+use super::symmetry::is_unsymmetric;
 use super::watch::Watch;
 use super::{Options, Report, Stop};
 use crate::Scalar;
@@ -45,9 +46,26 @@ pub(super) async fn solve<T: Scalar>(
     watch.history.push(norms.plain / norm_of_b);
 
     let best = Best::new(e.queue, &v.x, norm_of_x == 0.0, norms, target)?;
-    let mut solve = Solve { options, watch, method, test, best, norms, target, iterations: 0 };
+    let mut solve = Solve { options, space, watch, method, test, best, norms, target, iterations: 0 };
     let mut accepted = target;
     let mut stop = solve.reach(e, v, accepted).await?;
+    let may_be_unsymmetric = matches!(
+        stop,
+        Stop::Stagnated
+            | Stop::Diverged
+            | Stop::Breakdown
+            | Stop::IndefiniteMatrix
+            | Stop::IndefinitePreconditioner
+    );
+    if may_be_unsymmetric
+        && solve.method.needs_symmetry()
+        && solve.norms.plain > acceptable.max(1e-3 * norm_of_b)
+    {
+        solve.test.measure(e, v, accepted).await?;
+        if is_unsymmetric(space, e, &v.r).await? {
+            stop = Stop::NotSymmetric;
+        }
+    }
     if matches!(stop, Stop::Stagnated | Stop::Imprecise)
         && target < acceptable
         && solve.norms.plain <= acceptable
@@ -58,7 +76,7 @@ pub(super) async fn solve<T: Scalar>(
         stop = solve.reach(e, v, accepted).await?;
     }
     // CG reduces the error's energy, whatever the plain norm misses. The other methods reduce that norm, and so exploit its blindness.
-    let is_misled = solve.method.can_scale_rows() && solve.test.is_plain_norm_blind(&solve.norms, accepted);
+    let is_misled = !solve.method.needs_symmetry() && solve.test.is_plain_norm_blind(&solve.norms, accepted);
     if stop == Stop::Converged && (e.weights.is_some() || is_misled) {
         stop = solve.refine(e, v, accepted).await?;
     }
@@ -67,6 +85,7 @@ pub(super) async fn solve<T: Scalar>(
 
 struct Solve<'a, 'w, T: Scalar> {
     options: &'a Options,
+    space: &'a Space<T>,
     watch: Watch<'w>,
     method: &'a mut dyn Iteration<T>,
     test: StoppingTest<'a, T>,
@@ -91,10 +110,9 @@ impl<T: Scalar> Solve<'_, '_, T> {
                 self.weigh_rows(e, v, accepted).await?;
                 progress = Progress::new(self.norms.weighted);
             }
-            match progress.stop {
+            match progress.stop.or(self.watch.stop) {
                 Some(stop) => break stop,
                 None if !self.norms.weighted.is_finite() => break Stop::NotFinite,
-                None if self.watch.is_stopped => break Stop::Callback,
                 None if self.iterations == self.options.max_iter => break Stop::IterationLimit,
                 None => {}
             }
@@ -110,7 +128,7 @@ impl<T: Scalar> Solve<'_, '_, T> {
             };
             e.set_state(first)?;
             e.take_methods_residual(v)?;
-            let end = self.watch.run(&first, self.method, e, v).await?;
+            let end = self.watch.run(&first, self.method, self.space, e, v).await?;
             self.norms = self.test.measure(e, v, accepted).await?;
             progress.update(&first, &end, self.norms.weighted);
             self.iterations = end.iteration;
@@ -148,10 +166,10 @@ impl<T: Scalar> Solve<'_, '_, T> {
     ) -> Result<()> {
         self.watch.replays.forget();
         let weights = self.test.weights(e, self.target)?;
-        if self.method.can_scale_rows() {
-            e.scale_rows(weights, &mut v.d)?;
-        } else {
+        if self.method.needs_symmetry() {
             e.weights = Some(weights.into());
+        } else {
+            e.scale_rows(weights, &mut v.d)?;
         }
         self.norms = self.test.measure(e, v, accepted).await?;
         self.best.replace(e.queue, &v.x, self.norms)

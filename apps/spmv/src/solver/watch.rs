@@ -4,10 +4,17 @@ use std::ops::ControlFlow;
 
 use wakeline_core::Result;
 
+use super::Stop;
 use super::engine::{Engine, Iteration, Vectors};
 use super::replays::Replays;
+use super::symmetry::is_unsymmetric;
 use crate::Scalar;
 use crate::fused::{HISTORY, RUNNING, State};
+use crate::vector::space::Space;
+
+/// If a method that needs symmetry gains less than a factor of ten in this many iterations, and in the later half of its run, the matrix
+/// is tested for it, once. CG often converges on a matrix that is nearly symmetric, and is left to do so.
+const SYMMETRY_PATIENCE: u64 = 200;
 
 /// Gets each iteration's number, from 1, and its relative residual.
 pub(super) type Callback<'a> = dyn FnMut(u64, f64) -> ControlFlow<()> + Send + 'a;
@@ -18,7 +25,10 @@ pub(super) struct Watch<'a> {
     pub(super) callback: Option<&'a mut Callback<'a>>,
     /// Whether any rank has one, so that all must ask what it said.
     pub(super) has_callbacks: bool,
-    pub(super) is_stopped: bool,
+    /// As in [`Options`](super::Options).
+    pub(super) patience: Option<u64>,
+    /// Why the host has ended the solve, if it has.
+    pub(super) stop: Option<Stop>,
     pub(super) norm_of_b: f64,
     pub(super) history: Vec<f64>,
 }
@@ -29,6 +39,7 @@ impl Watch<'_> {
         &mut self,
         first: &State,
         method: &mut dyn Iteration<T>,
+        space: &Space<T>,
         e: &mut Engine<'_, T>,
         v: &mut Vectors<'_, T>,
     ) -> Result<State> {
@@ -41,6 +52,7 @@ impl Watch<'_> {
         let limit = first.limit - first.iteration;
         let period = method.period().unwrap_or(u64::MAX);
         let mut count = 0;
+        let mut is_symmetry_open = method.needs_symmetry();
         while count < limit {
             // As many as come before the host has anything else to do.
             let max = (self.every - count % self.every).min(period - count % period).min(limit - count);
@@ -50,9 +62,23 @@ impl Watch<'_> {
             }
             if count.is_multiple_of(self.every)
                 && let Some(earlier) = on_its_way.replace(queue.download(&e.sweeper.state)?)
-                && !self.look(&earlier.await?[0], e).await?
             {
-                break;
+                let mut goes_on = self.look(&earlier.await?[0], e).await?;
+                if goes_on && self.patience.is_some_and(|patience| self.has_stalled(first, patience)) {
+                    self.stop = Some(Stop::Stalled);
+                    goes_on = false;
+                }
+                let half = (self.history.len() as u64 - first.iteration) / 2;
+                if goes_on && is_symmetry_open && self.has_stalled(first, half.max(SYMMETRY_PATIENCE)) {
+                    is_symmetry_open = false;
+                    if is_unsymmetric(space, e, &v.r).await? {
+                        self.stop = Some(Stop::NotSymmetric);
+                        goes_on = false;
+                    }
+                }
+                if !goes_on {
+                    break;
+                }
             }
         }
         if let Some(earlier) = on_its_way {
@@ -79,7 +105,18 @@ impl Watch<'_> {
         if self.has_callbacks && comm.size() > 1 {
             stops = comm.allgather_value(u8::from(stops)).await?.contains(&1);
         }
-        self.is_stopped |= stops;
-        Ok(state.status == RUNNING && !self.is_stopped)
+        if stops {
+            self.stop = Some(Stop::Callback);
+        }
+        Ok(state.status == RUNNING && self.stop.is_none())
+    }
+
+    /// Whether the last `patience` iterations of the run from `first` have all stayed above a tenth of the residual before them.
+    fn has_stalled(&self, first: &State, patience: u64) -> bool {
+        let run = &self.history[first.iteration as usize..];
+        let Some(before) = run.len().checked_sub(patience as usize + 1) else { return false };
+        // An erratic method's residual is taken at its least over as many iterations.
+        let least = |residuals: &[f64]| residuals.iter().copied().fold(f64::INFINITY, f64::min);
+        least(&run[before + 1..]) > 0.1 * least(&run[before.saturating_sub(patience as usize)..=before])
     }
 }

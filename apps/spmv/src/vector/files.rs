@@ -44,6 +44,40 @@ pub async fn load_vector<T: Scalar>(
     comm.agree_on_file(read(), FileError::line).await
 }
 
+/// Reads this rank's rows of some vectors, which are the columns of a table in any dense format, and returns them by row, with their
+/// number. It is a collective, like [`load_vector`].
+pub async fn load_vectors<T: Scalar>(
+    comm: &Communicator,
+    file: impl ToInputFile,
+    partition: &Partition,
+) -> Result<(Vec<T>, usize)> {
+    let file = file.to_input_file();
+    let path = file.path();
+    let read = || {
+        check_shareable(path, comm.size())?;
+        let dense = read_dense(&file)?;
+        let shape = dense.shape();
+        let values = dense.values();
+        let len = partition.len();
+        let count = match *shape {
+            [rows, count] if rows == len => count as usize,
+            [_] | [1, _] if values.len() as u64 == len => 1,
+            _ => {
+                return Err(FileError::new(
+                    path,
+                    format!("its shape is {shape:?}, but {len} rows are needed"),
+                ));
+            }
+        };
+        if let Some(at) = values.iter().position(|&value| !is_in_range::<T>(value)) {
+            return Err(FileError::new(path, out_of_range(values[at], &format!("row {}", at / count))));
+        }
+        let own = partition.indices(comm.rank()).flat_map(|row| &values[row as usize * count..][..count]);
+        Ok((own.map(|&value| T::from_f64(value)).collect(), count))
+    };
+    comm.agree_on_file(read(), FileError::line).await
+}
+
 /// Writes a distributed vector as one `.npy` file in global order, whole or not at all. It is a collective. Rank 0
 /// writes on the thread that polls it, and holds only a piece at a time.
 pub async fn save_vector<T: Scalar>(

@@ -1,18 +1,22 @@
 //! The solvers and preconditioners. Every residual is recomputed by a serial product.
 
+mod auto;
 mod control;
+mod factors;
 mod failures;
+mod more_methods;
 mod null_spaces;
 mod paths;
 mod preconditioners;
+mod real_operators;
 mod samples;
 mod scaled_rows;
 
 use wakeline::comm::Communicator;
 use wakeline::{Result, Selection};
 use wakeline_spmv::{
-    BlockJacobi, Chebyshev, DistributedMatrix, Jacobi, Method, Multigrid, Options, Partition, Preconditioner,
-    Report, Scalar, Solver,
+    BlockJacobi, Chebyshev, DistributedMatrix, Jacobi, Lu, Method, Multigrid, Options, Partition,
+    Preconditioner, Report, Scalar, Solver,
 };
 use wakeline_tests::{Random, on_every_backend, on_ranks};
 
@@ -27,6 +31,7 @@ enum With {
     Blocks(usize),
     Chebyshev(usize),
     Multigrid,
+    Lu,
 }
 
 impl With {
@@ -44,6 +49,7 @@ impl With {
                 Box::new(Chebyshev::new(comm, a, jacobi, degree).await?)
             }
             Self::Multigrid => Box::new(Multigrid::new(a).await?),
+            Self::Lu => Box::new(Lu::new(a).await?),
         }))
     }
 }

@@ -1,20 +1,20 @@
 //! Problems with no boundary condition, whose solutions are defined only up to a constant.
 
-use wakeline_spmv::{Method, Options};
-use wakeline_tests::Random;
+use wakeline_spmv::{Method, NullSpace, Options};
+use wakeline_tests::{Random, refusal};
 
-use super::{METHODS, System, With, grid, on_the_cpu};
-use crate::Triplets;
+use super::{METHODS, System, With, grid, on_the_cpu, whole};
+use crate::{Triplets, part_of, rows_of};
 
 /// The Laplacian on a square grid with pure Neumann conditions: each row sums to zero.
-fn neumann(side: usize) -> Triplets {
+pub(super) fn neumann(side: usize) -> Triplets {
     let mut a = grid(side, 1.0, 0.0);
     let sums = a.times(&vec![1.0; side * side]);
     a.entries.extend(sums.iter().enumerate().map(|(row, sum)| (row, row, -sum.0)));
     a
 }
 
-fn with_mean(len: usize, mean: f64) -> Vec<f64> {
+pub(super) fn with_mean(len: usize, mean: f64) -> Vec<f64> {
     let values = Random::new(7).values(len);
     let own_mean = values.iter().sum::<f64>() / len as f64;
     values.iter().map(|value| value - own_mean + mean).collect()
@@ -93,6 +93,38 @@ fn a_system_with_no_solution_leaves_an_x_that_is_no_worse_than_the_guess() {
                 );
             }
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_null_space_is_projected_out_and_other_vectors_are_refused() {
+    let mut two_parts = neumann(6);
+    two_parts.entries.extend(neumann(6).entries.iter().map(|entry| (entry.0 + 36, entry.1 + 36, entry.2)));
+    two_parts.shape = (72, 72);
+    let table = |second: fn(usize) -> f64| (0..72).flat_map(|row| [3.0, second(row)]).collect::<Vec<_>>();
+    let wanted = [with_mean(36, 0.0), with_mean(36, 0.0)].concat();
+    let b = [with_mean(36, 0.5), with_mean(36, -2.0)].concat();
+    on_the_cpu(&[1, 3], async |comm| {
+        let queue = comm.device().queue()?;
+        let mut a = two_parts.distribute_evenly(comm).await?;
+        let rows = a.row_partition().clone();
+        let mut make =
+            async |table: Vec<f64>| NullSpace::new(&mut a, &rows_of(&table, 2, &rows, comm.rank()), 2).await;
+        let mut own = queue.upload_new(part_of::<f64>(&b, &rows, comm.rank()))?;
+
+        make(table(|row| (row / 36) as f64)).await?.project(&queue, &mut own)?;
+
+        let found = whole(comm, &rows, &queue.download(&own)?.await?).await?;
+        assert!(found.iter().zip(&wanted).all(|(found, wanted)| (found - wanted).abs() < 1e-14));
+        assert_eq!(
+            refusal(make(table(|row| row as f64)).await),
+            "the matrix does not take null vector 1 to zero"
+        );
+        assert_eq!(
+            refusal(make(table(|_| 1.0)).await),
+            "null vector 1 is zero, or depends on those before it"
+        );
         Ok(())
     });
 }

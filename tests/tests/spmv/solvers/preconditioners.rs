@@ -11,7 +11,7 @@ use super::{System, With, dot, everywhere, grid, on_the_cpu, whole};
 use crate::{Triplets, part_of};
 
 impl System<'_, f64> {
-    async fn precondition(&mut self, r: &[f64]) -> Result<Vec<f64>> {
+    pub(super) async fn precondition(&mut self, r: &[f64]) -> Result<Vec<f64>> {
         let (queue, rows) = (self.comm.device().queue()?, self.matrix.row_partition().clone());
         let r = queue.upload_new(part_of::<f64>(r, &rows, self.comm.rank()))?;
         let mut z = queue.upload_new(vec![f64::NAN; r.len()])?;

@@ -21,7 +21,7 @@ fn is_sensitive(path: &Path) -> bool {
 const FUSED_COUNT: u64 = 23;
 
 /// The matrix, and its product with ones.
-fn read(path: &Path) -> (Triplets, Vec<f64>) {
+pub(super) fn read(path: &Path) -> (Triplets, Vec<f64>) {
     let file = MatrixMarket::open(path).unwrap();
     let shape = (file.rows() as usize, file.columns() as usize);
     let entries = file

@@ -45,7 +45,7 @@ impl<'a, T: Scalar> MultigridOptions<'a, T> {
     }
 
     /// Checks them for a matrix with these rows. It is a collective.
-    pub(super) async fn into_space(self, set_up: &SetUp, rows: &Partition) -> Result<NearNullSpace> {
+    pub(crate) async fn into_space(self, set_up: &SetUp, rows: &Partition) -> Result<NearNullSpace> {
         let comm = &set_up.comm;
         let block_size = self.block_size;
         let given = self.vectors.map_or(u64::MAX, |(_, count)| count as u64);

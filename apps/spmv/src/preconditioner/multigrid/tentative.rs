@@ -12,7 +12,7 @@ use crate::device_csr::{Csr, SetUp};
 const DEPENDENT: f64 = 1e-12;
 
 /// The errors that a level's smoother leaves, and that the next level must therefore be able to represent.
-pub(super) struct NearNullSpace {
+pub(crate) struct NearNullSpace {
     /// The unknowns of a node.
     pub(super) block_size: usize,
     pub(super) count: usize,

@@ -1,0 +1,109 @@
+//! What an [`AutoSolver`](super::AutoSolver) may choose, and what it is told.
+
+use std::fmt;
+
+use wakeline_core::Result;
+
+use crate::{IluOptions, Method, MultigridOptions, Options, Scalar};
+
+/// One of the crate's preconditioners. It displays as the command's name for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PreconditionerKind {
+    /// No preconditioner.
+    None,
+    /// [`Jacobi`](crate::Jacobi).
+    Jacobi,
+    /// [`BlockJacobi`](crate::BlockJacobi), with blocks of this many rows.
+    BlockJacobi(usize),
+    /// [`Chebyshev`](crate::Chebyshev), with this many terms.
+    Chebyshev(usize),
+    /// [`Multigrid`](crate::Multigrid).
+    Multigrid,
+    /// [`Ilu`](crate::Ilu). Under a method that needs symmetry, it is incomplete Cholesky.
+    Ilu,
+    /// [`Lu`](crate::Lu).
+    Lu,
+}
+
+impl fmt::Display for PreconditionerKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::None => "none",
+            Self::Jacobi => "jacobi",
+            Self::BlockJacobi(_) => "block-jacobi",
+            Self::Chebyshev(_) => "chebyshev",
+            Self::Multigrid => "multigrid",
+            Self::Ilu => "ilu",
+            Self::Lu => "lu",
+        })
+    }
+}
+
+/// The options of an [`AutoSolver`](super::AutoSolver). All ranks must give the same.
+#[derive(Clone, Debug)]
+pub struct AutoOptions<'a, T: Scalar> {
+    pub(super) solver: Options,
+    pub(super) method: Option<Method>,
+    pub(super) preconditioner: Option<PreconditionerKind>,
+    pub(super) multigrid: MultigridOptions<'a, T>,
+    pub(super) ilu: IluOptions,
+}
+
+impl<T: Scalar> Default for AutoOptions<'_, T> {
+    fn default() -> Self {
+        Self {
+            solver: Options::default(),
+            method: None,
+            preconditioner: None,
+            multigrid: MultigridOptions::default(),
+            ilu: IluOptions::default(),
+        }
+    }
+}
+
+impl<'a, T: Scalar> AutoOptions<'a, T> {
+    /// Gives the tolerances and the other options of each solve, whose method does not count. The limit on iterations is for all
+    /// attempts together.
+    #[must_use]
+    pub fn solver(self, solver: Options) -> Self {
+        Self { solver, ..self }
+    }
+
+    /// Leaves only the preconditioner to choose.
+    #[must_use]
+    pub fn method(self, method: Method) -> Self {
+        Self { method: Some(method), ..self }
+    }
+
+    /// Leaves only the method to choose.
+    #[must_use]
+    pub fn preconditioner(self, preconditioner: PreconditionerKind) -> Self {
+        Self { preconditioner: Some(preconditioner), ..self }
+    }
+
+    /// Gives the options that multigrid gets if it is chosen.
+    #[must_use]
+    pub fn multigrid(self, multigrid: MultigridOptions<'a, T>) -> Self {
+        Self { multigrid, ..self }
+    }
+
+    /// Gives the options that the incomplete factors get if they are chosen.
+    #[must_use]
+    pub fn ilu(self, ilu: IluOptions) -> Self {
+        Self { ilu, ..self }
+    }
+
+    /// For ranks to compare. The parts compare their own options when they are made.
+    pub(super) fn words(&self) -> [u64; 2] {
+        let name = self.preconditioner.map_or_else(String::new, |kind| kind.to_string());
+        let hash = name.bytes().fold(0, |hash, byte| wakeline_algorithms::mix(hash ^ u64::from(byte)));
+        [self.method.map_or(u64::MAX, |method| method as u64), hash]
+    }
+
+    /// A bad option must not pass for a preconditioner that does not suit the matrix.
+    pub(super) fn check(&self) -> Result<()> {
+        self.solver.check()?;
+        self.ilu.check()
+    }
+}

@@ -1,0 +1,108 @@
+//! Which methods and preconditioners to try on a matrix, and in what order.
+
+use super::PreconditionerKind::{self, Ilu, Jacobi, Lu, Multigrid};
+use super::properties::{Diagonal, Properties};
+use crate::Method::{self, BiCgStab, Cg, Gmres, Minres};
+
+/// Up to this many rows, factoring takes less time than setting anything else up.
+const SMALL_ROWS: u64 = 5000;
+/// From this many rows on, trying multigrid on a matrix that it may not suit costs little beside incomplete factors.
+const LARGE_ROWS: u64 = 100_000;
+/// The patience with the last candidate, and with those whose iterations are as cheap.
+const LONG: u64 = 5000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Candidate {
+    pub(super) method: Method,
+    pub(super) preconditioner: PreconditionerKind,
+    /// Whether it is a second try with incomplete factors, which drops less and restarts less often.
+    pub(super) is_thorough: bool,
+    /// It has stalled if this many iterations do not gain a factor of ten.
+    pub(super) patience: Option<u64>,
+    pub(super) reason: &'static str,
+}
+
+const fn candidate(
+    method: Method,
+    preconditioner: PreconditionerKind,
+    patience: u64,
+    reason: &'static str,
+) -> Candidate {
+    Candidate { method, preconditioner, is_thorough: false, patience: Some(patience), reason }
+}
+
+const DIRECT: Candidate = candidate(Gmres, Lu, 10, "a direct solve takes any matrix that is small enough");
+const THOROUGH_ILU: Candidate = Candidate {
+    is_thorough: true,
+    ..candidate(Gmres, Ilu, 300, "incomplete factors that drop less are nearer to the inverse")
+};
+const PLAIN_GMRES: Candidate =
+    candidate(Gmres, PreconditionerKind::None, LONG, "GMRES alone needs nothing of the matrix");
+
+/// What a user has asked for by name, with no second try.
+pub(super) fn named(method: Method, preconditioner: PreconditionerKind) -> Candidate {
+    Candidate { method, preconditioner, is_thorough: false, patience: None, reason: "it was asked for" }
+}
+
+/// The candidates for a matrix, of which there is at least one. They all have `method`, if that is given.
+pub(super) fn choose_preconditioners(matrix: &Properties, method: Option<Method>) -> Vec<Candidate> {
+    let mut all = Vec::new();
+    if matrix.rows <= SMALL_ROWS {
+        all.push(DIRECT);
+    }
+    if matrix.suits_cg() {
+        all.extend([
+            candidate(
+                Cg,
+                Multigrid,
+                150,
+                "it looks definite, as the elliptic problems are that multigrid is fastest on",
+            ),
+            DIRECT,
+            candidate(Cg, Ilu, 500, "incomplete Cholesky takes any definite matrix"),
+        ]);
+    } else if !matrix.is_symmetric && matrix.diagonal != Diagonal::HasZeros {
+        if matrix.rows >= LARGE_ROWS {
+            all.push(candidate(
+                BiCgStab,
+                Multigrid,
+                20,
+                "multigrid is quick to try, and fastest if diffusion dominates",
+            ));
+        }
+        all.extend([candidate(BiCgStab, Ilu, 100, "incomplete factors need no symmetry"), DIRECT]);
+    } else {
+        all.push(DIRECT);
+    }
+    all.push(THOROUGH_ILU);
+    let diagonal = if matrix.diagonal == Diagonal::HasZeros { PreconditionerKind::None } else { Jacobi };
+    if matrix.is_symmetric {
+        all.push(candidate(Minres, diagonal, LONG, "MINRES needs only symmetry"));
+    } else {
+        all.push(PLAIN_GMRES);
+    }
+
+    let mut distinct = Vec::<Candidate>::new();
+    for own in all.into_iter().map(|own| Candidate { method: method.unwrap_or(own.method), ..own }) {
+        if !distinct.contains(&own) {
+            distinct.push(own);
+        }
+    }
+    distinct
+}
+
+/// The candidates with a preconditioner that a user has named.
+pub(super) fn choose_methods(matrix: &Properties, preconditioner: PreconditionerKind) -> Vec<Candidate> {
+    let with = |method, reason| candidate(method, preconditioner, LONG, reason);
+    let mut all = Vec::new();
+    if preconditioner != Lu && matrix.suits_cg() {
+        all.push(with(Cg, "it looks definite, and CG does the least work"));
+    }
+    if matrix.is_symmetric && matches!(preconditioner, Jacobi | PreconditionerKind::None) {
+        all.push(with(Minres, "MINRES needs only symmetry"));
+    } else if preconditioner != Lu && !matrix.is_symmetric {
+        all.push(candidate(BiCgStab, preconditioner, 500, "BiCGStab needs no symmetry, and few vectors"));
+    }
+    all.push(Candidate { patience: None, ..with(Gmres, "GMRES takes any matrix") });
+    all
+}

@@ -1,0 +1,154 @@
+//! A sparse direct solve by the faer crate, on the first rank's host.
+
+use std::sync::Arc;
+
+use faer::linalg::solvers::Solve;
+use faer::sparse::SparseColMatRef;
+use faer::sparse::linalg::solvers::{Llt, Lu as PivotedLu};
+use faer::{MatMut, Side};
+use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut, args};
+
+use super::host_matrix::{HostMatrix, Scales};
+use super::subdomain::{Passage, Subdomain};
+use crate::operator::check_square;
+use crate::{DistributedMatrix, Operator, Partition, Preconditioner, Scalar, ensure};
+
+const GIB: f64 = (1u64 << 30) as f64;
+/// The most that the factors may be expected to take. One core needs minutes for that many.
+const MAX_BYTES: f64 = 4.0 * GIB;
+/// The bytes for each entry of a Cholesky factor in the order of least degree: of that factor in its dense blocks, and of L and U,
+/// whose order must leave room for any choice of pivots.
+const CHOLESKY_BYTES: f64 = 12.0;
+const LU_BYTES: f64 = 64.0;
+/// A matrix with more entries than this is refused before it is gathered and ordered, which alone would take many seconds. Its Cholesky
+/// factor is taken to have this many entries for each of its own, as that of a mesh in two dimensions has at the least.
+const MAX_ENTRIES: u64 = 1 << 25;
+const LEAST_FILL: f64 = 11.0;
+
+/// The inverse of a matrix that is small enough, by Cholesky's method if that suits it, and else by LU with partial pivoting.
+///
+/// The first rank factors and substitutes on its host, in `f64`. As the preconditioner of GMRES, it gives the answer in an iteration or two,
+/// with the residual checked as in any solve.
+#[derive(Debug)]
+pub struct Lu<T: Scalar> {
+    passage: Passage<T>,
+    /// `None` on the ranks that have no part in them.
+    factors: Option<Arc<Factors>>,
+    on_host: Buffer<T>,
+}
+
+#[derive(Debug)]
+enum Factors {
+    Cholesky(Box<Llt<usize, f64>>),
+    Lu(Box<PivotedLu<usize, f64>>),
+}
+
+impl<T: Scalar> Lu<T> {
+    /// Factors the matrix's present values, on the thread that polls it. It is a collective.
+    ///
+    /// It fails on all ranks if the matrix is singular, or, before any factoring, if the factors would take more than 4 GiB.
+    pub async fn new(a: &DistributedMatrix<T>) -> Result<Self> {
+        check_square(a, "a preconditioner")?;
+        let comm = a.comm();
+        let rows = a.row_partition();
+        if a.nnz() > MAX_ENTRIES {
+            check_fits(CHOLESKY_BYTES * LEAST_FILL * a.nnz() as f64, "at least")?;
+        }
+        let all = if comm.rank() == 0 { (0..rows.len()).collect() } else { Vec::new() };
+        let Subdomain { globals, mut matrix } = Subdomain::new(a, all, 0).await?;
+        let made = if globals.is_empty() { Ok(None) } else { factor(&mut matrix).map(Some) };
+        let (factors, (row_scales, column_scales)) = match comm.agree(made).await? {
+            Some((factors, scales)) => (Some(Arc::new(factors)), scales),
+            None => (None, Default::default()),
+        };
+        let sources = globals.iter().copied().zip(row_scales);
+        let targets = globals.iter().copied().zip(column_scales).map(Some);
+        let passage = Passage::new(comm, rows, sources, targets).await?;
+        Ok(Self { passage, factors, on_host: comm.device().alloc_host(globals.len())? })
+    }
+}
+
+fn check_fits(bytes: f64, accuracy: &str) -> Result<()> {
+    ensure!(
+        bytes <= MAX_BYTES,
+        "the matrix is too large for a direct solve: its factors would take {accuracy} {:.1} GiB, and the limit is {} GiB",
+        bytes / GIB,
+        MAX_BYTES / GIB
+    );
+    Ok(())
+}
+
+/// The factors of the scaled matrix, and its scales.
+fn factor(a: &mut HostMatrix) -> Result<(Factors, Scales)> {
+    let entries = a.ordering()?.factor_entries;
+    let is_mirrored = |row| a.row(row).all(|(column, value)| value == a.entry(column, row));
+    if (0..a.len()).all(|row| a.entry(row, row) > 0.0 && is_mirrored(row)) {
+        check_fits(CHOLESKY_BYTES * entries, "about")?;
+        // It fails if the matrix turns out to be indefinite.
+        if let Ok(factors) = by_columns(a).sp_cholesky(Side::Lower) {
+            return Ok((Factors::Cholesky(factors.into()), (vec![1.0; a.len()], vec![1.0; a.len()])));
+        }
+    }
+
+    check_fits(LU_BYTES * entries, "about")?;
+    let scales = a.equilibrate();
+    let singular = || Error::InvalidArgument("the matrix is singular, so it has no LU factors".into());
+    let factors = match by_columns(&a.transposed()).sp_lu() {
+        Ok(factors) => Factors::Lu(factors.into()),
+        Err(faer::sparse::linalg::LuError::SymbolicSingular { .. }) => return Err(singular()),
+        Err(error) => return Err(Error::Data(format!("the matrix could not be factored: {error}"))),
+    };
+    // A pivot of zero shows only as what it makes of a solution.
+    let mut trial = vec![1.0; a.len()];
+    factors.solve(&mut trial);
+    if trial.iter().all(|value| value.is_finite()) { Ok((factors, scales)) } else { Err(singular()) }
+}
+
+/// The matrix whose columns are these rows.
+fn by_columns(rows: &HostMatrix) -> SparseColMatRef<'_, usize, f64> {
+    SparseColMatRef::new(rows.pattern_of_transpose(), &rows.values)
+}
+
+impl Factors {
+    #[inline(never)]
+    fn solve(&self, x: &mut [f64]) {
+        let len = x.len();
+        let x = MatMut::from_column_major_slice_mut(x, len, 1);
+        match self {
+            Self::Cholesky(factors) => factors.solve_in_place(x),
+            Self::Lu(factors) => factors.solve_in_place(x),
+        }
+    }
+}
+
+impl<T: Scalar> Preconditioner<T> for Lu<T> {
+    fn partition(&self) -> Option<&Partition> {
+        Some(self.passage.rows())
+    }
+
+    fn can_be_replayed(&self) -> bool {
+        false
+    }
+
+    fn apply(
+        &mut self,
+        queue: &Queue,
+        _: &mut dyn Operator<T>,
+        r: View<'_, T>,
+        z: ViewMut<'_, T>,
+    ) -> Result<()> {
+        self.passage.enter(queue, r)?;
+        if let Some(factors) = self.factors.clone() {
+            queue.copy(&self.passage.work, &mut self.on_host)?;
+            queue.host_task("substitute", args![&mut self.on_host], move |args| {
+                let own = args.write::<T>();
+                let mut x: Vec<f64> = own.iter().map(|&value| value.into()).collect();
+                factors.solve(&mut x);
+                own.iter_mut().zip(x).for_each(|(own, value)| *own = T::from_f64(value));
+                Ok(())
+            })?;
+            queue.copy(&self.on_host, &mut self.passage.work)?;
+        }
+        self.passage.leave(queue, z)
+    }
+}
