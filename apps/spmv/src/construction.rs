@@ -77,8 +77,7 @@ impl<T: Scalar> DistributedMatrix<T> {
                 lens == [lens[0]; 3],
                 "there are {lens:?} rows, columns and values, and not as many of each"
             );
-            ensure!(lens[0] < 1 << 30, "{} entries were given, and one rank takes fewer than 2³⁰", lens[0]);
-            Ok(())
+            SetUp::check_sortable(lens[0])
         };
         comm.agree_on_arguments(check()).await?;
         let (row_numbers, row_map) = set_up.number(row_indices, &rows).await?;

@@ -3,6 +3,7 @@
 use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::{Buffer, Completion, Queue, Result, ViewMut};
 
+use crate::auto::is_symmetric;
 use crate::block::read_back;
 use crate::operator::check_square;
 use crate::scalar::Precision;
@@ -11,7 +12,8 @@ use crate::{CsrRows, DistributedMatrix, Partition, Scalar, ensure};
 /// Vectors that a symmetric matrix takes to zero, as it does a constant under pure Neumann conditions.
 ///
 /// Ax = b has a solution only if b has no part along them. [Project](Self::project) that part out of b before a solve, and out of x
-/// after it. That gives the least-squares solution of least norm.
+/// after it. That gives the least-squares solution of least norm. The second projection moves the residual if the matrix is only nearly
+/// singular, as one with rounded entries is. Solving again from that x measures it, and takes no iteration if it still passes.
 #[derive(Debug)]
 pub struct NullSpace<T: Scalar> {
     /// Orthonormal columns, and their transpose.
@@ -22,7 +24,7 @@ pub struct NullSpace<T: Scalar> {
 
 impl<T: Scalar> NullSpace<T> {
     /// From 1 to 16 `vectors`, which has `count` values for each of this rank's rows. It is a collective, and fails on all ranks if they
-    /// depend on each other, or if the matrix does not take them to zero.
+    /// depend on each other, or if the matrix is not symmetric or does not take them to zero.
     pub async fn new(a: &mut DistributedMatrix<T>, vectors: &[T], count: usize) -> Result<Self> {
         check_square(a, "a null space")?;
         let comm = a.comm().clone();
@@ -40,6 +42,10 @@ impl<T: Scalar> NullSpace<T> {
         for (index, column) in columns.iter().enumerate() {
             check_is_null(a, column, index).await?;
         }
+        ensure!(
+            is_symmetric(a).await?,
+            "a null space can be projected out only if the matrix is symmetric, and this one is not"
+        );
         orthonormalize(&comm, &mut columns).await?;
 
         let own = CsrRows {
@@ -67,13 +73,16 @@ async fn dot(comm: &Communicator, left: &[f64], right: &[f64]) -> Result<f64> {
     Ok(comm.allreduce_values(ReduceOp::Sum, &[own]).await?[0])
 }
 
-/// Compares the vector's product with that of the same vector with its signs changed at random.
+/// Compares the vector's product with that of the same vector with its signs changed at random. Each row counts relative to its diagonal.
 async fn check_is_null<T: Scalar>(a: &mut DistributedMatrix<T>, vector: &[f64], index: usize) -> Result<()> {
     let comm = a.comm().clone();
     let queue = comm.device().queue()?;
     let sign =
         |row| if row == 0 || (row > 1 && wakeline_algorithms::mix(row) >> 63 == 0) { 1.0 } else { -1.0 };
     let signs = a.row_partition().map_local(comm.rank(), sign)?;
+    let diagonal = read_back(&queue, &a.diagonal).await?;
+    let relative =
+        |(value, &entry): (T, &T)| if entry == T::ZERO { value.into() } else { value.into() / entry.into() };
     let mut norms = [0.0; 2];
     for (norm, power) in norms.iter_mut().zip([0, 1]) {
         let x: Vec<_> = vector
@@ -83,7 +92,7 @@ async fn check_is_null<T: Scalar>(a: &mut DistributedMatrix<T>, vector: &[f64], 
             .collect();
         let mut y = queue.alloc(x.len())?;
         a.apply(&queue, &queue.upload_new(x)?, &mut y)?;
-        let y: Vec<f64> = read_back(&queue, &y).await?.into_iter().map(Into::into).collect();
+        let y: Vec<f64> = read_back(&queue, &y).await?.into_iter().zip(&diagonal).map(relative).collect();
         *norm = dot(&comm, &y, &y).await?.sqrt();
     }
     // Entries in a file often have only six digits.

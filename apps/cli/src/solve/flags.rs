@@ -111,15 +111,19 @@ pub(super) enum PreconditionerName {
 }
 
 impl SolveOptions {
+    /// The options that any method has.
+    pub(super) fn for_method(&self) -> Options {
+        let options = Options::default().atol(self.atol).max_iter(self.max_iter).restart(self.restart.into());
+        match self.rtol {
+            Some(rtol) => options.rtol(rtol),
+            None => options,
+        }
+    }
+
     /// All but multigrid's, which need files to be read.
     pub(super) fn for_solver<'a, T: Scalar>(&self) -> AutoOptions<'a, T> {
-        let mut solver =
-            Options::default().atol(self.atol).max_iter(self.max_iter).restart(self.restart.into());
-        if let Some(rtol) = self.rtol {
-            solver = solver.rtol(rtol);
-        }
         let ilu = IluOptions::default().drop_tolerance(self.drop_tolerance).overlap(self.overlap.into());
-        let mut options = AutoOptions::default().solver(solver).ilu(ilu);
+        let mut options = AutoOptions::default().solver(self.for_method()).ilu(ilu);
         if let Some(method) = self.named_method() {
             options = options.method(method);
         }

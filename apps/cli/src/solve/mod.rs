@@ -10,7 +10,7 @@ use std::time::Instant;
 use wakeline::Result;
 use wakeline::comm::Communicator;
 use wakeline_formats::InputFile;
-use wakeline_spmv::{Attempt, AutoSolver, Scalar, load_vector, save_vector, summarize};
+use wakeline_spmv::{Attempt, AutoSolver, Scalar, Solver, load_vector, save_vector, summarize};
 
 use crate::files::{Takes, destination};
 use crate::job::Job;
@@ -84,15 +84,27 @@ async fn on_rank<T: Scalar>(comm: &Communicator, options: &SolveOptions, inputs:
         ));
         ControlFlow::Continue(())
     };
-    let outcome = if bar.is_hidden() {
+    let mut outcome = if bar.is_hidden() {
         solver.solve(&queue, &mut a, &b, &mut x).await?
     } else {
         solver.solve_with(&queue, &mut a, &b, &mut x, show).await?
     };
     let whole_time = start.elapsed();
     bar.finish_and_clear();
+    let mut is_x_projected = false;
     if let Some(null_space) = &mut null_space {
-        null_space.project(&queue, &mut x)?;
+        // If the matrix is only nearly singular, the projection spoils the residual. The x that was measured then stays.
+        let mut projected = queue.alloc(x.len())?;
+        queue.copy(&x, &mut projected)?;
+        null_space.project(&queue, &mut projected)?;
+        let mut measurer = Solver::new(comm, options.for_method().max_iter(0)).await?;
+        let measured = measurer.solve(&queue, &mut a, None, &b, &mut projected).await?;
+        if measured.converged && outcome.converged {
+            x = projected;
+            outcome.relative_residual = measured.relative_residual;
+            outcome.row_scaled_residual = measured.row_scaled_residual;
+            is_x_projected = true;
+        }
     }
 
     let (output, failure) =
@@ -100,6 +112,7 @@ async fn on_rank<T: Scalar>(comm: &Communicator, options: &SolveOptions, inputs:
     if let Some(path) = &output {
         save_vector(comm, path, a.column_partition(), &x).await?;
     }
-    let summary = Summary { a: &a, solver: &solver, outcome: &outcome, whole_time, null_share };
+    let summary =
+        Summary { a: &a, solver: &solver, outcome: &outcome, whole_time, null_share, is_x_projected };
     Ok(Report { failure, ..summary.report(comm, options.history) })
 }

@@ -16,6 +16,7 @@ pub(super) struct Summary<'a, T: Scalar> {
     pub(super) whole_time: Duration,
     /// The share of b that lay along the null space, if there is one.
     pub(super) null_share: Option<f64>,
+    pub(super) is_x_projected: bool,
 }
 
 impl<T: Scalar> Summary<'_, T> {
@@ -43,6 +44,10 @@ impl<T: Scalar> Summary<'_, T> {
         if let Some(share) = self.null_share {
             json["null_share"] = json!(share);
             text.push(format!("b        {share:.3e} of it lay along the null space, and is left out"));
+            json["x_projected"] = json!(self.is_x_projected);
+            if outcome.converged && !self.is_x_projected {
+                text.push("x        keeps its part along the null space, since the residual would not pass without it".into());
+            }
         }
         let findings = solver.findings();
         if let Some(findings) = &findings {

@@ -157,7 +157,7 @@ fn with_no_flags_it_says_what_it_chose_and_why_it_moved_on() {
     let lines = [
         "found    the matrix is symmetric, with 2 rows and a diagonal of one sign",
         "solver   gmres, preconditioner lu: a direct solve takes any matrix that is small enough",
-        "         given up after 0 iterations: the matrix is singular, so it has no LU factors",
+        "         given up after 0 iterations: the matrix is singular to working precision",
         "solver   cg, preconditioner multigrid: ",
     ];
     assert!(run.status == Some(0) && run.stdout.contains(&lines.join("\n")), "{run:#?}");
@@ -176,6 +176,18 @@ fn a_null_space_is_left_out_of_b_and_of_x() {
     assert!(
         solution(folder.path()).iter().zip([1.0, 0.0, -1.0, 0.0]).all(|(found, x)| (found - x).abs() < 1e-7)
     );
+}
+
+#[test]
+fn the_residual_is_that_of_the_x_that_is_written_even_if_the_null_space_is_inexact() {
+    let matrix = format!("{BANNER}2 2 4\n1 1 1.000001\n1 2 -1\n2 1 -1\n2 2 1\n");
+    let folder = folder_with(&[("a.mtx", &matrix), ("b.txt", "1\n-1\n")]);
+    let flags = "--rhs b.txt --null-space constant --backend reference --json --output x.npy";
+
+    let found = report(&wakeline(folder.path(), &format!("solve a.mtx {flags}")));
+
+    let x = solution(folder.path());
+    assert!((1.000001 * x[0] - x[1] - 1.0).abs() < 1e-8 && found["x_projected"] == false, "{x:?}, {found}");
 }
 
 #[test]

@@ -19,7 +19,7 @@ use crate::{
 pub use options::{AutoOptions, PreconditionerKind};
 use plan::Candidate;
 use properties::Properties;
-pub(crate) use properties::definitions as kernels;
+pub(crate) use properties::{definitions as kernels, is_symmetric};
 
 /// A second try with incomplete factors divides the drop tolerance by this, and GMRES then restarts no sooner than after so many.
 const THOROUGH_DIVISOR: f64 = 100.0;

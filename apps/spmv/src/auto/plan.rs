@@ -8,7 +8,7 @@ use crate::Method::{self, BiCgStab, Cg, Gmres, Minres};
 const SMALL_ROWS: u64 = 5000;
 /// From this many rows on, trying multigrid on a matrix that it may not suit costs little beside incomplete factors.
 const LARGE_ROWS: u64 = 100_000;
-/// The patience with the last candidate, and with those whose iterations are as cheap.
+/// The patience with the last candidate.
 const LONG: u64 = 5000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,7 +93,8 @@ pub(super) fn choose_preconditioners(matrix: &Properties, method: Option<Method>
 
 /// The candidates with a preconditioner that a user has named.
 pub(super) fn choose_methods(matrix: &Properties, preconditioner: PreconditionerKind) -> Vec<Candidate> {
-    let with = |method, reason| candidate(method, preconditioner, LONG, reason);
+    // CG's residual can stay level for as long as the matrix has rows. These methods stop by themselves if the matrix does not suit.
+    let with = |method, reason| Candidate { reason, ..named(method, preconditioner) };
     let mut all = Vec::new();
     if preconditioner != Lu && matrix.suits_cg() {
         all.push(with(Cg, "it looks definite, and CG does the least work"));
@@ -103,6 +104,6 @@ pub(super) fn choose_methods(matrix: &Properties, preconditioner: Preconditioner
     } else if preconditioner != Lu && !matrix.is_symmetric {
         all.push(candidate(BiCgStab, preconditioner, 500, "BiCGStab needs no symmetry, and few vectors"));
     }
-    all.push(Candidate { patience: None, ..with(Gmres, "GMRES takes any matrix") });
+    all.push(with(Gmres, "GMRES takes any matrix"));
     all
 }

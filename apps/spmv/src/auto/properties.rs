@@ -76,7 +76,8 @@ impl Properties {
     }
 }
 
-async fn is_symmetric<T: Scalar>(a: &mut DistributedMatrix<T>) -> Result<bool> {
+/// The matrix is square. It is a collective.
+pub(crate) async fn is_symmetric<T: Scalar>(a: &mut DistributedMatrix<T>) -> Result<bool> {
     let set_up = SetUp::new(a.comm())?;
     let SetUp { comm, queue } = &set_up;
     let device = comm.device();

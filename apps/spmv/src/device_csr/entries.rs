@@ -62,6 +62,7 @@ impl<I: Integer, T: Scalar> Sorted<I, T> {
         columns: View<'_, I>,
         values: View<'_, T>,
     ) -> Result<Self> {
+        SetUp::check_sortable(rows.len())?;
         let mut order = set_up.multiples(1, rows.len()).await?;
         let mut sort = Sort::load_pairs(set_up.device(), SortOrder::Ascending).await?;
         sort.set_key_bits(row_count.max(1).ilog2() + 1)?;

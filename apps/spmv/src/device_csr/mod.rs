@@ -4,6 +4,7 @@ mod entries;
 mod halo;
 mod numbering;
 mod product;
+mod product_chunks;
 mod product_dense;
 mod product_hashed;
 mod set_up;
@@ -133,6 +134,7 @@ pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
     let single = vec![
         take_diagonal::<T>::definition()?,
         product_hashed::fill_from_tables::<T>::definition()?,
+        product_chunks::fill_in_chunks::<T>::definition()?,
         product_dense::use_dense_rows::<T>::definition()?,
     ];
     Ok([single, tidy::kernels::<T>()?].concat())
@@ -146,6 +148,7 @@ pub(crate) fn index_kernels() -> Result<Vec<Kernel>> {
         numbering::list_globals::definition()?,
         numbering::number_ghosts::<u64>::definition()?,
         numbering::number_owned::<u64>::definition()?,
+        product_chunks::count_in_chunks::definition()?,
         product_hashed::count_in_tables::definition()?,
         set_up::clamp_lens::definition()?,
         set_up::convert::<f32, f64>::definition()?,

@@ -54,6 +54,7 @@ impl SetUp {
     /// The distinct values among the first `count`, in order.
     async fn distinct(&self, indices: &mut Buffer<u64>, count: usize) -> Result<Vec<u64>> {
         let queue = &self.queue;
+        Self::check_sortable(count)?;
         let mut distinct = queue.alloc(count)?;
         let mut len = queue.alloc(1)?;
         Sort::load(self.device(), SortOrder::Ascending).await?.keys(queue, indices.slice_mut(..count)?)?;

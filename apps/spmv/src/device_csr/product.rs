@@ -2,10 +2,13 @@
 //!
 //! One pass counts each row's entries, and a second computes them. Both first give every row to a small team of lanes with a
 //! [hash table](super::product_hashed). Rows that do not fit *spill* to larger teams, and at last to [dense rows](super::product_dense).
+//! The host's own threads take [chunks of rows](super::product_chunks) instead, which is several times faster there.
+//!
 //! An entry's terms are added in the order of the left matrix's entries, so a product has the same bits on every run.
 
-use wakeline_core::{Buffer, Result, View};
+use wakeline_core::{Buffer, DeviceKind, Dialect, Result, View};
 
+use super::product_chunks::{count_in_chunks, fill_in_chunks};
 use super::product_dense::use_dense_rows;
 use super::product_hashed::{ENTRIES_A_LANE, GROUP, count_in_tables, fill_from_tables};
 use super::{Csr, CsrView, Halo, SetUp};
@@ -48,15 +51,75 @@ struct Round<'a> {
 
 impl<T: Scalar> Product<'_, T> {
     async fn compute(&self) -> Result<Csr<T>> {
-        let (offsets, entries) = self.set_up.offsets_of(&self.count().await?).await?;
-        let mut product = Csr {
+        let info = self.set_up.device().info();
+        if info.kind == DeviceKind::Cpu && info.capabilities.dialect == Dialect::Host {
+            return self.compute_in_chunks().await;
+        }
+        let mut product = self.with_room(&self.count().await?).await?;
+        self.fill(&mut product).await?;
+        Ok(product)
+    }
+
+    /// The product's offsets, for rows of these lengths.
+    async fn with_room(&self, lens: &Buffer<u32>) -> Result<Csr<T>> {
+        let (offsets, entries) = self.set_up.offsets_of(lens).await?;
+        Ok(Csr {
             offsets,
             columns: self.set_up.queue.alloc(entries)?,
             values: self.set_up.queue.alloc(entries)?,
             rows: self.left.rows.clone(),
             map: self.right.map.clone(),
-        };
-        self.fill(&mut product).await?;
+        })
+    }
+
+    /// The product's columns on this rank, ghosts included.
+    fn width(&self) -> usize {
+        self.right.map.owned() + self.right.map.ghosts().len()
+    }
+
+    async fn compute_in_chunks(&self) -> Result<Csr<T>> {
+        let Self { set_up, left, right } = *self;
+        let queue = &set_up.queue;
+        let device = set_up.device();
+        let width = self.width().max(1);
+        // The chunks' scratch is no larger than the left matrix, unless one chunk's is.
+        let max_chunks = 4 * device.info().capabilities.compute_units.max(1) as usize;
+        let chunk_rows = left.len().div_ceil((left.columns.len() / width).clamp(1, max_chunks)).max(1);
+        let chunks = left.len().div_ceil(chunk_rows);
+        let mut stamps = queue.alloc(chunks * width)?;
+        let mut lens = queue.alloc(left.len())?;
+        count_in_chunks::load(device).await?.launch(
+            queue,
+            width,
+            chunk_rows,
+            left.offsets,
+            left.columns,
+            right.offsets,
+            right.columns,
+            &mut stamps,
+            &mut lens,
+        )?;
+
+        let mut product = self.with_room(&lens).await?;
+        let bounds: Vec<_> = (0..=chunks).map(|chunk| left.len().min(chunk * chunk_rows) as u32).collect();
+        let chunk_offsets = set_up.gather(&product.offsets, &queue.upload_new(bounds)?).await?;
+        queue.zero(&mut stamps)?;
+        fill_in_chunks::load(device).await?.launch(
+            queue,
+            width,
+            chunk_rows,
+            left.offsets,
+            left.columns,
+            left.values,
+            right.offsets,
+            right.columns,
+            right.values,
+            &mut stamps,
+            &mut queue.alloc(chunks * width)?,
+            &chunk_offsets,
+            &mut product.columns,
+            &mut product.values,
+        )?;
         Ok(product)
     }
 
@@ -164,7 +227,7 @@ impl<T: Scalar> Product<'_, T> {
     ) -> Result<()> {
         let Self { set_up, left, right } = *self;
         let queue = &set_up.queue;
-        let words = (right.map.owned() + right.map.ghosts().len()).div_ceil(32);
+        let words = self.width().div_ceil(32);
         let groups = (DENSE_BYTES / (32 * words * size_of::<T>())).clamp(1, MAX_DENSE_ROWS).min(listed.len());
         let mut marks = queue.alloc(groups * words)?;
         let mut sums = queue.alloc(if lens.is_empty() { 32 * groups * words } else { 0 })?;

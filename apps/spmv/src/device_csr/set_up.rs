@@ -7,9 +7,9 @@ use wakeline_algorithms::{Gather, Iota, Operator, Scan};
 use wakeline_core::comm::Communicator;
 use wakeline_core::lang::{Item, Value, helper, kernel};
 use wakeline_core::prefetch::StagingRing;
-use wakeline_core::{Buffer, Device, DeviceKind, Element, Queue, Result, View, ViewMut};
+use wakeline_core::{Buffer, Device, DeviceKind, Element, Error, Queue, Result, View, ViewMut};
 
-use crate::{Scalar, ensure};
+use crate::Scalar;
 
 /// The most entries of one matrix on one rank. Offsets have 32 bits, and the formats add some padding.
 const MAX_ENTRIES: usize = 4_000_000_000;
@@ -99,11 +99,23 @@ impl SetUp {
         Ok((offsets, entries))
     }
 
+    /// Only this rank may fail, so the error is not of the kind that all get alike for bad arguments.
     pub(crate) fn check_entries(entries: usize) -> Result<()> {
-        ensure!(
-            entries <= MAX_ENTRIES,
-            "one rank cannot hold more than {MAX_ENTRIES} entries: use more ranks"
-        );
+        if entries > MAX_ENTRIES {
+            return Err(Error::Data(format!(
+                "one rank cannot hold more than {MAX_ENTRIES} entries: use more ranks"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The same for the entries that one sort takes.
+    pub(crate) fn check_sortable(entries: usize) -> Result<()> {
+        if entries >= 1 << 30 {
+            return Err(Error::Data(format!(
+                "one rank cannot sort {entries} entries, which is 2³⁰ or more: use more ranks"
+            )));
+        }
         Ok(())
     }
 

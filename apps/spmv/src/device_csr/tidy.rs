@@ -52,6 +52,7 @@ impl<T: Scalar> Csr<T> {
         let queue = &set_up.queue;
         let device = set_up.device();
         if longest_untidy > SHORT_ROW {
+            SetUp::check_sortable(self.columns.len())?;
             let mut sort = SegmentedSort::load(device, SortOrder::Ascending).await?;
             sort.pairs(queue, &mut self.columns, &mut self.values, &self.offsets)?;
         }

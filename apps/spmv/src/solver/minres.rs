@@ -2,7 +2,7 @@
 //!
 //! u is the newest Lanczos vector before it is divided by its norm β, and z = Mu. The method reduces the residual's norm under M. The
 //! plain residual follows from r ← sin²·r − (φ/γ)·u, so that the stopping test sees what it does under the other methods. A diagonal
-//! preconditioner counts by its magnitudes, which makes it definite.
+//! preconditioner counts by its magnitudes, which makes it definite. A negative definite one is negated, by the state's `sign`.
 
 use wakeline_core::lang::helper;
 use wakeline_core::{Buffer, Device, Result};
@@ -38,10 +38,11 @@ fn advance_minres<T: Scalar>(
 
 #[helper]
 fn begin_minres(s: &mut State, [_uu, uz]: [f64; 2]) {
-    s.lanczos.beta = uz.sqrt();
+    s.sign = uz.signum();
+    s.lanczos.beta = uz.abs().sqrt();
     s.lanczos.phi = s.lanczos.beta;
     s.lanczos.cosine = -1.0;
-    if uz <= 0.0 {
+    if uz == 0.0 {
         s.status = INDEFINITE_PRECONDITIONER;
     }
 }
@@ -50,7 +51,7 @@ fn begin_minres(s: &mut State, [_uu, uz]: [f64; 2]) {
 fn find_diagonal(s: &mut State, [_zz, zaz]: [f64; 2]) {
     let beta = s.lanczos.beta;
     s.lanczos.alpha = zaz / (beta * beta);
-    s.omega = 1.0 / beta;
+    s.omega = s.sign / beta;
     s.alpha = s.lanczos.alpha / beta;
     s.beta = if s.lanczos.earlier_beta > 0.0 { beta / s.lanczos.earlier_beta } else { 0.0 };
     if !s.lanczos.alpha.is_finite() {
@@ -78,14 +79,14 @@ fn rotate(s: &mut State, [_uu, uz]: [f64; 2]) {
         epsilon: old.sine * beta,
         phi: sine * old.phi,
     };
-    s.omega = 1.0 / (old.beta * pivot);
+    s.omega = s.sign / (old.beta * pivot);
     s.alpha = above / pivot;
     s.beta = old.epsilon / pivot;
     s.gamma = sine * sine;
     s.x_alpha = cosine * old.phi * s.scale;
     s.x_omega = cosine * old.phi / pivot;
     s.norm = s.norm.max(old.alpha.abs()).max(beta);
-    if uz < 0.0 && beta > 1e-7 * s.norm {
+    if s.sign * uz < 0.0 && beta > 1e-7 * s.norm {
         s.status = INDEFINITE_PRECONDITIONER;
     } else if !pivot.is_finite() {
         s.status = NOT_FINITE;

@@ -22,7 +22,7 @@ pub enum Method {
     BiCgStab,
     /// For any matrix, with [restarts](Options::restart). It is preconditioned from the right, and orthogonalizes twice.
     Gmres,
-    /// For a symmetric matrix that may be indefinite, with a symmetric positive definite preconditioner. Of a diagonal one it takes
+    /// For a symmetric matrix that may be indefinite, with a symmetric, definite preconditioner. Of a diagonal one it takes
     /// the magnitudes. It never restarts, and takes three reductions an iteration.
     Minres,
     /// GMRES for a preconditioner that changes from one iteration to the next. It keeps twice the vectors.

@@ -45,7 +45,7 @@ impl fmt::Display for Stop {
             Self::Diverged => "it diverged",
             Self::Breakdown => "a breakdown: the method would divide by zero, so the matrix may be singular, or may need another method",
             Self::IndefiniteMatrix => "the matrix is indefinite or singular, and CG needs a symmetric positive definite one: try MINRES or GMRES",
-            Self::IndefinitePreconditioner => "the preconditioner is indefinite, as one made from an indefinite matrix can be, and CG needs both symmetric positive definite: try GMRES",
+            Self::IndefinitePreconditioner => "the preconditioner is indefinite, as one made from an indefinite matrix can be, and CG and MINRES need a symmetric definite one: try GMRES",
             Self::NotFinite => "a NaN or an infinity arose, from overflow, the operator or the preconditioner",
             Self::NotSymmetric => "the matrix is not symmetric, and CG and MINRES need one that is: try BiCGStab or GMRES",
             Self::Stalled => "it stalled",

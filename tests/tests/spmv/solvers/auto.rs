@@ -112,9 +112,10 @@ fn what_is_named_is_kept_and_the_limit_on_iterations_is_for_all_attempts() {
 
 #[test]
 fn a_singular_system_is_solved_only_if_it_has_a_solution() {
-    let a = neumann(12);
+    let mut a = neumann(12);
+    a.entries.iter_mut().for_each(|entry| entry.2 *= 0.1);
     on_the_cpu(&[1, 2], async |comm| {
-        for (mean, has_solution) in [(0.0, true), (1e-4, false)] {
+        for (mean, has_solution) in [(0.0, true), (2e-9, true), (1e-4, false)] {
             let (report, tried) = solve(comm, &a, &with_mean(144, mean), AutoOptions::default()).await?;
             assert_eq!(report.converged, has_solution, "{tried:?}: {report:?}");
         }

@@ -3,6 +3,7 @@
 use wakeline_spmv::{Ilu, IluOptions, Lu, Method, Partition};
 use wakeline_tests::{Random, refusal};
 
+use super::null_spaces::neumann;
 use super::{System, With, dense, dot, everywhere, grid, on_the_cpu};
 use crate::Triplets;
 
@@ -91,12 +92,21 @@ fn overlap_makes_up_for_the_ranks_and_incomplete_cholesky_stays_symmetric() {
 
 #[test]
 fn a_matrix_that_cannot_be_factored_is_refused_on_all_ranks_with_the_cause() {
-    let singular = "the matrix is singular, so it has no LU factors";
+    let singular = "the matrix is singular to working precision";
     on_the_cpu(&[1, 3], async |comm| {
         let build = async |rows: &[&[f64]]| dense(rows).distribute_evenly(comm).await;
         assert_eq!(refusal(Lu::new(&build(&[&[1.0, 2.0], &[2.0, 4.0]]).await?).await), singular);
         let empty_row = Triplets { shape: (2, 2), entries: vec![(0, 0, 1.0), (0, 1, 1.0)] };
         assert_eq!(refusal(Lu::new(&empty_row.distribute_evenly(comm).await?).await), singular);
+
+        for factor in [0.1, 0.3, 7.0] {
+            let mut floating = neumann(20);
+            floating.entries.iter_mut().for_each(|entry| entry.2 *= factor);
+            assert_eq!(
+                refusal(Lu::new(&System::<f64>::new(comm, &floating, With::Nothing).await?.matrix).await),
+                singular
+            );
+        }
 
         let with_nan = build(&[&[1.0, 0.0], &[f64::NAN, 1.0]]).await?;
         assert_eq!(refusal(Lu::new(&with_nan).await), "the matrix has a NaN or an infinity in row 1");
@@ -106,6 +116,10 @@ fn a_matrix_that_cannot_be_factored_is_refused_on_all_ranks_with_the_cause() {
             "the matrix has a NaN or an infinity in row 1"
         );
         assert!(refusal(Ilu::new(&with_nan, options.drop_tolerance(1.0)).await).ends_with("below 1, not 1"));
+        let two_signs = Triplets { shape: (2, 2), entries: vec![(0, 0, 1.0), (1, 1, -1.0)] }
+            .distribute_evenly(comm)
+            .await?;
+        assert!(refusal(Ilu::cholesky(&two_signs, options).await).ends_with("changes its sign in row 1"));
         let indefinite = build(&[&[1.0, 5.0], &[5.0, 1.0]]).await?;
         assert!(refusal(Ilu::cholesky(&indefinite, options).await).ends_with("so it is probably indefinite"));
         Ok(())

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use faer::linalg::solvers::Solve;
 use faer::sparse::SparseColMatRef;
+use faer::sparse::linalg::LuError;
 use faer::sparse::linalg::solvers::{Llt, Lu as PivotedLu};
 use faer::{MatMut, Side};
+use wakeline_algorithms::Random;
 use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut, args};
 
 use super::host_matrix::{HostMatrix, Scales};
@@ -24,6 +26,8 @@ const LU_BYTES: f64 = 64.0;
 /// factor is taken to have this many entries for each of its own, as that of a mesh in two dimensions has at the least.
 const MAX_ENTRIES: u64 = 1 << 25;
 const LEAST_FILL: f64 = 11.0;
+/// A matrix is singular to working precision if, once scaled, its inverse magnifies a vector by this much over the rounding.
+const MAX_GROWTH: f64 = 0.25;
 
 /// The inverse of a matrix that is small enough, by Cholesky's method if that suits it, and else by LU with partial pivoting.
 ///
@@ -46,7 +50,7 @@ enum Factors {
 impl<T: Scalar> Lu<T> {
     /// Factors the matrix's present values, on the thread that polls it. It is a collective.
     ///
-    /// It fails on all ranks if the matrix is singular, or, before any factoring, if the factors would take more than 4 GiB.
+    /// It fails on all ranks if the matrix is singular to the precision of `T`, or, before any factoring, if the factors would take more than 4 GiB.
     pub async fn new(a: &DistributedMatrix<T>) -> Result<Self> {
         check_square(a, "a preconditioner")?;
         let comm = a.comm();
@@ -56,7 +60,8 @@ impl<T: Scalar> Lu<T> {
         }
         let all = if comm.rank() == 0 { (0..rows.len()).collect() } else { Vec::new() };
         let Subdomain { globals, mut matrix } = Subdomain::new(a, all, 0).await?;
-        let made = if globals.is_empty() { Ok(None) } else { factor(&mut matrix).map(Some) };
+        let made =
+            if globals.is_empty() { Ok(None) } else { factor(&mut matrix, T::EPSILON.into()).map(Some) };
         let (factors, (row_scales, column_scales)) = match comm.agree(made).await? {
             Some((factors, scales)) => (Some(Arc::new(factors)), scales),
             None => (None, Default::default()),
@@ -78,30 +83,41 @@ fn check_fits(bytes: f64, accuracy: &str) -> Result<()> {
     Ok(())
 }
 
-/// The factors of the scaled matrix, and its scales.
-fn factor(a: &mut HostMatrix) -> Result<(Factors, Scales)> {
+/// The factors of the scaled matrix, and its scales. The matrix's entries were rounded to `epsilon`.
+fn factor(a: &mut HostMatrix, epsilon: f64) -> Result<(Factors, Scales)> {
     let entries = a.ordering()?.factor_entries;
     let is_mirrored = |row| a.row(row).all(|(column, value)| value == a.entry(column, row));
+    let mut made = None;
     if (0..a.len()).all(|row| a.entry(row, row) > 0.0 && is_mirrored(row)) {
         check_fits(CHOLESKY_BYTES * entries, "about")?;
+        let scales: Vec<_> = (0..a.len()).map(|row| a.entry(row, row).sqrt().recip()).collect();
+        let mut scaled = a.transposed();
+        scaled.scale(&scales, &scales);
         // It fails if the matrix turns out to be indefinite.
-        if let Ok(factors) = by_columns(a).sp_cholesky(Side::Lower) {
-            return Ok((Factors::Cholesky(factors.into()), (vec![1.0; a.len()], vec![1.0; a.len()])));
-        }
+        let factors = by_columns(&scaled).sp_cholesky(Side::Lower).ok();
+        made = factors.map(|factors| (Factors::Cholesky(factors.into()), (scales.clone(), scales)));
     }
-
-    check_fits(LU_BYTES * entries, "about")?;
-    let scales = a.equilibrate();
-    let singular = || Error::InvalidArgument("the matrix is singular, so it has no LU factors".into());
-    let factors = match by_columns(&a.transposed()).sp_lu() {
-        Ok(factors) => Factors::Lu(factors.into()),
-        Err(faer::sparse::linalg::LuError::SymbolicSingular { .. }) => return Err(singular()),
-        Err(error) => return Err(Error::Data(format!("the matrix could not be factored: {error}"))),
+    let singular = || Error::InvalidArgument("the matrix is singular to working precision".into());
+    let (factors, scales) = match made {
+        Some(made) => made,
+        None => {
+            check_fits(LU_BYTES * entries, "about")?;
+            let scales = a.equilibrate();
+            match by_columns(&a.transposed()).sp_lu() {
+                Ok(factors) => (Factors::Lu(factors.into()), scales),
+                Err(LuError::SymbolicSingular { .. }) => return Err(singular()),
+                Err(error) => return Err(Error::Data(format!("the matrix could not be factored: {error}"))),
+            }
+        }
     };
-    // A pivot of zero shows only as what it makes of a solution.
-    let mut trial = vec![1.0; a.len()];
+    // A pivot that is zero but for rounding shows in what it makes of a solution. It would fill x with a huge null vector.
+    let mut trial: Vec<_> = (0..a.len() as u64).map(|row| 0.5 + Random::new(0).uniform::<f64>(row)).collect();
     factors.solve(&mut trial);
-    if trial.iter().all(|value| value.is_finite()) { Ok((factors, scales)) } else { Err(singular()) }
+    if trial.iter().all(|value| value.abs() * epsilon < MAX_GROWTH) {
+        Ok((factors, scales))
+    } else {
+        Err(singular())
+    }
 }
 
 /// The matrix whose columns are these rows.

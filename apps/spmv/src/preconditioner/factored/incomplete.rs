@@ -92,8 +92,12 @@ impl<T: Scalar> Ilu<T> {
         options.check()?;
         let own = partition.map_local(comm.rank(), |row| row)?;
         let Subdomain { globals, matrix } = Subdomain::new(a, own, options.overlap).await?;
+        // All ranks take the sign of the first that has a row.
+        let signs =
+            comm.allgather_value(if globals.is_empty() { 0.0 } else { matrix.entry(0, 0).signum() }).await?;
+        let sign = signs.into_iter().find(|&sign| sign != 0.0).unwrap_or(1.0);
         let made = if is_symmetric {
-            cholesky(matrix, &globals, options.drop_tolerance)
+            cholesky(matrix, &globals, sign, options.drop_tolerance)
         } else {
             lu(matrix, options.drop_tolerance)
         };
@@ -127,10 +131,9 @@ fn lu(mut a: HostMatrix, tolerance: f64) -> Result<Factorization> {
     Ok(Factorization { factors, rows: order.rows, row_scales, column_scales })
 }
 
-/// It keeps U, and takes UᵀD⁻¹ for L. A negative definite matrix is negated by the scales of its rows.
-fn cholesky(mut a: HostMatrix, globals: &[u64], tolerance: f64) -> Result<Factorization> {
+/// It keeps U, and takes UᵀD⁻¹ for L. The diagonal's `sign` goes into the scales of the rows.
+fn cholesky(mut a: HostMatrix, globals: &[u64], sign: f64, tolerance: f64) -> Result<Factorization> {
     let diagonal: Vec<_> = (0..a.len()).map(|row| a.entry(row, row)).collect();
-    let sign = diagonal.first().map_or(1.0, |first| first.signum());
     let bad = diagonal.iter().position(|entry| sign * entry <= 0.0);
     ensure!(
         bad.is_none(),

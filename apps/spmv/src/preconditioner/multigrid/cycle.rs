@@ -2,6 +2,7 @@
 
 use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
 
+use super::scaling::Weighting;
 use crate::{Chebyshev, DistributedMatrix, Operator, Scalar};
 
 /// The matrices between a level and the next coarser one.
@@ -9,6 +10,8 @@ use crate::{Chebyshev, DistributedMatrix, Operator, Scalar};
 pub(super) struct Transfer<T: Scalar> {
     pub(super) restriction: DistributedMatrix<T>,
     pub(super) prolongation: DistributedMatrix<T>,
+    /// The weights that are in the restriction.
+    pub(super) weighting: Weighting,
 }
 
 /// The system on a level below the finest.

@@ -41,7 +41,11 @@ pub(super) async fn build<T: Scalar>(
             jacobi.check_one_sign().map_err(on_level)?;
         }
 
-        let weighting = if number == 0 { Weighting::choose(set_up, &rows).await? } else { Weighting::Signs };
+        let weighting = match transfers.get(number) {
+            Some(kept) => kept.weighting,
+            None if number == 0 => Weighting::choose(set_up, &rows).await?,
+            None => Weighting::Signs,
+        };
         let vector =
             space.as_ref().filter(|space| space.is_scalar()).and_then(|space| space.vectors.as_ref());
         let level = ScaledMatrix::new(set_up, rows, weighting, vector).await?;
@@ -65,10 +69,11 @@ pub(super) async fn build<T: Scalar>(
             transfers.push(Transfer {
                 restriction: lay_out(set_up, &r).await?,
                 prolongation: lay_out(set_up, &p).await?,
+                weighting,
             });
             space = Some(next);
             (r, p)
-        } else if let Some(Transfer { restriction, prolongation }) = transfers.get(number) {
+        } else if let Some(Transfer { restriction, prolongation, .. }) = transfers.get(number) {
             (in_f64(set_up, restriction).await?, in_f64(set_up, prolongation).await?)
         } else {
             return Ok(cycle);
