@@ -25,7 +25,7 @@ import scipy.sparse as sp
 
 RTOL = 1e-8
 ROUNDS = 3
-LAUNCHER = ["mpirun", "--allow-run-as-root", "-n", "2"]
+LAUNCHER = ["mpirun", "--allow-run-as-root", "--timeout", "300", "-n", "2"]
 # A configuration is given up after this many seconds.
 PATIENCE = 6.0
 PRECONDITIONERS = {
