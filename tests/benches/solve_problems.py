@@ -146,9 +146,10 @@ def main(folder: Path, names: list[str]) -> None:
             sp.save_npz(f"{scratch}/a.npz", a, compressed=False)
             seconds, choice = ours(stem, a, scratch)
             script = [sys.executable, str(Path(__file__).resolve()), str(stem)]
-            subprocess.run(LAUNCHER + script, cwd=scratch, check=True)
-            theirs = json.loads(Path(scratch, "petsc.json").read_text())
-        peer = "none converges | | "
+            subprocess.run(LAUNCHER + script, cwd=scratch, check=False)
+            found = Path(scratch, "petsc.json")
+            theirs = json.loads(found.read_text()) if found.exists() else None
+        peer = f"{'it did not end' if theirs is None else 'none converges'} | | "
         if theirs:
             ratios.append(theirs["seconds"] / seconds)
             peer = f"{theirs['choice']} | {theirs['seconds']:.2f} | {ratios[-1]:.2f}×"

@@ -1,7 +1,7 @@
 //! Division by the diagonal.
 
 use wakeline_core::comm::{Communicator, ReduceOp};
-use wakeline_core::lang::{Item, Relaxed, helper, kernel};
+use wakeline_core::lang::{Atomic, Item, helper, kernel};
 use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut};
 
 use crate::block::read_back;
@@ -28,7 +28,7 @@ pub(super) fn invert_diagonal<T: Scalar>(
     _: Item,
     #[each] entry: &T,
     #[each] inverse: &mut T,
-    flags: &[Relaxed<u32>],
+    flags: &[Atomic<u32>],
 ) {
     *inverse = T::ONE / *entry;
     let kind = if !entry.is_finite() || !inverse.is_finite() {

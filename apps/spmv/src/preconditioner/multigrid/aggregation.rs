@@ -5,7 +5,7 @@
 
 use wakeline_algorithms::mix;
 use wakeline_core::comm::ReduceOp;
-use wakeline_core::lang::{Item, Relaxed, kernel};
+use wakeline_core::lang::{Atomic, Item, kernel};
 use wakeline_core::{Buffer, Kernel, Result};
 
 use super::scaling::ScaledMatrix;
@@ -138,7 +138,7 @@ fn decide_roots(
     #[rows(offsets)] neighbours: &[u32],
     nearby: &[u32],
     #[each] priority: &mut u32,
-    is_any_open: &[Relaxed<u32>],
+    is_any_open: &[Atomic<u32>],
 ) {
     if *priority == MEMBER || *priority == ROOT {
         return;
