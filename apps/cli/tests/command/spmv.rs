@@ -128,6 +128,8 @@ fn spans_by_rank(path: &Path, ranks: u64) -> Vec<Vec<String>> {
 /// For a job on two ranks with `--repeat 3`.
 fn assert_traces_four_products(path: &Path) {
     for (rank, names) in spans_by_rank(path, 2).iter().enumerate() {
+        // The set-up gathers too, and ends by packing the values.
+        let names = &names[names.iter().rposition(|name| name.starts_with("pack_")).unwrap()..];
         for name in ["gather_".to_owned(), format!("receive from rank {} (exchange)", 1 - rank)] {
             assert_eq!(names.iter().filter(|own| own.starts_with(&name)).count(), 4, "{name} in {names:?}");
         }
