@@ -13,8 +13,7 @@ use std::sync::Arc;
 
 use crate::backend::{Access, DeviceInfo, Executor, QueueHandle, Space};
 use crate::host::{Host, SystemHost};
-use crate::kernel::Signatures;
-use crate::lang::support::Launchers;
+use crate::kernel::{KnownKernels, Signatures};
 use crate::order::{Lane, LaneRole, Mark, Operation, Runtime};
 use crate::{Counters, Element, Kernel, LoadedKernel, Result};
 pub use buffer::Buffer;
@@ -35,7 +34,7 @@ struct Shared {
     /// Zeroes new buffers. Nothing else goes here, so it is never held.
     zeroing: Arc<Lane>,
     signatures: Signatures,
-    launchers: Launchers,
+    kernels: KnownKernels,
 }
 
 impl Device {
@@ -56,12 +55,8 @@ impl Device {
         Ok(Self(Arc::new(Shared {
             zeroing,
             signatures: Signatures::default(),
-            launchers: Launchers::default(),
+            kernels: KnownKernels::default(),
         })))
-    }
-
-    pub(crate) fn launchers(&self) -> &Launchers {
-        &self.0.launchers
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
@@ -189,7 +184,7 @@ impl Device {
 
     /// Compiles the form of `kernel` that suits this device best, or finds it compiled.
     pub async fn load(&self, kernel: &Kernel) -> Result<LoadedKernel> {
-        LoadedKernel::load(self.runtime(), &self.0.signatures, kernel).await
+        self.0.kernels.load(self.runtime(), &self.0.signatures, kernel).await
     }
 }
 

@@ -1,11 +1,9 @@
 //! Loads a `#[kernel]`, and checks and lays out its launches.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 use wakeline_ir::Type;
 use wakeline_ir::rust::{Entry, MAX_USUAL_LEN};
@@ -123,11 +121,6 @@ impl<'a> Given<'a> {
 #[derive(Clone)]
 pub struct Loaded(Arc<Launcher>);
 
-/// The kernels that a device has loaded, by their Rust form and the address of their host function. Loading one again then prints
-/// no source, which matters to a set-up that loads each kernel where it needs it.
-#[derive(Default)]
-pub(crate) struct Launchers(Mutex<HashMap<(Arc<RustKernel>, usize), Loaded>>);
-
 struct Launcher {
     kernel: LoadedKernel,
     /// Its faster form for the usual launch, and the slices that must have an element for every item there.
@@ -151,20 +144,6 @@ impl Loaded {
         let Some(rust) = definition.rust().cloned() else {
             return Err(Error::InvalidArgument("`load_tuned` needs the definition that it passed".into()));
         };
-        let Some(host) = definition.plain_host_address() else {
-            return Self::compile(device, definition, rust).await;
-        };
-        device.runtime().check()?;
-        let key = (rust.clone(), host);
-        if let Some(known) = device.launchers().0.lock().get(&key) {
-            return Ok(known.clone());
-        }
-        let loaded = Self::compile(device, definition, rust).await?;
-        device.launchers().0.lock().insert(key, loaded.clone());
-        Ok(loaded)
-    }
-
-    async fn compile(device: &Device, definition: &Kernel, rust: Arc<RustKernel>) -> Result<Self> {
         let kernel = device.load(definition).await?;
         let info = device.info();
         let has_ranges =

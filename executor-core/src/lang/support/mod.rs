@@ -24,7 +24,6 @@ pub use super::{Float, Integer, Number, Value};
 pub use bytes::{Reader, Writer, bytes_of, greatest};
 pub use host::{Arguments, Unit, chunks, each, rows};
 pub use index::{at, owned, position, window};
-pub(crate) use launch::Launchers;
 pub use launch::{Declared, Given, Loaded, define, element_type, value_type};
 pub use methods::*;
 pub use operators::*;
