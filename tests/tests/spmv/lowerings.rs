@@ -67,25 +67,41 @@ fn every_lowering_solves_with_every_method() {
 }
 
 #[test]
-fn every_lowering_multiplies_matrices_and_sets_preconditioners_up() {
+fn every_lowering_multiplies_matrices() {
+    on_every_lowering(async |device| {
+        InProcess::new().run(vec![device], async |comm| check_product(&comm, 1).await).map(drop)
+    });
+}
+
+/// Two iterations of CG with the preconditioner that `make` gives take the residual far down.
+fn check_preconditioner<M: Preconditioner<f64>>(
+    make: impl AsyncFn(&mut DistributedMatrix<f64>) -> wakeline::Result<M> + Sync,
+) {
     on_every_lowering(async |device| {
         let ranks = InProcess::new().run(vec![device], async |comm| {
-            check_product(&comm, 1).await?;
-
             let queue = comm.device().queue()?;
             let mut a = DistributedMatrix::load(&comm, &"stencil7:7".parse()?, Distribution::Even).await?;
             let mut b = comm.device().alloc(343)?;
             a.apply(&queue, &queue.upload_new(vec![1.0f64; 343])?, &mut b)?;
-            let mut multigrid = Multigrid::new(&mut a).await?;
-            let mut factors = Ilu::cholesky(&a, IluOptions::default()).await?;
+            let mut m = make(&mut a).await?;
             let mut solver = Solver::new(&comm, Options::default().max_iter(2).check_every(1)).await?;
-            for m in [&mut multigrid as &mut dyn Preconditioner<f64>, &mut factors] {
-                let report =
-                    solver.solve(&queue, &mut a, Some(m), &b, &mut comm.device().alloc(343)?).await?;
-                assert!(report.relative_residual < 0.02, "{report:?}");
-            }
+
+            let report =
+                solver.solve(&queue, &mut a, Some(&mut m), &b, &mut comm.device().alloc(343)?).await?;
+
+            assert!(report.relative_residual < 0.02, "{report:?}");
             Ok(())
         });
         ranks.map(drop)
     });
+}
+
+#[test]
+fn every_lowering_sets_multigrid_up() {
+    check_preconditioner(async |a| Multigrid::new(a).await);
+}
+
+#[test]
+fn every_lowering_substitutes_with_incomplete_factors() {
+    check_preconditioner(async |a| Ilu::cholesky(a, IluOptions::default()).await);
 }
