@@ -3,10 +3,10 @@
 //! ```text
 //! inspect dense FILE              the shape and values of an array
 //! inspect points FILE             the shape and type of a point set, and a hash of its values
-//! inspect entries FILE            the entries of a Matrix Market file
+//! inspect entries FILE            the entries of a real sparse matrix
 //! inspect edges FILE [weights]    the id, source, target and perhaps weight of each edge
 //! inspect ids FILE                a list of ids
-//! inspect time FILE [PARTS]       how long one share of a Matrix Market file takes to read
+//! inspect time FILE [PARTS]       how long one share of a real sparse matrix takes to read
 //! inspect time-edges FILE PARTS   the same for an edge list
 //! ```
 
@@ -16,7 +16,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use wakeline_formats::{Entry, MatrixMarket, RowFile, read_dense, read_edges, read_ids};
+use wakeline_formats::{Entry, RowFile, SparseFile, read_dense, read_edges, read_ids};
 
 const USAGE: &str = "usage: inspect dense|points|entries|ids FILE | edges FILE [weights] \
     | time FILE [PARTS] | time-edges FILE PARTS";
@@ -41,7 +41,7 @@ fn run(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
             writeln!(out, "{} x {} {:?} {:016x}", file.rows(), file.dims(), file.dtype(), hasher.finish())?;
         }
         ["entries", path] => {
-            for Entry { row, column, value } in MatrixMarket::open(path)?.read()? {
+            for Entry { row, column, value } in SparseFile::open(path)?.read_part(0, 1)? {
                 writeln!(out, "{row} {column} {value:?}")?;
             }
         }
@@ -62,7 +62,7 @@ fn run(arguments: &[&str]) -> Result<(), Box<dyn Error>> {
         ["time", path] => run(&["time", path, "1"])?,
         ["time", path, parts] => {
             let start = Instant::now();
-            let entries = MatrixMarket::open(path)?.read_part(0, parts.parse()?)?;
+            let entries = SparseFile::open(path)?.read_part(0, parts.parse()?)?;
             let seconds = start.elapsed().as_secs_f64();
             let sum: f64 =
                 entries.iter().map(|entry| entry.value * entry.row as f64 * entry.column as f64).sum();

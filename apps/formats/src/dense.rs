@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use crate::entry::MatrixEntry;
 use crate::error::{Error, OUT_OF_MEMORY, Result};
+use crate::scalar::Scalar;
 use crate::source::Source;
-use crate::{Entry, MatrixMarket, RowFile, ToInputFile, npy, table};
+use crate::{ComplexEntry, Entry, MatrixMarket, RowFile, ToInputFile, host_memory, npy, table};
 
 /// A coordinate file may always fill this many cells (1 GiB), however few entries it has.
 const FREE_CELLS: u64 = 1 << 27;
@@ -15,26 +17,26 @@ const CELLS_PER_ENTRY: u64 = 16;
 /// Bytes of a raw file that are read and converted at a time, unless one row is longer.
 const BATCH_BYTES: usize = 256 << 10;
 
-/// An array of any number of dimensions, converted to `f64`.
+/// An array of any number of dimensions, converted to `f64`, or to `[f64; 2]` with the real part first.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Dense {
+pub struct Dense<V = f64> {
     pub(crate) shape: Vec<u64>,
-    pub(crate) values: Vec<f64>,
+    pub(crate) values: Vec<V>,
 }
 
-impl Dense {
+impl<V> Dense<V> {
     /// The length of each axis. Every format but `.npy` always has two, so a column is `[n, 1]`.
     pub fn shape(&self) -> &[u64] {
         &self.shape
     }
 
     /// The values in C order: the last axis varies fastest.
-    pub fn values(&self) -> &[f64] {
+    pub fn values(&self) -> &[V] {
         &self.values
     }
 
     /// Takes the values, in C order.
-    pub fn into_values(self) -> Vec<f64> {
+    pub fn into_values(self) -> Vec<V> {
         self.values
     }
 }
@@ -55,10 +57,43 @@ pub fn read_dense(file: impl ToInputFile) -> Result<Dense> {
     let path = file.path();
     match Source::open(file)? {
         Source::Npy(input) => npy::read(input),
-        Source::MatrixMarket(matrix) => fill(path, matrix),
+        Source::MatrixMarket(matrix) => fill::<Entry>(path, matrix),
         Source::Table(lines) => table::read(file, lines),
         raw @ Source::Raw(..) => widen(&RowFile::from_source(file, raw)?),
     }
+}
+
+/// Reads a whole array of complex values, each with its real part first.
+///
+/// It reads complex `.npy` and Matrix Market files, and all that [`read_dense`] does, with the imaginary part 0.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("b.mtx");
+/// std::fs::write(&path, "%%MatrixMarket matrix array complex general\n2 1\n1 -2\n3 4\n")?;
+///
+/// assert_eq!(wakeline_formats::read_complex_dense(&path)?.values(), [[1.0, -2.0], [3.0, 4.0]]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+/// As for `read_dense`, except that the values may be complex.
+pub fn read_complex_dense(file: impl ToInputFile) -> Result<Dense<[f64; 2]>> {
+    let file = &file.to_input_file();
+    let path = file.path();
+    match Source::open(file)? {
+        Source::Npy(input) => npy::read(input),
+        Source::MatrixMarket(matrix) => fill::<ComplexEntry>(path, matrix),
+        Source::Table(lines) => to_complex(path, table::read(file, lines)?),
+        raw @ Source::Raw(..) => to_complex(path, widen(&RowFile::from_source(file, raw)?)?),
+    }
+}
+
+fn to_complex(path: &Path, real: Dense) -> Result<Dense<[f64; 2]>> {
+    let mut values =
+        host_memory::with_room(real.values.len()).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
+    values.extend(real.values.into_iter().map(f64::parts));
+    Ok(Dense { shape: real.shape, values })
 }
 
 pub(crate) fn widen(file: &RowFile) -> Result<Dense> {
@@ -77,27 +112,28 @@ pub(crate) fn widen(file: &RowFile) -> Result<Dense> {
     Ok(Dense { shape: vec![file.rows(), file.dims() as u64], values })
 }
 
-pub(crate) fn fill(path: &Path, matrix: MatrixMarket) -> Result<Dense> {
+pub(crate) fn fill<E: MatrixEntry>(path: &Path, matrix: MatrixMarket) -> Result<Dense<E::Value>> {
     let rows = matrix.rows();
     let cols = matrix.columns();
     let is_array = matrix.is_array();
     let size_line = matrix.size_line();
-    let entries = matrix.read()?;
+    let entries: Vec<E> = matrix.read_entries(0, 1)?;
     let allowed = FREE_CELLS.max(CELLS_PER_ENTRY * entries.len() as u64);
     let cells = rows.checked_mul(cols).filter(|&cells| cells <= allowed);
     let Some(cells) = cells.and_then(|cells| usize::try_from(cells).ok()) else {
         let cause = format!("a sparse matrix of {rows} x {cols} is too large to read as a dense array");
         return Err(Error::at_line(path, size_line, cause));
     };
-    let mut values = zeros(path, cells)?;
-    for Entry { row, column, value } in entries {
+    let mut values: Vec<E::Value> = zeros(path, cells)?;
+    for entry in entries {
+        let [row, column] = entry.position();
         let cell = &mut values[(row * cols + column) as usize];
         // Adding would turn an array's -0 into 0.
-        *cell = if is_array { value } else { *cell + value };
+        *cell = if is_array { entry.value() } else { cell.plus(entry.value()) };
     }
     Ok(Dense { shape: vec![rows, cols], values })
 }
 
-pub(crate) fn zeros(path: &Path, count: usize) -> Result<Vec<f64>> {
+pub(crate) fn zeros<V: Scalar>(path: &Path, count: usize) -> Result<Vec<V>> {
     bytemuck::allocation::try_zeroed_vec(count).map_err(|()| Error::new(path, OUT_OF_MEMORY))
 }

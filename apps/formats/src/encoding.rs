@@ -66,7 +66,12 @@ impl Encoding {
             U32 => cast!(stored, u32, F64, f64::from),
             U64 => cast!(stored, u64, F64, |integer| integer as f64),
             I8 | U8 | F16 | F32 | F64 => stored,
-            C64 | C128 => return Err(refusal("complex numbers", descr)),
+            C64 | C128 => {
+                let descr = quote(descr);
+                return Err(format!(
+                    "the array holds complex numbers (type {descr}), but real values are needed"
+                ));
+            }
         })
     }
 
@@ -113,6 +118,10 @@ impl Encoding {
         Ok(Self { big_endian, ..Self::little_endian(dtype) })
     }
 
+    pub(crate) fn is_complex(&self) -> bool {
+        self.kind == NumberKind::Complex
+    }
+
     /// The NumPy type string of the stored elements.
     pub(crate) fn descr(&self) -> String {
         let order = match self.size {
@@ -140,7 +149,7 @@ impl Encoding {
     pub(crate) fn convert(&self, values: &mut [u8]) {
         if self.big_endian != cfg!(target_endian = "big") {
             let stored = self.stored(values);
-            let parts = if self.kind == NumberKind::Complex { 2 } else { 1 };
+            let parts = if self.is_complex() { 2 } else { 1 };
             match self.size / parts {
                 2 => swap_bytes::<2>(stored),
                 4 => swap_bytes::<4>(stored),

@@ -9,7 +9,7 @@ use crate::input::Input;
 use crate::npy::Elements;
 use crate::share::{Share, append, reserve};
 use crate::source::Source;
-use crate::{DType, MatrixMarket, RowFile, ToInputFile, table};
+use crate::{DType, Entry, MatrixMarket, RowFile, ToInputFile, table};
 
 /// Reads one row or one column of ids, from any format that [`read_dense`](crate::read_dense) reads.
 ///
@@ -56,12 +56,12 @@ fn from_matrix(path: &Path, matrix: MatrixMarket) -> Result<Vec<u64>> {
     require_list(&[matrix.rows(), matrix.columns()])
         .map_err(|cause| Error::at_line(path, matrix.size_line(), cause))?;
     if !matrix.is_array() {
-        return from_floats(path, &dense::fill(path, matrix)?, DType::F64);
+        return from_floats(path, &dense::fill::<Entry>(path, matrix)?, DType::F64);
     }
     let mut ids = Vec::new();
     matrix.read_as(
         Share::WHOLE,
-        |_, origin| parse_id(origin.line.trim_ascii(), "id").map(Some),
+        |_: Entry, origin| parse_id(origin.line.trim_ascii(), "id").map(Some),
         |task| append(&mut ids, task.iter().copied()),
     )?;
     Ok(ids)

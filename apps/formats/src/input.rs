@@ -12,6 +12,8 @@ use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result};
 
 pub(crate) const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
+pub(crate) const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
+
 /// The most that deflate can expand: 258 bytes from two bits.
 const MAX_EXPANSION: u64 = 1032;
 
@@ -20,7 +22,7 @@ const SEARCHED_BYTES: u64 = 4 << 20;
 
 /// Containers that are recognised only to refuse them by name.
 const UNSUPPORTED: [(&[u8], &str); 5] = [
-    (b"PK\x03\x04", "a zip archive (such as .npz or .xlsx)"),
+    (ZIP_MAGIC, "a gzipped zip archive (such as .npz or .xlsx)"),
     (b"BZh9", "compressed with bzip2"),
     (b"\xfd7zXZ\0", "compressed with xz"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
@@ -47,6 +49,16 @@ pub(crate) struct Input {
 
 impl Input {
     pub(crate) fn open(path: &Path) -> Result<Self> {
+        let input = Self::open_allowing_zip(path)?;
+        if input.has_magic(ZIP_MAGIC) {
+            let cause = "the file is a zip archive (such as .npz or .xlsx): unpack it first";
+            return Err(Error::at_line(path, 1, cause));
+        }
+        Ok(input)
+    }
+
+    /// As [`Self::open`], but the content may be a zip archive, unless that is gzipped.
+    pub(crate) fn open_allowing_zip(path: &Path) -> Result<Self> {
         let (file, length) = open_file(path)?;
         Self::decode(path, file, length)
     }
@@ -69,6 +81,9 @@ impl Input {
         let mut capacity = length;
         let peek = |reader| peek(reader).map_err(|error| Error::at_line(path, 1, describe(&error)));
         let (mut head, mut reader) = peek(Box::new(file.clone()))?;
+        if head.starts_with(ZIP_MAGIC) {
+            return Ok(Self { path: path.to_owned(), reader, head, capacity, length, file });
+        }
         if head.starts_with(GZIP_MAGIC) {
             (head, reader) = peek(Box::new(MultiGzDecoder::new(reader)))?;
             capacity = length.take().map(|length| length.saturating_mul(MAX_EXPANSION));

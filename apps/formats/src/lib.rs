@@ -1,12 +1,14 @@
-//! Readers and writers for Matrix Market, NumPy, edge lists, point sets and text arrays.
+//! Readers and writers for Matrix Market, NumPy, SciPy's sparse `.npz`, edge lists, point sets and text arrays.
 //!
 //! | To | Use |
 //! |---|---|
-//! | read a sparse matrix, whole or a share for each rank | [`MatrixMarket`] |
-//! | read a dense array in any format | [`read_dense`] |
+//! | read a real or complex sparse matrix in any format, whole or a share for each rank | [`SparseFile`] |
+//! | read a real Matrix Market file and nothing else | [`MatrixMarket`] |
+//! | read a dense array in any format | [`read_dense`], [`read_complex_dense`] |
 //! | read any rows of a point set that may be larger than memory | [`RowFile`] |
 //! | read any range of an array of any shape, in its own type | [`ArrayFile`] |
 //! | tell a sparse matrix from a dense array | [`is_sparse`] |
+//! | tell complex values from real ones | [`is_complex`] |
 //! | read a graph, whole or a share for each rank | [`read_edges`] |
 //! | read a list of node ids exactly | [`read_ids`] |
 //! | say how a table or an edge list is laid out, or learn how it was read | [`InputFile`] |
@@ -16,14 +18,14 @@
 //! | keep an output from destroying a file | [`check_output`], [`is_same_file`], [`unfinished_path`] |
 //!
 //! ```
-//! use wakeline_formats::{MatrixMarket, read_dense, write_npy};
+//! use wakeline_formats::{SparseFile, read_dense, write_npy};
 //!
 //! let folder = tempfile::tempdir()?;
 //! let (a, sums) = (folder.path().join("a.mtx"), folder.path().join("sums.npy"));
 //! std::fs::write(&a, "%%MatrixMarket matrix coordinate real symmetric\n2 2 2\n1 1 4\n2 1 -1\n")?;
 //!
 //! let mut row_sums = [0.0; 2];
-//! for entry in MatrixMarket::open(&a)?.read()? {
+//! for entry in SparseFile::open(&a)?.read_part(0, 1)? {
 //!     row_sums[entry.row as usize] += entry.value;
 //! }
 //! write_npy(&sums, &[2], &row_sums)?;
@@ -46,6 +48,7 @@ mod dense;
 mod dtype;
 mod edges;
 mod encoding;
+mod entry;
 mod error;
 pub mod host_memory;
 mod id;
@@ -59,10 +62,14 @@ mod npy;
 mod number;
 mod output;
 mod position;
+mod probe;
 mod raw_format;
 mod row_file;
+mod scalar;
 mod share;
 mod source;
+mod sparse_file;
+mod sparse_npz;
 mod spool;
 mod staged_file;
 mod store;
@@ -70,14 +77,17 @@ mod table;
 
 pub use array_file::ArrayFile;
 pub use columns::Columns;
-pub use dense::{Dense, read_dense};
+pub use dense::{Dense, read_complex_dense, read_dense};
 pub use dtype::DType;
 pub use edges::{EdgeList, read_edges};
+pub use entry::{ComplexEntry, Entry};
 pub use error::{Error, Result};
 pub use id_list::read_ids;
 pub use input_file::{InputFile, ToInputFile, check_shareable};
-pub use matrix_market::{Entry, MatrixMarket, is_sparse};
+pub use matrix_market::MatrixMarket;
 pub use npy::{ArrayWriter, NpyElement, NpyWriter, NpzWriter, write_npy};
 pub use output::{check_output, is_same_file, unfinished_path};
+pub use probe::{is_complex, is_sparse};
 pub use row_file::RowFile;
+pub use sparse_file::SparseFile;
 pub use staged_file::StagedFile;

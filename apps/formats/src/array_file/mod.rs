@@ -8,16 +8,17 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::encoding::Encoding;
+use crate::entry::MatrixEntry;
 use crate::error::{Error, Result};
 use crate::lines::Lines;
 use crate::source::Source;
 use crate::spool::Spool;
 use crate::store::{Fault, Store};
-use crate::{DType, InputFile, MatrixMarket, RowFile, ToInputFile, dense, table};
+use crate::{ComplexEntry, DType, Entry, InputFile, MatrixMarket, RowFile, ToInputFile, dense, table};
 
 /// An array of any shape and size, from which any range of values can be read, by many threads at once.
 ///
-/// It reads the formats that [`read_dense`](crate::read_dense) does, and complex `.npy` files too.
+/// It reads the formats that [`read_complex_dense`](crate::read_complex_dense) does.
 ///
 /// ```
 /// use wakeline_formats::{ArrayFile, DType, write_npy};
@@ -62,7 +63,10 @@ impl ArrayFile {
         let path = file.path();
         let (shape, values) = match Source::open(file)? {
             Source::Npy(input) => npy::open(path, input)?,
-            Source::MatrixMarket(matrix) => convert_matrix(path, matrix)?,
+            Source::MatrixMarket(matrix) if matrix.is_complex() => {
+                convert_matrix::<ComplexEntry>(path, matrix, DType::C128)?
+            }
+            Source::MatrixMarket(matrix) => convert_matrix::<Entry>(path, matrix, DType::F64)?,
             Source::Table(lines) => convert_table(file, lines)?,
             raw @ Source::Raw(..) => rows::open(RowFile::from_source(file, raw)?),
         };
@@ -84,7 +88,8 @@ impl ArrayFile {
 
     /// The type of the values that [`read`](Self::read) gives.
     ///
-    /// A binary file keeps its type, except that 16-bit floats are `F32`. Text and Matrix Market are `F64`.
+    /// A binary file keeps its type, except that 16-bit floats are `F32`. Text and Matrix Market are `F64`,
+    /// but a complex Matrix Market file is `C128`.
     pub fn dtype(&self) -> DType {
         match &self.values {
             Values::Packed(encoding, _) => encoding.dtype,
@@ -148,9 +153,13 @@ fn convert_table(file: &InputFile, lines: Lines) -> Result<(Vec<u64>, Values)> {
 }
 
 /// The entries may come in any order, so the whole matrix passes through memory.
-fn convert_matrix(path: &Path, matrix: MatrixMarket) -> Result<(Vec<u64>, Values)> {
-    let array = dense::fill(path, matrix)?;
+fn convert_matrix<E: MatrixEntry>(
+    path: &Path,
+    matrix: MatrixMarket,
+    dtype: DType,
+) -> Result<(Vec<u64>, Values)> {
+    let array = dense::fill::<E>(path, matrix)?;
     let mut spool = Spool::new(path);
     spool.write(bytemuck::cast_slice(&array.values))?;
-    Ok((array.shape, Values::Packed(Encoding::native(DType::F64), spool.finish()?)))
+    Ok((array.shape, Values::Packed(Encoding::native(dtype), spool.finish()?)))
 }

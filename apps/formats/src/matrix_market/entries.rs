@@ -5,12 +5,13 @@
 
 use std::path::Path;
 
-use super::Entry;
 use super::header::{Field, Header, Layout, Symmetry, is_data, words};
+use crate::entry::MatrixEntry;
 use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result, quote};
 use crate::lines::{skip_spaces, take_line};
 use crate::number::{parse_count, parse_real, quick_count, require_finite};
 use crate::position::Position;
+use crate::scalar::Scalar;
 
 /// Where an entry comes from. A mirror image has the origin of its entry.
 #[derive(Clone, Copy)]
@@ -23,12 +24,12 @@ pub(crate) struct Origin<'a> {
 
 /// Parses whole lines that begin at `start`, expands symmetry, and appends what `convert` makes of each entry.
 /// Returns whether the lines list entries below the diagonal, and whether above.
-pub(super) fn parse<T>(
+pub(super) fn parse<E: MatrixEntry, T>(
     path: &Path,
     header: &Header,
     mut text: &[u8],
     start: Position,
-    convert: impl Fn(Entry, Origin<'_>) -> Parsed<Option<T>>,
+    convert: impl Fn(E, Origin<'_>) -> Parsed<Option<T>>,
     items: &mut Vec<T>,
 ) -> Result<[bool; 2]> {
     let is_array = header.layout == Layout::Array;
@@ -41,7 +42,7 @@ pub(super) fn parse<T>(
         }
         let fail = |cause| Error::at_line(path, line, cause);
         let before = text;
-        let entry = match quick_line(header, text, cell) {
+        let entry: E = match quick_line(header, text, cell) {
             Some((entry, rest)) if remaining > 0 => {
                 text = rest;
                 entry
@@ -72,16 +73,13 @@ pub(super) fn parse<T>(
             Ok(())
         };
         push(entry, false)?;
-        let Entry { row, column, value } = entry;
-        match header.symmetry {
-            Symmetry::Symmetric if row != column => push(Entry { row: column, column: row, value }, true)?,
-            Symmetry::Skew if row != column => push(Entry { row: column, column: row, value: -value }, true)?,
-            Symmetry::Skew if value != 0.0 => {
-                return Err(fail(format!(
-                    "the diagonal of a skew-symmetric matrix must be 0, not {value:?}"
-                )));
+        let [row, column] = entry.position();
+        if header.symmetry != Symmetry::General {
+            if row == column {
+                check_diagonal(header, entry.value().parts()).map_err(fail)?;
+            } else {
+                push(E::new([column, row], mirror(header.symmetry, entry.value())), true)?;
             }
-            _ => {}
         }
         sides[0] |= row > column;
         sides[1] |= row < column;
@@ -96,11 +94,45 @@ pub(super) fn parse<T>(
     Ok(sides)
 }
 
+/// The value on the other side of the diagonal.
+#[inline(always)]
+fn mirror<V: Scalar>(symmetry: Symmetry, value: V) -> V {
+    let [real, imaginary] = value.parts();
+    // Subtracting keeps an imaginary part of 0 from becoming -0.
+    match symmetry {
+        Symmetry::General | Symmetry::Symmetric => value,
+        Symmetry::Skew => V::from_parts([-real, 0.0 - imaginary]),
+        Symmetry::Hermitian => V::from_parts([real, 0.0 - imaginary]),
+    }
+}
+
+/// Refuses a value on the diagonal that is not its own mirror image.
+#[inline]
+fn check_diagonal(header: &Header, [real, imaginary]: [f64; 2]) -> Parsed<()> {
+    let shown = || {
+        if header.field == Field::Complex { format!("{real:?}{imaginary:+?}i") } else { format!("{real:?}") }
+    };
+    match header.symmetry {
+        Symmetry::Skew if real != 0.0 || imaginary != 0.0 => {
+            Err(format!("the diagonal of a skew-symmetric matrix must be 0, not {}", shown()))
+        }
+        Symmetry::Hermitian if imaginary != 0.0 => {
+            Err(format!("the diagonal of a hermitian matrix must be real, not {}", shown()))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Reads a plainly written, valid line from the front of `text`. An array's entry belongs at `cell`.
 #[inline(always)]
-fn quick_line<'a>(header: &Header, text: &'a [u8], cell: (u64, u64)) -> Option<(Entry, &'a [u8])> {
+fn quick_line<'a, E: MatrixEntry>(
+    header: &Header,
+    text: &'a [u8],
+    cell: (u64, u64),
+) -> Option<(E, &'a [u8])> {
     let (mut row, mut column) = cell;
     let mut value = 1.0;
+    let mut imaginary = 0.0;
     let mut text = skip_spaces(text);
     if header.layout == Layout::Coordinate {
         (row, text) = quick_index(text, header.rows)?;
@@ -112,9 +144,21 @@ fn quick_line<'a>(header: &Header, text: &'a [u8], cell: (u64, u64)) -> Option<(
         if !value.is_finite() || (header.field == Field::Integer && value != value as i64 as f64) {
             return None;
         }
-        text = skip_spaces(&text[length..]);
+        text = &text[length..];
+        if E::Value::IS_COMPLEX && header.field == Field::Complex {
+            (imaginary, text) = quick_imaginary(text)?;
+        }
+        text = skip_spaces(text);
     }
-    Some((Entry { row, column, value }, text.strip_prefix(b"\n")?))
+    Some((E::new([row, column], Scalar::from_parts([value, imaginary])), text.strip_prefix(b"\n")?))
+}
+
+/// Reads the spaces after a real part, of which there must be some, and a finite imaginary part.
+#[inline(always)]
+fn quick_imaginary(text: &[u8]) -> Option<(f64, &[u8])> {
+    let number = skip_spaces(text);
+    let (value, length) = fast_float2::parse_partial::<f64, _>(number).ok()?;
+    (number.len() < text.len() && value.is_finite()).then(|| (value, &number[length..]))
 }
 
 /// Reads an index from 1 to `bound` and the spaces after it, and makes it count from 0.
@@ -126,9 +170,15 @@ fn quick_index(text: &[u8], bound: u64) -> Option<(u64, &[u8])> {
 }
 
 #[cold]
-fn careful_line(header: &Header, line: &[u8], (mut row, mut column): (u64, u64)) -> Parsed<Entry> {
+fn careful_line<E: MatrixEntry>(
+    header: &Header,
+    line: &[u8],
+    (mut row, mut column): (u64, u64),
+) -> Parsed<E> {
     let malformed = || {
         let form = match (header.layout, header.field) {
+            (Layout::Array, Field::Complex) => "`REAL IMAGINARY`",
+            (Layout::Coordinate, Field::Complex) => "`ROW COLUMN REAL IMAGINARY`",
             (Layout::Array, _) => "one value",
             (Layout::Coordinate, Field::Pattern) => "`ROW COLUMN` in a pattern file",
             (Layout::Coordinate, _) => "`ROW COLUMN VALUE`",
@@ -141,21 +191,26 @@ fn careful_line(header: &Header, line: &[u8], (mut row, mut column): (u64, u64))
         row = careful_index(word()?, "row index", header.rows)?;
         column = careful_index(word()?, "column index", header.cols)?;
     }
-    let mut value = 1.0;
-    if header.field != Field::Pattern {
-        let word = word()?;
-        value = parse_real(word)?;
-        if header.finite_only {
-            require_finite(value, word)?;
-        }
-        if header.field == Field::Integer && value.fract() != 0.0 {
-            return Err(format!("{} is not a whole number, but the banner says `integer`", quote(word)));
-        }
-    }
+    let parts = match header.field {
+        Field::Pattern => [1.0, 0.0],
+        Field::Real | Field::Integer => [careful_number(header, word()?)?, 0.0],
+        Field::Complex => [careful_number(header, word()?)?, careful_number(header, word()?)?],
+    };
     match words.next() {
-        None => Ok(Entry { row, column, value }),
+        None => Ok(E::new([row, column], Scalar::from_parts(parts))),
         Some(_) => Err(malformed()),
     }
+}
+
+fn careful_number(header: &Header, word: &[u8]) -> Parsed<f64> {
+    let value = parse_real(word)?;
+    if header.finite_only {
+        require_finite(value, word)?;
+    }
+    if header.field == Field::Integer && value.fract() != 0.0 {
+        return Err(format!("{} is not a whole number, but the banner says `integer`", quote(word)));
+    }
+    Ok(value)
 }
 
 fn careful_index(word: &[u8], what: &str, bound: u64) -> Parsed<u64> {

@@ -17,6 +17,7 @@ pub(super) enum Field {
     Real,
     Integer,
     Pattern,
+    Complex,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,10 +25,12 @@ pub(super) enum Symmetry {
     General,
     Symmetric,
     Skew,
+    Hermitian,
 }
 
 #[derive(Debug)]
 pub(super) struct Header {
+    pub(super) banner_line: u64,
     pub(super) layout: Layout,
     pub(super) field: Field,
     pub(super) symmetry: Symmetry,
@@ -49,9 +52,11 @@ impl Header {
         while let Some((number, line)) = lines.next_line()? {
             let fail = |cause| Error::at_line(path, number, cause);
             match banner {
-                Some(banner) if is_data(line) => return parse_size(banner, line).map_err(fail),
+                Some((banner_line, banner)) if is_data(line) => {
+                    return parse_size(banner_line, banner, line).map_err(fail);
+                }
                 Some(_) => {}
-                None if is_banner(line) => banner = Some(parse_banner(line).map_err(fail)?),
+                None if is_banner(line) => banner = Some((number, parse_banner(line).map_err(fail)?)),
                 None if line.trim_ascii().is_empty() => {}
                 None => {
                     first_text.get_or_insert_with(|| (number, quote(line.trim_ascii())));
@@ -71,7 +76,9 @@ impl Header {
     /// The fewest bytes in a data line: a digit and a blank or line end for each field.
     pub(super) fn shortest_line(&self) -> u64 {
         match (self.layout, self.field) {
+            (Layout::Array, Field::Complex) => 4,
             (Layout::Array, _) => 2,
+            (Layout::Coordinate, Field::Complex) => 8,
             (Layout::Coordinate, Field::Pattern) => 4,
             (Layout::Coordinate, _) => 6,
         }
@@ -81,7 +88,7 @@ impl Header {
     pub(super) fn first_row(&self, column: u64) -> u64 {
         match self.symmetry {
             Symmetry::General => 0,
-            Symmetry::Symmetric => column,
+            Symmetry::Symmetric | Symmetry::Hermitian => column,
             Symmetry::Skew => column + 1,
         }
     }
@@ -92,7 +99,9 @@ impl Header {
         let column = u128::from(column);
         match self.symmetry {
             Symmetry::General => rows * column,
-            Symmetry::Symmetric => rows * column - column * column.saturating_sub(1) / 2,
+            Symmetry::Symmetric | Symmetry::Hermitian => {
+                rows * column - column * column.saturating_sub(1) / 2
+            }
             Symmetry::Skew => rows * column - column * (column + 1) / 2,
         }
     }
@@ -113,12 +122,12 @@ impl Header {
     }
 }
 
-/// Whether the lines have a banner, where [`Header::read`] looks for it, that declares a coordinate matrix.
-pub(super) fn declares_coordinates(lines: &mut Lines) -> bool {
+/// Whether the lines have a matrix's banner, where [`Header::read`] looks for it, whose word `index` is `expected`.
+pub(super) fn banner_has(lines: &mut Lines, index: usize, expected: &[u8]) -> bool {
     while let Ok(Some((_, line))) = lines.next_line() {
         if is_banner(line) {
             let line = line.to_ascii_lowercase();
-            return words(&line).skip(1).take(2).eq([&b"matrix"[..], b"coordinate"]);
+            return words(&line).nth(1) == Some(b"matrix") && words(&line).nth(index) == Some(expected);
         }
         if is_data(line) {
             break;
@@ -161,11 +170,12 @@ fn parse_banner(line: &[u8]) -> Parsed<(Layout, Field, Symmetry)> {
         b"integer" | b"unsigned-integer" => Field::Integer,
         b"pattern" if layout == Layout::Array => return Err("an array cannot have a pattern field".into()),
         b"pattern" => Field::Pattern,
-        b"complex" => return Err("complex matrices are not supported, only real, integer and pattern".into()),
-        _ => return unknown("field", field, "`real`, `double`, `integer` or `pattern`"),
+        b"complex" => Field::Complex,
+        _ => return unknown("field", field, "`real`, `double`, `complex`, `integer` or `pattern`"),
     };
     let symmetry = match symmetry {
         b"general" => Symmetry::General,
+        b"hermitian" if field == Field::Complex => Symmetry::Hermitian,
         b"symmetric" | b"hermitian" => Symmetry::Symmetric,
         b"skew-symmetric" => Symmetry::Skew,
         _ => return unknown("symmetry", symmetry, "`general`, `symmetric`, `skew-symmetric` or `hermitian`"),
@@ -173,7 +183,11 @@ fn parse_banner(line: &[u8]) -> Parsed<(Layout, Field, Symmetry)> {
     Ok((layout, field, symmetry))
 }
 
-fn parse_size((layout, field, symmetry): (Layout, Field, Symmetry), line: &[u8]) -> Parsed<Header> {
+fn parse_size(
+    banner_line: u64,
+    (layout, field, symmetry): (Layout, Field, Symmetry),
+    line: &[u8],
+) -> Parsed<Header> {
     let expected = |form| Err(format!("expected the size line `{form}`, found {}", quote(line.trim_ascii())));
     let (rows, cols, entries) = match (layout, &words(line).take(4).collect::<Vec<_>>()[..]) {
         (Layout::Coordinate, &[rows, cols, entries]) => (rows, cols, Some(entries)),
@@ -184,9 +198,11 @@ fn parse_size((layout, field, symmetry): (Layout, Field, Symmetry), line: &[u8])
     let rows = parse_count(rows, "row count")?;
     let cols = parse_count(cols, "column count")?;
     if symmetry != Symmetry::General && rows != cols {
-        return Err(format!("a symmetric or skew-symmetric matrix must be square, not {rows} x {cols}"));
+        let kind = if symmetry == Symmetry::Hermitian { "hermitian" } else { "symmetric or skew-symmetric" };
+        return Err(format!("a {kind} matrix must be square, not {rows} x {cols}"));
     }
-    let mut header = Header { layout, field, symmetry, rows, cols, entries: 0, finite_only: false };
+    let mut header =
+        Header { banner_line, layout, field, symmetry, rows, cols, entries: 0, finite_only: false };
     header.entries = match entries {
         Some(entries) => parse_count(entries, "entry count")?,
         None => u64::try_from(header.cells_before(cols))

@@ -7,38 +7,25 @@ mod tests;
 pub(crate) mod triangles;
 
 use std::fmt;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use bytemuck::{Pod, Zeroable};
-
-use crate::ToInputFile;
+use crate::entry::MatrixEntry;
 use crate::error::{Error, Parsed, Result};
 use crate::input::Input;
 use crate::lines::Lines;
+use crate::scalar::{REAL_NEEDED, Scalar};
 use crate::share::{BLOCK_SIZE, Share, append};
+use crate::{Entry, ToInputFile};
 pub(crate) use entries::Origin;
-use header::{Header, Layout, Symmetry, declares_coordinates, is_data};
+use header::{Field, Header, Layout, Symmetry, banner_has, is_data};
 use triangles::Triangles;
 
 const LINE_LIMIT: usize = 1 << 20;
 
-/// One stored element of a matrix.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
-pub struct Entry {
-    /// The row, from 0.
-    pub row: u64,
-    /// The column, from 0.
-    pub column: u64,
-    /// The value; 1 in a pattern file.
-    pub value: f64,
-}
-
 /// A Matrix Market file, plain or gzipped, whose header has been read.
 ///
 /// Coordinate and array files are read, with a real, integer or pattern field and any symmetry.
-/// Complex files are refused, as is a line of more than 1 MiB.
+/// A line of more than 1 MiB is refused. So is a complex file, which [`SparseFile`](crate::SparseFile) reads.
 pub struct MatrixMarket {
     header: Header,
     lines: Lines,
@@ -53,7 +40,14 @@ impl MatrixMarket {
     pub fn open(file: impl ToInputFile) -> Result<Self> {
         let file = file.to_input_file();
         file.allow_only(&[], "a Matrix Market file")?;
-        Self::from_lines(Lines::new(Input::open(file.path())?, LINE_LIMIT))
+        let matrix = Self::from_input(Input::open(file.path())?)?;
+        matrix.require_real()?;
+        Ok(matrix)
+    }
+
+    /// Reads the header of a real or complex file.
+    pub(crate) fn from_input(input: Input) -> Result<Self> {
+        Self::from_lines(Lines::new(input, LINE_LIMIT))
     }
 
     pub(crate) fn from_lines(mut lines: Lines) -> Result<Self> {
@@ -76,6 +70,17 @@ impl MatrixMarket {
 
     pub(crate) fn is_array(&self) -> bool {
         self.header.layout == Layout::Array
+    }
+
+    pub(crate) fn is_complex(&self) -> bool {
+        self.header.field == Field::Complex
+    }
+
+    fn require_real(&self) -> Result<()> {
+        if self.is_complex() {
+            return Err(Error::at_line(self.lines.path(), self.header.banner_line, REAL_NEEDED));
+        }
+        Ok(())
     }
 
     /// Makes a NaN or an infinity an error at its line.
@@ -114,20 +119,25 @@ impl MatrixMarket {
     /// the lowest [line](Error::line) over all parts is the one that `read` gives. It is also an error if
     /// `part >= parts`, or if several parts are to come from a pipe.
     pub fn read_part(self, part: usize, parts: usize) -> Result<Vec<Entry>> {
+        self.read_entries(part, parts)
+    }
+
+    /// As [`Self::read_part`], for real or complex entries.
+    pub(crate) fn read_entries<E: MatrixEntry>(self, part: usize, parts: usize) -> Result<Vec<E>> {
         self.read_in_blocks(part, parts, BLOCK_SIZE)
     }
 
-    fn read_in_blocks(self, part: usize, parts: usize, block_size: usize) -> Result<Vec<Entry>> {
+    fn read_in_blocks<E: MatrixEntry>(self, part: usize, parts: usize, block_size: usize) -> Result<Vec<E>> {
         let share = Share { block_size, ..Share::new(self.lines.input(), part, parts)? };
         let mut entries = Vec::new();
         let path = self.lines.path().to_owned();
         let triangles = self.read_as(
             share,
-            |entry, _| Ok(Some(entry)),
+            |entry: E, _| Ok(Some(entry)),
             |task| append(&mut entries, task.iter().copied()),
         )?;
         if let Some(triangles) = triangles
-            && let Some(kept) = triangles.kept(&path, entries.len(), |at| entries[at], |entry| entry.value)?
+            && let Some(kept) = triangles.kept(&path, entries.len(), |at| entries[at], E::value)?
         {
             triangles::retain(&mut entries, &kept);
         }
@@ -136,12 +146,17 @@ impl MatrixMarket {
     }
 
     /// Hands `store` what `convert` makes of the share's entries, in order. Says if some may be listed twice.
-    pub(crate) fn read_as<T: Send>(
+    ///
+    /// A complex file is refused unless `E` is complex.
+    pub(crate) fn read_as<E: MatrixEntry, T: Send>(
         self,
         share: Share,
-        convert: impl Fn(Entry, Origin<'_>) -> Parsed<Option<T>> + Sync,
+        convert: impl Fn(E, Origin<'_>) -> Parsed<Option<T>> + Sync,
         store: impl FnMut(&[T]) -> Parsed<()>,
     ) -> Result<Option<Triangles>> {
+        if !E::Value::IS_COMPLEX {
+            self.require_real()?;
+        }
         let size_line = self.size_line();
         let Self { header, mut lines } = self;
         let path = &lines.path().to_owned();
@@ -170,14 +185,14 @@ impl MatrixMarket {
     }
 }
 
-/// Whether `path` is a regular file, plain or gzipped, whose banner declares a coordinate Matrix Market file.
-///
-/// The field, the symmetry and the rest of the file are not checked, so [`MatrixMarket`] may still refuse it.
-/// A file that cannot be read gives `false`. So does a pipe, which is not even opened.
-pub fn is_sparse(path: impl AsRef<Path>) -> bool {
-    let path = path.as_ref();
-    path.is_file()
-        && Input::open(path).is_ok_and(|input| declares_coordinates(&mut Lines::new(input, LINE_LIMIT)))
+/// Whether the content has a banner that declares a coordinate matrix.
+pub(crate) fn declares_coordinates(input: Input) -> bool {
+    banner_has(&mut Lines::new(input, LINE_LIMIT), 2, b"coordinate")
+}
+
+/// Whether the content has a banner that declares a complex matrix.
+pub(crate) fn declares_complex(input: Input) -> bool {
+    banner_has(&mut Lines::new(input, LINE_LIMIT), 3, b"complex")
 }
 
 impl fmt::Debug for MatrixMarket {

@@ -3,8 +3,13 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::{Entry, MatrixMarket};
+use bytemuck::Zeroable;
+
+use super::MatrixMarket;
+use crate::entry::MatrixEntry;
 use crate::error::{Error, Result};
+use crate::input::Input;
+use crate::scalar::Scalar;
 use crate::share::Share;
 
 /// The two triangles of an assembled matrix may differ by rounding.
@@ -19,17 +24,17 @@ pub(crate) struct Triangles {
 }
 
 /// For one position below the diagonal: what is listed there and what is mirrored there, if anything is.
-type Sums = [Option<f64>; 2];
+type Sums<V> = [Option<V>; 2];
 
 impl Triangles {
     /// For each of the `len` entries that were read, whether to keep it, unless all are kept. Of a pair that the file lists twice, the
     /// entry below the diagonal stays, with its mirror image. Other ranks' shares are read again, if there are any.
-    pub(crate) fn kept(
+    pub(crate) fn kept<E: MatrixEntry>(
         &self,
         path: &Path,
         len: usize,
-        entry: impl Fn(usize) -> Entry,
-        value_of: impl Fn(Entry) -> f64 + Sync,
+        entry: impl Fn(usize) -> E,
+        value_of: impl Fn(E) -> E::Value + Sync,
     ) -> Result<Option<Vec<bool>>> {
         if self.share.parts == 1 && !self.has_lower {
             return Ok(None);
@@ -38,17 +43,19 @@ impl Triangles {
         let mut images = Vec::new();
         let mut at = 0;
         while at < len {
-            let is_diagonal = entry(at).row == entry(at).column;
+            let [row, column] = entry(at).position();
+            let is_diagonal = row == column;
             images.extend((!is_diagonal).then_some(at + 1));
             at += if is_diagonal { 1 } else { 2 };
         }
-        let is_lower = |entry: Entry| entry.row > entry.column;
+        let is_lower = |entry: E| entry.position()[0] > entry.position()[1];
         let lower_images = || images.iter().map(|&at| (at, entry(at))).filter(|&(_, image)| is_lower(image));
-        let mut sums: HashMap<_, Sums> =
-            lower_images().map(|(_, image)| ((image.row, image.column), [None; 2])).collect();
-        let mut add = |lower: Entry, is_image: bool| {
-            if let Some(sums) = sums.get_mut(&(lower.row, lower.column)) {
-                *sums[usize::from(is_image)].get_or_insert(0.0) += value_of(lower);
+        let mut sums: HashMap<_, Sums<E::Value>> =
+            lower_images().map(|(_, image)| (image.position(), [None; 2])).collect();
+        let mut add = |lower: E, is_image: bool| {
+            if let Some(sums) = sums.get_mut(&lower.position()) {
+                let sum = sums[usize::from(is_image)].get_or_insert(Zeroable::zeroed());
+                *sum = sum.plus(value_of(lower));
             }
         };
         if self.share.parts == 1 {
@@ -57,7 +64,7 @@ impl Triangles {
                 add(entry(if is_image { at } else { at - 1 }), is_image);
             }
         } else {
-            MatrixMarket::open(path)?.read_as(
+            MatrixMarket::from_input(Input::open(path)?)?.read_as(
                 Share::WHOLE,
                 |entry, origin| Ok(is_lower(entry).then_some((entry, origin.is_image))),
                 |task| {
@@ -68,9 +75,10 @@ impl Triangles {
         }
 
         let mut kept = vec![true; len];
-        for (at, Entry { row, column, .. }) in lower_images() {
-            let [Some(listed), Some(mirrored)] = sums[&(row, column)] else { continue };
-            if (listed - mirrored).abs() > TOLERANCE * listed.abs().min(f64::MAX) {
+        for (at, image) in lower_images() {
+            let [row, column] = image.position();
+            let [Some(listed), Some(mirrored)] = sums[&[row, column]] else { continue };
+            if listed.minus(mirrored).modulus() > TOLERANCE * listed.modulus().min(f64::MAX) {
                 let row = row + 1;
                 let column = column + 1;
                 let cause = format!(

@@ -26,8 +26,8 @@ impl Elements {
 
     /// As [`Self::open`], for the types that `parse_encoding` accepts.
     pub(crate) fn open_with(mut input: Input, parse_encoding: ParseEncoding) -> Result<Self> {
-        let header =
-            Header::read(&mut input, parse_encoding).map_err(|cause| Error::new(input.path(), cause))?;
+        let header = Header::read(|bytes, count| input.append(bytes, count), parse_encoding);
+        let header = header.map_err(|cause| Error::new(input.path(), cause))?;
         let size = header.encoding.size;
         let count = element_count(&header.shape, size).map_err(|cause| Error::new(input.path(), cause))?;
         let stored = input.length().map(|total| total.saturating_sub(header.length) / size as u64);

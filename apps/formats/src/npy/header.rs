@@ -5,7 +5,6 @@ use py_literal::Value;
 use crate::DType;
 use crate::encoding::{Encoding, ParseEncoding};
 use crate::error::{Parsed, quote};
-use crate::input::Input;
 use crate::number::parse_count;
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
@@ -25,13 +24,20 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    pub(crate) fn read(input: &mut Input, parse_encoding: ParseEncoding) -> Parsed<Self> {
+    /// `append` adds a number of the file's next bytes to a buffer, or fewer at its end, and returns how many.
+    pub(crate) fn read(
+        mut append: impl FnMut(&mut Vec<u8>, usize) -> Parsed<usize>,
+        parse_encoding: ParseEncoding,
+    ) -> Parsed<Self> {
         let mut take = |count| {
             let mut bytes = Vec::new();
-            let complete = input.append(&mut bytes, count)? == count;
+            let complete = append(&mut bytes, count)? == count;
             complete.then_some(bytes).ok_or_else(|| "the file ends inside its .npy header".to_owned())
         };
         let start = take(MAGIC.len() + 2)?;
+        if !start.starts_with(MAGIC) {
+            return Err("the array is not in the .npy format".into());
+        }
         let width = match (start[MAGIC.len()], start[MAGIC.len() + 1]) {
             (1, 0) => 2,
             (2 | 3, 0) => 4,

@@ -1,19 +1,22 @@
-//! Reading a whole array as `f64`.
+//! Reading a whole array as real or complex `f64`.
 
 use super::elements::Elements;
 use super::header::Header;
 use crate::dense::{Dense, zeros};
+use crate::encoding::Encoding;
 use crate::error::{Error, OUT_OF_MEMORY, Result};
 use crate::input::Input;
+use crate::scalar::Scalar;
 
-pub(crate) fn read(input: Input) -> Result<Dense> {
+pub(crate) fn read<V: Scalar>(input: Input) -> Result<Dense<V>> {
     let path = &input.path().to_owned();
-    let mut elements = Elements::open(input)?;
+    let parse_encoding = if V::IS_COMPLEX { Encoding::parse_exact } else { Encoding::parse };
+    let mut elements = Elements::open_with(input, parse_encoding)?;
     let encoding = elements.header.encoding;
     let mut values = Vec::new();
     elements.read(0..elements.count, |bytes| {
         values.try_reserve(bytes.len() / encoding.size).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
-        encoding.widen(bytes, &mut values);
+        V::decode(&encoding, bytes, &mut values);
         Ok(())
     })?;
     let Header { fortran_order, shape, .. } = elements.finish()?;
@@ -28,7 +31,7 @@ pub(crate) fn read(input: Input) -> Result<Dense> {
 }
 
 /// Copies an array whose first axis varies fastest into one whose last axis does.
-fn to_c_order(shape: &[u64], source: &[f64], target: &mut [f64]) {
+fn to_c_order<V: Copy>(shape: &[u64], source: &[V], target: &mut [V]) {
     let strides: Vec<u64> = (0..shape.len()).map(|axis| shape[..axis].iter().product()).collect();
     let mut index = vec![0; shape.len()];
     let mut offset = 0;

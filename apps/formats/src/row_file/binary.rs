@@ -21,7 +21,7 @@ const MAX_EXCESS: u64 = 8;
 pub(super) fn open_npy(path: &Path, mut input: Input) -> Result<(Layout, Store)> {
     let fail = |cause| Error::new(path, cause);
     let Header { encoding, fortran_order, shape, length: start } =
-        Header::read(&mut input, Encoding::parse).map_err(fail)?;
+        Header::read(|bytes, count| input.append(bytes, count), Encoding::parse).map_err(fail)?;
     element_count(&shape, encoding.size).map_err(fail)?;
     let (rows, dims) = match shape[..] {
         [rows] => (rows, 1),

@@ -8,7 +8,7 @@ use crate::error::{Error, Parsed, Result};
 use crate::lines::Lines;
 use crate::spool::Spool;
 use crate::store::Store;
-use crate::{DType, InputFile, MatrixMarket, dense, table};
+use crate::{DType, Entry, InputFile, MatrixMarket, dense, table};
 
 pub(super) fn convert_table(file: &InputFile, lines: Lines) -> Result<(Layout, Store)> {
     let path = file.path();
@@ -25,7 +25,7 @@ pub(super) fn convert_matrix(path: &Path, mut matrix: MatrixMarket) -> Result<(L
     let layout = layout(matrix.rows(), matrix.columns())
         .map_err(|cause| Error::at_line(path, matrix.size_line(), cause))?;
     matrix.require_finite();
-    let values = dense::fill(path, matrix)?.into_values();
+    let values = dense::fill::<Entry>(path, matrix)?.into_values();
     if let Some(index) = values.iter().position(|value| !value.is_finite()) {
         let cause = "the sum of duplicate entries is too large for a 64-bit float";
         return Err(Error::at_row(path, (index / layout.dims) as u64, cause));
