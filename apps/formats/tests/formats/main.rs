@@ -2,6 +2,7 @@
 
 mod array_file;
 mod array_writer;
+mod complex;
 mod edge_options;
 mod edge_shares;
 mod edges;
@@ -17,6 +18,7 @@ mod point_files;
 mod row_errors;
 mod row_file;
 mod samples;
+mod sparse_npz;
 mod table;
 mod table_options;
 

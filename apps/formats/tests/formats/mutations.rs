@@ -4,7 +4,7 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use wakeline_formats::{ArrayFile, MatrixMarket, RowFile, read_dense, read_ids};
+use wakeline_formats::{ArrayFile, MatrixMarket, RowFile, SparseFile, read_dense, read_ids};
 
 use crate::edge_shares::read_together;
 use crate::npy_reader::npy;
@@ -36,6 +36,7 @@ fn samples() -> Vec<(&'static str, Vec<u8>)> {
         "# FromNodeId\tToNodeId\n3\t2\n0\t1\n",
         "node\n3\n1e+05\n",
         "%%MatrixMarket matrix coordinate real symmetric\n3 3 2\n1 1 4\n3 1 2.5D-1\n",
+        "%%MatrixMarket matrix coordinate complex hermitian\n3 3 2\n1 1 4 0\n3 1 2.5 -1\n",
         "%%MatrixMarket matrix array integer skew-symmetric\n3 3\n1\n2\n3\n",
     ];
     let mut samples: Vec<_> = texts.map(|text| ("", text.into())).into();
@@ -52,9 +53,10 @@ fn read_in_every_way(path: &Path) {
     for with_weights in [false, true] {
         assert_eq!(read_together(path, 3, with_weights), read_together(path, 1, with_weights));
     }
-    if let Ok(matrix) = MatrixMarket::open(path) {
+    if let Ok(matrix) = SparseFile::open(path) {
         let cells = matrix.rows().saturating_mul(matrix.columns());
-        let _ = matrix.read();
+        let _ = matrix.read_complex_part(0, 1);
+        let _ = MatrixMarket::open(path).and_then(MatrixMarket::read);
         // These are valid, but slow to fill with zeros.
         if (1 << 16..=1 << 27).contains(&cells) {
             return;

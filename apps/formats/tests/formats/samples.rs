@@ -8,13 +8,29 @@ use std::{env, fs};
 use serde_json::Value;
 use wakeline_formats::{DType, Entry, MatrixMarket, Result, RowFile, read_dense, read_edges, read_ids};
 
-use crate::assert_refused;
 use crate::edge_shares::read_together;
 use crate::point_files::read_rows;
+use crate::{assert_refused, sparse_npz};
 
-const INVALID: [(&str, u64, &str); 13] = [
-    ("coordinate_hermitian_row", 1, "complex"),
-    ("eye3_complex", 1, "complex"),
+/// A row, a column and a complex value.
+type Cell = (u64, u64, [f64; 2]);
+
+/// The entries of the complex samples, by rows.
+const COMPLEX: [(&str, &[Cell]); 2] = [
+    (
+        "coordinate_hermitian_row",
+        &[
+            (0, 2, [10.0, -1.0]),
+            (1, 2, [20.0, -2.0]),
+            (2, 0, [10.0, 1.0]),
+            (2, 1, [20.0, 2.0]),
+            (2, 2, [30.0, 0.0]),
+        ],
+    ),
+    ("eye3_complex", &[(0, 0, [1.0, 0.0]), (1, 1, [1.0, 0.0]), (2, 2, [1.0, 0.0])]),
+];
+
+const INVALID: [(&str, u64, &str); 11] = [
     ("invalid_bad_banner", 1, "banner"),
     ("invalid_bad_field", 1, "field"),
     ("invalid_dimensions_out_of_range_1", 3, "negative"),
@@ -75,7 +91,13 @@ fn matrices_match_scipy_or_are_refused_at_the_right_line() {
     for (path, facts) in samples("matrices") {
         for parts in [1, 2, 5] {
             let entries = read_in_parts(&path, parts);
-            if facts.get("error").is_some() {
+            if let Some((_, cells)) = COMPLEX.iter().find(|(name, _)| path.file_stem().unwrap() == *name) {
+                assert_refused(entries, Some(1), "complex");
+                let entries = sparse_npz::read_together(&path, parts).unwrap();
+                let found: Vec<_> =
+                    entries.iter().map(|entry| (entry.row, entry.column, entry.value)).collect();
+                assert_eq!(found, *cells, "{path:?}");
+            } else if facts.get("error").is_some() {
                 let (_, line, cause) =
                     INVALID.iter().find(|(name, ..)| path.file_stem().unwrap() == *name).unwrap();
                 assert_refused(entries, Some(*line), cause);
