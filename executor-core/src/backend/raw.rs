@@ -1,6 +1,7 @@
 //! The raw values that cross from the core to a backend.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -204,7 +205,7 @@ impl std::ops::Deref for ValueBytes {
 }
 
 /// A kernel in the form that the core chose for a device.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(unpredictable_function_pointer_comparisons, reason = "a false difference only loads a kernel twice")]
 pub struct KernelSource {
@@ -218,4 +219,14 @@ pub struct KernelSource {
     pub program: Option<Arc<Program>>,
     /// `None` if the host interprets the program.
     pub(crate) host: Option<HostFn>,
+}
+
+/// Hashing a program takes about half as long as lowering it, so that is done only if nothing else tells it from others.
+impl Hash for KernelSource {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.name, &self.text, self.host).hash(state);
+        if self.text.is_empty() && self.host.is_none() {
+            self.program.hash(state);
+        }
+    }
 }

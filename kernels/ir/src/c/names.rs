@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
+use std::sync::LazyLock;
 
 use crate::Struct;
 
@@ -24,14 +25,14 @@ const RESERVED_PREFIXES: &[&str] = &["as_", "atom", "cl_", "cuda", "get_", "va_"
 fn is_reserved(name: &str) -> bool {
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
     let last_word = stem.rsplit('_').next().unwrap_or_default();
-    let is_listed = |name: &str| RESERVED.split_whitespace().any(|word| word == name);
+    static WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| RESERVED.split_whitespace().collect());
     // `u32` is a type, and `div_u32` a generated function. `float4` is a type too, and a name in capitals may be a macro.
     (stem != name
         && matches!(last_word, "i" | "u" | "f" | "bf")
         && name.len() - stem.len() <= 2
         && is_width(name, stem))
-        || is_listed(name)
-        || is_listed(stem)
+        || WORDS.contains(name)
+        || WORDS.contains(stem)
         || !name.contains(|c: char| c.is_ascii_lowercase())
         || name.ends_with("_t")
         || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))

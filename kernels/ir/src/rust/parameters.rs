@@ -87,8 +87,8 @@ pub struct Entry {
 /// every item. If its shape has several axes, the grid may be shorter than the first, and each work-item then takes several positions
 /// on that axis in a row.
 pub fn lower(entry: &Entry, is_usual: bool, builder: impl Fn() -> Builder) -> Result<(Program, Vec<usize>)> {
-    // Only a kernel that has checks pays for them, and a first pass finds out whether it has.
-    let mut has_checks = false;
+    // Only a kernel that has checks pays for them. One that turns out to have none is lowered again, and is small as a rule.
+    let mut has_checks = true;
     loop {
         let mut lowering = Lowering::new(builder());
         lowering.group = entry.lanes.map(Group::new);
@@ -96,7 +96,7 @@ pub fn lower(entry: &Entry, is_usual: bool, builder: impl Fn() -> Builder) -> Re
         match lowering.kernel((entry.describe)(), &entry.inputs, entry.axes, has_checks) {
             Err(Stop::Refused(error)) => return Err(error),
             Err(Stop::Diverged) => bail!("its entry point diverges"),
-            Ok(()) if !has_checks && !lowering.builder.program.checks.is_empty() => has_checks = true,
+            Ok(()) if has_checks && lowering.builder.program.checks.is_empty() => has_checks = false,
             Ok(()) => {
                 return Ok((lowering.builder.finish()?, lowering.checks.usual.unwrap_or_default().covering));
             }
