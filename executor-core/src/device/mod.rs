@@ -3,6 +3,7 @@
 mod buffer;
 mod completion;
 mod gate;
+mod loading;
 mod pinned;
 mod queue;
 mod request;
@@ -15,7 +16,7 @@ use crate::backend::{Access, DeviceInfo, Executor, QueueHandle, Space};
 use crate::host::{Host, SystemHost};
 use crate::kernel::{KnownKernels, Signatures};
 use crate::order::{Lane, LaneRole, Mark, Operation, Runtime};
-use crate::{Counters, Element, Kernel, LoadedKernel, Result};
+use crate::{Counters, Element, Result};
 pub use buffer::Buffer;
 pub use completion::Completion;
 pub use gate::Gate;
@@ -180,11 +181,6 @@ impl Device {
     /// allocations, and one of those goes back only when all its buffers have.
     pub fn trim(&self) {
         self.runtime().trim();
-    }
-
-    /// Compiles the form of `kernel` that suits this device best, or finds it compiled.
-    pub async fn load(&self, kernel: &Kernel) -> Result<LoadedKernel> {
-        self.0.kernels.load(self.runtime(), &self.0.signatures, kernel).await
     }
 }
 

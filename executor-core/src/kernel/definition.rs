@@ -96,10 +96,11 @@ impl Kernel {
 
     /// A second form for the usual launch, with the positions of the slices that must then have an element for every item. `None`
     /// unless it is worth compiling: it has several axes or many checks to do in 32 bits, or it does away with all checks.
-    pub(crate) fn usual_form(&self) -> Result<Option<(Self, Vec<usize>)>> {
+    pub(crate) fn usual_form(&self, device: &Capabilities) -> Result<Option<(Self, Vec<usize>)>> {
         const MANY_CHECKS: usize = 4;
         let Form::Rust(rust, general) = &self.form else { return Ok(None) };
-        if rust.entry.lanes.is_some() || (rust.entry.axes == 1 && general.checks.is_empty()) {
+        let has_variant = self.variants.iter().any(|variant| variant.suits(device));
+        if has_variant || rust.entry.lanes.is_some() || (rust.entry.axes == 1 && general.checks.is_empty()) {
             return Ok(None);
         }
         let rust = RustKernel { is_usual: true, ..(**rust).clone() };
@@ -123,6 +124,8 @@ impl Kernel {
 
     /// Runs the items of a [`#[kernel]`](crate::lang) in groups of this size, and not of 256. It is rounded down to a power of two
     /// that the device allows. Other kernels, and those that take a `Group`, stay as they are.
+    ///
+    /// Without it, CUDA uses groups of 16 for a launch whose `#[rows]` have over 256 bytes on average, which keeps them in its cache.
     #[must_use]
     pub fn items_per_group(self, items: u32) -> Self {
         self.with_rust(|rust| {

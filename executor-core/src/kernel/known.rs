@@ -1,6 +1,6 @@
 //! The Rust kernels that a device has loaded.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -12,9 +12,18 @@ use crate::order::Runtime;
 /// Kernels by their Rust form and the address of their host function. Loading one again then prints no source, which matters to a
 /// set-up that loads each kernel where it needs it.
 #[derive(Default)]
-pub(crate) struct KnownKernels(Mutex<HashMap<(Arc<RustKernel>, usize), LoadedKernel>>);
+pub(crate) struct KnownKernels {
+    loaded: Mutex<HashMap<(Arc<RustKernel>, usize), LoadedKernel>>,
+    /// The addresses of the functions that [`Device::preload`](crate::Device::preload) has had.
+    lists: Mutex<HashSet<usize>>,
+}
 
 impl KnownKernels {
+    /// Whether it has not seen this list before.
+    pub(crate) fn note_list(&self, list: fn() -> Result<Vec<Kernel>>) -> bool {
+        self.lists.lock().insert(list as usize)
+    }
+
     pub(crate) async fn load(
         &self,
         runtime: &Arc<Runtime>,
@@ -25,11 +34,11 @@ impl KnownKernels {
             return LoadedKernel::load(runtime, signatures, kernel).await;
         };
         runtime.check()?;
-        if let Some(known) = self.0.lock().get(&key) {
+        if let Some(known) = self.loaded.lock().get(&key) {
             return Ok(known.clone());
         }
         let loaded = LoadedKernel::load(runtime, signatures, kernel).await?;
-        self.0.lock().insert(key, loaded.clone());
+        self.loaded.lock().insert(key, loaded.clone());
         Ok(loaded)
     }
 }
