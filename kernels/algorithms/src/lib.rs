@@ -51,7 +51,7 @@ pub use fill::{Fill, Iota};
 pub use gather::Gather;
 pub use hash_table::{HashKey, HashTable, hash_find, hash_insert};
 pub use histogram::{Binning, EvenBins, Histogram, Labels};
-pub use operator::{Max, Min, NonZero, Operator, Predicate, Sum};
+pub use operator::{Max, Min, NonZero, Operator, Predicate, SaturatingSum, Sum};
 pub use random::{Random, RandomFill, mix};
 pub use reduce::Reduce;
 pub use scan::{Partition, ReduceByKey, RunLengths, Scan, SegmentedReduce, SegmentedScan, Select, SelectBy};

@@ -62,6 +62,24 @@ impl<T: Arithmetic> Operator<T> for Sum {
     }
 }
 
+/// Adds `u32`s, and stops at `u32::MAX`. A scan of lengths then shows a total that is too large, which [`Sum`] would wrap around.
+#[derive(Clone, Copy, Debug, Default, Value)]
+pub struct SaturatingSum;
+
+#[helper]
+impl Operator<u32> for SaturatingSum {
+    const IS_COMMUTATIVE: bool = true;
+    const IS_EXACT: bool = true;
+
+    fn identity(self) -> u32 {
+        0
+    }
+
+    fn combine(self, earlier: u32, later: u32) -> u32 {
+        earlier.saturating_add(later)
+    }
+}
+
 /// Takes the lesser. A NaN loses to a number, and the least of no numbers is [`Number::GREATEST`].
 #[derive(Clone, Copy, Debug, Default, Value)]
 pub struct Min;

@@ -10,9 +10,8 @@ use std::collections::HashMap;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use wakeline_algorithms::{Gather, Operator, Scan};
+use wakeline_algorithms::{Gather, SaturatingSum, Scan};
 use wakeline_core::comm::Communicator;
-use wakeline_core::lang::{Value, helper};
 use wakeline_core::{Buffer, Device, Element, Kernel, Queue, Result, View, ensure};
 
 pub(crate) use numbering::Key;
@@ -31,24 +30,6 @@ pub(crate) fn kernels<K: Key>() -> [Result<Kernel>; 6] {
         route::fill_bins::definition(),
         route::join_bins::definition(),
     ]
-}
-
-/// A sum that stops at `u32::MAX`, so that [`check_len`] sees a total that is too large.
-#[derive(Clone, Copy, Value)]
-struct SaturatingSum;
-
-#[helper]
-impl Operator<u32> for SaturatingSum {
-    const IS_COMMUTATIVE: bool = true;
-    const IS_EXACT: bool = true;
-
-    fn identity(self) -> u32 {
-        0
-    }
-
-    fn combine(self, earlier: u32, later: u32) -> u32 {
-        earlier.saturating_add(later)
-    }
 }
 
 /// One pipeline's communicator, queue and kernels.
