@@ -41,6 +41,7 @@ pub use {
 #[doc = include_str!("../../docs/algorithms.md")]
 #[doc = include_str!("../../docs/c-kernels.md")]
 #[doc = include_str!("../../docs/collectives.md")]
+#[doc = include_str!("../../docs/formats.md")]
 #[doc = include_str!("../../docs/kernels.md")]
 #[doc = include_str!("../../docs/kmeans.md")]
 #[doc = include_str!("../../docs/messages.md")]

@@ -20,6 +20,11 @@ impl Sample {
         self.expected.get("error").is_some()
     }
 
+    /// Whether the only reason to refuse it is that it is complex.
+    pub fn is_complex(&self) -> bool {
+        self.expected["error"].as_str().is_some_and(|cause| cause.starts_with("complex"))
+    }
+
     /// Asserts that a report has the expected `rows`, `cols`, `nnz`, `y_norm2` and `y_sum`, the last two to
     /// `tolerance` of the sum of all the terms' magnitudes.
     pub fn assert_matches(&self, report: &Value, tolerance: f64) {

@@ -119,7 +119,7 @@ pub(crate) struct SpmvOptions {
     #[command(flatten)]
     pub(crate) matrix: MatrixOptions,
 
-    /// The vector, as .npy, text, CSV or Matrix Market [default: 1 + (i mod 7)/7]
+    /// The vector, or one in each column, as .npy, text, CSV or Matrix Market [default: 1 + (i mod 7)/7]
     #[arg(long, value_name = "FILE")]
     pub(crate) x: Option<PathBuf>,
 

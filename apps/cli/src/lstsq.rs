@@ -9,8 +9,8 @@ use wakeline::comm::Communicator;
 use wakeline::{Error, Result};
 use wakeline_arrays::math::{cast, reshape};
 use wakeline_arrays::{Array, DType, Devices, LinearMap, Lsqr};
-use wakeline_formats::{InputFile, is_sparse};
-use wakeline_spmv::{DistributedMatrix, Distribution, MatrixSource};
+use wakeline_formats::{InputFile, is_complex, is_sparse};
+use wakeline_spmv::{ComplexMatrix, DistributedMatrix, Distribution, MatrixSource};
 
 use crate::arguments::tolerance;
 use crate::eval::Budget;
@@ -20,10 +20,10 @@ use crate::report::{Report, backend_line, progress};
 
 #[derive(Args)]
 pub(crate) struct LstsqOptions {
-    /// The matrix: dense as .npy, text or CSV, or sparse as Matrix Market
+    /// The matrix: dense as .npy, text or CSV, or sparse as Matrix Market or SciPy's .npz
     a: PathBuf,
 
-    /// The right-hand side, in any dense format
+    /// The right-hand side, or one in each column, in any dense format
     b: PathBuf,
 
     /// Minimize |Ax - b|² + D²|x|²
@@ -69,26 +69,24 @@ async fn on_rank(
     let mut sparse = None;
     // With flags for text, the dense reader says that they do not apply.
     if is_sparse(&options.a) && *a == InputFile::new(&options.a) {
-        let matrix = DistributedMatrix::<f64>::load(
-            comm,
-            &MatrixSource::File(options.a.clone()),
-            Distribution::Balanced,
-        )
-        .await?;
-        sparse = Some(LinearMap::sparse(matrix).await?);
+        let source = MatrixSource::File(options.a.clone());
+        sparse = Some(if is_complex(&options.a) || is_complex(&options.b) {
+            LinearMap::complex_sparse(ComplexMatrix::load(comm, &source, Distribution::Balanced).await?)
+                .await?
+        } else {
+            LinearMap::sparse(DistributedMatrix::<f64>::load(comm, &source, Distribution::Balanced).await?)
+                .await?
+        });
     }
     let devices = Devices::of_ranks(comm).await?;
     let b = Array::load(&devices, b).await?;
-    let rows = b.shape().iter().product::<usize>();
-    let is_complex = [DType::C64, DType::C128].contains(&b.dtype());
-    if b.shape().iter().filter(|&&len| len != 1).count() > 1 {
-        return Err(Error::Data(format!(
-            "{}: the right-hand side must be one vector, and not of shape {:?}",
-            options.b.display(),
-            b.shape()
-        )));
-    }
-    let b = cast(reshape(b, &[rows]), if is_complex { DType::C128 } else { DType::F64 }).eval().await?;
+    let b_shape = match b.shape().iter().filter(|&&len| len != 1).count() {
+        0 | 1 => vec![b.shape().iter().product()],
+        _ => b.shape().to_vec(),
+    };
+    let rows = b_shape[0];
+    let dtype = if [DType::C64, DType::C128].contains(&b.dtype()) { DType::C128 } else { DType::F64 };
+    let b = cast(reshape(b, &b_shape), dtype).eval().await?;
     let mut map = match sparse {
         Some(map) => map,
         None => {
@@ -124,13 +122,17 @@ async fn on_rank(
     let residual = solution.residual_norm;
     let json = json!({
         "backend": info.backend, "ranks": comm.size(), "device": info.name, "rows": rows, "cols": cols,
-        "converged": solution.converged, "iterations": iterations, "residual_norm": residual, "seconds": seconds,
+        "converged": solution.converged, "iterations": iterations, "residual_norm": residual, "residual_norms": solution.residual_norms,
+        "seconds": seconds,
     });
     let text = [
         backend_line(comm),
         format!("matrix   {rows} × {cols}"),
         format!("solve    {iterations} iterations, {seconds:.4} s"),
-        format!("residual {residual:?}"),
+        format!(
+            "residual {}",
+            solution.residual_norms.iter().map(|norm| format!("{norm:?}")).collect::<Vec<_>>().join(", ")
+        ),
     ];
     Ok(Report { failure, ..Report::new(json, text.join("\n")) })
 }

@@ -115,7 +115,7 @@ impl<T: Scalar> DistributedMatrix<T> {
     }
 
     /// The rows need not be tidy.
-    async fn from_device_csr(set_up: &SetUp, mut own: Csr<T>) -> Result<Self> {
+    pub(crate) async fn from_device_csr(set_up: &SetUp, mut own: Csr<T>) -> Result<Self> {
         let (smallest, largest) = own.tidy(set_up).await?;
         let all = set_up.comm.allgather_value([smallest, largest]).await?;
         let smallest = all.iter().map(|theirs| theirs[0]).fold(f64::INFINITY, f64::min);
@@ -126,7 +126,11 @@ impl<T: Scalar> DistributedMatrix<T> {
     }
 }
 
-async fn begin<T: Scalar>(comm: &Communicator, rows: &Partition, columns: &Partition) -> Result<SetUp> {
+pub(crate) async fn begin<T: Scalar>(
+    comm: &Communicator,
+    rows: &Partition,
+    columns: &Partition,
+) -> Result<SetUp> {
     check_partition(comm, rows).await?;
     check_partition(comm, columns).await?;
     check_supported::<T>(comm.device())?;
@@ -134,7 +138,7 @@ async fn begin<T: Scalar>(comm: &Communicator, rows: &Partition, columns: &Parti
 }
 
 /// A user's offsets in 32 bits. It is a collective, and fails on all ranks if any has ones that do not suit its rows and entries.
-async fn checked_offsets<I: Integer>(
+pub(crate) async fn checked_offsets<I: Integer>(
     set_up: &SetUp,
     offsets: View<'_, I>,
     rows: usize,

@@ -22,54 +22,41 @@ pub struct CsrRows<T> {
     pub values: Vec<T>,
 }
 
-/// Makes `rows` rows in parallel, and returns their offsets, columns and values. `fill` pushes the entries of one, with a `scratch`
-/// that it shares with its neighbours.
-fn build<C: Copy + Default + Send + Sync, V: Copy + Default + Send + Sync, S>(
-    rows: usize,
-    scratch: impl Fn() -> S + Sync,
-    fill: impl Fn(&mut S, usize, &mut Vec<(C, V)>) + Sync,
-) -> Result<(Vec<usize>, Vec<C>, Vec<V>)> {
-    let run = rows.div_ceil(4 * rayon::current_num_threads()).max(1024);
-    let mut offsets = filled(0, rows + 1)?;
-    let of_run = |(index, ends): (usize, &mut [usize])| {
-        let mut scratch = scratch();
-        let mut row = Vec::new();
-        let mut entries = (Vec::new(), Vec::new());
-        for (end, number) in ends.iter_mut().zip(index * run..) {
-            fill(&mut scratch, number, &mut row);
-            entries.0.extend(row.iter().map(|entry| entry.0));
-            entries.1.extend(row.drain(..).map(|entry| entry.1));
-            *end = entries.0.len();
-        }
-        entries
-    };
-    let runs: Vec<(Vec<C>, Vec<V>)> = offsets[1..].par_chunks_mut(run).enumerate().map(of_run).collect();
-
-    let lens = runs.iter().map(|run| run.0.len());
-    let starts: Vec<_> = lens.clone().scan(0, |end, len| Some(std::mem::replace(end, *end + len))).collect();
-    offsets[1..]
-        .par_chunks_mut(run)
-        .zip(starts)
-        .for_each(|(ends, start)| ends.iter_mut().for_each(|end| *end += start));
-    let mut columns = filled(C::default(), offsets[rows])?;
-    let mut values = filled(V::default(), offsets[rows])?;
-    (parts(&mut columns, lens.clone()), parts(&mut values, lens), runs).into_par_iter().for_each(
-        |(columns, values, run)| {
-            columns.copy_from_slice(&run.0);
-            values.copy_from_slice(&run.1);
-        },
-    );
-    Ok((offsets, columns, values))
-}
-
 impl<T: Copy + Default + Send + Sync> CsrRows<T> {
-    /// As [`build`].
-    pub(crate) fn build<S>(
-        rows: usize,
-        scratch: impl Fn() -> S + Sync,
-        fill: impl Fn(&mut S, usize, &mut Vec<(u64, T)>) + Sync,
-    ) -> Result<Self> {
-        build(rows, scratch, fill).map(|(offsets, columns, values)| Self { offsets, columns, values })
+    /// Makes `rows` rows in parallel. `fill` pushes the entries of one.
+    pub(crate) fn build(rows: usize, fill: impl Fn(usize, &mut Vec<(u64, T)>) + Sync) -> Result<Self> {
+        let run = rows.div_ceil(4 * rayon::current_num_threads()).max(1024);
+        let mut offsets = filled(0, rows + 1)?;
+        let of_run = |(index, ends): (usize, &mut [usize])| {
+            let mut row = Vec::new();
+            let mut entries = (Vec::new(), Vec::new());
+            for (end, number) in ends.iter_mut().zip(index * run..) {
+                fill(number, &mut row);
+                entries.0.extend(row.iter().map(|entry| entry.0));
+                entries.1.extend(row.drain(..).map(|entry| entry.1));
+                *end = entries.0.len();
+            }
+            entries
+        };
+        let runs: Vec<(Vec<u64>, Vec<T>)> =
+            offsets[1..].par_chunks_mut(run).enumerate().map(of_run).collect();
+
+        let lens = runs.iter().map(|run| run.0.len());
+        let starts: Vec<_> =
+            lens.clone().scan(0, |end, len| Some(std::mem::replace(end, *end + len))).collect();
+        offsets[1..]
+            .par_chunks_mut(run)
+            .zip(starts)
+            .for_each(|(ends, start)| ends.iter_mut().for_each(|end| *end += start));
+        let mut columns = filled(0, offsets[rows])?;
+        let mut values = filled(T::default(), offsets[rows])?;
+        (parts(&mut columns, lens.clone()), parts(&mut values, lens), runs).into_par_iter().for_each(
+            |(columns, values, run)| {
+                columns.copy_from_slice(&run.0);
+                values.copy_from_slice(&run.1);
+            },
+        );
+        Ok(Self { offsets, columns, values })
     }
 
     /// The columns and values of one row.

@@ -28,6 +28,8 @@
 mod assembly;
 mod auto;
 mod block;
+mod columns;
+mod complex;
 mod construction;
 mod csr;
 mod device_csr;
@@ -48,12 +50,14 @@ mod scalar;
 mod schedule;
 mod solver;
 mod source;
+mod sparse_matrix;
 mod triplets;
 mod vector;
 
 pub use assembly::Assembly;
 pub use auto::{Attempt, AutoOptions, AutoSolver, PreconditionerKind};
 pub use block::Format;
+pub use complex::ComplexMatrix;
 pub use csr::CsrRows;
 pub use generator::Generator;
 pub use index_map::{Index, IndexMap};
@@ -66,12 +70,14 @@ pub use preconditioner::{
     rigid_body_modes,
 };
 pub use row_gatherer::{PackedRows, RowGatherer};
-pub use scalar::Scalar;
+pub use scalar::{Field, Scalar};
 pub use schedule::Schedule;
 pub use solver::{Method, Options, Report, Solver, Stop};
 pub use source::{Distribution, MatrixSource};
+pub use sparse_matrix::SparseMatrix;
 pub use vector::{
-    DistributedVector, Factor, Norm, VectorSummary, load_vector, load_vectors, save_vector, summarize,
+    DistributedVector, Factor, Norm, VectorSummary, load_vector, load_vectors, save_vector, save_vectors,
+    summarize,
 };
 use wakeline_core::{Kernel, Result, ensure};
 
@@ -86,6 +92,7 @@ pub fn kernels() -> Result<Vec<Kernel>> {
         let single = vec![assembly::collect::<T>::definition()?, vector::by_column::tune::<T>(by_column)];
         Ok([
             single,
+            columns::kernels::<T>()?,
             device_csr::kernels::<T>()?,
             block::kernels::<T>()?,
             solver::kernels::<T>()?,
@@ -95,6 +102,7 @@ pub fn kernels() -> Result<Vec<Kernel>> {
         .concat())
     }
     let untyped = vec![
+        complex::spread_rows::<i32, f64>::definition()?,
         construction::narrow_offsets::<i32>::definition()?,
         reducer::total::definition()?,
         vector::by_column::take_roots::definition()?,

@@ -7,6 +7,7 @@ use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Completion, Queue, Result, View, ViewMut};
 
 use crate::block::{Block, Spans};
+use crate::columns::{check_columns, check_len};
 use crate::device_csr::{Csr, CsrView, SetUp};
 use crate::{CsrRows, DistributedVector, Format, IndexMap, Partition, RowGatherer, Scalar, Schedule, ensure};
 
@@ -97,13 +98,10 @@ impl<T: Scalar> DistributedMatrix<T> {
         beta: T,
         y: impl Into<ViewMut<'a, T>>,
     ) -> Result<Completion> {
-        let x = x.into();
-        let y = y.into();
-        self.check_lens(x.len(), y.len())?;
-        self.submit(queue, (alpha, x), (beta, y), 1)
+        self.apply_to_columns(queue, (alpha, x.into()), (beta, y.into()), 1)
     }
 
-    /// Submits Y = αAX + βY for vectors of any number of columns. The matrix is read once for every four, and all travel in one
+    /// Submits Y = αAX + βY for vectors of any number of columns. The matrix is read once, and all travel in one
     /// message. The first product with a number of columns allocates, and may block while a kernel compiles.
     pub fn apply_columns(
         &mut self,
@@ -117,21 +115,35 @@ impl<T: Scalar> DistributedMatrix<T> {
         ensure!(y.columns() == columns, "x has {columns} columns, but y has {}", y.columns());
         ensure!(x.partition() == self.column_partition(), "x is not divided like the matrix's columns");
         ensure!(y.partition() == self.row_partition(), "y is not divided like the matrix's rows");
-        let x = View::from(x);
-        let y = ViewMut::from(y);
-        self.check_lens(x.len() / columns, y.len() / columns)?;
-        if !self.halos.contains_key(&columns) {
-            let device = self.comm().device().clone();
-            for block in [&mut self.local].into_iter().chain(&mut self.ghost) {
-                pollster::block_on(block.load_for_several(&device))?;
-            }
-            let halo = (
-                self.halos[&1].0.with_columns(columns)?,
-                device.alloc(self.columns.ghosts().len() * columns)?,
-            );
-            self.halos.insert(columns, halo);
-        }
+        self.apply_to_columns(queue, (alpha, x.into()), (beta, y.into()), columns)
+    }
+
+    /// The same for plain buffers, which have `columns` values for each row.
+    pub(crate) fn apply_to_columns(
+        &mut self,
+        queue: &Queue,
+        (alpha, x): (T, View<'_, T>),
+        (beta, y): (T, ViewMut<'_, T>),
+        columns: usize,
+    ) -> Result<Completion> {
+        self.check_lens(x.len(), y.len(), columns)?;
+        self.prepare(columns)?;
         self.submit(queue, (alpha, x), (beta, y), columns)
+    }
+
+    /// Makes it ready for vectors with this many columns. It may block while a kernel compiles.
+    pub(crate) fn prepare(&mut self, columns: usize) -> Result<()> {
+        if self.halos.contains_key(&columns) {
+            return Ok(());
+        }
+        check_columns(columns)?;
+        let device = self.comm().device().clone();
+        for block in [&mut self.local].into_iter().chain(&mut self.ghost) {
+            pollster::block_on(block.prepare(&device, columns))?;
+        }
+        let gatherer = self.halos[&1].0.with_columns(columns)?;
+        self.halos.insert(columns, (gatherer, device.alloc(self.columns.ghosts().len() * columns)?));
+        Ok(())
     }
 
     /// The product: the halo travels while the local block is multiplied, and the ghost block follows its arrival.
@@ -177,17 +189,14 @@ impl<T: Scalar> DistributedMatrix<T> {
     ) -> Result<Completion> {
         let x = x.into();
         let y = y.into();
-        self.check_lens(x.len(), y.len())?;
+        self.check_lens(x.len(), y.len(), 1)?;
         // SAFETY: as for the local block in `submit`.
         unsafe { self.local.apply(queue, (T::ONE, x), (T::ZERO, y), 1) }
     }
 
-    fn check_lens(&self, x: usize, y: usize) -> Result<()> {
-        let cols = self.local_columns();
-        let rows = self.local_rows();
-        ensure!(x == cols, "x has {x} elements, but this rank owns {cols} columns");
-        ensure!(y == rows, "y has {y} elements, but this rank owns {rows} rows");
-        Ok(())
+    fn check_lens(&self, x: usize, y: usize, columns: usize) -> Result<()> {
+        check_len("x", x, (self.local_columns(), "columns"), columns)?;
+        check_len("y", y, (self.local_rows(), "rows"), columns)
     }
 
     /// Downloads this rank's rows, each in order of column. It is not a collective.

@@ -1,13 +1,14 @@
 //! The null space of a singular matrix.
 
 use wakeline_core::comm::{Communicator, ReduceOp};
-use wakeline_core::{Buffer, Completion, Queue, Result, ViewMut};
+use wakeline_core::{Buffer, Completion, Queue, Result, View, ViewMut};
 
 use crate::auto::is_symmetric;
 use crate::block::read_back;
+use crate::columns::Scratch;
 use crate::operator::check_square;
 use crate::scalar::Precision;
-use crate::{CsrRows, DistributedMatrix, Partition, Scalar, ensure};
+use crate::{CsrRows, DistributedMatrix, Partition, Scalar, ensure, summarize};
 
 /// Vectors that a symmetric matrix takes to zero, as it does a constant under pure Neumann conditions.
 ///
@@ -19,7 +20,7 @@ pub struct NullSpace<T: Scalar> {
     /// Orthonormal columns, and their transpose.
     basis: DistributedMatrix<T>,
     transpose: DistributedMatrix<T>,
-    parts: Buffer<T>,
+    parts: Scratch<Buffer<T>>,
 }
 
 impl<T: Scalar> NullSpace<T> {
@@ -57,14 +58,40 @@ impl<T: Scalar> NullSpace<T> {
         let basis =
             DistributedMatrix::from_rows(&comm, a.row_partition().clone(), on_first_rank, own).await?;
         let transpose = basis.transposed().await?;
-        Ok(Self { parts: comm.device().alloc(basis.local_columns())?, basis, transpose })
+        Ok(Self { parts: Scratch::new(comm.device().alloc(basis.local_columns())?), basis, transpose })
     }
 
-    /// Submits the removal from `vector` of its part along the null space. It is a collective.
-    pub fn project<'a>(&mut self, queue: &Queue, vector: impl Into<ViewMut<'a, T>>) -> Result<Completion> {
-        let mut vector = vector.into();
-        self.transpose.apply(queue, &vector, &mut self.parts)?;
-        self.basis.apply_scaled(queue, -T::ONE, &self.parts, T::ONE, &mut vector)
+    /// The norm of what [`project`](Self::project) would remove from these vectors, all together. It is a collective.
+    pub async fn norm_along<'a>(
+        &mut self,
+        queue: &Queue,
+        vectors: impl Into<View<'a, T>>,
+        columns: usize,
+    ) -> Result<f64> {
+        self.parts.prepare_vector(columns)?;
+        let parts = self.parts.get(columns)?;
+        self.transpose.apply_to_columns(queue, (T::ONE, vectors.into()), (T::ZERO, parts.into()), columns)?;
+        Ok(summarize(self.basis.comm(), parts).await?.norm2)
+    }
+
+    /// Submits the removal from each of `vectors` of its part along the null space. They have `columns` values for each row. It is a
+    /// collective.
+    pub fn project<'a>(
+        &mut self,
+        queue: &Queue,
+        vectors: impl Into<ViewMut<'a, T>>,
+        columns: usize,
+    ) -> Result<Completion> {
+        let vectors = vectors.into();
+        self.parts.prepare_vector(columns)?;
+        let parts = self.parts.get(columns)?;
+        self.transpose.apply_to_columns(
+            queue,
+            (T::ONE, (&vectors).into()),
+            (T::ZERO, parts.into()),
+            columns,
+        )?;
+        self.basis.apply_to_columns(queue, (-T::ONE, (&*parts).into()), (T::ONE, vectors), columns)
     }
 }
 

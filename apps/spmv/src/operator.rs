@@ -2,7 +2,7 @@
 
 use wakeline_core::{Queue, Result, View, ViewMut};
 
-use crate::{DistributedMatrix, Partition, Scalar};
+use crate::{DistributedMatrix, Partition, Scalar, ensure};
 
 /// A linear map between distributed vectors: a [`DistributedMatrix`], or your own kernels and messages.
 pub trait Operator<T: Scalar>: Send {
@@ -28,6 +28,26 @@ pub trait Operator<T: Scalar>: Send {
     fn row_size_ratio(&self) -> Option<f64> {
         None
     }
+
+    /// Makes it ready for [`apply_several`](Self::apply_several), and says whether it has that. It may allocate and block.
+    ///
+    /// By default it has not, and a solver then takes [several right-hand sides](crate::Solver::solve_columns) one after another.
+    fn prepare_several(&mut self, _columns: usize) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// As [`apply`](Self::apply), for vectors that have `columns` values for each row. That number is 1, or the latest that it has been
+    /// prepared for.
+    fn apply_several(
+        &mut self,
+        queue: &Queue,
+        x: View<'_, T>,
+        y: ViewMut<'_, T>,
+        columns: usize,
+    ) -> Result<()> {
+        ensure!(columns == 1, "this operator takes one vector at a time, and not {columns}");
+        self.apply(queue, x, y)
+    }
 }
 
 macro_rules! forward {
@@ -47,6 +67,14 @@ macro_rules! forward {
 
             fn row_size_ratio(&self) -> Option<f64> {
                 (**self).row_size_ratio()
+            }
+
+            fn prepare_several(&mut self, columns: usize) -> Result<bool> {
+                (**self).prepare_several(columns)
+            }
+
+            fn apply_several(&mut self, queue: &Queue, x: View<'_, T>, y: ViewMut<'_, T>, columns: usize) -> Result<()> {
+                (**self).apply_several(queue, x, y, columns)
             }
         }
     )*};
@@ -69,18 +97,34 @@ impl<T: Scalar> Operator<T> for DistributedMatrix<T> {
     fn row_size_ratio(&self) -> Option<f64> {
         self.row_size_ratio
     }
+
+    fn prepare_several(&mut self, columns: usize) -> Result<bool> {
+        self.prepare(columns).map(|()| true)
+    }
+
+    fn apply_several(
+        &mut self,
+        queue: &Queue,
+        x: View<'_, T>,
+        y: ViewMut<'_, T>,
+        columns: usize,
+    ) -> Result<()> {
+        self.apply_to_columns(queue, (T::ONE, x), (T::ZERO, y), columns).map(drop)
+    }
 }
 
 /// Refuses an operator whose output cannot be its input. `user` is what needs that.
 pub(crate) fn check_square<T: Scalar>(operator: &dyn Operator<T>, user: &str) -> Result<()> {
-    let rows = operator.row_partition();
-    let columns = operator.column_partition();
-    crate::ensure!(
+    check_square_partitions(operator.row_partition(), operator.column_partition(), user)
+}
+
+pub(crate) fn check_square_partitions(rows: &Partition, columns: &Partition, user: &str) -> Result<()> {
+    ensure!(
         rows.len() == columns.len(),
         "{user} needs a square matrix, and this one is {} × {}",
         rows.len(),
         columns.len()
     );
-    crate::ensure!(rows == columns, "{user} needs the matrix's rows and columns to be divided alike");
+    ensure!(rows == columns, "{user} needs the matrix's rows and columns to be divided alike");
     Ok(())
 }

@@ -151,6 +151,13 @@ impl Partition {
         Ok(part)
     }
 
+    /// The same with `factor` consecutive indices in place of each.
+    pub(crate) fn scaled(&self, factor: u64) -> Result<Self> {
+        let (ends, owners): (Vec<_>, Vec<_>) =
+            self.ranges().map(|(range, owner)| (range.end.saturating_mul(factor), owner)).unzip();
+        Self::from_ranges(&[&[0], &ends[..]].concat(), &owners, self.ranks())
+    }
+
     /// A hash of the whole division, for ranks to compare.
     pub(crate) fn fingerprint(&self) -> u64 {
         let words = self.ranges().flat_map(|(range, owner)| [range.end, owner as u64]);

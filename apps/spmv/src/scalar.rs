@@ -2,9 +2,9 @@
 
 use std::ops::{AddAssign, SubAssign};
 
-use wakeline_core::lang::{Float, Number, helper};
-use wakeline_core::{Device, Error, Result};
-use wakeline_formats::NpyElement;
+use wakeline_core::lang::{Complex, Float, Number, helper};
+use wakeline_core::{Device, Element, Error, Result};
+use wakeline_formats::{DType, NpyElement};
 
 /// `f32` or `f64`. Its arithmetic, `ZERO` and `ONE` come from [`Float`].
 pub trait Scalar: Float + NpyElement + AddAssign + SubAssign + Into<f64> {
@@ -24,6 +24,54 @@ impl Scalar for f32 {
 
 impl Scalar for f64 {
     const NAME: &str = "f64";
+}
+
+pub(crate) mod sealed {
+    /// Keeps a trait to this crate's types.
+    pub trait Sealed {}
+}
+
+/// A [`Scalar`], or a [`Complex`] of one: what the vectors of a [`SparseMatrix`](crate::SparseMatrix) hold.
+pub trait Field: Element + sealed::Sealed {
+    /// The type of its real part.
+    type Real: Scalar;
+
+    /// The real numbers that it consists of: 1 or 2.
+    const PARTS: usize;
+
+    /// The value that is nearest to a real part and an imaginary one. A part that is missing is zero, and a real type takes only the first.
+    fn from_parts(parts: &[f64]) -> Self;
+}
+
+impl<T: Scalar> sealed::Sealed for T {}
+
+impl<T: Scalar> Field for T {
+    type Real = T;
+    const PARTS: usize = 1;
+
+    fn from_parts(parts: &[f64]) -> Self {
+        parts.first().map_or(T::ZERO, |&real| T::from_f64(real))
+    }
+}
+
+impl<T: Scalar> sealed::Sealed for Complex<T> {}
+
+impl<T: Scalar> Field for Complex<T> {
+    type Real = T;
+    const PARTS: usize = 2;
+
+    fn from_parts(parts: &[f64]) -> Self {
+        Self::new(T::from_parts(parts), T::from_parts(parts.get(1..).unwrap_or_default()))
+    }
+}
+
+pub(crate) fn dtype_of<V: Field>() -> DType {
+    match (Precision::of::<V::Real>(), V::PARTS) {
+        (Precision::Single, 1) => DType::F32,
+        (Precision::Double, 1) => DType::F64,
+        (Precision::Single, _) => DType::C64,
+        (Precision::Double, _) => DType::C128,
+    }
 }
 
 /// A [`Scalar`] as a value, for choosing tolerances.

@@ -1,15 +1,15 @@
 //! Where a matrix comes from, and how it is divided.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use rayon::prelude::*;
 use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::{Error, Result};
-use wakeline_formats::Error as FileError;
+use wakeline_formats::{Error as FileError, SparseFile, check_shareable};
 
 use crate::owners::check_partition;
-use crate::{DistributedMatrix, Generator, Partition, Scalar, ensure, triplets};
+use crate::{CsrRows, DistributedMatrix, Field, Generator, Partition, Scalar, ensure, triplets};
 
 /// Rows are weighed in at most this many bins, so that no rank needs a number for every row.
 const BINS: u64 = 1 << 16;
@@ -20,21 +20,28 @@ const BINS: u64 = 1 << 16;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MatrixSource {
-    /// A Matrix Market file, gzipped or not, that every rank can open.
+    /// A Matrix Market file, gzipped or not, or a sparse `.npz` file of SciPy's, that every rank can open.
     File(PathBuf),
     /// A generated matrix.
     Generated(Generator),
 }
 
 impl MatrixSource {
-    /// For ranks to compare. One file can have another path on each, so files are compared by shape and length when they are open.
-    fn words(&self) -> [u64; 3] {
-        match *self {
+    /// Fails on all ranks unless they load the same, as values of `V`. One file can have another path on each, so files are compared by
+    /// shape and length when they are open.
+    pub(crate) async fn check_same<V: Field>(
+        &self,
+        comm: &Communicator,
+        distribution: &Distribution,
+    ) -> Result<()> {
+        let source = match *self {
             Self::File(_) => [0; 3],
             Self::Generated(Generator::Stencil7(side)) => [1, side, 0],
             Self::Generated(Generator::Stencil27(side)) => [2, side, 0],
             Self::Generated(Generator::PowerLaw { rows, seed }) => [3, rows, seed],
-        }
+        };
+        let call = [source, [distribution.kind(), size_of::<V>() as u64, V::PARTS as u64]];
+        comm.check_same("matrices, distributions or types to load", call).await
     }
 }
 
@@ -113,6 +120,53 @@ impl Distribution {
         let by_col = if cols == rows { by_row.clone() } else { Partition::even(cols, ranks)? };
         Ok((by_row, by_col))
     }
+
+    /// The partitions of a file's rows and columns, and the share of its entries that this rank has read, for any rows. If any rank fails,
+    /// all return the error with the lowest line.
+    pub(crate) async fn read<E>(
+        self,
+        comm: &Communicator,
+        path: &Path,
+        read_part: fn(SparseFile, usize, usize) -> Result<Vec<E>, FileError>,
+        row_of: fn(&E) -> u64,
+    ) -> Result<(Partition, Partition, Vec<E>)> {
+        let ranks = comm.size();
+        let read = || {
+            check_shareable(path, ranks)?;
+            let file = SparseFile::open(path)?;
+            let shape = (file.rows(), file.columns());
+            Partition::even(shape.0.max(shape.1), ranks).map_err(|error| FileError::new(path, error))?;
+            Ok((shape, read_part(file, comm.rank(), ranks)?))
+        };
+        let (shape, entries) = comm.agree_on_file(read(), FileError::line).await?;
+        comm.check_same("files, whose matrices have other shapes", [shape.0, shape.1]).await?;
+        comm.check_same("files, of other lengths", path.metadata().map_or(0, |file| file.len())).await?;
+        let weigh = |bin, weights: &mut [u64]| {
+            entries.iter().for_each(|entry| weights[(row_of(entry) / bin) as usize] += 1)
+        };
+        let (by_row, by_col) = self.partitions(comm, shape, weigh).await?;
+        Ok((by_row, by_col, entries))
+    }
+
+    /// The partitions of a generated matrix's rows and columns, and this rank's rows.
+    pub(crate) async fn generate<T: Scalar>(
+        self,
+        comm: &Communicator,
+        generator: &Generator,
+    ) -> Result<(Partition, Partition, CsrRows<T>)> {
+        let size = generator.size()?;
+        generator.check_fits(Partition::even(size, comm.size())?.local_len(0))?;
+        let weigh = |bin: u64, weights: &mut [u64]| {
+            let own = weights.par_iter_mut().enumerate().skip(comm.rank()).step_by(comm.size());
+            own.for_each(|(index, weight)| {
+                let start = index as u64 * bin;
+                *weight = (start..size.min(start + bin)).map(|row| generator.row_len(row)).sum();
+            });
+        };
+        let (by_row, by_col) = self.partitions(comm, (size, size), weigh).await?;
+        let rows = generator.rows(&by_row, comm.rank())?;
+        Ok((by_row, by_col, rows))
+    }
 }
 
 impl<T: Scalar> DistributedMatrix<T> {
@@ -126,40 +180,16 @@ impl<T: Scalar> DistributedMatrix<T> {
         source: &MatrixSource,
         distribution: Distribution,
     ) -> Result<Self> {
-        let rank = comm.rank();
-        let call = [source.words(), [distribution.kind(), size_of::<T>() as u64, 0]];
-        comm.check_same("matrices, distributions or types to load", call).await?;
+        source.check_same::<T>(comm, &distribution).await?;
         let (by_row, by_col, rows) = match source {
             MatrixSource::File(path) => {
-                let (shape, entries) = triplets::read_share(comm, path).await?;
-                comm.check_same("files, whose matrices have other shapes", [shape.0, shape.1]).await?;
-                comm.check_same("files, of other lengths", path.metadata().map_or(0, |file| file.len()))
-                    .await?;
-                let weigh = |bin, weights: &mut [u64]| {
-                    entries.iter().for_each(|e| weights[(e.row / bin) as usize] += 1)
-                };
-                let (by_row, by_col) = distribution.partitions(comm, shape, weigh).await?;
-                let rows = triplets::assemble(comm, entries, &by_row).await?.narrowed(&by_row, rank);
-                let rows = comm
-                    .agree_on_file(rows.map_err(|error| FileError::new(path, error)), FileError::line)
-                    .await?;
-                (by_row, by_col, rows)
+                let read = distribution.read(comm, path, SparseFile::read_part, |entry| entry.row);
+                let (by_row, by_col, entries) = read.await?;
+                let rows = triplets::assemble(comm, entries, &by_row).await?.narrowed(&by_row, comm.rank());
+                let rows = rows.map_err(|error| FileError::new(path, error));
+                (by_row, by_col, comm.agree_on_file(rows, FileError::line).await?)
             }
-            MatrixSource::Generated(generator) => {
-                let size = generator.size()?;
-                generator.check_fits(Partition::even(size, comm.size())?.local_len(0))?;
-                let weigh = |bin: u64, weights: &mut [u64]| {
-                    weights.par_iter_mut().enumerate().skip(rank).step_by(comm.size()).for_each(
-                        |(index, weight)| {
-                            let start = index as u64 * bin;
-                            *weight = (start..size.min(start + bin)).map(|row| generator.row_len(row)).sum();
-                        },
-                    );
-                };
-                let (by_row, by_col) = distribution.partitions(comm, (size, size), weigh).await?;
-                let rows = generator.rows(&by_row, rank)?;
-                (by_row, by_col, rows)
-            }
+            MatrixSource::Generated(generator) => distribution.generate(comm, generator).await?,
         };
         Self::from_rows(comm, by_row, by_col, rows).await
     }

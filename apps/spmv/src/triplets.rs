@@ -1,31 +1,13 @@
 //! From entries, spread over the ranks in any way, to each rank's own rows.
 
-use std::path::Path;
-
 use rayon::prelude::*;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Error, Result};
+use wakeline_formats::Entry;
 use wakeline_formats::host_memory::{collected, filled, parts};
-use wakeline_formats::{Entry, MatrixMarket};
-use wakeline_formats::{Error as FileError, check_shareable};
 
 use crate::owners::{check_partition, send_to_owners};
 use crate::{CsrRows, DistributedMatrix, Partition, Scalar};
-
-/// Reads this rank's part of a file, and returns the matrix's shape with it. If any rank fails, all return the
-/// error with the lowest line.
-pub(crate) async fn read_share(comm: &Communicator, path: &Path) -> Result<((u64, u64), Vec<Entry>)> {
-    let rank = comm.rank();
-    let ranks = comm.size();
-    let read = || {
-        check_shareable(path, ranks)?;
-        let file = MatrixMarket::open(path)?;
-        let shape = (file.rows(), file.columns());
-        Partition::even(shape.0.max(shape.1), ranks).map_err(|error| FileError::new(path, error))?;
-        Ok((shape, file.read_part(rank, ranks)?))
-    };
-    comm.agree_on_file(read(), FileError::line).await
-}
 
 /// Sends each entry to the owner of its row, and sums repeats there in `f64`.
 pub(crate) async fn assemble(

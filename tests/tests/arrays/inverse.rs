@@ -1,8 +1,9 @@
 //! LSQR, against the normal equations.
 
 use wakeline::{Queue, Result, View, ViewMut};
+use wakeline_arrays::math::cast;
 use wakeline_arrays::{Array, DType, Devices, LinearMap, Lsqr};
-use wakeline_spmv::{DistributedMatrix, Operator, Partition};
+use wakeline_spmv::{ComplexMatrix, DistributedMatrix, Operator, Partition};
 use wakeline_tests::{Random, on_every_backend, on_ranks};
 
 use crate::model::{Model, Z};
@@ -100,6 +101,70 @@ fn a_sparse_problem_matches_on_one_and_three_ranks() {
             on_ranks(backend, ranks, on_rank).map(drop)
         })
     });
+}
+
+/// Solves for three columns of very different sizes and one of zeros.
+async fn check_columns(
+    devices: &Devices,
+    mut map: LinearMap<'_>,
+    a: &Model,
+    dtype: DType,
+    damp: f64,
+) -> Result<()> {
+    let sizes = [1.0, 1e-100, 0.0, 1e100];
+    let columns = [1, 2, 3, 4].map(|seed| Model::random(&a.shape[..1], dtype, &mut Random::new(seed)));
+    let b = Model::new(&[a.shape[0], 4], |at| sizes[at[1]] * columns[at[1]].values[at[0]]);
+
+    let found = Lsqr::new().damp(damp).rtol(1e-11).solve(&mut map, &b.upload(devices, dtype).await?).await?;
+
+    assert!(found.converged && found.x.shape() == [a.shape[1], 4], "{found:?}");
+    let x = cast(&found.x, DType::C128).eval().await?.to_vec::<Z>().await?;
+    for (index, (size, b)) in sizes.into_iter().zip(&columns).enumerate() {
+        let wanted = least_squares(a, b, damp);
+        let mut pairs = x[index..].iter().step_by(4).zip(&wanted.values);
+        assert!(pairs.all(|(x, wanted)| (x - size * wanted).norm() <= 1e-8 * size), "column {index}");
+        let product = a.times(&wanted.shaped(&[a.shape[1], 1]));
+        let residual =
+            product.values.iter().zip(&b.values).map(|(ax, b)| (ax - b).norm()).fold(0.0, f64::hypot);
+        assert!((found.residual_norms[index] - size * residual).abs() <= 1e-7 * size, "column {index}");
+    }
+    Ok(())
+}
+
+#[test]
+fn each_of_several_right_hand_sides_gets_its_own_solution() {
+    on_the_cpu(&[ONE, WITH_AN_EMPTY_RANK, UNEVEN.within(40 << 10)], async |devices| {
+        for (dtype, spread, damp) in
+            [(DType::F64, 1.0f64, 0.0), (DType::C128, 1.0, 2.0), (DType::F64, 4.0, 0.1)]
+        {
+            let random = Model::random(&[500, 8], dtype, &mut Random::new(8));
+            let a = Model::new(&[500, 8], |at| spread.powi(at[1] as i32) * random.values[8 * at[0] + at[1]]);
+            check_columns(devices, LinearMap::dense(&a.upload(devices, dtype).await?)?, &a, dtype, damp)
+                .await?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_complex_sparse_problem_matches_for_one_right_hand_side_and_for_several() {
+    let random = Model::random(&[40, 17], DType::C128, &mut Random::new(3));
+    let a = Model::new(&[40, 17], |at| {
+        f64::from((at[0] * 7 + at[1] * 3) % 5 == 0 || at[0] == at[1]) * random.values[17 * at[0] + at[1]]
+    });
+    let on_rank = async |comm: wakeline::comm::Communicator| {
+        let devices = Devices::of_ranks(&comm).await?;
+        let map = async || {
+            let entries = (comm.rank()..a.values.len()).step_by(2).filter(|&at| a.values[at] != Z::ZERO);
+            let triplets = entries.map(|at| (at as u64 / 17, at as u64 % 17, a.values[at]));
+            let [rows, columns] = [40, 17].map(|len| Partition::even(len, 2));
+            LinearMap::complex_sparse(ComplexMatrix::from_triplets(&comm, rows?, columns?, triplets).await?)
+                .await
+        };
+        check(&devices, map().await?, &a, DType::C128, 0.1).await?;
+        check_columns(&devices, map().await?, &a, DType::C128, 0.1).await
+    };
+    on_every_backend(|backend| on_ranks(backend, 2, on_rank).map(drop));
 }
 
 /// Keeps the first elements of a vector, or pads it with zeros.

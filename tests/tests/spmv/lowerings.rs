@@ -3,7 +3,7 @@
 use wakeline::comm::InProcess;
 use wakeline_spmv::{
     DistributedMatrix, Distribution, Ilu, IluOptions, Jacobi, Method, Multigrid, Options, Preconditioner,
-    Solver,
+    Solver, SparseMatrix,
 };
 use wakeline_tests::{Random, on_every_lowering};
 
@@ -18,16 +18,24 @@ fn every_lowering_multiplies_in_every_format() {
             for kind in 0..KINDS {
                 let mut random = Random::new(kind as u64);
                 let (a, _) = random_matrix(kind, &mut random);
-                let x = random.values(a.shape.1);
-                let mut y = queue.upload_new(vec![f64::NAN; a.shape.0])?;
+                let mut matrix = a.distribute_evenly(&comm).await?;
+                for columns in if [0, 5, 6].contains(&kind) { &[1, 5][..] } else { &[1] } {
+                    let x = random.values(a.shape.1 * columns);
+                    let mut y = queue.upload_new(vec![f64::NAN; a.shape.0 * columns])?;
 
-                a.distribute_evenly(&comm).await?.apply(&queue, &queue.upload_new(x.clone())?, &mut y)?;
+                    matrix.multiply(&queue, &queue.upload_new(x.clone())?, &mut y, *columns)?;
 
-                for (found, (wanted, size)) in queue.download(&y)?.await?.iter().zip(a.times(&x)) {
-                    assert!(
-                        (found - wanted).abs() <= 1e-14 * (1.0 + size),
-                        "kind {kind}: {found}, not {wanted}"
-                    );
+                    let y = queue.download(&y)?.await?;
+                    for index in 0..*columns {
+                        let column =
+                            |all: &[f64]| all[index..].iter().step_by(*columns).copied().collect::<Vec<_>>();
+                        for (found, (wanted, size)) in column(&y).iter().zip(a.times(&column(&x))) {
+                            assert!(
+                                (found - wanted).abs() <= 1e-14 * (1.0 + size),
+                                "kind {kind}, column {index} of {columns}: {found}, not {wanted}"
+                            );
+                        }
+                    }
                 }
             }
             Ok(())

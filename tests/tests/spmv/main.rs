@@ -1,5 +1,6 @@
 //! Distributed matrices, vectors and solvers on every backend, against serial arithmetic.
 
+mod complex;
 mod construction;
 mod gatherer;
 mod lowerings;

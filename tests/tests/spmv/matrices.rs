@@ -115,8 +115,8 @@ fn triplets_are_summed_at_their_owners_and_can_be_transposed_and_replaced() {
 fn products_with_several_columns_match_serial_ones() {
     on_every_kind(async |comm, a, mut matrix, mut random| {
         let (queue, rank, rows) = (comm.device().queue()?, comm.rank(), matrix.row_partition().clone());
-        let (columns, beta) = [(2, 0.0), (6, -2.0), (4, 0.0), (1, 1.0)]
-            [if a.shape.1 < 50_000 { random.below(3) } else { 3 * random.below(2) }];
+        let (columns, beta) =
+            [(2, 0.0), (6, -2.0), (8, 0.0), (13, 1.0)][if a.shape.1 < 50_000 { random.below(4) } else { 0 }];
         let (xs, ys) = (random.values(a.shape.1 * columns), random.values(a.shape.0 * columns));
         let mut x = DistributedVector::new(comm, matrix.column_partition().clone(), columns).await?;
         let mut y = DistributedVector::new(comm, rows.clone(), columns).await?;

@@ -70,10 +70,11 @@ impl Projector<'_, '_, '_> {
             let image = self.solver.map.apply(&x, false).await?.eval_agreed().await?;
             let start = self.solver.residual(&image, None, &self.settings).await?;
             let run = self.solver.run(&start, &self.settings).await?;
-            if !run.has_converged {
+            if !run.progress.has_converged {
                 return (mask | true).eval_agreed().await;
             }
-            let amplification = (run.estimates.a_norm() * run.estimates.inverse_norm).max(1.0);
+            let amplification =
+                (run.progress.estimates.a_norm() * run.progress.estimates.inverse_norm).max(1.0);
             let rounding = NOISE * self.solver.epsilon * amplification * norm(&probe).await?.max(1.0);
             let threshold = rounding.min(MAX_THRESHOLD);
             found = (found | greater(abs(probe - run.correction * &scale), threshold)).eval_agreed().await?;

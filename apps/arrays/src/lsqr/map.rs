@@ -3,16 +3,16 @@
 use std::fmt;
 
 use wakeline_core::{Result, ensure};
-use wakeline_spmv::{CsrRows, DistributedMatrix, Operator, Partition, Scalar};
+use wakeline_spmv::{ComplexMatrix, CsrRows, DistributedMatrix, Operator, Partition, Scalar};
 
+use super::bridge::{Bridge, layout_of};
 use super::streamed;
 use super::vectors::{RandomVectors, widened};
-use crate::array::{Layout, Shown};
+use crate::array::Shown;
 use crate::devices::{Arguments, Aspect};
 use crate::dtype::Rules;
-use crate::math::{abs, cast, conj, matmul, max_along, maximum};
-use crate::storage::{Data, Tile, Writer};
-use crate::{Array, DType, Devices, Expr, Number};
+use crate::math::{abs, cast, conj, expand_dims, matmul, max_along, maximum, sum_along};
+use crate::{Array, DType, Expr, Number};
 
 /// The random vectors that measure the columns of a map whose entries are not known. With this many, the estimates for a million
 /// columns of one size are within a factor of about 30 of each other.
@@ -45,24 +45,6 @@ pub(super) struct Types {
     pub(super) result: DType,
 }
 
-/// Submits an [`Operator`] of any type, on bytes.
-type Apply<'a> = Box<
-    dyn FnMut(
-            &wakeline_core::Queue,
-            wakeline_core::View<'_, u8>,
-            wakeline_core::ViewMut<'_, u8>,
-        ) -> Result<()>
-        + Send
-        + 'a,
->;
-
-struct Bridge<'a> {
-    apply: Apply<'a>,
-    dtype: DType,
-    /// The partitions of the operator's input and output.
-    partitions: [Partition; 2],
-}
-
 impl<'a> LinearMap<'a> {
     /// A matrix, real or complex. If it streams, it is read once in an iteration, for both products.
     pub fn dense(matrix: &Array) -> Result<Self> {
@@ -87,6 +69,13 @@ impl<'a> LinearMap<'a> {
         drop(matrix);
         let wide = DistributedMatrix::<f64>::from_rows(&comm, row_partition, column_partition, own).await?;
         Self::with_transpose(wide, T::DTYPE).await
+    }
+
+    /// A complex sparse matrix, and a copy of its adjoint. It is a collective.
+    pub async fn complex_sparse(matrix: ComplexMatrix<f64>) -> Result<Self> {
+        let adjoint = matrix.adjoint().await?;
+        let entries = Some(matrix.nnz());
+        Self::of_bridges([matrix, adjoint].map(Bridge::complex), DType::C128, entries)
     }
 
     async fn with_transpose<T: Scalar + Number>(matrix: DistributedMatrix<T>, result: DType) -> Result<Self> {
@@ -129,6 +118,11 @@ impl<'a> LinearMap<'a> {
         Self(MapKind::Expressions([Box::new(forward), Box::new(adjoint)]))
     }
 
+    /// Whether its input and its output are vectors.
+    pub(super) fn is_matrix(&self) -> bool {
+        !matches!(self.0, MapKind::Expressions(_))
+    }
+
     /// What the ranks compare of it. Expressions are compared whenever they are made.
     pub(super) fn describe(&self, arguments: &mut Arguments) {
         arguments.add(Aspect::Operations, std::mem::discriminant(&self.0));
@@ -166,7 +160,7 @@ impl<'a> LinearMap<'a> {
             }
             MapKind::Operators { bridges: [forward, _], result, .. } => {
                 ensure!(
-                    !b.dtype().is_complex(),
+                    !b.dtype().is_complex() || forward.dtype.is_complex(),
                     "a real operator cannot take a right-hand side of {}",
                     b.dtype()
                 );
@@ -178,10 +172,11 @@ impl<'a> LinearMap<'a> {
             }
         };
         ensure!(
-            b.shape() == [shape[0]],
-            "an operator of shape {} needs a right-hand side of shape ({},), and not {}",
+            matches!(*b.shape(), [rows] | [rows, _] if rows == shape[0]),
+            "an operator of shape {} needs a right-hand side of shape ({}{}), and not {}",
             Shown(&shape),
             shape[0],
+            b.shape().get(1).map_or(",".into(), |columns| format!(", {columns}")),
             Shown(b.shape())
         );
         Ok((b.laid_out(b.shape(), layout).await?, types))
@@ -208,6 +203,10 @@ impl<'a> LinearMap<'a> {
 
     pub(super) async fn apply(&mut self, x: &Array, is_adjoint: bool) -> Result<Expr> {
         Ok(match &mut self.0 {
+            // Each shard sums over its own rows, which a product with the transpose would first have to move.
+            MapKind::Dense(matrix) if is_adjoint && x.shape().len() == 2 => {
+                sum_along(expand_dims(conj(&*matrix), 2) * expand_dims(x, 1), &[0])
+            }
             MapKind::Dense(matrix) if is_adjoint => conj(matmul(conj(x), &*matrix)),
             MapKind::Dense(matrix) => matmul(&*matrix, x),
             MapKind::Expressions(functions) => {
@@ -241,59 +240,6 @@ impl<'a> LinearMap<'a> {
         let y = (product * factors[0] + u * factors[1]).eval_agreed().await?;
         let back = self.apply(&y, true).await?;
         Ok((y, back))
-    }
-}
-
-fn layout_of(devices: &Devices, partition: &Partition) -> Result<Layout> {
-    let ranks = devices.comm().map_or(1, |comm| comm.size());
-    ensure!(
-        partition.ranks() == ranks,
-        "the operator has {} ranks, and the arrays {ranks}",
-        partition.ranks()
-    );
-    Ok(Layout::of_rows(
-        (0..devices.shards()).map(|shard| if shard < ranks { partition.local_len(shard) } else { 0 }),
-    ))
-}
-
-impl<'a> Bridge<'a> {
-    fn new<T: Scalar + Number>(mut operator: impl Operator<T> + 'a) -> Self {
-        let partitions = [operator.column_partition().clone(), operator.row_partition().clone()];
-        Self {
-            apply: Box::new(move |queue, x, y| operator.apply(queue, x.cast()?, y.cast()?)),
-            dtype: T::DTYPE,
-            partitions,
-        }
-    }
-
-    async fn run(&mut self, x: &Array) -> Result<Array> {
-        let devices = x.devices();
-        let shard = &x.devices().own()[0];
-        let layouts = [layout_of(devices, &self.partitions[0])?, layout_of(devices, &self.partitions[1])?];
-        let [from, to] = self
-            .partitions
-            .each_ref()
-            .map(|partition| Tile::run(0..partition.local_len(devices.first()) * self.dtype.size()));
-        let [from_layout, to_layout] = layouts;
-        let mut input = x.laid_out(x.shape(), from_layout).await?.0.parts[0].clone();
-        if !input.is_resident() {
-            input = Devices::alone(shard)
-                .exchange_into(&[input], vec![Writer::on_device(shard, from.len).await?], &|_, _| {
-                    Some([from; 2])
-                })
-                .await?
-                .remove(0);
-        }
-        // An operator is safe code, and may leave some of its output alone.
-        let mut output = shard.device().alloc(to.len)?;
-        shard.queue.ready().await?;
-        (self.apply)(&shard.queue, input.view(from)?, (&mut output).into())?;
-        shard.settle().await?;
-        let mut parts: Vec<Data> = vec![shard.budget.adopt(output)];
-        for other in &devices.own()[1..] {
-            parts.push(other.budget.adopt(other.device().alloc(0)?));
-        }
-        Ok(Array::new(devices, &[self.partitions[1].len() as usize], self.dtype, to_layout, parts))
     }
 }
 

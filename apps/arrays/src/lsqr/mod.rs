@@ -1,17 +1,22 @@
 //! Damped least squares by Paige and Saunders' LSQR.
 
+mod bridge;
 mod dependence;
 mod iteration;
 mod map;
 mod recurrence;
 mod refinement;
+mod several;
 mod streamed;
 mod vectors;
 
-use iteration::{NOISE, Scale, Settings, Solver};
+use std::sync::OnceLock;
+
+use iteration::{NOISE, Run, Scale, Settings, Solver};
 pub use map::LinearMap;
+use map::Types;
 use refinement::{Attempt, Failure};
-use vectors::{largest, norm, not_finite, number, widened};
+use vectors::{largest, norm, not_finite, number, power_of_two_below, widened};
 use wakeline_core::{Error, Result, ensure};
 
 use crate::devices::{Arguments, Aspect};
@@ -54,19 +59,23 @@ pub struct Solution {
     pub x: Array,
     /// Whether `x` met the tolerance, by its true residual. If not, [`check`](Self::check) says why.
     pub converged: bool,
-    /// How many it took, over all runs.
+    /// How many it took, over all runs. Of several right-hand sides, it is the most that any took.
     pub iterations: u64,
     /// ‖Ax − b‖, computed from `x`.
     pub residual_norm: f64,
-    failure: Option<Failure>,
+    /// The same for each right-hand side.
+    pub residual_norms: Vec<f64>,
+    /// With the first column that has failed, if there are several.
+    failure: Option<(Failure, Option<usize>)>,
 }
 
 impl Solution {
     /// An error that names the cause, unless it has converged.
     pub fn check(&self) -> Result<()> {
-        let Some(failure) = self.failure else { return Ok(()) };
+        let Some((failure, column)) = self.failure else { return Ok(()) };
+        let column = column.map_or(String::new(), |column| format!(" for column {column}"));
         Err(Error::Data(format!(
-            "LSQR did not converge in {} iterations: {}",
+            "LSQR did not converge{column} in {} iterations: {}",
             self.iterations,
             failure.cause()
         )))
@@ -108,6 +117,9 @@ impl Lsqr {
 
     /// Starts from zero. It waits for the devices once in each iteration. A NaN, an infinity, or a solution beyond the range of its type
     /// is an error.
+    ///
+    /// Unless the map is one of expressions, `b` may have up to 256 right-hand sides as its columns, and x then has as many. Each is
+    /// solved as it would be alone, but a product reads the matrix once for all.
     pub async fn solve(&self, map: &mut LinearMap<'_>, b: &Array) -> Result<Solution> {
         // A shared borrow of the map would keep this future from being `Send`.
         let borrowed = &mut *map;
@@ -131,21 +143,35 @@ impl Lsqr {
             );
         }
         let (b, types) = map.accept(b).await?;
+        if b.shape().len() == 2 && map.is_matrix() {
+            return Box::pin(self.solve_columns(map, &b, &types)).await;
+        }
         let b_largest = largest(&b).await?;
         if !b_largest.is_finite() {
             return Err(not_finite("the right-hand side"));
         }
         // In units of this power of two, b fits the map's type and loses no digit.
-        let unit = f64::from_bits(b_largest.max(f64::MIN_POSITIVE).to_bits() >> 52 << 52);
+        let unit = power_of_two_below(b_largest);
         let b = cast(widened(b) / unit, types.rows).eval_agreed().await?;
 
         let epsilon = epsilon_of(types.columns);
         let columns = Columns::new(map.column_sizes(&b, epsilon).await?, types.columns.real()).await?;
-        let zero = cast(select(false, &columns.sizes, 0), types.columns).eval_agreed().await?;
-        let mut solver = Solver { map, zero, epsilon, iterations: 0 };
-        let mut best = Box::pin(self.shortest_minimizer(&mut solver, &columns, &b)).await?;
+        let mut solver = Solver { map, zero: columns.zeros(types.columns).await?, epsilon, iterations: 0 };
+        Box::pin(self.solve_one(&mut solver, &columns, (&b, unit), &types, None)).await
+    }
 
-        let x = cast(widened(&best.x) * unit, types.result).eval_agreed().await?;
+    /// Solves for `b` times its `unit`. If the `first_run` has been made already, it is given.
+    async fn solve_one(
+        &self,
+        solver: &mut Solver<'_, '_>,
+        columns: &Columns,
+        (b, unit): (&Array, f64),
+        types: &Types,
+        first_run: Option<Run>,
+    ) -> Result<Solution> {
+        let mut best = Box::pin(self.shortest_minimizer(solver, columns, b, first_run)).await?;
+
+        let mut x = cast(widened(&best.x) * unit, types.result).eval_agreed().await?;
         let rounded = cast(widened(&x) / unit, types.columns).eval_agreed().await?;
         let weights = &columns.sizes / columns.largest.max(f64::MIN_POSITIVE);
         let lost = largest((&rounded - &best.x) * &weights).await?;
@@ -155,24 +181,34 @@ impl Lsqr {
             types.result
         );
         if lost > 0.0 {
-            best.residual_norm = norm(solver.map.apply(&rounded, false).await? - &b).await?;
+            best.residual_norm = norm(solver.map.apply(&rounded, false).await? - b).await?;
         }
-        let mut solution = Solution {
+        // Rounding to a narrower type can undo the cancellation between nearly dependent columns.
+        let b_norm = norm(b).await?;
+        if best.residual_norm > b_norm * (1.0 + NOISE * epsilon_of(types.result)) {
+            x = cast(&solver.zero, types.result).eval_agreed().await?;
+            best.residual_norm = b_norm;
+            best.failure = Some(Failure::IllConditioned);
+        }
+        Ok(Solution {
             x,
             converged: best.failure.is_none(),
             iterations: solver.iterations,
             residual_norm: best.residual_norm * unit,
-            failure: best.failure,
+            residual_norms: vec![best.residual_norm * unit],
+            failure: best.failure.map(|failure| (failure, None)),
+        })
+    }
+
+    /// Those of the first run, for a right-hand side of this many `rows`.
+    async fn first_settings(&self, columns: &Columns, rows: usize) -> Result<Settings> {
+        let max_iter = self.max_iter.unwrap_or((20 * rows.min(columns.sizes.len()) as u64).max(2000));
+        let scale = if columns.largest <= MAX_SPREAD * columns.least.max(self.damp) {
+            Scale::Uniform(columns.largest.max(self.damp).max(f64::MIN_POSITIVE))
+        } else {
+            Scale::ByColumn(columns.scales(&columns.sizes, self.damp).await?)
         };
-        // Rounding to a narrower type can undo the cancellation between nearly dependent columns.
-        let b_norm = norm(&b).await?;
-        if best.residual_norm > b_norm * (1.0 + NOISE * epsilon_of(types.result)) {
-            solution.x = cast(solver.zero, types.result).eval_agreed().await?;
-            solution.converged = false;
-            solution.residual_norm = b_norm * unit;
-            solution.failure = Some(Failure::IllConditioned);
-        }
-        Ok(solution)
+        Ok(Settings { scale, damp: self.damp, rtol: self.rtol, max_iter })
     }
 
     async fn shortest_minimizer(
@@ -180,30 +216,32 @@ impl Lsqr {
         solver: &mut Solver<'_, '_>,
         columns: &Columns,
         b: &Array,
+        first_run: Option<Run>,
     ) -> Result<Attempt> {
-        let max_iter = self.max_iter.unwrap_or((20 * b.len().min(solver.zero.len()) as u64).max(2000));
-        let settings = |scale| Settings { scale, damp: self.damp, rtol: self.rtol, max_iter };
-        if columns.largest <= MAX_SPREAD * columns.least.max(self.damp) {
-            let scale = Scale::Uniform(columns.largest.max(self.damp).max(f64::MIN_POSITIVE));
-            return solver.minimize(b, None, &settings(scale)).await;
-        }
+        let scaled = self.first_settings(columns, b.len()).await?;
+        let first = solver.minimize(b, None, first_run, &scaled).await?;
+        let Scale::ByColumn(own_scales) = &scaled.scale else { return Ok(first) };
 
-        let own_scales = columns.scales(&columns.sizes, self.damp).await?;
-        let scaled = settings(Scale::ByColumn(own_scales.clone()));
-        let first = solver.minimize(b, None, &scaled).await?;
         // Damping of this size fixes x in the null space too, to the square root of the tolerance.
         let tolerance = self.rtol.max(NOISE * solver.epsilon);
         let is_unique = self.damp >= columns.largest * tolerance.powf(0.25);
         if is_unique || first.failure.is_some() || solver.iterations == 0 {
             return Ok(first);
         }
-        let Some(shared) = solver.shared_sizes(columns, 4 * solver.iterations + 100).await? else {
-            return Ok(first);
+        let shared = match columns.shared_sizes.get() {
+            Some(known) => known,
+            None => {
+                let found = solver.shared_sizes(columns, 4 * solver.iterations + 100).await?;
+                columns.shared_sizes.get_or_init(|| found)
+            }
         };
+        let Some(shared) = shared else { return Ok(first) };
 
-        let shared_scales = columns.scales(&shared, self.damp).await?;
+        let shared_scales = columns.scales(shared, self.damp).await?;
         let spread = largest(&shared_scales / own_scales).await?;
-        let shortest = solver.minimize(b, None, &settings(Scale::ByColumn(shared_scales))).await?;
+        let shortest = solver
+            .minimize(b, None, None, &Settings { scale: Scale::ByColumn(shared_scales), ..scaled })
+            .await?;
         if shortest.failure.is_some() {
             return Ok(Attempt { failure: Some(Failure::NotShortest), ..first });
         }
@@ -211,7 +249,7 @@ impl Lsqr {
             return Ok(shortest);
         }
         // A shared scale may have hidden a small column. What restores that may lengthen x, so it must be slight.
-        let mut polished = solver.minimize(b, Some(&shortest.x), &scaled).await?;
+        let mut polished = solver.minimize(b, Some(&shortest.x), None, &scaled).await?;
         let change = norm(&polished.x - &shortest.x).await?;
         if change > tolerance.sqrt().max(solver.epsilon.cbrt()) * norm(&polished.x).await? {
             polished.failure = Some(Failure::NotShortest);
@@ -233,6 +271,8 @@ struct Columns {
     least: f64,
     /// The type of a scale.
     dtype: DType,
+    /// What [`Solver::shared_sizes`] has found, which holds for every right-hand side.
+    shared_sizes: OnceLock<Option<Array>>,
 }
 
 impl Columns {
@@ -246,7 +286,12 @@ impl Columns {
         } else {
             number(min(select(greater(&sizes, 0), &sizes, largest))).await?
         };
-        Ok(Self { sizes, largest, least, dtype })
+        Ok(Self { sizes, largest, least, dtype, shared_sizes: OnceLock::new() })
+    }
+
+    /// An x of zeros.
+    async fn zeros(&self, dtype: DType) -> Result<Array> {
+        cast(select(false, &self.sizes, 0), dtype).eval_agreed().await
     }
 
     /// What to divide columns of these sizes by, once the damping is part of them.

@@ -1,6 +1,7 @@
 //! The scalars of LSQR, under the names of Paige and Saunders' paper (ACM TOMS 8, 1982).
 
 /// The rotations that solve the bidiagonal problem, and the estimates that follow from them. The right-hand side has a norm of 1.
+#[derive(Clone)]
 pub(super) struct Recurrence {
     alpha: f64,
     rho_bar: f64,

@@ -2,7 +2,7 @@
 
 use wakeline_core::Result;
 
-use super::iteration::{NOISE, Residual, Settings, Solver};
+use super::iteration::{NOISE, Residual, Run, Settings, Solver};
 use super::vectors::{RandomVectors, largest, norm};
 use crate::Array;
 use crate::math::{abs, greater};
@@ -46,11 +46,12 @@ pub(super) struct Attempt {
 }
 
 impl Solver<'_, '_> {
-    /// With no `start`, it starts from zero.
+    /// With no `start`, it starts from zero. If the `first_run` from there has been made already, it is given.
     pub(super) async fn minimize(
         &mut self,
         b: &Array,
         start: Option<&Array>,
+        mut first_run: Option<Run>,
         settings: &Settings,
     ) -> Result<Attempt> {
         let b_norm = norm(b).await?;
@@ -62,11 +63,14 @@ impl Solver<'_, '_> {
         let tolerance = self.epsilon.powf(2.0 / 3.0).max(2.0 * settings.rtol);
 
         for _ in 0..MAX_RUNS {
-            let run = self.run(&residual, settings).await?;
-            let a_norm = run.estimates.a_norm();
+            let run = match first_run.take() {
+                Some(run) => run,
+                None => self.run(&residual, settings).await?,
+            };
+            let a_norm = run.progress.estimates.a_norm();
             let next_x = (&x + run.correction).eval_agreed().await?;
             let next = self.residual(b, Some(&next_x), settings).await?;
-            let is_ill_conditioned = run.estimates.condition() * self.epsilon > MAX_ERROR;
+            let is_ill_conditioned = run.progress.estimates.condition() * self.epsilon > MAX_ERROR;
             if next.norm > residual.norm + NOISE * self.epsilon * (b_norm + a_norm * x_norm) {
                 if is_ill_conditioned {
                     failure = Some(Failure::IllConditioned);
@@ -81,7 +85,7 @@ impl Solver<'_, '_> {
             let size = b_norm + a_norm * x_norm;
             failure = if is_ill_conditioned {
                 Some(Failure::IllConditioned)
-            } else if !run.has_converged {
+            } else if !run.progress.has_converged {
                 Some(Failure::Limit)
             } else if residual.gradient_norm > tolerance * a_norm * size {
                 Some(Failure::Inaccurate)

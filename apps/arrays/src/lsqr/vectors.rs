@@ -16,14 +16,10 @@ pub(super) fn widened(x: impl Into<Expr>) -> Expr {
     }
 }
 
-/// ‖x‖² in `float64`.
-pub(super) fn sum_of_squares(x: impl Into<Expr>) -> Expr {
+/// The squared magnitudes, in `float64`.
+pub(super) fn squares(x: impl Into<Expr>) -> Expr {
     let x = widened(x);
-    if x.dtype().is_ok_and(DType::is_complex) {
-        sum(real(&x) * real(&x) + imag(&x) * imag(&x))
-    } else {
-        sum(&x * &x)
-    }
+    if x.dtype().is_ok_and(DType::is_complex) { real(&x) * real(&x) + imag(&x) * imag(&x) } else { &x * &x }
 }
 
 /// Waits for a single value.
@@ -44,7 +40,7 @@ pub(super) async fn norm(x: impl Into<Expr>) -> Result<f64> {
     if largest == 0.0 || !largest.is_finite() {
         return Ok(largest);
     }
-    Ok(largest * number(sum_of_squares(x / largest)).await?.sqrt())
+    Ok(largest * number(sum(squares(x / largest))).await?.sqrt())
 }
 
 pub(super) fn not_finite(what: &str) -> Error {
@@ -73,4 +69,9 @@ impl RandomVectors {
         let whole = cast(&self.bits * i64::from(multiplier), DType::I32);
         cast(cast(whole, self.dtype.real()) * 0.5f64.powi(31), self.dtype)
     }
+}
+
+/// The power of two that is just below a positive number.
+pub(super) fn power_of_two_below(number: f64) -> f64 {
+    f64::from_bits(number.max(f64::MIN_POSITIVE).to_bits() >> 52 << 52)
 }

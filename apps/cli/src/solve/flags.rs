@@ -34,11 +34,11 @@ pub(crate) struct SolveOptions {
     #[arg(long, default_value_t = 100_000, value_name = "N")]
     pub(super) max_iter: u64,
 
-    /// The right-hand side, as .npy, text, CSV or Matrix Market [default: the matrix times ones]
+    /// The right-hand side, or one in each column, as .npy, text, CSV or Matrix Market [default: the matrix times ones]
     #[arg(long, value_name = "FILE")]
     pub(super) rhs: Option<PathBuf>,
 
-    /// The initial guess, in the same formats [default: zero]
+    /// The initial guess, in the same shape and formats [default: zero]
     #[arg(long, value_name = "FILE")]
     pub(super) guess: Option<PathBuf>,
 

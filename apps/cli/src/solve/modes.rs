@@ -37,37 +37,36 @@ impl ModeFiles {
         }
     }
 
-    /// `node_rows` is the block size, if a flag has given it.
+    /// `a` is the real form of a matrix with these `rows`. `node_rows` is the block size, if a flag has given it.
     pub(super) async fn read<T: Scalar>(
         &self,
         queue: &Queue,
         a: &mut DistributedMatrix<T>,
+        rows: &Partition,
         mut node_rows: Option<usize>,
     ) -> Result<Modes<T>> {
         let comm = a.comm().clone();
-        let rows = a.row_partition().clone();
         let mut near = None;
         let mut null_space = None;
         if let Some(file) = &self.null_space {
             let (vectors, count) = match file {
-                Some(file) => load_vectors(&comm, file, &rows).await?,
+                Some(file) => load_vectors(&comm, file, rows).await?,
                 None => (vec![T::ONE; a.local_rows()], 1),
             };
             null_space = Some(NullSpace::new(a, &vectors, count).await?);
             near = Some((vectors, count));
         }
         if let Some(file) = &self.near_null_space {
-            near = Some(load_vectors(&comm, file, &rows).await?);
+            near = Some(load_vectors(&comm, file, rows).await?);
         }
         if let Some(file) = &self.coordinates {
-            let (coordinates, dimensions) = read_coordinates(&comm, file, &rows).await?;
+            let (coordinates, dimensions) = read_coordinates(&comm, file, rows).await?;
             if let Some(given) = node_rows.replace(dimensions).filter(|&given| given != dimensions) {
                 return Err(Error::InvalidArgument(format!(
                     "a node with {dimensions} coordinates has {dimensions} displacements, but --block-size is {given}"
                 )));
             }
-            near =
-                Some((rigid_body_modes(&comm, &rows, &coordinates, dimensions).await?, 3 * dimensions - 3));
+            near = Some((rigid_body_modes(&comm, rows, &coordinates, dimensions).await?, 3 * dimensions - 3));
         }
         let near_null_vectors = match near {
             Some((vectors, count)) => Some((queue.upload_new(vectors)?, count)),
@@ -107,6 +106,12 @@ async fn read_coordinates(
                 return Err(FileError::new(file.path(), format!("its shape is {shape:?}, but {needed}")));
             }
         };
+        if let Some(at) = table.values().iter().position(|coordinate| !coordinate.is_finite()) {
+            return Err(FileError::new(
+                file.path(),
+                format!("row {} has a NaN or an infinity", at / dimensions),
+            ));
+        }
         let point = |row: usize| &table.values()[row / rows_a_point * dimensions..][..dimensions];
         if let Some(row) = (0..len as usize).find(|&row| point(row) != point(row - row % dimensions)) {
             let cause = format!(

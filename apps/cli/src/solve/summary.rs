@@ -3,36 +3,56 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use wakeline::Error;
 use wakeline::comm::Communicator;
-use wakeline_spmv::{Attempt, AutoSolver, DistributedMatrix, Scalar};
+use wakeline_spmv::{Attempt, Report as Outcome};
 
 use crate::report::{Report, backend_line};
 
-pub(super) struct Summary<'a, T: Scalar> {
-    pub(super) a: &'a DistributedMatrix<T>,
-    pub(super) solver: &'a AutoSolver<'a, T>,
-    pub(super) outcome: &'a wakeline_spmv::Report,
+pub(super) struct Summary<'a> {
+    pub(super) rows: u64,
+    pub(super) nnz: u64,
+    pub(super) dtype: &'a str,
+    pub(super) findings: Option<String>,
+    pub(super) attempts: &'a [Attempt],
+    /// One for each right-hand side.
+    pub(super) outcomes: &'a [Outcome],
     /// For all the set-ups and solves.
     pub(super) whole_time: Duration,
-    /// The share of b that lay along the null space, if there is one.
-    pub(super) null_share: Option<f64>,
-    pub(super) is_x_projected: bool,
+    /// If there is a null space, the share of b that lay along it, and whether x has been projected.
+    pub(super) projected: Option<(f64, bool)>,
 }
 
-impl<T: Scalar> Summary<'_, T> {
+/// Why the first right-hand side that has not converged has stopped.
+pub(super) fn failure_of(outcomes: &[Outcome]) -> Option<Error> {
+    let (column, error) =
+        outcomes.iter().enumerate().find_map(|(column, outcome)| Some((column, outcome.check().err()?)))?;
+    Some(if outcomes.len() == 1 { error } else { Error::Data(format!("for column {column}, {error}")) })
+}
+
+impl Summary<'_> {
+    /// The first that has not converged, or else the one with the largest residual.
+    fn worst(&self) -> &Outcome {
+        let largest = self
+            .outcomes
+            .iter()
+            .max_by(|left, right| left.relative_residual.total_cmp(&right.relative_residual));
+        self.outcomes
+            .iter()
+            .find(|outcome| !outcome.converged)
+            .or(largest)
+            .expect("there is a right-hand side")
+    }
+
     pub(super) fn report(&self, comm: &Communicator, shows_history: bool) -> Report {
-        let Self { a, solver, outcome, .. } = self;
+        let Self { rows, nnz, dtype, ref findings, attempts, outcomes, .. } = *self;
         let info = comm.device().info();
-        let rows = a.row_partition().len();
-        let nnz = a.nnz();
-        let dtype = T::NAME;
-        let attempts = solver.attempts();
-        let has_run = |attempt: &&Attempt| !attempt.solve_time.is_zero();
-        let last = attempts.iter().rfind(has_run).unwrap_or(&attempts[0]);
-        let solve_time: Duration = attempts.iter().map(|attempt| attempt.solve_time).sum();
+        let outcome = self.worst();
+        let last = attempts.iter().rfind(|attempt| attempt.solve_time.is_some()).unwrap_or(&attempts[0]);
+        let solve_time: Duration = attempts.iter().filter_map(|attempt| attempt.solve_time).sum();
         let seconds = solve_time.as_secs_f64();
         let setup_seconds = (self.whole_time - solve_time).as_secs_f64();
-        let iterations = outcome.iterations;
+        let iterations = outcomes.iter().map(|outcome| outcome.iterations).max().unwrap_or(0);
         let mut json = json!({
             "backend": info.backend, "ranks": comm.size(), "device": info.name, "dtype": dtype, "rows": rows, "nnz": nnz,
             "method": last.method.to_string(), "precond": last.preconditioner.to_string(),
@@ -41,16 +61,15 @@ impl<T: Scalar> Summary<'_, T> {
             "attempts": attempts.iter().map(attempt_as_json).collect::<Vec<_>>(),
         });
         let mut text = vec![backend_line(comm), format!("matrix   {rows} × {rows}, {nnz} entries, {dtype}")];
-        if let Some(share) = self.null_share {
+        if let Some((share, is_x_projected)) = self.projected {
             json["null_share"] = json!(share);
             text.push(format!("b        {share:.3e} of it lay along the null space, and is left out"));
-            json["x_projected"] = json!(self.is_x_projected);
-            if outcome.converged && !self.is_x_projected {
+            json["x_projected"] = json!(is_x_projected);
+            if outcome.converged && !is_x_projected {
                 text.push("x        keeps its part along the null space, since the residual would not pass without it".into());
             }
         }
-        let findings = solver.findings();
-        if let Some(findings) = &findings {
+        if let Some(findings) = findings {
             json["findings"] = json!(findings);
             text.push(format!("found    {findings}"));
         }
@@ -74,6 +93,14 @@ impl<T: Scalar> Summary<'_, T> {
                 text.push(format!("{iteration:<8} {residual:.6e}"));
             }
         }
+        if outcomes.len() > 1 {
+            json["columns"] = outcomes.iter().map(column_as_json).collect();
+            let converged = outcomes.iter().filter(|outcome| outcome.converged).count();
+            text.push(format!(
+                "columns  {converged} of {} right-hand sides have converged, and the result is the worst",
+                outcomes.len()
+            ));
+        }
         let ending = if outcome.converged { "converged" } else { "not converged" };
         let residual = outcome.relative_residual;
         text.push(format!(
@@ -92,6 +119,13 @@ fn attempt_as_json(attempt: &Attempt) -> Value {
     json!({
         "method": attempt.method.to_string(), "precond": attempt.preconditioner.to_string(), "why": attempt.reason,
         "failure": attempt.failure, "iterations": attempt.iterations,
-        "setup_seconds": attempt.set_up_time.as_secs_f64(), "seconds": attempt.solve_time.as_secs_f64(),
+        "setup_seconds": attempt.set_up_time.as_secs_f64(), "seconds": attempt.solve_time.unwrap_or_default().as_secs_f64(),
+    })
+}
+
+fn column_as_json(outcome: &Outcome) -> Value {
+    json!({
+        "converged": outcome.converged, "reason": outcome.stop.to_string(), "iterations": outcome.iterations,
+        "relative_residual": outcome.relative_residual,
     })
 }

@@ -89,7 +89,6 @@ fn bad_input_gets_one_message_and_no_output() {
             "v.txt: an operator of shape (3, 2) needs a right-hand side of shape (3,), and not (4,)",
         ),
         ("lstsq a.csv nan.txt", 1, "nan.txt"),
-        ("lstsq a.csv a.csv", 1, "a.csv: the right-hand side must be one vector"),
     ];
     for (command, status, cause) in cases {
         let run = wakeline(folder.path(), &format!("{command} --output r.npy --backend reference --ranks 2"));

@@ -2,6 +2,7 @@
 
 mod allreduce;
 mod arrays;
+mod complex_and_columns;
 mod doctor;
 mod faults;
 mod kmeans;

@@ -155,13 +155,13 @@ fn with_no_flags_it_says_what_it_chose_and_why_it_moved_on() {
     let found = report(&wakeline(folder.path(), "solve stencil7:20 --backend reference --json"));
 
     let lines = [
-        "found    the matrix is symmetric, with 2 rows and a diagonal of one sign",
+        "found    the matrix is symmetric, with 2 rows and one sign on its diagonal",
         "solver   gmres, preconditioner lu: a direct solve takes any matrix that is small enough",
         "         given up after 0 iterations: the matrix is singular to working precision",
-        "solver   cg, preconditioner multigrid: ",
+        "solver   cg, preconditioner jacobi: ",
     ];
     assert!(run.status == Some(0) && run.stdout.contains(&lines.join("\n")), "{run:#?}");
-    assert!(found["method"] == "cg" && found["attempts"][0]["precond"] == "multigrid", "{found}");
+    assert!(found["method"] == "cg" && found["attempts"][0]["precond"] == "jacobi", "{found}");
 }
 
 #[test]
@@ -217,7 +217,7 @@ fn multigrid_takes_coordinates_by_node_or_by_row_and_refuses_others() {
         ("--coordinates apart.txt", "row 1 is not where the one before it is"),
         ("--coordinates few.txt", "its shape is [499, 2], but 2 or 3 coordinates are needed"),
         ("--coordinates nodes.txt --block-size 3", "has 2 displacements, but --block-size is 3"),
-        ("--near-null-space nodes.txt", "its shape is [500, 2], but 1000 rows are needed"),
+        ("--near-null-space nodes.txt", "its shape is [500, 2], but a vector of 1000 is needed"),
         ("--block-size 3", "1000 rows are not a whole number of nodes with 3 each"),
     ] {
         assert!(message(&run(flags), 1).contains(cause), "{flags}");

@@ -108,7 +108,7 @@ fn opencl_without_a_driver_says_what_to_install() {
 
 #[test]
 fn every_invalid_sample_is_refused_with_its_name_and_line() {
-    for sample in samples().iter().filter(|sample| sample.is_invalid()) {
+    for sample in samples().iter().filter(|sample| sample.is_invalid() && !sample.is_complex()) {
         let run =
             run_to_end(Command::new(WAKELINE).args(["spmv", "--backend", "reference"]).arg(&sample.path));
         assert!(message(&run, 1).starts_with(&format!("{}: line ", sample.path.display())), "{run:#?}");
@@ -186,7 +186,7 @@ mod under_mpirun {
         if !wakeline_tests::mpi_backends().iter().any(|backend| backend.backend() == name) {
             return;
         }
-        for sample in samples() {
+        for sample in samples().iter().filter(|sample| !sample.is_complex()) {
             let Some(mut command) = mpirun(3) else { return };
             command
                 .args([WAKELINE, "spmv", "--mpi", "--json", "--repeat", "1", "--backend", name])

@@ -1,31 +1,30 @@
 //! A solver that chooses its method and its preconditioner.
 
+mod attempt;
 mod options;
 mod plan;
 mod properties;
 
 use std::fmt;
 use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use wakeline_core::{Error, Queue, Result, View, ViewMut};
 
+use crate::columns::{check_columns, check_len};
+use crate::complex::explain_rows;
 use crate::device_csr::SetUp;
-use crate::operator::check_square;
-use crate::{
-    BlockJacobi, Chebyshev, DistributedMatrix, Ilu, Jacobi, Level, Lu, Method, Multigrid, Preconditioner,
-    Report, Scalar, Solver, Stop,
-};
+use crate::operator::check_square_partitions;
+use crate::solver::Columns;
+use crate::{DistributedMatrix, Field, Method, Partition, Report, Scalar, SparseMatrix, Stop, ensure};
+pub use attempt::Attempt;
+use attempt::{Callback, Prepared, first_failure};
 pub use options::{AutoOptions, PreconditionerKind};
 use plan::Candidate;
 use properties::Properties;
 pub(crate) use properties::{definitions as kernels, is_symmetric};
 
-/// A second try with incomplete factors divides the drop tolerance by this, and GMRES then restarts no sooner than after so many.
-const THOROUGH_DIVISOR: f64 = 100.0;
-const THOROUGH_RESTART: usize = 100;
-
-/// Solves Ax = b for any square matrix, with the method and the preconditioner that suit it.
+/// Solves Ax = b for any square matrix, real or [complex](crate::ComplexMatrix), with the method and the preconditioner that suit it.
 ///
 /// It looks at the matrix's symmetry, diagonal and size, and tries the fastest choice that may work. If that cannot be set up or
 /// stalls, it goes on from the best x with the next. A choice that has worked serves the later solves, so make a new solver when the
@@ -53,89 +52,93 @@ const THOROUGH_RESTART: usize = 100;
 /// ```
 pub struct AutoSolver<'a, T: Scalar> {
     options: AutoOptions<'a, T>,
+    /// The [parts](Field::PARTS) of the matrix's values.
+    parts: usize,
     /// `None` if there was nothing to choose.
     properties: Option<Properties>,
     candidates: Vec<Candidate>,
     /// The candidate that has converged, by its index.
     proven: Option<(usize, Prepared<T>)>,
     attempts: Vec<Attempt>,
+    callback: Option<Box<Callback<'a>>>,
 }
-
-struct Prepared<T: Scalar> {
-    solver: Solver<T>,
-    preconditioner: Option<Box<dyn Preconditioner<T>>>,
-    levels: Vec<Level>,
-}
-
-/// One choice that an [`AutoSolver`] has tried.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Attempt {
-    /// The Krylov method.
-    pub method: Method,
-    /// Its preconditioner.
-    pub preconditioner: PreconditionerKind,
-    /// Why it was chosen.
-    pub reason: &'static str,
-    /// Why it could not be set up or did not converge. `None` if it converged, or is still under way.
-    pub failure: Option<String>,
-    /// The iterations that it ran.
-    pub iterations: u64,
-    /// The levels, if the preconditioner is multigrid.
-    pub levels: Vec<Level>,
-    /// This rank's time for the set-up.
-    pub set_up_time: Duration,
-    /// This rank's time for the iterations.
-    pub solve_time: Duration,
-}
-
-/// Gets the attempt that is under way, an iteration's number within that, and its relative residual.
-type Callback<'a> = dyn FnMut(&Attempt, u64, f64) -> ControlFlow<()> + Send + 'a;
 
 impl<'a, T: Scalar> AutoSolver<'a, T> {
-    /// Looks at the matrix, which takes two products, and checks the options. It is a collective. The first solve does the set-up.
-    pub async fn new(a: &mut DistributedMatrix<T>, options: AutoOptions<'a, T>) -> Result<Self> {
-        check_square(a, "a solver")?;
+    /// Looks at the matrix, which takes four products, and checks the options. It is a collective. The first solve does the set-up.
+    pub async fn new<M: SparseMatrix<T>>(a: &mut M, options: AutoOptions<'a, T>) -> Result<Self> {
+        let (rows, columns) = a.partitions();
+        check_square_partitions(rows, columns, "a solver")?;
+        let rows = rows.clone();
+        Self::for_real_form(a.real_form(), &rows, M::Value::PARTS, options).await
+    }
+
+    /// `rows` are those of the user's matrix.
+    async fn for_real_form(
+        a: &mut DistributedMatrix<T>,
+        rows: &Partition,
+        parts: usize,
+        options: AutoOptions<'a, T>,
+    ) -> Result<Self> {
         a.comm().check_same("methods or preconditioners", options.words()).await?;
         a.comm().agree(options.check()).await?;
-        options.multigrid.into_space(&SetUp::new(a.comm())?, a.row_partition()).await?;
-        let (properties, candidates) = match (options.method, options.preconditioner) {
-            (Some(method), Some(preconditioner)) => (None, vec![plan::named(method, preconditioner)]),
-            (method, preconditioner) => {
-                let properties = Properties::of(a).await?;
-                let candidates = match preconditioner {
-                    Some(preconditioner) => plan::choose_methods(&properties, preconditioner),
-                    None => plan::choose_preconditioners(&properties, method),
-                };
-                (Some(properties), candidates)
-            }
-        };
-        Ok(Self { options, properties, candidates, proven: None, attempts: Vec::new() })
+        options.multigrid.check(&SetUp::new(a.comm())?, rows, parts).await?;
+        let is_named = options.method.is_some() && options.preconditioner.is_some();
+        let properties = if is_named { None } else { Some(Properties::of(a).await?) };
+        Ok(Self {
+            options,
+            parts,
+            properties,
+            candidates: Vec::new(),
+            proven: None,
+            attempts: Vec::new(),
+            callback: None,
+        })
     }
 
-    /// As [`Solver::solve`], with the matrix that it was made for. The report counts the iterations of all attempts.
+    /// Has later solves call `callback`, as [`Solver::solve_with`](crate::Solver::solve_with) does. It gets the attempt that is under
+    /// way, an iteration's number within that, and its relative residual.
+    pub fn on_progress(&mut self, callback: impl FnMut(&Attempt, u64, f64) -> ControlFlow<()> + Send + 'a) {
+        self.callback = Some(Box::new(callback));
+    }
+
+    /// As [`Solver::solve`](crate::Solver::solve), with the matrix that it was made for. The report counts the iterations of all attempts.
     ///
     /// If no choice can even be set up, the error is that of the last.
-    pub async fn solve<'v>(
+    pub async fn solve<'v, M: SparseMatrix<T>>(
         &mut self,
         queue: &Queue,
-        a: &mut DistributedMatrix<T>,
-        b: impl Into<View<'v, T>>,
-        x: impl Into<ViewMut<'v, T>>,
+        a: &mut M,
+        b: impl Into<View<'v, M::Value>>,
+        x: impl Into<ViewMut<'v, M::Value>>,
     ) -> Result<Report> {
-        self.run(queue, a, b.into(), x.into(), None).await
+        Ok(self.solve_columns(queue, a, b, x, 1).await?.remove(0))
     }
 
-    /// As [`Solver::solve_with`]. The callback also gets the attempt that is under way.
-    pub async fn solve_with<'v>(
+    /// The same for several right-hand sides, as in [`Solver::solve_columns`](crate::Solver::solve_columns). It moves on to the next
+    /// choice unless all have converged.
+    pub async fn solve_columns<'v, M: SparseMatrix<T>>(
         &mut self,
         queue: &Queue,
-        a: &mut DistributedMatrix<T>,
-        b: impl Into<View<'v, T>>,
-        x: impl Into<ViewMut<'v, T>>,
-        mut callback: impl FnMut(&Attempt, u64, f64) -> ControlFlow<()> + Send,
-    ) -> Result<Report> {
-        self.run(queue, a, b.into(), x.into(), Some(&mut callback)).await
+        a: &mut M,
+        b: impl Into<View<'v, M::Value>>,
+        x: impl Into<ViewMut<'v, M::Value>>,
+        columns: usize,
+    ) -> Result<Vec<Report>> {
+        let b = b.into();
+        let x = x.into();
+        let parts = self.parts;
+        ensure!(
+            M::Value::PARTS == parts,
+            "one of this matrix and the solver's own is complex, and the other real"
+        );
+        let a = a.real_form();
+        let owned = (a.local_rows() / parts, "rows");
+        let checked = check_len("b", b.len(), owned, columns).and(check_len("x", x.len(), owned, columns));
+        a.comm().check_same("numbers of right-hand sides", columns as u64).await?;
+        check_columns(columns)?;
+        a.comm().agree_on_arguments(checked).await?;
+        let outcome = self.run(queue, a, Columns { b: b.cast()?, x: x.cast()?, count: columns, parts }).await;
+        if parts == 1 { outcome } else { outcome.map_err(explain_rows) }
     }
 
     /// What the last solve tried, in order.
@@ -145,19 +148,34 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
 
     /// What it found of the matrix, as a sentence. `None` if both the method and the preconditioner were given.
     pub fn findings(&self) -> Option<String> {
-        self.properties.map(|properties| format!("the matrix {}", properties.describe()))
+        self.properties.map(|properties| format!("the matrix {}", properties.describe(self.parts == 2)))
+    }
+
+    /// What to try for this many right-hand sides.
+    fn plan(&self, columns: usize) -> Vec<Candidate> {
+        let AutoOptions { method, preconditioner, multigrid, .. } = &self.options;
+        match (&self.properties, *preconditioner) {
+            (Some(properties), Some(preconditioner)) => plan::choose_methods(properties, preconditioner),
+            (Some(properties), None) => {
+                plan::choose_preconditioners(properties, *method, columns, !multigrid.is_default())
+            }
+            (None, _) => {
+                method.iter().zip(preconditioner).map(|(&method, &kind)| plan::named(method, kind)).collect()
+            }
+        }
     }
 
     async fn run(
         &mut self,
         queue: &Queue,
         a: &mut DistributedMatrix<T>,
-        b: View<'_, T>,
-        mut x: ViewMut<'_, T>,
-        mut callback: Option<&mut Callback<'_>>,
-    ) -> Result<Report> {
+        mut vectors: Columns<'_, T>,
+    ) -> Result<Vec<Report>> {
         self.attempts.clear();
-        let mut outcome: Option<Result<Report>> = None;
+        if self.proven.is_none() {
+            self.candidates = self.plan(vectors.count);
+        }
+        let mut outcome: Option<Result<Vec<Report>>> = None;
         let mut is_indefinite = false;
         let first = self.proven.as_ref().map_or(0, |(index, _)| *index);
         for index in first..self.candidates.len() {
@@ -169,7 +187,7 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
             let start = Instant::now();
             let prepared = match self.proven.take() {
                 Some((_, prepared)) => Ok(prepared),
-                None => self.prepare(a, candidate).await,
+                None => Prepared::new(a, self.parts, &self.options, candidate).await,
             };
             attempt.set_up_time = start.elapsed();
             let mut prepared = match prepared {
@@ -188,14 +206,15 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
                 Err(error) => return Err(error),
             };
 
-            let earlier = outcome.take().and_then(Result::ok);
-            let used = earlier.as_ref().map_or(0, |report| report.iterations);
+            let earlier = outcome.take().and_then(Result::ok).unwrap_or_default();
+            let used = earlier.iter().map(|report| report.iterations).max().unwrap_or(0);
             prepared.solver.options.max_iter = self.options.solver.max_iter - used;
-            attempt.levels.clone_from(&prepared.levels);
-            let report = prepared.solve(queue, a, (b, &mut x), &mut attempt, callback.as_deref_mut()).await?;
+            let reports =
+                prepared.solve(queue, a, &mut vectors, &mut attempt, self.callback.as_deref_mut()).await?;
             self.attempts.push(attempt);
-            let stop = report.stop;
-            outcome = Some(Ok(report.after(earlier)));
+            let stop = first_failure(&reports).unwrap_or(Stop::Converged);
+            let mut earlier = earlier.into_iter();
+            outcome = Some(Ok(reports.into_iter().map(|report| report.after(earlier.next())).collect()));
             is_indefinite |= stop == Stop::IndefiniteMatrix;
             let is_unsuitable = matches!(stop, Stop::IndefiniteMatrix | Stop::NotSymmetric);
             match stop {
@@ -207,80 +226,6 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
             break;
         }
         outcome.expect("there is a candidate")
-    }
-
-    async fn prepare(&self, a: &mut DistributedMatrix<T>, candidate: Candidate) -> Result<Prepared<T>> {
-        let comm = a.comm().clone();
-        let mut options = self.options.solver.clone();
-        let mut ilu = self.options.ilu;
-        options.method = candidate.method;
-        options.patience = candidate.patience;
-        if candidate.is_thorough {
-            options.restart = options.restart.max(THOROUGH_RESTART);
-            ilu.drop_tolerance /= THOROUGH_DIVISOR;
-        }
-        let mut levels = Vec::new();
-        let preconditioner: Option<Box<dyn Preconditioner<T>>> = match candidate.preconditioner {
-            PreconditionerKind::None => None,
-            PreconditionerKind::Jacobi => Some(Box::new(Jacobi::new(a).await?)),
-            PreconditionerKind::BlockJacobi(size) => Some(Box::new(BlockJacobi::new(a, size).await?)),
-            PreconditionerKind::Chebyshev(degree) => {
-                let jacobi = Jacobi::new(a).await?;
-                Some(Box::new(Chebyshev::new(&comm, a, jacobi, degree).await?))
-            }
-            PreconditionerKind::Multigrid => {
-                let multigrid = Multigrid::with_options(a, self.options.multigrid).await?;
-                levels = multigrid.levels().into();
-                Some(Box::new(multigrid))
-            }
-            PreconditionerKind::Ilu if candidate.method.needs_symmetry() => {
-                Some(Box::new(Ilu::cholesky(a, ilu).await?))
-            }
-            PreconditionerKind::Ilu => Some(Box::new(Ilu::new(a, ilu).await?)),
-            PreconditionerKind::Lu => Some(Box::new(Lu::new(a).await?)),
-        };
-        Ok(Prepared { solver: Solver::new(&comm, options).await?, preconditioner, levels })
-    }
-}
-
-impl<T: Scalar> Prepared<T> {
-    /// Solves, and notes in `attempt` how that went.
-    async fn solve(
-        &mut self,
-        queue: &Queue,
-        a: &mut DistributedMatrix<T>,
-        (b, x): (View<'_, T>, &mut ViewMut<'_, T>),
-        attempt: &mut Attempt,
-        callback: Option<&mut Callback<'_>>,
-    ) -> Result<Report> {
-        let start = Instant::now();
-        let m = self.preconditioner.as_deref_mut();
-        let report = match callback {
-            Some(callback) => {
-                let pass_on = |iteration, residual| callback(attempt, iteration, residual);
-                self.solver.solve_with(queue, a, m, b, x, pass_on).await?
-            }
-            None => self.solver.solve(queue, a, m, b, x).await?,
-        };
-        attempt.solve_time = start.elapsed();
-        attempt.iterations = report.iterations;
-        attempt.failure = (!report.converged).then(|| report.stop.to_string());
-        Ok(report)
-    }
-}
-
-impl Attempt {
-    fn of(Candidate { method, preconditioner, reason, .. }: Candidate) -> Self {
-        Self {
-            method,
-            preconditioner,
-            reason,
-            failure: None,
-            iterations: 0,
-            levels: Vec::new(),
-            set_up_time: Duration::ZERO,
-            solve_time: Duration::ZERO,
-        }
     }
 }
 

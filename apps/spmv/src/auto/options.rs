@@ -94,11 +94,19 @@ impl<'a, T: Scalar> AutoOptions<'a, T> {
         Self { ilu, ..self }
     }
 
-    /// For ranks to compare. The parts compare their own options when they are made.
-    pub(super) fn words(&self) -> [u64; 2] {
-        let name = self.preconditioner.map_or_else(String::new, |kind| kind.to_string());
-        let hash = name.bytes().fold(0, |hash, byte| wakeline_algorithms::mix(hash ^ u64::from(byte)));
-        [self.method.map_or(u64::MAX, |method| method as u64), hash]
+    /// For ranks to compare. The parts compare their other options when they are made.
+    pub(super) fn words(&self) -> [u64; 3] {
+        let (kind, size) = match self.preconditioner {
+            None => (0, 0),
+            Some(PreconditionerKind::None) => (1, 0),
+            Some(PreconditionerKind::Jacobi) => (2, 0),
+            Some(PreconditionerKind::BlockJacobi(rows)) => (3, rows),
+            Some(PreconditionerKind::Chebyshev(degree)) => (4, degree),
+            Some(PreconditionerKind::Multigrid) => (5, 0),
+            Some(PreconditionerKind::Ilu) => (6, 0),
+            Some(PreconditionerKind::Lu) => (7, 0),
+        };
+        [self.method.map_or(u64::MAX, |method| method as u64), kind, size as u64]
     }
 
     /// A bad option must not pass for a preconditioner that does not suit the matrix.

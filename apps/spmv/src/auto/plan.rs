@@ -1,13 +1,23 @@
 //! Which methods and preconditioners to try on a matrix, and in what order.
 
 use super::PreconditionerKind::{self, Ilu, Jacobi, Lu, Multigrid};
-use super::properties::{Diagonal, Properties};
+use super::properties::Properties;
 use crate::Method::{self, BiCgStab, Cg, Gmres, Minres};
+use crate::preconditioner::Signs;
 
 /// Up to this many rows, factoring takes less time than setting anything else up.
 const SMALL_ROWS: u64 = 5000;
 /// From this many rows on, trying multigrid on a matrix that it may not suit costs little beside incomplete factors.
 const LARGE_ROWS: u64 = 100_000;
+/// CG with Jacobi takes about this many iterations for each unit of a matrix's [depth](Properties::depth). Multigrid's set-up takes about as
+/// long as the second number of them, and each of its solves as the third.
+const JACOBI_ITERATIONS: f64 = 3.5;
+const MULTIGRID_SET_UP: f64 = 220.0;
+const MULTIGRID_SOLVE: f64 = 80.0;
+/// On a GPU the set-up also waits for the device some hundred times. On an H200 that is as long as this many iterations that do nothing,
+/// and vectors of the second length double an iteration's time.
+const GPU_SET_UP: f64 = 1200.0;
+const GPU_SATURATING_LEN: f64 = 400_000.0;
 /// The patience with the last candidate.
 const LONG: u64 = 5000;
 
@@ -45,12 +55,30 @@ pub(super) fn named(method: Method, preconditioner: PreconditionerKind) -> Candi
 }
 
 /// The candidates for a matrix, of which there is at least one. They all have `method`, if that is given.
-pub(super) fn choose_preconditioners(matrix: &Properties, method: Option<Method>) -> Vec<Candidate> {
+///
+/// One set-up will serve this many `solves`. A user who has told multigrid of the problem's nodes or modes `wants_multigrid`.
+pub(super) fn choose_preconditioners(
+    matrix: &Properties,
+    method: Option<Method>,
+    solves: usize,
+    wants_multigrid: bool,
+) -> Vec<Candidate> {
     let mut all = Vec::new();
     if matrix.rows <= SMALL_ROWS {
         all.push(DIRECT);
     }
     if matrix.suits_cg() {
+        let len = matrix.rows as f64 * solves as f64;
+        let waits = if matrix.is_on_gpus { GPU_SET_UP / (1.0 + len / GPU_SATURATING_LEN) } else { 0.0 };
+        let affordable = waits + MULTIGRID_SET_UP / solves as f64 + MULTIGRID_SOLVE;
+        if !wants_multigrid && JACOBI_ITERATIONS * matrix.depth < affordable {
+            all.push(candidate(
+                Cg,
+                Jacobi,
+                (affordable / 3.0) as u64,
+                "it looks definite, and easy enough to be solved before multigrid is set up",
+            ));
+        }
         all.extend([
             candidate(
                 Cg,
@@ -61,7 +89,7 @@ pub(super) fn choose_preconditioners(matrix: &Properties, method: Option<Method>
             DIRECT,
             candidate(Cg, Ilu, 500, "incomplete Cholesky takes any definite matrix"),
         ]);
-    } else if !matrix.is_symmetric && matrix.diagonal != Diagonal::HasZeros {
+    } else if !matrix.is_symmetric && matrix.diagonal != Signs::Unusable {
         if matrix.rows >= LARGE_ROWS {
             all.push(candidate(
                 BiCgStab,
@@ -75,7 +103,7 @@ pub(super) fn choose_preconditioners(matrix: &Properties, method: Option<Method>
         all.push(DIRECT);
     }
     all.push(THOROUGH_ILU);
-    let diagonal = if matrix.diagonal == Diagonal::HasZeros { PreconditionerKind::None } else { Jacobi };
+    let diagonal = if matrix.diagonal == Signs::Unusable { PreconditionerKind::None } else { Jacobi };
     if matrix.is_symmetric {
         all.push(candidate(Minres, diagonal, LONG, "MINRES needs only symmetry"));
     } else {

@@ -5,13 +5,15 @@
 //! one blank entry, so rows need no offsets. A row is stored by the tile in which it ends. What earlier tiles summed
 //! of it are their *carries*, which a second, small kernel adds.
 
+use std::collections::BTreeMap;
+
 use bytemuck::{Pod, Zeroable};
 use wakeline_core::lang::Value;
 use wakeline_core::{Buffer, Completion, Device, Kernel, Output, Queue, Result, View};
 
 use super::balanced_kernel::{add_carries, balanced};
 use super::balanced_layout::{FEW_CARRIES, describe_tiles, fill_tile_columns, pack_tiles, unpack_tiles};
-use super::output::{AT_ONCE, Form, Operands};
+use super::output::{Form, Operands};
 use super::{LANES, Origin, Spans, balanced_host};
 use crate::Scalar;
 use crate::device_csr::{Csr, SetUp};
@@ -56,8 +58,8 @@ pub(super) struct Balanced<T: Scalar> {
     first_rows: Buffer<u32>,
     columns: Buffer<u32>,
     pub(super) values: Buffer<T>,
-    /// For one column and for several: as many for each tile as the kernel has columns.
-    carries: [Buffer<T>; 2],
+    /// By number of columns: that many for each tile.
+    carries: BTreeMap<usize, Buffer<T>>,
     /// Those with many carries first. After them each tile has a slot, which may be one with no carries.
     crossings: Buffer<Crossing>,
     long_crossings: usize,
@@ -104,17 +106,18 @@ impl<T: Scalar> Balanced<T> {
             first_rows,
             columns,
             values: queue.alloc(tiles * TILE)?,
-            carries: [queue.alloc(tiles)?, queue.alloc(AT_ONCE * tiles)?],
+            carries: BTreeMap::new(),
             kernels: [None, None],
             add_carries: add_carries::load(device).await?,
             pack: pack_tiles::load(device).await?,
         })
     }
 
-    pub(super) async fn load(&mut self, device: &Device, form: Form) -> Result<()> {
+    pub(super) async fn prepare(&mut self, device: &Device, form: Form, columns: usize) -> Result<()> {
+        self.carries.insert(columns, device.alloc(columns * self.first_rows.len())?);
         // SAFETY: the host function is safe Rust, and takes the kernel's parameters.
         let kernel = unsafe { balanced::load_tuned(device, form, tune::<T>) }.await?;
-        self.kernels[usize::from(form.columns > 1)] = Some(kernel);
+        self.kernels[usize::from(form.has_columns)] = Some(kernel);
         Ok(())
     }
 
@@ -177,21 +180,34 @@ impl<T: Scalar> Balanced<T> {
             long_crossings,
             ..
         } = self;
-        let Operands { alpha, x, beta, band, targets, .. } = operands;
-        let form = usize::from(band.stride > 1);
-        let kernel = kernels[form].as_ref().expect("it has been loaded");
+        let Operands { alpha, x, beta, columns: stride, targets, .. } = operands;
+        let kernel = kernels[usize::from(stride > 1)].as_ref().expect("it has been prepared");
+        let carries = carries.get_mut(&stride).expect("it has been prepared");
         let groups = first_rows.len() * LANES / GROUP;
-        let fresh = Output::overwrite(&mut carries[form]);
+        let fresh = Output::overwrite(&mut *carries);
         let y = operands.output();
         // SAFETY: the groups cover the tiles exactly, and the caller vouches for the vectors.
         let multiplied = unsafe {
-            kernel.launch(queue, groups, first_rows, columns, values, x, fresh, targets, y, alpha, beta, band)
+            kernel.launch(
+                queue,
+                groups,
+                first_rows,
+                columns,
+                values,
+                x,
+                fresh,
+                targets,
+                y,
+                alpha,
+                beta,
+                stride as u32,
+            )
         }?;
         if crossings.is_empty() {
             return Ok(multiplied);
         }
         let long = *long_crossings;
-        let groups = (long + (crossings.len() - long).div_ceil(GROUP)) * band.count as usize;
-        add_carries.launch(queue, groups, crossings, long, &carries[form], operands.y, alpha, band)
+        let groups = (long + (crossings.len() - long).div_ceil(GROUP)) * stride;
+        add_carries.launch(queue, groups, crossings, long, &*carries, operands.y, alpha, stride as u32)
     }
 }

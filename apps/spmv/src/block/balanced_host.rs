@@ -5,7 +5,7 @@
 use wakeline_core::HostArgs;
 
 use super::balanced::{NO_COLUMN, ROW_END, TILE, interleaved};
-use super::output::{AT_ONCE, Output};
+use super::output::Output;
 use crate::Scalar;
 use crate::host::{input, output};
 
@@ -17,33 +17,31 @@ pub(super) fn multiply<T: Scalar>(args: &mut HostArgs<'_>) {
     let x = input::<T>(args);
     let carries = output::<T>(args);
     let output = Output::take(args);
-    match output.band.stride {
-        1 => multiply_band::<T, 1>(tiles, x, carries, output),
-        _ => multiply_band::<T, AT_ONCE>(tiles, x, carries, output),
+    match output.columns {
+        1 => multiply_tiles::<T, false>(tiles, x, carries, output),
+        _ => multiply_tiles::<T, true>(tiles, x, carries, output),
     }
 }
 
-fn multiply_band<T: Scalar, const COLUMNS: usize>(
+fn multiply_tiles<T: Scalar, const HAS_COLUMNS: bool>(
     (first_rows, columns, values): (&[u32], &[[u32; TILE]], &[[T; TILE]]),
     x: &[T],
     carries: &mut [T],
     output: Output<'_, T>,
 ) {
     let first_row = |tile: usize| first_rows[tile] as usize;
-    let band = output.band;
-    let carries = carries.as_chunks_mut::<COLUMNS>().0;
+    let stride = output.columns;
     output.in_parallel(0..first_rows.len(), GRAIN, carries, &first_row, &|tiles, carries, mut output| {
         let mut terms = [T::ZERO; TILE];
         let mut sums = [T::ZERO; TILE];
-        for (tile, carries) in tiles.zip(carries) {
+        for (tile, carries) in tiles.zip(carries.chunks_mut(stride)) {
             let columns = &columns[tile];
             let values = &values[tile];
-            *carries = [T::ZERO; COLUMNS];
-            for (index, carry) in carries[..band.count as usize].iter_mut().enumerate() {
+            for (index, carry) in carries.iter_mut().enumerate() {
                 // Two passes, neither with a branch that depends on the rows, so that many loads of x are in flight.
                 for ((term, &column), &value) in terms.iter_mut().zip(columns).zip(values) {
                     let column = column & !ROW_END;
-                    let at = if COLUMNS == 1 { column as usize } else { band.place(column as usize, index) };
+                    let at = if HAS_COLUMNS { column as usize * stride + index } else { column as usize };
                     *term = if column == NO_COLUMN { T::ZERO } else { value * x[at] };
                 }
                 let mut ended = 0;

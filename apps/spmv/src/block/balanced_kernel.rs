@@ -8,7 +8,7 @@ use wakeline_core::lang::{Group, Relaxed, kernel};
 
 use super::LANES;
 use super::balanced::{Crossing, GROUP, NO_COLUMN, ROW_END, STEPS, TILE};
-use super::output::{AT_ONCE, Band, Form, update};
+use super::output::{Form, update};
 use crate::Scalar;
 use crate::guarded::{load_if, read_or, store_if};
 use crate::scalar::add_compensated;
@@ -17,7 +17,7 @@ use crate::scalar::add_compensated;
 ///
 /// # Safety
 ///
-/// The arrays are one block, whose tiles the groups cover exactly, and each tile has a carry for each of the form's columns. The
+/// The arrays are one block, whose tiles the groups cover exactly, and each tile has a carry for each of the vectors' `stride` columns. The
 /// vectors are as [`Block::apply`](super::Block::apply) requires.
 #[kernel]
 pub(super) unsafe fn balanced<T: Scalar>(
@@ -31,10 +31,10 @@ pub(super) unsafe fn balanced<T: Scalar>(
     y: &[Relaxed<T>],
     alpha: T,
     beta: T,
-    band: Band,
+    stride: u32,
     #[constant] form: Form,
 ) {
-    let band = form.fix(band);
+    let stride = form.fix(stride);
     let tiles = group.each(|lane| (group.index() * GROUP + lane.index()) / LANES);
     // SAFETY: the tile is one of the block's.
     let entries = group.each(|lane| unsafe {
@@ -52,17 +52,15 @@ pub(super) unsafe fn balanced<T: Scalar>(
     // SAFETY: each tile has a first row.
     let tile_rows = group.each(|lane| unsafe { *first_rows.get_unchecked(tiles[lane]) });
 
-    for index in 0..form.columns {
-        let is_in_band = index < band.count as usize;
+    for index in 0..stride {
         // For each entry, the sum of its row so far within the lane. Then what is left after the last row end, and how many ended.
         let summed = group.each(|lane| {
             let mut sums = [T::ZERO; STEPS];
             for step in 0..STEPS {
                 let column = entries[lane][step].0 & !ROW_END;
-                let at = band.place(column as usize, index);
-                let is_read = column != NO_COLUMN && is_in_band;
+                let at = column as usize * stride + index;
                 // SAFETY: an entry's column is a row of `x`.
-                let factor = if is_read { unsafe { *x.get_unchecked(at) } } else { T::ZERO };
+                let factor = if column != NO_COLUMN { unsafe { *x.get_unchecked(at) } } else { T::ZERO };
                 sums[step] = entries[lane][step].1 * factor;
             }
             let mut rest = T::ZERO;
@@ -85,11 +83,11 @@ pub(super) unsafe fn balanced<T: Scalar>(
             let mut row = tile_rows[lane] + before[lane].1;
             if lane.index() % LANES == LANES - 1 {
                 let carry = if ends > 0 { rest } else { carried + rest };
-                carries.get_unchecked(tiles[lane] * form.columns + index).store(carry);
+                carries.get_unchecked(tiles[lane] * stride + index).store(carry);
             }
             for step in 0..STEPS {
-                if entries[lane][step].0 & ROW_END != 0 && is_in_band {
-                    let at = band.place(form.target(targets, row), index);
+                if entries[lane][step].0 & ROW_END != 0 {
+                    let at = form.target(targets, row) * stride + index;
                     update(y.get_unchecked(at), alpha, carried + sums[step], beta);
                     carried = T::ZERO;
                     row += 1;
@@ -101,7 +99,7 @@ pub(super) unsafe fn balanced<T: Scalar>(
 
 /// Adds to each row that crosses tiles the carries of the tiles that it leaves unfinished.
 ///
-/// For each column of the band, the first `long_count` crossings get a group each, and the others a lane each.
+/// For each of the vectors' `stride` columns, the first `long_count` crossings get a group each, and the others a lane each.
 #[kernel]
 pub(super) fn add_carries<T: Scalar>(
     group: Group<GROUP>,
@@ -110,12 +108,11 @@ pub(super) fn add_carries<T: Scalar>(
     carries: &[T],
     y: &[Relaxed<T>],
     alpha: T,
-    band: Band,
+    stride: u32,
 ) {
-    let index = (group.index() as u32 / band.count.max(1)) as usize;
-    let column = (group.index() as u32 % band.count.max(1)) as usize;
+    let index = (group.index() as u32 / stride.max(1)) as usize;
+    let column = (group.index() as u32 % stride.max(1)) as usize;
     let is_long = index < long_count;
-    let carries_a_tile = if band.stride == 1 { 1 } else { AT_ONCE };
     let own = group.each(|lane| {
         let at = if is_long { index } else { long_count + (index - long_count) * GROUP + lane.index() };
         if at < crossings.len() { crossings[at] } else { Crossing { target: 0, first_tile: 0, tiles: 0 } }
@@ -124,7 +121,7 @@ pub(super) fn add_carries<T: Scalar>(
         let mut sum = (T::ZERO, T::ZERO);
         let mut tile = if is_long { lane.index() as u32 } else { 0 };
         while tile < own[lane].tiles {
-            let at = (own[lane].first_tile + tile) as usize * carries_a_tile + column;
+            let at = (own[lane].first_tile + tile) as usize * stride as usize + column;
             sum = add_compensated(sum, read_or(carries, at, T::ZERO));
             tile += if is_long { GROUP as u32 } else { 1 };
         }
@@ -132,7 +129,7 @@ pub(super) fn add_carries<T: Scalar>(
     });
     let total = if is_long { group.sum(&sums) } else { T::ZERO };
     group.each(|lane| {
-        let at = band.place(own[lane].target as usize, column);
+        let at = own[lane].target as usize * stride as usize + column;
         let is_stored = if is_long { lane.index() == 0 } else { own[lane].tiles > 0 };
         let sum = if is_long { total } else { sums[lane] };
         store_if(is_stored, y, at, load_if(is_stored, y, at) + alpha * sum);

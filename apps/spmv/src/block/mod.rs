@@ -6,6 +6,7 @@ mod balanced_kernel;
 mod balanced_layout;
 mod output;
 mod panels;
+mod plain;
 mod sliced;
 mod sliced_host;
 mod sliced_kernel;
@@ -21,7 +22,8 @@ use wakeline_formats::host_memory::filled;
 use crate::Scalar;
 use crate::device_csr::{Csr, SetUp};
 use balanced::Balanced;
-use output::{AT_ONCE, Band, Form, Operands};
+use output::{Form, Operands};
+use plain::Plain;
 use sliced::Sliced;
 pub(crate) use spans::Spans;
 
@@ -39,7 +41,9 @@ pub enum Format {
     Sliced,
     /// For skewed rows: equal tiles of entries, whichever rows they are in.
     Balanced,
-    /// Some entries in each, as when a few rows are far longer than the rest.
+    /// On the host, for rows that are neither pieces of diagonals nor very long: plain compressed rows.
+    Plain,
+    /// Some entries in each of two, as when a few rows are far longer than the rest.
     Mixed,
 }
 
@@ -72,21 +76,24 @@ struct Origin {
 enum Storage<T: Scalar> {
     Sliced(Sliced<T>),
     Balanced(Balanced<T>),
+    Plain(Plain<T>),
 }
 
 impl<T: Scalar> Panel<T> {
-    /// Loads the kernel for the [`Form`] with this many columns.
-    async fn load(&mut self, device: &Device, columns: usize) -> Result<()> {
-        let form = Form { columns, is_targeted: !self.targets.is_empty() };
+    /// Makes it ready for vectors with this many columns.
+    async fn prepare(&mut self, device: &Device, columns: usize) -> Result<()> {
+        let form = Form { has_columns: columns > 1, is_targeted: !self.targets.is_empty() };
         match &mut self.storage {
-            Storage::Sliced(panel) => panel.load(device, form).await,
-            Storage::Balanced(panel) => panel.load(device, form).await,
+            Storage::Sliced(panel) => panel.prepare(device, form).await,
+            Storage::Plain(panel) => panel.prepare(device, form).await,
+            Storage::Balanced(panel) => panel.prepare(device, form, columns).await,
         }
     }
 
     fn pack(&mut self, queue: &Queue, row_values: View<'_, T>) -> Result<Completion> {
         match &mut self.storage {
             Storage::Sliced(panel) => panel.pack(queue, &self.origin, row_values),
+            Storage::Plain(panel) => panel.pack(queue, &self.origin, row_values),
             Storage::Balanced(panel) => panel.pack(queue, &self.origin, row_values),
         }
     }
@@ -99,16 +106,19 @@ impl<T: Scalar> Block<T> {
         let has_all_rows = rows.targets.is_none();
         let cache_bytes = device.info().capabilities.cache_bytes;
         let mut panels = Vec::new();
-        for (rows, format) in panels::divide(set_up, rows, cache_bytes, size_of::<T>()).await? {
+        for (rows, format) in
+            panels::divide(set_up, rows, cache_bytes, size_of::<T>(), set_up.is_on_host()).await?
+        {
             let storage = match format {
                 Format::Sliced => Storage::Sliced(Sliced::new(set_up, &rows).await?),
+                Format::Plain => Storage::Plain(Plain::new(set_up, &rows).await?),
                 _ => Storage::Balanced(Balanced::new(set_up, &rows).await?),
             };
             let targets = rows.targets.map_or_else(|| device.alloc(0), Ok)?;
             let origin = Origin { firsts: rows.firsts, first_column: rows.first_column };
             let mut panel = Panel { storage, targets, origin };
             panel.pack(&set_up.queue, row_values)?;
-            panel.load(device, 1).await?;
+            panel.prepare(device, 1).await?;
             panels.push(panel);
         }
         let scale = if has_all_rows && !panels[0].targets.is_empty() {
@@ -119,20 +129,22 @@ impl<T: Scalar> Block<T> {
         Ok(Self { panels, scale })
     }
 
-    /// Makes it ready for products with several columns.
-    pub(crate) async fn load_for_several(&mut self, device: &Device) -> Result<()> {
+    /// Makes it ready for products with this many columns.
+    pub(crate) async fn prepare(&mut self, device: &Device, columns: usize) -> Result<()> {
         for panel in &mut self.panels {
-            panel.load(device, AT_ONCE).await?;
+            panel.prepare(device, columns).await?;
         }
         Ok(())
     }
 
     pub(crate) fn format(&self) -> Format {
-        match self.panels.iter().filter(|panel| matches!(panel.storage, Storage::Sliced(_))).count() {
-            0 => Format::Balanced,
-            sliced if sliced == self.panels.len() => Format::Sliced,
-            _ => Format::Mixed,
-        }
+        let of = |panel: &Panel<T>| match panel.storage {
+            Storage::Sliced(_) => Format::Sliced,
+            Storage::Balanced(_) => Format::Balanced,
+            Storage::Plain(_) => Format::Plain,
+        };
+        let first = of(&self.panels[0]);
+        if self.panels.iter().all(|panel| of(panel) == first) { first } else { Format::Mixed }
     }
 
     /// Submits the replacement of its values by its share of those of the matrix's compressed rows.
@@ -142,6 +154,7 @@ impl<T: Scalar> Block<T> {
             // Overwriting them all ends any poison that earlier values have left.
             match &mut panel.storage {
                 Storage::Sliced(panel) => queue.zero(&mut panel.values)?,
+                Storage::Plain(panel) => queue.zero(&mut panel.values)?,
                 Storage::Balanced(panel) => queue.zero(&mut panel.values)?,
             };
             last = Some(panel.pack(queue, row_values)?);
@@ -154,6 +167,7 @@ impl<T: Scalar> Block<T> {
         for Panel { storage, origin, .. } in &self.panels {
             match storage {
                 Storage::Sliced(panel) => panel.unpack(queue, origin, rows).await?,
+                Storage::Plain(panel) => panel.unpack(queue, origin, rows).await?,
                 Storage::Balanced(panel) => panel.unpack(queue, origin, rows).await?,
             };
         }
@@ -164,7 +178,7 @@ impl<T: Scalar> Block<T> {
     ///
     /// # Safety
     ///
-    /// `x` and `y` have rows of `columns` elements. The block's columns are within `x`, and its targets within `y`.
+    /// `x` and `y` have rows of `columns` elements, for which it has been prepared. The block's columns are within `x`, and its targets within `y`.
     /// If it has none, `y` has just its rows.
     pub(crate) unsafe fn apply(
         &mut self,
@@ -180,24 +194,18 @@ impl<T: Scalar> Block<T> {
         }
         let mut last = None;
         for Panel { storage, targets, .. } in &mut self.panels {
-            for first in (0..columns).step_by(AT_ONCE) {
-                let band = Band {
-                    stride: columns as u32,
-                    first: first as u32,
-                    count: AT_ONCE.min(columns - first) as u32,
-                };
-                let operands = Operands { alpha, x, beta, y: (&mut y).into(), band, targets };
-                // SAFETY: the caller makes the same promise, and a panel has some of the block's rows and columns.
-                last = Some(unsafe {
-                    match storage {
-                        Storage::Sliced(panel) => panel.apply(queue, operands)?,
-                        Storage::Balanced(panel) => panel.apply(queue, operands)?,
-                    }
-                });
-            }
+            let operands = Operands { alpha, x, beta, y: (&mut y).into(), columns, targets };
+            // SAFETY: the caller makes the same promise, and a panel has some of the block's rows and columns.
+            last = Some(unsafe {
+                match storage {
+                    Storage::Sliced(panel) => panel.apply(queue, operands)?,
+                    Storage::Plain(panel) => panel.apply(queue, operands)?,
+                    Storage::Balanced(panel) => panel.apply(queue, operands)?,
+                }
+            });
             beta = T::ONE;
         }
-        Ok(last.expect("a block has a panel, and a vector a column"))
+        Ok(last.expect("a block has a panel"))
     }
 }
 
@@ -224,8 +232,8 @@ fn scale<T: Scalar>(group: Group<SCALE_GROUP>, beta: T, #[chunk(SCALE_STEPS * SC
 }
 
 pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
-    let one = Form { columns: 1, is_targeted: false };
-    let several = Form { columns: AT_ONCE, is_targeted: true };
+    let one = Form { has_columns: false, is_targeted: false };
+    let several = Form { has_columns: true, is_targeted: true };
     let mut all = vec![
         balanced_kernel::add_carries::<T>::definition()?,
         balanced_layout::pack_tiles::<T>::definition()?,
@@ -234,11 +242,12 @@ pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
         sliced_values::unpack_slices::<T>::definition()?,
         scale::<T>::definition()?,
     ];
+    all.extend(plain::kernels::<T>(several)?);
     for form in [one, several] {
         all.push(balanced::tune::<T>(balanced_kernel::balanced::<T>::definition(form)?));
     }
     for (form, has_only_diagonals) in [(one, true), (one, false), (several, false)] {
-        let assumed = sliced_kernel::Assumptions { has_only_diagonals, has_short_places: form.columns == 1 };
+        let assumed = sliced_kernel::Assumptions { has_only_diagonals, has_short_places: !form.has_columns };
         let kernel = sliced_kernel::sliced::<T>::definition(form, assumed)?;
         all.push(sliced::tune::<T>(kernel, form, assumed, u32::MAX));
     }
@@ -250,6 +259,8 @@ pub(crate) fn index_kernels() -> Result<Vec<Kernel>> {
     Ok(vec![
         balanced_layout::describe_tiles::definition()?,
         balanced_layout::fill_tile_columns::definition()?,
+        plain::fill_row_columns::definition()?,
+        plain::order_by_length::definition()?,
         sliced_layout::fill_slices::definition()?,
         sliced_layout::measure_slices::definition()?,
         spans::list_kept_rows::definition()?,

@@ -36,6 +36,7 @@ pub(super) async fn divide<'a>(
     rows: Spans<'a>,
     cache_bytes: u64,
     value_bytes: usize,
+    is_on_host: bool,
 ) -> Result<Vec<(Spans<'a>, Format)>> {
     let divider = Divider { set_up, cached_columns: (cache_bytes * 2 / 5 / value_bytes as u64) as u32 };
     let mut panels = Vec::new();
@@ -46,14 +47,23 @@ pub(super) async fn divide<'a>(
                 part = divider.survey(part.rows.without_empty_rows(set_up).await?).await?;
             }
             if has_entries || panels.is_empty() {
-                panels.push((
-                    part.rows,
-                    if suits_slices(part.survey) { Format::Sliced } else { Format::Balanced },
-                ));
+                let format = choose_format(part.survey, part.rows.len(), is_on_host);
+                panels.push((part.rows, format));
             }
         }
     }
     Ok(panels)
+}
+
+fn choose_format(survey: Survey, rows: usize, is_on_host: bool) -> Format {
+    let has_diagonals = suits_slices(survey) && survey.shifted_rows as usize > rows / 4 * 3;
+    if is_on_host && !has_diagonals && survey.longest_row <= MAX_WIDTH {
+        Format::Plain
+    } else if suits_slices(survey) {
+        Format::Sliced
+    } else {
+        Format::Balanced
+    }
 }
 
 /// Whether rows with this many entries, counting one for an empty row, would keep enough lanes of slices this wide busy.
@@ -120,7 +130,7 @@ mod tests {
     ) -> Vec<(Format, u32, Option<Vec<u32>>)> {
         on_the_host(rows, async |set_up, rows| {
             let mut found = Vec::new();
-            for (rows, format) in divide(set_up, rows, cache_bytes, 8).await? {
+            for (rows, format) in divide(set_up, rows, cache_bytes, 8, false).await? {
                 let targets = match &rows.targets {
                     Some(targets) => Some(read_back(&set_up.queue, targets).await?),
                     None => None,

@@ -58,24 +58,52 @@ impl<T: Scalar> Product<'_, T> {
 
     #[inline(always)]
     fn run(&self, slices: Range<usize>, rows: usize, mut output: Output<'_, T>) {
-        let band = output.band;
         for (index, slice) in slices.clone().zip(&self.slices[slices]) {
-            for column in 0..band.count as usize {
-                let sums = match (band.stride, slice.offset_bytes) {
-                    (1, 0) => self.sum_diagonals(slice),
-                    (1, _) => self.sum_entries(slice, |row| row),
-                    _ => self.sum_entries(slice, |row| band.place(row, column)),
+            let first_row = index * LANES;
+            let len = LANES.min(rows - first_row);
+            if output.columns == 1 {
+                let sums = match slice.offset_bytes {
+                    0 => self.sum_diagonals(slice),
+                    _ => self.sum_columns::<1>(slice, 0, 1).map(|[sum]| sum),
                 };
-                output.store(index * LANES, column, &sums[..LANES.min(rows - index * LANES)]);
+                output.store(first_row, 0, &sums[..len]);
+                continue;
+            }
+            let mut done = 0;
+            while done < output.columns {
+                done += match output.columns - done {
+                    8.. => self.store_columns::<8>(slice, first_row..first_row + len, done, &mut output),
+                    2.. => self.store_columns::<2>(slice, first_row..first_row + len, done, &mut output),
+                    _ => self.store_columns::<1>(slice, first_row..first_row + len, done, &mut output),
+                };
             }
         }
     }
 
+    /// Multiplies `N` columns from the `first` on, and returns `N`.
     #[inline(always)]
-    fn sum_entries(&self, slice: &Slice, place: impl Fn(usize) -> usize) -> [T; LANES] {
-        let mut sums = [T::ZERO; LANES];
+    fn store_columns<const N: usize>(
+        &self,
+        slice: &Slice,
+        rows: Range<usize>,
+        first: usize,
+        output: &mut Output<'_, T>,
+    ) -> usize {
+        for (row, sums) in rows.zip(&self.sum_columns::<N>(slice, first, output.columns)) {
+            output.store_row(row, first, sums);
+        }
+        N
+    }
+
+    #[inline(always)]
+    fn sum_columns<const N: usize>(&self, slice: &Slice, first: usize, stride: usize) -> [[T; N]; LANES] {
+        let mut sums = [[T::ZERO; N]; LANES];
         slice.for_each_entry(self.heads, self.offsets, |lane, column, at| {
-            sums[lane] += self.values[at] * self.x[place(column as usize)]
+            let value = self.values[at];
+            for (sum, &factor) in sums[lane].iter_mut().zip(&self.x[column as usize * stride + first..][..N])
+            {
+                *sum += value * factor;
+            }
         });
         sums
     }

@@ -281,7 +281,7 @@ pub(super) fn fill_slices(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::block::{on_the_host, read_back};
+    use crate::block::{Origin, Sliced, on_the_host, read_back};
 
     fn heads_and_offsets(rows: impl Iterator<Item = Vec<u32>>) -> (Vec<Head>, Vec<u16>) {
         on_the_host(rows, async |set_up, rows| {
@@ -308,9 +308,18 @@ mod tests {
 
     #[test]
     fn rows_of_different_lengths_are_packed() {
-        let (heads, offsets) = heads_and_offsets([vec![5, 90, 300], vec![], vec![7, 80]].into_iter());
+        let rows = || [vec![5, 90, 300], vec![], vec![7, 80]].into_iter();
+        let (heads, offsets) = heads_and_offsets(rows());
+        let values = on_the_host(rows(), async |set_up, rows| {
+            let queue = &set_up.queue;
+            let mut block = Sliced::<f64>::new(set_up, &rows).await?;
+            let origin = Origin { firsts: rows.firsts, first_column: 0 };
+            block.pack(queue, &origin, (&queue.upload_new(vec![1.0, 2.0, 3.0, 4.0, 5.0])?).into())?;
+            read_back(queue, &block.values).await
+        });
 
         assert_eq!(heads.iter().map(|head| head.mask).collect::<Vec<_>>(), [0b101, 0b101, 0b001]);
         assert_eq!(offsets[..5], [0, 2, 10, 0, 0]);
+        assert_eq!(values[..6], [1.0, 4.0, 2.0, 5.0, 3.0, 0.0]);
     }
 }

@@ -1,4 +1,4 @@
-//! Moves entries between compressed rows and the [sliced format](super::sliced_layout). An item has a row.
+//! Moves entries between compressed rows and the [sliced format](super::sliced_layout).
 
 use wakeline_core::lang::{Item, Relaxed, helper, kernel};
 
@@ -11,9 +11,8 @@ use crate::Scalar;
 #[inline(always)]
 fn next_place(slice: Slice, head: Head, lane: u32, start: &mut u32) -> usize {
     let stored = if slice.offset_bytes == 0 { u32::MAX } else { head.mask };
-    let place =
-        *start + if slice.offset_bytes == 0 { lane } else { (stored & ((1 << lane) - 1)).count_ones() };
-    *start += if slice.offset_bytes == 0 { LANES as u32 } else { stored.count_ones() };
+    let place = *start + (stored & ((1 << lane) - 1)).count_ones();
+    *start += stored.count_ones();
     place as usize
 }
 
@@ -40,12 +39,15 @@ pub(super) fn pack_slices<T: Scalar>(
     }
 }
 
-/// Writes the row's columns and values back, from the entry `first` on.
+/// Writes a row's columns and values back, from its entry among the `firsts` on.
+///
+/// A team of items has the row, and they take its entries in turn. So neighbouring items write neighbouring entries.
 #[kernel]
 pub(super) fn unpack_slices<T: Scalar>(
     item: Item,
+    team_bits: u32,
     first_column: u32,
-    #[each] first: &u32,
+    firsts: &[u32],
     slices: &[Slice],
     heads: &[Head],
     offsets: &[u16],
@@ -53,14 +55,26 @@ pub(super) fn unpack_slices<T: Scalar>(
     row_columns: &[Relaxed<u32>],
     row_values: &[Relaxed<T>],
 ) {
-    let lane = (item.index() % LANES) as u32;
-    let slice = slices[item.index() / LANES];
+    let row = item.index() >> team_bits;
+    let lane = (row % LANES) as u32;
+    let slice = slices[row / LANES];
     let first_offset = slice.first_offset as usize * LANES;
-    let mut entry = *first as usize;
+    let own_heads = &heads[slice.first_head as usize..slice.first_head as usize + slice.width as usize];
+    let mut entry = firsts[row] as usize;
+    let mut wanted = entry + (item.index() & ((1usize << team_bits) - 1));
+    let mut index = 0;
     let mut start = 0;
-    for &head in &heads[slice.first_head as usize..slice.first_head as usize + slice.width as usize] {
-        let place = next_place(slice, head, lane, &mut start);
-        if (head.mask >> lane) & 1 != 0 {
+    while index < own_heads.len() {
+        let mut base = 0;
+        let mut place = 0;
+        while index < own_heads.len() && entry <= wanted {
+            let head = own_heads[index];
+            base = head.base;
+            place = next_place(slice, head, lane, &mut start);
+            entry += ((head.mask >> lane) & 1) as usize;
+            index += 1;
+        }
+        if entry > wanted {
             let offset = match slice.offset_bytes {
                 0 => lane,
                 2 => u32::from(offsets[first_offset + place]),
@@ -69,9 +83,9 @@ pub(super) fn unpack_slices<T: Scalar>(
                         | (u32::from(offsets[first_offset + 2 * place + 1]) << 16)
                 }
             };
-            row_columns[entry].store(first_column + head.base + offset);
-            row_values[entry].store(values[slice.first_value as usize * LANES + place]);
-            entry += 1;
+            row_columns[wanted].store(first_column + base + offset);
+            row_values[wanted].store(values[slice.first_value as usize * LANES + place]);
+            wanted += 1usize << team_bits;
         }
     }
 }

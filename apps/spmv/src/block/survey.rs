@@ -21,6 +21,8 @@ pub(super) struct Survey {
     pub(super) scattered_entries: u32,
     pub(super) empty_rows: u32,
     pub(super) long_rows: u32,
+    /// The rows that are as long as the one before, and begin and end one column further right.
+    pub(super) shifted_rows: u32,
     /// The sum over the slices of the length of their longest row, and of their longest short row.
     pub(super) widths: u32,
     pub(super) short_widths: u32,
@@ -34,6 +36,7 @@ const NOTHING: Survey = Survey {
     scattered_entries: 0,
     empty_rows: 0,
     long_rows: 0,
+    shifted_rows: 0,
     widths: 0,
     short_widths: 0,
     longest_row: 0,
@@ -61,6 +64,7 @@ fn merged(left: Survey, right: Survey) -> Survey {
         scattered_entries: left.scattered_entries + right.scattered_entries,
         empty_rows: left.empty_rows + right.empty_rows,
         long_rows: left.long_rows + right.long_rows,
+        shifted_rows: left.shifted_rows + right.shifted_rows,
         widths: left.widths + right.widths,
         short_widths: left.short_widths + right.short_widths,
         longest_row: left.longest_row.max(right.longest_row),
@@ -99,6 +103,12 @@ pub(super) fn survey_slices(
                 own.last_column = last - first_column;
                 own.scattered_entries =
                     if last - columns[firsts[row] as usize] > cached_columns { len } else { 0 };
+                if row > 0 && ends[row - 1] - firsts[row - 1] == len {
+                    let begins_shifted =
+                        columns[firsts[row] as usize] == columns[firsts[row - 1] as usize] + 1;
+                    own.shifted_rows =
+                        u32::from(begins_shifted && last == columns[ends[row - 1] as usize - 1] + 1);
+                }
             }
             of_rows[lane] = merged(of_rows[lane], own);
             (len, short_len)

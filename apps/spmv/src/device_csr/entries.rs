@@ -29,7 +29,7 @@ impl<T: Scalar> Csr<T> {
         if set_up.comm.size() > 1 {
             sorted = sorted.send_to_owners(set_up, row_map).await?;
         }
-        let offsets = sorted.starts_of(set_up, &set_up.multiples(1, owned + 1).await?).await?;
+        let offsets = sorted.starts_of(set_up, &set_up.counting(owned + 1).await?).await?;
         let partitions = (row_map.partition(), column_partition);
         Self::from_global(set_up, partitions, offsets, (&sorted.columns).into(), sorted.values).await
     }
@@ -63,7 +63,7 @@ impl<I: Integer, T: Scalar> Sorted<I, T> {
         values: View<'_, T>,
     ) -> Result<Self> {
         SetUp::check_sortable(rows.len())?;
-        let mut order = set_up.multiples(1, rows.len()).await?;
+        let mut order = set_up.counting(rows.len()).await?;
         let mut sort = Sort::load_pairs(set_up.device(), SortOrder::Ascending).await?;
         sort.set_key_bits(row_count.max(1).ilog2() + 1)?;
         sort.pairs(&set_up.queue, &mut rows, &mut order)?;

@@ -1,6 +1,5 @@
 //! Fetches what belongs to a rank's ghosts during a set-up: elements of any type, or whole rows of a matrix.
 
-use wakeline_algorithms::Gather;
 use wakeline_core::lang::{Item, kernel};
 use wakeline_core::{Buffer, Element, Result};
 
@@ -75,17 +74,22 @@ impl Halo {
         list.launch(queue, own.offsets, &self.wanted, &packed_offsets, &mut leaving)?;
 
         let kept = own.columns.len();
-        let mut columns = queue.alloc::<u64>(entries)?;
         let globals = set_up.globals(own.map.partition(), own.map.ghosts()).await?;
-        Gather::load(set_up.device()).await?.run(queue, &globals, own.columns, columns.slice_mut(..kept)?)?;
-        let packed = set_up.gather(&columns, &leaving).await?;
-        comm.all_to_all_v(&packed, &sends, columns.slice_mut(kept..)?, &receives)?;
+        let packed = set_up.gather(&globals, &set_up.gather(own.columns, &leaving).await?).await?;
+        let mut arrived = queue.alloc::<u64>(entries - kept)?;
+        comm.all_to_all_v(&packed, &sends, &mut arrived, &receives)?;
+        let (numbers, map) =
+            set_up.number_beside((&arrived).into(), own.map.partition(), own.map.ghosts()).await?;
+        let mut columns = queue.alloc(entries)?;
+        queue.copy(own.columns, columns.slice_mut(..kept)?)?;
+        set_up.renumber((own.map, &map), columns.slice_mut(..kept)?).await?;
+        queue.copy(&numbers, columns.slice_mut(kept..)?)?;
 
         let mut values = queue.alloc(entries)?;
         queue.copy(own.values, values.slice_mut(..kept)?)?;
         let packed = set_up.gather(own.values, &leaving).await?;
         comm.all_to_all_v(&packed, &sends, values.slice_mut(kept..)?, &receives)?;
-        Csr::from_global(set_up, (own.rows, own.map.partition()), offsets, (&columns).into(), values).await
+        Ok(Csr { offsets, columns, values, rows: own.rows.clone(), map })
     }
 }
 

@@ -16,6 +16,7 @@ use wakeline_core::{Buffer, Kernel, Result, View};
 use crate::block::read_back;
 use crate::{CsrRows, IndexMap, Partition, Scalar};
 pub(crate) use halo::Halo;
+pub(crate) use product::Hints;
 pub(crate) use set_up::SetUp;
 
 /// The columns are numbered as `map` does: the owned ones first, and then the ghosts.
@@ -67,11 +68,13 @@ impl<T: Scalar> Csr<T> {
         Ok(Csr { offsets, columns, values: set_up.cast(values).await?, rows, map })
     }
 
-    /// Leaves only those ghosts in the map that some entry uses. It is a collective.
+    /// Leaves only those ghosts in the map that some entry uses.
     pub(crate) async fn drop_unused_ghosts(&mut self, set_up: &SetUp) -> Result<()> {
-        if set_up.comm.size() > 1 {
-            let indices = self.view().global_columns(set_up).await?;
-            (self.columns, self.map) = set_up.number((&indices).into(), self.map.partition()).await?;
+        if !self.map.ghosts().is_empty() {
+            let used = set_up.used_ghosts(&self.map, &self.columns).await?;
+            let map = IndexMap::new(self.map.partition().clone(), self.map.rank(), &used)?;
+            set_up.renumber((&self.map, &map), (&mut self.columns).into()).await?;
+            self.map = map;
         }
         Ok(())
     }
@@ -82,12 +85,12 @@ impl<T: Scalar> Csr<T> {
         let columns = read_back(&set_up.queue, &self.columns).await?;
         let values = read_back(&set_up.queue, &self.values).await?;
         let globals = self.map.globals()?;
-        let fill = |(): &mut (), row: usize, entries: &mut Vec<(u64, T)>| {
+        let fill = |row: usize, entries: &mut Vec<(u64, T)>| {
             let own = offsets[row] as usize..offsets[row + 1] as usize;
             entries.extend(own.map(|entry| (globals[columns[entry] as usize], values[entry])));
             entries.sort_unstable_by_key(|entry| entry.0);
         };
-        CsrRows::build(offsets.len() - 1, || (), fill)
+        CsrRows::build(offsets.len() - 1, fill)
     }
 }
 
@@ -100,11 +103,6 @@ impl<'a, T: Scalar> CsrView<'a, T> {
     /// Each row's first entry, and the entry after its last.
     pub(crate) fn spans(self) -> Result<(View<'a, u32>, View<'a, u32>)> {
         Ok((self.offsets.slice(..self.len())?, self.offsets.slice(1..)?))
-    }
-
-    async fn global_columns(self, set_up: &SetUp) -> Result<Buffer<u64>> {
-        let globals = set_up.globals(self.map.partition(), self.map.ghosts()).await?;
-        set_up.gather(&globals, self.columns).await
     }
 
     /// The diagonal of a matrix whose rows and columns are divided alike, with zero where a row has no entry there.
@@ -146,6 +144,8 @@ pub(crate) fn index_kernels() -> Result<Vec<Kernel>> {
         entries::number_rows::definition()?,
         halo::list_entries::definition()?,
         numbering::list_globals::definition()?,
+        numbering::mark_ghosts::definition()?,
+        numbering::renumber_ghosts::definition()?,
         numbering::number_ghosts::<u64>::definition()?,
         numbering::number_owned::<u64>::definition()?,
         product_chunks::count_in_chunks::definition()?,

@@ -2,14 +2,17 @@
 
 use wakeline_algorithms::{RunLengths, Sort, SortOrder, lower_bound, upper_bound};
 use wakeline_core::lang::{Atomic, Integer, Item, Relaxed, kernel};
-use wakeline_core::{Buffer, Result, View};
+use wakeline_core::{Buffer, Result, View, ViewMut};
 
 use super::SetUp;
 use crate::block::read_back;
-use crate::{IndexMap, Partition, ensure};
+use crate::{Index, IndexMap, Partition, ensure};
 
 /// The number of an index that another rank owns, until the ghosts are known.
 const NOT_OWNED: u32 = u32::MAX;
+
+/// Room for this many of other ranks' indices costs less than a second pass would.
+const AMPLE_ROOM: usize = 1 << 19;
 
 impl SetUp {
     /// Numbers global indices as the map that it makes of them does. It is a collective, and fails on all ranks if one is out of range.
@@ -18,12 +21,23 @@ impl SetUp {
         indices: View<'_, I>,
         partition: &Partition,
     ) -> Result<(Buffer<u32>, IndexMap)> {
+        self.number_beside(indices, partition, &[]).await
+    }
+
+    /// The same, with a map that has the `known` ghosts too.
+    pub(super) async fn number_beside<I: Integer>(
+        &self,
+        indices: View<'_, I>,
+        partition: &Partition,
+        known: &[u64],
+    ) -> Result<(Buffer<u32>, IndexMap)> {
         let queue = &self.queue;
         let (starts, locals) = self.own_ranges(partition)?;
         let kernel = number_owned::load(self.device()).await?;
         let mut numbers = queue.alloc(indices.len())?;
         // Few indices are another rank's as a rule. If there are more, the first pass has counted them.
-        let mut room = if self.comm.size() == 1 { 0 } else { indices.len() / 16 + 4096 };
+        let usual = (indices.len() / 16).max(indices.len().min(AMPLE_ROOM));
+        let mut room = if self.comm.size() == 1 { 0 } else { usual };
         let (mut others, count) = loop {
             let mut others = queue.alloc(room)?;
             let mut count = queue.alloc(1)?;
@@ -39,16 +53,59 @@ impl SetUp {
         let make_map = || {
             let last = ghosts.last().map_or(0, |&last| last as i64);
             ensure!(!I::IS_SIGNED || last >= 0, "index {last} is negative");
-            IndexMap::new(partition.clone(), self.comm.rank(), &ghosts)
+            IndexMap::new(partition.clone(), self.comm.rank(), &[&ghosts, known].concat())
         };
         let map = self.comm.agree_on_arguments(make_map()).await?;
         if count > 0 {
             let ghost_numbers = queue.upload_new(map.renumber(&ghosts)?)?;
+            let (shift, buckets) = buckets_of(&ghosts);
+            let buckets = queue.upload_new(buckets)?;
             let ghosts = queue.upload_new(ghosts)?;
             let kernel = number_ghosts::load(self.device()).await?;
-            kernel.launch(queue, &ghosts, &ghost_numbers, indices, &mut numbers)?;
+            kernel.launch(queue, shift, &buckets, &ghosts, &ghost_numbers, indices, &mut numbers)?;
         }
         Ok((numbers, map))
+    }
+
+    /// Writes columns that are numbered as `old` does as `new` would number them. That has all the ghosts that they use.
+    pub(super) async fn renumber(
+        &self,
+        (old, new): (&IndexMap, &IndexMap),
+        columns: ViewMut<'_, u32>,
+    ) -> Result<()> {
+        if old.ghosts() != new.ghosts() {
+            let number = |&ghost: &u64| match new.to_local(ghost) {
+                Some(Index::Ghost(position)) => (new.owned() + position) as u32,
+                _ => NOT_OWNED,
+            };
+            let numbers = self.queue.upload_new(old.ghosts().iter().map(number).collect::<Vec<_>>())?;
+            renumber_ghosts::load(self.device()).await?.launch(
+                &self.queue,
+                old.owned() as u32,
+                &numbers,
+                columns,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// The ghosts of `map` that some of these columns use.
+    pub(super) async fn used_ghosts(&self, map: &IndexMap, columns: &Buffer<u32>) -> Result<Vec<u64>> {
+        let mut is_used = self.queue.alloc(map.ghosts().len())?;
+        mark_ghosts::load(self.device()).await?.launch(
+            &self.queue,
+            map.owned() as u32,
+            columns,
+            &mut is_used,
+        )?;
+        let is_used = read_back(&self.queue, &is_used).await?;
+        Ok(map
+            .ghosts()
+            .iter()
+            .zip(is_used)
+            .filter(|&(_, is_used)| is_used == 1)
+            .map(|(&ghost, _)| ghost)
+            .collect())
     }
 
     /// The distinct values among the first `count`, in order.
@@ -89,6 +146,19 @@ impl SetUp {
     }
 }
 
+/// Where each bucket starts among these sorted indices, of which there are some. An index's bucket is its distance from the first,
+/// shifted right as is returned. There are about as many buckets as indices, so that a search within one is short.
+fn buckets_of(sorted: &[u64]) -> (u32, Vec<u32>) {
+    let span = sorted[sorted.len() - 1] - sorted[0];
+    let shift = (span / sorted.len() as u64).max(1).ilog2();
+    let mut starts = Vec::new();
+    for (at, index) in sorted.iter().enumerate() {
+        starts.resize(((index - sorted[0]) >> shift) as usize + 1, at as u32);
+    }
+    starts.push(sorted.len() as u32);
+    (shift, starts)
+}
+
 /// Numbers the owned indices. It counts the others, and lists as many of them as there is room for.
 #[kernel]
 pub(super) fn number_owned<I: Integer>(
@@ -116,13 +186,33 @@ pub(super) fn number_owned<I: Integer>(
 #[kernel]
 pub(super) fn number_ghosts<I: Integer>(
     _: Item,
+    shift: u32,
+    buckets: &[u32],
     sorted_ghosts: &[u64],
     ghost_numbers: &[u32],
     #[each] index: &I,
     #[each] number: &mut u32,
 ) {
     if *number == NOT_OWNED {
-        *number = ghost_numbers[lower_bound(sorted_ghosts, index.cast::<u64>())];
+        let global = index.cast::<u64>();
+        let bucket = ((global - sorted_ghosts[0]) >> shift) as usize;
+        let start = buckets[bucket] as usize;
+        *number =
+            ghost_numbers[start + lower_bound(&sorted_ghosts[start..buckets[bucket + 1] as usize], global)];
+    }
+}
+
+#[kernel]
+pub(super) fn renumber_ghosts(_: Item, owned: u32, numbers: &[u32], #[each] column: &mut u32) {
+    if *column >= owned {
+        *column = numbers[(*column - owned) as usize];
+    }
+}
+
+#[kernel]
+pub(super) fn mark_ghosts(_: Item, owned: u32, #[each] column: &u32, is_used: &[Atomic<u32>]) {
+    if *column >= owned {
+        is_used[(*column - owned) as usize].store(1);
     }
 }
 

@@ -6,7 +6,7 @@
 //!
 //! An entry's terms are added in the order of the left matrix's entries, so a product has the same bits on every run.
 
-use wakeline_core::{Buffer, DeviceKind, Dialect, Result, View};
+use wakeline_core::{Buffer, Result, View};
 
 use super::product_chunks::{count_in_chunks, fill_in_chunks};
 use super::product_dense::use_dense_rows;
@@ -18,16 +18,46 @@ use crate::Scalar;
 const DENSE_BYTES: usize = 128 << 20;
 const MAX_DENSE_ROWS: usize = 1024;
 
+/// What a caller knows of a product, or does not need of it.
+#[derive(Clone, Copy)]
+pub(crate) struct Hints<'a> {
+    /// The plan for the left matrix's ghosts.
+    pub(crate) halo: Option<&'a Halo>,
+    /// The right matrix's entries come in whole runs of this many columns, which start at multiples of it.
+    pub(crate) run: usize,
+    /// The offsets of an earlier product of the same two patterns.
+    pub(crate) offsets: Option<&'a Buffer<u32>>,
+    /// If not, each row's runs may be in any order, which suits only the right matrix of another product.
+    pub(crate) sorts: bool,
+}
+
+impl Hints<'_> {
+    pub(crate) const NONE: Self = Self { halo: None, run: 1, offsets: None, sorts: true };
+}
+
 impl<T: Scalar> CsrView<'_, T> {
     /// This rank's rows of the product with a matrix whose rows are divided like these columns. It is a collective.
     ///
     /// These rows need not be tidy. The product's map may have ghosts that it does not use.
     pub(crate) async fn times(self, set_up: &SetUp, right: CsrView<'_, T>) -> Result<Csr<T>> {
+        self.times_with(set_up, right, Hints::NONE).await
+    }
+
+    /// The same, and faster.
+    pub(crate) async fn times_with(
+        self,
+        set_up: &SetUp,
+        right: CsrView<'_, T>,
+        hints: Hints<'_>,
+    ) -> Result<Csr<T>> {
         if set_up.comm.size() == 1 {
-            return Product { set_up, left: self, right }.compute().await;
+            return Product { set_up, left: self, right, hints }.compute().await;
         }
-        let extended = Halo::new(set_up, self.map).await?.extend_rows(set_up, right).await?;
-        Product { set_up, left: self, right: extended.view() }.compute().await
+        let extended = match hints.halo {
+            Some(halo) => halo.extend_rows(set_up, right).await?,
+            None => Halo::new(set_up, self.map).await?.extend_rows(set_up, right).await?,
+        };
+        Product { set_up, left: self, right: extended.view(), hints }.compute().await
     }
 }
 
@@ -36,6 +66,7 @@ struct Product<'a, T: Scalar> {
     set_up: &'a SetUp,
     left: CsrView<'a, T>,
     right: CsrView<'a, T>,
+    hints: Hints<'a>,
 }
 
 /// One launch of a kernel with hash tables.
@@ -51,25 +82,26 @@ struct Round<'a> {
 
 impl<T: Scalar> Product<'_, T> {
     async fn compute(&self) -> Result<Csr<T>> {
-        let info = self.set_up.device().info();
-        if info.kind == DeviceKind::Cpu && info.capabilities.dialect == Dialect::Host {
-            return self.compute_in_chunks().await;
-        }
-        let mut product = self.with_room(&self.count().await?).await?;
-        self.fill(&mut product).await?;
-        Ok(product)
-    }
-
-    /// The product's offsets, for rows of these lengths.
-    async fn with_room(&self, lens: &Buffer<u32>) -> Result<Csr<T>> {
-        let (offsets, entries) = self.set_up.offsets_of(lens).await?;
-        Ok(Csr {
+        let Self { set_up, left, right, hints } = *self;
+        let is_on_host = set_up.is_on_host();
+        let (offsets, entries) = match hints.offsets {
+            Some(known) => (set_up.copy_of(known)?, set_up.read(known, left.len()).await? as usize),
+            None if is_on_host => set_up.offsets_of(&self.count_in_chunks().await?).await?,
+            None => set_up.offsets_of(&self.count().await?).await?,
+        };
+        let mut product = Csr {
             offsets,
-            columns: self.set_up.queue.alloc(entries)?,
-            values: self.set_up.queue.alloc(entries)?,
-            rows: self.left.rows.clone(),
-            map: self.right.map.clone(),
-        })
+            columns: set_up.queue.alloc(entries)?,
+            values: set_up.queue.alloc(entries)?,
+            rows: left.rows.clone(),
+            map: right.map.clone(),
+        };
+        if is_on_host {
+            self.fill_in_chunks(&mut product).await?;
+        } else {
+            self.fill(&mut product).await?;
+        }
+        Ok(product)
     }
 
     /// The product's columns on this rank, ghosts included.
@@ -77,21 +109,28 @@ impl<T: Scalar> Product<'_, T> {
         self.right.map.owned() + self.right.map.ghosts().len()
     }
 
-    async fn compute_in_chunks(&self) -> Result<Csr<T>> {
-        let Self { set_up, left, right } = *self;
+    /// The rows in a chunk, and the number of chunks. Their scratch is no larger than the left matrix, unless one chunk's is.
+    fn chunks(&self) -> (usize, usize) {
+        let left = self.left;
+        let max_chunks = 4 * self.set_up.device().info().capabilities.compute_units.max(1) as usize;
+        let wanted = (left.columns.len() / self.width().max(1)).clamp(1, max_chunks);
+        let chunk_rows = left.len().div_ceil(wanted).max(1);
+        (chunk_rows, left.len().div_ceil(chunk_rows))
+    }
+
+    async fn count_in_chunks(&self) -> Result<Buffer<u32>> {
+        let Self { set_up, left, right, hints } = *self;
         let queue = &set_up.queue;
         let device = set_up.device();
         let width = self.width().max(1);
-        // The chunks' scratch is no larger than the left matrix, unless one chunk's is.
-        let max_chunks = 4 * device.info().capabilities.compute_units.max(1) as usize;
-        let chunk_rows = left.len().div_ceil((left.columns.len() / width).clamp(1, max_chunks)).max(1);
-        let chunks = left.len().div_ceil(chunk_rows);
+        let (chunk_rows, chunks) = self.chunks();
         let mut stamps = queue.alloc(chunks * width)?;
         let mut lens = queue.alloc(left.len())?;
         count_in_chunks::load(device).await?.launch(
             queue,
             width,
             chunk_rows,
+            hints.run,
             left.offsets,
             left.columns,
             right.offsets,
@@ -99,15 +138,24 @@ impl<T: Scalar> Product<'_, T> {
             &mut stamps,
             &mut lens,
         )?;
+        Ok(lens)
+    }
 
-        let mut product = self.with_room(&lens).await?;
+    async fn fill_in_chunks(&self, product: &mut Csr<T>) -> Result<()> {
+        let Self { set_up, left, right, hints } = *self;
+        let queue = &set_up.queue;
+        let device = set_up.device();
+        let width = self.width().max(1);
+        let (chunk_rows, chunks) = self.chunks();
         let bounds: Vec<_> = (0..=chunks).map(|chunk| left.len().min(chunk * chunk_rows) as u32).collect();
         let chunk_offsets = set_up.gather(&product.offsets, &queue.upload_new(bounds)?).await?;
-        queue.zero(&mut stamps)?;
+        let mut stamps = queue.alloc(chunks * width)?;
         fill_in_chunks::load(device).await?.launch(
             queue,
             width,
             chunk_rows,
+            hints.run,
+            hints.sorts,
             left.offsets,
             left.columns,
             left.values,
@@ -120,22 +168,23 @@ impl<T: Scalar> Product<'_, T> {
             &mut product.columns,
             &mut product.values,
         )?;
-        Ok(product)
+        Ok(())
     }
 
     /// The length of each row of the product.
     async fn count(&self) -> Result<Buffer<u32>> {
-        let Self { set_up, left, right } = *self;
+        let Self { set_up, left, right, hints } = *self;
         let queue = &set_up.queue;
         let kernel = count_in_tables::load(set_up.device()).await?;
         let mut lens = queue.alloc(left.len())?;
         // A row's length is between that of one right row and that of all its terms. This is their geometric mean.
-        let guess = mean_len(right) * mean_len(left).sqrt();
+        let guess = mean_len(right) * mean_len(left).sqrt() / hints.run as f64;
         let launch = |Round { groups, team_bits, listed, spilled, spilled_count }: Round<'_>| {
             kernel.launch(
                 queue,
                 groups,
                 team_bits,
+                hints.run as u32,
                 listed,
                 left.offsets,
                 left.columns,
@@ -155,7 +204,7 @@ impl<T: Scalar> Product<'_, T> {
     }
 
     async fn fill(&self, product: &mut Csr<T>) -> Result<()> {
-        let Self { set_up, left, right } = *self;
+        let Self { set_up, left, right, .. } = *self;
         let queue = &set_up.queue;
         let kernel = fill_from_tables::load(set_up.device()).await?;
         let usual_len = 1.3 * mean_len(product.view());
@@ -165,6 +214,8 @@ impl<T: Scalar> Product<'_, T> {
                 queue,
                 groups,
                 team_bits,
+                // A table would part the columns of a run.
+                self.hints.sorts || self.hints.run > 1,
                 listed,
                 left.offsets,
                 left.columns,
@@ -225,7 +276,7 @@ impl<T: Scalar> Product<'_, T> {
         columns: &mut Buffer<u32>,
         values: &mut Buffer<T>,
     ) -> Result<()> {
-        let Self { set_up, left, right } = *self;
+        let Self { set_up, left, right, .. } = *self;
         let queue = &set_up.queue;
         let words = self.width().div_ceil(32);
         let groups = (DENSE_BYTES / (32 * words * size_of::<T>())).clamp(1, MAX_DENSE_ROWS).min(listed.len());

@@ -1,6 +1,7 @@
 //! The kernels of a [sparse product](super::product) on a CPU, where an item takes a long chunk of rows.
 //!
 //! Each item has an element for each of the product's `width` columns. A column has been seen in a row if its stamp is that row plus one.
+//! The right matrix's entries come in [runs](super::Hints::run), of which only the first column is stamped and listed.
 
 use wakeline_core::lang::{Item, helper, kernel};
 
@@ -11,6 +12,7 @@ pub(super) fn count_in_chunks(
     item: Item,
     width: usize,
     chunk_rows: usize,
+    run: usize,
     left_offsets: &[u32],
     left_columns: &[u32],
     right_offsets: &[u32],
@@ -23,13 +25,16 @@ pub(super) fn count_in_chunks(
         let stamp = row as u32 + 1;
         let mut len = 0;
         for &inner in &left_columns[left_offsets[row] as usize..left_offsets[row + 1] as usize] {
-            let start = right_offsets[inner as usize] as usize;
-            for &column in &right_columns[start..right_offsets[inner as usize + 1] as usize] {
-                len += u32::from(stamps[column as usize] != stamp);
-                stamps[column as usize] = stamp;
+            let mut place = right_offsets[inner as usize] as usize;
+            let end = right_offsets[inner as usize + 1] as usize;
+            while place < end {
+                let column = right_columns[place] as usize;
+                len += u32::from(stamps[column] != stamp);
+                stamps[column] = stamp;
+                place += run;
             }
         }
-        lens[at] = len;
+        lens[at] = len * run as u32;
     }
 }
 
@@ -39,6 +44,8 @@ pub(super) fn fill_in_chunks<T: Scalar>(
     item: Item,
     width: usize,
     chunk_rows: usize,
+    run: usize,
+    sorts: bool,
     left_offsets: &[u32],
     left_columns: &[u32],
     left_values: &[T],
@@ -59,23 +66,50 @@ pub(super) fn fill_in_chunks<T: Scalar>(
         for entry in left_offsets[row] as usize..left_offsets[row + 1] as usize {
             let inner = left_columns[entry] as usize;
             let factor = left_values[entry];
-            let first = right_offsets[inner] as usize;
+            let mut place = right_offsets[inner] as usize;
             let last = right_offsets[inner + 1] as usize;
-            for (&column, &value) in right_columns[first..last].iter().zip(&right_values[first..last]) {
-                // A column that is not new is overwritten by the next, which spares a branch that cannot be predicted.
-                if end < columns.len() {
-                    columns[end] = column;
+            while place < last {
+                let column = right_columns[place] as usize;
+                if stamps[column] != stamp {
+                    stamps[column] = stamp;
+                    columns[end] = column as u32;
+                    end += 1;
                 }
-                end += usize::from(stamps[column as usize] != stamp);
-                stamps[column as usize] = stamp;
-                sums[column as usize] += factor * value;
+                match run {
+                    1 => sums[column] += factor * right_values[place],
+                    6 => add_multiple(&mut sums[column..column + 6], factor, &right_values[place..place + 6]),
+                    _ => add_multiple(
+                        &mut sums[column..column + run],
+                        factor,
+                        &right_values[place..place + run],
+                    ),
+                }
+                place += run;
             }
         }
-        shell_sort(&mut columns[start..end]);
-        for at in start..end {
-            values[at] = sums[columns[at] as usize];
-            sums[columns[at] as usize] = T::ZERO;
+        if sorts {
+            shell_sort(&mut columns[start..end]);
         }
+        let runs = end - start;
+        end = start + runs * run;
+        for index in (0..runs).rev() {
+            let first = columns[start + index];
+            for offset in 0..run {
+                let at = start + index * run + offset;
+                columns[at] = first + offset as u32;
+                values[at] = sums[first as usize + offset];
+                sums[first as usize + offset] = T::ZERO;
+            }
+        }
+    }
+}
+
+/// The compiler unrolls it for a length that it knows, such as the six modes of elasticity.
+#[helper]
+#[inline(always)]
+fn add_multiple<T: Scalar>(sums: &mut [T], factor: T, values: &[T]) {
+    for (sum, &value) in sums.iter_mut().zip(values) {
+        *sum += factor * value;
     }
 }
 

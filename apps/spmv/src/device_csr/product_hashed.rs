@@ -78,11 +78,12 @@ fn spill(row: u32, spilled: &[Relaxed<u32>], spilled_count: &[Atomic<u32>]) {
     spilled[spilled_count[0].fetch_add(1) as usize].store(row);
 }
 
-/// Counts each row's distinct columns. Each lane takes some of the left row's entries.
+/// Counts each row's distinct columns, by the first of each [`run`](super::Hints::run). Each lane takes some of the left row's entries.
 #[kernel]
 pub(super) fn count_in_tables(
     group: Group<GROUP>,
     team_bits: u32,
+    run: u32,
     listed: &[u32],
     left_offsets: &[u32],
     left_columns: &[u32],
@@ -110,7 +111,7 @@ pub(super) fn count_in_tables(
                     if find_slot(&keys, member, right_columns[at as usize]).1 {
                         counts[team].fetch_add(1);
                     }
-                    at += 1;
+                    at += run;
                 }
                 entry += member.team_size();
             }
@@ -120,7 +121,7 @@ pub(super) fn count_in_tables(
         let member = Member::of(lane.index(), team_bits);
         let len = counts[member.team as usize].load();
         if rows[lane] != NO_ROW && member.place == 0 {
-            lens[rows[lane] as usize].store(len);
+            lens[rows[lane] as usize].store(len * run);
             if len > member.longest_row() {
                 spill(rows[lane], spilled, spilled_count);
             }
@@ -160,6 +161,7 @@ fn term_at<T: Scalar>(
 pub(super) fn fill_from_tables<T: Scalar>(
     group: Group<GROUP>,
     team_bits: u32,
+    sorts: bool,
     listed: &[u32],
     left_offsets: &[u32],
     left_columns: &[u32],
@@ -218,14 +220,14 @@ pub(super) fn fill_from_tables<T: Scalar>(
         });
     }
 
-    // An entry's place in its row is the number of smaller columns.
+    // An entry's place in a sorted row is the number of smaller columns.
     group.each(|lane| {
         let member = Member::of(lane.index(), team_bits);
         let mut index = member.place;
         while index < tasks[lane].len {
             let column = found[member.interleave(index) % ENTRIES].load();
-            let mut at = tasks[lane].start;
-            for other in 0..tasks[lane].len {
+            let mut at = tasks[lane].start + if sorts { 0 } else { index };
+            for other in 0..if sorts { tasks[lane].len } else { 0 } {
                 at += u32::from(found[member.interleave(other) % ENTRIES].load() < column);
             }
             columns[at as usize].store(column);

@@ -3,11 +3,11 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use wakeline_algorithms::{Gather, Iota, Operator, Scan};
+use wakeline_algorithms::{Gather, Iota, SaturatingSum, Scan};
 use wakeline_core::comm::Communicator;
-use wakeline_core::lang::{Item, Value, helper, kernel};
+use wakeline_core::lang::{Item, kernel};
 use wakeline_core::prefetch::StagingRing;
-use wakeline_core::{Buffer, Device, DeviceKind, Element, Error, Queue, Result, View, ViewMut};
+use wakeline_core::{Buffer, Device, DeviceKind, Dialect, Element, Error, Queue, Result, View, ViewMut};
 
 use crate::Scalar;
 
@@ -29,6 +29,12 @@ impl SetUp {
 
     pub(crate) fn device(&self) -> &Device {
         self.comm.device()
+    }
+
+    /// Whether the host's own threads run the kernels, which changes what is fastest.
+    pub(crate) fn is_on_host(&self) -> bool {
+        let info = self.device().info();
+        info.kind == DeviceKind::Cpu && info.capabilities.dialect == Dialect::Host
     }
 
     pub(crate) fn upload<E: Element>(&self, from: Vec<E>) -> Result<Buffer<E>> {
@@ -59,10 +65,10 @@ impl SetUp {
         Ok(self.queue.download(buffer.slice(at..=at)?)?.await?[0])
     }
 
-    /// `0, step, 2 × step` and so on.
-    pub(crate) async fn multiples(&self, step: u32, len: usize) -> Result<Buffer<u32>> {
+    /// 0, 1, 2 and so on.
+    pub(crate) async fn counting(&self, len: usize) -> Result<Buffer<u32>> {
         let mut out = self.queue.alloc(len)?;
-        Iota::load(self.device()).await?.run(&self.queue, 0, step, &mut out)?;
+        Iota::load(self.device()).await?.run(&self.queue, 0, 1, &mut out)?;
         Ok(out)
     }
 
@@ -140,24 +146,6 @@ impl SetUp {
         let mut out = self.queue.alloc(values.len())?;
         convert::load(self.device()).await?.launch(&self.queue, values, &mut out)?;
         Ok(out)
-    }
-}
-
-/// A sum that cannot wrap around to a number within the limit.
-#[derive(Clone, Copy, Value)]
-struct SaturatingSum;
-
-#[helper]
-impl Operator<u32> for SaturatingSum {
-    const IS_COMMUTATIVE: bool = true;
-    const IS_EXACT: bool = true;
-
-    fn identity(self) -> u32 {
-        0
-    }
-
-    fn combine(self, earlier: u32, later: u32) -> u32 {
-        earlier.saturating_add(later)
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::array::from_fn;
 
+use wakeline_core::comm::ReduceOp;
 use wakeline_core::lang::{Group, Relaxed, helper, kernel};
 use wakeline_core::{Buffer, Device, Kernel, Output, Queue, Result, View, ViewMut};
 
 use super::{Factors, RUNNING, State, factors, sweep_host};
 use crate::guarded::store_if;
-use crate::reducer::{self, GROUP, merge};
+use crate::reducer::{self, GROUP, Reducer, merge};
 use crate::{Scalar, ensure};
 
 /// The elements of each vector that a lane has in flight.
@@ -167,6 +168,14 @@ impl<T: Scalar> Sweeper<T> {
             no_input: device.alloc(0)?,
             no_outputs: (0..OUTPUTS).map(|_| device.alloc(0)).collect::<Result<_>>()?,
         })
+    }
+
+    /// Waits for the `S` sums of the last sweep, over all ranks. It is a collective.
+    pub(crate) async fn sums<const S: usize>(&self, queue: &Queue, reducer: &Reducer) -> Result<[f64; S]> {
+        let mut sums = queue.alloc(S)?;
+        reducer.total(queue, ReduceOp::Sum, self.partials.slice(..S * self.groups)?, (&mut sums).into())?;
+        let sums = queue.download(&sums)?.await?;
+        Ok(from_fn(|k| sums[k]))
     }
 
     /// Submits a sweep. An input that is empty counts as all ones. It `overwrites` its outputs if it uses none of their old values,

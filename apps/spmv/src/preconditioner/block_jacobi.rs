@@ -5,7 +5,7 @@ use wakeline_core::comm::Communicator;
 use wakeline_core::{Error, Queue, Result, View, ViewMut};
 use wakeline_formats::Entry;
 
-use super::dense::{invert, rounding};
+use super::dense::invert;
 use crate::operator::check_square;
 use crate::owners::send_to_owners;
 use crate::triplets::assemble;
@@ -45,11 +45,27 @@ impl<T: Scalar> Preconditioner<T> for BlockJacobi<T> {
     fn apply(
         &mut self,
         queue: &Queue,
-        _: &mut dyn Operator<T>,
+        a: &mut dyn Operator<T>,
         r: View<'_, T>,
         z: ViewMut<'_, T>,
     ) -> Result<()> {
-        self.0.apply(queue, r, z).map(drop)
+        self.apply_several(queue, a, r, z, 1)
+    }
+
+    fn prepare_several(&mut self, columns: usize) -> Result<bool> {
+        self.0.prepare(columns)?;
+        Ok(true)
+    }
+
+    fn apply_several(
+        &mut self,
+        queue: &Queue,
+        _: &mut dyn Operator<T>,
+        r: View<'_, T>,
+        z: ViewMut<'_, T>,
+        columns: usize,
+    ) -> Result<()> {
+        self.0.apply_several(queue, r, z, columns)
     }
 }
 
@@ -84,9 +100,7 @@ async fn invert_blocks(
             column: first + (at % side) as u64,
             value,
         };
-        invert(block, side, rounding(side))
-            .map(|inverse| inverse.into_iter().enumerate().map(entry))
-            .ok_or(first)
+        invert(block, side).map(|inverse| inverse.into_iter().enumerate().map(entry)).ok_or(first)
     };
     let firsts: Vec<_> = rows.indices(comm.rank()).filter(|&row| start(row) == row).collect();
     let inverses: Vec<_> = firsts.par_iter().map(invert_block).collect();

@@ -4,24 +4,32 @@ use wakeline_core::comm::Communicator;
 use wakeline_core::lang::helper;
 use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
 
+use super::jacobi::check_len;
 use super::spectrum::{MARGIN, largest_eigenvalue};
+use crate::columns::{Scratch, repeated};
 use crate::device_csr::SetUp;
-use crate::fused::{Factors, kernels};
+use crate::fused::{Factors, Sweeper, kernels};
 use crate::operator::check_square;
 use crate::{Jacobi, Operator, Partition, Preconditioner, Scalar, ensure};
 
-/// Gives the change and x.
+/// The first term from zero.
 #[helper]
-fn first_term<T: Scalar>(s: Factors<T>, [d, b]: [T; 2], _: [T; 2]) -> ([T; 2], [f64; 0]) {
-    let change = s.given[0] * d * b;
-    ([change, change], [])
+fn start_terms<T: Scalar>(s: Factors<T>, [d, b]: [T; 2], _: [T; 1]) -> ([T; 1], [f64; 0]) {
+    ([s.given[0] * d * b], [])
 }
 
+/// Replaces Ax by the next iterate, where the one before x counts as zero.
 #[helper]
-fn next_term<T: Scalar>(s: Factors<T>, [d, b, ax]: [T; 3], [change, x]: [T; 2]) -> ([T; 2], [f64; 0]) {
+fn first_step<T: Scalar>(s: Factors<T>, [d, b, x]: [T; 3], [ax]: [T; 1]) -> ([T; 1], [f64; 0]) {
     let [gain, kept] = s.given;
-    let change = kept * change + gain * d * (b - ax);
-    ([change, x + change], [])
+    ([x + (kept * x + gain * d * (b - ax))], [])
+}
+
+/// Replaces the iterate before x by the one after it.
+#[helper]
+fn next_step<T: Scalar>(s: Factors<T>, [d, b, x, ax]: [T; 4], [before]: [T; 1]) -> ([T; 1], [f64; 0]) {
+    let [gain, kept] = s.given;
+    ([x + (kept * (x - before) + gain * d * (b - ax))], [])
 }
 
 #[helper]
@@ -29,18 +37,35 @@ fn subtract_from<T: Scalar>(_: Factors<T>, [b]: [T; 1], [r]: [T; 1]) -> ([T; 1],
     ([b - r], [])
 }
 
-kernels! { sweeps: first_term<2, 2, 0>, next_term<3, 2, 0>, subtract_from<1, 1, 0>; }
+kernels! { sweeps: start_terms<2, 1, 0>, first_step<3, 1, 0>, next_step<4, 1, 0>, subtract_from<1, 1, 0>; }
 
 /// A few steps of Chebyshev's iteration on a [`Jacobi`] preconditioner. It spends products to save reductions, and needs no matrix.
 #[derive(Debug)]
 pub struct Chebyshev<T: Scalar> {
-    jacobi: Jacobi<T>,
-    /// For each term, the factor of the scaled residual and that of the term before.
+    rows: Partition,
+    /// For each term, the factor of the scaled residual and that of the last change.
     terms: Vec<[f64; 2]>,
-    change: Buffer<T>,
-    /// Scratch.
-    pub(super) product: Buffer<T>,
+    vectors: Scratch<Vectors<T>>,
     kernels: Kernels<T>,
+}
+
+/// They all have as many columns.
+#[derive(Debug)]
+struct Vectors<T: Scalar> {
+    inverse_diagonal: Buffer<T>,
+    /// The iterates alternate between this and the caller's x.
+    other: Buffer<T>,
+    product: Buffer<T>,
+    sweeper: Sweeper<T>,
+}
+
+impl<T: Scalar> Vectors<T> {
+    fn new(inverse_diagonal: Buffer<T>) -> Result<Self> {
+        let device = inverse_diagonal.device().clone();
+        let len = inverse_diagonal.len();
+        let sweeper = Sweeper::new(&device, len)?;
+        Ok(Self { inverse_diagonal, other: device.alloc(len)?, product: device.alloc(len)?, sweeper })
+    }
 }
 
 impl<T: Scalar> Chebyshev<T> {
@@ -72,8 +97,6 @@ impl<T: Scalar> Chebyshev<T> {
     ) -> Result<Self> {
         let centre = high.midpoint(low);
         let radius = (high - low) / 2.0;
-        let device = comm.device();
-        let len = jacobi.inverse.len();
         let mut terms = vec![[1.0 / centre, 0.0]];
         let mut rho = radius / centre;
         for _ in 1..degree {
@@ -81,55 +104,66 @@ impl<T: Scalar> Chebyshev<T> {
             terms.push([2.0 * next / radius, next * std::mem::replace(&mut rho, next)]);
         }
         Ok(Self {
-            jacobi,
+            rows: jacobi.rows,
             terms,
-            change: device.alloc(len)?,
-            product: device.alloc(len)?,
-            kernels: Kernels::load(device).await?,
+            vectors: Scratch::new(Vectors::new(jacobi.inverse)?),
+            kernels: Kernels::load(comm.device()).await?,
         })
     }
 
-    /// Brings `x` nearer to the solution of Ax = b. If it `starts`, from zero, and if not, after a call that did.
+    /// Brings `x` nearer to the solution of Ax = b. If it `starts`, that is from zero. If not, the degree is even.
     pub(super) fn smooth(
         &mut self,
         queue: &Queue,
-        a: &mut dyn Operator<T>,
+        (a, columns): (&mut dyn Operator<T>, usize),
         b: View<'_, T>,
         x: &mut ViewMut<'_, T>,
         starts: bool,
     ) -> Result<()> {
-        self.jacobi.check_len(b)?;
-        let Self { jacobi: Jacobi { inverse, sweeper, .. }, terms, change, product, kernels } = self;
-        let d = (&*inverse).into();
+        let Self { terms, vectors, kernels, .. } = self;
+        let Vectors { inverse_diagonal, other, product, sweeper } = vectors.get(columns)?;
+        check_len(b, inverse_diagonal.len())?;
+        let d = (&*inverse_diagonal).into();
+        let mut latest = ViewMut::from(x);
+        let mut next = ViewMut::from(other);
+        if terms.len() % 2 == 1 {
+            std::mem::swap(&mut latest, &mut next);
+        }
         for (index, &factors) in terms.iter().enumerate() {
+            let x = View::from(&latest);
             if starts && index == 0 {
-                sweeper.run(queue, &kernels.first_term, [d, b], [change.into(), x.into()], factors, true)?;
+                sweeper.run(queue, &kernels.start_terms, [d, b], [(&mut next).into()], factors, true)?;
+            } else if index == usize::from(starts) {
+                a.apply_several(queue, x, (&mut next).into(), columns)?;
+                sweeper.run(queue, &kernels.first_step, [d, b, x], [(&mut next).into()], factors, false)?;
             } else {
-                a.apply(queue, (&*x).into(), product.into())?;
-                let inputs = [d, b, (&*product).into()];
-                sweeper.run(queue, &kernels.next_term, inputs, [change.into(), x.into()], factors, false)?;
+                a.apply_several(queue, x, product.into(), columns)?;
+                let inputs = [d, b, x, (&*product).into()];
+                sweeper.run(queue, &kernels.next_step, inputs, [(&mut next).into()], factors, false)?;
             }
+            std::mem::swap(&mut latest, &mut next);
         }
         Ok(())
     }
 
-    /// Leaves b − Ax in the scratch.
+    /// Submits b − Ax, into scratch.
     pub(super) fn residual(
         &mut self,
         queue: &Queue,
-        a: &mut dyn Operator<T>,
+        (a, columns): (&mut dyn Operator<T>, usize),
         b: View<'_, T>,
         x: View<'_, T>,
-    ) -> Result<()> {
-        a.apply(queue, x, (&mut self.product).into())?;
-        let outputs = [(&mut self.product).into()];
-        self.jacobi.sweeper.run(queue, &self.kernels.subtract_from, [b], outputs, [0.0; 2], false)
+    ) -> Result<View<'_, T>> {
+        let Vectors { product, sweeper, .. } = self.vectors.get(columns)?;
+        a.apply_several(queue, x, product.into(), columns)?;
+        sweeper.run(queue, &self.kernels.subtract_from, [b], [product.into()], [0.0; 2], false)?;
+        Ok((&*product).into())
     }
 }
 
 impl<T: Scalar> Preconditioner<T> for Chebyshev<T> {
     fn partition(&self) -> Option<&Partition> {
-        Some(&self.jacobi.rows)
+        Some(&self.rows)
     }
 
     fn apply(
@@ -137,8 +171,27 @@ impl<T: Scalar> Preconditioner<T> for Chebyshev<T> {
         queue: &Queue,
         a: &mut dyn Operator<T>,
         r: View<'_, T>,
-        mut z: ViewMut<'_, T>,
+        z: ViewMut<'_, T>,
     ) -> Result<()> {
-        self.smooth(queue, a, r, &mut z, true)
+        self.apply_several(queue, a, r, z, 1)
+    }
+
+    fn prepare_several(&mut self, columns: usize) -> Result<bool> {
+        self.vectors.prepare(columns, |one| {
+            let queue = one.inverse_diagonal.device().queue()?;
+            Vectors::new(repeated(&queue, (&one.inverse_diagonal).into(), columns)?)
+        })?;
+        Ok(true)
+    }
+
+    fn apply_several(
+        &mut self,
+        queue: &Queue,
+        a: &mut dyn Operator<T>,
+        r: View<'_, T>,
+        mut z: ViewMut<'_, T>,
+        columns: usize,
+    ) -> Result<()> {
+        self.smooth(queue, (a, columns), r, &mut z, true)
     }
 }

@@ -1,8 +1,10 @@
 //! Small square matrices on the host, stored by row.
 
 /// Gauss-Jordan elimination of a matrix that is stored by row, with pivots chosen relative to their rows' largest entries. An entry
-/// that cancels to less than `noise` of itself counts as zero. `None` if the matrix is singular or has a NaN.
-pub(super) fn invert(mut a: Vec<f64>, side: usize, noise: f64) -> Option<Vec<f64>> {
+/// that cancels but for rounding counts as zero. `None` if the matrix is singular or has a NaN.
+pub(super) fn invert(mut a: Vec<f64>, side: usize) -> Option<Vec<f64>> {
+    // What is left of an entry after all but this share has cancelled is rounding, and must not pass for a pivot.
+    let noise = 8.0 * side as f64 * f64::EPSILON;
     let mut sizes: Vec<_> = a
         .chunks(side)
         .map(|row| row.iter().fold(f64::MIN_POSITIVE, |most, value| value.abs().max(most)))
@@ -34,27 +36,8 @@ pub(super) fn invert(mut a: Vec<f64>, side: usize, noise: f64) -> Option<Vec<f64
     inverse.iter().chain(&a).all(|value| value.is_finite()).then_some(inverse)
 }
 
-/// What is left of an entry after all but this share has cancelled in an inversion is rounding, and must not pass for a pivot.
-pub(super) fn rounding(side: usize) -> f64 {
-    8.0 * side as f64 * f64::EPSILON
-}
-
-/// The product of two matrices.
-pub(super) fn multiply(left: &[f64], right: &[f64], side: usize) -> Vec<f64> {
-    let mut product = vec![0.0; side * side];
-    for (sums, factors) in product.chunks_mut(side).zip(left.chunks(side)) {
-        for (factor, row) in factors.iter().zip(right.chunks(side)) {
-            for (sum, value) in sums.iter_mut().zip(row) {
-                *sum += factor * value;
-            }
-        }
-    }
-    product
-}
-
 #[test]
 fn inversion_pivots_and_refuses_what_is_singular() {
-    let invert = |a, side| invert(a, side, rounding(side));
     assert_eq!(invert(vec![0.0, 2.0, 4.0, 2.0], 2), Some(vec![-0.25, 0.25, 0.5, 0.0]));
     assert_eq!(
         [[1.0, 2.0, 2.0, 4.0], [1.0, f64::NAN, 0.0, 1.0], [0.0; 4]].map(|a| invert(a.into(), 2)),

@@ -5,6 +5,7 @@ use wakeline_core::lang::{Atomic, Item, helper, kernel};
 use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut};
 
 use crate::block::read_back;
+use crate::device_csr::SetUp;
 use crate::fused::{Factors, Sweeper, kernels};
 use crate::operator::check_square;
 use crate::owners::check_partition;
@@ -43,13 +44,40 @@ pub(super) fn invert_diagonal<T: Scalar>(
     }
 }
 
+/// What a diagonal's entries are, over all ranks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Signs {
+    One,
+    Both,
+    /// Some entry is zero or not finite.
+    Unusable,
+}
+
+/// The inverse of each entry of this rank's part of a diagonal. It is a collective.
+pub(crate) async fn invert_with_signs<T: Scalar>(
+    set_up: &SetUp,
+    diagonal: &Buffer<T>,
+) -> Result<(Buffer<T>, Signs)> {
+    let SetUp { comm, queue } = set_up;
+    let mut inverse = queue.alloc(diagonal.len())?;
+    let mut flags = queue.alloc(3)?;
+    invert_diagonal::load(comm.device()).await?.launch(queue, diagonal, &mut inverse, &mut flags)?;
+    let flags = comm.allreduce_values(ReduceOp::Max, &queue.download(&flags)?.await?).await?;
+    let signs = match [UNUSABLE, POSITIVE, NEGATIVE].map(|kind| flags[kind] == 1) {
+        [true, ..] => Signs::Unusable,
+        [_, true, true] => Signs::Both,
+        _ => Signs::One,
+    };
+    Ok((inverse, signs))
+}
+
 /// Divides each row by its diagonal entry.
 #[derive(Debug)]
 pub struct Jacobi<T: Scalar> {
     pub(super) rows: Partition,
     pub(super) inverse: Buffer<T>,
     pub(super) sweeper: Sweeper<T>,
-    pub(crate) has_both_signs: bool,
+    has_both_signs: bool,
     kernels: Kernels<T>,
 }
 
@@ -72,20 +100,17 @@ impl<T: Scalar> Jacobi<T> {
 
     async fn invert(comm: &Communicator, rows: &Partition, diagonal: &Buffer<T>) -> Result<Self> {
         let device = comm.device();
-        let queue = device.queue()?;
+        let set_up = SetUp::new(comm)?;
         let sweeper = Sweeper::new(device, diagonal.len())?;
-        let mut inverse = queue.alloc(diagonal.len())?;
-        let mut flags = queue.alloc(3)?;
-        invert_diagonal::load(device).await?.launch(&queue, diagonal, &mut inverse, &mut flags)?;
-        let flags = comm.allreduce_values(ReduceOp::Max, &queue.download(&flags)?.await?).await?;
-        if flags[UNUSABLE] == 1 {
-            return Err(blame(comm, rows, &read_back(&queue, diagonal).await?).await?);
+        let (inverse, signs) = invert_with_signs(&set_up, diagonal).await?;
+        if signs == Signs::Unusable {
+            return Err(blame(comm, rows, &read_back(&set_up.queue, diagonal).await?).await?);
         }
         Ok(Self {
             rows: rows.clone(),
             inverse,
             sweeper,
-            has_both_signs: flags[POSITIVE] == 1 && flags[NEGATIVE] == 1,
+            has_both_signs: signs == Signs::Both,
             kernels: Kernels::load(device).await?,
         })
     }
@@ -97,17 +122,12 @@ impl<T: Scalar> Jacobi<T> {
         );
         Ok(())
     }
+}
 
-    /// A sweep would take an empty input for ones.
-    pub(super) fn check_len(&self, r: View<'_, T>) -> Result<()> {
-        let len = self.inverse.len();
-        ensure!(
-            r.len() == len,
-            "a vector has {} elements, but the preconditioner was made for {len}",
-            r.len()
-        );
-        Ok(())
-    }
+/// A sweep would take an empty input for ones.
+pub(super) fn check_len<T: Scalar>(r: View<'_, T>, len: usize) -> Result<()> {
+    ensure!(r.len() == len, "a vector has {} elements, but the preconditioner was made for {len}", r.len());
+    Ok(())
 }
 
 /// Names the first row whose diagonal entry cannot be inverted. It is a collective.
@@ -136,7 +156,7 @@ impl<T: Scalar> Preconditioner<T> for Jacobi<T> {
         r: View<'_, T>,
         z: ViewMut<'_, T>,
     ) -> Result<()> {
-        self.check_len(r)?;
+        check_len(r, self.inverse.len())?;
         self.sweeper.run(queue, &self.kernels.scale_rows, [(&self.inverse).into(), r], [z], [0.0; 2], true)
     }
 

@@ -10,11 +10,12 @@ mod spectrum;
 
 use wakeline_core::{Kernel, Queue, Result, View, ViewMut};
 
-use crate::{Operator, Partition, Scalar};
+use crate::{Operator, Partition, Scalar, ensure};
 pub use block_jacobi::BlockJacobi;
 pub use chebyshev::Chebyshev;
 pub use factored::{Ilu, IluOptions, Lu};
 pub use jacobi::Jacobi;
+pub(crate) use jacobi::{Signs, invert_with_signs};
 pub use multigrid::{Level, Multigrid, MultigridOptions, rigid_body_modes};
 
 /// A linear map M that is near the inverse of an operator. CG and MINRES need it symmetric and definite, and only flexible GMRES lets
@@ -44,6 +45,24 @@ pub trait Preconditioner<T: Scalar>: Send {
     fn can_be_replayed(&self) -> bool {
         true
     }
+
+    /// As [`Operator::prepare_several`]. One that has a [`diagonal`](Self::diagonal) needs neither this nor the next.
+    fn prepare_several(&mut self, _columns: usize) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// As [`Operator::apply_several`]. `a` has been prepared for as many columns.
+    fn apply_several(
+        &mut self,
+        queue: &Queue,
+        a: &mut dyn Operator<T>,
+        r: View<'_, T>,
+        z: ViewMut<'_, T>,
+        columns: usize,
+    ) -> Result<()> {
+        ensure!(columns == 1, "this preconditioner takes one vector at a time, and not {columns}");
+        self.apply(queue, a, r, z)
+    }
 }
 
 macro_rules! forward {
@@ -63,6 +82,21 @@ macro_rules! forward {
 
             fn can_be_replayed(&self) -> bool {
                 (**self).can_be_replayed()
+            }
+
+            fn prepare_several(&mut self, columns: usize) -> Result<bool> {
+                (**self).prepare_several(columns)
+            }
+
+            fn apply_several(
+                &mut self,
+                queue: &Queue,
+                a: &mut dyn Operator<T>,
+                r: View<'_, T>,
+                z: ViewMut<'_, T>,
+                columns: usize,
+            ) -> Result<()> {
+                (**self).apply_several(queue, a, r, z, columns)
             }
         }
     )*};

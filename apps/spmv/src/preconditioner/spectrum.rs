@@ -1,7 +1,6 @@
 //! An estimate of the largest eigenvalue of D⁻¹A.
 
 use wakeline_algorithms::Random;
-use wakeline_core::comm::ReduceOp;
 use wakeline_core::lang::{Item, helper, kernel};
 use wakeline_core::{Kernel, Result};
 
@@ -71,7 +70,6 @@ pub(super) async fn largest_eigenvalue<T: Scalar>(
     let mut v = queue.alloc(inverse.len())?;
     let mut earlier = queue.alloc(inverse.len())?;
     let mut product = queue.alloc(inverse.len())?;
-    let mut sums = queue.alloc(2)?;
     start_lanczos::load(device).await?.launch(
         queue,
         is_weighted,
@@ -85,13 +83,7 @@ pub(super) async fn largest_eigenvalue<T: Scalar>(
         a.apply(queue, (&v).into(), (&mut product).into())?;
         let inputs = [(&*inverse).into(), (&v).into(), (&product).into()];
         sweeper.run(queue, &sweeps.measure_lanczos, inputs, [], [f64::from(is_weighted), 0.0], false)?;
-        reducer.total(
-            queue,
-            ReduceOp::Sum,
-            sweeper.partials.slice(..2 * sweeper.groups)?,
-            (&mut sums).into(),
-        )?;
-        let totals = queue.download(&sums)?.await?;
+        let totals = sweeper.sums::<2>(queue, &reducer).await?;
         let beta = totals[0].sqrt();
         if tridiagonal.last().map_or(beta == 0.0, |last| beta <= 1e-5 * last.0.abs()) {
             break;

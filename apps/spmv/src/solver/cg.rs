@@ -96,10 +96,6 @@ impl<'a, T: Scalar> Cg<'a, T> {
 }
 
 impl<T: Scalar> Iteration<T> for Cg<'_, T> {
-    fn needs_symmetry(&self) -> bool {
-        true
-    }
-
     /// With p, α and β zero, an iteration leaves p = Mr. That wastes a product, and spares the host the preconditioner's messages.
     fn starts_by_iterating(&self, e: &Engine<'_, T>) -> bool {
         e.m.is_some() && e.reducer.comm.size() > 1

@@ -55,13 +55,10 @@ pub(super) struct Weights<T: Scalar> {
 }
 
 /// One Krylov method. Each call only submits work.
+///
+/// One that [needs symmetry](crate::Method::needs_symmetry) must apply the [weights](Engine::weights) in its norms itself. Any other
+/// works on WAx = Wb, with MW⁻¹ to precondition it.
 pub(super) trait Iteration<T: Scalar>: Send {
-    /// Whether the method needs a symmetric matrix. If not, it can work on WAx = Wb, with MW⁻¹ to precondition it. If so, it must apply
-    /// the [weights](Engine::weights) in its norms itself.
-    fn needs_symmetry(&self) -> bool {
-        false
-    }
-
     /// Begins from the residual, with all its scalars zero.
     fn start(&mut self, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<()>;
 

@@ -121,10 +121,6 @@ impl<'a, T: Scalar> Minres<'a, T> {
 }
 
 impl<T: Scalar> Iteration<T> for Minres<'_, T> {
-    fn needs_symmetry(&self) -> bool {
-        true
-    }
-
     fn start(&mut self, e: &mut Engine<'_, T>, Vectors { r, d, .. }: &mut Vectors<'_, T>) -> Result<()> {
         let Self { k, vectors: [z, earlier_u, u, earlier_w, w] } = self;
         pass!(e, k.reset_minres; r, d => z, earlier_u, u, earlier_w, w);

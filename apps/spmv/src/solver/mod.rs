@@ -13,9 +13,11 @@ mod replays;
 mod report;
 mod restarts;
 mod row_scales;
+mod several;
 mod stopping;
 mod symmetry;
 mod watch;
+mod wide;
 
 use std::fmt;
 use std::ops::ControlFlow;
@@ -25,6 +27,7 @@ use bytemuck::{Pod, Zeroable};
 use wakeline_core::comm::{Communicator, JointRecorder};
 use wakeline_core::{Device, DeviceKind, Error, Kernel, Queue, Result, View, ViewMut};
 
+use crate::columns::check_len;
 use crate::fused::{SUMS, Sweeper};
 use crate::operator::check_square;
 use crate::reducer::Reducer;
@@ -34,6 +37,7 @@ use engine::{Engine, Iteration, Vectors};
 pub use options::{Method, Options};
 use replays::{Replayer, Replays};
 pub use report::{Report, Stop};
+pub(crate) use several::Columns;
 use watch::{Callback, Watch};
 
 /// Up to this many partial results of each sum, an allreduce of them all takes no longer than one of their totals.
@@ -57,6 +61,9 @@ pub struct Solver<T: Scalar> {
     /// It has no rows, and keeps its kernels loaded for each solve.
     space: Space<T>,
 }
+
+/// An operator and its preconditioner.
+type System<'a, T> = (&'a mut dyn Operator<T>, Option<&'a mut dyn Preconditioner<T>>);
 
 enum Kernels<T: Scalar> {
     Cg(cg::Kernels<T>),
@@ -120,7 +127,8 @@ impl<T: Scalar> Solver<T> {
         b: impl Into<View<'a, T>>,
         x: impl Into<ViewMut<'a, T>>,
     ) -> Result<Report> {
-        self.run(queue, a, preconditioner, (b.into(), x.into()), None).await
+        let options = self.options.clone();
+        self.run(queue, &options, (a, preconditioner.map(|m| m as _)), (b.into(), x.into()), None).await
     }
 
     /// The same, and gives `callback` each iteration's number, from 1, and its relative residual.
@@ -136,7 +144,15 @@ impl<T: Scalar> Solver<T> {
         x: impl Into<ViewMut<'a, T>>,
         mut callback: impl FnMut(u64, f64) -> ControlFlow<()> + Send,
     ) -> Result<Report> {
-        self.run(queue, a, preconditioner, (b.into(), x.into()), Some(&mut callback)).await
+        let options = self.options.clone();
+        self.run(
+            queue,
+            &options,
+            (a, preconditioner.map(|m| m as _)),
+            (b.into(), x.into()),
+            Some(&mut callback),
+        )
+        .await
     }
 
     /// Fails, with the reason, if the ranks cannot [plan](JointRecorder) their iterations, so that the host takes part in each message.
@@ -145,33 +161,39 @@ impl<T: Scalar> Solver<T> {
         self.replayer.as_ref().ok_or_else(switched_off)?.recorder.check_planned()
     }
 
-    async fn run<'a>(
-        &mut self,
-        queue: &Queue,
-        a: &mut dyn Operator<T>,
-        m: Option<&mut (dyn Preconditioner<T> + '_)>,
-        vectors: (View<'_, T>, ViewMut<'_, T>),
-        callback: Option<&'a mut Callback<'a>>,
-    ) -> Result<Report> {
+    fn check_in_step(&self) -> Result<()> {
         ensure!(
             !self.is_interrupted,
             "an earlier solve failed or was dropped unfinished, so the ranks are out of step"
         );
+        Ok(())
+    }
+
+    /// `options` differ from its own at most in when to stop.
+    async fn run(
+        &mut self,
+        queue: &Queue,
+        options: &Options,
+        system: System<'_, T>,
+        vectors: (View<'_, T>, ViewMut<'_, T>),
+        callback: Option<&mut Callback<'_>>,
+    ) -> Result<Report> {
+        self.check_in_step()?;
         self.is_interrupted = self.reducer.comm.size() > 1;
-        let outcome = self.iterate(queue, a, m, vectors, callback).await;
+        let outcome = self.iterate(queue, options, system, vectors, callback).await;
         // Bad input is refused on all ranks together. Any other error may be this rank's alone.
         self.is_interrupted &=
             !matches!(outcome, Ok(_) | Err(Error::InvalidArgument(_) | Error::Mismatch(_)));
         outcome
     }
 
-    async fn iterate<'a>(
+    async fn iterate(
         &self,
         queue: &Queue,
-        a: &mut dyn Operator<T>,
-        m: Option<&mut (dyn Preconditioner<T> + '_)>,
+        options: &Options,
+        (a, m): System<'_, T>,
         (b, x): (View<'_, T>, ViewMut<'_, T>),
-        callback: Option<&'a mut Callback<'a>>,
+        callback: Option<&mut Callback<'_>>,
     ) -> Result<Report> {
         let comm = &self.reducer.comm;
         let device = queue.device();
@@ -179,25 +201,7 @@ impl<T: Scalar> Solver<T> {
         let diagonal = m.as_ref().and_then(|m| m.diagonal());
         let len = rows.local_len(comm.rank());
         let is_general = m.is_some() && diagonal.is_none();
-        let own = check_square(a, "a solver").and_then(|()| {
-            ensure!(
-                rows.ranks() == comm.size(),
-                "an operator on {} ranks was given to a solver on {}",
-                rows.ranks(),
-                comm.size()
-            );
-            let own = m.as_ref().and_then(|m| m.partition());
-            ensure!(
-                own.is_none_or(|own| *own == rows),
-                "the preconditioner is not divided like the operator's rows"
-            );
-            for (name, found) in
-                [("b", b.len()), ("x", x.len()), ("the preconditioner", diagonal.map_or(len, |d| d.len()))]
-            {
-                ensure!(found == len, "{name} has {found} elements, but this rank owns {len} rows");
-            }
-            Ok(())
-        });
+        let own = self.check_system(a, m.as_deref(), [b.len(), x.len()], 1);
         let longest = (0..rows.ranks()).map(|rank| rows.local_len(rank)).max().unwrap_or(0).max(1);
         let call = Call {
             groups: Sweeper::<T>::groups_for(device, longest) as u64,
@@ -237,32 +241,52 @@ impl<T: Scalar> Solver<T> {
             replays: Replays::new(self.replayer.as_ref().filter(|_| call.can_replay == 1)),
             callback: callback.map(|callback| callback as _),
             has_callbacks: call.has_callback == 1,
-            patience: self.options.patience,
+            patience: options.patience,
+            needs_symmetry: options.method.needs_symmetry(),
             stop: None,
             norm_of_b: 0.0,
             history: Vec::new(),
         };
-        let space = self.space.with_rows(len)?;
-        let mut method = self.method(device, len)?;
-        restarts::solve(
-            &self.options,
-            &space,
-            call.row_size_ratio,
-            watch,
-            &mut *method,
-            &mut engine,
-            &mut vectors,
-        )
-        .await
+        let space = self.space.with_shape(len, 1)?;
+        let mut method = self.method(device, len, options.max_terms())?;
+        restarts::solve(options, &space, call.row_size_ratio, watch, &mut *method, &mut engine, &mut vectors)
+            .await
     }
 
-    fn method(&self, device: &Device, len: usize) -> Result<Box<dyn Iteration<T> + '_>> {
+    /// Checks this rank's arguments. b and x have these `lens`, and should have `columns` elements for each row.
+    fn check_system(
+        &self,
+        a: &dyn Operator<T>,
+        m: Option<&dyn Preconditioner<T>>,
+        lens: [usize; 2],
+        columns: usize,
+    ) -> Result<()> {
+        check_square(a, "a solver")?;
+        let comm = &self.reducer.comm;
+        let rows = a.row_partition();
+        ensure!(
+            rows.ranks() == comm.size(),
+            "an operator on {} ranks was given to a solver on {}",
+            rows.ranks(),
+            comm.size()
+        );
+        ensure!(
+            m.and_then(|m| m.partition()).is_none_or(|own| own == rows),
+            "the preconditioner is not divided like the operator's rows"
+        );
+        let owned = (rows.local_len(comm.rank()), "rows");
+        check_len("b", lens[0], owned, columns)?;
+        check_len("x", lens[1], owned, columns)?;
+        m.and_then(|m| m.diagonal()).map_or(Ok(()), |d| check_len("the preconditioner", d.len(), owned, 1))
+    }
+
+    fn method(&self, device: &Device, len: usize, max_terms: usize) -> Result<Box<dyn Iteration<T> + '_>> {
         Ok(match &self.kernels {
             Kernels::Cg(k) => Box::new(cg::Cg::new(k, device, len)?),
             Kernels::PipelinedCg(k) => Box::new(pipelined_cg::PipelinedCg::new(k, device, len)?),
             Kernels::BiCgStab(k) => Box::new(bicgstab::BiCgStab::new(k, device, len)?),
             Kernels::Minres(k) => Box::new(minres::Minres::new(k, device, len)?),
-            Kernels::Gmres(k) => Box::new(gmres::Gmres::new(k, device, len, self.options.max_terms())?),
+            Kernels::Gmres(k) => Box::new(gmres::Gmres::new(k, device, len, max_terms)?),
         })
     }
 
@@ -322,10 +346,14 @@ impl<T: Scalar> fmt::Debug for Solver<T> {
     }
 }
 
+/// Those that CG needs, most of which every method does.
+pub(crate) fn cg_kernels<T: Scalar>() -> Result<Vec<Kernel>> {
+    Ok([engine::Kernels::<T>::definitions()?, cg::Kernels::<T>::definitions()?].concat())
+}
+
 pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
     let lists = [
-        engine::Kernels::<T>::definitions()?,
-        cg::Kernels::<T>::definitions()?,
+        cg_kernels::<T>()?,
         pipelined_cg::Kernels::<T>::definitions()?,
         bicgstab::Kernels::<T>::definitions()?,
         minres::Kernels::<T>::definitions()?,

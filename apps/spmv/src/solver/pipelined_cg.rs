@@ -106,10 +106,6 @@ impl<'a, T: Scalar> PipelinedCg<'a, T> {
 }
 
 impl<T: Scalar> Iteration<T> for PipelinedCg<'_, T> {
-    fn needs_symmetry(&self) -> bool {
-        true
-    }
-
     fn start(&mut self, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<()> {
         let k = self.k;
         let [u, w, ..] = &mut self.vectors;

@@ -70,7 +70,8 @@ pub struct Report {
     /// sizes may differ by enough to matter.
     pub row_scaled_residual: Option<f64>,
     /// The relative residual at the initial guess, and then as the method reckoned it after each iteration. If it passes and the
-    /// row-scaled one does not, the later figures give the small rows more weight.
+    /// row-scaled one does not, the later figures give the small rows more weight. While several right-hand sides iterate together, the
+    /// figures are for all of them.
     pub history: Vec<f64>,
 }
 

@@ -58,7 +58,7 @@ pub(super) async fn solve<T: Scalar>(
             | Stop::IndefinitePreconditioner
     );
     if may_be_unsymmetric
-        && solve.method.needs_symmetry()
+        && options.method.needs_symmetry()
         && solve.norms.plain > acceptable.max(1e-3 * norm_of_b)
     {
         solve.test.measure(e, v, accepted).await?;
@@ -76,7 +76,8 @@ pub(super) async fn solve<T: Scalar>(
         stop = solve.reach(e, v, accepted).await?;
     }
     // CG reduces the error's energy, whatever the plain norm misses. The other methods reduce that norm, and so exploit its blindness.
-    let is_misled = !solve.method.needs_symmetry() && solve.test.is_plain_norm_blind(&solve.norms, accepted);
+    let is_misled =
+        !options.method.needs_symmetry() && solve.test.is_plain_norm_blind(&solve.norms, accepted);
     if stop == Stop::Converged && (e.weights.is_some() || is_misled) {
         stop = solve.refine(e, v, accepted).await?;
     }
@@ -166,7 +167,7 @@ impl<T: Scalar> Solve<'_, '_, T> {
     ) -> Result<()> {
         self.watch.replays.forget();
         let weights = self.test.weights(e, self.target)?;
-        if self.method.needs_symmetry() {
+        if self.options.method.needs_symmetry() {
             e.weights = Some(weights.into());
         } else {
             e.scale_rows(weights, &mut v.d)?;

@@ -25,6 +25,7 @@ pub(super) struct Watch<'a> {
     pub(super) callback: Option<&'a mut Callback<'a>>,
     /// Whether any rank has one, so that all must ask what it said.
     pub(super) has_callbacks: bool,
+    pub(super) needs_symmetry: bool,
     /// As in [`Options`](super::Options).
     pub(super) patience: Option<u64>,
     /// Why the host has ended the solve, if it has.
@@ -52,7 +53,8 @@ impl Watch<'_> {
         let limit = first.limit - first.iteration;
         let period = method.period().unwrap_or(u64::MAX);
         let mut count = 0;
-        let mut is_symmetry_open = method.needs_symmetry();
+        let mut is_symmetry_open = self.needs_symmetry;
+        let mut least = LeastResiduals::default();
         while count < limit {
             // As many as come before the host has anything else to do.
             let max = (self.every - count % self.every).min(period - count % period).min(limit - count);
@@ -64,12 +66,13 @@ impl Watch<'_> {
                 && let Some(earlier) = on_its_way.replace(queue.download(&e.sweeper.state)?)
             {
                 let mut goes_on = self.look(&earlier.await?[0], e).await?;
-                if goes_on && self.patience.is_some_and(|patience| self.has_stalled(first, patience)) {
+                least.extend_to(&self.history[first.iteration as usize..]);
+                if goes_on && self.patience.is_some_and(|patience| least.has_stalled(patience)) {
                     self.stop = Some(Stop::Stalled);
                     goes_on = false;
                 }
                 let half = (self.history.len() as u64 - first.iteration) / 2;
-                if goes_on && is_symmetry_open && self.has_stalled(first, half.max(SYMMETRY_PATIENCE)) {
+                if goes_on && is_symmetry_open && least.has_stalled(half.max(SYMMETRY_PATIENCE)) {
                     is_symmetry_open = false;
                     if is_unsymmetric(space, e, &v.r).await? {
                         self.stop = Some(Stop::NotSymmetric);
@@ -110,13 +113,29 @@ impl Watch<'_> {
         }
         Ok(state.status == RUNNING && self.stop.is_none())
     }
+}
 
-    /// Whether the last `patience` iterations of the run from `first` have all stayed above a tenth of the residual before them.
-    fn has_stalled(&self, first: &State, patience: u64) -> bool {
-        let run = &self.history[first.iteration as usize..];
-        let Some(before) = run.len().checked_sub(patience as usize + 1) else { return false };
-        // An erratic method's residual is taken at its least over as many iterations.
-        let least = |residuals: &[f64]| residuals.iter().copied().fold(f64::INFINITY, f64::min);
-        least(&run[before + 1..]) > 0.1 * least(&run[before.saturating_sub(patience as usize)..=before])
+/// For each iteration of a run, the least residual until then, since an erratic method's own says little. CG's may rise for long
+/// above that of the guess, so the least is taken from the highest on.
+#[derive(Default)]
+struct LeastResiduals {
+    least: Vec<f64>,
+    highest: f64,
+}
+
+impl LeastResiduals {
+    fn extend_to(&mut self, run: &[f64]) {
+        let Self { least, highest } = self;
+        for &residual in &run[least.len()..] {
+            let earlier = least.last().filter(|_| residual <= *highest);
+            least.push(earlier.map_or(residual, |earlier| earlier.min(residual)));
+            *highest = highest.max(residual);
+        }
+    }
+
+    /// Whether the last `patience` iterations have gained less than a factor of ten.
+    fn has_stalled(&self, patience: u64) -> bool {
+        let Some(before) = self.least.len().checked_sub(patience as usize + 1) else { return false };
+        self.least[self.least.len() - 1] > 0.1 * self.least[before]
     }
 }

@@ -13,7 +13,7 @@ use wakeline_core::{Buffer, Completion, Queue, Result, View, ViewMut};
 use crate::owners::check_partition;
 use crate::reducer::{GROUP, Reducer};
 use crate::{Partition, Scalar, ensure};
-pub use files::{load_vector, load_vectors, save_vector};
+pub use files::{load_vector, load_vectors, save_vector, save_vectors};
 use space::{Reduction, Space};
 pub use summary::{VectorSummary, summarize};
 

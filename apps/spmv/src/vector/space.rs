@@ -44,10 +44,10 @@ impl<T: Scalar> Space<T> {
         Self::with_kernels(reducer, rows, columns, by_column, take_roots)
     }
 
-    /// The same for another number of rows, without loading anything.
-    pub(crate) fn with_rows(&self, rows: usize) -> Result<Self> {
-        let Self { reducer, columns, by_column, take_roots, .. } = self;
-        Self::with_kernels(reducer.clone(), rows, *columns, by_column.clone(), take_roots.clone())
+    /// The same for another shape, without loading anything.
+    pub(crate) fn with_shape(&self, rows: usize, columns: usize) -> Result<Self> {
+        let Self { reducer, by_column, take_roots, .. } = self;
+        Self::with_kernels(reducer.clone(), rows, columns, by_column.clone(), take_roots.clone())
     }
 
     fn with_kernels(
@@ -129,7 +129,20 @@ impl<T: Scalar> Space<T> {
         }
     }
 
-    /// A reduction of vectors with one column, on the host.
+    /// A reduction of each column, on the host.
+    pub(crate) async fn values(
+        &self,
+        queue: &Queue,
+        reduction: Reduction,
+        x: View<'_, T>,
+        z: Option<View<'_, T>>,
+    ) -> Result<Vec<f64>> {
+        let mut result = queue.device().alloc(self.columns)?;
+        self.submit(queue, x, None, z, Some((reduction, (&mut result).into())))?;
+        Ok(queue.download(&result)?.await?.to_vec())
+    }
+
+    /// The same of vectors with one column.
     pub(crate) async fn value(
         &self,
         queue: &Queue,
@@ -137,8 +150,6 @@ impl<T: Scalar> Space<T> {
         x: View<'_, T>,
         z: Option<View<'_, T>>,
     ) -> Result<f64> {
-        let mut result = queue.device().alloc(1)?;
-        self.submit(queue, x, None, z, Some((reduction, (&mut result).into())))?;
-        Ok(queue.download(&result)?.await?[0])
+        Ok(self.values(queue, reduction, x, z).await?[0])
     }
 }

@@ -55,7 +55,8 @@ fn it_chooses_by_symmetry_diagonal_and_size_and_keeps_what_has_worked() {
     let cases = [
         (grid(10, 1.0, 0.0), "gmres lu"),
         (scrambled(300, 1), "gmres lu"),
-        (grid(72, 1.0, 0.0), "cg multigrid"),
+        (neumann(72), "cg multigrid"),
+        (helmholtz(72, -1.0), "cg jacobi"),
         (grid(72, 1.0, 0.9), "bicgstab ilu"),
         (with_identity_rows(72), "bicgstab ilu"),
         (saddle, "gmres lu"),
@@ -63,8 +64,7 @@ fn it_chooses_by_symmetry_diagonal_and_size_and_keeps_what_has_worked() {
     ];
     on_the_cpu(&[1, 3], async |comm| {
         for (a, wanted) in &cases {
-            let (report, tried) =
-                solve(comm, a, &Random::new(1).values(a.shape.0), AutoOptions::default()).await?;
+            let (report, tried) = solve(comm, a, &with_mean(a.shape.0, 0.0), AutoOptions::default()).await?;
             assert!(report.converged, "{tried:?}: {report:?}");
             assert_eq!(tried, [wanted, wanted.rsplit(", ").next().unwrap()]);
         }

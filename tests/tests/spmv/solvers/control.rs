@@ -102,7 +102,7 @@ fn one_ranks_callback_hears_every_iteration_and_stops_all() {
 }
 
 /// A matrix that the solver cannot see, with something to do at each call.
-struct Hidden<F>(DistributedMatrix<f64>, usize, F);
+pub(super) struct Hidden<F>(pub(super) DistributedMatrix<f64>, pub(super) usize, pub(super) F);
 
 impl<F: FnMut(&Queue, usize) -> Result<()> + Send> Operator<f64> for Hidden<F> {
     fn row_partition(&self) -> &Partition {
@@ -116,7 +116,7 @@ impl<F: FnMut(&Queue, usize) -> Result<()> + Send> Operator<f64> for Hidden<F> {
     }
 }
 
-struct Copying;
+pub(super) struct Copying;
 
 impl Preconditioner<f64> for Copying {
     fn apply(

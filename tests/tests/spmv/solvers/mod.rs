@@ -11,12 +11,13 @@ mod preconditioners;
 mod real_operators;
 mod samples;
 mod scaled_rows;
+mod several;
 
 use wakeline::comm::Communicator;
 use wakeline::{Result, Selection};
 use wakeline_spmv::{
-    BlockJacobi, Chebyshev, DistributedMatrix, Jacobi, Lu, Method, Multigrid, Options, Partition,
-    Preconditioner, Report, Scalar, Solver,
+    BlockJacobi, Chebyshev, DistributedMatrix, Ilu, IluOptions, Jacobi, Lu, Method, Multigrid, Options,
+    Partition, Preconditioner, Report, Scalar, Solver,
 };
 use wakeline_tests::{Random, on_every_backend, on_ranks};
 
@@ -31,6 +32,7 @@ enum With {
     Blocks(usize),
     Chebyshev(usize),
     Multigrid,
+    Ilu,
     Lu,
 }
 
@@ -49,13 +51,14 @@ impl With {
                 Box::new(Chebyshev::new(comm, a, jacobi, degree).await?)
             }
             Self::Multigrid => Box::new(Multigrid::new(a).await?),
+            Self::Ilu => Box::new(Ilu::new(a, IluOptions::default()).await?),
             Self::Lu => Box::new(Lu::new(a).await?),
         }))
     }
 }
 
 /// −ε·u_xx − u_yy + wind·(u_x + u_y) on a square grid, by central differences.
-fn grid(side: usize, epsilon: f64, wind: f64) -> Triplets {
+pub(crate) fn grid(side: usize, epsilon: f64, wind: f64) -> Triplets {
     let mut entries = Vec::new();
     for row in 0..side * side {
         for (at, stride, diffusion) in [(row % side, 1, epsilon), (row / side, side, 1.0)] {
@@ -83,7 +86,11 @@ fn norm(values: impl Iterator<Item = f64>) -> f64 {
 }
 
 /// The whole of a vector on every rank.
-async fn whole<T: Scalar>(comm: &Communicator, partition: &Partition, part: &[T]) -> Result<Vec<f64>> {
+pub(crate) async fn whole<T: Scalar>(
+    comm: &Communicator,
+    partition: &Partition,
+    part: &[T],
+) -> Result<Vec<f64>> {
     let (queue, mut all) = (comm.device().queue()?, vec![0.0; partition.len() as usize]);
     partition.indices(comm.rank()).zip(part).for_each(|(index, &value)| all[index as usize] = value.into());
     let mut all = queue.upload_new(all)?;
@@ -144,7 +151,7 @@ impl<'a, T: Scalar> System<'a, T> {
 }
 
 /// Runs a job on these numbers of ranks of every backend.
-fn everywhere(ranks: &[usize], job: impl AsyncFn(&Communicator) -> Result<()> + Sync) {
+pub(crate) fn everywhere(ranks: &[usize], job: impl AsyncFn(&Communicator) -> Result<()> + Sync) {
     on_every_backend(|backend| on(backend, ranks, &job));
 }
 
@@ -157,7 +164,7 @@ fn on(
 }
 
 /// For what does not depend on the backend.
-fn on_the_cpu(ranks: &[usize], job: impl AsyncFn(&Communicator) -> Result<()> + Sync) {
+pub(crate) fn on_the_cpu(ranks: &[usize], job: impl AsyncFn(&Communicator) -> Result<()> + Sync) {
     for backend in
         wakeline_tests::backends().iter().filter(|backend| ["reference", "cuda"].contains(&backend.backend()))
     {

@@ -3,7 +3,7 @@
 use wakeline_spmv::{Method, NullSpace, Options};
 use wakeline_tests::{Random, refusal};
 
-use super::{METHODS, System, With, grid, on_the_cpu, whole};
+use super::{METHODS, System, With, grid, on_the_cpu};
 use crate::{Triplets, part_of, rows_of};
 
 /// The Laplacian on a square grid with pure Neumann conditions: each row sums to zero.
@@ -111,12 +111,21 @@ fn a_null_space_is_projected_out_and_other_vectors_are_refused() {
         let rows = a.row_partition().clone();
         let mut make =
             async |table: Vec<f64>| NullSpace::new(&mut a, &rows_of(&table, 2, &rows, comm.rank()), 2).await;
-        let mut own = queue.upload_new(part_of::<f64>(&b, &rows, comm.rank()))?;
+        let mut space = make(table(|row| (row / 36) as f64)).await?;
+        for factors in [&[1.0][..], &[2.0, 0.0, -0.5]] {
+            let own_rows = |whole: &[f64]| -> Vec<f64> {
+                let own = part_of::<f64>(whole, &rows, comm.rank());
+                own.iter().flat_map(|value| factors.iter().map(move |factor| factor * value)).collect()
+            };
+            let mut own = queue.upload_new(own_rows(&b))?;
 
-        make(table(|row| (row / 36) as f64)).await?.project(&queue, &mut own)?;
+            space.project(&queue, &mut own, factors.len())?;
 
-        let found = whole(comm, &rows, &queue.download(&own)?.await?).await?;
-        assert!(found.iter().zip(&wanted).all(|(found, wanted)| (found - wanted).abs() < 1e-14));
+            let found = queue.download(&own)?.await?;
+            assert!(
+                found.iter().zip(own_rows(&wanted)).all(|(found, wanted)| (found - wanted).abs() < 1e-14)
+            );
+        }
         assert_eq!(
             refusal(make(table(|row| row as f64)).await),
             "the matrix does not take null vector 1 to zero"

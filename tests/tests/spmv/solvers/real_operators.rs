@@ -2,7 +2,7 @@
 
 use wakeline::Result;
 use wakeline::comm::Communicator;
-use wakeline_spmv::{Assembly, Method, Multigrid, MultigridOptions, Partition, rigid_body_modes};
+use wakeline_spmv::{Assembly, Method, Multigrid, MultigridOptions, Options, Partition, rigid_body_modes};
 use wakeline_tests::{Random, refusal};
 
 use super::{System, With, everywhere, grid, on_the_cpu};
@@ -180,6 +180,55 @@ fn an_update_follows_new_values_and_one_that_fails_changes_nothing() {
             System { comm, a: &new, matrix, m: Some(Box::new(multigrid)) }.count(Method::Cg, &b).await?;
         let fresh = System::<f64>::new(comm, &new, With::Multigrid).await?.count(Method::Cg, &b).await?;
         assert!(updated <= fresh + 1, "{updated}, and {fresh} with a new one");
+        Ok(())
+    });
+}
+
+#[test]
+fn an_update_from_a_matrix_with_another_pattern_is_right_too() {
+    let old = grid(40, 1.0, 0.0);
+    let wider = anisotropic(40, 0.0);
+    let new = Triplets { entries: [&old.entries[..], &wider.entries].concat(), ..wider };
+    let b = Random::new(6).values(1600);
+    on_the_cpu(&[1, 3], async |comm| {
+        for (from, to) in [(&old, &new), (&new, &old)] {
+            let mut multigrid = Multigrid::new(&mut from.distribute_evenly(comm).await?).await?;
+            let mut matrix = to.distribute_evenly(comm).await?;
+
+            multigrid.update(&mut matrix).await?;
+
+            let count =
+                System { comm, a: to, matrix, m: Some(Box::new(multigrid)) }.count(Method::Cg, &b).await?;
+            assert!(count <= 16, "{count}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_coarse_level_that_cannot_shrink_is_factored() {
+    // Each of 400 short chains becomes one unknown, and those are coupled only by entries that are not strong.
+    let mut a = Triplets { shape: (1200, 1200), entries: Vec::new() };
+    let mut couple = |row: usize, other: usize, value: f64| {
+        let size = value.abs();
+        a.entries.extend([(row, row, size), (other, other, size), (row, other, value), (other, row, value)]);
+    };
+    for first in (0..1200).step_by(3) {
+        couple(first, first + 1, -1.0);
+        couple(first + 1, first + 2, -1.0);
+        couple(first + 1, (first + 4) % 1200, 1e-6);
+    }
+    a.entries.push((0, 0, 1e-6));
+    on_the_cpu(&[1, 3], async |comm| {
+        let mut matrix = a.distribute_evenly(comm).await?;
+        let multigrid = Multigrid::new(&mut matrix).await?;
+        let rows: Vec<_> = multigrid.levels().iter().map(|level| level.rows).collect();
+
+        let mut system = System { comm, a: &a, matrix, m: Some(Box::new(multigrid)) };
+        let (report, _) = system.solve(Options::default().rtol(1e-5), &Random::new(1).values(1200)).await?;
+
+        assert_eq!(rows, [1200, 400]);
+        assert!(report.converged && report.iterations <= 8, "{report:?}");
         Ok(())
     });
 }

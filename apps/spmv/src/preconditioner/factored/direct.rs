@@ -6,12 +6,13 @@ use faer::linalg::solvers::Solve;
 use faer::sparse::SparseColMatRef;
 use faer::sparse::linalg::LuError;
 use faer::sparse::linalg::solvers::{Llt, Lu as PivotedLu};
-use faer::{MatMut, Side};
+use faer::{Mat, MatMut, Side};
 use wakeline_algorithms::Random;
 use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut, args};
 
 use super::host_matrix::{HostMatrix, Scales};
 use super::subdomain::{Passage, Subdomain};
+use crate::columns::Scratch;
 use crate::operator::check_square;
 use crate::{DistributedMatrix, Operator, Partition, Preconditioner, Scalar, ensure};
 
@@ -38,7 +39,7 @@ pub struct Lu<T: Scalar> {
     passage: Passage<T>,
     /// `None` on the ranks that have no part in them.
     factors: Option<Arc<Factors>>,
-    on_host: Buffer<T>,
+    on_host: Scratch<Buffer<T>>,
 }
 
 #[derive(Debug)]
@@ -69,7 +70,7 @@ impl<T: Scalar> Lu<T> {
         let sources = globals.iter().copied().zip(row_scales);
         let targets = globals.iter().copied().zip(column_scales).map(Some);
         let passage = Passage::new(comm, rows, sources, targets).await?;
-        Ok(Self { passage, factors, on_host: comm.device().alloc_host(globals.len())? })
+        Ok(Self { passage, factors, on_host: Scratch::new(comm.device().alloc_host(globals.len())?) })
     }
 }
 
@@ -112,7 +113,7 @@ fn factor(a: &mut HostMatrix, epsilon: f64) -> Result<(Factors, Scales)> {
     };
     // A pivot that is zero but for rounding shows in what it makes of a solution. It would fill x with a huge null vector.
     let mut trial: Vec<_> = (0..a.len() as u64).map(|row| 0.5 + Random::new(0).uniform::<f64>(row)).collect();
-    factors.solve(&mut trial);
+    factors.solve(MatMut::from_column_major_slice_mut(&mut trial, a.len(), 1));
     if trial.iter().all(|value| value.abs() * epsilon < MAX_GROWTH) {
         Ok((factors, scales))
     } else {
@@ -127,9 +128,7 @@ fn by_columns(rows: &HostMatrix) -> SparseColMatRef<'_, usize, f64> {
 
 impl Factors {
     #[inline(never)]
-    fn solve(&self, x: &mut [f64]) {
-        let len = x.len();
-        let x = MatMut::from_column_major_slice_mut(x, len, 1);
+    fn solve(&self, x: MatMut<'_, f64>) {
         match self {
             Self::Cholesky(factors) => factors.solve_in_place(x),
             Self::Lu(factors) => factors.solve_in_place(x),
@@ -149,22 +148,43 @@ impl<T: Scalar> Preconditioner<T> for Lu<T> {
     fn apply(
         &mut self,
         queue: &Queue,
-        _: &mut dyn Operator<T>,
+        a: &mut dyn Operator<T>,
         r: View<'_, T>,
         z: ViewMut<'_, T>,
     ) -> Result<()> {
-        self.passage.enter(queue, r)?;
-        if let Some(factors) = self.factors.clone() {
-            queue.copy(&self.passage.work, &mut self.on_host)?;
-            queue.host_task("substitute", args![&mut self.on_host], move |args| {
+        self.apply_several(queue, a, r, z, 1)
+    }
+
+    fn prepare_several(&mut self, columns: usize) -> Result<bool> {
+        self.passage.prepare(columns)?;
+        self.on_host.prepare(columns, |one| one.device().alloc_host(one.len() * columns))?;
+        Ok(true)
+    }
+
+    fn apply_several(
+        &mut self,
+        queue: &Queue,
+        _: &mut dyn Operator<T>,
+        r: View<'_, T>,
+        z: ViewMut<'_, T>,
+        columns: usize,
+    ) -> Result<()> {
+        self.passage.around(queue, (r, z, columns), |work| {
+            let Some(factors) = self.factors.clone() else { return Ok(()) };
+            let on_host = self.on_host.get(columns)?;
+            queue.copy(&*work, &mut *on_host)?;
+            queue.host_task("substitute", args![&mut *on_host], move |args| {
                 let own = args.write::<T>();
-                let mut x: Vec<f64> = own.iter().map(|&value| value.into()).collect();
-                factors.solve(&mut x);
-                own.iter_mut().zip(x).for_each(|(own, value)| *own = T::from_f64(value));
+                let mut x = Mat::from_fn(own.len() / columns, columns, |row, column| {
+                    own[row * columns + column].into()
+                });
+                factors.solve(x.as_mut());
+                for (at, own) in own.iter_mut().enumerate() {
+                    *own = T::from_f64(x[(at / columns, at % columns)]);
+                }
                 Ok(())
             })?;
-            queue.copy(&self.on_host, &mut self.passage.work)?;
-        }
-        self.passage.leave(queue, z)
+            queue.copy(&*on_host, work).map(drop)
+        })
     }
 }

@@ -92,12 +92,11 @@ impl<T: Scalar> Ilu<T> {
         options.check()?;
         let own = partition.map_local(comm.rank(), |row| row)?;
         let Subdomain { globals, matrix } = Subdomain::new(a, own, options.overlap).await?;
-        // All ranks take the sign of the first that has a row.
-        let signs =
-            comm.allgather_value(if globals.is_empty() { 0.0 } else { matrix.entry(0, 0).signum() }).await?;
-        let sign = signs.into_iter().find(|&sign| sign != 0.0).unwrap_or(1.0);
         let made = if is_symmetric {
-            cholesky(matrix, &globals, sign, options.drop_tolerance)
+            // All ranks take the sign of the first that has a row.
+            let own_sign = if globals.is_empty() { 0.0 } else { matrix.entry(0, 0).signum() };
+            let sign = comm.allgather_value(own_sign).await?.into_iter().find(|&sign| sign != 0.0);
+            cholesky(matrix, &globals, sign.unwrap_or(1.0), options.drop_tolerance)
         } else {
             lu(matrix, options.drop_tolerance)
         };
@@ -165,13 +164,29 @@ impl<T: Scalar> Preconditioner<T> for Ilu<T> {
     fn apply(
         &mut self,
         queue: &Queue,
-        _: &mut dyn Operator<T>,
+        a: &mut dyn Operator<T>,
         r: View<'_, T>,
         z: ViewMut<'_, T>,
     ) -> Result<()> {
-        self.passage.enter(queue, r)?;
-        self.lower.solve(queue, &mut self.passage.work)?;
-        self.upper.solve(queue, &mut self.passage.work)?;
-        self.passage.leave(queue, z)
+        self.apply_several(queue, a, r, z, 1)
+    }
+
+    fn prepare_several(&mut self, columns: usize) -> Result<bool> {
+        self.passage.prepare(columns)?;
+        Ok(true)
+    }
+
+    fn apply_several(
+        &mut self,
+        queue: &Queue,
+        _: &mut dyn Operator<T>,
+        r: View<'_, T>,
+        z: ViewMut<'_, T>,
+        columns: usize,
+    ) -> Result<()> {
+        self.passage.around(queue, (r, z, columns), |work| {
+            self.lower.solve(queue, work, columns)?;
+            self.upper.solve(queue, work, columns)
+        })
     }
 }

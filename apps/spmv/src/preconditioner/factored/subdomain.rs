@@ -1,11 +1,14 @@
 //! The rows that one rank factors, and the way of a vector to them and back.
 
+use std::ops::Range;
+
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
 
 use super::host_matrix::HostMatrix;
+use crate::columns::Scratch;
 use crate::device_csr::{Csr, SetUp};
-use crate::{CsrRows, DistributedMatrix, Partition, Scalar, ensure};
+use crate::{CsrRows, DistributedMatrix, Operator, Partition, Scalar, ensure};
 
 /// Some rows of a matrix, with their entries in the same columns.
 pub(super) struct Subdomain {
@@ -24,26 +27,54 @@ impl Subdomain {
     ) -> Result<Self> {
         let set_up = SetUp::new(a.comm())?;
         let own = a.to_device_csr(&set_up).await?;
-        let mut rows = fetch(&set_up, &own, &globals).await?;
+        // Each layer has the rows that the one before it reaches for the first time.
+        let mut layers = vec![(fetch(&set_up, &own, &globals).await?, globals.clone())];
         for _ in 0..if set_up.comm.size() > 1 { overlap } else { 0 } {
-            let outside: Vec<_> =
-                rows.columns.iter().filter(|column| globals.binary_search(column).is_err()).collect();
-            globals.extend(outside);
-            globals.sort_unstable();
-            globals.dedup();
-            rows = fetch(&set_up, &own, &globals).await?;
+            let places = Places::of(&globals);
+            let reached = &layers[layers.len() - 1].0.columns;
+            let mut new: Vec<_> =
+                reached.iter().copied().filter(|&column| places.find(column).is_none()).collect();
+            new.sort_unstable();
+            new.dedup();
+            globals.extend(&new);
+            globals.sort();
+            layers.push((fetch(&set_up, &own, &new).await?, new));
         }
 
-        let is_bad = |&row: &usize| rows.row(row).any(|(_, value)| !value.into().is_finite());
-        let bad = set_up.comm.least_value((0..globals.len()).find(is_bad).map(|row| globals[row])).await?;
-        ensure!(bad.is_none(), "the matrix has a NaN or an infinity in row {}", bad.unwrap_or(0));
+        let places = Places::of(&globals);
         let mut matrix = HostMatrix::empty();
-        for row in 0..globals.len() {
-            let within =
-                |(column, value): (u64, T)| Some((globals.binary_search(&column).ok()?, value.into()));
-            matrix.push_row(rows.row(row).filter_map(within));
+        let mut taken = vec![0; layers.len()];
+        let mut bad = None;
+        for &global in &globals {
+            let is_next = |&layer: &usize| layers[layer].1.get(taken[layer]) == Some(&global);
+            let layer = (0..layers.len()).find(is_next).expect("each row is in a layer");
+            let row = layers[layer].0.row(taken[layer]).map(|(column, value)| (column, value.into()));
+            taken[layer] += 1;
+            bad = bad.or(row.clone().any(|(_, value)| !value.is_finite()).then_some(global));
+            matrix.push_row(row.filter_map(|(column, value)| Some((places.find(column)?, value))));
         }
+        let bad = set_up.comm.least_value(bad).await?;
+        ensure!(bad.is_none(), "the matrix has a NaN or an infinity in row {}", bad.unwrap_or(0));
         Ok(Self { globals, matrix })
+    }
+}
+
+/// Finds an index among sorted ones, which as a rule are a few long ranges. Each range is here with the place of its first.
+struct Places(Vec<(Range<u64>, usize)>);
+
+impl Places {
+    fn of(sorted: &[u64]) -> Self {
+        let mut place = 0;
+        let with_place = |range: &[u64]| {
+            place += range.len();
+            (range[0]..range[0] + range.len() as u64, place - range.len())
+        };
+        Self(sorted.chunk_by(|index, next| index + 1 == *next).map(with_place).collect())
+    }
+
+    fn find(&self, index: u64) -> Option<usize> {
+        let (range, place) = self.0.get(self.0.partition_point(|(range, _)| range.end <= index))?;
+        range.contains(&index).then(|| place + (index - range.start) as usize)
     }
 }
 
@@ -53,7 +84,7 @@ async fn fetch<T: Scalar>(set_up: &SetUp, a: &Csr<T>, globals: &[u64]) -> Result
         return a.download(set_up).await;
     }
     let rows = Partition::from_bounds(&set_up.comm.offsets(globals.len()).await?)?;
-    let offsets = set_up.multiples(1, globals.len() + 1).await?;
+    let offsets = set_up.counting(globals.len() + 1).await?;
     let indices = set_up.queue.upload_new(globals.to_vec())?;
     let ones = set_up.queue.upload_new(vec![T::ONE; globals.len()])?;
     let selection = Csr::from_global(set_up, (&rows, &a.rows), offsets, (&indices).into(), ones).await?;
@@ -66,7 +97,7 @@ pub(super) struct Passage<T: Scalar> {
     gather: DistributedMatrix<T>,
     scatter: DistributedMatrix<T>,
     /// The subdomain's vector.
-    pub(super) work: Buffer<T>,
+    work: Scratch<Buffer<T>>,
 }
 
 impl<T: Scalar> Passage<T> {
@@ -90,20 +121,30 @@ impl<T: Scalar> Passage<T> {
             .filter_map(|(place, target)| target.map(|(row, factor)| (row, place, T::from_f64(factor))))
             .collect();
         let scatter = DistributedMatrix::from_triplets(comm, rows.clone(), places, entries).await?;
-        Ok(Self { gather, scatter, work: comm.device().alloc(len)? })
+        Ok(Self { gather, scatter, work: Scratch::new(comm.device().alloc(len)?) })
     }
 
     pub(super) fn rows(&self) -> &Partition {
         self.scatter.row_partition()
     }
 
-    pub(super) fn enter(&mut self, queue: &Queue, r: View<'_, T>) -> Result<()> {
-        self.gather.apply(queue, r, &mut self.work)?;
-        Ok(())
+    /// Makes it ready for vectors with this many columns.
+    pub(super) fn prepare(&mut self, columns: usize) -> Result<()> {
+        self.gather.prepare(columns)?;
+        self.scatter.prepare(columns)?;
+        self.work.prepare_vector(columns)
     }
 
-    pub(super) fn leave(&mut self, queue: &Queue, z: ViewMut<'_, T>) -> Result<()> {
-        self.scatter.apply(queue, &self.work, z)?;
-        Ok(())
+    /// Takes `r` to the subdomain, where `solve` works on it in place, and back to `z`.
+    pub(super) fn around(
+        &mut self,
+        queue: &Queue,
+        (r, z, columns): (View<'_, T>, ViewMut<'_, T>, usize),
+        solve: impl FnOnce(&mut Buffer<T>) -> Result<()>,
+    ) -> Result<()> {
+        let work = self.work.get(columns)?;
+        self.gather.apply_several(queue, r, work.into(), columns)?;
+        solve(work)?;
+        self.scatter.apply_several(queue, (&*work).into(), z, columns)
     }
 }

@@ -82,19 +82,30 @@ impl<T: Scalar> Triangle<T> {
         })
     }
 
-    /// Submits the replacement of `x` by the solution for that right-hand side.
-    pub(super) fn solve(&self, queue: &Queue, x: &mut Buffer<T>) -> Result<()> {
+    /// Submits the replacement of `x` by the solution for that right-hand side, which has `stride` columns.
+    pub(super) fn solve(&self, queue: &Queue, x: &mut Buffer<T>, stride: usize) -> Result<()> {
         let Self { rows, inverse_pivots, offsets, columns, values, schedule } = self;
         match schedule {
             Schedule::Serial(kernel) => {
-                kernel.launch(queue, x.len().max(1), rows, inverse_pivots, offsets, columns, values, x)?;
+                kernel.launch(
+                    queue,
+                    x.len().max(1),
+                    stride,
+                    rows,
+                    inverse_pivots,
+                    offsets,
+                    columns,
+                    values,
+                    x,
+                )?;
             }
             Schedule::Levels { kernel, starts, launches } => {
                 for (levels, groups) in launches {
                     let starts = starts.slice(levels.start..=levels.end)?;
                     kernel.launch(
                         queue,
-                        *groups,
+                        *groups * stride,
+                        stride,
                         starts,
                         rows,
                         inverse_pivots,
@@ -142,6 +153,7 @@ fn plan_launches(starts: &[u32]) -> Vec<(Range<usize>, usize)> {
 fn substitute_serially<T: Scalar>(
     _: Item,
     len: usize,
+    stride: usize,
     rows: &[u32],
     inverse_pivots: &[T],
     offsets: &[u32],
@@ -152,18 +164,22 @@ fn substitute_serially<T: Scalar>(
     for at in 0..rows.len() {
         let start = offsets[at] as usize;
         let end = offsets[at + 1] as usize;
-        let mut rest = x[rows[at] as usize];
-        for (&column, &value) in columns[start..end].iter().zip(&values[start..end]) {
-            rest -= value * x[column as usize];
+        for index in 0..stride {
+            let own = rows[at] as usize * stride + index;
+            let mut rest = x[own];
+            for (&column, &value) in columns[start..end].iter().zip(&values[start..end]) {
+                rest -= value * x[column as usize * stride + index];
+            }
+            x[own] = rest * inverse_pivots[at];
         }
-        x[rows[at] as usize] = rest * inverse_pivots[at];
     }
 }
 
-/// Solves the levels that have these `starts`. There is one level, or one group.
+/// Solves the levels that have these `starts`. There is one level, or one group for each of the vector's `stride` columns.
 #[kernel]
 fn substitute_levels<T: Scalar>(
     group: Group<GROUP>,
+    stride: usize,
     starts: &[u32],
     rows: &[u32],
     inverse_pivots: &[T],
@@ -172,9 +188,10 @@ fn substitute_levels<T: Scalar>(
     values: &[T],
     x: &[Relaxed<T>],
 ) {
+    let index = group.index() % stride;
     for level in 0..starts.len() - 1 {
         let end = starts[level + 1] as usize;
-        let mut first = starts[level] as usize + group.index() * ROWS_A_GROUP;
+        let mut first = starts[level] as usize + group.index() / stride * ROWS_A_GROUP;
         while first < end {
             let shares = group.each(|lane| {
                 let at = first + lane.index() / TEAM;
@@ -183,7 +200,7 @@ fn substitute_levels<T: Scalar>(
                     for entry in
                         (offsets[at] as usize + lane.index() % TEAM..offsets[at + 1] as usize).step_by(TEAM)
                     {
-                        sum += values[entry] * x[columns[entry] as usize].load();
+                        sum += values[entry] * x[columns[entry] as usize * stride + index].load();
                     }
                 }
                 sum
@@ -193,11 +210,11 @@ fn substitute_levels<T: Scalar>(
             group.each(|lane| {
                 let at = first + lane.index() / TEAM;
                 if at < end && lane.index() % TEAM == TEAM - 1 {
-                    let row = rows[at] as usize;
-                    x[row].store((x[row].load() - (before[lane] + shares[lane])) * inverse_pivots[at]);
+                    let own = rows[at] as usize * stride + index;
+                    x[own].store((x[own].load() - (before[lane] + shares[lane])) * inverse_pivots[at]);
                 }
             });
-            first += group.count() * ROWS_A_GROUP;
+            first += group.count() / stride * ROWS_A_GROUP;
         }
     }
 }

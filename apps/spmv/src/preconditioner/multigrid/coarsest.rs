@@ -8,11 +8,12 @@
 //! small ε, E = ε(A + εM)⁻¹M has the eigenvalue ε / (λ + ε) where M⁻¹A has λ: nearly 1 on the null space and nearly 0 elsewhere.
 //! A power of E is then the projector onto the null space, and A + ME¹⁶ is A with those eigenvalues moved to 1.
 
+use faer::Mat;
+use faer::linalg::solvers::DenseSolveCore;
 use wakeline_core::Result;
 use wakeline_core::comm::Communicator;
 use wakeline_core::comm::ReduceOp;
 
-use crate::preconditioner::dense::{invert, multiply};
 use crate::scalar::Precision;
 use crate::{CsrRows, Partition, Scalar};
 
@@ -34,38 +35,43 @@ pub(super) async fn inverse<T: Scalar>(
         for (column, value) in own.row(local) {
             whole[row * side + column as usize] = value;
         }
-        whole[side * side + row] = own_mass[local];
+        // A coarse unknown that interpolates to nothing has no mass.
+        whole[side * side + row] =
+            if own_mass[local] == 0.0 { whole[row * side + row] } else { own_mass[local] };
     }
     let whole = comm.allreduce_values(ReduceOp::Sum, &whole).await?;
     let (a, mass) = whole.split_at(side * side);
 
     let inverse =
-        if own_rows.is_empty() { Some(Vec::new()) } else { deflated_inverse(a, mass, Precision::of::<T>()) };
+        if own_rows.is_empty() { Some(Mat::new()) } else { deflated_inverse(a, mass, Precision::of::<T>()) };
     let has_any_failed = comm.least_value(inverse.is_none().then_some(0)).await?.is_some();
     let Some(inverse) = inverse.filter(|_| !has_any_failed) else { return Ok(None) };
-    let fill = |(): &mut (), local: usize, entries: &mut Vec<(u64, f64)>| {
-        entries.extend((0..).zip(inverse[own_rows[local] * side..][..side].iter().copied()));
+    let fill = |local: usize, entries: &mut Vec<(u64, f64)>| {
+        let own = (0..side).map(|column| inverse[(own_rows[local], column)] / mass[column]);
+        entries.extend((0..).zip(own));
     };
-    CsrRows::build(own_rows.len(), || (), fill).map(Some)
+    CsrRows::build(own_rows.len(), fill).map(Some)
 }
 
-fn deflated_inverse(a: &[f64], mass: &[f64], precision: Precision) -> Option<Vec<f64>> {
+/// That of M⁻¹A, whose rows have one size, as partial pivoting needs.
+fn deflated_inverse(a: &[f64], mass: &[f64], precision: Precision) -> Option<Mat<f64>> {
     let side = mass.len();
     // The least shift is well above the rounding of the type. The greatest allows for entries that were stored with fewer digits.
     let (mut shift, greatest_shift) = match precision {
         Precision::Single => (1e-6, 1e-5),
         Precision::Double => (2e-14, 1e-9),
     };
+    let invert_with = |added: &dyn Fn(usize, usize) -> f64| {
+        let sum =
+            Mat::from_fn(side, side, |row, column| a[row * side + column] / mass[row] + added(row, column));
+        Some(sum.partial_piv_lu().inverse()).filter(|inverse| inverse.as_ref().is_all_finite())
+    };
     let mut projector = loop {
-        let mut shifted = a.to_vec();
-        for row in 0..side {
-            shifted[row * side + row] += shift * mass[row];
-        }
-        let inverse = invert(shifted, side, 0.0)?;
-        let e: Vec<_> =
-            inverse.iter().zip(mass.iter().cycle()).map(|(value, mass)| shift * value * mass).collect();
-        let trace: f64 = (0..side).map(|row| e[row * side + row]).sum();
-        let trace_of_square: f64 = (0..side * side).map(|at| e[at] * e[at % side * side + at / side]).sum();
+        let inverse = invert_with(&|row, column| if row == column { shift } else { 0.0 })?;
+        let e = Mat::from_fn(side, side, |row, column| shift * inverse[(row, column)]);
+        let trace: f64 = (0..side).map(|row| e[(row, row)]).sum();
+        let trace_of_square: f64 =
+            (0..side * side).map(|at| e[(at / side, at % side)] * e[(at % side, at / side)]).sum();
 
         // An eigenvalue of E outside [0, 1.2] comes from one of A that is negative by more than a sixth of the shift.
         if trace_of_square > 1.2 * trace && shift < greatest_shift {
@@ -77,8 +83,7 @@ fn deflated_inverse(a: &[f64], mass: &[f64], precision: Precision) -> Option<Vec
         }
     };
     for _ in 0..4 {
-        projector = multiply(&projector, &projector, side);
+        projector = &projector * &projector;
     }
-    let deflated = (0..side * side).map(|at| a[at] + mass[at / side] * projector[at]).collect();
-    invert(deflated, side, 0.0)
+    invert_with(&|row, column| projector[(row, column)])
 }

@@ -2,8 +2,10 @@
 
 use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
 
+use super::galerkin::Patterns;
 use super::scaling::Weighting;
-use crate::{Chebyshev, DistributedMatrix, Operator, Scalar};
+use crate::columns::Scratch;
+use crate::{Chebyshev, DistributedMatrix, Lu, Operator, Preconditioner, Scalar};
 
 /// The matrices between a level and the next coarser one.
 #[derive(Debug)]
@@ -12,14 +14,22 @@ pub(super) struct Transfer<T: Scalar> {
     pub(super) prolongation: DistributedMatrix<T>,
     /// The weights that are in the restriction.
     pub(super) weighting: Weighting,
+    pub(super) patterns: Patterns,
 }
 
 /// The system on a level below the finest.
 #[derive(Debug)]
 pub(super) struct CoarseSystem<T: Scalar> {
     pub(super) a: DistributedMatrix<T>,
-    pub(super) b: Buffer<T>,
-    pub(super) x: Buffer<T>,
+    b: Scratch<Buffer<T>>,
+    x: Scratch<Buffer<T>>,
+}
+
+impl<T: Scalar> CoarseSystem<T> {
+    pub(super) fn new(a: DistributedMatrix<T>) -> Result<Self> {
+        let vector = || a.comm().device().alloc(a.local_rows()).map(Scratch::new);
+        Ok(Self { b: vector()?, x: vector()?, a })
+    }
 }
 
 /// All of a hierarchy that follows from the matrix's values and the transfers.
@@ -28,22 +38,49 @@ pub(super) struct Cycle<T: Scalar> {
     /// For each level but an inverted one.
     pub(super) smoothers: Vec<Chebyshev<T>>,
     pub(super) coarse: Vec<CoarseSystem<T>>,
-    /// That of the last level, unless that is large and its rows are hardly coupled.
-    pub(super) inverse: Option<DistributedMatrix<T>>,
+    /// That of the last level, unless that is only smoothed.
+    pub(super) inverse: Option<Inverse<T>>,
+}
+
+#[derive(Debug)]
+pub(super) enum Inverse<T: Scalar> {
+    Dense(Box<DistributedMatrix<T>>),
+    /// For a level that is too large for that, and that aggregates would not make much smaller.
+    Factored(Box<Lu<T>>),
 }
 
 impl<T: Scalar> Cycle<T> {
+    /// Makes it and its transfers ready for vectors with this many columns.
+    pub(super) fn prepare(&mut self, transfers: &mut [Transfer<T>], columns: usize) -> Result<()> {
+        for smoother in &mut self.smoothers {
+            smoother.prepare_several(columns)?;
+        }
+        for (system, transfer) in self.coarse.iter_mut().zip(transfers) {
+            system.a.prepare(columns)?;
+            system.b.prepare_vector(columns)?;
+            system.x.prepare_vector(columns)?;
+            transfer.restriction.prepare(columns)?;
+            transfer.prolongation.prepare(columns)?;
+        }
+        match &mut self.inverse {
+            Some(Inverse::Dense(inverse)) => inverse.prepare(columns),
+            Some(Inverse::Factored(factors)) => factors.prepare_several(columns).map(drop),
+            None => Ok(()),
+        }
+    }
+
     /// There is a transfer for each coarse level.
     pub(super) fn run(
         &mut self,
         queue: &Queue,
         transfers: &mut [Transfer<T>],
-        a: &mut dyn Operator<T>,
+        (a, columns): (&mut dyn Operator<T>, usize),
         b: View<'_, T>,
         x: ViewMut<'_, T>,
     ) -> Result<()> {
         let Self { smoothers, coarse, inverse } = self;
-        descend(queue, Levels { smoothers, coarse, transfers, inverse: inverse.as_mut() }, a, b, x)
+        let levels = Levels { smoothers, coarse, transfers, inverse: inverse.as_mut() };
+        descend(queue, levels, (a, columns), b, x)
     }
 }
 
@@ -52,28 +89,33 @@ struct Levels<'a, T: Scalar> {
     smoothers: &'a mut [Chebyshev<T>],
     coarse: &'a mut [CoarseSystem<T>],
     transfers: &'a mut [Transfer<T>],
-    inverse: Option<&'a mut DistributedMatrix<T>>,
+    inverse: Option<&'a mut Inverse<T>>,
 }
 
 fn descend<T: Scalar>(
     queue: &Queue,
     mut levels: Levels<'_, T>,
-    a: &mut dyn Operator<T>,
+    (a, columns): (&mut dyn Operator<T>, usize),
     b: View<'_, T>,
     mut x: ViewMut<'_, T>,
 ) -> Result<()> {
     let Some(smoother) = levels.smoothers.split_off_first_mut() else {
-        levels.inverse.expect("a level has a smoother or an inverse").apply(queue, b, x)?;
-        return Ok(());
+        return match levels.inverse.expect("a level has a smoother or an inverse") {
+            Inverse::Dense(inverse) => inverse.apply_several(queue, b, x, columns),
+            Inverse::Factored(factors) => factors.apply_several(queue, a, b, x, columns),
+        };
     };
-    smoother.smooth(queue, a, b, &mut x, true)?;
+    smoother.smooth(queue, (a, columns), b, &mut x, true)?;
     if let Some((transfer, below)) =
         levels.transfers.split_off_first_mut().zip(levels.coarse.split_off_first_mut())
     {
-        smoother.residual(queue, a, b, (&x).into())?;
-        transfer.restriction.apply(queue, &smoother.product, &mut below.b)?;
-        descend(queue, levels, &mut below.a, (&below.b).into(), (&mut below.x).into())?;
-        transfer.prolongation.apply_scaled(queue, T::ONE, &below.x, T::ONE, &mut x)?;
+        let coarse_b = below.b.get(columns)?;
+        let coarse_x = below.x.get(columns)?;
+        let residual = smoother.residual(queue, (a, columns), b, (&x).into())?;
+        transfer.restriction.apply_several(queue, residual, coarse_b.into(), columns)?;
+        descend(queue, levels, (&mut below.a, columns), (&*coarse_b).into(), coarse_x.into())?;
+        let correction = (T::ONE, (&*coarse_x).into());
+        transfer.prolongation.apply_to_columns(queue, correction, (T::ONE, (&mut x).into()), columns)?;
     }
-    smoother.smooth(queue, a, b, &mut x, false)
+    smoother.smooth(queue, (a, columns), b, &mut x, false)
 }

@@ -6,18 +6,31 @@ use wakeline_core::{Buffer, Kernel, Result};
 
 use super::scaling::ScaledMatrix;
 use crate::Scalar;
-use crate::device_csr::{Csr, Halo, SetUp};
+use crate::device_csr::{Csr, Halo, Hints, SetUp};
 use crate::scalar::Precision;
 
-impl ScaledMatrix {
-    /// A collective.
-    pub(super) async fn restriction(&self, set_up: &SetUp, p: &Csr<f64>) -> Result<Csr<f64>> {
-        let mut weighted = set_up.queue.alloc(p.values.len())?;
-        let weigh = weigh_prolongation::load(set_up.device()).await?;
-        weigh.launch(&set_up.queue, &self.weights, &p.offsets, &p.values, &mut weighted)?;
-        p.with_values((&weighted).into()).transposed(set_up).await
-    }
+/// The transpose of a matrix whose rows have been multiplied by these weights. It is a collective.
+pub(super) async fn weighted_transpose(
+    set_up: &SetUp,
+    p: &Csr<f64>,
+    weights: &Buffer<f64>,
+) -> Result<Csr<f64>> {
+    let mut weighted = set_up.queue.alloc(p.values.len())?;
+    let weigh = weigh_prolongation::load(set_up.device()).await?;
+    weigh.launch(&set_up.queue, weights, &p.offsets, &p.values, &mut weighted)?;
+    p.with_values((&weighted).into()).transposed(set_up).await
+}
 
+/// What one level's Galerkin product leaves for the next with the same patterns.
+#[derive(Debug)]
+pub(super) struct Patterns {
+    /// The near-null vectors, of which P has a column for each in each aggregate.
+    pub(super) count: usize,
+    /// The offsets of AP and of RAP, if they are known.
+    pub(super) offsets: Option<[Buffer<u32>; 2]>,
+}
+
+impl ScaledMatrix {
     /// The next level's matrix and its [mass](super::coarsest), which is to be solved in `T`. `mass` is this level's, and empty on the
     /// finest. It is a collective.
     pub(super) async fn galerkin_product<T: Scalar>(
@@ -25,16 +38,26 @@ impl ScaledMatrix {
         set_up: &SetUp,
         (r, p): (Csr<f64>, Csr<f64>),
         mass: Buffer<f64>,
+        patterns: &mut Patterns,
     ) -> Result<(Csr<f64>, Buffer<f64>)> {
         let queue = &set_up.queue;
-        let Self { a, weights, scales, .. } = self;
-        let right = a.view().times(set_up, p.view()).await?;
+        let Self { a, halo, weights, scales } = self;
+        let known = patterns.offsets.take();
+        let hints = |index: usize, halo| Hints {
+            halo: Some(halo),
+            run: patterns.count,
+            offsets: known.as_ref().map(|offsets| &offsets[index]),
+            sorts: index == 1,
+        };
+        let right = a.view().times_with(set_up, p.view(), hints(0, &halo)).await?;
         drop((a, p));
-        let mut coarse = r.view().times(set_up, right.view()).await?;
-        drop(right);
+        let halo = Halo::new(set_up, &r.map).await?;
+        let mut coarse = r.view().times_with(set_up, right.view(), hints(1, &halo)).await?;
+        let right_offsets = right.offsets;
+        drop((right.columns, right.values));
+        patterns.offsets = Some([right_offsets, set_up.copy_of(&coarse.offsets)?]);
         coarse.drop_unused_ghosts(set_up).await?;
 
-        let halo = Halo::new(set_up, &r.map).await?;
         let mut sizes = halo.alloc(set_up)?;
         let rows = weights.len();
         let list = list_sizes::load(set_up.device()).await?;

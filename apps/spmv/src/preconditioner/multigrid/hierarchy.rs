@@ -3,17 +3,20 @@
 use wakeline_core::{Buffer, Error, Result, View};
 
 use super::coarsest;
-use super::cycle::{CoarseSystem, Cycle, Transfer};
+use super::cycle::{CoarseSystem, Cycle, Inverse, Transfer};
+use super::galerkin::{Patterns, weighted_transpose};
 use super::scaling::{ScaledMatrix, Weighting};
 use super::tentative::NearNullSpace;
 use crate::block::read_back;
 use crate::device_csr::{Csr, SetUp};
 use crate::preconditioner::spectrum::{MARGIN, largest_eigenvalue};
-use crate::{Chebyshev, DistributedMatrix, Jacobi, Scalar, ensure};
+use crate::{Chebyshev, DistributedMatrix, Jacobi, Lu, Scalar};
 
 /// A level with no more rows than this is inverted.
 const DENSE_ROWS: u64 = 256;
-/// The smoother's terms, and the share of the spectrum that it leaves to the coarser levels.
+/// A coarse level that cannot be made smaller is factored if it has no more rows than this.
+const FACTORED_ROWS: u64 = 20_000;
+/// The smoother's terms, which must be even, and the share of the spectrum that it leaves to the coarser levels.
 const DEGREE: usize = 2;
 const LOW_END: f64 = 0.125;
 
@@ -34,7 +37,8 @@ pub(super) async fn build<T: Scalar>(
         let a = cycle.coarse.last_mut().map_or(&mut *finest, |system| &mut system.a);
         let mut jacobi = Jacobi::new(a).await.map_err(on_level)?;
         if rows.rows.len() <= DENSE_ROWS {
-            cycle.inverse = Some(invert(set_up, &rows, &mass).await.map_err(on_level)?);
+            cycle.inverse =
+                Some(Inverse::Dense(invert(set_up, a, &rows, &mass).await.map_err(on_level)?.into()));
             return Ok(cycle);
         }
         if number > 0 {
@@ -64,25 +68,40 @@ pub(super) async fn build<T: Scalar>(
                 let uses_scales = number == 0 && found.are_scales_smoother;
                 own.vectors = Some(level.default_vectors(set_up, own.block_size, uses_scales).await?);
             }
-            let Some((p, next)) = level.prolongation(set_up, own, largest).await? else { return Ok(cycle) };
-            let r = level.restriction(set_up, &p).await?;
+            let Some((p, next)) = level.prolongation(set_up, own, largest, found.wrong_sign).await? else {
+                break;
+            };
+            let r = weighted_transpose(set_up, &p, &level.weights).await?;
             transfers.push(Transfer {
                 restriction: lay_out(set_up, &r).await?,
                 prolongation: lay_out(set_up, &p).await?,
                 weighting,
+                patterns: Patterns { count: next.count, offsets: None },
             });
             space = Some(next);
             (r, p)
         } else if let Some(Transfer { restriction, prolongation, .. }) = transfers.get(number) {
             (in_f64(set_up, restriction).await?, in_f64(set_up, prolongation).await?)
         } else {
-            return Ok(cycle);
+            break;
         };
-        (rows, mass) = level.galerkin_product::<T>(set_up, (r, p), mass).await?;
-        let a = lay_out(set_up, &rows).await?;
-        let [b, x] = [(); 2].map(|()| set_up.device().alloc(a.local_rows()));
-        cycle.coarse.push(CoarseSystem { a, b: b?, x: x? });
+        (rows, mass) =
+            level.galerkin_product::<T>(set_up, (r, p), mass, &mut transfers[number].patterns).await?;
+        cycle.coarse.push(CoarseSystem::new(lay_out(set_up, &rows).await?)?);
     }
+
+    // A last level that cannot be factored, as a singular one, keeps its smoother.
+    if let Some(last) = cycle.coarse.last().filter(|last| last.a.row_partition().len() <= FACTORED_ROWS) {
+        match Lu::new(&last.a).await {
+            Ok(factors) => {
+                cycle.smoothers.pop();
+                cycle.inverse = Some(Inverse::Factored(factors.into()));
+            }
+            Err(Error::InvalidArgument(_)) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(cycle)
 }
 
 fn name_level(number: usize, error: Error) -> Error {
@@ -107,13 +126,19 @@ async fn lay_out<T: Scalar>(set_up: &SetUp, rows: &Csr<f64>) -> Result<Distribut
 }
 
 /// `mass` is empty on the finest level, whose mass is its diagonal.
-async fn invert<T: Scalar>(set_up: &SetUp, a: &Csr<f64>, mass: &Buffer<f64>) -> Result<DistributedMatrix<T>> {
-    let diagonal = read_back(&set_up.queue, &a.view().diagonal(set_up).await?).await?;
+async fn invert<T: Scalar>(
+    set_up: &SetUp,
+    level: &DistributedMatrix<T>,
+    a: &Csr<f64>,
+    mass: &Buffer<f64>,
+) -> Result<DistributedMatrix<T>> {
+    let diagonal: Vec<f64> =
+        read_back(&set_up.queue, &level.diagonal).await?.into_iter().map(Into::into).collect();
     let mass = read_back(&set_up.queue, mass).await?;
     let signed = |(row, &entry): (usize, &f64)| mass.get(row).map_or(entry, |mass| mass.copysign(entry));
     let mass: Vec<_> = diagonal.iter().enumerate().map(signed).collect();
     let inverse = coarsest::inverse::<T>(&set_up.comm, &a.download(set_up).await?, &mass, &a.rows).await?;
-    ensure!(inverse.is_some(), "the matrix is singular, or has a NaN");
-    let inverse = inverse.expect("it has just been checked").map(T::from_f64)?;
+    let singular = || Error::InvalidArgument("the matrix is singular, or has a NaN".into());
+    let inverse = inverse.ok_or_else(singular)?.map(T::from_f64)?;
     DistributedMatrix::from_rows(&set_up.comm, a.rows.clone(), a.rows.clone(), inverse).await
 }

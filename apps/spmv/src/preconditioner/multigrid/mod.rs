@@ -12,25 +12,30 @@ mod scaling;
 mod strength;
 mod tentative;
 
+use std::sync::{Arc, Weak};
+
+use futures::future::join;
 use wakeline_core::{Kernel, Queue, Result, View, ViewMut};
 
 use crate::device_csr::SetUp;
 use crate::operator::check_square;
 use crate::reducer::check_fp64;
 use crate::{DistributedMatrix, Operator, Partition, Preconditioner, Scalar, ensure};
-use cycle::{Cycle, Transfer};
+use cycle::{Cycle, Inverse, Transfer};
 pub use options::{MultigridOptions, rigid_body_modes};
 
 /// One V-cycle of smoothed-aggregation multigrid, with Chebyshev smoothing.
 ///
-/// It suits elliptic problems, such as diffusion and elasticity. Aggregates cross ranks, and if each rank has one range of rows, in
-/// order, the hierarchy is the same for any number of them. Small levels move to fewer ranks.
+/// It suits elliptic problems, such as diffusion and elasticity. Aggregates cross ranks, so the iterations hardly depend on their
+/// number. Small levels move to fewer ranks.
 #[derive(Debug)]
 pub struct Multigrid<T: Scalar> {
     transfers: Vec<Transfer<T>>,
     cycle: Cycle<T>,
     rows: Partition,
     levels: Vec<Level>,
+    /// The matrix that the transfers' patterns are for.
+    matrix: Weak<()>,
 }
 
 /// The size of one level of a [`Multigrid`].
@@ -54,14 +59,24 @@ impl<T: Scalar> Multigrid<T> {
         a: &mut DistributedMatrix<T>,
         options: MultigridOptions<'_, T>,
     ) -> Result<Self> {
+        Self::for_real_form(a, 1, options).await
+    }
+
+    /// The options are for a matrix whose values have this many [parts](crate::Field::PARTS), and `a` is its real form.
+    pub(crate) async fn for_real_form(
+        a: &mut DistributedMatrix<T>,
+        parts: usize,
+        options: MultigridOptions<'_, T>,
+    ) -> Result<Self> {
         check_square(a, "a preconditioner")?;
         check_fp64(a.comm().device())?;
         let set_up = SetUp::new(a.comm())?;
         let rows = a.row_partition().clone();
-        let space = options.into_space(&set_up, &rows).await?;
+        let space = options.into_space(&set_up, &rows, parts).await?;
         let mut transfers = Vec::new();
-        let cycle = hierarchy::build(&set_up, a, Some(space), &mut transfers).await?;
-        Ok(Self { levels: levels_of(a, &cycle), transfers, cycle, rows })
+        let build = hierarchy::build(&set_up, a, Some(space), &mut transfers);
+        let cycle = join(set_up.device().preload(&kernel_lists::<T>()), build).await.1?;
+        Ok(Self { levels: levels_of(a, &cycle), transfers, cycle, rows, matrix: Arc::downgrade(&a.identity) })
     }
 
     /// Takes a matrix's new values, as after an [`Assembly`](crate::Assembly). It is a collective, and changes nothing if it fails.
@@ -72,6 +87,12 @@ impl<T: Scalar> Multigrid<T> {
         check_square(a, "a preconditioner")?;
         ensure!(*a.row_partition() == self.rows, "the matrix is not divided like the preconditioner's rows");
         let set_up = SetUp::new(a.comm())?;
+        // A rank's rows of a product depend on the other ranks' patterns too.
+        let is_same = self.matrix.ptr_eq(&Arc::downgrade(&a.identity));
+        if set_up.comm.allgather_value(u8::from(is_same)).await?.contains(&0) {
+            self.matrix = Arc::downgrade(&a.identity);
+            self.transfers.iter_mut().for_each(|transfer| transfer.patterns.offsets = None);
+        }
         self.cycle = hierarchy::build(&set_up, a, None, &mut self.transfers).await?;
         self.levels = levels_of(a, &self.cycle);
         Ok(())
@@ -93,6 +114,10 @@ impl<T: Scalar> Preconditioner<T> for Multigrid<T> {
         Some(&self.rows)
     }
 
+    fn can_be_replayed(&self) -> bool {
+        !matches!(self.cycle.inverse, Some(Inverse::Factored(_)))
+    }
+
     fn apply(
         &mut self,
         queue: &Queue,
@@ -100,8 +125,43 @@ impl<T: Scalar> Preconditioner<T> for Multigrid<T> {
         r: View<'_, T>,
         z: ViewMut<'_, T>,
     ) -> Result<()> {
-        self.cycle.run(queue, &mut self.transfers, a, r, z)
+        self.apply_several(queue, a, r, z, 1)
     }
+
+    fn prepare_several(&mut self, columns: usize) -> Result<bool> {
+        self.cycle.prepare(&mut self.transfers, columns)?;
+        Ok(true)
+    }
+
+    fn apply_several(
+        &mut self,
+        queue: &Queue,
+        a: &mut dyn Operator<T>,
+        r: View<'_, T>,
+        z: ViewMut<'_, T>,
+        columns: usize,
+    ) -> Result<()> {
+        self.cycle.run(queue, &mut self.transfers, (a, columns), r, z)
+    }
+}
+
+/// Nearly all the kernels that a set-up loads.
+fn kernel_lists<T: Scalar>() -> [fn() -> Result<Vec<Kernel>>; 13] {
+    [
+        scaling::kernels,
+        super::spectrum::definitions::<T>,
+        strength::kernels,
+        aggregation::kernels,
+        tentative::kernels,
+        prolongation::kernels,
+        galerkin::kernels,
+        super::chebyshev::Kernels::<T>::definitions,
+        crate::device_csr::kernels::<f64>,
+        crate::device_csr::index_kernels,
+        crate::block::kernels::<T>,
+        crate::block::index_kernels,
+        crate::solver::cg_kernels::<T>,
+    ]
 }
 
 pub(super) fn kernels() -> Result<Vec<Kernel>> {
@@ -113,7 +173,7 @@ pub(super) fn kernels() -> Result<Vec<Kernel>> {
         scaling::kernels()?,
         strength::kernels()?,
         tentative::kernels()?,
-        vec![options::take_sizes::definition()?, options::divide_all::definition()?],
+        vec![options::take_sizes::definition()?, options::spread_vectors::definition()?],
     ];
     Ok(lists.concat())
 }

@@ -10,7 +10,7 @@ use super::aggregation::Aggregates;
 use super::scaling::{ScaledMatrix, Weighting};
 use super::strength::coupling;
 use crate::Partition;
-use crate::device_csr::{Csr, Halo, SetUp};
+use crate::device_csr::{Csr, Halo, Hints, SetUp};
 
 /// The share of a node's strongest coupling that is strong. Norms of blocks tell directions apart less sharply than entries do.
 const STRONG: f64 = 0.1;
@@ -24,7 +24,8 @@ impl ScaledMatrix {
         let mut squares = queue.alloc(a.values.len())?;
         let square = square_couplings::load(set_up.device()).await?;
         square.launch(queue, &a.offsets, &a.columns, &a.values, weights, scales, &mut squares)?;
-        let by_row = a.with_values((&squares).into()).times(set_up, membership.view()).await?;
+        let hints = Hints { halo: Some(halo), sorts: false, ..Hints::NONE };
+        let by_row = a.with_values((&squares).into()).times_with(set_up, membership.view(), hints).await?;
         drop(squares);
         let mut graph =
             membership.view().transposed(set_up).await?.view().times(set_up, by_row.view()).await?;
@@ -59,7 +60,7 @@ impl ScaledMatrix {
             &mut indices,
             &mut ones,
         )?;
-        let offsets = set_up.multiples(1, self.len() + 1).await?;
+        let offsets = set_up.counting(self.len() + 1).await?;
         Csr::from_global(set_up, (rows, &nodes), offsets, (&indices).into(), ones).await
     }
 }

@@ -3,7 +3,7 @@
 use wakeline_algorithms::{Max, Reduce};
 use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::lang::{Item, kernel};
-use wakeline_core::{Result, View};
+use wakeline_core::{Buffer, Result, View};
 
 use super::tentative::NearNullSpace;
 use crate::device_csr::SetUp;
@@ -44,37 +44,65 @@ impl<'a, T: Scalar> MultigridOptions<'a, T> {
         Self { vectors: Some((vectors.into(), count)), ..self }
     }
 
-    /// Checks them for a matrix with these rows. It is a collective.
-    pub(crate) async fn into_space(self, set_up: &SetUp, rows: &Partition) -> Result<NearNullSpace> {
-        let comm = &set_up.comm;
+    pub(crate) fn is_default(&self) -> bool {
+        self.block_size == 1 && self.vectors.is_none()
+    }
+
+    /// Checks them for a matrix with these rows, whose values have this many [parts](crate::Field::PARTS). It is a collective.
+    pub(crate) async fn check(self, set_up: &SetUp, rows: &Partition, parts: usize) -> Result<()> {
+        self.checked_vectors(set_up, (rows.len(), rows.local_len(set_up.comm.rank())), parts).await.map(drop)
+    }
+
+    /// The near-null space of such a matrix's real form, which has these `rows`. It is a collective.
+    pub(super) async fn into_space(
+        self,
+        set_up: &SetUp,
+        rows: &Partition,
+        parts: usize,
+    ) -> Result<NearNullSpace> {
+        let block_size = self.block_size.saturating_mul(parts);
+        let lens = (rows.len() / parts as u64, rows.local_len(set_up.comm.rank()) / parts);
+        let Some((given, count, largest)) = self.checked_vectors(set_up, lens, parts).await? else {
+            return Ok(NearNullSpace { block_size, count: block_size, vectors: None });
+        };
+        let mut vectors = set_up.queue.alloc(parts * parts * given.len())?;
+        let spread = spread_vectors::load(set_up.device()).await?;
+        spread.launch(&set_up.queue, largest, count, parts, parts * parts * count, &given, &mut vectors)?;
+        Ok(NearNullSpace { block_size, count: parts * count, vectors: Some(vectors) })
+    }
+
+    /// The vectors in `f64` if there are any, with their number and their largest magnitude.
+    async fn checked_vectors(
+        self,
+        set_up: &SetUp,
+        (rows, own_rows): (u64, usize),
+        parts: usize,
+    ) -> Result<Option<(Buffer<f64>, usize, f64)>> {
+        let SetUp { comm, queue } = set_up;
         let block_size = self.block_size;
+        let max_width = MAX_WIDTH / parts;
         let given = self.vectors.map_or(u64::MAX, |(_, count)| count as u64);
         comm.check_same("block sizes or numbers of near-null vectors", [block_size as u64, given]).await?;
         ensure!(
-            (1..=MAX_WIDTH).contains(&block_size),
-            "a node must have from 1 to {MAX_WIDTH} rows, not {block_size}"
+            (1..=max_width).contains(&block_size),
+            "a node must have from 1 to {max_width} rows, not {block_size}"
         );
         ensure!(
-            rows.len().is_multiple_of(block_size as u64),
-            "{} rows are not a whole number of nodes with {block_size} each",
-            rows.len()
+            rows.is_multiple_of(block_size as u64),
+            "{rows} rows are not a whole number of nodes with {block_size} each"
         );
-        let Some((vectors, count)) = self.vectors else {
-            return Ok(NearNullSpace { block_size, count: block_size, vectors: None });
-        };
+        let Some((vectors, count)) = self.vectors else { return Ok(None) };
         ensure!(
-            (1..=MAX_WIDTH).contains(&count),
-            "there must be from 1 to {MAX_WIDTH} near-null vectors, not {count}"
+            (1..=max_width).contains(&count),
+            "there must be from 1 to {max_width} near-null vectors, not {count}"
         );
 
-        let queue = &set_up.queue;
-        let mut vectors = set_up.converted::<T, f64>(vectors).await?;
+        let vectors = set_up.converted::<T, f64>(vectors).await?;
         let mut sizes = queue.alloc(vectors.len())?;
         take_sizes::load(set_up.device()).await?.launch(queue, &vectors, &mut sizes)?;
         let mut largest = queue.alloc(1)?;
         Reduce::load(set_up.device()).await?.run(queue, Max, &sizes, &mut largest)?;
         let largest = set_up.read(&largest, 0).await?;
-        let own_rows = rows.local_len(comm.rank());
         let check = || {
             let len = vectors.len();
             ensure!(
@@ -86,9 +114,8 @@ impl<'a, T: Scalar> MultigridOptions<'a, T> {
         };
         comm.agree_on_arguments(check()).await?;
         let largest = comm.allreduce_values(ReduceOp::Max, &[largest]).await?[0];
-        ensure!(largest > 0.0 || rows.is_empty(), "the near-null vectors are all zero");
-        divide_all::load(set_up.device()).await?.launch(queue, largest, &mut vectors)?;
-        Ok(NearNullSpace { block_size, count, vectors: Some(vectors) })
+        ensure!(largest > 0.0 || rows == 0, "the near-null vectors are all zero");
+        Ok(Some((vectors, count, largest)))
     }
 }
 
@@ -98,9 +125,22 @@ pub(super) fn take_sizes(_: Item, #[each] value: &f64, #[each] size: &mut f64) {
     *size = if value.is_nan() { f64::INFINITY } else { value.abs() };
 }
 
+/// Divides a row's `count` values by the `largest`. With two `parts`, each vector v becomes v and iv in two rows of a real form.
 #[kernel]
-pub(super) fn divide_all(_: Item, divisor: f64, #[each] value: &mut f64) {
-    *value /= divisor;
+pub(super) fn spread_vectors(
+    _: Item,
+    largest: f64,
+    count: usize,
+    parts: usize,
+    len: usize,
+    #[chunk(count)] given: &[f64],
+    #[chunk(len)] vectors: &mut [f64],
+) {
+    for part in 0..parts {
+        for index in 0..count {
+            vectors[(part * count + index) * parts + part] = given[index] / largest;
+        }
+    }
 }
 
 /// The translations and rotations of an elastic body, for [`MultigridOptions::near_null_space`]: 3 in two dimensions, and 6 in three.

@@ -8,7 +8,7 @@ use super::aggregation::Aggregates;
 use super::scaling::ScaledMatrix;
 use super::tentative::NearNullSpace;
 use crate::Partition;
-use crate::device_csr::{Csr, CsrView, SetUp};
+use crate::device_csr::{Csr, CsrView, Hints, SetUp};
 
 /// The share of a row's strongest coupling that is strong. With bilinear elements and diffusion along one axis, the couplings to the
 /// corners are a quarter of the strongest or a little more, and must not count.
@@ -17,9 +17,11 @@ const STRONG: f64 = 0.35;
 const MIN_ROWS_A_RANK: u64 = 4000;
 /// The damping of the first and of the second Jacobi step, over the largest eigenvalue.
 const DAMPINGS: [f64; 2] = [1.5, 1.0];
-/// A P with fewer entries in a row than this, as in two dimensions, gets the second step. That adds a fifth to the levels' entries, and
-/// takes diffusion at an angle to the grid from 45 iterations to 24. In three dimensions it would add more than it saves.
+/// A P with fewer entries in a row than this, as in two dimensions, gets the second step if the couplings of the wrong sign add up to
+/// more than the second number, as those of an anisotropy do. That adds a fifth to the levels' entries, and takes diffusion at an angle
+/// to the grid from 45 iterations to 24. Elsewhere it would cost more than it saves.
 const SPARSE_ROW: f64 = 2.6;
+const WRONG_SIGN: f64 = 0.1;
 /// A *hub* is a row whose neighbours' aggregates set more than this many of 64 bits by their hashes, as about 45 do. Its row of P
 /// is not smoothed, since that would make the next level dense.
 const HUB_BITS: u32 = 32;
@@ -27,12 +29,13 @@ const HUB_BITS: u32 = 32;
 impl ScaledMatrix {
     /// P and the next level's near-null space, or `None` if aggregates would not make the level much smaller. It is a collective.
     ///
-    /// `space` has its vectors, and `largest` is about the largest eigenvalue of D⁻¹A.
+    /// `space` has its vectors, and `largest` is about the largest eigenvalue of D⁻¹A. `wrong_sign` is the [examination's](super::scaling::Examination).
     pub(super) async fn prolongation(
         &self,
         set_up: &SetUp,
         space: NearNullSpace,
         largest: f64,
+        wrong_sign: f64,
     ) -> Result<Option<(Csr<f64>, NearNullSpace)>> {
         let count = space.count;
         let is_scalar = space.is_scalar();
@@ -61,10 +64,10 @@ impl ScaledMatrix {
         };
         drop(vectors);
 
-        let mut step = JacobiStep { level: self, neighbours, aggregates, vector };
+        let mut step = JacobiStep { level: self, count, neighbours, aggregates, vector };
         let mut p = step.apply(set_up, DAMPINGS[0] / largest, tentative).await?;
         let entries: u64 = set_up.comm.allgather_value(p.columns.len() as u64).await?.iter().sum();
-        if is_scalar && (entries as f64) < SPARSE_ROW * self.a.rows.len() as f64 {
+        if is_scalar && wrong_sign > WRONG_SIGN && (entries as f64) < SPARSE_ROW * self.a.rows.len() as f64 {
             p = step.apply(set_up, DAMPINGS[1] / largest, p).await?;
         }
         drop(step);
@@ -76,6 +79,8 @@ impl ScaledMatrix {
 /// I − ωD⁻¹A, with each weak entry moved to the diagonal so that the near-null vector's product stays as it is.
 struct JacobiStep<'a> {
     level: &'a ScaledMatrix,
+    /// The near-null vectors.
+    count: usize,
     neighbours: Buffer<u32>,
     aggregates: Buffer<u64>,
     /// Extended by the ghosts. Empty if there are several vectors, and then all entries are strong.
@@ -84,7 +89,7 @@ struct JacobiStep<'a> {
 
 impl JacobiStep<'_> {
     async fn apply(&mut self, set_up: &SetUp, damping: f64, columns: Csr<f64>) -> Result<Csr<f64>> {
-        let ScaledMatrix { a, weights, scales, .. } = self.level;
+        let ScaledMatrix { a, halo, weights, scales } = self.level;
         let mut values = set_up.queue.alloc(a.values.len())?;
         fill_jacobi_step::load(set_up.device()).await?.launch(
             &set_up.queue,
@@ -100,7 +105,8 @@ impl JacobiStep<'_> {
             &mut values,
         )?;
         let step = CsrView { columns: &self.neighbours, ..a.with_values((&values).into()) };
-        step.times(set_up, columns.view()).await
+        step.times_with(set_up, columns.view(), Hints { halo: Some(halo), run: self.count, ..Hints::NONE })
+            .await
     }
 }
 

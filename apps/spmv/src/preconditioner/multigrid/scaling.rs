@@ -31,7 +31,7 @@ impl Weighting {
         let mut tallies = set_up.queue.alloc(rows.div_ceil(step))?;
         let kernel = compare_weightings::load(set_up.device()).await?;
         kernel.launch(&set_up.queue, step, &a.offsets, &a.columns, &a.values, &mut tallies)?;
-        let [with_signs, with_inverses] = Tally::total(set_up, &tallies).await?.sums;
+        let [with_signs, with_inverses, _] = Tally::total(set_up, &tallies).await?.sums;
         Ok(if with_inverses < 0.5 * with_signs { Self::InverseDiagonal } else { Self::Signs })
     }
 }
@@ -50,6 +50,8 @@ pub(super) struct Examination {
     pub(super) spectral_bound: f64,
     /// Whether the scales are nearer to the null space than a constant is, as when the unknowns have mixed units.
     pub(super) are_scales_smoother: bool,
+    /// The mean over the rows of the sum of the sizes of their negative couplings, apart from the diagonal's.
+    pub(super) wrong_sign: f64,
 }
 
 impl ScaledMatrix {
@@ -83,10 +85,12 @@ impl ScaledMatrix {
         let mut tallies = set_up.queue.alloc(self.len())?;
         let kernel = examine_rows::load(set_up.device()).await?;
         kernel.launch(&set_up.queue, &a.offsets, &a.columns, &a.values, weights, scales, &mut tallies)?;
-        let Tally { maxima, sums: [of_constant, of_scales] } = Tally::total(set_up, &tallies).await?;
+        let Tally { maxima, sums: [of_constant, of_scales, negative] } =
+            Tally::total(set_up, &tallies).await?;
         Ok(Examination {
             spectral_bound: maxima[0].min(maxima[1]).max(1.0),
             are_scales_smoother: of_scales < 0.9 * of_constant,
+            wrong_sign: negative / a.rows.len() as f64 - 1.0,
         })
     }
 }
@@ -96,7 +100,7 @@ impl ScaledMatrix {
 #[repr(C)]
 struct Tally {
     maxima: [f64; 2],
-    sums: [f64; 2],
+    sums: [f64; 3],
 }
 
 #[derive(Clone, Copy, Value)]
@@ -107,13 +111,13 @@ impl Operator<Tally> for Merge {
     const IS_COMMUTATIVE: bool = true;
 
     fn identity(self) -> Tally {
-        Tally { maxima: [0.0; 2], sums: [0.0; 2] }
+        Tally { maxima: [0.0; 2], sums: [0.0; 3] }
     }
 
     fn combine(self, left: Tally, right: Tally) -> Tally {
         Tally {
             maxima: [left.maxima[0].max(right.maxima[0]), left.maxima[1].max(right.maxima[1])],
-            sums: [left.sums[0] + right.sums[0], left.sums[1] + right.sums[1]],
+            sums: [left.sums[0] + right.sums[0], left.sums[1] + right.sums[1], left.sums[2] + right.sums[2]],
         }
     }
 }
@@ -155,7 +159,7 @@ fn compare_weightings(
     let row = item.index() * step;
     let diagonal = entry_at(offsets, columns, values, row, row);
     let start = offsets[row] as usize;
-    let mut sums = [0.0; 2];
+    let mut sums = [0.0; 3];
     for entry in start..(offsets[row + 1] as usize).min(start + SAMPLED_ENTRIES) {
         let column = columns[entry] as usize;
         let value = values[entry];
@@ -182,7 +186,7 @@ fn weigh_rows(item: Item, inverts: bool, vector: &[f64], #[each] weight: &mut f6
 }
 
 /// The maxima are the radii of Gershgorin's discs, without the scales and with them. The sums are what D⁻¹A leaves of a constant
-/// and of the scales, relative to those.
+/// and of the scales, relative to those, and the sizes of the negative couplings.
 #[kernel]
 fn examine_rows(
     item: Item,
@@ -195,16 +199,19 @@ fn examine_rows(
 ) {
     let mut sizes = [0.0f64; 2];
     let mut sums = [0.0f64; 2];
+    let mut negative = 0.0f64;
+    let signed_scale = scales[item.index()];
     for at in 0..columns.len() {
         let scaled = values[at] * scales[columns[at] as usize];
         sizes = [sizes[0] + values[at].abs(), sizes[1] + scaled.abs()];
         sums = [sums[0] + values[at], sums[1] + scaled];
+        negative += (*weight * signed_scale * scaled).max(0.0);
     }
-    let scale = scales[item.index()].abs();
+    let scale = signed_scale.abs();
     let factors = [weight.abs() * scale * scale, weight.abs() * scale];
     *tally = Tally {
         maxima: [sizes[0] * factors[0], sizes[1] * factors[1]],
-        sums: [(sums[0].abs() * factors[0]).min(1.0), (sums[1].abs() * factors[1]).min(1.0)],
+        sums: [(sums[0].abs() * factors[0]).min(1.0), (sums[1].abs() * factors[1]).min(1.0), negative],
     };
 }
 

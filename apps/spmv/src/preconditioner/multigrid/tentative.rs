@@ -4,9 +4,10 @@ use wakeline_core::lang::{Item, kernel};
 use wakeline_core::{Buffer, Kernel, Result};
 
 use super::aggregation::NONE;
+use super::galerkin::weighted_transpose;
 use super::scaling::ScaledMatrix;
 use crate::Partition;
-use crate::device_csr::{Csr, SetUp};
+use crate::device_csr::{Csr, Hints, SetUp};
 
 /// A vector of which less than this share of the square is left, once the earlier ones are taken out, depends on them.
 const DEPENDENT: f64 = 1e-12;
@@ -72,12 +73,11 @@ impl ScaledMatrix {
         count: usize,
     ) -> Result<(Csr<f64>, Buffer<f64>)> {
         let queue = &set_up.queue;
-        let mut weighted = set_up.copy_of(&tentative.values)?;
-        let weigh = weigh_by_diagonal::load(set_up.device()).await?;
-        weigh.launch(queue, self.scales.slice(..self.len())?, &tentative.offsets, &mut weighted)?;
-        let transpose = tentative.with_values((&weighted).into()).transposed(set_up).await?;
-        drop(weighted);
-        let mut gram = transpose.view().times(set_up, tentative.view()).await?;
+        let mut diagonal = set_up.copy_of(self.scales.slice(..self.len())?)?;
+        undo_scales::load(set_up.device()).await?.launch(queue, &mut diagonal)?;
+        let transpose = weighted_transpose(set_up, &tentative, &diagonal).await?;
+        let hints = Hints { run: count, ..Hints::NONE };
+        let mut gram = transpose.view().times_with(set_up, tentative.view(), hints).await?;
         drop(transpose);
         let mut factors = queue.alloc(gram.values.len())?;
         factor_gram::load(set_up.device()).await?.launch(
@@ -87,7 +87,7 @@ impl ScaledMatrix {
             &mut gram.values,
             &mut factors,
         )?;
-        Ok((tentative.view().times(set_up, gram.view()).await?, factors))
+        Ok((tentative.view().times_with(set_up, gram.view(), hints).await?, factors))
     }
 }
 
@@ -124,11 +124,10 @@ fn fill_tentative(
     }
 }
 
+/// Replaces a row's scale by its weighted diagonal entry.
 #[kernel]
-fn weigh_by_diagonal(_: Item, #[each] scale: &f64, offsets: &[u32], #[rows(offsets)] values: &mut [f64]) {
-    for value in values.iter_mut() {
-        *value /= *scale * *scale;
-    }
+fn undo_scales(_: Item, #[each] scale: &mut f64) {
+    *scale = 1.0 / (*scale * *scale);
 }
 
 /// Writes the Cholesky factor U of an aggregate's Gram matrix to `upper`, which is zero, and replaces that matrix by U⁻¹. A vector
@@ -171,7 +170,7 @@ pub(super) fn kernels() -> Result<Vec<Kernel>> {
         fill_default_vectors::definition()?,
         count_tentative::definition()?,
         fill_tentative::definition()?,
-        weigh_by_diagonal::definition()?,
+        undo_scales::definition()?,
         factor_gram::definition()?,
     ])
 }

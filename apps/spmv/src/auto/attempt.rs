@@ -1,0 +1,143 @@
+//! One choice of a method and a preconditioner: its set-up, its solve, and the record of both.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use wakeline_core::{Queue, Result};
+
+use super::plan::Candidate;
+use super::{AutoOptions, PreconditionerKind};
+use crate::solver::Columns;
+use crate::{
+    BlockJacobi, Chebyshev, DistributedMatrix, Ilu, Jacobi, Level, Lu, Method, Multigrid, Preconditioner,
+    Report, Scalar, Solver, Stop, ensure,
+};
+
+/// A second try with incomplete factors divides the drop tolerance by this, and GMRES then restarts no sooner than after so many.
+const THOROUGH_DIVISOR: f64 = 100.0;
+const THOROUGH_RESTART: usize = 100;
+
+/// One choice that an [`AutoSolver`](super::AutoSolver) has tried.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// The Krylov method.
+    pub method: Method,
+    /// Its preconditioner.
+    pub preconditioner: PreconditionerKind,
+    /// Why it was chosen.
+    pub reason: &'static str,
+    /// Why it could not be set up or did not converge. `None` if it converged, or is still under way.
+    pub failure: Option<String>,
+    /// The iterations that it ran, for the right-hand side that took the most.
+    pub iterations: u64,
+    /// The levels, if the preconditioner is multigrid.
+    pub levels: Vec<Level>,
+    /// This rank's time for the set-up.
+    pub set_up_time: Duration,
+    /// This rank's time for the iterations. `None` if it could not be set up, or is still under way.
+    pub solve_time: Option<Duration>,
+}
+
+impl Attempt {
+    pub(super) fn of(Candidate { method, preconditioner, reason, .. }: Candidate) -> Self {
+        Self {
+            method,
+            preconditioner,
+            reason,
+            failure: None,
+            iterations: 0,
+            levels: Vec::new(),
+            set_up_time: Duration::ZERO,
+            solve_time: None,
+        }
+    }
+}
+
+/// Gets the attempt that is under way, an iteration's number within that, and its relative residual.
+pub(super) type Callback<'a> = dyn FnMut(&Attempt, u64, f64) -> ControlFlow<()> + Send + 'a;
+
+pub(super) struct Prepared<T: Scalar> {
+    pub(super) solver: Solver<T>,
+    preconditioner: Option<Box<dyn Preconditioner<T>>>,
+    levels: Vec<Level>,
+}
+
+impl<T: Scalar> Prepared<T> {
+    /// `a` is the real form of a matrix whose values have this many `parts`. It is a collective.
+    pub(super) async fn new(
+        a: &mut DistributedMatrix<T>,
+        parts: usize,
+        given: &AutoOptions<'_, T>,
+        candidate: Candidate,
+    ) -> Result<Self> {
+        let comm = a.comm().clone();
+        let mut options = given.solver.clone();
+        let mut ilu = given.ilu;
+        options.method = candidate.method;
+        options.patience = candidate.patience;
+        if candidate.is_thorough {
+            options.restart = options.restart.max(THOROUGH_RESTART);
+            ilu.drop_tolerance /= THOROUGH_DIVISOR;
+        }
+        let mut levels = Vec::new();
+        let preconditioner: Option<Box<dyn Preconditioner<T>>> = match candidate.preconditioner {
+            PreconditionerKind::None => None,
+            // The diagonal of a Hermitian matrix is real, and so is that of its real form's blocks.
+            PreconditionerKind::Jacobi if parts == 1 || candidate.method.needs_symmetry() => {
+                Some(Box::new(Jacobi::new(a).await?))
+            }
+            PreconditionerKind::Jacobi => Some(Box::new(BlockJacobi::new(a, parts).await?)),
+            PreconditionerKind::BlockJacobi(size) => {
+                ensure!(parts == 1 || size <= 32, "a complex block must have from 1 to 32 rows, not {size}");
+                Some(Box::new(BlockJacobi::new(a, parts * size).await?))
+            }
+            PreconditionerKind::Chebyshev(degree) => {
+                let jacobi = Jacobi::new(a).await?;
+                Some(Box::new(Chebyshev::new(&comm, a, jacobi, degree).await?))
+            }
+            PreconditionerKind::Multigrid => {
+                let multigrid = Multigrid::for_real_form(a, parts, given.multigrid).await?;
+                levels = multigrid.levels().into();
+                Some(Box::new(multigrid))
+            }
+            PreconditionerKind::Ilu if candidate.method.needs_symmetry() => {
+                Some(Box::new(Ilu::cholesky(a, ilu).await?))
+            }
+            PreconditionerKind::Ilu => Some(Box::new(Ilu::new(a, ilu).await?)),
+            PreconditionerKind::Lu => Some(Box::new(Lu::new(a).await?)),
+        };
+        Ok(Self { solver: Solver::new(&comm, options).await?, preconditioner, levels })
+    }
+
+    /// Solves, and notes in `attempt` how that went.
+    pub(super) async fn solve(
+        &mut self,
+        queue: &Queue,
+        a: &mut DistributedMatrix<T>,
+        vectors: &mut Columns<'_, T>,
+        attempt: &mut Attempt,
+        callback: Option<&mut Callback<'_>>,
+    ) -> Result<Vec<Report>> {
+        let start = Instant::now();
+        attempt.levels.clone_from(&self.levels);
+        let under_way = &*attempt;
+        let mut pass_on =
+            callback.map(|callback| move |iteration, residual| callback(under_way, iteration, residual));
+        let m = self.preconditioner.as_deref_mut().map(|m| m as _);
+        let reports = self
+            .solver
+            .run_columns(queue, (a, m), vectors, pass_on.as_mut().map(|pass_on| pass_on as _))
+            .await?;
+        attempt.solve_time = Some(start.elapsed());
+        attempt.iterations = reports.iter().map(|report| report.iterations).max().unwrap_or(0);
+        attempt.failure = first_failure(&reports).map(|stop| stop.to_string());
+        Ok(reports)
+    }
+}
+
+/// Why the first right-hand side that has not converged has stopped, unless a callback has stopped any.
+pub(super) fn first_failure(reports: &[Report]) -> Option<Stop> {
+    let mut stops = reports.iter().map(|report| report.stop);
+    stops.clone().find(|&stop| stop == Stop::Callback).or(stops.find(|&stop| stop != Stop::Converged))
+}
