@@ -1,6 +1,12 @@
-//! Times what comes before a solve: a matrix's set-up beside its product and its upload, and multigrid's beside its solve.
+//! Times what a user of the solvers waits for: a matrix's set-up beside its product and its upload, multigrid's beside its solve, and
+//! whole answers with default settings.
 //!
-//! `cargo bench --features cuda --bench solve_set_up [-- BACKEND [SIDE_OF_STENCIL7 SIDE_OF_STENCIL27]]`
+//! `cargo bench --features cuda --bench solve_set_up [-- BACKEND [SIDE_OF_STENCIL7 SIDE_OF_STENCIL27 SIDE_OF_BODY] [TABLE...]]`
+//!
+//! The tables are `matrix`, `multigrid`, `memory`, `columns` and `elasticity`. The default is all.
+
+mod columns;
+mod elasticity;
 
 use std::time::Instant;
 
@@ -15,8 +21,13 @@ const ROUNDS: usize = 3;
 /// The budgets that are tried, as multiples of the matrix in CSR.
 const BUDGETS: [f64; 7] = [5.0, 5.5, 6.0, 6.5, 7.0, 8.0, 10.0];
 
+const TABLES: [&str; 5] = ["matrix", "multigrid", "memory", "columns", "elasticity"];
+
 fn main() -> Result<()> {
-    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect();
+    let arguments = std::env::args().skip(1).filter(|argument| !argument.starts_with("--"));
+    let (tables, arguments): (Vec<_>, Vec<_>) =
+        arguments.partition(|argument| TABLES.contains(&argument.as_str()));
+    let is_wanted = |table| tables.is_empty() || tables.iter().any(|wanted| wanted == table);
     let selection = Selection::new(arguments.first().map_or("auto", String::as_str))?;
     let side = |index: usize, default| {
         let parsed = arguments.get(index).map_or(Ok(default), |text| text.parse());
@@ -24,22 +35,28 @@ fn main() -> Result<()> {
     };
     let stencils = [Generator::Stencil7(side(1, 256)?), Generator::Stencil27(side(2, 160)?)];
     let power_law = Generator::PowerLaw { rows: stencils[1].size()?, seed: 0 };
+    let body_side = side(3, 120)?;
     let devices = |ranks| (0..ranks).map(|rank| selection.open(rank)).collect::<Result<Vec<_>>>();
 
-    println!(
-        "| Matrix | Product, ms | From device CSR, ms | In products | From host rows, ms | Their upload, ms |"
-    );
-    println!("|---|--:|--:|--:|--:|--:|");
-    for generator in [stencils[0], stencils[1], power_law] {
-        InProcess::new().run(devices(1)?, async |comm| time_matrix(&comm, generator).await)?;
+    if is_wanted("matrix") {
+        println!(
+            "| Matrix | Product, ms | From device CSR, ms | In products | From host rows, ms | Their upload, ms |"
+        );
+        println!("|---|--:|--:|--:|--:|--:|");
+        for generator in [stencils[0], stencils[1], power_law] {
+            InProcess::new().run(devices(1)?, async |comm| time_matrix(&comm, generator).await)?;
+        }
     }
-    println!(
-        "\n| Matrix | Ranks | Iterations | Set-up, ms | Solve, ms | New values, ms |\n|---|--:|--:|--:|--:|--:|"
-    );
-    for (generator, ranks) in stencils.into_iter().flat_map(|generator| [(generator, 1), (generator, 4)]) {
-        InProcess::new().run(devices(ranks)?, async |comm| time_multigrid(&comm, generator).await)?;
+    if is_wanted("multigrid") {
+        println!(
+            "\n| Matrix | Ranks | Iterations | Set-up, ms | Solve, ms | New values, ms |\n|---|--:|--:|--:|--:|--:|"
+        );
+        for (generator, ranks) in stencils.into_iter().flat_map(|generator| [(generator, 1), (generator, 4)])
+        {
+            InProcess::new().run(devices(ranks)?, async |comm| time_multigrid(&comm, generator).await)?;
+        }
     }
-    for generator in stencils {
+    for generator in stencils.into_iter().filter(|_| is_wanted("memory")) {
         let mut least = None;
         for multiple in BUDGETS {
             if InProcess::new().run(devices(1)?, async |comm| fits(&comm, generator, multiple).await)?[0] {
@@ -48,6 +65,20 @@ fn main() -> Result<()> {
             }
         }
         println!("\n{generator:?} is solved within {least:?} times its size in CSR, of {BUDGETS:?}.");
+    }
+    if is_wanted("columns") {
+        println!("\n{}", columns::HEADING);
+        for generator in [Generator::Stencil7(48), stencils[0], stencils[1]] {
+            InProcess::new().run(devices(1)?, async |comm| columns::time_stencil(&comm, generator).await)?;
+        }
+        InProcess::new().run(devices(1)?, async |comm| columns::time_body(&comm, body_side / 2).await)?;
+    }
+    if is_wanted("elasticity") {
+        println!("\n{}", elasticity::HEADING);
+        for ranks in [1, 4] {
+            InProcess::new()
+                .run(devices(ranks)?, async |comm| elasticity::time_answer(&comm, body_side).await)?;
+        }
     }
     Ok(())
 }
