@@ -67,26 +67,23 @@ async fn on_rank(
     options.budget.set(comm);
     // The arrays get what a sparse matrix leaves of the budget.
     let mut sparse = None;
+    let mut has_one_row = false;
     // With flags for text, the dense reader says that they do not apply.
     if is_sparse(&options.a) && *a == InputFile::new(&options.a) {
         let source = MatrixSource::File(options.a.clone());
         sparse = Some(if is_complex(&options.a) || is_complex(&options.b) {
-            LinearMap::complex_sparse(ComplexMatrix::load(comm, &source, Distribution::Balanced).await?)
-                .await?
+            let a = ComplexMatrix::load(comm, &source, Distribution::Balanced).await?;
+            has_one_row = a.row_partition().len() == 1;
+            LinearMap::complex_sparse(a).await?
         } else {
-            LinearMap::sparse(DistributedMatrix::<f64>::load(comm, &source, Distribution::Balanced).await?)
-                .await?
+            let a = DistributedMatrix::<f64>::load(comm, &source, Distribution::Balanced).await?;
+            has_one_row = a.row_partition().len() == 1;
+            LinearMap::sparse(a).await?
         });
     }
     let devices = Devices::of_ranks(comm).await?;
     let b = Array::load(&devices, b).await?;
-    let b_shape = match b.shape().iter().filter(|&&len| len != 1).count() {
-        0 | 1 => vec![b.shape().iter().product()],
-        _ => b.shape().to_vec(),
-    };
-    let rows = b_shape[0];
-    let dtype = if [DType::C64, DType::C128].contains(&b.dtype()) { DType::C128 } else { DType::F64 };
-    let b = cast(reshape(b, &b_shape), dtype).eval().await?;
+    let b_len = b.shape().iter().product();
     let mut map = match sparse {
         Some(map) => map,
         None => {
@@ -95,14 +92,24 @@ async fn on_rank(
             let len = a.shape().iter().product();
             let shape = if a.shape().len() > 1 {
                 a.shape()
-            } else if rows == 1 {
+            } else if b_len == 1 {
                 &[1, len]
             } else {
                 &[len, 1]
             };
+            has_one_row = shape[0] == 1;
             LinearMap::dense(&reshape(&a, shape).eval().await?).map_err(|error| blame(options, error))?
         }
     };
+    // One row is one right-hand side, unless the matrix has one row too.
+    let b_shape = match b.shape() {
+        [1, (2..)] if has_one_row => b.shape().to_vec(),
+        shape if shape.iter().filter(|&&len| len != 1).count() <= 1 => vec![b_len],
+        shape => shape.to_vec(),
+    };
+    let rows = b_shape[0];
+    let dtype = if [DType::C64, DType::C128].contains(&b.dtype()) { DType::C128 } else { DType::F64 };
+    let b = cast(reshape(b, &b_shape), dtype).eval().await?;
 
     bar.inc(1);
     bar.set_message("solving");

@@ -27,6 +27,7 @@
 
 mod assembly;
 mod auto;
+mod band;
 mod block;
 mod columns;
 mod complex;
@@ -92,7 +93,7 @@ pub fn kernels() -> Result<Vec<Kernel>> {
         let single = vec![assembly::collect::<T>::definition()?, vector::by_column::tune::<T>(by_column)];
         Ok([
             single,
-            columns::kernels::<T>()?,
+            band::kernels::<T>()?,
             device_csr::kernels::<T>()?,
             block::kernels::<T>()?,
             solver::kernels::<T>()?,

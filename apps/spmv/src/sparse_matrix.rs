@@ -37,6 +37,9 @@ pub trait SparseMatrix<T: Scalar>: Sealed + Send + Sized {
     ) -> Result<Completion>;
 
     /// The real matrix that stands for it. That of a real one is itself.
+    ///
+    /// A complex vector with one column can be [cast](View::cast) to a vector of the real form. One with several cannot, since there
+    /// the real parts of a row come before all its imaginary ones. [`multiply`](Self::multiply) and `AutoSolver` reorder them.
     fn real_form(&mut self) -> &mut DistributedMatrix<T>;
 }
 

@@ -52,6 +52,8 @@ pub const NAME: &str = "sim";
 /// Describes a simulated device.
 pub fn device_info() -> DeviceInfo {
     let mut info = crate::device_info();
+    // It checks each access against its allocation.
+    info.capabilities.divisible_memory = false;
     info.backend = NAME;
     info.name = "simulator".into();
     info.capabilities.events = true;

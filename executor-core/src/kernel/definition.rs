@@ -125,7 +125,7 @@ impl Kernel {
     /// Runs the items of a [`#[kernel]`](crate::lang) in groups of this size, and not of 256. It is rounded down to a power of two
     /// that the device allows. Other kernels, and those that take a `Group`, stay as they are.
     ///
-    /// Without it, CUDA uses groups of 16 for a launch whose `#[rows]` have over 256 bytes on average, which keeps them in its cache.
+    /// While the size is 256, CUDA uses groups of 16 for a launch whose `#[rows]` have over 256 bytes on average, which keeps them in its cache.
     #[must_use]
     pub fn items_per_group(self, items: u32) -> Self {
         self.with_rust(|rust| {

@@ -13,8 +13,8 @@ use super::arena::Arena;
 use super::counters::Count;
 use super::exported::{Exported, Whole};
 use super::{Allocation, Mappings, Node, Runtime};
-use crate::Result;
 use crate::backend::{Executor, Memory, Space};
+use crate::{DeviceKind, Result};
 
 const SMALLEST: usize = 256;
 /// Sizes are rounded up by at most an eighth, and never by more than this.
@@ -27,6 +27,10 @@ const MAX_SLACK: usize = 256 << 20;
 const SPARE: u64 = 64 << 20;
 /// An arena has at most one part in this many of the device's memory, which bounds what its gaps can waste.
 const ARENA_SHARE: u64 = 64;
+/// A CPU takes far longer to touch a page for the first time than to fill it. So before its arena grows, cached blocks go back there
+/// if they add up to this much. That is done only so many times for each chunk, after which a loop settles on blocks of its own.
+const MIN_RECLAIMED: usize = 2 << 20;
+const RECLAIMS_A_CHUNK: u32 = 16;
 /// How many of the latest dropped buffers are on offer to their queues.
 pub(super) const MAX_OFFERS: usize = 64;
 
@@ -69,6 +73,25 @@ pub(super) struct Cache {
     taken: u64,
     pub(super) peak_in_use: u64,
     budget: Option<u64>,
+    /// The times that the arena has had cached blocks back since it last grew.
+    reclaims: u32,
+}
+
+impl Cache {
+    fn carved_bytes(&self) -> usize {
+        self.free.values().flatten().filter(|block| block.is_carved).map(|block| block.capacity).sum()
+    }
+
+    /// Gives the arena its cached blocks back.
+    fn reclaim(&mut self) {
+        for blocks in self.free.values_mut() {
+            for block in blocks.extract_if(.., |block| block.is_carved) {
+                self.arena.give_back(block.memory.address, block.capacity);
+                self.cached -= block.capacity as u64;
+                self.taken -= block.capacity as u64;
+            }
+        }
+    }
 }
 
 impl Pool {
@@ -106,15 +129,12 @@ impl Pool {
     /// Gives each cached block back to the arena or the backend.
     fn empty_cache(&self, executor: &dyn Executor, space: Space) {
         let mut cache = self.cache(space).lock();
-        let free = std::mem::take(&mut cache.free).into_values().flatten();
-        let (carved, whole): (Vec<_>, Vec<_>) = free.partition(|block| block.is_carved);
+        cache.reclaim();
+        let whole = std::mem::take(&mut cache.free).into_values().flatten();
         cache.taken -= std::mem::take(&mut cache.cached);
-        carved.iter().for_each(|block| cache.arena.give_back(block.memory.address, block.capacity));
         drop(cache);
         // SAFETY: a block is cached only once it is out of use.
-        unsafe {
-            self.free(executor, space, whole.iter().map(|block| (block.memory, block.capacity)).collect())
-        };
+        unsafe { self.free(executor, space, whole.map(|block| (block.memory, block.capacity)).collect()) };
     }
 }
 
@@ -189,11 +209,19 @@ impl Runtime {
     /// Memory from the arena, if that has room or can get a chunk.
     fn carve(&self, space: Space, bytes: usize) -> Option<Memory> {
         let mut cache = self.pool.cache(space).lock();
-        if let Some(address) = cache.arena.take(space, bytes) {
+        let mut address = cache.arena.take(space, bytes);
+        let may_reclaim = self.executor.info().kind == DeviceKind::Cpu && cache.reclaims < RECLAIMS_A_CHUNK;
+        if address.is_none() && may_reclaim && cache.carved_bytes() >= bytes.max(MIN_RECLAIMED) {
+            cache.reclaims += 1;
+            cache.reclaim();
+            address = cache.arena.take(space, bytes);
+        }
+        if let Some(address) = address {
             return Some(Memory::at(address));
         }
         let limit = usize::try_from(self.capabilities.memory_bytes / ARENA_SHARE).unwrap_or(usize::MAX);
         let chunk_bytes = cache.arena.next_chunk(space, bytes, limit)?;
+        cache.reclaims = 0;
         drop(cache);
         // If that fails, the caller asks for the block alone, and so gets the error.
         let chunk = self.executor.allocate(space, chunk_bytes).ok()??;

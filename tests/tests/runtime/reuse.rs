@@ -170,3 +170,25 @@ fn under_a_budget_no_chunk_is_taken() -> wakeline::Result<()> {
     assert_eq!(device.counters().device_allocations, 2);
     Ok(())
 }
+
+#[test]
+fn on_the_host_memory_of_other_sizes_is_reused_and_a_loop_still_settles() -> wakeline::Result<()> {
+    let device = wakeline_reference::open()?;
+    let queue = device.queue()?;
+    let address_of = |len: usize| {
+        let mut buffer = device.alloc::<u8>(len)?;
+        assert!(queue.download(&buffer)?.wait()?.iter().all(|&byte| byte == 0));
+        queue.upload(vec![7; len], &mut buffer)?.wait().map(|_| buffer.raw().address)
+    };
+    let round = || Ok::<_, Error>([address_of(4 << 20)?, address_of(1 << 20)?]);
+
+    let [large, small] = round()?;
+    assert_eq!(large, small);
+    for _ in 0..20 {
+        round()?;
+    }
+    let settled = device.counters().device_allocations;
+    round()?;
+    assert_eq!(device.counters().device_allocations, settled);
+    Ok(())
+}

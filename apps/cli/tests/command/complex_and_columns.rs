@@ -114,3 +114,17 @@ fn scipys_npz_is_read_as_a_sparse_matrix() {
     run(folder.path(), "lstsq a.npz b.txt");
     assert_close(&times(&values(folder.path(), "out.npy")), &values(folder.path(), "b.txt"), 1e-6);
 }
+
+#[test]
+fn a_matrix_of_one_row_takes_a_row_of_right_hand_sides() {
+    let folder = folder_with(&[
+        ("a.mtx", "%%MatrixMarket matrix coordinate real general\n1 2 2\n1 1 3\n1 2 4\n"),
+        ("b.mtx", "%%MatrixMarket matrix array real general\n1 3\n25\n50\n-25\n"),
+    ]);
+
+    run(folder.path(), "lstsq a.mtx b.mtx");
+
+    let found = read_dense(folder.path().join("out.npy")).unwrap();
+    assert_eq!(found.shape(), [2, 3]);
+    assert_close(found.values(), &[3.0, 6.0, -3.0, 4.0, 8.0, -4.0], 1e-9);
+}

@@ -10,7 +10,7 @@ use super::{AutoOptions, PreconditionerKind};
 use crate::solver::Columns;
 use crate::{
     BlockJacobi, Chebyshev, DistributedMatrix, Ilu, Jacobi, Level, Lu, Method, Multigrid, Preconditioner,
-    Report, Scalar, Solver, Stop, ensure,
+    Report, Scalar, Solver, Stop,
 };
 
 /// A second try with incomplete factors divides the drop tolerance by this, and GMRES then restarts no sooner than after so many.
@@ -76,6 +76,10 @@ impl<T: Scalar> Prepared<T> {
         let mut ilu = given.ilu;
         options.method = candidate.method;
         options.patience = candidate.patience;
+        if let (PreconditionerKind::Lu, Some(patience)) = (candidate.preconditioner, candidate.patience) {
+            // It takes an iteration or two, so a longer basis would only take memory.
+            options.restart = options.restart.min(patience as usize);
+        }
         if candidate.is_thorough {
             options.restart = options.restart.max(THOROUGH_RESTART);
             ilu.drop_tolerance /= THOROUGH_DIVISOR;
@@ -88,10 +92,7 @@ impl<T: Scalar> Prepared<T> {
                 Some(Box::new(Jacobi::new(a).await?))
             }
             PreconditionerKind::Jacobi => Some(Box::new(BlockJacobi::new(a, parts).await?)),
-            PreconditionerKind::BlockJacobi(size) => {
-                ensure!(parts == 1 || size <= 32, "a complex block must have from 1 to 32 rows, not {size}");
-                Some(Box::new(BlockJacobi::new(a, parts * size).await?))
-            }
+            PreconditionerKind::BlockJacobi(size) => Some(Box::new(BlockJacobi::new(a, parts * size).await?)),
             PreconditionerKind::Chebyshev(degree) => {
                 let jacobi = Jacobi::new(a).await?;
                 Some(Box::new(Chebyshev::new(&comm, a, jacobi, degree).await?))

@@ -12,7 +12,7 @@ use std::time::Instant;
 use wakeline_core::{Error, Queue, Result, View, ViewMut};
 
 use crate::columns::{check_columns, check_len};
-use crate::complex::explain_rows;
+use crate::complex::explain_real_form;
 use crate::device_csr::SetUp;
 use crate::operator::check_square_partitions;
 use crate::solver::Columns;
@@ -81,6 +81,9 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
     ) -> Result<Self> {
         a.comm().check_same("methods or preconditioners", options.words()).await?;
         a.comm().agree(options.check()).await?;
+        if let Some(PreconditionerKind::BlockJacobi(size)) = options.preconditioner {
+            ensure!(parts == 1 || size <= 32, "a complex block must have from 1 to 32 rows, not {size}");
+        }
         options.multigrid.check(&SetUp::new(a.comm())?, rows, parts).await?;
         let is_named = options.method.is_some() && options.preconditioner.is_some();
         let properties = if is_named { None } else { Some(Properties::of(a).await?) };
@@ -137,8 +140,7 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
         a.comm().check_same("numbers of right-hand sides", columns as u64).await?;
         check_columns(columns)?;
         a.comm().agree_on_arguments(checked).await?;
-        let outcome = self.run(queue, a, Columns { b: b.cast()?, x: x.cast()?, count: columns, parts }).await;
-        if parts == 1 { outcome } else { outcome.map_err(explain_rows) }
+        self.run(queue, a, Columns { b: b.cast()?, x: x.cast()?, count: columns, parts }).await
     }
 
     /// What the last solve tried, in order.
@@ -177,6 +179,7 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
         }
         let mut outcome: Option<Result<Vec<Report>>> = None;
         let mut is_indefinite = false;
+        let explain = if self.parts == 2 { explain_real_form } else { std::convert::identity };
         let first = self.proven.as_ref().map_or(0, |(index, _)| *index);
         for index in first..self.candidates.len() {
             let candidate = self.candidates[index];
@@ -187,7 +190,7 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
             let start = Instant::now();
             let prepared = match self.proven.take() {
                 Some((_, prepared)) => Ok(prepared),
-                None => Prepared::new(a, self.parts, &self.options, candidate).await,
+                None => Prepared::new(a, self.parts, &self.options, candidate).await.map_err(explain),
             };
             attempt.set_up_time = start.elapsed();
             let mut prepared = match prepared {
@@ -208,9 +211,9 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
 
             let earlier = outcome.take().and_then(Result::ok).unwrap_or_default();
             let used = earlier.iter().map(|report| report.iterations).max().unwrap_or(0);
-            prepared.solver.options.max_iter = self.options.solver.max_iter - used;
-            let reports =
-                prepared.solve(queue, a, &mut vectors, &mut attempt, self.callback.as_deref_mut()).await?;
+            prepared.solver.options.max_iter = self.options.solver.max_iter.saturating_sub(used);
+            let solving = prepared.solve(queue, a, &mut vectors, &mut attempt, self.callback.as_deref_mut());
+            let reports = solving.await.map_err(explain)?;
             self.attempts.push(attempt);
             let stop = first_failure(&reports).unwrap_or(Stop::Converged);
             let mut earlier = earlier.into_iter();

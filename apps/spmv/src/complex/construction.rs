@@ -7,7 +7,7 @@ use wakeline_core::{Result, View};
 use wakeline_formats::host_memory::with_room;
 use wakeline_formats::{ComplexEntry, Entry, Error as FileError, SparseFile};
 
-use super::{ComplexMatrix, explain_rows};
+use super::{ComplexMatrix, explain_real_form};
 use crate::construction::{begin, checked_offsets};
 use crate::csr::check_offsets;
 use crate::device_csr::{Csr, SetUp};
@@ -154,7 +154,7 @@ async fn real_rows<T: Scalar>(
         blocks.extend(block[..if is_real(&entry) { 2 } else { 4 }].iter().map(place));
     }
     let real_rows = rows.scaled(2)?;
-    Ok(assemble(comm, blocks, &real_rows).await?.narrowed(&real_rows, comm.rank()).map_err(explain_rows))
+    Ok(assemble(comm, blocks, &real_rows).await?.narrowed(&real_rows, comm.rank()).map_err(explain_real_form))
 }
 
 /// Writes the two rows of the real form that stand for a complex one, and where each `ends`.

@@ -6,7 +6,8 @@ use wakeline_core::comm::Communicator;
 use wakeline_core::lang::Complex;
 use wakeline_core::{Buffer, Completion, Error, Queue, Result, View, ViewMut};
 
-use crate::columns::{Band, Packer, Scratch, check_len};
+use crate::band::{Band, Packer};
+use crate::columns::{Scratch, check_len};
 use crate::{DistributedMatrix, Partition, Scalar};
 pub(crate) use construction::spread_rows;
 
@@ -112,11 +113,11 @@ impl<T: Scalar> ComplexMatrix<T> {
     }
 }
 
-/// Says how to read the rows in an error about a real form.
-pub(crate) fn explain_rows(error: Error) -> Error {
+/// Says how to read a complaint about a real form.
+pub(crate) fn explain_real_form(error: Error) -> Error {
     match error {
-        Error::InvalidArgument(cause) if cause.contains(" row ") => Error::InvalidArgument(format!(
-            "{cause} (that is in the real form: halve a row's number to get the complex one's)"
+        Error::InvalidArgument(cause) => Error::InvalidArgument(format!(
+            "{cause} (in the real form, where complex row i is rows 2i and 2i + 1, and the diagonal has only its real part)"
         )),
         error => error,
     }

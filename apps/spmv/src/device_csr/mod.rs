@@ -128,6 +128,15 @@ fn take_diagonal<T: Scalar>(
 }
 
 /// The kernels that take values.
+/// Those that products and transposes need on a GPU, whatever the rows and the ranks.
+pub(crate) fn usual_kernels() -> Result<Vec<Kernel>> {
+    Ok(vec![
+        entries::number_rows::definition()?,
+        product_hashed::count_in_tables::definition()?,
+        product_hashed::fill_from_tables::<f64>::definition()?,
+    ])
+}
+
 pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
     let single = vec![
         take_diagonal::<T>::definition()?,

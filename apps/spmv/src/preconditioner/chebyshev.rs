@@ -4,9 +4,10 @@ use wakeline_core::comm::Communicator;
 use wakeline_core::lang::helper;
 use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
 
-use super::jacobi::check_len;
+use super::jacobi::check_input;
 use super::spectrum::{MARGIN, largest_eigenvalue};
-use crate::columns::{Scratch, repeated};
+use crate::band::repeated;
+use crate::columns::Scratch;
 use crate::device_csr::SetUp;
 use crate::fused::{Factors, Sweeper, kernels};
 use crate::operator::check_square;
@@ -122,7 +123,7 @@ impl<T: Scalar> Chebyshev<T> {
     ) -> Result<()> {
         let Self { terms, vectors, kernels, .. } = self;
         let Vectors { inverse_diagonal, other, product, sweeper } = vectors.get(columns)?;
-        check_len(b, inverse_diagonal.len())?;
+        check_input(b, inverse_diagonal.len())?;
         let d = (&*inverse_diagonal).into();
         let mut latest = ViewMut::from(x);
         let mut next = ViewMut::from(other);

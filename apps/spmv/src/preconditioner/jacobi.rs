@@ -125,7 +125,7 @@ impl<T: Scalar> Jacobi<T> {
 }
 
 /// A sweep would take an empty input for ones.
-pub(super) fn check_len<T: Scalar>(r: View<'_, T>, len: usize) -> Result<()> {
+pub(super) fn check_input<T: Scalar>(r: View<'_, T>, len: usize) -> Result<()> {
     ensure!(r.len() == len, "a vector has {} elements, but the preconditioner was made for {len}", r.len());
     Ok(())
 }
@@ -156,7 +156,7 @@ impl<T: Scalar> Preconditioner<T> for Jacobi<T> {
         r: View<'_, T>,
         z: ViewMut<'_, T>,
     ) -> Result<()> {
-        check_len(r, self.inverse.len())?;
+        check_input(r, self.inverse.len())?;
         self.sweeper.run(queue, &self.kernels.scale_rows, [(&self.inverse).into(), r], [z], [0.0; 2], true)
     }
 

@@ -127,8 +127,10 @@ impl<T: Scalar> Solver<T> {
         b: impl Into<View<'a, T>>,
         x: impl Into<ViewMut<'a, T>>,
     ) -> Result<Report> {
-        let options = self.options.clone();
-        self.run(queue, &options, (a, preconditioner.map(|m| m as _)), (b.into(), x.into()), None).await
+        self.begin()?;
+        let system: System<'_, T> = (a, preconditioner.map(|m| m as _));
+        let outcome = self.iterate(queue, &self.options, system, (b.into(), x.into()), None).await;
+        self.end(outcome)
     }
 
     /// The same, and gives `callback` each iteration's number, from 1, and its relative residual.
@@ -144,15 +146,11 @@ impl<T: Scalar> Solver<T> {
         x: impl Into<ViewMut<'a, T>>,
         mut callback: impl FnMut(u64, f64) -> ControlFlow<()> + Send,
     ) -> Result<Report> {
-        let options = self.options.clone();
-        self.run(
-            queue,
-            &options,
-            (a, preconditioner.map(|m| m as _)),
-            (b.into(), x.into()),
-            Some(&mut callback),
-        )
-        .await
+        self.begin()?;
+        let system: System<'_, T> = (a, preconditioner.map(|m| m as _));
+        let vectors = (b.into(), x.into());
+        let outcome = self.iterate(queue, &self.options, system, vectors, Some(&mut callback)).await;
+        self.end(outcome)
     }
 
     /// Fails, with the reason, if the ranks cannot [plan](JointRecorder) their iterations, so that the host takes part in each message.
@@ -161,32 +159,24 @@ impl<T: Scalar> Solver<T> {
         self.replayer.as_ref().ok_or_else(switched_off)?.recorder.check_planned()
     }
 
-    fn check_in_step(&self) -> Result<()> {
+    /// Until [`end`](Self::end), the ranks count as out of step.
+    fn begin(&mut self) -> Result<()> {
         ensure!(
             !self.is_interrupted,
             "an earlier solve failed or was dropped unfinished, so the ranks are out of step"
         );
+        self.is_interrupted = self.reducer.comm.size() > 1;
         Ok(())
     }
 
-    /// `options` differ from its own at most in when to stop.
-    async fn run(
-        &mut self,
-        queue: &Queue,
-        options: &Options,
-        system: System<'_, T>,
-        vectors: (View<'_, T>, ViewMut<'_, T>),
-        callback: Option<&mut Callback<'_>>,
-    ) -> Result<Report> {
-        self.check_in_step()?;
-        self.is_interrupted = self.reducer.comm.size() > 1;
-        let outcome = self.iterate(queue, options, system, vectors, callback).await;
+    fn end<R>(&mut self, outcome: Result<R>) -> Result<R> {
         // Bad input is refused on all ranks together. Any other error may be this rank's alone.
         self.is_interrupted &=
             !matches!(outcome, Ok(_) | Err(Error::InvalidArgument(_) | Error::Mismatch(_)));
         outcome
     }
 
+    /// `options` differ from its own at most in when to stop.
     async fn iterate(
         &self,
         queue: &Queue,
@@ -346,14 +336,15 @@ impl<T: Scalar> fmt::Debug for Solver<T> {
     }
 }
 
-/// Those that CG needs, most of which every method does.
-pub(crate) fn cg_kernels<T: Scalar>() -> Result<Vec<Kernel>> {
-    Ok([engine::Kernels::<T>::definitions()?, cg::Kernels::<T>::definitions()?].concat())
+/// Those that every method needs.
+pub(crate) fn common_kernels<T: Scalar>() -> Result<Vec<Kernel>> {
+    engine::Kernels::<T>::definitions()
 }
 
 pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
     let lists = [
-        cg_kernels::<T>()?,
+        common_kernels::<T>()?,
+        cg::Kernels::<T>::definitions()?,
         pipelined_cg::Kernels::<T>::definitions()?,
         bicgstab::Kernels::<T>::definitions()?,
         minres::Kernels::<T>::definitions()?,

@@ -126,6 +126,15 @@ impl Options {
         self.max_iter.clamp(1, self.restart as u64) as usize
     }
 
+    /// The vectors that the method keeps of a cycle.
+    pub(super) fn basis_vectors(&self) -> usize {
+        match self.method {
+            Method::Gmres => self.max_terms(),
+            Method::FlexibleGmres => 2 * self.max_terms(),
+            _ => 0,
+        }
+    }
+
     /// The norm of the residual to aim at, and the one to accept from a solve that stalls.
     pub(super) fn targets<T: Scalar>(&self, norm_of_b: f64) -> (f64, f64) {
         let (aim, acceptable) = match (self.rtol, Precision::of::<T>()) {

@@ -2,7 +2,7 @@
 
 use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
 
-use crate::columns::repeated;
+use crate::band::repeated;
 use crate::{Operator, Partition, Preconditioner, Scalar};
 
 pub(super) struct WideOperator<'a, T: Scalar> {
@@ -31,7 +31,7 @@ impl<T: Scalar> Operator<T> for WideOperator<'_, T> {
         self.inner.row_size_ratio()
     }
 
-    /// A preconditioner calls this, and means the inner operator.
+    /// A preconditioner calls this through [`Narrowed`], and means the inner operator.
     fn apply_several(
         &mut self,
         queue: &Queue,
@@ -43,17 +43,59 @@ impl<T: Scalar> Operator<T> for WideOperator<'_, T> {
     }
 }
 
+/// A [`WideOperator`] as the operator that it stands for, which is what a preconditioner expects.
+struct Narrowed<'a, T: Scalar> {
+    wide: &'a mut dyn Operator<T>,
+    rows: &'a Partition,
+    columns: usize,
+}
+
+impl<T: Scalar> Operator<T> for Narrowed<'_, T> {
+    fn row_partition(&self) -> &Partition {
+        self.rows
+    }
+
+    fn apply(&mut self, queue: &Queue, x: View<'_, T>, y: ViewMut<'_, T>) -> Result<()> {
+        self.wide.apply_several(queue, x, y, 1)
+    }
+
+    fn row_size_ratio(&self) -> Option<f64> {
+        self.wide.row_size_ratio()
+    }
+
+    fn prepare_several(&mut self, columns: usize) -> Result<bool> {
+        Ok(columns == self.columns)
+    }
+
+    fn apply_several(
+        &mut self,
+        queue: &Queue,
+        x: View<'_, T>,
+        y: ViewMut<'_, T>,
+        columns: usize,
+    ) -> Result<()> {
+        self.wide.apply_several(queue, x, y, columns)
+    }
+}
+
 pub(super) struct WidePreconditioner<'a, T: Scalar> {
     inner: &'a mut dyn Preconditioner<T>,
+    /// Those of the inner operator.
+    rows: Partition,
     columns: usize,
     diagonal: Option<Buffer<T>>,
 }
 
 impl<'a, T: Scalar> WidePreconditioner<'a, T> {
     /// `inner` is a diagonal, or has been prepared for that many columns.
-    pub(super) fn new(queue: &Queue, inner: &'a mut dyn Preconditioner<T>, columns: usize) -> Result<Self> {
+    pub(super) fn new(
+        queue: &Queue,
+        inner: &'a mut dyn Preconditioner<T>,
+        rows: Partition,
+        columns: usize,
+    ) -> Result<Self> {
         let diagonal = inner.diagonal().map(|diagonal| repeated(queue, diagonal, columns)).transpose()?;
-        Ok(Self { inner, columns, diagonal })
+        Ok(Self { inner, rows, columns, diagonal })
     }
 }
 
@@ -65,7 +107,8 @@ impl<T: Scalar> Preconditioner<T> for WidePreconditioner<'_, T> {
         r: View<'_, T>,
         z: ViewMut<'_, T>,
     ) -> Result<()> {
-        self.inner.apply_several(queue, a, r, z, self.columns)
+        let mut a = Narrowed { wide: a, rows: &self.rows, columns: self.columns };
+        self.inner.apply_several(queue, &mut a, r, z, self.columns)
     }
 
     fn diagonal(&self) -> Option<View<'_, T>> {

@@ -2,8 +2,12 @@
 
 use std::ops::ControlFlow;
 
-use wakeline::{Queue, Result};
-use wakeline_spmv::{AutoOptions, AutoSolver, Method, Options, PreconditionerKind, Report, Solver, Stop};
+use wakeline::backend::Space;
+use wakeline::{Error, Queue, Result, View, ViewMut};
+use wakeline_spmv::{
+    AutoOptions, AutoSolver, Method, Operator, Options, Preconditioner, PreconditionerKind, Report, Solver,
+    Stop,
+};
 use wakeline_tests::{Random, refusal};
 
 use super::control::{Copying, Hidden};
@@ -123,10 +127,16 @@ fn a_column_that_is_zero_or_has_no_solution_does_not_keep_the_others_from_theirs
     let a = neumann(12);
     let bs = [with_mean(144, 0.0), vec![0.0; 144], with_mean(144, 0.1), with_mean(144, 1e-12)];
     on_the_cpu(&[1, 3], async |comm| {
-        for (method, with) in [(Method::Cg, With::Jacobi), (Method::Gmres, With::Multigrid)] {
+        let cases = [
+            (Method::Cg, With::Jacobi),
+            (Method::Minres, With::Nothing),
+            (Method::BiCgStab, With::Multigrid),
+            (Method::Gmres, With::Jacobi),
+        ];
+        for (method, with) in cases {
             let mut system = System::<f64>::new(comm, &a, with).await?;
 
-            let reports = system.solve_columns(Options::new(method), &bs).await?;
+            let reports = system.solve_columns(Options::new(method).max_iter(120), &bs).await?;
 
             let converged: Vec<_> = reports.iter().map(|report| report.converged).collect();
             assert_eq!(converged, [true, true, false, true], "{method:?}");
@@ -170,7 +180,7 @@ fn bad_columns_are_refused_before_any_changes() {
         let mut x = queue.upload_new(vec![7.0; b.len()])?;
         let mut solver = Solver::new(comm, Options::default()).await?;
         let cases = [
-            (3, "in column 2, the right-hand side has a NaN or an infinity in row 30"),
+            (3, "column 2: the right-hand side has a NaN or an infinity in row 30"),
             (0, "there must be from 1 to 65536 vectors, not 0"),
             (4, "b has 54 elements, but this rank owns 18 rows for each of 4 vectors"),
             (3 + comm.rank(), "numbers of right-hand sides"),
@@ -181,6 +191,94 @@ fn bad_columns_are_refused_before_any_changes() {
             assert!(found.contains(cause), "{found}");
         }
         assert!(queue.download(&x)?.await?.iter().all(|&x| x == 7.0));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_guess_that_overflows_in_a_later_column_is_refused_before_any_changes() {
+    let a = grid(6, 1.0, 0.0);
+    let mut guesses = vec![vec![0.0; 36]; 2];
+    guesses[1][20] = 1e308;
+    on_the_cpu(&[2], async |comm| {
+        let queue = comm.device().queue()?;
+        let mut system = System::<f64>::new(comm, &a, With::Nothing).await?;
+        let b = queue.upload_new(system.own_rows(&right_hand_sides(36, 2)))?;
+        let mut x = queue.upload_new(system.own_rows(&guesses))?;
+        let mut solver = Solver::new(comm, Options::default()).await?;
+
+        let found = refusal(solver.solve_columns(&queue, &mut system.matrix, None, &b, &mut x, 2).await);
+
+        assert!(found.contains("column 1") && found.contains("overflows"), "{found}");
+        assert_eq!(queue.download(&x)?.await?[..], system.own_rows(&guesses));
+        Ok(())
+    });
+}
+
+#[test]
+fn columns_that_would_not_fit_the_budget_together_go_in_bands() {
+    let a = grid(40, 1.0, 0.2);
+    let bs = right_hand_sides(1600, 12);
+    on_the_cpu(&[1], async |comm| {
+        let mut system = System::<f64>::new(comm, &a, With::Ilu).await?;
+        // The basis alone of twelve columns has 4.8 MB.
+        comm.device().set_budget(Space::Device, Some(4 << 20));
+
+        let reports = system.solve_columns(Options::new(Method::Gmres), &bs).await?;
+
+        assert!(reports.iter().all(|report| report.converged), "{reports:?}");
+        Ok(())
+    });
+}
+
+/// The identity, which checks the operator that it is given. It may claim to take several columns and then refuse them.
+struct Inspecting {
+    refuses: bool,
+}
+
+impl Preconditioner<f64> for Inspecting {
+    fn apply(
+        &mut self,
+        queue: &Queue,
+        _: &mut dyn Operator<f64>,
+        r: View<'_, f64>,
+        z: ViewMut<'_, f64>,
+    ) -> Result<()> {
+        queue.copy(r, z).map(drop)
+    }
+
+    fn prepare_several(&mut self, _: usize) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn apply_several(
+        &mut self,
+        queue: &Queue,
+        a: &mut dyn Operator<f64>,
+        r: View<'_, f64>,
+        z: ViewMut<'_, f64>,
+        columns: usize,
+    ) -> Result<()> {
+        assert_eq!(a.row_partition().local_len(0) * columns, r.len());
+        if self.refuses {
+            Err(Error::InvalidArgument("no columns".into()))
+        } else {
+            self.apply(queue, a, r, z)
+        }
+    }
+}
+
+#[test]
+fn a_preconditioner_of_several_columns_gets_the_users_operator_and_its_error_is_passed_on() {
+    let a = grid(6, 1.0, 0.0);
+    let bs = right_hand_sides(36, 3);
+    on_the_cpu(&[1], async |comm| {
+        let mut system = System::<f64>::new(comm, &a, With::Nothing).await?;
+        system.m = Some(Box::new(Inspecting { refuses: false }));
+        assert!(system.solve_columns(Options::default(), &bs).await?.iter().all(|report| report.converged));
+
+        system.m = Some(Box::new(Inspecting { refuses: true }));
+        assert!(refusal(system.solve_columns(Options::default(), &bs).await).contains("no columns"));
         Ok(())
     });
 }

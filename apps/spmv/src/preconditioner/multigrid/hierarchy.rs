@@ -13,7 +13,7 @@ use crate::preconditioner::spectrum::{MARGIN, largest_eigenvalue};
 use crate::{Chebyshev, DistributedMatrix, Jacobi, Lu, Scalar};
 
 /// A level with no more rows than this is inverted.
-const DENSE_ROWS: u64 = 256;
+pub(super) const DENSE_ROWS: u64 = 256;
 /// A coarse level that cannot be made smaller is factored if it has no more rows than this.
 const FACTORED_ROWS: u64 = 20_000;
 /// The smoother's terms, which must be even, and the share of the spectrum that it leaves to the coarser levels.

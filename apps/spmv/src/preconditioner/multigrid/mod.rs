@@ -75,11 +75,13 @@ impl<T: Scalar> Multigrid<T> {
         let space = options.into_space(&set_up, &rows, parts).await?;
         let mut transfers = Vec::new();
         let build = hierarchy::build(&set_up, a, Some(space), &mut transfers);
-        let cycle = join(set_up.device().preload(&kernel_lists::<T>()), build).await.1?;
+        let lists = if rows.len() > hierarchy::DENSE_ROWS { &kernel_lists::<T>()[..] } else { &[] };
+        let cycle = join(set_up.device().preload(lists), build).await.1?;
         Ok(Self { levels: levels_of(a, &cycle), transfers, cycle, rows, matrix: Arc::downgrade(&a.identity) })
     }
 
     /// Takes a matrix's new values, as after an [`Assembly`](crate::Assembly). It is a collective, and changes nothing if it fails.
+    /// It undoes [`prepare_several`](Preconditioner::prepare_several), which every solve calls anyway.
     ///
     /// It keeps the aggregates and the interpolation, and computes the coarse matrices and the smoothers again. If the iterations
     /// grow because the coefficients have moved far, make a new one.
@@ -145,8 +147,8 @@ impl<T: Scalar> Preconditioner<T> for Multigrid<T> {
     }
 }
 
-/// Nearly all the kernels that a set-up loads.
-fn kernel_lists<T: Scalar>() -> [fn() -> Result<Vec<Kernel>>; 13] {
+/// Nearly all the kernels that a set-up loads on a GPU.
+fn kernel_lists<T: Scalar>() -> [fn() -> Result<Vec<Kernel>>; 12] {
     [
         scaling::kernels,
         super::spectrum::definitions::<T>,
@@ -156,11 +158,10 @@ fn kernel_lists<T: Scalar>() -> [fn() -> Result<Vec<Kernel>>; 13] {
         prolongation::kernels,
         galerkin::kernels,
         super::chebyshev::Kernels::<T>::definitions,
-        crate::device_csr::kernels::<f64>,
-        crate::device_csr::index_kernels,
-        crate::block::kernels::<T>,
-        crate::block::index_kernels,
-        crate::solver::cg_kernels::<T>,
+        crate::device_csr::usual_kernels,
+        crate::block::usual_kernels::<T>,
+        crate::block::usual_index_kernels,
+        crate::solver::common_kernels::<T>,
     ]
 }
 

@@ -150,7 +150,8 @@ fn fill_jacobi_step(
 
 /// Gives each aggregate `count` rows, and those of each group of neighbouring ranks to its first.
 fn coarse_partition(roots: &Partition, count: u64) -> Result<Partition> {
-    let group = roots.ranks().div_ceil((roots.len() * count / MIN_ROWS_A_RANK).max(1) as usize);
+    // A row has `count` times the entries that it would have with one vector, and so counts that many times.
+    let group = roots.ranks().div_ceil((roots.len() * count * count / MIN_ROWS_A_RANK).max(1) as usize);
     let mut bounds = vec![0];
     let mut owners = Vec::new();
     for (range, owner) in roots.ranges() {
