@@ -7,8 +7,7 @@ sides get them, with a block size of 3. `wakeline` is on the PATH, and PETSc is 
 
 A time is that of the set-up and the solve in new processes, without reading the files. Wakeline gets
 no other flag. PETSc tries each of its configurations, and counts with the fastest that reaches the
-tolerance. Its time in processes that have solved the problem before is given too. It takes several
-right-hand sides one after another, with one set-up.
+tolerance. It takes several right-hand sides one after another, with one set-up.
 """
 
 import json
@@ -161,9 +160,9 @@ def ours(stem: Path, a: sp.csr_matrix, scratch: str) -> tuple[float, str]:
 
 
 def main(folder: Path, names: list[str]) -> None:
-    """Prints a row for each problem, and the means over those that PETSc solves."""
-    print("| Problem | Rows | Wakeline | s | PETSc | s | Speed-up | PETSc again, s |")
-    print("|---|--:|---|--:|---|--:|--:|--:|")
+    """Prints a row for each problem, and the mean over those that PETSc solves."""
+    print("| Problem | Rows | Wakeline | s | PETSc | s | Speed-up |")
+    print("|---|--:|---|--:|---|--:|--:|")
     ratios = []
     for name in names or sorted(path.stem for path in folder.glob("*.mtx")):
         stem = folder.resolve() / name
@@ -179,20 +178,17 @@ def main(folder: Path, names: list[str]) -> None:
                         petsc(stem, scratch, [best["method"], best["name"]])["seconds"]
                     )
         seconds, choice = statistics.median_low(our_runs)
-        peer = f"{'it did not end' if best is None else 'none converges'} | | | "
+        peer = f"{'it did not end' if best is None else 'none converges'} | | "
         if best:
-            first = statistics.median(their_runs)
-            ratios.append((first / seconds, best["seconds"] / seconds))
+            theirs = statistics.median(their_runs)
+            ratios.append(theirs / seconds)
             peer = "{method}, {name}: {iterations}".format(**best)
-            peer += f" | {first:.3f} | {first / seconds:.2f}× | {best['seconds']:.3f}"
+            peer += f" | {theirs:.3f} | {theirs / seconds:.2f}×"
         print(
             f"| {name} | {a.shape[0]:,} | {choice} | {seconds:.3f} | {peer} |",
             flush=True,
         )
-    new, again = map(statistics.geometric_mean, zip(*ratios))
-    print(
-        f"\nThe geometric mean is {new:.2f}×, and {again:.2f}× beside PETSc's later solves."
-    )
+    print(f"\nThe geometric mean is {statistics.geometric_mean(ratios):.2f}×.")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 //! makes many buffers of sizes that it has not had before would spend most of its time there.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::backend::Space;
 
@@ -30,17 +31,33 @@ pub(super) struct Arena {
     chunks: BTreeMap<usize, usize>,
     /// The same for the ranges that are not in use. Two touch only where one chunk ends and the next starts.
     gaps: BTreeMap<usize, usize>,
+    /// The end of the newest chunk, which has never been in use.
+    untouched: Range<usize>,
 }
 
 impl Arena {
-    /// The address of `bytes` that were free, in the smallest gap that has room.
+    /// The address and the length of the smallest gap that has room.
+    fn best_gap(&self, space: Space, bytes: usize) -> Option<(usize, usize)> {
+        let gaps = self.gaps.iter().map(|(&address, &len)| (address, len));
+        gaps.filter(|&(_, len)| len >= bytes && bytes <= sizes_of(space).max_block)
+            .min_by_key(|&(_, len)| len)
+    }
+
+    /// The address of `bytes` that were free.
     pub(super) fn take(&mut self, space: Space, bytes: usize) -> Option<usize> {
-        let fitting =
-            self.gaps.iter().filter(|(_, len)| **len >= bytes && bytes <= sizes_of(space).max_block);
-        let (&address, &len) = fitting.min_by_key(|(_, len)| **len)?;
+        let (address, len) = self.best_gap(space, bytes)?;
         self.gaps.remove(&address);
         self.gaps.extend((len > bytes).then_some((address + bytes, len - bytes)));
+        if self.untouched.contains(&(address + bytes - 1)) {
+            self.untouched.start = address + bytes;
+        }
         Some(address)
+    }
+
+    /// Whether [`take`](Self::take) would give memory that has all been in use before.
+    pub(super) fn can_reuse(&self, space: Space, bytes: usize) -> bool {
+        self.best_gap(space, bytes)
+            .is_some_and(|(address, _)| !self.untouched.contains(&(address + bytes - 1)))
     }
 
     /// The size of a chunk to add for a block of `bytes`. `None` if the block is large, or if all chunks together would exceed `limit`.
@@ -54,6 +71,7 @@ impl Arena {
     /// Adds a chunk, whose first `taken` bytes are in use.
     pub(super) fn add_chunk(&mut self, address: usize, len: usize, taken: usize) {
         self.chunks.insert(address, len);
+        self.untouched = address + taken..address + len;
         self.gaps.extend((len > taken).then_some((address + taken, len - taken)));
     }
 

@@ -27,10 +27,10 @@ const MAX_SLACK: usize = 256 << 20;
 const SPARE: u64 = 64 << 20;
 /// An arena has at most one part in this many of the device's memory, which bounds what its gaps can waste.
 const ARENA_SHARE: u64 = 64;
-/// A CPU takes far longer to touch a page for the first time than to fill it. So before its arena grows, cached blocks go back there
+/// A CPU takes far longer to touch a page for the first time than to fill it. So before its arena gives new pages, cached blocks go back there
 /// if they add up to this much. That is done only so many times for each chunk, after which a loop settles on blocks of its own.
 const MIN_RECLAIMED: usize = 2 << 20;
-const RECLAIMS_A_CHUNK: u32 = 16;
+const RECLAIMS_A_CHUNK: u32 = 32;
 /// How many of the latest dropped buffers are on offer to their queues.
 pub(super) const MAX_OFFERS: usize = 64;
 
@@ -209,14 +209,15 @@ impl Runtime {
     /// Memory from the arena, if that has room or can get a chunk.
     fn carve(&self, space: Space, bytes: usize) -> Option<Memory> {
         let mut cache = self.pool.cache(space).lock();
-        let mut address = cache.arena.take(space, bytes);
-        let may_reclaim = self.executor.info().kind == DeviceKind::Cpu && cache.reclaims < RECLAIMS_A_CHUNK;
-        if address.is_none() && may_reclaim && cache.carved_bytes() >= bytes.max(MIN_RECLAIMED) {
+        if self.executor.info().kind == DeviceKind::Cpu
+            && cache.reclaims < RECLAIMS_A_CHUNK
+            && !cache.arena.can_reuse(space, bytes)
+            && cache.carved_bytes() >= bytes.max(MIN_RECLAIMED)
+        {
             cache.reclaims += 1;
             cache.reclaim();
-            address = cache.arena.take(space, bytes);
         }
-        if let Some(address) = address {
+        if let Some(address) = cache.arena.take(space, bytes) {
             return Some(Memory::at(address));
         }
         let limit = usize::try_from(self.capabilities.memory_bytes / ARENA_SHARE).unwrap_or(usize::MAX);

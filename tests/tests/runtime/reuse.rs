@@ -184,7 +184,7 @@ fn on_the_host_memory_of_other_sizes_is_reused_and_a_loop_still_settles() -> wak
 
     let [large, small] = round()?;
     assert_eq!(large, small);
-    for _ in 0..20 {
+    for _ in 0..40 {
         round()?;
     }
     let settled = device.counters().device_allocations;
