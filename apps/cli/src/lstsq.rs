@@ -69,7 +69,9 @@ async fn on_rank(
     let mut sparse = None;
     let mut has_one_row = false;
     // With flags for text, the dense reader says that they do not apply.
-    if is_sparse(&options.a) && *a == InputFile::new(&options.a) {
+    // No dense reader takes a .npz, so the sparse one says what is wrong with it.
+    let is_npz = options.a.extension().is_some_and(|extension| extension == "npz");
+    if (is_npz || is_sparse(&options.a)) && *a == InputFile::new(&options.a) {
         let source = MatrixSource::File(options.a.clone());
         sparse = Some(if is_complex(&options.a) || is_complex(&options.b) {
             let a = ComplexMatrix::load(comm, &source, Distribution::Balanced).await?;
@@ -82,7 +84,7 @@ async fn on_rank(
         });
     }
     let devices = Devices::of_ranks(comm).await?;
-    let b = Array::load(&devices, b).await?;
+    let b = Array::load(&devices, b.clone().of_vectors()).await?;
     let b_len = b.shape().iter().product();
     let mut map = match sparse {
         Some(map) => map,

@@ -32,6 +32,7 @@ pub struct InputFile {
     pub(crate) columns: Option<Columns>,
     pub(crate) undirected: Option<bool>,
     pub(crate) num_nodes: Option<u64>,
+    pub(crate) has_vectors: bool,
     /// Shared with all clones, so that a caller can ask after a reader has consumed one.
     findings: Arc<Mutex<Findings>>,
 }
@@ -53,6 +54,7 @@ impl InputFile {
             columns: None,
             undirected: None,
             num_nodes: None,
+            has_vectors: false,
             findings: Arc::default(),
         }
     }
@@ -79,6 +81,13 @@ impl InputFile {
     #[must_use]
     pub fn num_nodes(self, count: u64) -> Self {
         Self { num_nodes: Some(count), ..self }
+    }
+
+    /// Says that each column of a table is a vector, such as a right-hand side. Unless [columns](Self::columns) are chosen, text is then
+    /// refused if its first column counts the rows, or if a column is named like an imaginary part.
+    #[must_use]
+    pub fn of_vectors(self) -> Self {
+        Self { has_vectors: true, ..self }
     }
 
     /// The file, as the caller named it.
@@ -152,8 +161,15 @@ impl ToInputFile for &InputFile {
 /// Compares the path and the options.
 impl PartialEq for InputFile {
     fn eq(&self, other: &Self) -> bool {
-        (&self.path, self.header, &self.columns, self.undirected, self.num_nodes)
-            == (&other.path, other.header, &other.columns, other.undirected, other.num_nodes)
+        (&self.path, self.header, &self.columns, self.undirected, self.num_nodes, self.has_vectors)
+            == (
+                &other.path,
+                other.header,
+                &other.columns,
+                other.undirected,
+                other.num_nodes,
+                other.has_vectors,
+            )
     }
 }
 

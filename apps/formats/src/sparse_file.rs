@@ -48,6 +48,10 @@ impl SparseFile {
         let file = file.to_input_file();
         file.allow_only(&[], "a Matrix Market or .npz file")?;
         let input = Input::open_allowing_zip(file.path())?;
+        if input.has_magic(crate::npy::MAGIC) {
+            let cause = "it is a dense .npy array: save the matrix with `scipy.sparse.save_npz`";
+            return Err(crate::Error::new(file.path(), cause));
+        }
         let reader = if input.has_magic(ZIP_MAGIC) {
             Reader::Npz(SparseNpz::open(input)?)
         } else {

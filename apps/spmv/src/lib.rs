@@ -89,10 +89,9 @@ use wakeline_core::{Kernel, Result, ensure};
 #[cfg_attr(not(debug_assertions), inline)]
 pub fn kernels() -> Result<Vec<Kernel>> {
     fn of<T: Scalar>() -> Result<Vec<Kernel>> {
-        let by_column = vector::by_column::by_column::<T>::definition()?;
-        let single = vec![assembly::collect::<T>::definition()?, vector::by_column::tune::<T>(by_column)];
         Ok([
-            single,
+            vec![assembly::collect::<T>::definition()?],
+            vector::space::kernels::<T>()?,
             band::kernels::<T>()?,
             device_csr::kernels::<T>()?,
             block::kernels::<T>()?,
@@ -105,11 +104,10 @@ pub fn kernels() -> Result<Vec<Kernel>> {
     let untyped = vec![
         complex::spread_rows::<i32, f64>::definition()?,
         construction::narrow_offsets::<i32>::definition()?,
-        reducer::total::definition()?,
-        vector::by_column::take_roots::definition()?,
     ];
     Ok([
         untyped,
+        reducer::kernels()?,
         device_csr::index_kernels()?,
         block::index_kernels()?,
         preconditioner::untyped_kernels()?,

@@ -125,7 +125,11 @@ async fn check_is_null<T: Scalar>(a: &mut DistributedMatrix<T>, vector: &[f64], 
     // Entries in a file often have only six digits.
     let tolerance = if Precision::of::<T>() == Precision::Single { 1e-4 } else { 1e-5 };
     ensure!(norms[0].is_finite(), "null vector {index}, or the matrix, has a NaN or an infinity");
-    ensure!(norms[0] <= tolerance * norms[1], "the matrix does not take null vector {index} to zero");
+    ensure!(
+        norms[0] <= tolerance * norms[1],
+        "the matrix does not take null vector {index} to zero: it leaves {:.1e} of what it does of a random vector",
+        norms[0] / norms[1]
+    );
     Ok(())
 }
 

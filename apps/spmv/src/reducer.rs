@@ -4,7 +4,7 @@ use wakeline_allreduce::{Algorithm, Collectives};
 use wakeline_core::backend::Dialect;
 use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::lang::{Group, Lane, helper, kernel};
-use wakeline_core::{Completion, Device, Error, HostArgs, Output, Queue, Result, View, ViewMut};
+use wakeline_core::{Completion, Device, Error, HostArgs, Kernel, Output, Queue, Result, View, ViewMut};
 
 use crate::host::input;
 
@@ -146,4 +146,8 @@ fn total_on_host(args: &mut HostArgs<'_>) {
     for (run, result) in input::<f64>(args).chunks(len).zip(args.write()) {
         [*result] = run.iter().fold([0.0], |total, &part| merge(is_max, total, [part]));
     }
+}
+
+pub(crate) fn kernels() -> Result<Vec<Kernel>> {
+    Ok(vec![total::definition()?.host(total_on_host)])
 }

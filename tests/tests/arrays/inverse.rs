@@ -235,7 +235,7 @@ fn zeros_extreme_scales_and_bad_input_are_handled() {
         );
         assert_eq!(
             refusal(solve([1.0; 4], &[1.0; 3]).await),
-            "an operator of shape (2, 2) needs a right-hand side of shape (2,), and not (3,)"
+            "an operator of shape (2, 2) needs a right-hand side with 2 rows, and not one of shape (3,)"
         );
         Ok(())
     });

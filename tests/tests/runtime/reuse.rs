@@ -173,7 +173,7 @@ fn under_a_budget_no_chunk_is_taken() -> wakeline::Result<()> {
 
 #[test]
 fn on_the_host_memory_of_other_sizes_is_reused_and_a_loop_still_settles() -> wakeline::Result<()> {
-    let device = wakeline_reference::open()?;
+    let device = wakeline::reference::open()?;
     let queue = device.queue()?;
     let address_of = |len: usize| {
         let mut buffer = device.alloc::<u8>(len)?;

@@ -173,10 +173,9 @@ impl<'a> LinearMap<'a> {
         };
         ensure!(
             matches!(*b.shape(), [rows] | [rows, _] if rows == shape[0]),
-            "an operator of shape {} needs a right-hand side of shape ({}{}), and not {}",
+            "an operator of shape {} needs a right-hand side with {} rows, and not one of shape {}",
             Shown(&shape),
             shape[0],
-            b.shape().get(1).map_or(",".into(), |columns| format!(", {columns}")),
             Shown(b.shape())
         );
         Ok((b.laid_out(b.shape(), layout).await?, types))

@@ -1,5 +1,6 @@
 //! `wakeline solve`.
 
+mod advice;
 mod flags;
 mod modes;
 mod null_space;
@@ -126,8 +127,14 @@ async fn on_rank<T: Scalar, M: SparseMatrix<T>>(
         projection.of_x(&queue, a.real_form(), vectors, options.for_method(), &mut outcomes).await?;
     }
 
-    let (output, failure) =
-        destination(options.output.as_ref(), options.guess.as_deref(), failure_of(&outcomes));
+    let mut failure = failure_of(&outcomes);
+    if let Some(error) = failure.as_mut().filter(|_| M::Value::PARTS == 1)
+        && let Some(advice) =
+            advice::after_failure(&queue, a.real_form(), (View::from(&b).cast()?, count), options).await?
+    {
+        *error = Error::Data(format!("{error}; {advice}"));
+    }
+    let (output, failure) = destination(options.output.as_ref(), options.guess.as_deref(), failure);
     if let Some(path) = &output {
         save_vectors(comm, path, &rows, &x, count).await?;
     }
@@ -139,6 +146,7 @@ async fn on_rank<T: Scalar, M: SparseMatrix<T>>(
         attempts: solver.attempts(),
         outcomes: &outcomes,
         whole_time,
+        hint: advice::on_multigrid(solver.attempts(), options),
         projected: projection.map(|projection| (projection.share, projection.is_x_projected)),
     };
     Ok(Report { failure, ..summary.report(comm, options.history) })

@@ -19,35 +19,32 @@ pub(super) struct Summary<'a> {
     pub(super) outcomes: &'a [Outcome],
     /// For all the set-ups and solves.
     pub(super) whole_time: Duration,
+    pub(super) hint: Option<&'a str>,
     /// If there is a null space, the share of b that lay along it, and whether x has been projected.
     pub(super) projected: Option<(f64, bool)>,
 }
 
-/// Why the first right-hand side that has not converged has stopped.
+/// The column with the largest residual, of those that have not converged if there are any.
+fn worst(outcomes: &[Outcome]) -> usize {
+    let order = |&left: &usize, &right: &usize| {
+        let [left, right] = [&outcomes[left], &outcomes[right]];
+        right.converged.cmp(&left.converged).then(left.relative_residual.total_cmp(&right.relative_residual))
+    };
+    (0..outcomes.len()).rev().max_by(order).expect("there is a right-hand side")
+}
+
+/// Why the worst right-hand side has stopped, unless all have converged.
 pub(super) fn failure_of(outcomes: &[Outcome]) -> Option<Error> {
-    let (column, error) =
-        outcomes.iter().enumerate().find_map(|(column, outcome)| Some((column, outcome.check().err()?)))?;
+    let column = worst(outcomes);
+    let error = outcomes[column].check().err()?;
     Some(if outcomes.len() == 1 { error } else { Error::Data(format!("for column {column}, {error}")) })
 }
 
 impl Summary<'_> {
-    /// The first that has not converged, or else the one with the largest residual.
-    fn worst(&self) -> &Outcome {
-        let largest = self
-            .outcomes
-            .iter()
-            .max_by(|left, right| left.relative_residual.total_cmp(&right.relative_residual));
-        self.outcomes
-            .iter()
-            .find(|outcome| !outcome.converged)
-            .or(largest)
-            .expect("there is a right-hand side")
-    }
-
     pub(super) fn report(&self, comm: &Communicator, shows_history: bool) -> Report {
         let Self { rows, nnz, dtype, ref findings, attempts, outcomes, .. } = *self;
         let info = comm.device().info();
-        let outcome = self.worst();
+        let outcome = &outcomes[worst(outcomes)];
         let last = attempts.iter().rfind(|attempt| attempt.solve_time.is_some()).unwrap_or(&attempts[0]);
         let solve_time: Duration = attempts.iter().filter_map(|attempt| attempt.solve_time).sum();
         let seconds = solve_time.as_secs_f64();
@@ -97,7 +94,7 @@ impl Summary<'_> {
             json["columns"] = outcomes.iter().map(column_as_json).collect();
             let converged = outcomes.iter().filter(|outcome| outcome.converged).count();
             text.push(format!(
-                "columns  {converged} of {} right-hand sides have converged, and the result is the worst",
+                "columns  {converged} of {} right-hand sides have converged, and the figures below are for the worst",
                 outcomes.len()
             ));
         }
@@ -111,6 +108,7 @@ impl Summary<'_> {
             text.push(format!("         {residual:.3e} with each row scaled"));
         }
         text.push(format!("time     {seconds:.4} s, after {setup_seconds:.3} s to set up"));
+        text.extend(self.hint.map(|hint| format!("hint     {hint}")));
         Report::new(json, text.join("\n"))
     }
 }

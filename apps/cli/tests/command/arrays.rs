@@ -86,7 +86,7 @@ fn bad_input_gets_one_message_and_no_output() {
         (
             "lstsq a.csv v.txt",
             1,
-            "v.txt: an operator of shape (3, 2) needs a right-hand side of shape (3,), and not (4,)",
+            "v.txt: an operator of shape (3, 2) needs a right-hand side with 3 rows, and not one of shape (4,)",
         ),
         ("lstsq a.csv nan.txt", 1, "nan.txt"),
     ];

@@ -128,3 +128,43 @@ fn a_matrix_of_one_row_takes_a_row_of_right_hand_sides() {
     assert_eq!(found.shape(), [2, 3]);
     assert_close(found.values(), &[3.0, 6.0, -3.0, 4.0, 8.0, -4.0], 1e-9);
 }
+
+#[test]
+fn a_table_that_may_not_be_plain_vectors_is_refused() {
+    let diagonal: String = (1..=5).map(|row| format!("{row} {row} 2\n")).collect();
+    let rows = |row: fn(u32) -> String| (1..=5).map(row).collect::<String>();
+    let folder = folder_with(&[
+        ("a.mtx", &format!("%%MatrixMarket matrix coordinate real general\n5 5 5\n{diagonal}")),
+        ("nodes.csv", &format!("node,fx\n{}", rows(|row| format!("{row},{}.5\n", 7 - row)))),
+        ("parts.csv", &format!("real,imag\n{}", rows(|row| format!("{}.5,{row}.25\n", 7 - row)))),
+        ("across.csv", "3,1,4,1,5\n9,2,6,5,3\n"),
+    ]);
+    let cases = [
+        ("solve a.mtx --rhs nodes.csv", "the first column counts the rows"),
+        ("lstsq a.mtx nodes.csv", "the first column counts the rows"),
+        ("spmv a.mtx --x parts.csv", "column 2 (`imag`) may be an imaginary part"),
+        ("solve a.mtx --rhs across.csv", "transpose it"),
+    ];
+    for (command, cause) in cases {
+        let refused = wakeline(folder.path(), &format!("{command} --backend reference"));
+        assert!(message(&refused, 1).contains(cause), "{refused:?}");
+    }
+
+    run(folder.path(), "solve a.mtx --rhs nodes.csv --columns 2-");
+    assert_close(&values(folder.path(), "out.npy"), &[3.25, 2.75, 2.25, 1.75, 1.25], 1e-12);
+}
+
+#[test]
+fn a_failure_is_that_of_the_worst_column_and_names_a_constant_null_vector() {
+    let folder = folder_with(&[
+        ("a.mtx", "%%MatrixMarket matrix coordinate real symmetric\n2 2 3\n1 1 1\n2 1 -1\n2 2 1\n"),
+        ("b.csv", "1,1,3\n-1,-0.9,1\n"),
+    ]);
+
+    let failed = wakeline(folder.path(), "solve a.mtx --rhs b.csv --backend reference --json");
+
+    let found: Value = serde_json::from_str(&failed.stdout).unwrap();
+    assert_eq!(found["relative_residual"], found["columns"][2]["relative_residual"]);
+    let causes = ["for column 2", "--null-space constant"];
+    assert!(causes.iter().all(|cause| failed.stderr.contains(cause)), "{failed:?}");
+}

@@ -145,6 +145,14 @@ impl Layout {
         parts
     }
 
+    /// A column after the first of the values that is named like the imaginary part of a number, as a phrase.
+    pub(super) fn imaginary_part(&self) -> Option<String> {
+        let is_imaginary = |name: &Vec<u8>| Name::new(name).mentions(&["im", "imag", "imaginary"]);
+        let column =
+            self.values.iter().skip(1).find(|&&column| self.names.get(column).is_some_and(is_imaginary))?;
+        Some(self.describe(*column))
+    }
+
     fn describe(&self, column: usize) -> String {
         describe_column(&self.names, column)
     }

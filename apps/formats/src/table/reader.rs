@@ -234,10 +234,18 @@ impl<'a> Reader<'a> {
         }
         let counts_rows = rows.next_number.is_some() && rows.count >= COUNTED_ROWS;
         let is_one_of_several = self.file.columns.is_none() && matches!(rows.layout.values[..], [0, _, ..]);
-        if self.purpose == Purpose::Points && counts_rows && is_one_of_several {
+        if (self.purpose == Purpose::Points || self.file.has_vectors) && counts_rows && is_one_of_several {
             let cause = "the first column counts the rows down to here, so it may be their labels: give --columns 2- \
                          if it is, and --columns 1- if not";
             return Some((last_line, cause.into()));
+        }
+        if let Some(column) =
+            rows.layout.imaginary_part().filter(|_| self.file.has_vectors && self.file.columns.is_none())
+        {
+            let cause = format!(
+                "{column} may be an imaginary part, but text holds no complex numbers: save them as .npy, or give --columns if each is a real vector"
+            );
+            return Some((last_line, cause));
         }
         rows.mark.doubt().or_else(|| rows.mark.doubt_of_points())
     }

@@ -9,7 +9,8 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::time::Instant;
 
-use wakeline_core::{Error, Queue, Result, View, ViewMut};
+use futures::future::join;
+use wakeline_core::{Error, Kernel, Queue, Result, View, ViewMut};
 
 use crate::columns::{check_columns, check_len};
 use crate::complex::explain_real_form;
@@ -86,7 +87,9 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
         }
         options.multigrid.check(&SetUp::new(a.comm())?, rows, parts).await?;
         let is_named = options.method.is_some() && options.preconditioner.is_some();
-        let properties = if is_named { None } else { Some(Properties::of(a).await?) };
+        let device = a.comm().device().clone();
+        let look = async { if is_named { Ok(None) } else { Properties::of(a).await.map(Some) } };
+        let properties = join(device.preload(&kernel_lists::<T>()), look).await.1?;
         Ok(Self {
             options,
             parts,
@@ -150,7 +153,11 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
 
     /// What it found of the matrix, as a sentence. `None` if both the method and the preconditioner were given.
     pub fn findings(&self) -> Option<String> {
-        self.properties.map(|properties| format!("the matrix {}", properties.describe(self.parts == 2)))
+        let properties = self.properties?;
+        let unsuited =
+            self.options.method.filter(|method| method.needs_symmetry() && !properties.is_symmetric);
+        let doubt = unsuited.map_or(String::new(), |method| format!(", but {method} is for symmetric ones"));
+        Some(format!("the matrix {}{doubt}", properties.describe(self.parts == 2)))
     }
 
     /// What to try for this many right-hand sides.
@@ -236,4 +243,15 @@ impl<T: Scalar> fmt::Debug for AutoSolver<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("AutoSolver").field("attempts", &self.attempts).finish_non_exhaustive()
     }
+}
+
+/// The kernels that look at a matrix, and those that any solve needs.
+fn kernel_lists<T: Scalar>() -> [fn() -> Result<Vec<Kernel>>; 5] {
+    [
+        kernels::<T>,
+        crate::reducer::kernels,
+        crate::vector::space::kernels::<T>,
+        crate::preconditioner::jacobi_kernels::<T>,
+        crate::solver::common_kernels::<T>,
+    ]
 }

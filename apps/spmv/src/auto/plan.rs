@@ -80,12 +80,7 @@ pub(super) fn choose_preconditioners(
             ));
         }
         all.extend([
-            candidate(
-                Cg,
-                Multigrid,
-                150,
-                "it looks definite, as the elliptic problems are that multigrid is fastest on",
-            ),
+            candidate(Cg, Multigrid, 150, "it looks definite, which suits multigrid"),
             DIRECT,
             candidate(Cg, Ilu, 500, "incomplete Cholesky takes any definite matrix"),
         ]);
@@ -98,7 +93,10 @@ pub(super) fn choose_preconditioners(
                 "multigrid is quick to try, and fastest if diffusion dominates",
             ));
         }
-        all.extend([candidate(BiCgStab, Ilu, 100, "incomplete factors need no symmetry"), DIRECT]);
+        all.extend([
+            candidate(BiCgStab, Ilu, 100, "incomplete factors suit convection and transport"),
+            DIRECT,
+        ]);
     } else {
         all.push(DIRECT);
     }

@@ -103,10 +103,13 @@ macro_rules! forward {
 }
 forward!(&mut M, Box<M>);
 
+pub(crate) fn jacobi_kernels<T: Scalar>() -> Result<Vec<Kernel>> {
+    Ok([vec![jacobi::invert_diagonal::<T>::definition()?], jacobi::Kernels::<T>::definitions()?].concat())
+}
+
 pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
     let lists = [
-        vec![jacobi::invert_diagonal::<T>::definition()?],
-        jacobi::Kernels::<T>::definitions()?,
+        jacobi_kernels::<T>()?,
         chebyshev::Kernels::<T>::definitions()?,
         factored::kernels::<T>()?,
         spectrum::definitions::<T>()?,

@@ -17,6 +17,8 @@ use crate::vector::space::{Reduction, Space};
 /// It gives up after this many starts in a row that have not brought the residual a tenth below its least.
 const PATIENCE: u32 = 3;
 const DIVERGENCE: f64 = 1e12;
+/// A failed solve goes back for an iterate whose residual was this many times smaller than that of the best x that it has.
+const WORTH_RETRACING: f64 = 100.0;
 /// A row-scaled residual this small is accepted if the method gets no further.
 const GOOD_ROW_SCALED: f64 = 1e-5;
 
@@ -49,6 +51,9 @@ pub(super) async fn solve<T: Scalar>(
     let mut solve = Solve { options, space, watch, method, test, best, norms, target, iterations: 0 };
     let mut accepted = target;
     let mut stop = solve.reach(e, v, accepted).await?;
+    if !matches!(stop, Stop::Converged | Stop::Imprecise | Stop::Callback) && e.weights.is_none() {
+        solve.retrace(e, v).await?;
+    }
     let may_be_unsymmetric = matches!(
         stop,
         Stop::Stagnated
@@ -139,6 +144,37 @@ impl<T: Scalar> Solve<'_, '_, T> {
             self.norms = self.best.norms;
         }
         Ok(stop)
+    }
+
+    /// Finds a good iterate again that the method has passed and lost, as it does where b has a part that no x can give. Keeping copies on
+    /// the way would slow every solve. A method's own residual may have drifted by its lowest point, so higher ones are tried too.
+    async fn retrace(&mut self, e: &mut Engine<'_, T>, v: &mut Vectors<'_, T>) -> Result<()> {
+        let norm_of_b = self.watch.norm_of_b;
+        let least = self.watch.history.iter().copied().fold(f64::INFINITY, f64::min);
+        let mut goal = (1.5 * least * norm_of_b).max(10.0 * self.target);
+        let mut spent = 0;
+        // Below this, the true residual stays above the method's own because of rounding alone.
+        let rounding = if size_of::<T>() == 4 { 1e-2 } else { 1e-6 } * norm_of_b;
+        while rounding.max(WORTH_RETRACING * goal) < self.norms.plain && spent < self.iterations {
+            let reached = self.watch.history.iter().position(|&residual| residual * norm_of_b <= goal);
+            let Some(limit) = reached.map(|iteration| iteration as u64 + 1) else { break };
+            self.best.replace(e.queue, &v.x, self.norms)?;
+            let from = self.test.measure(e, v, self.target).await?.weighted;
+            let max_terms = self.options.max_terms() as u64;
+            let first = State { limit, max_terms, ..scaled::<T>(from, goal, DIVERGENCE * from) };
+            e.set_state(first)?;
+            e.take_methods_residual(v)?;
+            self.watch.run_unseen(&first, self.method, self.space, e, v).await?;
+            let norms = self.test.measure(e, v, self.target).await?;
+            if self.best.is_matched_by(&norms) {
+                self.norms = norms;
+            } else {
+                self.best.restore(e.queue, &mut v.x).await?;
+            }
+            spent += limit;
+            goal *= WORTH_RETRACING;
+        }
+        Ok(())
     }
 
     /// Goes on from an x that has passed, where the plain norm was blind to some rows. Only the row-scaled norm speaks for those, so

@@ -96,6 +96,30 @@ impl Watch<'_> {
         Ok(if status == RUNNING { end } else { State { status, ..end } })
     }
 
+    /// Runs a method from its iteration 0 until the device stops it, and leaves no trace in the history or with a callback.
+    pub(super) async fn run_unseen<T: Scalar>(
+        &mut self,
+        first: &State,
+        method: &mut dyn Iteration<T>,
+        space: &Space<T>,
+        e: &mut Engine<'_, T>,
+        v: &mut Vectors<'_, T>,
+    ) -> Result<()> {
+        let mut unseen = Watch {
+            replays: std::mem::replace(&mut self.replays, Replays::new(None)),
+            callback: None,
+            has_callbacks: false,
+            needs_symmetry: false,
+            patience: None,
+            stop: None,
+            history: vec![1.0],
+            ..*self
+        };
+        let outcome = unseen.run(first, method, space, e, v).await;
+        self.replays = unseen.replays;
+        outcome.map(drop)
+    }
+
     /// Takes the residuals that are new, and says whether to go on. All ranks see the same.
     async fn look<T: Scalar>(&mut self, state: &State, e: &mut Engine<'_, T>) -> Result<bool> {
         let mut stops = false;

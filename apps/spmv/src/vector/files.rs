@@ -34,7 +34,7 @@ pub async fn load_vectors<V: Field>(
     file: impl ToInputFile,
     partition: &Partition,
 ) -> Result<(Vec<V>, usize)> {
-    let own = read_rows(comm, &file.to_input_file(), partition, true);
+    let own = read_rows(comm, &file.to_input_file().of_vectors(), partition, true);
     comm.agree_on_file(own, FileError::line).await
 }
 
@@ -58,6 +58,11 @@ fn read_rows<V: Field>(
     let count = match shape[..] {
         _ if is_vector => 1,
         [rows, count] if takes_several && rows == len => count as usize,
+        [_, columns] if takes_several && columns == len => {
+            return Err(refusal(format!(
+                "its shape is {shape:?}, but each vector must be a column: transpose it"
+            )));
+        }
         _ => {
             let or_table = if takes_several { ", or a table with that many rows" } else { "" };
             return Err(refusal(format!(

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use wakeline_core::comm::ReduceOp;
-use wakeline_core::{Buffer, Completion, Output, Queue, Result, View, ViewMut};
+use wakeline_core::{Buffer, Completion, Kernel, Output, Queue, Result, View, ViewMut};
 
 use super::Factor;
 pub(crate) use super::by_column::Reduction;
@@ -152,4 +152,8 @@ impl<T: Scalar> Space<T> {
     ) -> Result<f64> {
         Ok(self.values(queue, reduction, x, z).await?[0])
     }
+}
+
+pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
+    Ok(vec![tune::<T>(by_column::<T>::definition()?), take_roots::definition()?])
 }

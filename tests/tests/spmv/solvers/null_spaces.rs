@@ -128,12 +128,35 @@ fn a_null_space_is_projected_out_and_other_vectors_are_refused() {
         }
         assert_eq!(
             refusal(make(table(|row| row as f64)).await),
-            "the matrix does not take null vector 1 to zero"
+            "the matrix does not take null vector 1 to zero: it leaves 2.7e-2 of what it does of a random vector"
         );
         assert_eq!(
             refusal(make(table(|_| 1.0)).await),
             "null vector 1 is zero, or depends on those before it"
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_solve_with_no_solution_returns_a_good_iterate_that_it_has_passed() {
+    let a = neumann(40);
+    let b = with_mean(1600, 1e-6);
+    on_the_cpu(&[1, 3], async |comm| {
+        let cases = [
+            (Method::Cg, With::Multigrid),
+            (Method::Cg, With::Jacobi),
+            (Method::Minres, With::Nothing),
+            (Method::Minres, With::Multigrid),
+        ];
+        for (method, with) in cases {
+            let mut system = System::<f64>::new(comm, &a, with).await?;
+
+            let (report, _) = system.solve(Options::new(method).max_iter(800), &b).await?;
+
+            let residual = report.relative_residual;
+            assert!(!report.converged && residual < 3e-3, "{method:?} with {with:?}: {residual}");
+        }
         Ok(())
     });
 }

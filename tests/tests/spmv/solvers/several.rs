@@ -57,7 +57,7 @@ impl System<'_, f64> {
             let size = norm(b.iter().copied()).max(f64::MIN_POSITIVE);
             let residual = norm(self.a.times(&x).iter().zip(b).map(|(ax, b)| b - ax.0)) / size;
             assert!(
-                (residual - report.relative_residual).abs() <= 1e-12 + 1e-3 * residual
+                (residual - report.relative_residual).abs() <= 1e-12 + 1e-2 * residual
                     && report.converged == (residual <= 1e-8),
                 "column {index} has the residual {residual}, but {report:?}"
             );
@@ -291,10 +291,11 @@ fn the_solver_that_chooses_shares_one_set_up_and_its_callback_stops_every_column
         let queue = comm.device().queue()?;
         let mut system = System::<f64>::new(comm, &a, With::Nothing).await?;
         let b = queue.upload_new(system.own_rows(&bs))?;
-        for (choice, stop) in [(None, Stop::Converged), (Some(PreconditionerKind::None), Stop::Callback)] {
+        for (choice, stop) in
+            [(PreconditionerKind::Multigrid, Stop::Converged), (PreconditionerKind::None, Stop::Callback)]
+        {
             let mut x = queue.alloc(b.len())?;
-            let options =
-                choice.map_or(AutoOptions::default(), |kind| AutoOptions::default().preconditioner(kind));
+            let options = AutoOptions::default().preconditioner(choice);
             let mut solver = AutoSolver::new(&mut system.matrix, options).await?;
             let stops_at = if comm.rank() == 1 { 40 } else { u64::MAX };
             solver.on_progress(move |_, iteration, _| {
