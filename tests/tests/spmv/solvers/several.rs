@@ -55,9 +55,11 @@ impl System<'_, f64> {
             let own: Vec<_> = own_x.iter().skip(index).step_by(bs.len()).copied().collect();
             let x = whole(self.comm, self.matrix.row_partition(), &own).await?;
             let size = norm(b.iter().copied()).max(f64::MIN_POSITIVE);
-            let residual = norm(self.a.times(&x).iter().zip(b).map(|(ax, b)| b - ax.0)) / size;
+            let product = self.a.times(&x);
+            let residual = norm(product.iter().zip(b).map(|(ax, b)| b - ax.0)) / size;
+            let rounding = 1e-15 * (1.0 + norm(product.iter().map(|ax| ax.1)) / size);
             assert!(
-                (residual - report.relative_residual).abs() <= 1e-12 + 1e-2 * residual
+                (residual - report.relative_residual).abs() <= rounding
                     && report.converged == (residual <= 1e-8),
                 "column {index} has the residual {residual}, but {report:?}"
             );
