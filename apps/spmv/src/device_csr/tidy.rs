@@ -27,6 +27,12 @@ impl<T: Scalar> Csr<T> {
     /// Repeats are summed in their given order.
     pub(crate) async fn tidy(&mut self, set_up: &SetUp) -> Result<(f64, f64)> {
         let mut found = self.inspect(set_up).await?;
+        // A rotation often spares a CPU the sort. On a GPU, one lane would take longer over a long row than the sort does.
+        if found.longest_untidy > SHORT_ROW && set_up.is_on_host() {
+            let rotate = rotate_rows::load(set_up.device()).await?;
+            rotate.launch(&set_up.queue, &self.offsets, &mut self.columns, &mut self.values)?;
+            found = self.inspect(set_up).await?;
+        }
         if found.longest_untidy > 0 && self.sort_and_merge(set_up, found.longest_untidy).await? {
             found = self.inspect(set_up).await?;
         }
@@ -146,6 +152,42 @@ fn inspect_rows<T: Scalar>(
     *found = merged(all, of_long_rows);
 }
 
+/// Moves a row's first ascending run behind the smaller columns that follow it. That sorts a row which is in global order, and so begins
+/// with the ghosts of lower ranks. Equal columns keep their order.
+#[kernel]
+fn rotate_rows<T: Scalar>(
+    _: Item,
+    offsets: &[u32],
+    #[rows(offsets)] columns: &mut [u32],
+    #[rows(offsets)] values: &mut [T],
+) {
+    let mut run = 1;
+    while run < columns.len() && columns[run - 1] <= columns[run] {
+        run += 1;
+    }
+    let mut end = run;
+    while end < columns.len() && columns[end] < columns[0] {
+        end += 1;
+    }
+    if end > run {
+        reverse(&mut columns[..run], &mut values[..run]);
+        reverse(&mut columns[run..end], &mut values[run..end]);
+        reverse(&mut columns[..end], &mut values[..end]);
+    }
+}
+
+#[helper]
+fn reverse<T: Scalar>(columns: &mut [u32], values: &mut [T]) {
+    for early in 0..columns.len() / 2 {
+        let late = columns.len() - 1 - early;
+        let (column, value) = (columns[early], values[early]);
+        columns[early] = columns[late];
+        values[early] = values[late];
+        columns[late] = column;
+        values[late] = value;
+    }
+}
+
 /// A stable insertion sort, which only reads a row that is in order. It counts the row's distinct columns.
 #[kernel]
 fn sort_rows<T: Scalar>(
@@ -200,6 +242,7 @@ fn merge_repeats<T: Scalar>(
 pub(super) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
     Ok(vec![
         inspect_rows::<T>::definition()?,
+        rotate_rows::<T>::definition()?,
         sort_rows::<T>::definition()?,
         merge_repeats::<T>::definition()?,
     ])
