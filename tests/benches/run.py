@@ -55,6 +55,7 @@ CARD = [
         "kmeans_peers.py",
         "torch flash_kmeans",
     ),
+    Benchmark("kmeans_fits_card", "Whole fits", "kmeans_fits.py cuda", "numpy"),
     Benchmark("kmeans_streaming", "k-means out of core", "kmeans_streaming"),
     Benchmark("sampling", "Neighbor sampling", "sampling_torch", "torch"),
     Benchmark("arrays_card", "Arrays beside PyTorch", "arrays_peers cuda", "torch"),
@@ -74,6 +75,12 @@ CPU = [
     Benchmark("allreduce_2", "Allreduce between 2 processes", "allreduce_mpi", "", 2),
     Benchmark(
         "kmeans_sklearn", "k-means beside scikit-learn", "kmeans_sklearn.py", "sklearn"
+    ),
+    Benchmark(
+        "kmeans_fits_cpu", "Whole fits on the CPU", "kmeans_fits.py reference", "faiss"
+    ),
+    Benchmark(
+        "kmeans_seeding", "The quality of seeding", "kmeans_seeding.py", "sklearn PIL"
     ),
     Benchmark("arrays_cpu", "Arrays beside NumPy", "arrays_peers reference", "numpy"),
     Benchmark("formats_scipy", "Reading beside SciPy", "formats_scipy.py", "scipy"),

@@ -22,6 +22,12 @@ pub(crate) struct Block<'a> {
 }
 
 impl<'a> Block<'a> {
+    /// It has no sketch yet.
+    pub(crate) fn new(form: &'a Form, values: View<'a, u8>, extras: &'a Extras) -> Self {
+        let rows = values.len() / form.row_bytes();
+        Self { form, rows, values, factors: (&extras.factors).into(), weights: &extras.weights, sketch: None }
+    }
+
     /// The first arguments of a kernel for rows of `T`.
     pub(crate) fn points<T: Stored>(&self, k: usize) -> Result<Typed<'a, T>> {
         Ok((self.form.shape(self.rows, k), self.values.cast()?, self.factors.cast()?))

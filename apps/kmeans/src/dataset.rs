@@ -1,22 +1,25 @@
 //! Passes over one rank's rows. Whatever the [layout](crate::layout) lets stay on the device is loaded once.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use wakeline_core::{Buffer, DeviceKind, Result};
+use wakeline_core::{Buffer, DeviceKind, Result, View};
 
 use crate::assign::tensor::{Sketch, Sketcher};
 use crate::block::{Block, Extras, Preparer};
 use crate::frame::Rows;
 use crate::inspect::{Inspector, Spread};
 use crate::layout::{DEPTH, Layout, Needs, Tier};
-use crate::{Batch, Prefetch, Prefetcher, Resources};
+use crate::{Batch, Points, Prefetch, Prefetcher, Resources};
 
 /// What stays of one batch.
 #[derive(Default)]
 struct Kept {
-    values: Option<(Buffer<u8>, Extras)>,
+    /// Rows that are used in place have no values here.
+    values: Option<Buffer<u8>>,
+    extras: Option<Extras>,
     sketch: Option<Sketch>,
 }
 
@@ -64,6 +67,7 @@ impl<'a> Dataset<'a> {
         let needs = Needs {
             form,
             rows: rows.points.rows(),
+            is_in_place: rows.points.in_place().is_some(),
             k,
             device: &device.info().capabilities,
             is_gpu: device.info().kind == DeviceKind::Gpu,
@@ -126,7 +130,9 @@ impl<'a> Dataset<'a> {
     }
 
     fn must_load(&self, batch: u64) -> bool {
-        self.layout.tier(batch) != Tier::Resident || self.layout.kept_before(batch) >= self.kept.len() as u64
+        let is_kept = self.layout.tier(batch) == Tier::Resident
+            && self.layout.kept_before(batch) < self.kept.len() as u64;
+        !is_kept && !self.layout.is_in_place
     }
 
     /// Keeps the prefetcher one request ahead of its slots, which takes no memory however many batches there are.
@@ -144,8 +150,8 @@ impl<'a> Dataset<'a> {
     /// Starts on the next pass's first streamed batches, once this pass has no more to request.
     pub(crate) fn look_ahead(&mut self) -> Result<()> {
         let batches = self.layout.batches();
-        if self.depth > 1 && self.cursor.1 == batches && !std::mem::replace(&mut self.has_looked_ahead, true)
-        {
+        let prefetches = self.depth > 1 && !self.layout.is_in_place;
+        if prefetches && self.cursor.1 == batches && !std::mem::replace(&mut self.has_looked_ahead, true) {
             for batch in
                 (0..batches).filter(|&batch| self.layout.tier(batch) == Tier::Streamed).take(self.depth)
             {
@@ -183,40 +189,35 @@ impl<'a> Dataset<'a> {
         }
         self.cursor.0 += 1;
         self.kept.extend(is_new.then(Kept::default));
-        if let Some(lent) = self.lent.take_if(|_| tier == Tier::Resident) {
-            let mut extras = self.preparer.alloc(queue.device(), rows)?;
-            self.preparer.fill(queue, lent.values(), weight, &mut extras)?;
-            self.kept[place].values = Some((lent.keep(), extras));
-        } else if let Some(lent) = &self.lent {
-            self.preparer.fill(queue, lent.values(), weight, &mut self.extras)?;
+        if tier == Tier::Resident && is_new {
+            self.kept[place].values = self.lent.take().map(Batch::keep);
+            self.kept[place].extras = Some(self.preparer.alloc(queue.device(), rows)?);
         }
 
-        let mut kept = self
-            .kept
-            .get_mut(place)
-            .filter(|_| tier != Tier::Streamed)
-            .map(|kept| (&kept.values, &mut kept.sketch));
-        let (values, extras) = match (&self.lent, kept.as_ref().and_then(|kept| kept.0.as_ref())) {
-            (Some(lent), _) => (lent.values(), &self.extras),
-            (None, Some((values, extras))) => (values.slice(..rows * points.row_bytes())?, extras),
-            (None, None) => unreachable!("a batch is loaded or resident"),
+        let (kept_values, kept_extras, kept_sketch) = match self.kept.get_mut(place) {
+            Some(Kept { values, extras, sketch }) if tier != Tier::Streamed => {
+                (values.as_ref(), extras.as_mut(), Some(sketch))
+            }
+            _ => (None, None, None),
         };
-        let mut block = Block {
-            form: &self.rows.form,
-            rows,
-            values,
-            factors: (&extras.factors).into(),
-            weights: &extras.weights,
-            sketch: None,
+        let values = match &self.lent {
+            Some(lent) => lent.values(),
+            None => values_on_device(points, kept_values, &range)?,
         };
+        let needs_extras = is_new || kept_extras.is_none();
+        let extras = kept_extras.unwrap_or(&mut self.extras);
+        if needs_extras {
+            self.preparer.fill(queue, values, weight, extras)?;
+        }
+        let mut block = Block::new(&self.rows.form, values, extras);
         if let Some(inspector) = &mut self.inspector {
             inspector.inspect(self.rows, block, range.start, &self.centre)?;
         }
         if let Some(sketcher) = &self.sketcher {
-            block.sketch = match kept.take().filter(|_| tier == Tier::Sketched || self.layout.keeps_sketches)
+            block.sketch = match kept_sketch.filter(|_| tier == Tier::Sketched || self.layout.keeps_sketches)
             {
-                Some((_, Some(sketch))) => Some(sketch),
-                Some((_, sketch)) => Some(sketcher.run(queue, block, sketch, rows)?),
+                Some(Some(sketch)) => Some(sketch),
+                Some(sketch) => Some(sketcher.run(queue, block, sketch, rows)?),
                 None if self.pass.needs_sketches => {
                     Some(sketcher.run(queue, block, &mut self.sketch, self.layout.batch_rows)?)
                 }
@@ -224,6 +225,13 @@ impl<'a> Dataset<'a> {
             };
         }
         Ok(Some((batch, block)))
+    }
+
+    /// A resident batch, without its copy, after the first pass.
+    pub(crate) fn resident_block(&self, batch: u64) -> Result<Block<'_>> {
+        let kept = &self.kept[self.layout.kept_before(batch) as usize];
+        let values = values_on_device(self.rows.points, kept.values.as_ref(), &self.layout.rows_of(batch))?;
+        Ok(Block::new(&self.rows.form, values, kept.extras.as_ref().expect("the first pass made them")))
     }
 
     /// The copy of a batch of which only that stays.
@@ -237,20 +245,17 @@ impl<'a> Dataset<'a> {
         self.prefetcher.request_list(rows)
     }
 
-    pub(crate) async fn next_gathered(&mut self, rows: &[u64]) -> Result<Block<'_>> {
+    pub(crate) async fn next_gathered(&mut self, rows: &[u64], needs_sketch: bool) -> Result<Block<'_>> {
         self.lent = None;
         let queue = &self.rows.ranks.queue;
         let points = self.rows.points;
         let values = self.lent.insert(self.prefetcher.try_next().await?.expect("it was requested")).values();
         self.preparer.fill(queue, values, |row| points.weight(rows[row]), &mut self.extras)?;
-        let factors = (&self.extras.factors).into();
-        let weights = &self.extras.weights;
-        let block = Block { form: &self.rows.form, rows: rows.len(), values, factors, weights, sketch: None };
-        let sketcher = self.sketcher.as_ref().expect("only tensor cores work from copies");
-        Ok(Block {
-            sketch: Some(sketcher.run(queue, block, &mut self.sketch, self.layout.batch_rows)?),
-            ..block
-        })
+        let mut block = Block::new(&self.rows.form, values, &self.extras);
+        if let Some(sketcher) = self.sketcher.as_ref().filter(|_| needs_sketch) {
+            block.sketch = Some(sketcher.run(queue, block, &mut self.sketch, self.layout.batch_rows)?);
+        }
+        Ok(block)
     }
 
     /// Waits for what it has started, so that its memory is free when it has gone.
@@ -258,5 +263,18 @@ impl<'a> Dataset<'a> {
         // A batch that nobody needs may fail without harm.
         let _ = self.prefetcher.cancel()?.await;
         self.rows.ranks.queue.event()?.await
+    }
+}
+
+/// The values of a batch that needs no upload: those that were kept, or else the points' own.
+fn values_on_device<'a>(
+    points: &'a Points,
+    kept: Option<&'a Buffer<u8>>,
+    rows: &Range<u64>,
+) -> Result<View<'a, u8>> {
+    let [start, end] = [rows.start, rows.end].map(|row| row as usize * points.row_bytes());
+    match kept {
+        Some(kept) => kept.slice(..end - start),
+        None => points.in_place().expect("a batch is loaded, kept or in place").slice(start..end),
     }
 }

@@ -7,11 +7,11 @@ use wakeline_core::{Error, Result};
 
 use crate::kernel::Form;
 use crate::ranks::Ranks;
-use crate::real::{narrow, to_f64};
+use crate::real::{narrow, to_f64, widen};
 use crate::{Metric, Points};
 
-/// The sample has about this many values, in up to 1,024 rows.
-const SAMPLE_VALUES: usize = 1 << 20;
+/// The sample has about this many values, in 16 to 1,024 rows.
+const SAMPLE_VALUES: usize = 1 << 17;
 /// Its largest centred value is scaled to about this, which leaves `f16` room both ways.
 const SCALED_PEAK: f64 = 256.0;
 
@@ -46,28 +46,26 @@ impl<'a> Rows<'a> {
                 "the rows of ranks 0 and {other} differ in length, type, metric or having weights"
             )));
         }
+        ranks.agree(points.check_device(ranks.device())).await?;
         let (first, all) = ranks.place(points.rows()).await?;
         Ok(Self { ranks, points, form, first, all })
     }
 
-    /// One of this rank's rows as kernels see it.
-    pub(crate) fn read(&self, row: u64, into: &mut [f64]) -> Result<()> {
-        let mut bytes = vec![0; self.form.row_bytes()];
-        self.points.read(row, &mut bytes)?;
-        crate::real::widen(self.form.dtype, &bytes, into);
-        if self.form.is_cosine() {
-            let length = into.iter().map(|value| value * value).sum::<f64>().sqrt();
-            into.iter_mut().for_each(|value| *value /= length);
-        }
-        Ok(())
-    }
-
-    /// The rows with these global numbers, each of which some rank names. It is a collective.
+    /// The rows with these global numbers as kernels see them. Some rank names each. It is a collective.
     pub(crate) async fn fetch(&self, rows: impl ExactSizeIterator<Item = Option<u64>>) -> Result<Vec<f64>> {
-        let mut values = vec![0.0; rows.len() * self.form.dims];
-        let own = rows.map(|row| row?.checked_sub(self.first).filter(|&row| row < self.points.rows()));
-        for (row, into) in own.zip(values.chunks_mut(self.form.dims)) {
-            row.map_or(Ok(()), |row| self.read(row, into))?;
+        let dims = self.form.dims;
+        let mut values = vec![0.0; rows.len() * dims];
+        let own = |row: Option<u64>| row?.checked_sub(self.first).filter(|&row| row < self.points.rows());
+        let (places, own): (Vec<_>, Vec<_>) =
+            rows.enumerate().filter_map(|(place, row)| Some((place, own(row)?))).unzip();
+        let bytes = self.points.fetch(&self.ranks.queue, &own).await?;
+        for (place, bytes) in places.into_iter().zip(bytes.chunks(self.form.row_bytes())) {
+            let row = &mut values[place * dims..][..dims];
+            widen(self.form.dtype, bytes, row);
+            if self.form.is_cosine() {
+                let length = row.iter().map(|value| value * value).sum::<f64>().sqrt();
+                row.iter_mut().for_each(|value| *value /= length);
+            }
         }
         self.ranks.sum(&mut values).await.map(|()| values)
     }
@@ -96,7 +94,7 @@ impl<'a> Rows<'a> {
     pub(crate) async fn frame(&self) -> Result<Frame> {
         let dims = self.form.dims;
         let limit = self.form.limit();
-        let sample = self.spread_sample((SAMPLE_VALUES / dims).min(1024)).await?;
+        let sample = self.spread_sample((SAMPLE_VALUES / dims).clamp(16, 1024)).await?;
         let column = |index| {
             sample.iter().copied().skip(index).step_by(dims).filter(|value: &f64| value.abs() <= limit)
         };

@@ -31,13 +31,15 @@ pub(crate) enum Tier {
 pub(crate) struct Layout {
     pub(crate) assignment: Assignment,
     pub(crate) rows: u64,
+    /// Whether the rows are used where they lie on the device. Only what is derived from them is then kept, or made anew.
+    pub(crate) is_in_place: bool,
     pub(crate) batch_rows: usize,
     pub(crate) resident: u64,
     pub(crate) sketched: u64,
     /// Whether resident batches keep their 16-bit copies too.
     pub(crate) keeps_sketches: bool,
     pub(crate) staging_bytes: usize,
-    /// Some that both budgets have left, if nothing stays.
+    /// What the device's budget has left if all the rows stay. If nothing may stay, some that both budgets have left.
     pub(crate) spare_bytes: usize,
 }
 
@@ -46,6 +48,7 @@ pub(crate) struct Layout {
 pub(crate) struct Needs<'a> {
     pub(crate) form: Form,
     pub(crate) rows: u64,
+    pub(crate) is_in_place: bool,
     /// The most centroids.
     pub(crate) k: usize,
     pub(crate) device: &'a Capabilities,
@@ -102,6 +105,11 @@ impl Layout {
         }
     }
 
+    /// Whether no batch is streamed, so that every row's label stays on the device.
+    pub(crate) fn keeps_all_labels(&self) -> bool {
+        self.resident + self.sketched == self.batches()
+    }
+
     pub(crate) fn rows_in(&self, tier: Tier) -> u64 {
         let batches = (0..self.batches()).filter(|&batch| self.tier(batch) == tier);
         batches.map(|batch| self.rows_of(batch)).map(|rows| rows.end - rows.start).sum()
@@ -114,7 +122,7 @@ impl Needs<'_> {
         let dims = self.form.dims;
         let k = self.k;
         let real = self.form.real().size();
-        let of_centroids = k * (dims * (2 * real + 16) + 68);
+        let of_centroids = k * (dims * (2 * real + 16) + 100);
         let mut bytes = of_centroids + rows * (96 + dims * 3 / 10) + 96 * dims + 48 * 256;
         if assignment.uses_tensor_cores() {
             bytes += self.sketch(rows) as usize
@@ -148,7 +156,7 @@ impl Needs<'_> {
             });
             (rows.min(MAX_ROWS).min(host_bytes / 2 / HOST_BYTES_A_ROW) as u64).min(self.rows).max(1) as usize
         };
-        let slot = |rows: usize| pooled(rows * form.row_bytes());
+        let slot = |rows: usize| if self.is_in_place { 0 } else { pooled(rows * form.row_bytes()) };
         // Its labels, its factors and its weights.
         let extras = |rows: usize| {
             pooled(4 * rows) + pooled(8 * rows) * (u64::from(form.is_cosine()) + u64::from(form.is_weighted))
@@ -157,6 +165,7 @@ impl Needs<'_> {
         let empty = |batch_rows| Layout {
             assignment,
             rows: self.rows,
+            is_in_place: self.is_in_place,
             batch_rows,
             resident: 0,
             sketched: 0,
@@ -175,15 +184,18 @@ impl Needs<'_> {
                 let layout = empty(if resources.batch_rows.is_some() { longest(bytes) } else { rows });
                 let rows = layout.batch_rows;
                 let each = slot(rows) + extras(rows) + if keeps_sketches { self.sketch(rows) } else { 0 };
-                if self.scratch(assignment, rows).saturating_add(layout.batches().saturating_mul(each))
-                    <= budget
-                {
-                    return Ok(Layout { resident: layout.batches(), keeps_sketches, ..layout });
+                let used =
+                    self.scratch(assignment, rows).saturating_add(layout.batches().saturating_mul(each));
+                if used <= budget {
+                    let spare_bytes = (budget - used).try_into().unwrap_or(usize::MAX);
+                    return Ok(Layout { resident: layout.batches(), keeps_sketches, spare_bytes, ..layout });
                 }
             }
         }
 
-        let streaming = |rows: usize| self.scratch(assignment, rows) + DEPTH as u64 * slot(rows);
+        // Scattered rows are gathered into slots, even from rows that are in place.
+        let streaming =
+            |rows: usize| self.scratch(assignment, rows) + DEPTH as u64 * pooled(rows * form.row_bytes());
         ensure!(
             streaming(1) <= budget,
             "a device budget of {budget} bytes is too small: {} centroids of {} values need {}",
@@ -238,8 +250,11 @@ mod tests {
         device.compute_capability = 90;
         device.compute_units = 132;
         let form = Form { dtype: DType::F32, dims, metric: Metric::L2, is_weighted: false };
-        Layout::new(Needs { form, rows, k, device: &device, is_gpu: true, budget: gib << 30 }, &resources)
-            .unwrap()
+        Layout::new(
+            Needs { form, rows, is_in_place: false, k, device: &device, is_gpu: true, budget: gib << 30 },
+            &resources,
+        )
+        .unwrap()
     }
 
     #[test]

@@ -24,6 +24,7 @@
 
 mod assign;
 mod block;
+mod copier;
 mod dataset;
 mod frame;
 mod inspect;
@@ -59,6 +60,7 @@ pub fn kernels(dtype: DType, dims: usize, assignment: Assignment) -> Vec<Kernel>
     let form = kernel::Form { dtype, dims, metric: Metric::L2, is_weighted: false };
     let portable = real::with_stored!(dtype, |T| {
         let rest = inspect::kernels::<T>().into_iter().chain(lloyd::kernels::<T>());
+        let rest = rest.chain(seeding::kernels()).chain([copier::kernel::<T>(), model::kernel()]);
         Vec::from_iter(assign::kernels::<T>().into_iter().chain(rest))
     });
     let portable = portable.into_iter().map(|kernel| kernel.expect("our kernels are valid"));

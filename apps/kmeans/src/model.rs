@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use wakeline_algorithms::Random;
-use wakeline_core::{Error, Result, ensure};
+use wakeline_core::lang::*;
+use wakeline_core::{Buffer, Element, Error, Kernel, Result, ViewMut, ensure};
 use wakeline_formats::{DType, ToInputFile, read_dense, write_npy};
 
 use crate::assign::{Assigner, Distances};
@@ -12,7 +13,7 @@ use crate::dataset::Dataset;
 use crate::frame::Rows;
 use crate::kernel::Form;
 use crate::ranks::Ranks;
-use crate::search::NearestSink;
+use crate::search::NearestOutputs;
 use crate::{On, Points, Residency, Resources};
 
 /// What makes a centroid near to a row.
@@ -200,8 +201,40 @@ impl Model {
             cost += weighted_sum(points, first, distances);
             sink(first, labels)
         };
-        self.find_nearest(Rows::new(&ranks, points, self.metric).await?, &mut each).await?;
+        self.find_nearest(Rows::new(&ranks, points, self.metric).await?, NearestOutputs::on_host(&mut each))
+            .await?;
         Ok(self.metric.cost() * ranks.gather(cost).await?.iter().sum::<f64>())
+    }
+
+    /// Leaves each row's label in a buffer on this rank's device, and its distance to that centroid, by the metric, in another if one
+    /// is given. Each must have an element for each of this rank's rows. If a row is bad, what they then hold is of no use.
+    pub async fn predict_into<'a, 'b>(
+        &self,
+        on: impl Into<On<'a>>,
+        points: &Points,
+        labels: impl Into<ViewMut<'b, u32>>,
+        distances: Option<&mut Buffer<f64>>,
+    ) -> Result<()> {
+        let mut labels = labels.into();
+        let mut distances = distances.map(ViewMut::from);
+        let ranks = self.join(on.into(), false).await?;
+        let rows = Rows::new(&ranks, points, self.metric).await?;
+        let checked = check_buffer("labels", &labels, rows).and_then(|()| {
+            distances.iter().try_for_each(|distances| check_buffer("distances", distances, rows))
+        });
+        ranks.agree(checked).await?;
+
+        let outputs = NearestOutputs {
+            sink: None,
+            labels: Some((&mut labels).into()),
+            distances: distances.as_mut().map(Into::into),
+        };
+        self.find_nearest(rows, outputs).await?;
+        if let Some(squares) = distances {
+            let kernel = to_metric::load(ranks.device()).await?;
+            kernel.launch(&ranks.queue, self.metric == Metric::Cosine, squares)?.await?;
+        }
+        Ok(())
     }
 
     /// The inertia: the weighted sum, over the rows of all ranks, of what each costs at its nearest centroid.
@@ -219,9 +252,8 @@ impl Model {
         let ranks = self.join(on.into(), true).await?;
         let (mut dataset, centroids) = self.stream(Rows::new(&ranks, points, self.metric).await?).await?;
         let mut each = |first, squares: &mut [f64]| {
-            squares.iter_mut().for_each(|square| {
-                *square = if self.metric == Metric::L2 { square.sqrt() } else { *square / 2.0 }
-            });
+            let is_cosine = self.metric == Metric::Cosine;
+            squares.iter_mut().for_each(|square| *square = by_metric(is_cosine, *square));
             sink(first, squares)
         };
         dataset.find_distances(&Distances::new(&dataset, self.k()).await?, &centroids, &mut each).await?;
@@ -247,20 +279,44 @@ impl Model {
         Ok(ranks)
     }
 
-    pub(crate) async fn find_nearest(&self, rows: Rows<'_>, sink: &mut NearestSink<'_>) -> Result<()> {
+    pub(crate) async fn find_nearest(&self, rows: Rows<'_>, outputs: NearestOutputs<'_, '_>) -> Result<()> {
         let (mut dataset, centroids) = self.stream(rows).await?;
         let mut assigner = Assigner::new(&dataset, self.k()).await?;
-        dataset.find_nearest(&mut assigner, &centroids, sink).await?;
+        dataset.find_nearest(&mut assigner, &centroids, None, outputs).await?;
         dataset.close().await
     }
 
     /// The rows for a single pass, and the centroids on the device.
-    async fn stream<'a>(&self, rows: Rows<'a>) -> Result<(Dataset<'a>, wakeline_core::Buffer<u8>)> {
+    async fn stream<'a>(&self, rows: Rows<'a>) -> Result<(Dataset<'a>, Buffer<u8>)> {
         let centroids = self.centroids_for(&rows.form)?;
         let dataset = Dataset::new(rows, self.k(), &self.resources.clone().residency(Residency::Off)).await?;
         let centroids = dataset.upload(&centroids)?;
         Ok((dataset, centroids))
     }
+}
+
+/// The distance that goes with a squared difference.
+#[helper]
+fn by_metric(is_cosine: bool, square: f64) -> f64 {
+    if is_cosine { square / 2.0 } else { square.sqrt() }
+}
+
+#[kernel]
+fn to_metric(_: Item, is_cosine: bool, #[each] square: &mut f64) {
+    *square = by_metric(is_cosine, *square);
+}
+
+pub(crate) fn kernel() -> Result<Kernel> {
+    to_metric::definition()
+}
+
+/// Fails unless a buffer can take a result for each of this rank's rows.
+pub(crate) fn check_buffer<T: Element>(name: &str, buffer: &ViewMut<'_, T>, rows: Rows<'_>) -> Result<()> {
+    let len = buffer.len();
+    let count = rows.points.rows();
+    ensure!(len as u64 == count, "the buffer for the {name} has {len} elements, and there are {count} rows");
+    ensure!(buffer.device() == rows.ranks.device(), "the buffer for the {name} is on another device");
+    Ok(())
 }
 
 /// The weighted sum of values for the rows from `first` on.

@@ -70,8 +70,10 @@ impl Piece for Wanted {
     }
 
     fn copy(&self, link: &Queue, to: ViewMut<'_, u8>) -> Option<Result<Completion>> {
-        let Rows::Range(range) = &self.1 else { return None };
-        self.0.pinned(range).map(|pinned| link.copy(pinned?, to))
+        match &self.1 {
+            Rows::Range(range) => self.0.copy(link, range, to),
+            Rows::List(list) => self.0.copy_listed(link, list, to),
+        }
     }
 
     fn split_off(&mut self, bytes: usize) -> Option<Self> {
@@ -145,6 +147,7 @@ impl Prefetcher {
         let Prefetch { batch_rows, depth, staging_bytes } = options;
         ensure!(batch_rows > 0, "a batch must have at least one row");
         ensure!((1..=1024).contains(&depth), "a prefetcher must be from 1 to 1024 batches deep, not {depth}");
+        points.check_device(device)?;
         let batch_rows = batch_rows.min(points.rows().max(1).try_into().unwrap_or(usize::MAX));
         let slots = Slots::new(depth, batch_rows, points.row_bytes()).staging_bytes(staging_bytes);
         let pieces = wakeline_core::prefetch::Prefetcher::new(device.queue()?.named("upload"), slots);

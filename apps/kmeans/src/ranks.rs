@@ -2,7 +2,10 @@
 
 use wakeline_allreduce::{Collectives, ReduceOp};
 use wakeline_core::comm::{Communicator, Topology};
-use wakeline_core::{Buffer, Device, DeviceKind, Element, Error, Queue, Result, Space};
+use wakeline_core::{Buffer, Device, DeviceKind, Element, Error, Queue, Result, Space, ViewMut};
+
+use crate::DType;
+use crate::real::with_real;
 
 /// Where k-means runs: `&device` alone, or `&comm` for all its ranks together, each with its own rows.
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +97,14 @@ impl Ranks {
             .try_for_each(|(_, collectives)| collectives.allreduce(ReduceOp::Sum, &mut *values).map(drop))
     }
 
+    /// The same for the bytes of a type to compute in.
+    pub(crate) fn sum_reals(&self, real: DType, values: &mut Buffer<u8>) -> Result<()> {
+        if let Some((_, collectives)) = &self.others {
+            with_real!(real, |R| collectives.allreduce(ReduceOp::Sum, ViewMut::from(values).cast::<R>()?))?;
+        }
+        Ok(())
+    }
+
     /// It goes a piece at a time, to take little of the device.
     pub(crate) async fn sum(&self, values: &mut [f64]) -> Result<()> {
         for piece in values.chunks_mut(1 << 16).filter(|_| self.count > 1) {
@@ -117,4 +128,9 @@ impl Ranks {
         let Some(comm) = self.comm() else { return own };
         comm.agree(own).await
     }
+}
+
+/// A key that orders sums from 0 up, without their last 20 bits. Those depend on the number of ranks, and must not decide a tie.
+pub(crate) fn rounded(sum: f64) -> u64 {
+    (sum.abs().to_bits() + (1 << 19)) >> 20
 }

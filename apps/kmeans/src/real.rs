@@ -39,6 +39,14 @@ macro_rules! with_stored {
 }
 pub(crate) use with_stored;
 
+/// The same for a type to compute in.
+macro_rules! with_real {
+    ($dtype:expr, |$real:ident| $body:expr) => {
+        $crate::real::with_stored!($dtype, $real, $body, F32: f32, F64: f64)
+    };
+}
+pub(crate) use with_real;
+
 /// The type that rows of `T` are computed in.
 pub(crate) type Real<T> = <T as Stored>::Real;
 

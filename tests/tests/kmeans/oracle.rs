@@ -42,6 +42,23 @@ impl Data {
         Self::new(noise.chunks(dims).flat_map(row), dims, stored)
     }
 
+    /// Tight blobs that are far apart. Row `r` is in the blob `r % blobs`.
+    pub(crate) fn separate_blobs(seed: u64, rows: usize, dims: usize, blobs: usize) -> Self {
+        let mut random = Random::new(seed);
+        let centres = random.values(blobs * dims);
+        let noise = random.values(rows * dims);
+        let values = noise.iter().zip(centres.iter().cycle()).map(|(noise, centre)| 10.0 * centre + noise);
+        Self::new(values, dims, DType::F32)
+    }
+
+    /// Rows in random directions, whose lengths have a Pareto distribution with no variance.
+    pub(crate) fn heavy_tailed(seed: u64, rows: usize, dims: usize) -> Self {
+        let mut random = Random::new(seed);
+        let lengths = random.values(rows);
+        let values = random.values(rows * dims).into_iter().enumerate();
+        Self::new(values.map(|(at, value)| value / lengths[at / dims].abs().powf(0.7)), dims, DType::F32)
+    }
+
     pub(crate) fn points(&self) -> Points {
         let (values, dims) = (self.values.iter().copied(), self.dims);
         let points = match self.stored {
@@ -114,6 +131,42 @@ impl Data {
             false => self.scaled(old),
         };
         sums.into_iter().zip(centroids.chunks(self.dims)).flat_map(mean).collect()
+    }
+
+    /// The mean squared weight of a cluster, over the squared mean.
+    pub(crate) fn imbalance(&self, labels: &[u32], k: usize) -> f64 {
+        let mut weights = vec![0.0; k];
+        for (row, &label) in labels.iter().enumerate() {
+            weights[label as usize] += self.weight(row);
+        }
+        let mean = weights.iter().sum::<f64>() / k as f64;
+        weights.iter().map(|weight| weight * weight).sum::<f64>() / k as f64 / (mean * mean)
+    }
+
+    /// Greedy k-means++ for rows without weights: each centroid is the best of 2 + ln k rows, drawn by squared distance.
+    pub(crate) fn greedy_start(&self, k: usize, seed: u64) -> Vec<f64> {
+        let mut random = Random::new(seed);
+        let row = |row: usize| &self.values[row * self.dims..][..self.dims];
+        let mut centroids = row(random.below(self.values.len() / self.dims)).to_vec();
+        let mut nearest = self.costs(&centroids).concat();
+        for _ in 1..k {
+            let total: f64 = nearest.iter().sum();
+            let trials = random.values(2 + (k as f64).ln() as usize).into_iter().map(|share| {
+                let mut left = share.abs() * total;
+                let is_reached = |cost: &f64| {
+                    left -= cost;
+                    left < 0.0
+                };
+                let drawn = nearest.iter().position(is_reached).unwrap();
+                let costs = self.costs(row(drawn)).into_iter().zip(&nearest);
+                let after = Vec::from_iter(costs.map(|(own, nearest)| nearest.min(own[0])));
+                (after.iter().sum::<f64>(), drawn, after)
+            });
+            let (_, best, after) = trials.min_by(|one, other| one.0.total_cmp(&other.0)).unwrap();
+            centroids.extend(row(best));
+            nearest = after;
+        }
+        centroids
     }
 
     /// The tolerance on one value computed from these.

@@ -69,6 +69,56 @@ fn a_start_is_the_same_for_any_ranks_backend_and_budget() {
 }
 
 #[test]
+fn rounds_of_many_centroids_give_each_blob_one_in_and_out_of_core() {
+    let k = 150;
+    let data = Data::separate_blobs(7, 8 * k, 16, k);
+    let start = |backend: &Selection, ranks, resources: Resources| {
+        fit(backend, ranks, &data.points(), || KMeans::new(k).max_iter(0).resources(resources.clone()))
+    };
+    let (expected, labels) =
+        within_deadline(|| start(&Selection::new("reference")?, 1, Resources::new())).unwrap();
+    assert_eq!(labels, labels[..k].repeat(8));
+    assert_eq!((expected.empty_clusters, expected.seeding_seconds > 0.0), (0, true));
+    assert_close(expected.imbalance, 1.0, 1e-12);
+
+    on_real_backends(|backend| {
+        for (ranks, residency) in [(2, Residency::Auto), (3, Residency::Off)] {
+            let found = start(backend, ranks, Resources::new().batch_rows(170).residency(residency))?.0;
+            assert_eq!(found.model.centroids(), expected.model.centroids());
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_default_fit_is_as_good_as_one_from_greedy_seeding_a_centroid_at_a_time() {
+    let k = 40;
+    let device = wakeline::open("reference").unwrap();
+    for data in [Data::blobs(1, 500, 6, k, DType::F32), Data::heavy_tailed(2, 500, 4)] {
+        let inertia = |kmeans: KMeans<'_>| {
+            pollster::block_on(kmeans.tol(0.0).fit(&device, &data.points())).unwrap().inertia
+        };
+        let ours: f64 = within_deadline(|| (0..6).map(|seed| inertia(KMeans::new(k).seed(seed))).sum());
+        let from_greedy = |seed| inertia(KMeans::new(k).init(data.init(data.greedy_start(k, seed))));
+        let theirs: f64 = within_deadline(|| (0..6).map(from_greedy).sum());
+        assert!(ours < 1.01 * theirs, "{ours} against {theirs}");
+    }
+}
+
+#[test]
+fn seeding_out_of_core_takes_a_few_passes_and_in_core_one_upload() {
+    let data = Data::blobs(3, 4000, 32, 50, DType::F32);
+    let passes = |residency| {
+        let device = wakeline::open("reference").unwrap();
+        let mut kmeans = KMeans::new(512).max_iter(2).resources(Resources::new().residency(residency));
+        within_deadline(|| pollster::block_on(kmeans.fit(&device, &data.points()))).unwrap();
+        device.counters().bytes_uploaded as f64 / (4 * data.values.len()) as f64
+    };
+    assert!((1.0..1.3).contains(&passes(Residency::Auto)));
+    assert!((10.0..36.0).contains(&passes(Residency::Off)));
+}
+
+#[test]
 fn rows_are_drawn_by_weight_and_by_squared_distance() {
     let data =
         Data { weights: Some(vec![1.0, 0.0, 3.0, 4.0]), ..Data::new([0.0, 1.0, 2.0, 3.0], 1, DType::F64) };
@@ -88,8 +138,9 @@ fn rows_are_drawn_by_weight_and_by_squared_distance() {
             start == [2.0]
         })));
     }
-    // From 3, the masses of 0 and 2 are 9 and 3. Of two trials, 0 wins unless both are 2. So 1/2 × 15/16 of the starts are these.
-    assert!((155..220).contains(&count(2, Init::PlusPlus, &|start| start == [3.0, 0.0])));
+    // Half of the starts are from 3. The masses of 0 and 2 are then 9 and 3, so both are candidates, and 0 lowers the inertia more.
+    assert!((165..235).contains(&count(2, Init::PlusPlus, &|start| start == [3.0, 0.0])));
+    assert_eq!(count(2, Init::PlusPlus, &|start| start == [3.0, 2.0]), 0);
 }
 
 #[test]

@@ -78,7 +78,7 @@ impl Checkpoint {
     }
 }
 
-fn open(options: &KmeansOptions, inputs: &Inputs, is_one_of_many: bool) -> Result<(Points, Init)> {
+fn open(options: &KmeansOptions, inputs: &Inputs, is_one_of_many: bool) -> Result<(Points, Option<Init>)> {
     let mut points = match (&options.points, &inputs.points) {
         (&PointsName::Blobs { rows, dims }, _) => {
             Points::blobs(rows, dims, options.blobs.unwrap_or(options.k), options.seed)?
@@ -111,13 +111,13 @@ async fn on_rank(
     comm: &Communicator,
     options: &KmeansOptions,
     points: &Points,
-    init: Init,
+    init: Option<Init>,
 ) -> Result<Report> {
     let device = comm.device();
     let own = points.shard(comm.rank(), comm.size())?;
     let k = options.k;
     let steps = options.max_iter.saturating_mul(options.restarts as u64);
-    let bar = progress(comm.rank() == 0, steps).with_message("starting");
+    let bar = progress(comm.rank() == 0, steps).with_message("seeding");
     let mut times = Vec::new();
     let mut kmeans = options.kmeans(init).on_iteration(|iteration| {
         bar.set_position(
@@ -152,7 +152,8 @@ async fn on_rank(
     let json = json!({
         "backend": info.backend, "ranks": comm.size(), "device": info.name, "dtype": dtype,
         "rows": rows, "dims": dims, "k": k, "iterations": fit.iterations, "converged": fit.converged, "inertia": fit.inertia,
-        "fit_seconds": seconds, "bytes_uploaded": uploaded, "empty_clusters": fit.empty_clusters,
+        "fit_seconds": seconds, "seeding_seconds": fit.seeding_seconds, "imbalance": fit.imbalance,
+        "bytes_uploaded": uploaded, "empty_clusters": fit.empty_clusters,
         "assignment": fit.assignment.to_string(), "rechecked": fit.rechecked, "batches": fit.batches,
         "resident_rows": resident, "sketched_rows": sketched, "iteration_seconds": times,
     });
@@ -163,12 +164,17 @@ async fn on_rank(
             "points   {rows} × {dims}, {dtype}: {resident} stay on the device, and {sketched} as 16-bit copies"
         ),
         format!("fit      k {k}, {ending} after {} iterations, inertia {:?}", fit.iterations, fit.inertia),
+        format!("sizes    imbalance {:.2}, where 1 is even", fit.imbalance),
         format!(
             "labels   by the {} kernel, {:.2}% rechecked in full precision",
             fit.assignment,
             100.0 * fit.rechecked
         ),
-        format!("time     {seconds:.3} s, {:.3} GB uploaded", 1e-9 * uploaded as f64),
+        format!(
+            "time     {seconds:.3} s, of which {:.3} seeding; {:.3} GB uploaded",
+            fit.seeding_seconds,
+            1e-9 * uploaded as f64
+        ),
     ];
     Ok(Report::new(json, text.join("\n")))
 }

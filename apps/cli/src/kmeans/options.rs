@@ -23,9 +23,17 @@ pub(crate) struct KmeansOptions {
     #[arg(short, value_parser = RangedU64ValueParser::<usize>::new().range(1..=Model::MAX_K as u64))]
     pub(super) k: usize,
 
-    /// kmeans++, kmeans-parallel, random, or a file of centroids
-    #[arg(long, default_value = "kmeans++", value_name = "NAME|FILE")]
-    init: PathBuf,
+    /// kmeans++, kmeans-parallel, random, or a file of centroids [default: kmeans++, or random with --balanced]
+    #[arg(long, value_name = "NAME|FILE")]
+    init: Option<PathBuf>,
+
+    /// For a large k: cluster up to 32 groups of rows by themselves, and then iterate once on all
+    #[arg(long)]
+    two_level: bool,
+
+    /// Make clusters of about equal size, as for a vector index, by a two-level fit
+    #[arg(long, conflicts_with = "empty")]
+    balanced: bool,
 
     /// The most iterations; 0 only assigns
     #[arg(long, default_value_t = 300, value_name = "N")]
@@ -130,7 +138,7 @@ names! {
 
 impl KmeansOptions {
     fn named_init(&self) -> Option<Init> {
-        match self.init.to_str()? {
+        match self.init.as_ref()?.to_str()? {
             "kmeans++" | "k-means++" => Some(Init::PlusPlus),
             "kmeans-parallel" | "k-means||" => Some(Init::Parallel),
             "random" => Some(Init::Random),
@@ -139,12 +147,12 @@ impl KmeansOptions {
     }
 
     pub(super) fn init_path(&self) -> Option<&Path> {
-        self.named_init().is_none().then_some(&self.init)
+        self.init.as_deref().filter(|_| self.named_init().is_none())
     }
 
     /// `file` is that of [`init_path`](Self::init_path), and `dims` that of the points.
-    pub(super) fn init(&self, file: Option<&InputFile>, dims: usize) -> Result<Init> {
-        let Some(file) = file else { return Ok(self.named_init().unwrap_or_default()) };
+    pub(super) fn init(&self, file: Option<&InputFile>, dims: usize) -> Result<Option<Init>> {
+        let Some(file) = file else { return Ok(self.named_init()) };
         let model = Model::load(file)?;
         if (model.k(), model.dims()) != (self.k, dims) {
             let cause = format!(
@@ -153,12 +161,12 @@ impl KmeansOptions {
                 model.dims(),
                 self.k
             );
-            return Err(Error::Data(format!("{}: {cause}", self.init.display())));
+            return Err(Error::Data(format!("{}: {cause}", file.path().display())));
         }
-        Ok(Init::Given(model))
+        Ok(Some(Init::Given(model)))
     }
 
-    pub(super) fn kmeans<'a>(&self, init: Init) -> KMeans<'a> {
+    pub(super) fn kmeans<'a>(&self, init: Option<Init>) -> KMeans<'a> {
         /// Applies an option if it was given.
         fn with<B, T>(builder: B, value: Option<T>, set: impl FnOnce(B, T) -> B) -> B {
             match value {
@@ -173,8 +181,9 @@ impl KmeansOptions {
         let resources = with(resources, self.batch_rows, Resources::batch_rows);
         let resources = with(resources, self.assignment.map(Into::into), Resources::assignment);
 
-        let kmeans = KMeans::new(self.k)
-            .init(init)
+        let kmeans = with(KMeans::new(self.k), init, KMeans::init)
+            .two_level(self.two_level)
+            .balanced(self.balanced)
             .max_iter(self.max_iter)
             .tol(self.tol)
             .seed(self.seed)

@@ -138,3 +138,26 @@ fn under_mpirun_rank_0_writes_all_the_labels() {
     );
     assert!(values(folder.path(), "all.npy") == values(folder.path(), "alone.npy"));
 }
+
+#[test]
+fn it_reports_the_imbalance_of_its_labels_and_evens_them_out_when_asked() {
+    // The rows thin out fast, so most of them are near the first few.
+    let rows: String = (1..=400).map(|row| format!("{}\n", 1e4 / f64::from(row))).collect();
+    let folder = folder_with(&[("p.csv", &rows)]);
+    let imbalance = |flags: &str| {
+        let command = format!("kmeans p.csv -k 16 --labels l.npy --json --backend reference {flags}");
+        let report = report(&wakeline(folder.path(), &command));
+        let labels = values(folder.path(), "l.npy");
+        let sizes =
+            (0..16).map(|cluster| labels.iter().filter(|&&label| label == f64::from(cluster)).count());
+        let expected = sizes.map(|size| (size * size) as f64).sum::<f64>() / 16.0 / (25.0 * 25.0);
+        assert!((report["imbalance"].as_f64().unwrap() - expected).abs() < 1e-9, "{report}");
+        assert!(report["seeding_seconds"].as_f64() > Some(0.0), "{report}");
+        assert!(report["seeding_seconds"].as_f64() < report["fit_seconds"].as_f64(), "{report}");
+        (expected, report["iterations"].clone())
+    };
+
+    assert!(imbalance("").0 > 3.0);
+    assert!(imbalance("--balanced --ranks 2").0 < 1.5);
+    assert_eq!(imbalance("--two-level").1, 1);
+}

@@ -152,7 +152,7 @@ fn beats<R: Float>(own: (R, u32), best: (R, u32)) -> bool {
 }
 
 /// Gives each of the first `TILE_ROWS` lanes the distance and the label of its row's nearest centroid, among every `slices`-th
-/// tile of centroids from the tile `slice`.
+/// tile of centroids from the tile `slice`. With `is_earlier_only`, a row takes only centroids whose number is below its own.
 ///
 /// # Safety
 ///
@@ -165,6 +165,7 @@ unsafe fn find_winners<T: Stored>(
     centroids: &[T::Real],
     rows: &Lanes<[u32; OWN], LANES>,
     (slice, slices): (u32, u32),
+    is_earlier_only: bool,
 ) -> Lanes<(T::Real, u32), LANES> {
     let mut best = group.each(|_| [(T::Real::GREATEST, 0u32); OWN]);
     let mut base = slice * SIDE * span as u32;
@@ -175,7 +176,8 @@ unsafe fn find_winners<T: Stored>(
             for i in 0..OWN {
                 for j in 0..span.min(OWN) {
                     let centroid = base + place(lane).0 + SIDE * j as u32;
-                    if centroid < shape.k && sums[lane][i][j] < best[lane][i].0 {
+                    let end = if is_earlier_only { rows[lane][i] } else { shape.k };
+                    if centroid < end && sums[lane][i][j] < best[lane][i].0 {
                         best[lane][i] = (sums[lane][i][j], centroid);
                     }
                 }
@@ -231,7 +233,8 @@ pub(super) unsafe fn nearest<T: Stored>(
 ) {
     let rows = group.each(|lane| positions(lane, (group.index() * TILE_ROWS) as u32, shape.rows));
     // SAFETY: the rows are held to the shape.
-    let winners = unsafe { find_winners(group, span, (shape, values, factors), centroids, &rows, (0, 1)) };
+    let winners =
+        unsafe { find_winners(group, span, (shape, values, factors), centroids, &rows, (0, 1), false) };
     group.each(|lane| {
         if lane.index() < labels.len() {
             // SAFETY: the lane was just checked.
@@ -240,13 +243,44 @@ pub(super) unsafe fn nearest<T: Stored>(
     });
 }
 
-/// A listed row's best centroid in one slice.
+/// The best centroid that a search has found for a row.
 #[derive(Clone, Copy, Value, Pod, Zeroable)]
 #[repr(C, align(16))]
-pub(super) struct NearestCentroid {
-    distance: f64,
-    label: u32,
-    unused: u32,
+pub(crate) struct NearestCentroid {
+    /// The squared distance.
+    pub(crate) distance: f64,
+    pub(crate) label: u32,
+    pub(super) unused: u32,
+}
+
+/// Finds each centroid's nearest among those before it. The first has none, and its result means nothing.
+///
+/// # Safety
+///
+/// `centroids` are both the rows and the centroids of this shape, which is not for the cosine. There is a result for each.
+#[kernel]
+pub(super) unsafe fn nearest_earlier<R: Stored<Real = R> + Float>(
+    group: Group<LANES>,
+    shape: Shape,
+    centroids: &[R],
+    #[chunk(TILE_ROWS)] results: &mut [NearestCentroid],
+) {
+    let first = (group.index() * TILE_ROWS) as u32;
+    let rows = group.each(|lane| positions(lane, first, shape.rows));
+    let mut earlier = shape;
+    earlier.k = shape.k.min(first + TILE_ROWS as u32);
+    // SAFETY: the rows are held to the shape, and no factor is read.
+    let winners = unsafe {
+        find_winners::<R>(group, OWN, (earlier, centroids, centroids), centroids, &rows, (0, 1), true)
+    };
+    group.each(|lane| {
+        if lane.index() < results.len() {
+            let nearest =
+                NearestCentroid { distance: winners[lane].0.cast(), label: winners[lane].1, unused: 0 };
+            // SAFETY: the lane was just checked.
+            unsafe { *results.get_unchecked_mut(lane) = nearest };
+        }
+    });
 }
 
 /// A list of rows is usually short, so the centroids are cut into slices for the idle groups. A row of the batch has room for
@@ -288,7 +322,8 @@ pub(super) unsafe fn nearest_listed<T: Stored>(
                 }
                 rows
             });
-            let found = find_winners(group, OWN, (shape, values, factors), centroids, &rows, (slice, slices));
+            let found =
+                find_winners(group, OWN, (shape, values, factors), centroids, &rows, (slice, slices), false);
             group.each(|lane| {
                 let position = first + lane.index() as u32;
                 if lane.index() < TILE_ROWS && position < count {

@@ -1,4 +1,4 @@
-//! The host's own functions for `nearest` and `distances`.
+//! The host's own functions for `nearest`, `distances` and `nearest_earlier`.
 //!
 //! `nearest` ranks the centroids by |c|²/2 − x·c on centred values, which is half the work of squared differences. If a row's two
 //! best are closer than rounding could make them, the row is done again by squared differences.
@@ -9,6 +9,7 @@ use wakeline_core::host::map_parallel;
 use wakeline_core::lang::{Float, Number};
 use wakeline_core::{Element, HostArgs};
 
+use super::exact::NearestCentroid;
 use super::lanes::{Job, sweep, vectorize};
 use crate::kernel::{Shape, VALUE_TYPES};
 use crate::real::widen;
@@ -241,5 +242,53 @@ pub(super) fn distances<R: Float>(args: &mut HostArgs<'_>) {
     let tasks = results.chunks_mut(GRAIN * rows.shape.k as usize).enumerate();
     map_parallel(tasks, |(task, results)| {
         vectorize(AllDistances { rows, centroids, first: task * GRAIN, results })
+    });
+}
+
+struct NearestEarlier<'a, R> {
+    centroids: &'a [R],
+    dims: usize,
+    first: usize,
+    results: &'a mut [NearestCentroid],
+}
+
+impl<R: Float> Job<R> for NearestEarlier<'_, R> {
+    #[inline(always)]
+    fn run<const W: usize, const FMA: bool>(self) {
+        let Self { centroids, dims, first, results } = self;
+        let mut panel = vec![[R::ZERO; W]; dims];
+        for (start, results) in (first..).step_by(W).zip(results.chunks_mut(W)) {
+            let end = start + results.len();
+            for (lane, row) in centroids[start * dims..end * dims].chunks(dims).enumerate() {
+                panel.iter_mut().zip(row).for_each(|(lanes, &value)| lanes[lane] = value);
+            }
+            let mut best = [R::GREATEST; W];
+            let mut winners = [0; W];
+            sweep::<R, W, FMA, true>(
+                &panel,
+                &centroids[..end * dims],
+                #[inline(always)]
+                |centroid, distances| {
+                    for lane in 0..W {
+                        let wins = (centroid < start + lane) & (distances[lane] < best[lane]);
+                        winners[lane] = if wins { centroid as u32 } else { winners[lane] };
+                        best[lane] = if wins { distances[lane] } else { best[lane] };
+                    }
+                },
+            );
+            for (lane, result) in results.iter_mut().enumerate() {
+                *result = NearestCentroid { distance: best[lane].cast(), label: winners[lane], unused: 0 };
+            }
+        }
+    }
+}
+
+pub(super) fn nearest_earlier<R: Float>(args: &mut HostArgs<'_>) {
+    // Later tasks are longer, so small ones share the work better.
+    const ROWS: usize = 128;
+    let dims = args.value::<Shape>().dims as usize;
+    let centroids = slice::<R>(args);
+    map_parallel(args.write().chunks_mut(ROWS).enumerate(), |(task, results)| {
+        vectorize(NearestEarlier { centroids, dims, first: task * ROWS, results })
     });
 }

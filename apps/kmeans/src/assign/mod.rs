@@ -5,17 +5,20 @@ mod host;
 mod lanes;
 pub(crate) mod tensor;
 
+pub(crate) use exact::NearestCentroid;
 use exact::{OWN, TILE_ROWS, span_for};
 use tensor::Tensor;
-use wakeline_core::{Buffer, Completion, Kernel, Output, Queue, Result, View, ViewMut};
+use wakeline_core::{Buffer, Completion, Device, Kernel, Output, Queue, Result, View, ViewMut};
 
 use crate::block::Block;
 use crate::dataset::Dataset;
-use crate::real::{Real, Stored, with_stored};
+use crate::kernel::Form;
+use crate::real::{Real, Stored, real_of, with_real, with_stored};
 use crate::squares::{find_factors, groups_for, measure, team_for};
 
-pub(crate) fn kernels<T: Stored>() -> [Result<Kernel>; 6] {
+pub(crate) fn kernels<T: Stored>() -> [Result<Kernel>; 7] {
     [
+        with_real!(real_of(T::TYPE), |R| exact::nearest_earlier::<R>::definition()),
         exact::nearest::<T>::definition(OWN),
         exact::distances::<T>::definition(OWN),
         exact::nearest_listed::<T>::definition(),
@@ -37,7 +40,7 @@ type Nearest = dyn Fn(&Queue, Block<'_>, Centroids<'_>, ViewMut<'_, u32>, &mut B
     + Send
     + Sync;
 /// Takes the labels and the distances.
-type Measure = dyn Fn(&Queue, Block<'_>, Centroids<'_>, &Buffer<u32>, ViewMut<'_, f64>) -> Result<Completion>
+type Measure = dyn Fn(&Queue, Block<'_>, Centroids<'_>, View<'_, u32>, ViewMut<'_, f64>) -> Result<Completion>
     + Send
     + Sync;
 /// Takes the distances.
@@ -125,15 +128,48 @@ impl<'a> Assigner<'a> {
         self.labels.slice(..rows)
     }
 
-    /// Submits the squared distance of each row of the last batch to the centroid that it was assigned.
+    /// Submits each row's squared distance to the centroid of its label.
     pub(crate) fn measure(
         &self,
         block: Block<'_>,
         centroids: Centroids<'_>,
+        labels: View<'_, u32>,
         distances: &mut Buffer<f64>,
     ) -> Result<()> {
-        (self.measure)(self.queue, block, centroids, &self.labels, distances.slice_mut(..block.rows)?)
-            .map(drop)
+        (self.measure)(self.queue, block, centroids, labels, distances.slice_mut(..block.rows)?)?;
+        Ok(())
+    }
+}
+
+/// Takes the centroids and the results.
+type FindEarlier =
+    dyn Fn(&Queue, Centroids<'_>, &mut Buffer<NearestCentroid>) -> Result<Completion> + Send + Sync;
+
+/// Finds each centroid's nearest among those before it.
+pub(crate) struct NearestEarlier(Box<FindEarlier>);
+
+impl NearestEarlier {
+    /// `form` is that of the rows.
+    pub(crate) async fn new(device: &Device, form: Form) -> Result<Self> {
+        let form = form.of_centroids();
+        with_real!(form.dtype, |R| {
+            let tune = |kernel: Kernel| kernel.host(host::nearest_earlier::<R>);
+            // SAFETY: the function is safe Rust, and takes the kernel's parameters.
+            let kernel = unsafe { exact::nearest_earlier::<R>::load_tuned(device, tune) }.await?;
+            Ok(Self(Box::new(move |queue, Centroids { values, k }, results| {
+                // SAFETY: some centroids have their shape, and `run` has made a result for each.
+                unsafe {
+                    kernel.launch(queue, form.shape(k, k), values.cast::<R>()?, Output::overwrite(results))
+                }
+            })))
+        })
+    }
+
+    /// The first centroid's result means nothing.
+    pub(crate) async fn run(&self, queue: &Queue, centroids: Centroids<'_>) -> Result<Vec<NearestCentroid>> {
+        let mut results = queue.device().alloc(centroids.k)?;
+        self.0(queue, centroids, &mut results)?;
+        Ok(queue.download(&results)?.await?.to_vec())
     }
 }
 

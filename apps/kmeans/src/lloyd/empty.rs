@@ -3,40 +3,41 @@
 use wakeline_core::Result;
 
 use super::Lloyd;
-use super::means::NOISE;
+use super::means::{Cluster, NOISE};
 use crate::DType;
 use crate::real::to_f64;
+use crate::search::NearestOutputs;
 use crate::seeding::reservoir::Reservoir;
 
 impl Lloyd<'_> {
-    /// Moves those rows in this pass's sums, and says whether there were any. It takes a pass, and is a collective.
-    pub(super) async fn refill(&mut self, empty: &[usize]) -> Result<bool> {
+    /// Moves those rows in this pass's sums, and says whether there were any. If a cluster is empty it takes a pass, and is a collective.
+    pub(super) async fn refill(&mut self, clusters: &[Cluster]) -> Result<bool> {
+        let empty = Vec::from_iter((0..clusters.len()).filter(|&cluster| clusters[cluster].rows <= 0.0));
+        if empty.is_empty() {
+            return Ok(false);
+        }
         let rows = self.dataset.rows;
         let mut reservoir = Reservoir::new(empty.len());
         let centre = to_f64(rows.form.real(), &rows.ranks.queue.download(&*self.dataset.centre)?.await?);
         // A row that is off its centroid only by rounding would be split off again and again.
-        let squares = |values: &[f64]| values.iter().map(|value| value * value).sum::<f64>();
         let noise = if rows.form.is_cosine() && rows.form.real() == DType::F32 {
             2.0 * f64::from(f32::EPSILON)
         } else {
             100.0 * NOISE
         };
-        let floors: Vec<_> = self
-            .centroids()
-            .await?
-            .chunks(centre.len())
-            .map(|centroid: &[f64]| noise * noise * (squares(centroid) + squares(&centre)))
-            .collect();
         let mut take = |first: u64, labels: &[u32], distances: &[f64]| {
             for (row, (&label, &distance)) in (first..).zip(labels.iter().zip(distances)) {
-                if distance > floors[label as usize] && rows.points.weight(row) > 0.0 {
+                let floor = noise * noise * clusters[label as usize].squares;
+                if distance > floor && rows.points.weight(row) > 0.0 {
                     reservoir.enter(distance.recip(), rows.first + row, label);
                 }
             }
             Ok(())
         };
-        self.dataset.find_nearest(&mut self.assigner, &self.centroids, &mut take).await?;
-        self.passes += 1;
+        let known = self.dataset.layout.keeps_all_labels().then_some(&self.labels);
+        let outputs = NearestOutputs::on_host(&mut take);
+        self.dataset.find_nearest(&mut self.assigner, &self.centroids, known, outputs).await?;
+        self.assigned_rows += if known.is_some() { 0 } else { rows.points.rows() };
         let farthest = reservoir.finish(rows.ranks).await?;
         if farthest.is_empty() {
             return Ok(false);
@@ -49,7 +50,7 @@ impl Lloyd<'_> {
         let values = rows.fetch(farthest.iter().map(|&(row, _)| Some(row))).await?;
         let queue = &rows.ranks.queue;
         let dims = rows.form.dims;
-        for (((values, weight), (_, donor)), &cluster) in
+        for (((values, weight), (_, donor)), cluster) in
             values.chunks(dims).zip(weights).zip(farthest).zip(empty)
         {
             let share: Vec<_> = values

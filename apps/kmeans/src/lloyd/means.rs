@@ -1,5 +1,6 @@
 //! Turns the clusters' sums into centroids.
 
+use bytemuck::{Pod, Zeroable};
 use wakeline_core::lang::*;
 use wakeline_core::{Buffer, Completion, Kernel, Output, Queue, Result, View, ViewMut};
 
@@ -21,8 +22,22 @@ fn merge_sums(_: Item, #[each] from: &f64, #[each] to: &mut f64) {
     *to += *from;
 }
 
-/// A group moves one centroid to the mean of its rows. It reports how far, as a square; what the old centroid adds to the inertia,
-/// beyond its rows' squared distances to the centre; and the number of those rows.
+/// What a pass has found of one cluster, over all ranks.
+#[derive(Clone, Copy, Value, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Cluster {
+    /// The centroid's squared move.
+    pub(super) shift: f64,
+    /// What the old centroid adds to the inertia, beyond its rows' squared distances to the centre.
+    pub(super) gain: f64,
+    /// The old centroid's squared length, plus the centre's.
+    pub(super) squares: f64,
+    pub(super) weight: f64,
+    /// The number of its rows that have any weight.
+    pub(super) rows: f64,
+}
+
+/// A group moves one centroid to the mean of its rows.
 #[kernel]
 fn move_centroids<R: Float>(
     group: Group<LANES>,
@@ -32,7 +47,7 @@ fn move_centroids<R: Float>(
     centre: &[R],
     #[chunk(dims)] old: &[R],
     #[chunk(dims)] moved: &mut [R],
-    #[each] report: &mut [f64; 3],
+    #[each] report: &mut Cluster,
 ) {
     let sums = &all_sums[group.index() * (dims + 2)..];
     let weight = sums[dims];
@@ -52,6 +67,7 @@ fn move_centroids<R: Float>(
     let parts = group.each(|lane| {
         let mut shift = 0.0;
         let mut inertia = 0.0;
+        let mut squares = 0.0;
         for turn in 0..dims.saturating_sub(lane.index()).div_ceil(LANES) {
             let column = lane.nth(turn).index();
             let was = old[column].cast::<f64>();
@@ -64,11 +80,13 @@ fn move_centroids<R: Float>(
             let centred = was - middle;
             shift += step * step;
             inertia += centred * (weight * centred - 2.0 * sums[column]);
+            squares += was * was + middle * middle;
         }
-        (shift, inertia)
+        (shift, inertia, squares)
     });
-    let (shift, inertia) = group.reduce(&parts, |left, right| (left.0 + right.0, left.1 + right.1));
-    *report = [shift, if count > 0.0 { inertia } else { 0.0 }, count];
+    let (shift, inertia, squares) =
+        group.reduce(&parts, |left, right| (left.0 + right.0, left.1 + right.1, left.2 + right.2));
+    *report = Cluster { shift, gain: if count > 0.0 { inertia } else { 0.0 }, squares, weight, rows: count };
 }
 
 /// What one pass has found, over all ranks.
@@ -77,11 +95,18 @@ pub(super) struct Summary {
     pub(super) shift: f64,
     /// What the old centroids add to the rows' [`inertia`](crate::inspect::Spread::inertia) about the centre. It is negative.
     pub(super) gain: f64,
-    pub(super) empty: Vec<usize>,
+    pub(super) clusters: Vec<Cluster>,
+}
+
+impl Summary {
+    /// The clusters' weights. What rounding has left in an empty one does not count.
+    pub(super) fn weights(&self) -> Vec<f64> {
+        self.clusters.iter().map(|cluster| if cluster.rows > 0.0 { cluster.weight } else { 0.0 }).collect()
+    }
 }
 
 /// Takes the sums, the old centroids, the moved ones and the reports.
-type Move<'a> = dyn Fn(&Buffer<f64>, View<'_, u8>, ViewMut<'_, u8>, &mut Buffer<[f64; 3]>) -> Result<Completion>
+type Move<'a> = dyn Fn(&Buffer<f64>, View<'_, u8>, ViewMut<'_, u8>, &mut Buffer<Cluster>) -> Result<Completion>
     + Send
     + Sync
     + 'a;
@@ -90,7 +115,7 @@ pub(super) struct Means<'a> {
     queue: &'a Queue,
     merge: merge_sums,
     move_all: Box<Move<'a>>,
-    reports: Buffer<[f64; 3]>,
+    reports: Buffer<Cluster>,
 }
 
 impl<'a> Means<'a> {
@@ -125,12 +150,11 @@ impl<'a> Means<'a> {
         moved: &mut Buffer<u8>,
     ) -> Result<Summary> {
         (self.move_all)(sums, old.into(), moved.into(), &mut self.reports)?;
-        let reports = self.queue.download(&self.reports)?.await?;
-        let total = |field: usize| reports.iter().map(|report| report[field]).sum();
+        let clusters = self.queue.download(&self.reports)?.await?.to_vec();
         Ok(Summary {
-            shift: total(0),
-            gain: total(1),
-            empty: (0..reports.len()).filter(|&cluster| reports[cluster][2] <= 0.0).collect(),
+            shift: clusters.iter().map(|cluster| cluster.shift).sum(),
+            gain: clusters.iter().map(|cluster| cluster.gain).sum(),
+            clusters,
         })
     }
 }

@@ -4,27 +4,29 @@
 //! nothing, so memory does not grow with them. If no label changes, the sums have the same bits and no centroid moves, so the move
 //! alone says when to stop.
 
+mod balance;
 mod changes;
 mod empty;
 mod means;
 mod range;
 pub(crate) mod screen;
 mod sums;
+mod totals;
 
 use std::time::{Duration, Instant};
 
 use means::{Means, Summary};
 use screen::Screen;
 use sums::Adder;
+pub(crate) use totals::{LabelOutputs, LabelSink, Outcome, Totals};
 use wakeline_core::{Buffer, Kernel, Result};
 
 use crate::assign::Assigner;
 use crate::dataset::{Dataset, Pass};
 use crate::frame::Rows;
 use crate::layout::Tier;
-use crate::model::weighted_sum;
 use crate::real::{Stored, to_f64};
-use crate::search::NearestSink;
+use crate::search::{NearestOutputs, NearestSink};
 use crate::{Empty, Resources};
 
 /// The inertia follows from the sums, with no need for the rows, if no more of it cancels than leaves this share.
@@ -36,7 +38,10 @@ const MAX_VARIANCE_RATIO: f64 = 100.0;
 
 pub(crate) fn kernels<T: Stored>() -> impl Iterator<Item = Result<Kernel>> {
     let changes = [changes::count_entries::definition(), changes::list_entries::definition()];
-    [changes, sums::kernels::<T>(), means::kernels::<T::Real>()].into_iter().flatten()
+    [changes, sums::kernels::<T>(), means::kernels::<T::Real>()]
+        .into_iter()
+        .flatten()
+        .chain([balance::kernel::<T::Real>()])
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +50,8 @@ pub(crate) struct Rules {
     /// The tolerance, relative to the variance.
     pub(crate) tol: f64,
     pub(crate) empty: Empty,
+    /// Whether light and empty clusters move to split heavy ones, in place of the rule for empty ones.
+    pub(crate) is_balanced: bool,
 }
 
 /// One iteration, as it has just ended.
@@ -57,9 +64,6 @@ pub(crate) struct LloydStep<'a> {
     pub(crate) seconds: f64,
     pub(crate) lloyd: &'a Lloyd<'a>,
 }
-
-/// Gets the first row of some, with their labels.
-pub(crate) type LabelSink<'a> = dyn FnMut(u64, &[u32]) -> Result<()> + Send + 'a;
 
 /// Its async methods are collectives.
 pub(crate) struct Lloyd<'a> {
@@ -79,8 +83,10 @@ pub(crate) struct Lloyd<'a> {
     corrects_sums: Option<bool>,
     /// The sums of the streamed rows, and at the end of a pass of all rows on all ranks.
     sums: Buffer<f64>,
-    /// The number of passes that have assigned every row.
+    /// The number of iterations' passes so far.
     passes: u64,
+    /// The assignments that this rank has made, in those and in other passes.
+    assigned_rows: u64,
     /// The last pass's inertia, as a share of the inertia about the mean.
     inertia_share: f64,
     /// The first pass of the next run, if [`try_start`](Self::try_start) has made it, and how long it took.
@@ -89,9 +95,13 @@ pub(crate) struct Lloyd<'a> {
 
 impl<'a> Lloyd<'a> {
     pub(crate) async fn new(rows: Rows<'a>, k: usize, resources: &Resources) -> Result<Self> {
-        let dataset = Dataset::new(rows, k, resources).await?;
-        let device = rows.ranks.device();
-        let form = rows.form;
+        Self::on(Dataset::new(rows, k, resources).await?, k).await
+    }
+
+    /// On a dataset that has room for `k` centroids, and may have made passes.
+    pub(crate) async fn on(dataset: Dataset<'a>, k: usize) -> Result<Self> {
+        let device = dataset.rows.ranks.device();
+        let form = dataset.rows.form;
         let layout = &dataset.layout;
         let sums = || device.alloc(k * (form.dims + 2));
         let (assigner, adder, means) = futures::future::try_join3(
@@ -118,6 +128,7 @@ impl<'a> Lloyd<'a> {
             corrects_sums: None,
             sums: sums()?,
             passes: 0,
+            assigned_rows: 0,
             inertia_share: 0.0,
             first_pass: None,
             dataset,
@@ -146,8 +157,15 @@ impl<'a> Lloyd<'a> {
 
     /// A further pass after [`try_start`](Self::try_start).
     pub(crate) async fn find_nearest_to_start(&mut self, sink: &mut NearestSink<'_>) -> Result<()> {
-        self.passes += 1;
-        self.dataset.find_nearest(&mut self.assigner, &self.centroids, sink).await
+        let known = self.dataset.layout.keeps_all_labels().then_some(&self.labels);
+        self.assigned_rows += if known.is_some() { 0 } else { self.dataset.layout.rows };
+        let outputs = NearestOutputs::on_host(sink);
+        self.dataset.find_nearest(&mut self.assigner, &self.centroids, known, outputs).await
+    }
+
+    /// How long [`try_start`](Self::try_start) took, which counts as part of the first iteration.
+    pub(crate) fn first_pass_time(&self) -> Duration {
+        self.first_pass.as_ref().map_or(Duration::ZERO, |(_, _, time)| *time)
     }
 
     /// The weight of all ranks' rows, after a pass.
@@ -172,8 +190,15 @@ impl<'a> Lloyd<'a> {
                 Some(made) => made,
                 None => self.pass().await.map(|(inertia, summary)| (inertia, summary, Duration::ZERO))?,
             };
-            if rules.empty == Empty::Split && !summary.empty.is_empty() && self.refill(&summary.empty).await?
-            {
+            let spread = self.dataset.spread.expect("a pass has ended");
+            let form = self.dataset.rows.form;
+            let within = inertia / form.metric.cost() / spread.weight / form.dims as f64;
+            let has_changed_sums = if rules.is_balanced {
+                self.balance(&summary.clusters, within).await?
+            } else {
+                rules.empty == Empty::Split && self.refill(&summary.clusters).await?
+            };
+            if has_changed_sums {
                 summary = self.means.compute(&self.sums, &self.centroids, &mut self.moved).await?;
             }
             std::mem::swap(&mut self.centroids, &mut self.moved);
@@ -184,10 +209,8 @@ impl<'a> Lloyd<'a> {
                 seconds: (earlier + began.elapsed()).as_secs_f64(),
                 lloyd: self,
             })?;
-            let spread = self.dataset.spread.expect("a pass has ended");
-            let form = self.dataset.rows.form;
-            let within = inertia / form.metric.cost() / spread.weight / form.dims as f64;
-            if summary.shift <= rules.tol * spread.variance.min(MAX_VARIANCE_RATIO * within) {
+            let is_at_rest = summary.shift <= rules.tol * spread.variance.min(MAX_VARIANCE_RATIO * within);
+            if is_at_rest && !(rules.is_balanced && has_changed_sums) {
                 return Ok((number, true));
             }
         }
@@ -256,41 +279,35 @@ impl<'a> Lloyd<'a> {
         }
         self.has_labels = self.corrects_sums == Some(true);
         self.passes += 1;
+        self.assigned_rows += self.dataset.layout.rows;
         Ok(())
     }
 
-    /// The final pass. Returns the inertia at the present centroids, and the number of those that have no rows.
-    pub(crate) async fn finish(&mut self, sink: Option<&mut LabelSink<'_>>) -> Result<(f64, usize)> {
+    /// The final pass, at the present centroids.
+    pub(crate) async fn finish(&mut self, outputs: &mut LabelOutputs<'_, '_>) -> Result<Outcome> {
         let rows = self.dataset.rows;
-        let layout = self.dataset.layout.clone();
         // If every label is kept, one more iteration's pass gives them all, and moves the fewest rows.
         let keeps_all =
-            rows.ranks.gather(u8::from(layout.resident + layout.sketched == layout.batches())).await?;
-        if !keeps_all.contains(&0) && self.inertia_share > MIN_INERTIA_SHARE {
+            !rows.ranks.gather(u8::from(self.dataset.layout.keeps_all_labels())).await?.contains(&0);
+        let mut are_labels_known = false;
+        if keeps_all && self.inertia_share > MIN_INERTIA_SHARE {
             let (inertia, summary) = self.pass().await?;
             if self.inertia_share > MIN_INERTIA_SHARE {
-                if let Some(sink) = sink {
-                    for range in (0..layout.batches()).map(|batch| layout.rows_of(batch)) {
-                        sink(
-                            range.start,
-                            &rows
-                                .ranks
-                                .queue
-                                .download(self.labels.slice(range.start as usize..range.end as usize)?)?
-                                .await?,
-                        )?;
-                    }
-                }
-                return Ok((inertia, summary.empty.len()));
+                outputs.give(&rows.ranks.queue, &self.dataset.layout, &self.labels).await?;
+                return Ok(Outcome::new(inertia, &summary.weights()));
             }
+            are_labels_known = true;
         }
         let mut totals = Totals::new(rows, self.k);
-        let mut sink = sink;
+        let LabelOutputs { sink, buffer } = outputs;
         let mut take = |first, labels: &[u32], distances: &[f64]| {
             totals.take(first, labels, distances, sink.as_deref_mut())
         };
-        self.dataset.find_nearest(&mut self.assigner, &self.centroids, &mut take).await?;
-        self.passes += 1;
+        let outputs =
+            NearestOutputs { labels: buffer.as_mut().map(Into::into), ..NearestOutputs::on_host(&mut take) };
+        let known = are_labels_known.then_some(&self.labels);
+        self.dataset.find_nearest(&mut self.assigner, &self.centroids, known, outputs).await?;
+        self.assigned_rows += if are_labels_known { 0 } else { rows.points.rows() };
         totals.finish().await
     }
 
@@ -313,45 +330,12 @@ impl<'a> Lloyd<'a> {
     pub(crate) async fn rechecked(&self) -> Result<f64> {
         let rows = self.dataset.rows;
         let own = rows.ranks.queue.download(&self.assigner.tally)?.await?[0];
-        Ok(rows.ranks.gather(own).await?.iter().sum::<f64>() / (rows.all as f64 * self.passes.max(1) as f64))
+        let mut counts = [own, self.assigned_rows as f64];
+        rows.ranks.sum(&mut counts).await?;
+        Ok(counts[0] / counts[1].max(1.0))
     }
 
     pub(crate) async fn close(self) -> Result<()> {
         self.dataset.close().await
-    }
-}
-
-/// The inertia and the clusters in use, from rows' labels and distances on the host.
-pub(crate) struct Totals<'a> {
-    rows: Rows<'a>,
-    /// The count of each cluster, and then the sum of squared distances.
-    sums: Vec<f64>,
-}
-
-impl<'a> Totals<'a> {
-    pub(crate) fn new(rows: Rows<'a>, k: usize) -> Self {
-        Self { rows, sums: vec![0.0; k + 1] }
-    }
-
-    pub(crate) fn take(
-        &mut self,
-        first: u64,
-        labels: &[u32],
-        distances: &[f64],
-        sink: Option<&mut LabelSink<'_>>,
-    ) -> Result<()> {
-        let (inertia, counts) = self.sums.split_last_mut().expect("there is one more");
-        *inertia += weighted_sum(self.rows.points, first, distances);
-        (first..)
-            .zip(labels)
-            .for_each(|(row, &label)| counts[label as usize] += self.rows.points.weight(row));
-        sink.map_or(Ok(()), |sink| sink(first, labels))
-    }
-
-    /// As [`Lloyd::finish`] returns them.
-    pub(crate) async fn finish(mut self) -> Result<(f64, usize)> {
-        self.rows.ranks.sum(&mut self.sums).await?;
-        let inertia = self.sums.pop().expect("there is one more") * self.rows.form.metric.cost();
-        Ok((inertia, self.sums.iter().filter(|&&count| count == 0.0).count()))
     }
 }

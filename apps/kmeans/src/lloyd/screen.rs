@@ -123,7 +123,7 @@ impl Lloyd<'_> {
         places.iter_mut().zip(rows).for_each(|(place, &row)| *place = row as u32);
         queue.upload(places, screen.places.slice_mut(..rows.len())?)?;
 
-        let block = self.dataset.next_gathered(rows).await?;
+        let block = self.dataset.next_gathered(rows, true).await?;
         let labels = self.assigner.assign(block, centroids)?;
         let args = args![rows.len() as u32, &screen.places, labels, &mut self.labels, &mut screen.previous];
         // SAFETY: the arguments match the source. The places differ, and are those of rows that have labels below `k`.

@@ -2,6 +2,7 @@
 
 mod blobs;
 mod memory;
+mod on_device;
 mod sample;
 
 use std::fmt;
@@ -10,7 +11,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use memory::Number;
-use wakeline_core::{Buffer, Error, Pinned, Result, View, ensure};
+use on_device::OnDevice;
+use wakeline_core::host::map_parallel;
+use wakeline_core::{Buffer, Completion, Device, Error, Pinned, Queue, Result, View, ViewMut, ensure};
 use wakeline_formats::{DType, RowFile, ToInputFile};
 
 use crate::kernel::VALUE_TYPES;
@@ -74,6 +77,8 @@ pub struct Points {
     source: Arc<dyn Source>,
     /// The same bytes, if a device can copy them by itself.
     pinned: Option<Arc<Buffer<u8>>>,
+    /// The same rows, if they are on a device.
+    on_device: Option<OnDevice>,
     range: Range<u64>,
     /// With the source's row that the first is for.
     weights: Option<(Arc<Vec<f64>>, u64)>,
@@ -100,7 +105,15 @@ impl Points {
             VALUE_TYPES.iter().any(|&(known, _)| known == dtype),
             "values of {dtype:?} are not supported"
         );
-        Ok(Self { source: Arc::new(source), pinned: None, range: 0..rows, weights: None, dims, dtype })
+        Ok(Self {
+            source: Arc::new(source),
+            pinned: None,
+            on_device: None,
+            range: 0..rows,
+            weights: None,
+            dims,
+            dtype,
+        })
     }
 
     /// A file in any format that [`RowFile`] reads. It can be larger than memory.
@@ -126,6 +139,28 @@ impl Points {
             memory::stage(bytes, &all[at..][..bytes.len()]);
         });
         Ok(Self { pinned: Some(buffer), ..Self::new(source?)? })
+    }
+
+    /// Rows of `dims` values in a buffer, for work on that buffer's device. They are used where they lie, and take none of the
+    /// budget. Pass an `Arc` to go on reading the buffer yourself. It is async since it compiles the kernel that gathers samples.
+    ///
+    /// ```
+    /// use wakeline_kmeans::{KMeans, Points};
+    ///
+    /// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+    /// let device = wakeline_reference::open()?;
+    /// let queue = device.queue()?;
+    /// let points = Points::from_buffer(queue.upload_new(vec![0.0f32, 1.0, 10.0, 11.0])?, 1).await?;
+    /// let mut labels = device.alloc(4)?;
+    /// KMeans::new(2).labels_into(&mut labels).fit(&device, &points).await?;
+    ///
+    /// let labels = queue.download(&labels)?.await?;
+    /// assert!(labels[0] == labels[1] && labels[1] != labels[2]);
+    /// # Ok(()) }) }
+    /// ```
+    pub async fn from_buffer<T: Number>(values: impl Into<Arc<Buffer<T>>>, dims: usize) -> Result<Self> {
+        let rows = OnDevice::new(values.into(), dims).await?;
+        Ok(Self { on_device: Some(rows.clone()), ..Self::new(rows)? })
     }
 
     /// Rows of `f32` that are made as they are read. Each is one of `blobs` centres, which are uniform in [−10, 10), plus noise
@@ -208,9 +243,71 @@ impl Points {
         })
     }
 
-    pub(crate) fn pinned(&self, rows: &Range<u64>) -> Option<Result<View<'_, u8>>> {
+    /// The bytes of these rows on the host. `queue` is for rows that are on its device.
+    pub(crate) async fn fetch(&self, queue: &Queue, rows: &[u64]) -> Result<Vec<u8>> {
+        /// Reading fewer is not worth another thread.
+        const ROWS_A_THREAD: usize = 256;
+        let mut bytes = vec![0; rows.len() * self.row_bytes()];
+        if self.on_device.is_some() && !rows.is_empty() {
+            let mut copies = queue.device().alloc(bytes.len())?;
+            self.copy_listed(queue, rows, (&mut copies).into()).transpose()?;
+            bytes.copy_from_slice(&queue.download(&copies)?.await?);
+        } else {
+            let parts = rows.chunks(ROWS_A_THREAD).zip(bytes.chunks_mut(ROWS_A_THREAD * self.row_bytes()));
+            map_parallel(parts, |(rows, bytes)| self.gather(rows, bytes))
+                .into_iter()
+                .collect::<Result<()>>()?;
+        }
+        Ok(bytes)
+    }
+
+    /// Fails if the rows are on another device than this.
+    pub(crate) fn check_device(&self, device: &Device) -> Result<()> {
+        ensure!(
+            self.on_device.as_ref().is_none_or(|rows| rows.device() == device),
+            "the points are in a buffer of another device: each rank's must be on its own"
+        );
+        Ok(())
+    }
+
+    fn bytes_of(&self, rows: &Range<u64>) -> Range<usize> {
         let at = |row| (self.range.start + row) as usize * self.row_bytes();
-        self.pinned.as_ref().map(|pinned| pinned.slice(at(rows.start)..at(rows.end)))
+        at(rows.start)..at(rows.end)
+    }
+
+    /// All the rows, if kernels can read them where they lie.
+    pub(crate) fn in_place(&self) -> Option<View<'_, u8>> {
+        let all = self.on_device.as_ref()?.whole()?;
+        // The CUDA kernels load up to 16 bytes at once where the length of a row allows that.
+        let alignment = 1 << self.row_bytes().trailing_zeros().min(4);
+        let rows = all.slice(self.bytes_of(&(0..self.rows()))).ok()?;
+        (rows.raw().offset | rows.raw().address).is_multiple_of(alignment).then_some(rows)
+    }
+
+    /// Submits the copy of some rows, if the device can fetch them by itself.
+    pub(crate) fn copy(
+        &self,
+        queue: &Queue,
+        rows: &Range<u64>,
+        to: ViewMut<'_, u8>,
+    ) -> Option<Result<Completion>> {
+        let whole = self.pinned.as_deref().map(View::from).or_else(|| self.on_device.as_ref()?.whole());
+        match whole {
+            Some(all) => Some(all.slice(self.bytes_of(rows)).and_then(|from| queue.copy(from, to))),
+            None => {
+                Some(self.on_device.as_ref()?.copy(queue, rows.clone().map(|row| self.range.start + row), to))
+            }
+        }
+    }
+
+    /// The same for scattered rows.
+    pub(crate) fn copy_listed(
+        &self,
+        queue: &Queue,
+        rows: &[u64],
+        to: ViewMut<'_, u8>,
+    ) -> Option<Result<Completion>> {
+        Some(self.on_device.as_ref()?.copy(queue, rows.iter().map(|row| self.range.start + row), to))
     }
 }
 

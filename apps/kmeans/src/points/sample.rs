@@ -4,6 +4,7 @@
 //! in order, and needs no weights of its own. A row that reaches into several stretches may be drawn from more than one.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use wakeline_algorithms::Random;
 use wakeline_core::Result;
@@ -21,7 +22,7 @@ pub(crate) struct Sample {
     /// The stretches whose draws fall on this rank.
     own: Range<u64>,
     /// With weights, the row of each of those. Without, it follows from the draw.
-    rows: Option<Vec<u64>>,
+    rows: Option<Arc<[u64]>>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,13 +57,8 @@ impl Points {
     /// These of its rows, without their weights.
     pub(crate) fn subset(&self, rows: Vec<u64>) -> Result<Self> {
         let draws = Draws { count: 0, length: 0.0, stream: Random::new(0) };
-        Self::new(Sample {
-            points: self.clone(),
-            draws,
-            start: 0.0,
-            own: 0..rows.len() as u64,
-            rows: Some(rows),
-        })
+        Sample { points: self.clone(), draws, start: 0.0, own: 0..rows.len() as u64, rows: Some(rows.into()) }
+            .points()
     }
 
     /// The same sample, which still knows where its rows come from.
@@ -92,7 +88,10 @@ impl Points {
 
 impl Sample {
     pub(crate) fn points(&self) -> Result<Points> {
-        Points::new(self.clone())
+        let sample = self.clone();
+        let original = move |row| sample.points.range.start + sample.original(row);
+        let on_device = self.points.on_device.as_ref().map(|all| all.sample(original));
+        Ok(Points { on_device, ..Points::new(self.clone())? })
     }
 
     /// The rows that were drawn, in order.

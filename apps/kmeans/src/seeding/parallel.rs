@@ -10,6 +10,7 @@ use crate::assign::Assigner;
 use crate::dataset::Dataset;
 use crate::frame::Rows;
 use crate::lloyd::{Lloyd, Rules};
+use crate::search::NearestOutputs;
 use crate::{DType, Empty, Model, Points, Resources};
 
 const ROUNDS: usize = 4;
@@ -40,11 +41,11 @@ pub(crate) async fn parallel(
     for (candidates, &stream) in drawn.into_iter().zip(streams) {
         let own = candidates.shard(rows.ranks.rank, rows.ranks.count)?;
         let rows = Rows::new(rows.ranks, &own, rows.form.metric).await?;
-        let start = plus_plus(rows, k, &[stream.child(u64::MAX)], resources).await?.0.swap_remove(0);
-        let mut lloyd = Lloyd::new(rows, k, resources).await?;
-        lloyd
-            .run(&start, Rules { max_iter: ITERATIONS, tol: 0.0, empty: Empty::Keep }, &mut |_| Ok(()))
-            .await?;
+        let mut dataset = Dataset::new(rows, k, resources).await?;
+        let start = plus_plus(&mut dataset, k, &[stream.child(u64::MAX)]).await?.0.swap_remove(0);
+        let mut lloyd = Lloyd::on(dataset, k).await?;
+        let rules = Rules { max_iter: ITERATIONS, tol: 0.0, empty: Empty::Keep, is_balanced: false };
+        lloyd.run(&start, rules, &mut |_| Ok(())).await?;
         all.push(lloyd.centroids().await?);
         lloyd.close().await?;
     }
@@ -74,7 +75,9 @@ async fn draw(
             }
             Ok(())
         };
-        dataset.find_nearest(assigner, &dataset.upload(&candidates)?, &mut take).await?;
+        dataset
+            .find_nearest(assigner, &dataset.upload(&candidates)?, None, NearestOutputs::on_host(&mut take))
+            .await?;
         let winners = reservoir.finish(rows.ranks).await?;
         if !winners.is_empty() {
             candidates.extend(rows.fetch(winners.into_iter().map(|(row, _)| Some(row))).await?);

@@ -1,129 +1,145 @@
-//! Greedy k-means++. Each centroid is the best of a few rows, drawn by their weighted squared distance to the centroids so far.
+//! Greedy k-means++ with many centroids to a round.
 //!
-//! It takes a pass for each centroid, and the host keeps a few numbers for each row.
+//! Greedy k-means++ draws a few rows by their weighted squared distance to the centroids so far, and takes the one that lowers the
+//! inertia most. A round here draws many candidates in the same way, and takes the best of them at once. Its two passes are searches
+//! for a nearest centroid, as in an iteration. There are about log₂ k + 5 rounds, with the arithmetic of five iterations in all.
 
 use wakeline_algorithms::Random;
-use wakeline_core::Result;
+use wakeline_core::{Buffer, Result};
 
-use crate::Resources;
-use crate::assign::Distances;
+use super::masses::{Candidate, Masses};
+use super::repeat_to;
+use crate::assign::{NearestCentroid, NearestEarlier};
+use crate::copier::Copier;
 use crate::dataset::Dataset;
-use crate::frame::Rows;
+use crate::real::to_f64;
 
-/// There are 2 + ln k trials, as in scikit-learn, and never more than this.
-const MAX_TRIALS: usize = 20;
-/// A later trial must win by this share. Two can be equal but for the order of a sum, which depends on the number of ranks.
-const MARGIN: f64 = 1e-9;
+/// The size of one round.
+struct Round {
+    /// The most centroids that it adds.
+    places: usize,
+    /// The candidates that it draws on average.
+    candidates: usize,
+}
 
-/// One set of centroids for each stream, and the weighted squared distances of all rows to the first set.
+impl Round {
+    /// After `chosen` of `k` centroids.
+    fn after(chosen: usize, k: usize) -> Self {
+        let left = k - chosen;
+        // The centroids double at first. Then a round takes half of what is left, since a cluster that the last rounds miss gets none.
+        let places = chosen.min((left / 2).max(left.min(k / 32)).max(1));
+        // The last clusters hold little of the mass, so it takes a draw for every few centroids to hit them.
+        let candidates = (3 * places).max(chosen / 3).max(8.min(2 * k));
+        Self { places, candidates }
+    }
+
+    /// The most candidates that it takes. At twice their size, they fit the room that a layout leaves for `k` centroids.
+    fn limit(&self) -> usize {
+        self.candidates + self.candidates / 4 + 4
+    }
+}
+
+struct Seeder<'a> {
+    masses: Masses<'a>,
+    copier: Copier<'a>,
+    nearest_earlier: NearestEarlier,
+}
+
+/// One set of centroids for each stream, and the weighted squared distances of all rows to the first set. The dataset has room for
+/// `k` centroids. It is a collective.
 pub(crate) async fn plus_plus(
-    rows: Rows<'_>,
+    dataset: &mut Dataset<'_>,
     k: usize,
     streams: &[Random],
-    resources: &Resources,
 ) -> Result<(Vec<Vec<f64>>, f64)> {
-    let trials = (2 + (k as f64).ln() as usize).min(MAX_TRIALS);
-    let mut dataset = Dataset::new(rows, trials, resources).await?;
-    let kernel = Distances::new(&dataset, trials).await?;
-    let mut all = Vec::new();
+    let max_candidates = (1..k).map(|chosen| Round::after(chosen, k).limit()).max().unwrap_or(1);
+    let (masses, copier, nearest_earlier) = futures::future::try_join3(
+        Masses::new(dataset, max_candidates),
+        Copier::new(dataset),
+        NearestEarlier::new(dataset.rows.ranks.device(), dataset.rows.form),
+    )
+    .await?;
+    let mut seeder = Seeder { masses, copier, nearest_earlier };
+    let mut starts = Vec::new();
+    let mut costs = Vec::new();
     for &stream in streams {
-        all.push(seed(&mut dataset, &kernel, k, trials, stream).await?);
+        starts.push(seeder.seed(dataset, k, stream).await?);
+        costs.push(seeder.masses.total);
     }
-    let cost = all[0].1;
-    dataset.close().await?;
-    Ok((all.into_iter().map(|(centroids, _)| centroids).collect(), cost))
+    Ok((starts, costs[0]))
 }
 
-async fn seed(
-    dataset: &mut Dataset<'_>,
-    kernel: &Distances,
-    k: usize,
-    trials: usize,
-    stream: Random,
-) -> Result<(Vec<f64>, f64)> {
-    let rows = dataset.rows;
-    let count = dataset.rows.points.rows() as usize;
-    let weights: Vec<_> = (0..count as u64).map(|row| rows.points.weight(row)).collect();
-    let weight_of_ranks = rows.ranks.gather(weights.iter().sum::<f64>()).await?;
-    // Each row's weighted squared distance to its nearest centroid, and what that would be after each trial.
-    let mut masses = vec![f64::INFINITY; count];
-    let mut tried = vec![0.0; count * trials];
-    let mut centroids = Vec::new();
-    let mut mass_of_ranks = vec![0.0];
+impl Seeder<'_> {
+    async fn seed(&mut self, dataset: &mut Dataset<'_>, k: usize, stream: Random) -> Result<Vec<f64>> {
+        let rows = dataset.rows;
+        let dims = rows.form.dims;
+        let first = rows.points.draw(rows.ranks, 1, stream.child(0)).await?.originals().next();
+        let mut centroids = rows.fetch([first.map(|row| rows.first + row)].into_iter()).await?;
+        self.masses.add_centroids(dataset, &dataset.upload(&centroids)?, true).await?;
 
-    for step in 0..k {
-        // At first, and once every row has a centroid on it, only the weights count.
-        let is_by_weight = mass_of_ranks.iter().all(|&mass| mass == 0.0);
-        let (own, of_ranks) =
-            if is_by_weight { (&weights, &weight_of_ranks) } else { (&masses, &mass_of_ranks) };
-        let trials = if is_by_weight { 1 } else { trials };
-        let stream = stream.child(step as u64);
-        let drawn = locate(
-            own,
-            of_ranks,
-            rows.ranks.rank,
-            (0..trials as u64).map(|trial| stream.uniform::<f64>(trial)),
-        );
-        let candidates = rows.fetch(drawn.into_iter().map(|row| Some(rows.first + row? as u64))).await?;
-
-        let mut sums = [0.0; MAX_TRIALS];
-        let mut take = |first: u64, distances: &mut [f64]| {
-            let first = first as usize;
-            let mut own = [0.0; MAX_TRIALS];
-            let of_rows =
-                distances.chunks_exact(trials).zip(tried[first * trials..].chunks_exact_mut(trials));
-            for (((distances, tried), &mass), &weight) in of_rows.zip(&masses[first..]).zip(&weights[first..])
-            {
-                for ((tried, sum), distance) in tried.iter_mut().zip(&mut own).zip(distances) {
-                    *tried = if weight * distance < mass { weight * distance } else { mass };
-                    *sum += *tried;
-                }
+        let mut number = 0;
+        while centroids.len() < k * dims && self.masses.total > 0.0 {
+            number += 1;
+            let round = Round::after(centroids.len() / dims, k);
+            let candidates =
+                self.masses.draw(dataset, stream.child(number), round.candidates, round.limit()).await?;
+            if candidates.is_empty() {
+                continue;
             }
-            sums.iter_mut().zip(own).for_each(|(sum, own)| *sum += own);
-            Ok(())
-        };
-        dataset.find_distances(kernel, &dataset.upload(&candidates)?, &mut take).await?;
-
-        let sums = rows.ranks.gather(sums).await?;
-        let total = |trial: usize| sums.iter().map(|sums| sums[trial]).sum::<f64>();
-        let best = (1..trials)
-            .fold(0, |best, trial| if total(trial) < (1.0 - MARGIN) * total(best) { trial } else { best });
-        masses.iter_mut().zip(tried.chunks_exact(trials)).for_each(|(mass, tried)| *mass = tried[best]);
-        mass_of_ranks = sums.iter().map(|sums| sums[best]).collect();
-        centroids.extend_from_slice(&candidates[best * rows.form.dims..][..rows.form.dims]);
-    }
-    Ok((centroids, mass_of_ranks.iter().sum()))
-}
-
-/// For each share of the whole mass, the row at which that is reached, if it is this rank's.
-fn locate(
-    masses: &[f64],
-    of_ranks: &[f64],
-    rank: usize,
-    shares: impl Iterator<Item = f64>,
-) -> Vec<Option<usize>> {
-    const BLOCK: usize = 256;
-    /// The position at which `target` is reached, and what is left of it there. Rounding never leads to one with no mass.
-    fn find(masses: &[f64], mut target: f64) -> (usize, f64) {
-        let last = masses.iter().rposition(|&mass| mass > 0.0).unwrap_or(0);
-        for (position, &mass) in masses[..last].iter().enumerate() {
-            if target < mass {
-                return (position, target);
-            }
-            target -= mass;
+            let Some(best) = self.choose(dataset, &candidates, round.places).await? else { break };
+            let values = rows.ranks.queue.download(&best)?;
+            self.masses.add_centroids(dataset, &best, false).await?;
+            centroids.extend(to_f64(rows.form.real(), &values.await?));
         }
-        (last, target)
+        repeat_to(&mut centroids, k * dims);
+        Ok(centroids)
     }
-    let (of_blocks, total): (Vec<f64>, f64) =
-        (masses.chunks(BLOCK).map(|block| block.iter().sum()).collect(), of_ranks.iter().sum());
-    let row_at = |share: f64| {
-        let (owner, target) = find(of_ranks, share * total);
-        (owner == rank && !masses.is_empty()).then(|| {
-            let (block, target) = find(&of_blocks, target);
-            block * BLOCK + find(masses.chunks(BLOCK).nth(block).expect("it was summed"), target).0
-        })
-    };
-    shares.map(row_at).collect()
+
+    /// The values of up to `places` of the candidates, unless none would lower the inertia.
+    async fn choose(
+        &mut self,
+        dataset: &mut Dataset<'_>,
+        candidates: &[Candidate],
+        places: usize,
+    ) -> Result<Option<Buffer<u8>>> {
+        let rows: Vec<_> = candidates.iter().map(|candidate| candidate.row).collect();
+        let values = self.copier.rows(dataset, &rows).await?;
+        let gains = self.masses.gains(dataset, &values).await?;
+
+        let order = best_first(&gains);
+        if order.is_empty() {
+            return Ok(None);
+        }
+        let ordered = self.copier.centroids(&values, order.clone())?;
+        let rivals = self.nearest_earlier.run(&dataset.rows.ranks.queue, dataset.centroids(&ordered)).await?;
+        drop(ordered);
+        let mut merits: Vec<_> = order.iter().map(|&at| gains[at as usize]).collect();
+        let distances: Vec<_> = order.iter().map(|&at| candidates[at as usize].distance).collect();
+        yield_to_rivals(&mut merits, &distances, &rivals);
+
+        let mut best: Vec<_> =
+            best_first(&merits).iter().take(places).map(|&at| order[at as usize]).collect();
+        best.sort_unstable();
+        self.copier.centroids(&values, best).map(Some)
+    }
+}
+
+/// The positions of the values above zero, from the greatest down. Equal ones stay in order.
+fn best_first(values: &[f64]) -> Vec<u32> {
+    let mut order: Vec<_> = (0..values.len() as u32).filter(|&at| values[at as usize] > 0.0).collect();
+    order.sort_by(|&one, &other| values[other as usize].total_cmp(&values[one as usize]));
+    order
+}
+
+/// Candidates in one cluster have divided its gain, though any one of them would get nearly all. So each, from the last to the first,
+/// hands its nearest better rival the share of its gain that the rival would have got in its absence. That is taken to be the share of
+/// the candidate's own squared distance, among `distances`, that the rival removes. The best of a cluster then stands out alone.
+fn yield_to_rivals(gains: &mut [f64], distances: &[f64], rivals: &[NearestCentroid]) {
+    for at in (1..gains.len()).rev() {
+        let kept = gains[at] * (rivals[at].distance / distances[at]).min(1.0);
+        gains[rivals[at].label as usize] += gains[at] - kept;
+        gains[at] = kept;
+    }
 }
 
 #[cfg(test)]
@@ -131,12 +147,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_share_of_the_mass_falls_on_one_row_of_one_rank_and_never_on_one_without() {
-        let masses = [0.0, 1.0, 0.0, 3.0, 0.0];
-        let shares = [0.0, 0.49, 0.5, 0.62, 0.63, 1.0];
-        assert_eq!(
-            locate(&masses, &[4.0, 4.0, 0.0], 1, shares.into_iter()),
-            [None, None, Some(1), Some(1), Some(3), Some(3)]
-        );
+    fn rounds_are_few_and_their_candidates_fit_the_room_for_the_centroids() {
+        for k in (2..300).chain([1024, 16_384, 100_000, 1 << 22]) {
+            let mut chosen = 1;
+            let mut rounds = 0;
+            let mut searched = 1;
+            while chosen < k {
+                let round = Round::after(chosen, k);
+                assert!(round.limit() <= 2 * k + 6, "{k}");
+                chosen += round.places;
+                rounds += 1;
+                searched += round.candidates + round.places;
+            }
+            assert_eq!(chosen, k);
+            assert!(rounds <= k.ilog2() + 7, "{k}: {rounds}");
+            assert!(k < 100 || searched <= 6 * k, "{k}: {searched}");
+        }
     }
 }

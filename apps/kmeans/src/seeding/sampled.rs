@@ -10,6 +10,7 @@ use wakeline_core::Result;
 use super::plus_plus;
 use super::reservoir::Reservoir;
 use crate::Resources;
+use crate::dataset::Dataset;
 use crate::frame::Rows;
 use crate::lloyd::Lloyd;
 
@@ -39,7 +40,9 @@ pub(crate) async fn from_sample<'a>(
     let mut previous = f64::INFINITY;
     for round in 1.. {
         let sampled = Rows::new(rows.ranks, &points, rows.form.metric).await?;
-        let (starts, cost) = plus_plus(sampled, k, streams, resources).await?;
+        let mut dataset = Dataset::new(sampled, k, resources).await?;
+        let (starts, cost) = plus_plus(&mut dataset, k, streams).await?;
+        dataset.close().await?;
         let mut lloyd = Lloyd::new(rows, k, resources).await?;
         let inertia = lloyd.try_start(&starts[0]).await? / rows.form.metric.cost();
         let unit = lloyd.total_weight() / size as f64;
