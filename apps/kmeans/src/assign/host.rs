@@ -130,7 +130,8 @@ impl<R: Float> Job<R> for Nearest<'_, R> {
         let mut panel = vec![[R::ZERO; W]; rows.dims];
         let mut doubtful = Vec::new();
         for (start, labels) in (0..).step_by(W).zip(labels.chunks_mut(W)) {
-            let Some(ranking) = ranking else {
+            // Where nearly all rows must be done again, as within a tight cluster, ranking them first only adds to the work.
+            let Some(ranking) = ranking.filter(|_| 3 * doubtful.len() <= 2 * start) else {
                 doubtful.extend(start..start + labels.len());
                 continue;
             };
