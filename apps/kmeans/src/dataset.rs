@@ -56,16 +56,17 @@ pub(crate) struct Dataset<'a> {
     sketcher: Option<Sketcher>,
     sketch: Option<Sketch>,
     inspector: Option<Inspector>,
+    /// Whether the user has set a budget for the device.
+    has_budget: bool,
 }
 
 impl<'a> Dataset<'a> {
-    /// It leaves room for the work on `k` centroids. It is a collective.
-    pub(crate) async fn new(rows: Rows<'a>, k: usize, resources: &Resources) -> Result<Self> {
+    /// Fails on all ranks if one's budgets are too small for the work on `k` centroids. It is a collective.
+    pub(crate) async fn lay_out(rows: Rows<'_>, k: usize, resources: &Resources) -> Result<Layout> {
         let ranks = rows.ranks;
-        let form = rows.form;
         let device = rows.ranks.device();
         let needs = Needs {
-            form,
+            form: rows.form,
             rows: rows.points.rows(),
             is_in_place: rows.points.in_place().is_some(),
             k,
@@ -75,7 +76,15 @@ impl<'a> Dataset<'a> {
         };
         let layout = Layout::new(needs, resources);
         ranks.agree(layout.as_ref().map(drop).map_err(Clone::clone)).await?;
-        let layout = layout?;
+        layout
+    }
+
+    /// It leaves room for the work on `k` centroids. It is a collective.
+    pub(crate) async fn new(rows: Rows<'a>, k: usize, resources: &Resources) -> Result<Self> {
+        let ranks = rows.ranks;
+        let form = rows.form;
+        let device = ranks.device();
+        let layout = Self::lay_out(rows, k, resources).await?;
         let frame = rows.frame().await?;
         if resources.device_bytes.is_some() {
             // What an earlier stage has left in the pool would count against the budget.
@@ -110,6 +119,7 @@ impl<'a> Dataset<'a> {
             sketcher,
             sketch: None,
             inspector: Some(Inspector::new(rows, layout.batch_rows).await?),
+            has_budget: resources.device_bytes.is_some(),
             layout,
         })
     }
@@ -256,6 +266,15 @@ impl<'a> Dataset<'a> {
             block.sketch = Some(sketcher.run(queue, block, &mut self.sketch, self.layout.batch_rows)?);
         }
         Ok(block)
+    }
+
+    /// Gives back the memory of dropped buffers, if it would count against a budget.
+    pub(crate) async fn trim(&self) -> Result<()> {
+        if self.has_budget {
+            self.rows.ranks.queue.event()?.await?;
+            self.rows.ranks.device().trim();
+        }
+        Ok(())
     }
 
     /// Waits for what it has started, so that its memory is free when it has gone.

@@ -3,11 +3,12 @@
 //! Those come from a sample, so no pass is spent on them. They need only be roughly right: they make rounding smaller, and no
 //! result depends on them.
 
+use wakeline_core::lang::Number;
 use wakeline_core::{Error, Result};
 
 use crate::kernel::Form;
 use crate::ranks::Ranks;
-use crate::real::{narrow, to_f64, widen};
+use crate::real::{narrow, to_f64, widen, with_real};
 use crate::{Metric, Points};
 
 /// The sample has about this many values, in 16 to 1,024 rows.
@@ -24,6 +25,8 @@ pub(crate) struct Rows<'a> {
     /// The global number of this rank's first.
     pub(crate) first: u64,
     pub(crate) all: u64,
+    /// Whether they only serve to seed a fit of other rows, whose scale is the one that matters.
+    pub(crate) is_part: bool,
 }
 
 pub(crate) struct Frame {
@@ -48,7 +51,22 @@ impl<'a> Rows<'a> {
         }
         ranks.agree(points.check_device(ranks.device())).await?;
         let (first, all) = ranks.place(points.rows()).await?;
-        Ok(Self { ranks, points, form, first, all })
+        Ok(Self { ranks, points, form, first, all, is_part: false })
+    }
+
+    /// Some points that serve to seed a fit of these rows. It is a collective.
+    pub(crate) async fn part<'b>(&self, points: &'b Points) -> Result<Rows<'b>>
+    where
+        'a: 'b,
+    {
+        Ok(Rows { is_part: true, ..Rows::new(self.ranks, points, self.form.metric).await? })
+    }
+
+    /// Centroids for these rows as points, in the type to compute in.
+    pub(crate) fn centroids_as_points(&self, centroids: &[f64]) -> Result<Points> {
+        with_real!(self.form.real(), |R| {
+            Points::from_vec(centroids.iter().map(|value| value.cast::<R>()).collect(), self.form.dims)
+        })
     }
 
     /// The rows with these global numbers as kernels see them. Some rank names each. It is a collective.
@@ -58,7 +76,7 @@ impl<'a> Rows<'a> {
         let own = |row: Option<u64>| row?.checked_sub(self.first).filter(|&row| row < self.points.rows());
         let (places, own): (Vec<_>, Vec<_>) =
             rows.enumerate().filter_map(|(place, row)| Some((place, own(row)?))).unzip();
-        let bytes = self.points.fetch(&self.ranks.queue, &own).await?;
+        let bytes = self.points.fetch(self.ranks, &own).await?;
         for (place, bytes) in places.into_iter().zip(bytes.chunks(self.form.row_bytes())) {
             let row = &mut values[place * dims..][..dims];
             widen(self.form.dtype, bytes, row);

@@ -122,7 +122,7 @@ impl Needs<'_> {
         let dims = self.form.dims;
         let k = self.k;
         let real = self.form.real().size();
-        let of_centroids = k * (dims * (2 * real + 16) + 100);
+        let of_centroids = k * (dims * (2 * real + 16) + 68);
         let mut bytes = of_centroids + rows * (96 + dims * 3 / 10) + 96 * dims + 48 * 256;
         if assignment.uses_tensor_cores() {
             bytes += self.sketch(rows) as usize

@@ -4,7 +4,7 @@ use wakeline::{Error, Result, Selection, Space};
 use wakeline_kmeans::{
     Assignment, DType, Init, KMeans, Metric, Model, Points, Residency, Resources, Source, kernels,
 };
-use wakeline_tests::{Random, backends, skip, within_deadline};
+use wakeline_tests::{Random, backends, on_ranks, skip, within_deadline};
 
 use crate::fits::check_iterations;
 use crate::oracle::Data;
@@ -183,4 +183,46 @@ fn more_than_2_to_the_32_values_work_even_in_one_batch() {
             assert_close(fit.inertia, 4.0 * STRIPED_ROWS as f64, 1e-9);
         }
     }
+}
+
+#[test]
+fn seeding_groups_and_rows_in_buffers_work_on_tensor_cores() {
+    let k = 300;
+    let data = Data::separate_blobs(1, 40 * k, 64, k);
+    on_tensor_cores(|card, resources| {
+        let resources = resources.batch_rows(500);
+        for resources in [resources.clone(), resources.clone().device_memory(3_200_000)] {
+            let (seeded, labels) =
+                fit(card, 1, &data.points(), || KMeans::new(k).resources(resources.clone()))?;
+            assert!(labels == labels[..k].repeat(40) && seeded.empty_clusters == 0, "{seeded:?}");
+        }
+
+        let skewed = Data::heavy_tailed(2, 3000, 64);
+        let (balanced, labels) =
+            fit(card, 2, &skewed.points(), || KMeans::new(100).balanced(true).resources(resources.clone()))?;
+        skewed.assert_nearest(&labels, balanced.model.centroids());
+        assert!(balanced.imbalance < 1.5, "{balanced:?}");
+
+        // After one value, the rows are not aligned for the kernels' wide loads.
+        for skipped in [0, 1] {
+            on_ranks(card, 1, async |comm| {
+                let queue = comm.device().queue()?;
+                let values =
+                    std::iter::repeat_n(0.0, skipped).chain(data.values.iter().map(|&value| value as f32));
+                let mut parts =
+                    queue.upload_new(Vec::from_iter(values))?.split(&[skipped, data.values.len()])?;
+                let points = Points::from_buffer(parts.pop().unwrap(), 64).await?;
+                let mut labels = comm.device().alloc(40 * k)?;
+                KMeans::new(k)
+                    .resources(resources.clone())
+                    .labels_into(&mut labels)
+                    .fit(&comm, &points)
+                    .await?;
+                let labels = queue.download(&labels)?.await?;
+                assert_eq!(*labels, labels[..k].repeat(40));
+                Ok(())
+            })?;
+        }
+        Ok(())
+    });
 }

@@ -28,11 +28,38 @@ fn reference() -> Selection {
 
 #[test]
 fn a_two_level_fit_has_exact_labels_and_nearly_the_inertia_of_a_flat_one() {
-    let data = Data::blobs(1, 2000, 6, 30, DType::F32);
-    let flat = checked_fit(&reference(), 1, &data, || KMeans::new(64));
-    let two_level = checked_fit(&reference(), 2, &data, || KMeans::new(64).two_level(true));
-    assert_eq!((two_level.iterations, two_level.empty_clusters), (1, 0));
-    assert!((1.0..1.12).contains(&(two_level.inertia / flat.inertia)), "{two_level:?} {flat:?}");
+    for data in [Data::blobs(1, 1500, 6, 30, DType::F32), Data::heavy_tailed(2, 1500, 2)] {
+        let flat = checked_fit(&reference(), 1, &data, || KMeans::new(64));
+        let two_level = checked_fit(&reference(), 2, &data, || KMeans::new(64).two_level(true));
+        assert_eq!((two_level.iterations, two_level.empty_clusters), (1, 0));
+        assert!(two_level.inertia < 1.1 * flat.inertia, "{two_level:?} {flat:?}");
+    }
+}
+
+#[test]
+fn a_group_whose_distances_underflow_does_not_fail_the_fit() {
+    let values = Random::new(3).values(600).into_iter().enumerate();
+    let data = Data::new(
+        values.map(|(at, value)| if at < 240 { 1e-20 * value } else { 10.0 + value }),
+        2,
+        DType::F32,
+    );
+    for is_balanced in [false, true] {
+        let kmeans = || KMeans::new(16).two_level(true).balanced(is_balanced);
+        let (fit, _) = within_deadline(|| fit(&reference(), 1, &data.points(), kmeans)).unwrap();
+        assert_close(fit.inertia, data.assign(fit.model.centroids()).1, 1e-5);
+    }
+}
+
+#[test]
+fn splits_of_a_grid_with_repeats_do_not_depend_on_the_ranks() {
+    let mut random = Random::new(4);
+    let data = Data::new((0..2000).map(|_| 0.1 * random.below(15) as f64), 2, DType::F64);
+    let inertia = |ranks| {
+        let kmeans = || KMeans::new(36).balanced(true);
+        within_deadline(|| fit(&reference(), ranks, &data.points(), kmeans)).unwrap().0.inertia
+    };
+    assert_close(inertia(3), inertia(1), 1e-9);
 }
 
 #[test]

@@ -51,6 +51,14 @@ impl Data {
         Self::new(values, dims, DType::F32)
     }
 
+    /// Blobs of one size on a line, each `ratio` times as far out as the last. Row `r` is in the blob `r % blobs`.
+    pub(crate) fn receding_blobs(seed: u64, rows: usize, blobs: usize, ratio: f64) -> Self {
+        let centre =
+            |at: usize| if at.is_multiple_of(2) { 20.0 * ratio.powi((at / 2 % blobs) as i32) } else { 0.0 };
+        let noise = Random::new(seed).values(2 * rows).into_iter().enumerate();
+        Self::new(noise.map(|(at, noise)| centre(at) + noise), 2, DType::F64)
+    }
+
     /// Rows in random directions, whose lengths have a Pareto distribution with no variance.
     pub(crate) fn heavy_tailed(seed: u64, rows: usize, dims: usize) -> Self {
         let mut random = Random::new(seed);

@@ -91,10 +91,43 @@ fn rounds_of_many_centroids_give_each_blob_one_in_and_out_of_core() {
 }
 
 #[test]
+fn a_round_spends_no_centroids_twice_on_the_distant_blobs_that_hold_most_of_the_mass() {
+    let reference = Selection::new("reference").unwrap();
+    for (seed, (k, ratio)) in (0..).zip([(16, 2.0), (16, 3.0), (32, 1.5), (12, 10.0), (60, 1.3)]) {
+        let data = Data::receding_blobs(seed, 20 * k, k, ratio);
+        for is_two_level in [false, true] {
+            let kmeans = || KMeans::new(k).seed(seed).two_level(is_two_level);
+            let (fit, labels) = within_deadline(|| fit(&reference, 1, &data.points(), kmeans)).unwrap();
+            assert!(labels == labels[..k].repeat(20) && fit.empty_clusters == 0, "{ratio}: {fit:?}");
+        }
+    }
+}
+
+#[test]
+fn seeding_keeps_within_the_least_budget_that_it_accepts() {
+    let data = Data::blobs(4, 600, 48, 9, DType::F64);
+    for case in 0..4 {
+        let device = wakeline::open("reference").unwrap();
+        let kmeans =
+            || KMeans::new([3, 90, 90, 90][case]).max_iter(2).two_level(case == 2).balanced(case == 3);
+        let run = |resources| {
+            within_deadline(|| pollster::block_on(kmeans().resources(resources).fit(&device, &data.points())))
+        };
+        let refusal = run(Resources::new().device_memory(0)).unwrap_err().to_string();
+        let least: u64 = refusal.rsplit(' ').next().unwrap().parse().unwrap();
+        let unlimited = run(Resources::new()).unwrap();
+
+        // A little more makes batches of a few rows, and not of one.
+        device.set_budget(wakeline::Space::Device, Some(least + 20_000));
+        assert_close(run(Resources::new()).unwrap().inertia, unlimited.inertia, 1e-9);
+    }
+}
+
+#[test]
 fn a_default_fit_is_as_good_as_one_from_greedy_seeding_a_centroid_at_a_time() {
     let k = 40;
     let device = wakeline::open("reference").unwrap();
-    for data in [Data::blobs(1, 500, 6, k, DType::F32), Data::heavy_tailed(2, 500, 4)] {
+    for data in [Data::separate_blobs(1, 500, 3, k), Data::heavy_tailed(2, 500, 4)] {
         let inertia = |kmeans: KMeans<'_>| {
             pollster::block_on(kmeans.tol(0.0).fit(&device, &data.points())).unwrap().inertia
         };

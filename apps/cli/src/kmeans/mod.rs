@@ -140,9 +140,12 @@ async fn on_rank(
         [0, 1, 2].map(|field| of_ranks.iter().map(|own| own[field]).sum::<u64>());
     if fit.empty_clusters > 0 && comm.rank() == 0 {
         let used = k - fit.empty_clusters;
-        warning(&format!(
-            "only {used} of the {k} clusters have rows: there may be fewer distinct rows than k"
-        ));
+        let cause = if options.balanced {
+            "a split did not divide its rows, which may be equal"
+        } else {
+            "there may be fewer distinct rows than k"
+        };
+        warning(&format!("only {used} of the {k} clusters have rows: {cause}"));
     }
 
     let info = device.info();

@@ -33,7 +33,7 @@ pub(crate) struct KmeansOptions {
 
     /// Make clusters of about equal size, as for a vector index, by a two-level fit
     #[arg(long, conflicts_with = "empty")]
-    balanced: bool,
+    pub(super) balanced: bool,
 
     /// The most iterations; 0 only assigns
     #[arg(long, default_value_t = 300, value_name = "N")]

@@ -99,9 +99,9 @@ impl<'a> KMeans<'a> {
     options! {
         /// Sets where the centroids start. The default is [`Init::PlusPlus`], or [`Init::Random`] for a balanced fit.
         fn init(init: Init) init = Some(init);
-        /// Fits a large k in a fraction of the time, for a slightly higher inertia. It divides the rows into up to 32 groups, and
-        /// clusters each by itself in up to 20 iterations. One iteration on all the centroids follows, which is the one that is
-        /// reported. The labels are exact. The host keeps 8 bytes for each row that is trained on, outside its budget.
+        /// Fits a large k in less time, for a slightly higher inertia. It divides the first centroids and their rows into up to 32
+        /// groups, and clusters each by itself in up to 20 iterations. One iteration on all the centroids follows, which is the one
+        /// that is reported. The labels are exact. The host keeps about 20 bytes for each row that is trained on, outside its budget.
         ///
         /// [Given](Init::Given) centroids take the place of the groups, and get [all the iterations](Self::max_iter).
         fn two_level(is_on: bool) is_two_level = is_on;

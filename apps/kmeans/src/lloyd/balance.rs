@@ -18,6 +18,9 @@ use crate::real::with_real;
 
 /// An offset is this share of the deviation within clusters.
 const OFFSET_SHARE: f64 = 1.0 / 1024.0;
+/// The most parts of one split. Tensor cores cannot tell them apart, and hand on only so many close calls for a row. It also limits
+/// the centroids that are spent in vain on a cluster of equal rows.
+const MAX_PARTS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Value, Pod, Zeroable)]
 #[repr(C)]
@@ -49,12 +52,15 @@ fn split_sums<R: Float>(
     // A smaller offset would be lost when the centroid is rounded.
     let least =
         (4.0 * R::EPSILON.cast::<f64>()).max(1e-12) * (mean.abs() + centre[column].cast::<f64>().abs());
-    let offset = offset.max(least);
+    // Uneven steps, from a little off the mean, keep the rows of a grid off the planes between parts, where rounding would decide.
+    let jitter = stream.child(u64::from(split.start));
+    let offset = offset.max(least) * (1.0 + jitter.child(0).uniform::<f64>(column as u64));
+    let middle = mean + offset * jitter.child(1).uniform::<f64>(column as u64) / 4.0;
     for nth in 0..split.end - split.start {
         let first = parts[(split.start + nth) as usize] as usize * width;
         let direction = stream.child(u64::from(split.start + nth / 2));
         let is_up = (direction.bits(column as u64) + u64::from(nth)).is_multiple_of(2);
-        sums[first + column].store(if is_up { mean + offset } else { mean - offset });
+        sums[first + column].store(if is_up { middle + offset } else { middle - offset });
         if column == 0 {
             sums[first + dims].store(1.0);
             sums[first + dims + 1].store(1.0);
@@ -74,12 +80,13 @@ fn plan(clusters: &[Cluster]) -> (Vec<Split>, Vec<u32>) {
     let mean = clusters.iter().map(|cluster| cluster.weight).sum::<f64>() / clusters.len() as f64;
     let size = |cluster: u32| {
         let Cluster { weight, rows, .. } = clusters[cluster as usize];
-        if rows > 0.0 { weight.max(0.0) / mean } else { 0.0 }
+        if rows > 0 { weight.max(0.0) / mean } else { 0.0 }
     };
     // What one more part would gain, if the cluster has the rows for it.
     let offer = |cluster: u32, parts: usize| {
         let gain = size(cluster).powi(2) / (parts * (parts + 1)) as f64;
-        (clusters[cluster as usize].rows > parts as f64).then(|| (rounded(gain), Reverse(cluster)))
+        (parts < MAX_PARTS.min(clusters[cluster as usize].rows as usize))
+            .then(|| (rounded(gain), Reverse(cluster)))
     };
     let all = 0..clusters.len() as u32;
     let mut offers: BinaryHeap<_> = all.clone().filter_map(|cluster| offer(cluster, 1)).collect();
@@ -136,7 +143,7 @@ mod tests {
     use super::*;
 
     fn cluster(weight: f64, rows: f64) -> Cluster {
-        Cluster { weight, rows, ..Cluster::zeroed() }
+        Cluster { weight, rows: rows as u32, ..Cluster::zeroed() }
     }
 
     #[test]

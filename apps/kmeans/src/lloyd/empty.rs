@@ -12,7 +12,7 @@ use crate::seeding::reservoir::Reservoir;
 impl Lloyd<'_> {
     /// Moves those rows in this pass's sums, and says whether there were any. If a cluster is empty it takes a pass, and is a collective.
     pub(super) async fn refill(&mut self, clusters: &[Cluster]) -> Result<bool> {
-        let empty = Vec::from_iter((0..clusters.len()).filter(|&cluster| clusters[cluster].rows <= 0.0));
+        let empty = Vec::from_iter((0..clusters.len()).filter(|&cluster| clusters[cluster].rows == 0));
         if empty.is_empty() {
             return Ok(false);
         }
@@ -25,10 +25,11 @@ impl Lloyd<'_> {
         } else {
             100.0 * NOISE
         };
+        let floors: Vec<_> =
+            clusters.iter().map(|cluster| noise * noise * f64::from(cluster.log_squares).exp2()).collect();
         let mut take = |first: u64, labels: &[u32], distances: &[f64]| {
             for (row, (&label, &distance)) in (first..).zip(labels.iter().zip(distances)) {
-                let floor = noise * noise * clusters[label as usize].squares;
-                if distance > floor && rows.points.weight(row) > 0.0 {
+                if distance > floors[label as usize] && rows.points.weight(row) > 0.0 {
                     reservoir.enter(distance.recip(), rows.first + row, label);
                 }
             }

@@ -30,11 +30,11 @@ pub(super) struct Cluster {
     pub(super) shift: f64,
     /// What the old centroid adds to the inertia, beyond its rows' squared distances to the centre.
     pub(super) gain: f64,
-    /// The old centroid's squared length, plus the centre's.
-    pub(super) squares: f64,
     pub(super) weight: f64,
-    /// The number of its rows that have any weight.
-    pub(super) rows: f64,
+    /// The number of its rows that have any weight, up to `u32::MAX`.
+    pub(super) rows: u32,
+    /// The binary logarithm of the old centroid's squared length plus the centre's, which could overflow the type.
+    pub(super) log_squares: f32,
 }
 
 /// A group moves one centroid to the mean of its rows.
@@ -86,7 +86,8 @@ fn move_centroids<R: Float>(
     });
     let (shift, inertia, squares) =
         group.reduce(&parts, |left, right| (left.0 + right.0, left.1 + right.1, left.2 + right.2));
-    *report = Cluster { shift, gain: if count > 0.0 { inertia } else { 0.0 }, squares, weight, rows: count };
+    let gain = if count > 0.0 { inertia } else { 0.0 };
+    *report = Cluster { shift, gain, weight, rows: count as u32, log_squares: squares.log2() as f32 };
 }
 
 /// What one pass has found, over all ranks.
@@ -101,7 +102,7 @@ pub(super) struct Summary {
 impl Summary {
     /// The clusters' weights. What rounding has left in an empty one does not count.
     pub(super) fn weights(&self) -> Vec<f64> {
-        self.clusters.iter().map(|cluster| if cluster.rows > 0.0 { cluster.weight } else { 0.0 }).collect()
+        self.clusters.iter().map(|cluster| if cluster.rows > 0 { cluster.weight } else { 0.0 }).collect()
     }
 }
 

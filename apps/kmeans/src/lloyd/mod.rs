@@ -155,8 +155,16 @@ impl<'a> Lloyd<'a> {
         Ok(inertia)
     }
 
-    /// A further pass after [`try_start`](Self::try_start).
-    pub(crate) async fn find_nearest_to_start(&mut self, sink: &mut NearestSink<'_>) -> Result<()> {
+    /// Each row's nearest among the first centroids of the next run. It makes [that run's first pass](Self::try_start) too, unless
+    /// that has been made.
+    pub(crate) async fn find_nearest_to_start(
+        &mut self,
+        start: &[f64],
+        sink: &mut NearestSink<'_>,
+    ) -> Result<()> {
+        if self.first_pass.is_none() {
+            self.try_start(start).await?;
+        }
         let known = self.dataset.layout.keeps_all_labels().then_some(&self.labels);
         self.assigned_rows += if known.is_some() { 0 } else { self.dataset.layout.rows };
         let outputs = NearestOutputs::on_host(sink);

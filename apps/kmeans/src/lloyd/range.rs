@@ -14,7 +14,7 @@ impl Dataset<'_> {
         let (least_deviation, widest_range) =
             if rows.form.real() == DType::F64 { (1e-150, 1e5) } else { (1e-17, 1e7) };
         let deviation = spread.variance.sqrt().max(self.typical.unwrap_or(0.0));
-        if 0.0 < deviation && deviation < least_deviation {
+        if !rows.is_part && 0.0 < deviation && deviation < least_deviation {
             return Err(Error::Data(format!(
                 "the rows differ by only about {deviation:.1e}, so their distances underflow: scale them up"
             )));

@@ -17,6 +17,7 @@ use wakeline_core::{Buffer, Completion, Device, Error, Pinned, Queue, Result, Vi
 use wakeline_formats::{DType, RowFile, ToInputFile};
 
 use crate::kernel::VALUE_TYPES;
+use crate::ranks::Ranks;
 
 /// Rows that can be read by position. Implement it to cluster or prefetch your own.
 ///
@@ -141,8 +142,11 @@ impl Points {
         Ok(Self { pinned: Some(buffer), ..Self::new(source?)? })
     }
 
-    /// Rows of `dims` values in a buffer, for work on that buffer's device. They are used where they lie, and take none of the
-    /// budget. Pass an `Arc` to go on reading the buffer yourself. It is async since it compiles the kernel that gathers samples.
+    /// Rows of `dims` values in a buffer, for work on that buffer's device. Pass an `Arc` to go on reading the buffer yourself.
+    /// It is async since it compiles the kernel that gathers samples.
+    ///
+    /// The rows are used where they lie. Samples and the groups of a two-level fit are copied within the device and its budget. So are
+    /// all the rows of a [part](Buffer::split) of a buffer, if it starts at a less aligned address than its rows' length would give.
     ///
     /// ```
     /// use wakeline_kmeans::{KMeans, Points};
@@ -243,15 +247,19 @@ impl Points {
         })
     }
 
-    /// The bytes of these rows on the host. `queue` is for rows that are on its device.
-    pub(crate) async fn fetch(&self, queue: &Queue, rows: &[u64]) -> Result<Vec<u8>> {
+    /// The bytes of these rows on the host.
+    pub(crate) async fn fetch(&self, ranks: &Ranks, rows: &[u64]) -> Result<Vec<u8>> {
         /// Reading fewer is not worth another thread.
         const ROWS_A_THREAD: usize = 256;
         let mut bytes = vec![0; rows.len() * self.row_bytes()];
-        if self.on_device.is_some() && !rows.is_empty() {
-            let mut copies = queue.device().alloc(bytes.len())?;
-            self.copy_listed(queue, rows, (&mut copies).into()).transpose()?;
-            bytes.copy_from_slice(&queue.download(&copies)?.await?);
+        if self.on_device.is_some() {
+            // A piece and its list take little of the budget.
+            let piece = ((ranks.usual_budget / 8).min(8 << 20) as usize / (self.row_bytes() + 8)).max(1);
+            for (rows, bytes) in rows.chunks(piece).zip(bytes.chunks_mut(piece * self.row_bytes())) {
+                let mut copies = ranks.device().alloc(bytes.len())?;
+                self.copy_listed(&ranks.queue, rows, (&mut copies).into()).transpose()?;
+                bytes.copy_from_slice(&ranks.queue.download(&copies)?.await?);
+            }
         } else {
             let parts = rows.chunks(ROWS_A_THREAD).zip(bytes.chunks_mut(ROWS_A_THREAD * self.row_bytes()));
             map_parallel(parts, |(rows, bytes)| self.gather(rows, bytes))

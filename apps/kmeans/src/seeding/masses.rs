@@ -187,8 +187,7 @@ impl<'a> Masses<'a> {
         Ok(())
     }
 
-    /// A pass that finds how much mass each candidate would take from the rows to which it is the nearest candidate. The gains are
-    /// in a unit of their own.
+    /// A pass that finds how much mass each candidate would take from the rows to which it is the nearest candidate.
     pub(super) async fn gains(
         &mut self,
         dataset: &mut Dataset<'_>,
@@ -219,7 +218,7 @@ impl<'a> Masses<'a> {
             )?;
         }
         ranks.sum_on_device(&mut gains)?;
-        Ok(queue.download(&gains)?.await?.to_vec())
+        Ok(queue.download(&gains)?.await?.iter().map(|units| units / GAIN_UNITS * whole).collect())
     }
 
     /// Draws rows by mass, each by itself, so that at most `expected` come up on average. They are in order of row. If more than

@@ -11,7 +11,7 @@ use crate::dataset::Dataset;
 use crate::frame::Rows;
 use crate::lloyd::{Lloyd, Rules};
 use crate::search::NearestOutputs;
-use crate::{DType, Empty, Model, Points, Resources};
+use crate::{Empty, Model, Points, Resources};
 
 const ROUNDS: usize = 4;
 /// Each round draws this many candidates for each centroid.
@@ -40,7 +40,7 @@ pub(crate) async fn parallel(
 
     for (candidates, &stream) in drawn.into_iter().zip(streams) {
         let own = candidates.shard(rows.ranks.rank, rows.ranks.count)?;
-        let rows = Rows::new(rows.ranks, &own, rows.form.metric).await?;
+        let rows = rows.part(&own).await?;
         let mut dataset = Dataset::new(rows, k, resources).await?;
         let start = plus_plus(&mut dataset, k, &[stream.child(u64::MAX)]).await?.0.swap_remove(0);
         let mut lloyd = Lloyd::on(dataset, k).await?;
@@ -85,10 +85,7 @@ async fn draw(
         }
         rows.ranks.sum(&mut weights).await?;
         let heaviest = weights.iter().copied().fold(0.0, f64::max);
-        let points = match rows.form.real() {
-            DType::F64 => Points::from_vec(candidates, dims),
-            _ => Points::from_vec(candidates.iter().map(|&value| value as f32).collect(), dims),
-        };
+        let points = rows.centroids_as_points(&candidates);
         return points?.with_weights(weights.iter().map(|weight| weight / heaviest).collect());
     }
     unreachable!("the last round draws none")

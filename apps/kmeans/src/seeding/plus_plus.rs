@@ -66,6 +66,8 @@ pub(crate) async fn plus_plus(
         starts.push(seeder.seed(dataset, k, stream).await?);
         costs.push(seeder.masses.total);
     }
+    drop(seeder);
+    dataset.trim().await?;
     Ok((starts, costs[0]))
 }
 
@@ -86,10 +88,13 @@ impl Seeder<'_> {
             if candidates.is_empty() {
                 continue;
             }
-            let Some(best) = self.choose(dataset, &candidates, round.places).await? else { break };
+            let Some(best) = self.choose(dataset, &candidates, round.places, k).await? else { break };
             let values = rows.ranks.queue.download(&best)?;
             self.masses.add_centroids(dataset, &best, false).await?;
             centroids.extend(to_f64(rows.form.real(), &values.await?));
+            drop(best);
+            // The next round's buffers have other sizes.
+            dataset.trim().await?;
         }
         repeat_to(&mut centroids, k * dims);
         Ok(centroids)
@@ -101,6 +106,7 @@ impl Seeder<'_> {
         dataset: &mut Dataset<'_>,
         candidates: &[Candidate],
         places: usize,
+        k: usize,
     ) -> Result<Option<Buffer<u8>>> {
         let rows: Vec<_> = candidates.iter().map(|candidate| candidate.row).collect();
         let values = self.copier.rows(dataset, &rows).await?;
@@ -117,11 +123,30 @@ impl Seeder<'_> {
         let distances: Vec<_> = order.iter().map(|&at| candidates[at as usize].distance).collect();
         yield_to_rivals(&mut merits, &distances, &rivals);
 
-        let mut best: Vec<_> =
-            best_first(&merits).iter().take(places).map(|&at| order[at as usize]).collect();
+        // Rounding in the rivals' distances depends on the device, so rank 0 chooses for all.
+        let ranks = dataset.rows.ranks;
+        let best = worth_a_centroid(&merits, self.masses.total, places, k);
+        let best = best.into_iter().filter(|_| ranks.rank == 0).map(|at| f64::from(order[at as usize]));
+        let best = ranks.concatenate(&best.collect::<Vec<_>>()).await?;
+        let mut best: Vec<_> = best.into_iter().map(|at| at as u32).collect();
         best.sort_unstable();
         self.copier.centroids(&values, best).map(Some)
     }
+}
+
+/// The best of the candidates, which were drawn when the rows had this `total` mass.
+///
+/// If a few distant clusters held most of that, nearly all the candidates are theirs, and one of each is enough. So once a round has
+/// taken a tenth of the mass, it ends at the first candidate that would take less than a tenth of a centroid's share of the rest.
+fn worth_a_centroid(merits: &[f64], total: f64, places: usize, k: usize) -> Vec<u32> {
+    let mut rest = total;
+    let is_worth_it = |&at: &u32| {
+        let merit = merits[at as usize];
+        let is_worth_it = rest > 0.9 * total || merit >= 0.1 * rest / k as f64;
+        rest -= merit;
+        is_worth_it
+    };
+    best_first(merits).into_iter().take(places).take_while(is_worth_it).collect()
 }
 
 /// The positions of the values above zero, from the greatest down. Equal ones stay in order.

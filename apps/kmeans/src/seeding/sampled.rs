@@ -39,7 +39,7 @@ pub(crate) async fn from_sample<'a>(
     let mut sample: WeightedRows = uniform.originals().map(|row| (row, 1.0)).collect();
     let mut previous = f64::INFINITY;
     for round in 1.. {
-        let sampled = Rows::new(rows.ranks, &points, rows.form.metric).await?;
+        let sampled = rows.part(&points).await?;
         let mut dataset = Dataset::new(sampled, k, resources).await?;
         let (starts, cost) = plus_plus(&mut dataset, k, streams).await?;
         dataset.close().await?;
@@ -55,6 +55,7 @@ pub(crate) async fn from_sample<'a>(
         let places = (size as usize).div_ceil(4);
         let far = sample_far_rows(
             &mut lloyd,
+            &starts[0],
             &sample,
             FAR * cost / size as f64,
             places,
@@ -88,6 +89,7 @@ struct FarRows {
 /// A pass that draws up to `places` of the rows whose squared distance is above `threshold`. It is a collective.
 async fn sample_far_rows(
     lloyd: &mut Lloyd<'_>,
+    start: &[f64],
     sample: &[(u64, f64)],
     threshold: f64,
     places: usize,
@@ -108,7 +110,7 @@ async fn sample_far_rows(
         }
         Ok(())
     };
-    lloyd.find_nearest_to_start(&mut take).await?;
+    lloyd.find_nearest_to_start(start, &mut take).await?;
     let chances = reservoir.chances(rows.ranks, random).await?;
     let own = |(row, chance): (u64, f64)| {
         let row = row.checked_sub(rows.first).filter(|&row| row < rows.points.rows())?;

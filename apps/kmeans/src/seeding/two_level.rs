@@ -2,16 +2,20 @@
 //!
 //! With g groups an iteration costs a g-th of one on all centroids. Only one group is on the device at a time, so rows that do not fit
 //! it together still cross the link once for all their iterations.
+//!
+//! For the least inertia, all the rows are seeded as usual, since that finds out where centroids are needed. The seeds are then
+//! grouped, and each row follows its nearest. For balance, the rows are grouped directly, and a group's centroids go by its weight.
 
 use wakeline_algorithms::Random;
 use wakeline_core::Result;
 
 use super::{Seeding, repeat_to, restart_streams};
+use crate::dataset::Dataset;
 use crate::frame::Rows;
 use crate::lloyd::{Lloyd, Rules};
 use crate::ranks::rounded;
 use crate::search::NearestOutputs;
-use crate::{Init, Model};
+use crate::{Init, Model, Points};
 
 /// With this many, all the groups' iterations together cost less than the one on all centroids that follows them.
 const MAX_GROUPS: usize = 32;
@@ -30,81 +34,140 @@ impl Seeding<'_> {
         stream: Random,
         restarts: usize,
     ) -> Result<(Vec<Vec<f64>>, Lloyd<'r>)> {
+        // A budget that is too small for all the centroids is refused before the groups are fitted.
+        Dataset::lay_out(rows, k, self.resources).await?;
         let rules = Rules { max_iter: rules.max_iter.min(MAX_ITERATIONS), ..rules };
         let mut starts = Vec::new();
         for stream in restart_streams(stream, restarts) {
-            let groups = self.divide(rows, k.isqrt().min(MAX_GROUPS), rules, stream.child(0)).await?;
-            starts.push(self.fit_groups(rows, groups, k, rules, stream.child(1)).await?);
+            starts.push(if rules.is_balanced {
+                self.fit_groups_of_rows(rows, k, rules, stream).await?
+            } else {
+                self.fit_groups_of_seeds(rows, k, rules, stream).await?
+            });
         }
         Ok((starts, Lloyd::new(rows, k, self.resources).await?))
     }
 
-    async fn fit(self, rows: Rows<'_>, k: usize, rules: Rules, stream: Random) -> Result<Vec<f64>> {
-        let (starts, mut lloyd) = self.starts(rows, k, stream, 1).await?;
-        lloyd.run(&starts[0], rules, &mut |_| Ok(())).await?;
-        let centroids = lloyd.centroids().await?;
+    /// The centroids, in the order of their seeds.
+    async fn fit_groups_of_seeds(
+        self,
+        rows: Rows<'_>,
+        k: usize,
+        rules: Rules,
+        stream: Random,
+    ) -> Result<Vec<f64>> {
+        let ranks = rows.ranks;
+        let dims = rows.form.dims;
+        let (mut starts, mut lloyd) = self.starts(rows, k, stream.child(0), 1).await?;
+        let mut centroids = starts.swap_remove(0);
+        let mut seed_of_row = Vec::new();
+        let mut take = |_, labels: &[u32], _: &[f64]| {
+            seed_of_row.extend_from_slice(labels);
+            Ok(())
+        };
+        lloyd.find_nearest_to_start(&centroids, &mut take).await?;
         lloyd.close().await?;
+
+        let seeds = rows.centroids_as_points(&centroids)?.shard(ranks.rank, ranks.count)?;
+        let own = self.divide(rows.part(&seeds).await?, k, rules, stream.child(1)).await?;
+        let group_of_seed = ranks.concatenate(&Vec::from_iter(own.into_iter().map(f64::from))).await?;
+        let groups =
+            members(rows, k, seed_of_row.into_iter().map(|seed| group_of_seed[seed as usize] as u32));
+
+        for (number, group) in groups.into_iter().enumerate() {
+            let points = subset(rows, group)?;
+            let group = rows.part(&points).await?;
+            if group.all == 0 {
+                continue;
+            }
+            let is_own = |seed: &usize| group_of_seed[*seed] as usize == number;
+            let places: Vec<_> = (0..k).filter(is_own).map(|seed| seed * dims..(seed + 1) * dims).collect();
+            let start: Vec<_> = places.iter().flat_map(|place| &centroids[place.clone()]).copied().collect();
+            let lloyd = Lloyd::new(group, places.len(), self.resources).await?;
+            for (place, moved) in places.into_iter().zip(run(lloyd, &start, rules).await?.chunks(dims)) {
+                centroids[place].copy_from_slice(moved);
+            }
+        }
         Ok(centroids)
     }
 
-    /// This rank's rows in each group, but for those that have no weight. The groups are always balanced, or one could have nearly all.
-    async fn divide(
+    /// The centroids, one group after another.
+    async fn fit_groups_of_rows(
         self,
         rows: Rows<'_>,
-        count: usize,
+        k: usize,
         rules: Rules,
         stream: Random,
-    ) -> Result<Vec<Vec<u64>>> {
+    ) -> Result<Vec<f64>> {
+        let groups = members(rows, k, self.divide(rows, k, rules, stream.child(0)).await?.into_iter());
+        let weight_of = |group: &[u64]| group.iter().map(|&row| rows.points.weight(row)).sum();
+        let mut sizes: Vec<_> = groups.iter().map(|group| [weight_of(group), group.len() as f64]).collect();
+        rows.ranks.sum(sizes.as_flattened_mut()).await?;
+
+        let len = k * rows.form.dims;
+        let mut centroids = Vec::with_capacity(len);
+        for ((number, group), share) in (1..).zip(groups).zip(apportion(k, &sizes)) {
+            if share == 0 {
+                continue;
+            }
+            let points = subset(rows, group)?;
+            let seeding = Self { sample_rows: self.sample_rows.map(|size| size.max(share as u64)), ..self };
+            let (starts, lloyd) =
+                seeding.starts(rows.part(&points).await?, share, stream.child(number), 1).await?;
+            centroids.extend(run(lloyd, &starts[0], rules).await?);
+        }
+        repeat_to(&mut centroids, len);
+        Ok(centroids)
+    }
+
+    /// The group of each of this rank's rows, for a fit of `k` centroids. The groups are always balanced, or one could have nearly all.
+    async fn divide(self, rows: Rows<'_>, k: usize, rules: Rules, stream: Random) -> Result<Vec<u32>> {
+        let count = group_count(k);
         let size = rows.all.min(SAMPLE_ROWS_A_GROUP * count as u64);
         let sample = rows.points.sample(rows.ranks, size, stream.child(0)).await?;
-        let sample = Rows::new(rows.ranks, &sample, rows.form.metric).await?;
-        let rules = Rules { is_balanced: true, ..rules };
-        let centroids = Self { init: &Init::Random, ..self }.fit(sample, count, rules, stream).await?;
+        let seeding = Self { init: &Init::Random, ..self };
+        let (starts, lloyd) = seeding.starts(rows.part(&sample).await?, count, stream, 1).await?;
+        let centroids = run(lloyd, &starts[0], Rules { is_balanced: true, ..rules }).await?;
 
-        let mut groups = vec![Vec::new(); count];
-        let mut take = |first: u64, labels: &[u32], _: &[f64]| {
-            for (row, &label) in (first..).zip(labels).filter(|&(row, _)| rows.points.weight(row) > 0.0) {
-                groups[label as usize].push(row);
-            }
+        let mut groups = Vec::new();
+        let mut take = |_, labels: &[u32], _: &[f64]| {
+            groups.extend_from_slice(labels);
             Ok(())
         };
         let model = Model::fitted(centroids, &rows.form, self.resources);
         model.find_nearest(rows, NearestOutputs::on_host(&mut take)).await?;
         Ok(groups)
     }
+}
 
-    /// All the groups' centroids, one group after another.
-    async fn fit_groups(
-        self,
-        rows: Rows<'_>,
-        groups: Vec<Vec<u64>>,
-        k: usize,
-        rules: Rules,
-        stream: Random,
-    ) -> Result<Vec<f64>> {
-        let weights_of = |group: &[u64]| Vec::from_iter(group.iter().map(|&row| rows.points.weight(row)));
-        let mut sizes: Vec<_> =
-            groups.iter().map(|group| [weights_of(group).iter().sum(), group.len() as f64]).collect();
-        rows.ranks.sum(sizes.as_flattened_mut()).await?;
+fn group_count(k: usize) -> usize {
+    k.isqrt().min(MAX_GROUPS)
+}
 
-        let len = k * rows.form.dims;
-        let mut centroids = Vec::with_capacity(len);
-        for ((number, group), share) in (0..).zip(groups).zip(apportion(k, &sizes)) {
-            if share == 0 {
-                continue;
-            }
-            let weights = rows.form.is_weighted.then(|| weights_of(&group));
-            let mut points = rows.points.subset(group)?;
-            if let Some(weights) = weights {
-                points = points.with_weights(weights)?;
-            }
-            let group = Rows::new(rows.ranks, &points, rows.form.metric).await?;
-            let seeding = Self { sample_rows: self.sample_rows.map(|size| size.max(share as u64)), ..self };
-            centroids.extend(seeding.fit(group, share, rules, stream.child(number)).await?);
-        }
-        repeat_to(&mut centroids, len);
-        Ok(centroids)
+/// The centroids that the iterations end with.
+async fn run(mut lloyd: Lloyd<'_>, start: &[f64], rules: Rules) -> Result<Vec<f64>> {
+    lloyd.run(start, rules, &mut |_| Ok(())).await?;
+    let centroids = lloyd.centroids().await?;
+    lloyd.close().await?;
+    Ok(centroids)
+}
+
+/// This rank's rows in each group, but for those that have no weight.
+fn members(rows: Rows<'_>, k: usize, group_of_row: impl Iterator<Item = u32>) -> Vec<Vec<u64>> {
+    let mut groups = vec![Vec::new(); group_count(k)];
+    for (row, group) in (0..).zip(group_of_row).filter(|&(row, _)| rows.points.weight(row) > 0.0) {
+        groups[group as usize].push(row);
     }
+    groups
+}
+
+/// Some of this rank's rows, with their weights.
+fn subset(rows: Rows<'_>, group: Vec<u64>) -> Result<Points> {
+    if !rows.form.is_weighted {
+        return rows.points.subset(group);
+    }
+    let weights = group.iter().map(|&row| rows.points.weight(row)).collect();
+    rows.points.subset(group)?.with_weights(weights)
 }
 
 /// Divides `k` centroids among groups with these weights and numbers of rows, by Adams's method: each that has rows gets one, and
