@@ -76,3 +76,39 @@ fn a_model_that_does_not_suit_the_rows_is_refused() {
         "row 1: column 0 of the centroids is NaN"
     );
 }
+
+/// The host ranks this many centroids in 16-bit integers where it can, and then in floats.
+#[test]
+fn close_calls_among_many_centroids_are_exact_at_any_scale() {
+    let k = 101;
+    let device = wakeline::open("reference").unwrap();
+    let cases = [
+        (DType::F32, 17, 1.0),
+        (DType::F32, 64, 1e-15),
+        (DType::F32, 33, 1e12),
+        (DType::F64, 20, 1e-140),
+        (DType::F64, 35, 1e100),
+    ];
+    for (seed, (stored, dims, scale)) in (0..).zip(cases) {
+        let mut random = wakeline_tests::Random::new(seed);
+        // The lengths differ a hundredfold, and one centroid is far out.
+        let length =
+            |centroid: usize| scale * if centroid == 7 { 1e4 } else { [1.0, 0.01, 0.3][centroid % 3] };
+        let values = random.values(k * dims).into_iter().enumerate();
+        let centroids = Data::new(values.map(|(at, value)| value * length(at / dims)), dims, stored).values;
+        // Most rows are near one centroid. The others are nearly halfway between two.
+        let mut values = Vec::new();
+        for row in 0..600 {
+            let [one, other] = [0, 1].map(|_| &centroids[random.below(k) * dims..][..dims]);
+            let share = if row % 4 > 0 { 0.1 } else { 0.5 + random.values(1)[0] * 0.1f64.powi(2 + row % 5) };
+            values.extend(one.iter().zip(other).map(|(one, other)| one + share * (other - one)));
+        }
+        let data = Data::new(values, dims, stored);
+        let model = Model::new(centroids.clone(), dims).unwrap();
+
+        let labels =
+            wakeline_tests::within_deadline(|| pollster::block_on(model.predict(&device, &data.points())));
+
+        data.assert_nearest(&labels.unwrap(), &centroids);
+    }
+}

@@ -127,13 +127,14 @@ fn seeding_keeps_within_the_least_budget_that_it_accepts() {
 fn a_default_fit_is_as_good_as_one_from_greedy_seeding_a_centroid_at_a_time() {
     let k = 40;
     let device = wakeline::open("reference").unwrap();
-    for data in [Data::separate_blobs(1, 500, 3, k), Data::heavy_tailed(2, 500, 4)] {
+    for data in [Data::blobs(1, 500, 6, k, DType::F32), Data::heavy_tailed(2, 500, 4)] {
         let inertia = |kmeans: KMeans<'_>| {
             pollster::block_on(kmeans.tol(0.0).fit(&device, &data.points())).unwrap().inertia
         };
-        let ours: f64 = within_deadline(|| (0..6).map(|seed| inertia(KMeans::new(k).seed(seed))).sum());
+        // One fit's inertia varies by about 1%, so it takes many seeds to tell that much.
+        let ours: f64 = within_deadline(|| (0..16).map(|seed| inertia(KMeans::new(k).seed(seed))).sum());
         let from_greedy = |seed| inertia(KMeans::new(k).init(data.init(data.greedy_start(k, seed))));
-        let theirs: f64 = within_deadline(|| (0..6).map(from_greedy).sum());
+        let theirs: f64 = within_deadline(|| (0..16).map(from_greedy).sum());
         assert!(ours < 1.01 * theirs, "{ours} against {theirs}");
     }
 }

@@ -2,7 +2,6 @@
 
 mod exact;
 mod host;
-mod lanes;
 pub(crate) mod tensor;
 
 pub(crate) use exact::NearestCentroid;

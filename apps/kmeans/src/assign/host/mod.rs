@@ -1,16 +1,22 @@
 //! The host's own functions for `nearest`, `distances` and `nearest_earlier`.
 //!
-//! `nearest` ranks the centroids by |c|²/2 − x·c on centred values, which is half the work of squared differences. If a row's two
-//! best are closer than rounding could make them, the row is done again by squared differences.
+//! `nearest` ranks the centroids by products, in 16-bit integers where that is faster and then in floats. Each way labels the rows whose
+//! two best are farther apart than its error could make them. The last rows are done by squared differences.
+
+mod lanes;
+#[cfg(target_arch = "x86_64")]
+mod quantized;
+mod ranking;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use lanes::{Job, sweep, vectorize};
+use ranking::Ranking;
 use wakeline_core::host::map_parallel;
-use wakeline_core::lang::{Float, Number};
+use wakeline_core::lang::Float;
 use wakeline_core::{Element, HostArgs};
 
 use super::exact::NearestCentroid;
-use super::lanes::{Job, sweep, vectorize};
 use crate::kernel::{Shape, VALUE_TYPES};
 use crate::real::widen;
 
@@ -55,46 +61,6 @@ impl<'a, R: Float> HostRows<'a, R> {
     }
 }
 
-/// The centroids, centred.
-struct Ranking<'a, R> {
-    centre: &'a [R],
-    centred: Vec<R>,
-    halves: Vec<R>,
-    shortest: f64,
-    longest: f64,
-}
-
-#[inline(always)]
-fn squared_length<R: Float>(values: impl Iterator<Item = R>) -> f64 {
-    values.map(|value| value.cast::<f64>() * value.cast::<f64>()).sum()
-}
-
-impl<'a, R: Float> Ranking<'a, R> {
-    fn new(centroids: &[R], centre: &'a [R]) -> Self {
-        let centred: Vec<_> = centroids
-            .chunks(centre.len())
-            .flat_map(|own| own.iter().zip(centre).map(|(&own, &middle)| own - middle))
-            .collect();
-        let squares: Vec<_> =
-            centred.chunks(centre.len()).map(|own| squared_length(own.iter().copied())).collect();
-        Self {
-            centre,
-            centred,
-            halves: squares.iter().map(|square| (square / 2.0).cast()).collect(),
-            shortest: squares.iter().copied().fold(f64::INFINITY, f64::min).sqrt(),
-            longest: squares.iter().copied().fold(0.0, f64::max).sqrt(),
-        }
-    }
-
-    /// The most that rounding, or underflow, changes a score by. A centroid longer than `reach` loses by far more than its own error.
-    fn error(&self, length: f64) -> f64 {
-        let reach = self.longest.min(3.0 * length + 2.0 * self.shortest);
-        let rounding = R::EPSILON.cast::<f64>() / 2.0;
-        let least_normal = R::MIN_POSITIVE.cast::<f64>();
-        1.01 * (self.centre.len() + 6) as f64 * rounding * (reach * (length + reach / 2.0) + least_normal)
-    }
-}
-
 /// Fills a panel with these rows less `centre`, if there is one. Spare lanes keep what they had.
 #[inline(always)]
 fn pack<R: Float, const W: usize>(
@@ -128,45 +94,11 @@ impl<R: Float> Job<R> for Nearest<'_, R> {
         let Self { rows, centroids, ranking, first, labels, rechecked } = self;
         let mut row = rows.new_row();
         let mut panel = vec![[R::ZERO; W]; rows.dims];
-        let mut doubtful = Vec::new();
-        for (start, labels) in (0..).step_by(W).zip(labels.chunks_mut(W)) {
-            // Where nearly all rows must be done again, as within a tight cluster, ranking them first only adds to the work.
-            let Some(ranking) = ranking.filter(|_| 3 * doubtful.len() <= 2 * start) else {
-                doubtful.extend(start..start + labels.len());
-                continue;
-            };
-            pack(rows, first + start..first + start + labels.len(), ranking.centre, &mut row, &mut panel);
-            let mut best = [R::GREATEST; W];
-            let mut second = [R::GREATEST; W];
-            let mut winners = [0; W];
-            sweep::<R, W, FMA, false>(
-                &panel,
-                &ranking.centred,
-                #[inline(always)]
-                |centroid, products| {
-                    let half = ranking.halves[centroid];
-                    for lane in 0..W {
-                        let score = half - products[lane];
-                        let least = best[lane];
-                        let loser = if score < least { least } else { score };
-                        second[lane] = if loser < second[lane] { loser } else { second[lane] };
-                        winners[lane] = if score < least { centroid as u32 } else { winners[lane] };
-                        best[lane] = if score < least { score } else { least };
-                    }
-                },
-            );
-            let mut squares = [R::ZERO; W];
-            for lanes in &panel {
-                squares.iter_mut().zip(lanes).for_each(|(square, &value)| *square = *square + value * value);
-            }
-            labels.copy_from_slice(&winners[..labels.len()]);
-            let is_sure = |lane: usize| {
-                second[lane].cast::<f64>() - best[lane].cast::<f64>()
-                    > 2.0 * ranking.error(squares[lane].cast::<f64>().sqrt())
-            };
-            doubtful.extend((0..labels.len()).filter(|&lane| !is_sure(lane)).map(|lane| start + lane));
+        let mut doubtful = Vec::from_iter(0..labels.len());
+        if let Some(ranking) = ranking {
+            doubtful = ranking.label::<W, FMA>(rows, first, doubtful, labels);
+            rechecked.fetch_add(doubtful.len(), Ordering::Relaxed);
         }
-        rechecked.fetch_add(ranking.map_or(0, |_| doubtful.len()), Ordering::Relaxed);
 
         for some in doubtful.chunks(W) {
             pack(rows, some.iter().map(|row| first + row), &[], &mut row, &mut panel);

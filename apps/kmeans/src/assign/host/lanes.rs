@@ -4,11 +4,21 @@
 use wakeline_core::lang::Float;
 
 /// With the four vectors of AVX-512, or the two of AVX2, this fills three quarters of the registers.
-const AT_ONCE: usize = 6;
+pub(super) const AT_ONCE: usize = 6;
 
 /// Work on panels of `W` rows. `FMA` says whether the processor has that instruction.
 pub(super) trait Job<R> {
     fn run<const W: usize, const FMA: bool>(self);
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(super) fn has_avx512() -> bool {
+    is_x86_feature_detected!("avx512vl") && is_x86_feature_detected!("avx512dq")
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(super) fn has_avx2() -> bool {
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
 }
 
 /// Runs `job` compiled for the widest vectors that this processor has. Its `run` must be inlined.
@@ -24,10 +34,10 @@ pub(super) fn vectorize<R: Float>(job: impl Job<R>) {
         fn avx2<R>(job: impl Job<R>) {
             if size_of::<R>() == 4 { job.run::<16, true>() } else { job.run::<8, true>() }
         }
-        if is_x86_feature_detected!("avx512vl") && is_x86_feature_detected!("avx512dq") {
+        if has_avx512() {
             // SAFETY: the processor has just said that it has these, and they imply the others.
             return unsafe { avx512(job) };
-        } else if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+        } else if has_avx2() {
             // SAFETY: as above.
             return unsafe { avx2(job) };
         }
