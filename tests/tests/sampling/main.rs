@@ -1,5 +1,6 @@
 //! Graph sampling on every backend, against a model on the host that knows nothing of ranks.
 
+mod building;
 mod draws;
 mod features;
 mod graphs;
