@@ -183,6 +183,18 @@ impl Encoding {
             }
             return;
         }
+        if self.size == 4 && self.kind != NumberKind::Float {
+            for &element in bytes.as_chunks().0 {
+                let bits =
+                    if self.big_endian { u32::from_be_bytes(element) } else { u32::from_le_bytes(element) };
+                take(Exact::Integer(if self.kind == NumberKind::Signed {
+                    (bits as i32).into()
+                } else {
+                    bits.into()
+                }));
+            }
+            return;
+        }
         let mut values = Vec::new();
         self.widen(bytes, &mut values);
         for value in values {

@@ -10,6 +10,7 @@
 //! | tell a sparse matrix from a dense array | [`is_sparse`] |
 //! | tell complex values from real ones | [`is_complex`] |
 //! | read a graph, whole or a share for each rank | [`read_edges`] |
+//! | read any range of the edges in a `.npy` file, from many threads | [`EdgeArray`] |
 //! | read a list of node ids exactly | [`read_ids`] |
 //! | say how a table or an edge list is laid out, or learn how it was read | [`InputFile`] |
 //! | write a `.npy` file | [`write_npy`], or [`NpyWriter`] to stream it |
@@ -79,7 +80,7 @@ pub use array_file::ArrayFile;
 pub use columns::Columns;
 pub use dense::{Dense, read_complex_dense, read_dense};
 pub use dtype::DType;
-pub use edges::{EdgeList, read_edges};
+pub use edges::{EdgeArray, EdgeList, read_edges};
 pub use entry::{ComplexEntry, Entry};
 pub use error::{Error, Result};
 pub use id_list::read_ids;

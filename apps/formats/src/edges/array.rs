@@ -9,15 +9,29 @@ use crate::id::Exact;
 use crate::input::Input;
 use crate::npy::Elements;
 use crate::share::{Share, append, reserve};
-use crate::{DType, read_dense};
+use crate::{DType, InputFile, read_dense};
 
-pub(super) fn read(share: Share, input: Input, edges: &mut EdgeList) -> Result<()> {
+/// How the edges lie in an array.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct EdgeLayout {
+    pub(super) count: u64,
+    /// A source, a target and perhaps a weight.
+    pub(super) fields: u64,
+    /// Whether an edge's fields are stored together. If not, all sources come first.
+    pub(super) is_interleaved: bool,
+}
+
+pub(super) fn check_options(file: &InputFile) -> Result<()> {
+    file.allow_only(&["--undirected", "--directed", "--num-nodes"], "a .npy file")
+}
+
+/// Reads the header, and refuses an array that may not be edges.
+pub(super) fn open(input: Input, with_weights: bool) -> Result<(Elements, EdgeLayout)> {
     let path = &input.path().to_owned();
     let can_reopen = input.is_regular();
     let fail = |cause| Error::new(path, cause);
-    let mut elements = Elements::open(input)?;
+    let elements = Elements::open(input)?;
     elements.refuse_booleans()?;
-    let encoding = elements.header.encoding;
     let shape = &elements.header.shape;
     let (count, fields, in_rows) = match shape[..] {
         [0] => (0, 2, true),
@@ -34,13 +48,22 @@ pub(super) fn read(share: Share, input: Input, edges: &mut EdgeList) -> Result<(
         [2, count] => (count, 2, false),
         _ => return Err(fail(format!("the array has shape {shape:?}, but edges are E x 2, E x 3 or 2 x E"))),
     };
-    if edges.weights.is_some() && fields == 2 && count > 0 {
+    if with_weights && fields == 2 && count > 0 {
         return Err(fail(format!("the array of shape {shape:?} has no weights: save it as E x 3")));
     }
+    let is_interleaved = in_rows != elements.header.fortran_order;
+    Ok((elements, EdgeLayout { count, fields, is_interleaved }))
+}
+
+pub(super) fn read(share: Share, input: Input, edges: &mut EdgeList) -> Result<()> {
+    let path = &input.path().to_owned();
+    let fail = |cause| Error::new(path, cause);
+    let (mut elements, EdgeLayout { count, fields, is_interleaved }) = open(input, edges.weights.is_some())?;
+    let encoding = elements.header.encoding;
 
     // The runs of elements to read, each with the fields that take turns in it.
     let [start, end] = share.bounds(count);
-    let runs = if in_rows != elements.header.fortran_order {
+    let runs = if is_interleaved {
         vec![(start * fields..end * fields, 0..fields)]
     } else {
         (0..fields).map(|field| (field * count + start..field * count + end, field..field + 1)).collect()

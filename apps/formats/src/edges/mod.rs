@@ -3,6 +3,7 @@
 mod array;
 mod claims;
 mod columns;
+mod edge_array;
 mod lookalikes;
 mod matrix;
 mod plan;
@@ -18,6 +19,7 @@ use crate::share::{Share, append};
 use crate::source::Source;
 use crate::{InputFile, ToInputFile};
 use claims::Direction;
+pub use edge_array::EdgeArray;
 use undirected::Reverses;
 
 /// Some or all of a graph's edges, in the file's order. The vectors have one element for each edge.
@@ -90,13 +92,14 @@ pub fn read_edges(file: impl ToInputFile, part: usize, parts: usize, with_weight
         }
     }
     if let Some(count) = file.num_nodes {
-        let too_few =
-            |what: String| Err(Error::new(path, format_args!("--num-nodes is {count}, but {what}")));
         if let Some(rows) = edges.nodes.filter(|&rows| rows > count) {
-            return too_few(format!("the matrix has {rows} rows"));
+            return Err(Error::new(
+                path,
+                format_args!("--num-nodes is {count}, but the matrix has {rows} rows"),
+            ));
         }
-        if let Some(id) = edges.sources.iter().chain(&edges.targets).find(|&&id| id >= count) {
-            return too_few(format!("there is a node {id}, and nodes count from 0"));
+        if let Some(&id) = edges.sources.iter().chain(&edges.targets).find(|&&id| id >= count) {
+            return Err(Error::new(path, beyond_num_nodes(id, count)));
         }
         edges.nodes = Some(count);
     }
@@ -134,7 +137,7 @@ fn read_listed(
     let mut edges = EdgeList { weights: with_weights.then(Vec::new), ..EdgeList::default() };
     let listing = match Source::open_unread(file.path())? {
         Source::Npy(input) => {
-            file.allow_only(&["--undirected", "--directed", "--num-nodes"], "a .npy file")?;
+            array::check_options(file)?;
             array::read(Share::new(&input, part, parts)?, input, &mut edges).map(|()| Listing::plain())
         }
         Source::Table(lines) => text::read(file, Share::new(lines.input(), part, parts)?, lines, &mut edges),
@@ -188,6 +191,10 @@ impl EdgeList {
         append(&mut self.ids, edges.iter().map(|edge| edge.id))?;
         self.weights.iter_mut().try_for_each(|weights| append(weights, edges.iter().map(|edge| edge.weight)))
     }
+}
+
+fn beyond_num_nodes(id: u64, count: u64) -> String {
+    format!("--num-nodes is {count}, but there is a node {id}, and nodes count from 0")
 }
 
 #[inline]

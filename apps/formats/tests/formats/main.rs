@@ -3,6 +3,7 @@
 mod array_file;
 mod array_writer;
 mod complex;
+mod edge_array;
 mod edge_options;
 mod edge_shares;
 mod edges;
