@@ -47,6 +47,6 @@ pub use options::{Options, Temporal};
 /// The kernels of this crate, so that a test can compile them for a card that is not there.
 #[doc(hidden)]
 pub fn kernels() -> Vec<wakeline_core::Kernel> {
-    let all = steps::kernels::<sampler::Node>().into_iter().chain(sampler::kernels());
+    let all = steps::kernels::<sampler::Node>().into_iter().chain(sampler::kernels()).chain(graph::kernels());
     all.map(|kernel| kernel.expect("our kernels are valid")).collect()
 }

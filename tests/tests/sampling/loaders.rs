@@ -54,9 +54,10 @@ fn it_runs_ahead_of_an_idle_consumer_by_just_the_groups_that_it_may() {
             let options = Options::new([2, 2]).batch_size(2).group_batches(2).prefetch(prefetch);
             let mut loader =
                 Loader::new(&ring().distribute(&comm).await?, Seeds::all_nodes(0), options).await?;
+            let to_build = comm.device().counters().launches;
             let mut epoch = loader.epoch(0)?;
             assert_eq!(epoch.by_ref().take(taken).count().await, taken);
-            Ok((0..3000).map(|_| comm.device().counters().launches).max())
+            Ok((0..3000).map(|_| comm.device().counters().launches - to_build).max())
         });
         launches.map(|launches| launches[0].unwrap())
     };

@@ -1,18 +1,8 @@
-//! The edges of one type, as each rank's device holds those of its own targets.
+//! The edges of one type, as each rank holds those of its own targets.
 
 use bytemuck::{Pod, Zeroable};
-use rayon::prelude::*;
-use wakeline_core::comm::Communicator;
-use wakeline_core::comm::ReduceOp;
 use wakeline_core::lang::Value;
-use wakeline_core::{Buffer, Result, ensure};
-use wakeline_formats::host_memory::{collected, filled, parts};
-
-use super::{Edges, NodeIds};
-use crate::questions::run_of;
-
-/// Ranks get whole bins of targets, of which there are at most this many.
-const BINS: usize = 1 << 16;
+use wakeline_core::{Buffer, Queue, Request, Result, args};
 
 /// An edge in its target's row.
 #[derive(Clone, Copy, Debug, Value, Pod, Zeroable)]
@@ -24,18 +14,7 @@ pub(crate) struct Edge {
     pub(crate) sorted_source: u32,
 }
 
-/// On its way to its owner.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Record {
-    target: u32,
-    source: u32,
-    id: u64,
-    time: i64,
-    weight: f64,
-}
-
-/// A target's edges are a row, in order of time, source and id, which no division among ranks changes.
+/// A target's edges are a row, in order of time, source, id and weight, which no division among ranks changes.
 #[derive(Debug)]
 pub(crate) struct Adjacency {
     /// The node types of the sources and of the targets.
@@ -47,6 +26,17 @@ pub(crate) struct Adjacency {
     pub(crate) max_in_a_row: u64,
     pub(crate) has_times: bool,
     pub(crate) has_weights: bool,
+    /// The first of this rank's rows, which are on its device.
+    pub(crate) resident: Rows,
+    /// The rest, in host buffers.
+    pub(crate) pinned: Rows,
+}
+
+/// The rows of consecutive targets. The buffers for times and weights are empty if the edges have none.
+#[derive(Debug)]
+pub(crate) struct Rows {
+    /// The index of the first target.
+    pub(crate) first: usize,
     pub(crate) offsets: Buffer<u32>,
     pub(crate) edges: Buffer<Edge>,
     pub(crate) times: Buffer<i64>,
@@ -57,136 +47,42 @@ pub(crate) struct Adjacency {
     pub(crate) magnitudes: Buffer<u32>,
 }
 
-impl Adjacency {
-    /// A collective. The edges have been checked.
-    pub(super) async fn new(comm: &Communicator, own: Edges, nodes: &[NodeIds]) -> Result<Self> {
-        let types = own.types;
-        let has_times = own.times.is_some();
-        let has_weights = own.weights.is_some();
-        let rank = comm.rank();
-        let firsts = comm.offsets(own.ends[0].len()).await?;
-        let records = records(comm, own, nodes, firsts[rank]).await?;
-        let bounds = balance(comm, &records, nodes[types[1]].count).await?;
-        let owner = |record: &Record| run_of(&bounds[..bounds.len() - 1], record.target as usize);
-        let mut records = comm.send_to_owners(records, owner).await?;
-        let most = comm.allreduce_values(ReduceOp::Max, &[records.len() as u64]).await?[0];
-        ensure!(
-            most < u32::MAX.into(),
-            "one rank would hold {most} edges of one type, and the limit is {}: use more ranks",
-            u32::MAX - 1
-        );
-        records.par_sort_unstable_by_key(|edge| {
-            (edge.target, edge.time, edge.source, edge.id, edge.weight.to_bits())
-        });
+/// Pinned [`Rows`], as a host task sees them.
+#[derive(Clone, Copy)]
+pub(crate) struct HostRows<'a> {
+    pub(crate) first: u32,
+    pub(crate) offsets: &'a [u32],
+    pub(crate) edges: &'a [Edge],
+    pub(crate) times: &'a [i64],
+    pub(crate) weights: &'a [u64],
+    pub(crate) positives: &'a [u32],
+    pub(crate) magnitudes: &'a [u32],
+}
 
-        let start = |target| records.partition_point(|edge| (edge.target as usize) < target) as u32;
-        let offsets = collected((bounds[rank]..bounds[rank + 1] + 1).into_par_iter().map(start))?;
-        let lens = offsets.windows(2).map(|row| (row[1] - row[0]) as usize).filter(|&len| len > 0);
-        let max_in_a_row =
-            comm.allreduce_values(ReduceOp::Max, &[lens.clone().max().unwrap_or(0) as u64]).await?[0];
-        let mut edges = collected(records.par_iter().map(|edge| Edge {
-            id: edge.id,
-            source: edge.source,
-            sorted_source: edge.source,
-        }))?;
-        let times =
-            collected(records[..if has_times { records.len() } else { 0 }].par_iter().map(|edge| edge.time))?;
-        if has_times {
-            parts(&mut edges, lens.clone()).into_par_iter().for_each(sort_sources);
-        }
-        let weighed = if has_weights { records.len() } else { 0 };
-        let mut weights = filled(0, weighed)?;
-        let mut positives = filled(0, weighed)?;
-        if has_weights {
-            let rows = (
-                parts(&mut records, lens.clone()),
-                parts(&mut weights, lens.clone()),
-                parts(&mut positives, lens),
-            );
-            rows.into_par_iter().for_each(|(row, weights, positives)| accumulate(row, weights, positives));
-        }
-        let magnitudes = collected(records[..weighed].par_iter().map(|edge| magnitude(edge.weight)))?;
-        drop(records);
-
-        let queue = &comm.device().queue()?;
-        let count = firsts[firsts.len() - 1];
-        let offsets = queue.upload_new(offsets)?;
-        let edges = queue.upload_new(edges)?;
-        let times = queue.upload_new(times)?;
-        let weights = queue.upload_new(weights)?;
-        let positives = queue.upload_new(positives)?;
-        let magnitudes = queue.upload_new(magnitudes)?;
-        queue.event()?.await?;
-        Ok(Self {
-            types,
-            bounds,
-            count,
-            max_in_a_row,
-            has_times,
-            has_weights,
-            offsets,
-            edges,
-            times,
-            weights,
-            positives,
-            magnitudes,
-        })
+impl Rows {
+    pub(crate) fn targets(&self) -> usize {
+        self.offsets.len() - 1
     }
-}
 
-async fn records(comm: &Communicator, own: Edges, nodes: &[NodeIds], first_id: u64) -> Result<Vec<Record>> {
-    let Edges { types, ends: [sources, targets], ids, weights, times } = own;
-    let sources = nodes[types[0]].indices(comm, &{ sources }).await?;
-    let targets = nodes[types[1]].indices(comm, &{ targets }).await?;
-    Ok(collected((sources, targets).into_par_iter().enumerate().map(|(at, (source, target))| Record {
-        target,
-        source,
-        id: ids.as_ref().map_or(first_id + at as u64, |ids| ids[at]),
-        time: times.as_ref().map_or(0, |times| times[at]),
-        weight: weights.as_ref().map_or(0.0, |weights| weights[at]),
-    }))?)
-}
-
-/// Ranges of targets with about as many edges and nodes each.
-async fn balance(comm: &Communicator, records: &[Record], nodes: usize) -> Result<Vec<usize>> {
-    let ranks = comm.size();
-    let width = nodes.div_ceil(BINS).max(1);
-    if ranks == 1 {
-        return Ok(vec![0, nodes]);
-    }
-    let mut loads = vec![0u64; nodes.div_ceil(width)];
-    records.iter().for_each(|edge| loads[edge.target as usize / width] += 1);
-    let mut loads = comm.allreduce_values(ReduceOp::Sum, &loads).await?;
-    let total =
-        loads.iter_mut().fold(0, |before, load| before + width as u64 + std::mem::replace(load, before));
-    let bound = |rank| {
-        loads.partition_point(|&before| {
-            u128::from(before) * (ranks as u128) < u128::from(total) * rank as u128
+    /// Submits a host task that reads these rows, which are pinned.
+    pub(crate) fn on_host<T: Send + 'static>(
+        &self,
+        queue: &Queue,
+        name: &str,
+        task: impl FnOnce(HostRows<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<Request<T>> {
+        let Self { offsets, edges, times, weights, positives, magnitudes, .. } = self;
+        let first = self.first as u32;
+        queue.host_task(name, args![offsets, edges, times, weights, positives, magnitudes], move |args| {
+            task(HostRows {
+                first,
+                offsets: args.read(),
+                edges: args.read(),
+                times: args.read(),
+                weights: args.read(),
+                positives: args.read(),
+                magnitudes: args.read(),
+            })
         })
-    };
-    Ok((0..=ranks).map(|rank| nodes.min(bound(rank) * width)).collect())
-}
-
-fn sort_sources(row: &mut [Edge]) {
-    let mut sources: Vec<_> = row.iter().map(|edge| edge.source).collect();
-    sources.sort_unstable();
-    row.iter_mut().zip(sources).for_each(|(edge, source)| edge.sorted_source = source);
-}
-
-/// Only a weight of zero gives 0.
-fn magnitude(weight: f64) -> u32 {
-    ((weight.to_bits() >> 31) as u32).max((weight > 0.0).into())
-}
-
-/// Scales a row's weights so that their total stays below 2⁶². The largest gets at least 30 bits, and none above zero gets less than 1.
-fn accumulate(row: &[Record], weights: &mut [u64], positives: &mut [u32]) {
-    let largest = row.iter().fold(0.0, |most, edge| edge.weight.max(most));
-    let scale = (1u64 << (61 - row.len().ilog2())) as f64;
-    let mut totals = (0, 0);
-    for ((edge, weight), positive) in row.iter().zip(weights).zip(positives) {
-        if edge.weight > 0.0 {
-            totals = (totals.0 + ((edge.weight / largest * scale) as u64).max(1), totals.1 + 1);
-        }
-        (*weight, *positive) = totals;
     }
 }

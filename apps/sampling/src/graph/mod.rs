@@ -1,6 +1,8 @@
 //! A graph whose edges are divided among ranks by their targets.
 
 mod adjacency;
+mod build;
+mod column;
 mod input;
 mod node_ids;
 mod source;
@@ -11,7 +13,8 @@ use wakeline_algorithms::mix;
 use wakeline_core::Result;
 use wakeline_core::comm::Communicator;
 
-pub(crate) use adjacency::{Adjacency, Edge};
+pub(crate) use adjacency::{Adjacency, Edge, HostRows, Rows};
+pub(crate) use build::kernels;
 pub use input::{Edges, Nodes};
 pub(crate) use node_ids::{NO_NODE, NodeIds};
 pub use source::GraphSource;
@@ -30,8 +33,8 @@ pub(crate) struct Store {
 }
 
 impl Graph {
-    /// Takes this rank's nodes and edges of each type, and sends each edge to the owner of its target. It is a collective, and works
-    /// on the thread that polls it. All ranks give the same types, and if one has bad input, all fail.
+    /// Takes this rank's nodes and edges of each type. The devices number the nodes, send each edge to the owner of its target, and
+    /// sort the edges. It is a collective. All ranks give the same types, and if one has bad input, all fail.
     pub async fn new(comm: &Communicator, nodes: Vec<Nodes>, edges: Vec<Edges>) -> Result<Self> {
         let counts =
             nodes.iter().map(|nodes| if let Nodes::Count(count) = nodes { *count } else { u64::MAX });
@@ -39,30 +42,10 @@ impl Graph {
             .chain(edges.iter().flat_map(Edges::shape))
             .fold(nodes.len() as u64, |hash, word| mix(hash ^ word));
         comm.check_same("node counts, types, or kinds of data on their edges", shape).await?;
-        comm.agree_on_arguments(
-            edges.iter().enumerate().try_for_each(|(edge_type, own)| own.check(edge_type, &nodes)),
-        )
-        .await?;
-
-        let mut store = Store { comm: comm.clone(), nodes: Vec::new(), edges: Vec::new() };
-        for (node_type, nodes) in nodes.into_iter().enumerate() {
-            store.nodes.push(match nodes {
-                Nodes::Count(count) => NodeIds::counted(count)?,
-                Nodes::Listed(ids) => {
-                    let mut lists = vec![&ids[..]];
-                    for own in &edges {
-                        lists.extend(
-                            (0..2).filter(|&end| own.types[end] == node_type).map(|end| &own.ends[end][..]),
-                        );
-                    }
-                    NodeIds::listed(comm, &lists).await?
-                }
-            });
-        }
-        for own in edges {
-            store.edges.push(Adjacency::new(comm, own, &store.nodes).await?);
-        }
-        Ok(Self(Arc::new(store)))
+        let check = |(edge_type, own): (usize, &Edges)| own.check(edge_type, nodes.len(), comm.device());
+        comm.agree_on_arguments(edges.iter().enumerate().try_for_each(check)).await?;
+        let (nodes, edges) = build::build(comm, nodes, edges).await?;
+        Ok(Self(Arc::new(Store { comm: comm.clone(), nodes, edges })))
     }
 
     /// The number of nodes of each type, over all ranks.
@@ -77,6 +60,11 @@ impl Graph {
 
     /// How many edges of each type this rank holds.
     pub fn local_edge_counts(&self) -> Vec<u64> {
-        self.0.edges.iter().map(|edges| edges.edges.len() as u64).collect()
+        self.0.edges.iter().map(|own| (own.resident.edges.len() + own.pinned.edges.len()) as u64).collect()
+    }
+
+    /// How many of those are on its device. The others are in pinned memory.
+    pub fn resident_edge_counts(&self) -> Vec<u64> {
+        self.0.edges.iter().map(|own| own.resident.edges.len() as u64).collect()
     }
 }

@@ -2,15 +2,17 @@
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use wakeline_algorithms::Random;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Error, Result, ensure};
 use wakeline_formats::host_memory::filled;
+use wakeline_formats::{EdgeArray, InputFile, read_edges};
 use wakeline_formats::{Error as FileError, check_shareable};
-use wakeline_formats::{InputFile, read_edges};
 
+use super::column::{Column, Field, HostColumn};
 use super::{Edges, Graph, Nodes};
 use crate::loader::{Shuffle, share};
 
@@ -46,34 +48,57 @@ impl FromStr for GraphSource {
 impl Graph {
     /// Has each rank read or generate its share of the edges. It is a collective, and if one rank meets bad input, all fail.
     pub async fn load(comm: &Communicator, source: &GraphSource, with_weights: bool) -> Result<Self> {
+        let (nodes, edges) = source.open(comm, with_weights).await?;
+        Self::new(comm, vec![nodes], vec![edges]).await
+    }
+}
+
+impl GraphSource {
+    /// The first half of [`Graph::load`]: this rank's share of the graph, to adjust and pass to [`Graph::new`]. It is a collective.
+    ///
+    /// Of a plain `.npy` file it reads only the header. `Graph::new` reads the edges in pieces, and reports their faults.
+    pub async fn open(&self, comm: &Communicator, with_weights: bool) -> Result<(Nodes, Edges)> {
         let length = |path: &Path| path.metadata().map_or(0, |file| file.len());
-        let words = match source {
-            GraphSource::Rmat(scale) => [0, (*scale).into()],
-            GraphSource::File(path) => [1, length(path)],
-            GraphSource::Input(file) => [1, length(file.path())],
+        let words = match self {
+            Self::Rmat(scale) => [0, (*scale).into()],
+            Self::File(path) => [1, length(path)],
+            Self::Input(file) => [1, length(file.path())],
         };
         // A rank that cannot find its file has a better message below.
         let all = comm.allgather_value(words).await?;
         if !all.contains(&[1, 0]) {
             comm.check_same("graphs to load", words).await?;
         }
-        let (nodes, edges) = match source {
-            GraphSource::Rmat(scale) => comm.agree_on_arguments(rmat(comm, *scale, with_weights)).await?,
-            GraphSource::File(path) => read(comm, &InputFile::new(path), with_weights).await?,
-            GraphSource::Input(file) => read(comm, file, with_weights).await?,
-        };
-        Self::new(comm, vec![nodes], vec![edges]).await
+        match self {
+            Self::Rmat(scale) => comm.agree_on_arguments(rmat(comm, *scale, with_weights)).await,
+            Self::File(path) => open_file(comm, &InputFile::new(path), with_weights).await,
+            Self::Input(file) => open_file(comm, file, with_weights).await,
+        }
     }
 }
 
-async fn read(comm: &Communicator, file: &InputFile, with_weights: bool) -> Result<(Nodes, Edges)> {
-    let read_share = || {
-        check_shareable(file.path(), comm.size())?;
-        read_edges(file, comm.rank(), comm.size(), with_weights)
-    };
-    let list = comm.agree_on_file(read_share(), FileError::line).await?;
-    let edges = Edges { weights: list.weights, ..Edges::new(list.sources, list.targets).ids(list.ids) };
-    Ok((list.nodes.map_or(Nodes::Listed(Vec::new()), Nodes::Count), edges))
+async fn open_file(comm: &Communicator, file: &InputFile, with_weights: bool) -> Result<(Nodes, Edges)> {
+    let (count, edges) = comm.agree_on_file(share_of(comm, file, with_weights), FileError::line).await?;
+    Ok((count.map_or(Nodes::Listed(Vec::new()), Nodes::Count), edges))
+}
+
+/// The number of nodes, if the file declares it, and this rank's edges.
+fn share_of(
+    comm: &Communicator,
+    file: &InputFile,
+    with_weights: bool,
+) -> Result<(Option<u64>, Edges), FileError> {
+    check_shareable(file.path(), comm.size())?;
+    if let Some(array) = EdgeArray::open(file, with_weights)? {
+        let nodes = array.nodes();
+        let own = share(array.count(), comm);
+        let column = Column::Host(HostColumn::File(Arc::new(array), own));
+        let edges = Edges::of(column.clone(), column.clone());
+        return Ok((nodes, if with_weights { edges.with(Field::Weights, column) } else { edges }));
+    }
+    let list = read_edges(file, comm.rank(), comm.size(), with_weights)?;
+    let edges = Edges::new(list.sources, list.targets).ids(list.ids);
+    Ok((list.nodes, list.weights.into_iter().fold(edges, Edges::weights)))
 }
 
 /// An edge follows from its number alone.
@@ -106,8 +131,6 @@ fn rmat(comm: &Communicator, scale: u32, with_weights: bool) -> Result<(Nodes, E
         *target = order.at(*target);
     });
     weights.par_iter_mut().enumerate().for_each(|(at, weight)| *weight = stream(at).uniform::<f64>(8));
-    Ok((
-        Nodes::Count(1 << scale),
-        Edges { weights: with_weights.then_some(weights), ..Edges::new(sources, targets) },
-    ))
+    let edges = Edges::new(sources, targets);
+    Ok((Nodes::Count(1 << scale), if with_weights { edges.weights(weights) } else { edges }))
 }

@@ -2,11 +2,12 @@
 
 use wakeline_algorithms::{Random, upper_bound};
 use wakeline_core::lang::*;
-use wakeline_core::{Buffer, Output, Result};
+use wakeline_core::{Buffer, Output, Result, View};
 
+use super::pinned::draw_on_host;
 use super::types::*;
 use super::weights::{choose_by_weight, draw_by_weight};
-use crate::graph::{Adjacency, Edge};
+use crate::graph::{Adjacency, Edge, Rows};
 use crate::steps::{Worker, check_len, segment_of};
 use crate::{Options, Temporal};
 
@@ -19,7 +20,7 @@ pub(super) struct Drawn {
 }
 
 impl Rule {
-    pub(super) fn new(edges: &Adjacency, rank: usize, fanout: Option<u32>, options: &Options) -> Self {
+    pub(super) fn new(edges: &Adjacency, fanout: Option<u32>, options: &Options) -> Self {
         let has_times = edges.has_times && options.temporal.is_some();
         let method = match (options.is_weighted && edges.has_weights, options.replaces) {
             (true, _) if fanout.is_none() => ALL_WEIGHTED,
@@ -30,11 +31,38 @@ impl Rule {
             (true, false) => WEIGHTED,
             (true, true) => WEIGHTED_REPLACING,
         };
-        Self { first_row: edges.bounds[rank] as u32, fanout: fanout.unwrap_or(u32::MAX), method, has_times }
+        Self {
+            first_row: edges.resident.first as u32,
+            first_pinned_row: edges.pinned.first as u32,
+            fanout: fanout.unwrap_or(u32::MAX),
+            method,
+            has_times,
+        }
     }
 }
 
-/// Finds the edges that a query may draw from, and how many it gets.
+/// The edges that a query may draw from, and how many it gets.
+#[helper]
+pub(super) fn span_and_count(
+    rule: Rule,
+    offsets: &[u32],
+    times: &[i64],
+    positives: &[u32],
+    query: Query,
+) -> (Span, u32) {
+    let mut all = Span::of_row(offsets, query.index - rule.first_row);
+    if rule.has_times {
+        all.len = upper_bound(within(times, all), query.time) as u32;
+    }
+    let end = all.start + all.len;
+    let choices =
+        if rule.method >= WEIGHTED && all.len > 0 { positives[(end - 1) as usize] } else { all.len };
+    let replaces = rule.method == UNIFORM_REPLACING || rule.method == WEIGHTED_REPLACING;
+    let drawn = if replaces && choices > 0 { rule.fanout } else { rule.fanout.min(choices) };
+    (if rule.method == LATEST { Span { start: end - drawn, len: drawn } } else { all }, drawn)
+}
+
+/// A query about a pinned row has its span already, and gets all of it: the edges that the host has drawn for it.
 #[kernel]
 pub(super) fn count_edges(
     _: Item,
@@ -46,16 +74,12 @@ pub(super) fn count_edges(
     #[each] span: &mut Span,
     #[each] count: &mut u32,
 ) {
-    let mut all = Span::of_row(offsets, query.index - rule.first_row);
-    if rule.has_times {
-        all.len = upper_bound(within(times, all), query.time) as u32;
+    if query.index >= rule.first_pinned_row {
+        *count = span.len;
+        return;
     }
-    let end = all.start + all.len;
-    let choices =
-        if rule.method >= WEIGHTED && all.len > 0 { positives[(end - 1) as usize] } else { all.len };
-    let replaces = rule.method == UNIFORM_REPLACING || rule.method == WEIGHTED_REPLACING;
-    let drawn = if replaces && choices > 0 { rule.fanout } else { rule.fanout.min(choices) };
-    *span = if rule.method == LATEST { Span { start: end - drawn, len: drawn } } else { all };
+    let (found, drawn) = span_and_count(rule, offsets, times, positives, *query);
+    *span = found;
     *count = drawn;
 }
 
@@ -74,7 +98,32 @@ fn shuffled(key: Random, len: u32, place: u32) -> u32 {
     at
 }
 
-/// An item for each edge. `chosen` has those of weighted draws without replacement.
+/// The place in `span` of one of a query's draws, by any method but [`WEIGHTED`].
+#[helper]
+pub(super) fn place_of_draw(
+    rule: Rule,
+    key: Random,
+    span: Span,
+    draw: u32,
+    weights: &[u64],
+    positives: &[u32],
+    magnitudes: &[u32],
+) -> u32 {
+    if rule.method == UNIFORM && span.len > rule.fanout {
+        shuffled(key, span.len, draw)
+    } else if rule.method == UNIFORM_REPLACING {
+        key.below(draw as u64, span.len as u64) as u32
+    } else if rule.method == WEIGHTED_REPLACING {
+        let totals = within(weights, span);
+        draw_by_weight(totals, within(magnitudes, span), &positives[..0], totals[totals.len() - 1], key, draw)
+    } else if rule.method == ALL_WEIGHTED {
+        upper_bound(within(positives, span), draw) as u32
+    } else {
+        draw
+    }
+}
+
+/// An item for each edge. `chosen` has those of weighted draws without replacement, and `host_edges` those from pinned rows.
 #[kernel]
 pub(super) fn draw_edges(
     item: Item,
@@ -87,6 +136,7 @@ pub(super) fn draw_edges(
     positives: &[u32],
     magnitudes: &[u32],
     chosen: &[u32],
+    host_edges: &[Edge],
     #[each] source: &mut Node,
     #[each] pick: &mut Pick,
 ) {
@@ -94,28 +144,14 @@ pub(super) fn draw_edges(
     let draw = item.index() as u32 - starts[asker];
     let query = queries[asker];
     let span = spans[asker];
-    let at = if rule.method == UNIFORM && span.len > rule.fanout {
-        shuffled(query.key, span.len, draw)
-    } else if rule.method == UNIFORM_REPLACING {
-        query.key.below(draw as u64, span.len as u64) as u32
+    let edge = if query.index >= rule.first_pinned_row {
+        host_edges[(span.start + draw) as usize]
     } else if rule.method == WEIGHTED {
-        chosen[item.index()]
-    } else if rule.method == WEIGHTED_REPLACING {
-        let totals = within(weights, span);
-        draw_by_weight(
-            totals,
-            within(magnitudes, span),
-            &chosen[..0],
-            totals[totals.len() - 1],
-            query.key,
-            draw,
-        )
-    } else if rule.method == ALL_WEIGHTED {
-        upper_bound(within(positives, span), draw) as u32
+        edges[(span.start + chosen[item.index()]) as usize]
     } else {
-        draw
+        let place = place_of_draw(rule, query.key, span, draw, weights, positives, magnitudes);
+        edges[(span.start + place) as usize]
     };
-    let edge = edges[(span.start + at) as usize];
     *source = Node { index: edge.source, tree: query.tree };
     *pick = Pick { id: edge.id, target: query.target, batch: query.batch };
 }
@@ -127,12 +163,18 @@ pub(super) async fn draw(
     queries: &Buffer<Query>,
     runs: &[usize],
 ) -> Result<(Drawn, Buffer<u32>)> {
-    let Adjacency { offsets, edges, times, weights, positives, magnitudes, .. } = edges;
     check_len(queries.len())?;
-    // SAFETY: the launch fills them.
-    let (mut spans, mut counts) = unsafe { (w.output(queries.len())?, w.output(queries.len())?) };
+    let (mut spans, host_edges) = match draw_on_host(w, &edges.pinned, rule, queries).await? {
+        Some((spans, edges)) => (spans, Some(edges)),
+        // SAFETY: with no pinned rows, the next launch fills it.
+        None => (unsafe { w.output(queries.len()) }?, None),
+    };
+    let Rows { offsets, edges, times, weights, positives, magnitudes, .. } = &edges.resident;
+    // SAFETY: the launch fills it.
+    let mut counts = unsafe { w.output(queries.len()) }?;
     let count = w.cached(count_edges::load(w.device())).await?;
-    let to_spans = Output::overwrite(&mut spans);
+    let to_spans =
+        if host_edges.is_some() { Output::from(&mut spans) } else { Output::overwrite(&mut spans) };
     let to_counts = Output::overwrite(&mut counts);
     count.launch(w.queue(), rule, offsets, times, positives, queries, to_spans, to_counts)?;
     let starts = w.offsets(&counts)?;
@@ -140,13 +182,22 @@ pub(super) async fn draw(
     let total = bounds[bounds.len() - 1];
     check_len(total)?;
 
-    // SAFETY: the launches fill them, and `choose_by_weight` reads only what it has written.
+    // SAFETY: the launches fill the last two. Of `chosen`, they read only what `choose_by_weight` has written.
     let (mut chosen, mut sources, mut picks) = unsafe {
         (w.output(if rule.method == WEIGHTED { total } else { 0 })?, w.output(total)?, w.output(total)?)
     };
     if !chosen.is_empty() {
         let choose = w.cached(choose_by_weight::load(w.device())).await?;
-        choose.launch(w.queue(), weights, magnitudes, queries, &spans, &starts, &mut chosen)?;
+        choose.launch(
+            w.queue(),
+            rule.first_pinned_row,
+            weights,
+            magnitudes,
+            queries,
+            &spans,
+            &starts,
+            &mut chosen,
+        )?;
     }
     w.cached(draw_edges::load(w.device())).await?.launch(
         w.queue(),
@@ -159,6 +210,7 @@ pub(super) async fn draw(
         positives,
         magnitudes,
         &chosen,
+        host_edges.as_ref().map_or(edges.slice(..0)?, View::from),
         Output::overwrite(&mut sources),
         Output::overwrite(&mut picks),
     )?;

@@ -4,6 +4,7 @@ mod draw;
 mod frontier;
 mod has_edge;
 mod output;
+mod pinned;
 mod types;
 mod weights;
 
@@ -98,9 +99,7 @@ pub(crate) async fn sample(w: &Worker, graph: &Store, options: &Options, roots: 
             let range = [&sizes[to][hop][..], &sizes[to][hop + 1]];
             let stage = (hop as u64) << 32 | edge_type as u64;
             let queries = frontier::queries(w, (&nodes[to], &trees), range, stage).await?;
-            let drawn =
-                frontier::expand(w, (edges, Rule::new(edges, w.comm.rank(), fanout, options)), queries)
-                    .await?;
+            let drawn = frontier::expand(w, (edges, Rule::new(edges, fanout, options)), queries).await?;
             let sources = w.number(&mut nodes[from], (&drawn.sources).into(), &drawn.bounds).await?;
             hops[edge_type]
                 .push(Hop { picks: Segmented { items: drawn.picks, bounds: drawn.bounds }, sources });

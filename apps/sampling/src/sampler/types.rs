@@ -85,6 +85,8 @@ pub(super) fn within<T: Value>(all: &[T], span: Span) -> &[T] {
 #[derive(Clone, Copy, Value)]
 pub(super) struct Rule {
     pub(super) first_row: u32,
+    /// The rows from this one on are in pinned memory.
+    pub(super) first_pinned_row: u32,
     pub(super) fanout: u32,
     pub(super) method: u32,
     pub(super) has_times: bool,

@@ -1,14 +1,15 @@
-//! Draws an edge of a row with a chance in proportion to its weight. [`Adjacency`](crate::graph::Adjacency) has the weights' two forms.
+//! Draws an edge of a row with a chance in proportion to its weight. [`Rows`](crate::graph::Rows) has the weights' two forms.
 
 use wakeline_algorithms::{Random, upper_bound};
 use wakeline_core::lang::*;
 
 use super::types::{Query, Span, within};
 
-/// Draws without replacement, with an item for each query. It keeps its chosen edges in order.
+/// Draws without replacement, with an item for each query. It leaves out those about pinned rows.
 #[kernel]
 pub(super) fn choose_by_weight(
     _: Item,
+    first_pinned_row: u32,
     weights: &[u64],
     magnitudes: &[u32],
     #[each] query: &Query,
@@ -16,13 +17,14 @@ pub(super) fn choose_by_weight(
     starts: &[u32],
     #[rows(starts)] chosen: &mut [u32],
 ) {
-    if chosen.is_empty() {
-        return;
+    if !chosen.is_empty() && query.index < first_pinned_row {
+        choose(within(weights, *span), within(magnitudes, *span), query.key, chosen);
     }
-    let key = query.key;
-    let span = *span;
-    let totals = within(weights, span);
-    let magnitudes = within(magnitudes, span);
+}
+
+/// Fills `chosen` with distinct edges of a row that has any, and keeps them in order.
+#[helper]
+pub(super) fn choose(totals: &[u64], magnitudes: &[u32], key: Random, chosen: &mut [u32]) {
     let mut left = totals[totals.len() - 1];
     for draw in 0..chosen.len() as u32 {
         let edge = draw_by_weight(totals, magnitudes, &chosen[..draw as usize], left, key, draw);
