@@ -68,22 +68,36 @@ impl Exact {
         }
     }
 
-    /// The element as an id. `what` names it in a message.
+    /// The element as an id, if it is one.
+    #[inline]
+    pub(crate) fn as_id(self) -> Option<u64> {
+        match self {
+            Self::Integer(id) => u64::try_from(id).ok().filter(|&id| id <= MAX_ID),
+            Self::Float(id, stored) => {
+                let is_id = (0.0..first_inexact(stored)).contains(&id) && id as i64 as f64 == id;
+                is_id.then_some(id as i64 as u64)
+            }
+        }
+    }
+
+    /// The same with the reason why it is none. `what` names it in that.
     #[inline]
     pub(crate) fn to_id(self, what: &str) -> Parsed<u64> {
+        self.as_id().ok_or_else(|| self.why_no_id(what))
+    }
+
+    #[cold]
+    fn why_no_id(self, what: &str) -> String {
         let fault = match self {
-            Self::Integer(..0) => NEGATIVE,
-            Self::Integer(id) if id > MAX_ID.into() => TOO_LARGE,
-            Self::Integer(id) => return Ok(id as u64),
-            Self::Float(..0.0, _) => NEGATIVE,
+            Self::Integer(..0) | Self::Float(..0.0, _) => NEGATIVE,
+            Self::Integer(_) => TOO_LARGE,
             Self::Float(id, _) if id.fract() != 0.0 => NOT_WHOLE,
-            Self::Float(id, stored) if id < first_inexact(stored) => return Ok(id as u64),
             Self::Float(..) => "is so large that its float type may have rounded it: save ids as integers",
         };
-        Err(match self {
+        match self {
             Self::Integer(id) => format!("the {what} {id} {fault}"),
             Self::Float(id, _) => format!("the {what} {id:?} {fault}"),
-        })
+        }
     }
 }
 

@@ -4,10 +4,11 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::array::{self, EdgeLayout};
-use super::{beyond_num_nodes, check_weight};
+use super::{beyond_num_nodes, is_weight, why_no_weight};
 use crate::ToInputFile;
 use crate::encoding::Encoding;
 use crate::error::{Error, Result};
+use crate::id::Exact;
 use crate::source::Source;
 use crate::store::Store;
 
@@ -130,32 +131,44 @@ impl EdgeArray {
         let mut bytes = Vec::new();
         for (start, out) in (first..).step_by(BATCH).zip(out.chunks_mut(BATCH)) {
             self.fetch(field, start, out.len(), &mut bytes).map_err(|error| (start, error))?;
-            let mut at = 0;
-            let mut fault = None;
-            self.encoding.for_each_exact(&mut bytes, |element| {
-                let word = match field {
-                    SOURCE => element.to_id("source id"),
-                    TARGET => element.to_id("target id"),
-                    _ => check_weight(element.to_f64()).map(f64::to_bits),
-                };
-                match word {
-                    Ok(word) => out[at] = word,
-                    Err(cause) => _ = fault.get_or_insert((at, cause)),
-                }
-                at += 1;
-            });
-            let valid = &out[..fault.as_ref().map_or(out.len(), |(at, _)| *at)];
-            if let Some(nodes) = self.nodes.filter(|_| field != WEIGHT)
-                && let Some(at) = valid.iter().position(|&id| id >= nodes)
-            {
-                return Err((start + at as u64, Error::new(&self.path, beyond_num_nodes(out[at], nodes))));
-            }
-            if let Some((at, cause)) = fault {
-                let edge = start + at as u64;
-                return Err((edge, Error::new(&self.path, format_args!("edge {edge}: {cause}"))));
-            }
+            let nodes = self.nodes.unwrap_or(u64::MAX);
+            let fault = if field == WEIGHT {
+                let as_weight = |element: Exact| Some(element.to_f64()).filter(|&weight| is_weight(weight));
+                self.convert(&mut bytes, out, |element| as_weight(element).map(f64::to_bits))
+            } else {
+                self.convert(&mut bytes, out, |element| element.as_id().filter(|&id| id < nodes))
+            };
+            let Some((at, element)) = fault else { continue };
+            let edge = start + at as u64;
+            let in_edge = |cause| format!("edge {edge}: {cause}");
+            let cause = if field == WEIGHT {
+                in_edge(why_no_weight(element.to_f64()))
+            } else {
+                let id = element.to_id(if field == SOURCE { "source id" } else { "target id" });
+                id.map_or_else(in_edge, |id| beyond_num_nodes(id, nodes))
+            };
+            return Err((edge, Error::new(&self.path, cause)));
         }
         Ok(())
+    }
+
+    /// Fills `out` with the words of stored elements, and returns the first that has none, with its position.
+    fn convert(
+        &self,
+        bytes: &mut Vec<u8>,
+        out: &mut [u64],
+        word_of: impl Fn(Exact) -> Option<u64>,
+    ) -> Option<(usize, Exact)> {
+        let mut at = 0;
+        let mut fault = None;
+        self.encoding.for_each_exact(bytes, |element| {
+            match word_of(element) {
+                Some(word) => out[at] = word,
+                None => _ = fault.get_or_insert((at, element)),
+            }
+            at += 1;
+        });
+        fault
     }
 
     /// Makes `bytes` one field of `len` edges, as it is stored.

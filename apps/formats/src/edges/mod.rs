@@ -198,10 +198,16 @@ fn beyond_num_nodes(id: u64, count: u64) -> String {
 }
 
 #[inline]
+fn is_weight(value: f64) -> bool {
+    (0.0..f64::INFINITY).contains(&value)
+}
+
+#[cold]
+fn why_no_weight(value: f64) -> String {
+    format!("the weight {value:?} is {}", if value < 0.0 { "negative" } else { "not a finite number" })
+}
+
+#[inline]
 fn check_weight(weight: f64) -> Parsed<f64> {
-    match weight {
-        0.0..f64::INFINITY => Ok(weight),
-        ..0.0 => Err(format!("the weight {weight:?} is negative")),
-        _ => Err(format!("the weight {weight:?} is not a finite number")),
-    }
+    if is_weight(weight) { Ok(weight) } else { Err(why_no_weight(weight)) }
 }
