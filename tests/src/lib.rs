@@ -46,6 +46,7 @@ pub use {
 #[doc = include_str!("../../docs/kmeans.md")]
 #[doc = include_str!("../../docs/messages.md")]
 #[doc = include_str!("../../docs/preconditioners.md")]
+#[doc = include_str!("../../docs/sampling.md")]
 #[doc = include_str!("../../docs/solvers.md")]
 #[doc = include_str!("../../docs/spmv.md")]
 #[doc = include_str!("../../docs/new-backend.md")]

@@ -147,14 +147,20 @@ fn the_batches_are_the_same_from_small_pieces_and_from_pinned_rows() {
         let is_slow = comm.size() > 1 && comm.device().info().backend != "reference";
         for (kind, expected) in HASHES.into_iter().skip(if is_slow { 3 } else { 0 }) {
             let lists = usual(kind);
-            let budget = [20_000, 0, u64::MAX][comm.rank()];
+            let budget = [8000, 0, u64::MAX][comm.rank()];
             let graph =
                 in_small_pieces(comm, lists.graph(comm, lists.edges(comm).device_bytes(budget))).await?;
 
             let resident = graph.resident_edge_counts()[0];
             let held = graph.local_edge_counts()[0];
-            assert!(resident == [resident.clamp(1, budget.min(20_000) / 16 + 1), 0, held][comm.rank()]);
-            assert!(comm.size() > 1 || resident < held);
+            match comm.rank() {
+                0 => assert!(
+                    resident > 0 && 16 * resident <= budget && resident < held,
+                    "{resident} of {held}"
+                ),
+                1 => assert!(resident == 0 && held > 0),
+                _ => assert_eq!(resident, held),
+            }
             assert_eq!(lists.hash(comm, &graph).await?, expected, "{kind:?}");
         }
         Ok(())

@@ -8,6 +8,7 @@
 //!
 //! Each block is then sorted by itself. So the work takes memory for a piece or a block, however large the graph is.
 
+mod directory;
 mod id_set;
 mod layout;
 mod numbering;
@@ -33,10 +34,11 @@ use records::Records;
 use rows::KeyBits;
 use toolkit::Toolkit;
 
-pub(crate) fn kernels() -> [Result<Kernel>; 10] {
+pub(crate) fn kernels() -> [Result<Kernel>; 11] {
     [
+        directory::look_up_ids::definition(),
         id_set::mark_ids::definition(),
-        numbering::find_indices::definition(),
+        numbering::narrow_ids::definition(),
         records::make_records::definition(),
         records::make_keys::definition(),
         rows::find_disorder::definition(),

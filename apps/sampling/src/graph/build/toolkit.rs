@@ -5,11 +5,11 @@ use wakeline_algorithms::{EvenBins, Histogram, Iota, Max, Reduce, Search};
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Device, DeviceKind, Element, Queue, Result, Space, View};
 
-use super::numbering::find_indices;
+use super::numbering::narrow_ids;
 use super::records::{make_keys, make_records};
 use super::rows::{find_disorder, place_rows, write_rows};
 use super::sorter::Sorter;
-use crate::steps::Worker;
+use crate::steps::{Worker, lens_of};
 
 /// A CPU sorts faster in blocks that its cache holds. A GPU's launches and waits are small beside 2²⁴ edges.
 const MAX_CPU_PIECE: u64 = 1 << 20;
@@ -45,7 +45,7 @@ pub(super) struct Toolkit {
     max: Reduce<u64, Max>,
     search: Search<u64>,
     iota: Iota<u64>,
-    pub(super) find_indices: find_indices,
+    pub(super) narrow_ids: narrow_ids,
     pub(super) make_records: make_records,
     pub(super) make_keys: make_keys,
     pub(super) find_disorder: find_disorder,
@@ -66,14 +66,14 @@ impl Toolkit {
             Iota::load(device),
         );
         let for_records =
-            try_join3(find_indices::load(device), make_records::load(device), make_keys::load(device));
+            try_join3(narrow_ids::load(device), make_records::load(device), make_keys::load(device));
         let for_rows =
             try_join3(find_disorder::load(device), write_rows::load(device), place_rows::load(device));
         let worker = Worker::new(comm, device.queue()?.named("graph")).await?;
         let (algorithms, for_records, for_rows) =
             Box::pin(try_join3(algorithms, for_records, for_rows)).await?;
         let (sorter, histogram, max, search, iota) = algorithms;
-        let (find_indices, make_records, make_keys) = for_records;
+        let (narrow_ids, make_records, make_keys) = for_records;
         let (find_disorder, write_rows, place_rows) = for_rows;
         Ok(Self {
             worker,
@@ -83,7 +83,7 @@ impl Toolkit {
             max,
             search,
             iota,
-            find_indices,
+            narrow_ids,
             make_records,
             make_keys,
             find_disorder,
@@ -118,6 +118,14 @@ impl Toolkit {
         Ok(queue.download(&greatest)?.await?[0])
     }
 
+    /// The first and the last of some words, if there are any.
+    pub(super) async fn extremes(&self, sorted: &Buffer<u64>) -> Result<Option<[u64; 2]>> {
+        let Some(last) = sorted.len().checked_sub(1) else { return Ok(None) };
+        let ends = self.worker.rows(&self.worker.table([0, last])?, sorted, 1)?;
+        let ends = self.queue().download(&ends)?.await?;
+        Ok(Some([ends[0], ends[1]]))
+    }
+
     /// For each of `keys`, how many of the `sorted` words are below it.
     pub(super) fn lower_bounds(&self, sorted: &Buffer<u64>, keys: &Buffer<u64>) -> Result<Buffer<u32>> {
         let mut places = self.queue().alloc(keys.len())?;
@@ -130,6 +138,6 @@ impl Toolkit {
         let places = self.lower_bounds(sorted, &self.queue().upload_new(starts)?)?;
         let places = self.queue().download(&places)?.await?;
         let bounds: Vec<_> = places.iter().map(|&place| place as usize).chain([sorted.len()]).collect();
-        Ok(crate::steps::lens_of(&bounds))
+        Ok(lens_of(&bounds))
     }
 }
