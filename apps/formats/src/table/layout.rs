@@ -84,6 +84,11 @@ impl Layout {
         if clues.holds_ids || layout.values.len() == 1 {
             return Ok(layout);
         }
+        // So is a single column beside ids, such as that of `node_id,label`.
+        let id_columns = suspects.iter().filter(|(_, name)| is_id(name)).count();
+        if id_columns + 1 == layout.values.len() {
+            suspects.retain(|(_, name)| is_id(name));
+        }
         for (column, name) in suspects {
             if !is_id(&name) || clues.are_names_doubtful || layout.values.len() == 1 {
                 return Err(format!("{} may label the rows: {COLUMNS_HINT}", layout.describe(column)));
