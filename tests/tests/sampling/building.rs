@@ -80,7 +80,7 @@ impl Lists {
         let nodes = if self.kind == Kind::Gapped {
             Nodes::Listed(share(&self.nodes, comm))
         } else {
-            Nodes::Count(300)
+            Nodes::Count(self.nodes.len() as u64)
         };
         Graph::new(comm, vec![nodes], vec![edges]).await
     }
@@ -270,6 +270,43 @@ fn a_graph_that_is_larger_than_the_device_needs_a_budget() {
         assert_eq!(graph.resident_edge_counts(), [300_000 / 3204 * 200]);
         check_rows(comm, &graph, &lists).await
     });
+}
+
+#[test]
+fn many_nodes_share_bins_and_the_host_answers_many_queries_at_once() {
+    let mut lists = Lists { nodes: (0..150_001).collect(), ..usual(Kind::Plain) };
+    lists.targets.iter_mut().for_each(|target| *target = 150_000 - 500 * *target);
+    on_the_cpu(2, async |comm| {
+        let graph = lists.graph(comm, lists.edges(comm).device_bytes(100_000)).await?;
+        assert!((1..graph.local_edge_counts()[0]).contains(&graph.resident_edge_counts()[0]));
+        check_rows(comm, &graph, &lists).await
+    });
+}
+
+#[test]
+fn no_negative_is_an_edge_of_a_pinned_row() {
+    let lists = Lists::new(Kind::Temporal, 4, 30_000);
+    let edges: HashSet<_> = lists.sources.iter().copied().zip(lists.targets.iter().copied()).collect();
+    on_the_cpu(1, async |comm| {
+        let graph = lists.graph(comm, lists.edges(comm).device_bytes(50_000)).await?;
+        let seeds = Seeds::links(0, vec![0], vec![1]).negatives(Negatives::Pairs(3000));
+
+        let found = epoch(comm, &mut Loader::new(&graph, seeds, Options::new([])).await?, 0).await?.remove(0);
+
+        let id_at = |at: usize| found.nodes[0][found.seed_index[at] as usize].0;
+        assert!((1..3001).all(|pair| !edges.contains(&(id_at(pair), id_at(3001 + pair)))));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_graph_can_be_loaded_on_another_thread() {
+    let counts = on_the_cpu(1, async |comm| {
+        let load = Graph::load(comm, &GraphSource::Rmat(3), false);
+        let graph = std::thread::scope(|scope| scope.spawn(|| pollster::block_on(load)).join().unwrap())?;
+        Ok(graph.edge_counts())
+    });
+    assert_eq!(counts, [[256]]);
 }
 
 #[test]

@@ -93,11 +93,11 @@ pub(crate) struct SampleOptions {
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     negatives: Option<usize>,
 
-    /// How a negative is drawn [default: binary]
+    /// binary draws both ends of a negative, and triplet only its target [default: binary]
     #[arg(long, value_name = "MODE", requires = "negatives", help_heading = "Links")]
     negative_mode: Option<NegativeMode>,
 
-    /// The edge type that negatives are no edges of [default: 0]
+    /// The links' edge type: no negative is an edge of that type [default: 0]
     #[arg(
         long,
         value_name = "TYPE",
@@ -140,9 +140,7 @@ pub(crate) struct SampleOptions {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum NegativeMode {
-    /// Both ends are drawn
     Binary,
-    /// It keeps its link's source
     Triplet,
 }
 
