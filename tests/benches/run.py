@@ -58,6 +58,7 @@ CARD = [
     Benchmark("kmeans_fits_card", "Whole fits", "kmeans_fits.py cuda", "numpy"),
     Benchmark("kmeans_streaming", "k-means out of core", "kmeans_streaming"),
     Benchmark("sampling", "Neighbor sampling", "sampling_torch", "torch"),
+    Benchmark("sampling_load", "Loading a graph", "sampling_load.py", "numpy torch"),
     Benchmark("arrays_card", "Arrays beside PyTorch", "arrays_peers cuda", "torch"),
 ]
 CPU = [
