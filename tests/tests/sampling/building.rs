@@ -56,8 +56,8 @@ impl Lists {
         };
         let sources = (0..edges).map(&mut node).collect();
         let targets = (0..edges).map(|edge| if edge % 8 < 3 { nodes[77] } else { node(edge) }).collect();
-        let ids =
-            (0..edges as u64).map(|edge| if kind == Kind::Weighted { random.bits() % 5 << 40 } else { edge });
+        let ids = (0..edges as u64)
+            .map(|edge| if kind == Kind::Weighted { (random.bits() % 5) << 40 } else { edge });
         let ids = ids.collect();
         let mut weight = || {
             [0.0, -0.0, 1e-310, 1.0 / 3.0, 0.7, 1.0, 1e3][random.below(7)] * (1 + random.below(999)) as f64

@@ -16,15 +16,16 @@ pub(super) struct Array {
     pub(super) values: Values,
 }
 
+/// Features are written from the pinned memory that they were downloaded to.
 pub(super) enum Values {
-    I64(Box<dyn AsRef<[i64]>>),
+    I64(Vec<i64>),
     F32(Box<dyn AsRef<[f32]>>),
     F64(Box<dyn AsRef<[f64]>>),
 }
 
 impl Array {
-    fn list(name: &'static str, values: impl AsRef<[i64]> + 'static) -> Self {
-        Self { name, shape: vec![values.as_ref().len()], values: Values::I64(Box::new(values)) }
+    fn list(name: &'static str, values: Vec<i64>) -> Self {
+        Self { name, shape: vec![values.len()], values: Values::I64(values) }
     }
 
     /// All sources, and then all targets.
@@ -33,12 +34,12 @@ impl Array {
     }
 
     fn counts(name: &'static str, counts: &[usize]) -> Self {
-        Self::list(name, counts.iter().map(|&count| count as i64).collect::<Vec<_>>())
+        Self::list(name, counts.iter().map(|&count| count as i64).collect())
     }
 
     /// The values at some positions of a list.
     fn picked(name: &'static str, all: &[u64], positions: impl Iterator<Item = usize>) -> Self {
-        Self::list(name, positions.map(|position| all[position] as i64).collect::<Vec<_>>())
+        Self::list(name, positions.map(|position| all[position] as i64).collect())
     }
 }
 
@@ -60,7 +61,7 @@ impl Contents<'_> {
             .map(|times| Array::picked("edge_time", times, edges.e_id.iter().map(|&id| id as usize)));
         let mut arrays = vec![
             Array::pairs("edge_index", edges.edge_index),
-            Array::list("n_id", n_id.await?),
+            Array::list("n_id", n_id.await?.to_vec()),
             Array::list("e_id", edges.e_id),
             Array::counts("num_sampled_nodes", &nodes.num_sampled),
             Array::counts("num_sampled_edges", &edges.num_sampled),
@@ -68,7 +69,7 @@ impl Contents<'_> {
             Array::list("seed_index", batch.seed_index.clone()),
         ];
         if let Some(subgraphs) = &nodes.batch {
-            arrays.push(Array::list("batch", queue.download(subgraphs)?.await?));
+            arrays.push(Array::list("batch", queue.download(subgraphs)?.await?.to_vec()));
         }
         for rows in &self.node_rows {
             arrays.push(rows.download(queue, batch).await?);
@@ -174,7 +175,7 @@ fn save(path: &Path, arrays: &[Array]) -> wakeline_formats::Result<()> {
     for Array { name, shape, values } in arrays {
         let shape: Vec<_> = shape.iter().map(|&axis| axis as u64).collect();
         match values {
-            Values::I64(values) => file.add(name, &shape, (**values).as_ref()),
+            Values::I64(values) => file.add(name, &shape, values),
             Values::F32(values) => file.add(name, &shape, (**values).as_ref()),
             Values::F64(values) => file.add(name, &shape, (**values).as_ref()),
         }?;

@@ -67,7 +67,7 @@ impl NodeRows {
             Gathered::F64(rows) => Values::F64(Box::new(queue.download(batch.feature(rows)?)?.await?)),
             Gathered::Whole(rows) => {
                 let labels = queue.download(batch.feature(rows)?)?.await?;
-                Values::I64(Box::new(labels.iter().map(|&label| label as i64).collect::<Vec<_>>()))
+                Values::I64(labels.iter().map(|&label| label as i64).collect())
             }
         };
         let shape = [&[batch.nodes[0].n_id.len()], &self.row_shape[..]].concat();
