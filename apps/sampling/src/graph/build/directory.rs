@@ -4,7 +4,7 @@
 
 use wakeline_algorithms::lower_bound;
 use wakeline_core::lang::*;
-use wakeline_core::{Buffer, Result};
+use wakeline_core::{Buffer, Output, Result};
 
 use super::toolkit::{Toolkit, bits_for};
 
@@ -69,8 +69,18 @@ impl Directory {
             Indices::From(first) => (*first, starts.slice(..0)?),
             Indices::Listed(indices) => (0, indices.into()),
         };
-        let mut found = tools.queue().alloc(ids.len())?;
-        look_up.launch(tools.queue(), *buckets, first, starts, known, indices, ids, &mut found)?;
+        // SAFETY: the launch fills it.
+        let mut found = unsafe { tools.queue().alloc_uninit(ids.len()) }?;
+        look_up.launch(
+            tools.queue(),
+            *buckets,
+            first,
+            starts,
+            known,
+            indices,
+            ids,
+            Output::overwrite(&mut found),
+        )?;
         Ok(found)
     }
 }

@@ -1,7 +1,7 @@
 //! Numbers the nodes of one type over all ranks, and turns the ids of edges' ends into those indices.
 
 use wakeline_core::lang::*;
-use wakeline_core::{Buffer, Result};
+use wakeline_core::{Buffer, Output, Result};
 use wakeline_formats::host_memory::filled;
 
 use super::directory::{Directory, Indices};
@@ -75,8 +75,14 @@ impl Numbering {
         if let Some(directory) = &self.directory {
             return directory.find(tools, ids);
         }
-        let mut indices = tools.queue().alloc(ids.len())?;
-        tools.narrow_ids.launch(tools.queue(), self.nodes.count as u64, ids, &mut indices)?;
+        // SAFETY: the launch fills it.
+        let mut indices = unsafe { tools.queue().alloc_uninit(ids.len()) }?;
+        tools.narrow_ids.launch(
+            tools.queue(),
+            self.nodes.count as u64,
+            ids,
+            Output::overwrite(&mut indices),
+        )?;
         Ok(indices)
     }
 }

@@ -102,7 +102,8 @@ impl Pieces {
     fn submit(&self, field: Field, piece: usize) -> Result<Buffer<u64>> {
         let range = self.range(piece);
         let Some(column) = self.edges.column(field) else { return self.link.alloc(0) };
-        let mut words = self.link.alloc(range.len())?;
+        // SAFETY: the copy or the upload fills it, or else poisons it.
+        let mut words = unsafe { self.link.alloc_uninit(range.len()) }?;
         match column.clone() {
             Column::Device(column) => self.link.copy(column.words()?.slice(range)?, &mut words)?,
             Column::Host(column) => {

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use wakeline_core::lang::*;
-use wakeline_core::{Buffer, Result};
+use wakeline_core::{Buffer, Output, Result};
 
 use super::numbering::Numbering;
 use super::pieces::Pieces;
@@ -103,8 +103,16 @@ impl Records {
         let targets = targets.indices_of(tools, &*pieces.get(Field::Targets, piece)?)?;
         let ids = pieces.get(Field::Ids, piece)?;
         let first_id = first_id + range.start as u64;
-        let mut records = tools.queue().alloc(range.len())?;
-        tools.make_records.launch(tools.queue(), first_id, &*ids, &sources, &targets, &mut records)?;
+        // SAFETY: the launch fills it.
+        let mut records = unsafe { tools.queue().alloc_uninit(range.len()) }?;
+        tools.make_records.launch(
+            tools.queue(),
+            first_id,
+            &*ids,
+            &sources,
+            &targets,
+            Output::overwrite(&mut records),
+        )?;
         let mut words = |field| {
             pieces.edges.has(field).then(|| tools.copy_of((&*pieces.get(field, piece)?).into())).transpose()
         };
@@ -140,8 +148,17 @@ impl Records {
         let words = if rule.by == BY_TIME { &self.times } else { &self.weights };
         let words = words.as_ref().unwrap_or(&no_words);
         let bounds = tools.worker.table(bounds.iter().copied())?;
-        let mut keys = queue.alloc(self.len())?;
-        tools.make_keys.launch(queue, rule, &self.records, words, &bounds, order, &mut keys)?;
+        // SAFETY: the launch fills it.
+        let mut keys = unsafe { queue.alloc_uninit(self.len()) }?;
+        tools.make_keys.launch(
+            queue,
+            rule,
+            &self.records,
+            words,
+            &bounds,
+            order,
+            Output::overwrite(&mut keys),
+        )?;
         Ok(keys)
     }
 

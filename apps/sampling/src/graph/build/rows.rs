@@ -94,10 +94,15 @@ pub(super) async fn sort_block(
     let w = &tools.worker;
     let queue = w.queue();
     let starts = tools.lower_bounds(&keys, &tools.sequence(0, 1 << bits.source, block.targets.len() + 1)?)?;
-    let mut edges = queue.alloc(records.len())?;
-    tools.write_rows.launch(queue, bits.source, &records.records, &order, &keys, &mut edges)?;
-    queue.copy(&edges, rows.edges.slice_mut(places.clone())?)?;
-    drop(edges);
+    let edges = rows.edges.slice_mut(places.clone())?;
+    if block.is_resident {
+        tools.write_rows.launch(queue, bits.source, &records.records, &order, &keys, edges)?;
+    } else {
+        // A kernel cannot write a host buffer.
+        let mut on_device = queue.alloc(records.len())?;
+        tools.write_rows.launch(queue, bits.source, &records.records, &order, &keys, &mut on_device)?;
+        queue.copy(&on_device, edges)?;
+    }
     if let Some(times) = &records.times {
         queue.copy(&w.rows(&order, times, 1)?, rows.times.slice_mut(places.clone())?.cast()?)?;
     }

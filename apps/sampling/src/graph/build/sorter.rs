@@ -73,7 +73,8 @@ impl Sorter {
 
     /// The positions `0..len`, in order.
     pub(super) fn positions(&self, w: &Worker, len: usize) -> Result<Buffer<u32>> {
-        let mut positions = w.queue().alloc(len)?;
+        // SAFETY: the next line fills it.
+        let mut positions = unsafe { w.queue().alloc_uninit(len) }?;
         self.iota.run(w.queue(), 0, 1, &mut positions)?;
         Ok(positions)
     }

@@ -98,7 +98,8 @@ impl Toolkit {
 
     /// A new buffer on the device with the same elements.
     pub(super) fn copy_of<T: Element>(&self, from: View<'_, T>) -> Result<Buffer<T>> {
-        let mut copy = self.queue().alloc(from.len())?;
+        // SAFETY: the copy fills it.
+        let mut copy = unsafe { self.queue().alloc_uninit(from.len()) }?;
         self.queue().copy(from, &mut copy)?;
         Ok(copy)
     }
