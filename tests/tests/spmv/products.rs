@@ -130,7 +130,7 @@ fn check_random_products<T: Scalar>(backend: &Selection, tolerance: f64) -> Resu
                 (a.distribute::<T>(&comm, &rows, &columns).await?, comm.device().queue()?);
             // The host keeps plain rows, unless they are pieces of diagonals or very long.
             let is_plain =
-                ["reference", "sim"].contains(&&*comm.device().info().backend) && ![0, 3].contains(&kind);
+                ["reference", "sim"].contains(&comm.device().info().backend) && ![0, 3].contains(&kind);
             let format = if is_plain && format != Format::Mixed { Format::Plain } else { format };
             assert!(ranks > 1 || matrix.format() == format, "kind {kind} is not {format:?}");
             for ((schedule, alpha, beta), x, y) in &cases {

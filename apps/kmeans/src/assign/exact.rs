@@ -232,8 +232,8 @@ pub(super) unsafe fn nearest<T: Stored>(
     _tally: &[Relaxed<f64>],
 ) {
     let rows = group.each(|lane| positions(lane, (group.index() * TILE_ROWS) as u32, shape.rows));
-    // SAFETY: the rows are held to the shape.
     let winners =
+        // SAFETY: the rows are held to the shape.
         unsafe { find_winners(group, span, (shape, values, factors), centroids, &rows, (0, 1), false) };
     group.each(|lane| {
         if lane.index() < labels.len() {

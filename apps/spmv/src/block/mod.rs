@@ -266,7 +266,7 @@ pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
         sliced_definition::<T>(targeted, false, false)?,
         scale::<T>::definition()?,
     ];
-    Ok([usual_kernels::<T>()?, plain::kernels::<T>(targeted)?.into(), others].concat())
+    Ok([usual_kernels::<T>()?, plain::kernels::<T>(targeted)?, others].concat())
 }
 
 /// Those of the [`usual_kernels`] that take only indices.

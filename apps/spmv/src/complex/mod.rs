@@ -43,8 +43,11 @@ pub struct ComplexMatrix<T: Scalar> {
     columns: Partition,
     nnz: u64,
     /// x and y in the real form's order, which differs from the user's only if they have several columns.
-    reordered: Scratch<Option<(Packer<T>, [Buffer<T>; 2])>>,
+    reordered: Scratch<Option<Reordered<T>>>,
 }
+
+/// The kernel that reorders a vector, and room for x and y.
+type Reordered<T> = (Packer<T>, [Buffer<T>; 2]);
 
 impl<T: Scalar> ComplexMatrix<T> {
     fn new(real: DistributedMatrix<T>, rows: Partition, columns: Partition, nnz: u64) -> Self {
