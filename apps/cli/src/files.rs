@@ -54,12 +54,14 @@ pub(crate) struct Files {
 }
 
 /// The role that a flag's value names, if any, and the rest of it.
-fn scope(value: &str) -> (Option<&str>, &str) {
-    let is_role = |role: &str| role.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+/// A role may be spelled with hyphens, as its flag is.
+fn scope(value: &str) -> (Option<String>, &str) {
+    let is_role =
+        |role: &str| role.chars().all(|letter| letter.is_alphanumeric() || matches!(letter, '_' | '-'));
     value
         .split_once('=')
         .filter(|(role, _)| is_role(role))
-        .map_or((None, value), |(role, rest)| (Some(role), rest))
+        .map_or((None, value), |(role, rest)| (Some(role.replace('-', "_")), rest))
 }
 
 impl Files {
@@ -70,8 +72,9 @@ impl Files {
     /// Declares an input, and returns it with the flags that apply.
     pub(crate) fn input(&mut self, role: &str, path: &Path, takes: Takes) -> InputFile {
         let value = |values: &[String]| {
-            let with_scope =
-                |wanted| values.iter().rev().map(|value| scope(value)).find(|&(own, _)| own == wanted);
+            let with_scope = |wanted: Option<&str>| {
+                values.iter().rev().map(|value| scope(value)).find(|(own, _)| own.as_deref() == wanted)
+            };
             let found = with_scope(Some(role)).or(with_scope(None).filter(|_| takes == Takes::AllFlags));
             found.map(|(_, value)| value.to_owned())
         };

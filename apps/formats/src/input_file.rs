@@ -33,6 +33,7 @@ pub struct InputFile {
     pub(crate) undirected: Option<bool>,
     pub(crate) num_nodes: Option<u64>,
     pub(crate) has_vectors: bool,
+    pub(crate) has_labels: bool,
     /// Shared with all clones, so that a caller can ask after a reader has consumed one.
     findings: Arc<Mutex<Findings>>,
 }
@@ -55,6 +56,7 @@ impl InputFile {
             undirected: None,
             num_nodes: None,
             has_vectors: false,
+            has_labels: false,
             findings: Arc::default(),
         }
     }
@@ -88,6 +90,12 @@ impl InputFile {
     #[must_use]
     pub fn of_vectors(self) -> Self {
         Self { has_vectors: true, ..self }
+    }
+
+    /// Says that a table's values are labels, so a column that is named like `label` or `class` is read, and not refused.
+    #[must_use]
+    pub fn of_labels(self) -> Self {
+        Self { has_labels: true, ..self }
     }
 
     /// The file, as the caller named it.

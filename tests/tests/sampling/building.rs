@@ -273,6 +273,20 @@ fn a_graph_that_is_larger_than_the_device_needs_a_budget() {
 }
 
 #[test]
+fn if_one_rank_has_no_room_for_its_rows_all_fail_and_can_try_again() {
+    let mut lists = Lists::new(Kind::Plain, 6, 120_000);
+    lists.targets.iter_mut().zip(0..).for_each(|(target, edge)| *target = edge * 7 % 300);
+    on_the_cpu(2, async |comm| {
+        let build = lists.graph(comm, lists.edges(comm));
+        let refused = if comm.rank() == 1 { in_small_pieces(comm, build).await } else { build.await };
+        assert!(refused.is_err_and(|error| error.to_string().contains("memory")));
+
+        let graph = in_small_pieces(comm, lists.graph(comm, lists.edges(comm).device_bytes(200_000))).await?;
+        check_rows(comm, &graph, &lists).await
+    });
+}
+
+#[test]
 fn many_nodes_share_bins_and_the_host_answers_many_queries_at_once() {
     let mut lists = Lists { nodes: (0..150_001).collect(), ..usual(Kind::Plain) };
     lists.targets.iter_mut().for_each(|target| *target = 150_000 - 500 * *target);

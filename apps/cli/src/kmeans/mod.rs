@@ -141,7 +141,7 @@ async fn on_rank(
     if fit.empty_clusters > 0 && comm.rank() == 0 {
         let used = k - fit.empty_clusters;
         let cause = if options.balanced {
-            "a split did not divide its rows, which may be equal"
+            "a split may have failed to divide its rows, or there are fewer distinct rows with weight than k"
         } else {
             "there may be fewer distinct rows than k"
         };
@@ -160,7 +160,13 @@ async fn on_rank(
         "assignment": fit.assignment.to_string(), "rechecked": fit.rechecked, "batches": fit.batches,
         "resident_rows": resident, "sketched_rows": sketched, "iteration_seconds": times,
     });
-    let ending = if fit.converged { "converged" } else { "stopped" };
+    let ending = if options.has_groups() {
+        "fitted in groups, and ended"
+    } else if fit.converged {
+        "converged"
+    } else {
+        "stopped"
+    };
     let text = [
         backend_line(comm),
         format!(

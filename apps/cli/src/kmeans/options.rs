@@ -150,6 +150,10 @@ impl KmeansOptions {
         self.init.as_deref().filter(|_| self.named_init().is_none())
     }
 
+    pub(super) fn has_groups(&self) -> bool {
+        (self.two_level || self.balanced) && self.init_path().is_none()
+    }
+
     /// `file` is that of [`init_path`](Self::init_path), and `dims` that of the points.
     pub(super) fn init(&self, file: Option<&InputFile>, dims: usize) -> Result<Option<Init>> {
         let Some(file) = file else { return Ok(self.named_init()) };

@@ -25,7 +25,7 @@ pub(super) async fn load(
         }
     };
     let own = read_share(comm, file, options.weighted).await?;
-    let own_end = own.ids.iter().max().map_or(0, |last| last + 1);
+    let own_end = own.entries.unwrap_or_else(|| own.ids.iter().max().map_or(0, |last| last + 1));
     let listed = comm.allreduce_values(ReduceOp::Max, &[own_end]).await?[0];
     for (file, list) in [(&inputs.times, &lists.edge_times), (&inputs.edge_types, &lists.edge_types)] {
         if let Some((file, list)) = file.as_ref().zip(list.as_ref()) {
@@ -55,7 +55,13 @@ pub(super) async fn load(
 async fn read_share(comm: &Communicator, file: &InputFile, with_weights: bool) -> Result<EdgeList> {
     let read = || {
         check_shareable(file.path(), comm.size())?;
-        read_edges(file, comm.rank(), comm.size(), with_weights)
+        let own = read_edges(file, comm.rank(), comm.size(), with_weights)?;
+        if own.has_listed_reverses {
+            let cause = "the graph is undirected, but lists some pairs both ways, perhaps with other times or types: \
+                list each edge's reverse too, and give --directed";
+            return Err(FileError::new(file.path(), cause));
+        }
+        Ok(own)
     };
     let own = comm.agree_on_file(read(), FileError::line).await?;
     comm.check_same("graphs to load", file.path().metadata().map_or(0, |file| file.len())).await?;

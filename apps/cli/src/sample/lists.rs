@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use wakeline_formats::{EdgeList, Error, InputFile, Result, check_shareable, read_edges, read_ids};
+use wakeline_formats::{
+    EdgeList, Error, InputFile, Result, check_shareable, is_sparse, read_dense, read_edges, read_ids,
+};
 use wakeline_sampling::Seeds;
 
 use super::options::{Inputs, SampleOptions};
@@ -70,14 +72,30 @@ impl Lists {
     }
 }
 
-/// A link is one line or entry, so the reverses that an undirected file implies are left out. Those follow their edges, with the same id.
+/// A link is one line or entry, whatever the file says of its direction. A symmetric matrix always gives the reverses, which follow their
+/// edges with the same id.
 fn read_links(file: &InputFile) -> Result<EdgeList> {
+    if !is_sparse(file.path()) {
+        refuse_labelled_negatives(file.path())?;
+        return read_edges(file.clone().undirected(false), 0, 1, false);
+    }
     let mut links = read_edges(file, 0, 1, false)?;
     for ends in [&mut links.sources, &mut links.targets] {
         let mut is_listed = (0..links.ids.len()).map(|at| at == 0 || links.ids[at] != links.ids[at - 1]);
         ends.retain(|_| is_listed.next() == Some(true));
     }
     Ok(links)
+}
+
+/// Every listed pair becomes a link with the label 1, so a table that gives some the label 0 is refused.
+fn refuse_labelled_negatives(path: &Path) -> Result<()> {
+    // A pipe can be read only once.
+    let column = InputFile::new(path).columns("label".parse().expect("it is a name"));
+    if path.is_file() && read_dense(&column).is_ok_and(|labels| labels.values().contains(&0.0)) {
+        let cause = "its column `label` marks some pairs as no links: leave those out, and draw some with --negatives";
+        return Err(Error::new(path, cause));
+    }
+    Ok(())
 }
 
 /// Refuses a list that lacks a value for each of `what`.

@@ -89,7 +89,7 @@ pub(crate) struct SampleOptions {
     links: Option<PathBuf>,
 
     /// Add N pairs that are not edges for each link
-    #[arg(long, value_name = "N", requires = "links", help_heading = "Links")]
+    #[arg(long, value_name = "N", requires = "links", conflicts_with = "seeds", help_heading = "Links")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     negatives: Option<usize>,
 
@@ -97,7 +97,7 @@ pub(crate) struct SampleOptions {
     #[arg(long, value_name = "MODE", requires = "negatives", help_heading = "Links")]
     negative_mode: Option<NegativeMode>,
 
-    /// The links' edge type: no negative is an edge of that type [default: 0]
+    /// The links' edge type: no negative is an edge of that type
     #[arg(
         long,
         value_name = "TYPE",
@@ -174,6 +174,11 @@ impl SampleOptions {
         if let Some((edge_type, _)) = self.fanout_of.iter().find(|(_, own)| own.len() != self.fanout.len()) {
             wrong_usage(&format!("--fanout-of must give type {edge_type} as many hops as --fanout has"));
         }
+        if self.negatives.is_some() && self.edge_types.is_some() && self.link_type.is_none() {
+            wrong_usage(
+                "--negatives with --edge-types needs --link-type, the type that they must be no edges of",
+            );
+        }
     }
 
     pub(super) fn declare_files(&self, job: &mut Job) -> Inputs {
@@ -204,7 +209,7 @@ impl SampleOptions {
             seeds: input("seeds", &self.seeds),
             links: input("links", &self.links),
             features: input("features", &self.features),
-            labels: input("labels", &self.labels),
+            labels: input("labels", &self.labels).map(InputFile::of_labels),
             times: input("times", &self.times),
             seed_times: input("seed_times", &self.seed_times),
             edge_types: input("edge_types", &self.edge_types),

@@ -157,7 +157,15 @@ fn it_reports_the_imbalance_of_its_labels_and_evens_them_out_when_asked() {
         (expected, report["iterations"].clone())
     };
 
-    assert!(imbalance("").0 > 3.0);
+    assert!(imbalance("--seed 1").0 > 3.0);
     assert!(imbalance("--balanced --ranks 2").0 < 1.5);
     assert_eq!(imbalance("--two-level").1, 1);
+}
+
+#[test]
+fn a_column_of_labels_beside_ids_is_not_taken_for_points() {
+    let folder = folder_with(&[("p.csv", "id,label\n1,0\n2,1\n3,0\n")]);
+    let output = wakeline(folder.path(), "kmeans p.csv -k 2 --backend reference");
+    assert_eq!(output.status, Some(1));
+    assert!(output.stderr.contains("column 2 (`label`) may label the rows"));
 }

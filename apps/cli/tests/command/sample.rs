@@ -314,3 +314,38 @@ fn a_budget_for_the_graph_changes_no_batch_and_is_reported_with_the_time_of_load
     assert!((1..=2048).contains(&summary["resident_edges"].as_u64().unwrap()), "{summary}");
     assert!(summary["load_seconds"].as_f64().unwrap() > 0.0);
 }
+
+#[test]
+fn a_list_goes_with_all_the_entries_of_a_matrix_and_links_go_one_way() {
+    let folder = folder_with(&[
+        ("g.mtx", "%%MatrixMarket matrix array real general\n2 2\n1\n0\n1\n0\n"),
+        ("types.txt", "1\n0\n0\n0\n"),
+        ("links.txt", "# This may be undirected or directed\n1 0\n"),
+    ]);
+
+    let batch = first_batch(folder.path(), "g.mtx --fanout -1 --edge-types types.txt --links links.txt");
+
+    assert_eq!(ids_at(&batch, "edge_label_index"), [1, 0]);
+    assert_eq!([integers(&batch, "e_id"), integers(&batch, "edge_type")], [[2, 0], [0, 1]]);
+}
+
+#[test]
+fn files_that_would_give_wrong_batches_are_refused_with_the_cause() {
+    let folder = folder_with(&[
+        ("g.csv", "src,dst,type\n0,1,0\n1,0,1\n1,2,0\n"),
+        ("names.csv", "id,label\n0,b\n1,a\n2,b\n"),
+        ("unsorted.csv", "node,y\n2,7\n0,5\n1,6\n"),
+        ("pairs.csv", "src,dst,label\n0,1,1\n0,2,0\n"),
+    ]);
+    let types = "--edge-types g.csv --columns edge-types=type";
+    for (flags, status, cause) in [
+        ("--labels names.csv", 1, "column 2 (`label`) holds names"),
+        ("--labels unsorted.csv", 1, "sort the rows by id"),
+        ("--links pairs.csv", 1, "its column `label` marks some pairs as no links"),
+        (&format!("{types} --undirected"), 1, "lists some pairs both ways"),
+        (&format!("{types} --links g.csv --negatives 1"), 2, "needs --link-type"),
+    ] {
+        let run = wakeline(folder.path(), &format!("sample g.csv --fanout 2 --backend reference {flags}"));
+        assert!(message(&run, status).contains(cause), "{run:#?}");
+    }
+}

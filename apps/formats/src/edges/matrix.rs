@@ -23,6 +23,7 @@ pub(super) fn read(file: &InputFile, share: Share, lines: Lines, edges: &mut Edg
         return fail(format!("{rows} nodes are too many: the limit is 2^63"));
     }
     edges.nodes = Some(rows);
+    edges.entries = Some(matrix.entries());
     let with_weights = edges.weights.is_some();
     let triangles = matrix.read_as(
         share,

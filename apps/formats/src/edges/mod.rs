@@ -36,6 +36,10 @@ pub struct EdgeList {
     pub weights: Option<Vec<f64>>,
     /// What [`InputFile::num_nodes`] says, or else the rows of a matrix. Other formats do not declare their nodes.
     pub nodes: Option<u64>,
+    /// The data lines of a matrix, which the ids count. A zero in an array, or the second entry of a pair, makes no edge of its own.
+    pub entries: Option<u64>,
+    /// Whether the graph is undirected, and some edge of this share got no reverse because the file lists that pair both ways.
+    pub has_listed_reverses: bool,
 }
 
 /// Reads share `part` of `parts` of a graph's edges, for ranks that each open the same file.
@@ -90,6 +94,7 @@ pub fn read_edges(file: impl ToInputFile, part: usize, parts: usize, with_weight
             }
             _ => edges = reverses.add_to(&edges).map_err(|cause| Error::new(path, cause))?,
         }
+        edges.has_listed_reverses = direction == Direction::BothWays && reverses.is_any_listed();
     }
     if let Some(count) = file.num_nodes {
         if let Some(rows) = edges.nodes.filter(|&rows| rows > count) {

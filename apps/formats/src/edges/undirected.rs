@@ -42,14 +42,19 @@ impl Reverses {
         self.is_listed.iter().flatten().all(|&is_listed| is_listed)
     }
 
+    pub(super) fn is_any_listed(&self) -> bool {
+        self.is_listed.iter().flatten().any(|&is_listed| is_listed)
+    }
+
     /// Follows each edge by its reverse, with the same id and weight, unless the file lists that.
     pub(super) fn add_to(&self, edges: &EdgeList) -> Parsed<EdgeList> {
         let mut both = EdgeList {
             weights: edges.weights.as_ref().map(|_| Vec::new()),
             nodes: edges.nodes,
+            entries: edges.entries,
             ..EdgeList::default()
         };
-        let has_listed = self.is_listed.iter().flatten().any(|&is_listed| is_listed);
+        let has_listed = self.is_any_listed();
         let with_reverse = |at| {
             let edge = edges.get(at);
             let is_missing = edge.source != edge.target

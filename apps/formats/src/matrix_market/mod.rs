@@ -68,6 +68,11 @@ impl MatrixMarket {
         self.header.cols
     }
 
+    /// The number of data lines that the header declares.
+    pub(crate) fn entries(&self) -> u64 {
+        self.header.entries
+    }
+
     pub(crate) fn is_array(&self) -> bool {
         self.header.layout == Layout::Array
     }

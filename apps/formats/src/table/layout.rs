@@ -48,6 +48,8 @@ pub(super) struct Clues<'a> {
     pub(super) allows_text: bool,
     /// The values are ids themselves.
     pub(super) holds_ids: bool,
+    /// The values are labels, as in `node_id,label`.
+    pub(super) holds_labels: bool,
     pub(super) chosen: Option<&'a Columns>,
 }
 
@@ -64,6 +66,8 @@ impl Layout {
             return Ok(layout);
         }
 
+        // Beside labels, a column that is named like nodes has their ids.
+        let is_id = |name: &Name| is_id(name) || (clues.holds_labels && name.is(&["node", "nid", "vertex"]));
         let mut suspects = Vec::new();
         for (column, cell) in row.iter().enumerate() {
             let name = layout.names.get(column).filter(|_| width > 1).map(|name| Name::new(name));
@@ -80,13 +84,20 @@ impl Layout {
         if layout.values.is_empty() {
             return Err(format!("no column holds numbers: {COLUMNS_HINT}"));
         }
+        if clues.holds_labels
+            && layout.values.len() == 1
+            && matches!(layout.labels.last(), Some((column, Label::Text(_))) if *column == width - 1)
+        {
+            return Err(format!(
+                "{} holds names, and labels must be numbers: number the classes from 0",
+                layout.describe(width - 1)
+            ));
+        }
         // A single column is what the file is for, whatever its name.
         if clues.holds_ids || layout.values.len() == 1 {
             return Ok(layout);
         }
-        // So is a single column beside ids, such as that of `node_id,label`.
-        let id_columns = suspects.iter().filter(|(_, name)| is_id(name)).count();
-        if id_columns + 1 == layout.values.len() {
+        if clues.holds_labels {
             suspects.retain(|(_, name)| is_id(name));
         }
         for (column, name) in suspects {
@@ -115,7 +126,12 @@ impl Layout {
                         *ends = Some([ends.map_or(id, |[first, _]| first), id]);
                         continue;
                     }
-                    _ => "may be row labels or values, as it is not rising whole numbers".into(),
+                    Ok(_) => {
+                        let cause = "may be row labels or values, as it is not rising whole numbers";
+                        let hint = "if the rows' order matters, sort the rows by id, and if not";
+                        return Err(format!("{} {cause}: {hint}, {COLUMNS_HINT}", self.describe(column)));
+                    }
+                    Err(_) => "may be row labels or values, as it is not rising whole numbers".into(),
                 },
                 _ => continue,
             };

@@ -171,6 +171,7 @@ impl<'a> Reader<'a> {
             are_names_doubtful: header.is_none(),
             allows_text: header.is_some() || self.file.header == Some(false),
             holds_ids: self.purpose == Purpose::Ids,
+            holds_labels: self.file.has_labels,
             chosen: self.file.columns.as_ref(),
         };
         let layout = Layout::new(clues, &cells)?;

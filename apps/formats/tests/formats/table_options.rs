@@ -96,7 +96,6 @@ fn what_labels_or_sums_up_the_rows_is_left_out() {
     ] {
         assert_reads(text, "", 2, &[1.5, -2.0, 3.0, 4.0]);
     }
-    assert_reads("node_id,label\n4,1\n9,0\n", "", 1, &[1.0, 0.0]);
     assert_reads("name;a;b\nx;1,62;55,5\ny;1,80;82,25\n", "", 2, &[1.62, 55.5, 1.8, 82.25]);
 }
 

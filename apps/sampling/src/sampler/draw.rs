@@ -166,7 +166,7 @@ pub(super) async fn draw(
     check_len(queries.len())?;
     let (mut spans, host_edges) = match draw_on_host(w, &edges.pinned, rule, queries).await? {
         Some((spans, edges)) => (spans, Some(edges)),
-        // SAFETY: with no pinned rows, the next launch fills it.
+        // SAFETY: with no pinned rows, every query is below the first of those, so the next launch fills it.
         None => (unsafe { w.output(queries.len()) }?, None),
     };
     let Rows { offsets, edges, times, weights, positives, magnitudes, .. } = &edges.resident;

@@ -57,7 +57,7 @@ pub(super) async fn build(
     edges: Vec<Edges>,
 ) -> Result<(Vec<NodeIds>, Vec<Adjacency>)> {
     // Reading starts here, and goes on while the kernels load.
-    let mut inputs = Pieces::start(comm.device(), edges)?;
+    let mut inputs = comm.agree(Pieces::start(comm.device(), edges)).await?;
     let tools = &mut Toolkit::load(comm).await?;
     let found = survey::survey(tools, &nodes, &mut inputs).await?;
     let mut numberings = Vec::new();
@@ -91,7 +91,8 @@ async fn adjacency(
     let bits = KeyBits::new(sources.nodes.count as u64, greatest[1], greatest_id.is_some());
 
     let layout = Layout::new(tools, &mut pieces, targets).await?;
-    let mut placement = Placement::new(tools, &layout, has_times, has_weights)?;
+    // The rows, and the sort of a hub, are what one rank alone may lack the memory for.
+    let mut placement = comm.agree(Placement::new(tools, &layout, has_times, has_weights)).await?;
     for piece in 0..rounds {
         let records = Records::read(tools, &mut pieces, piece, [sources, targets], first_ids[comm.rank()])?;
         let records = records.send_to_owners(tools, &layout.bounds).await?;
@@ -100,7 +101,7 @@ async fn adjacency(
     pieces.agree_on_file(&comm).await?;
     drop(pieces);
 
-    let (resident, pinned, longest_row) = placement.sort(tools, bits).await?;
+    let (resident, pinned, longest_row) = comm.agree(placement.sort(tools, bits).await).await?;
     let max_in_a_row = comm.allreduce_values(ReduceOp::Max, &[longest_row]).await?[0];
     Ok(Adjacency {
         types,
