@@ -76,7 +76,7 @@ impl<'a> Copier<'a> {
         Ok(copies)
     }
 
-    /// The rows with these global numbers, which rise. Only rows that are not resident cross the link. It is a collective,
+    /// The rows with these global numbers, which rise. They are read again unless all the rows are resident. It is a collective,
     /// between passes.
     pub(crate) async fn rows(&self, dataset: &mut Dataset<'_>, wanted: &[u64]) -> Result<Buffer<u8>> {
         let rows = dataset.rows;

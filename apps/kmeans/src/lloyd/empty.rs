@@ -35,10 +35,7 @@ impl Lloyd<'_> {
             }
             Ok(())
         };
-        let known = self.dataset.layout.keeps_all_labels().then_some(&self.labels);
-        let outputs = NearestOutputs::on_host(&mut take);
-        self.dataset.find_nearest(&mut self.assigner, &self.centroids, known, outputs).await?;
-        self.assigned_rows += if known.is_some() { 0 } else { rows.points.rows() };
+        self.find_nearest(true, NearestOutputs::on_host(&mut take)).await?;
         let farthest = reservoir.finish(rows.ranks).await?;
         if farthest.is_empty() {
             return Ok(false);

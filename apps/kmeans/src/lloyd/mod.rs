@@ -165,9 +165,15 @@ impl<'a> Lloyd<'a> {
         if self.first_pass.is_none() {
             self.try_start(start).await?;
         }
-        let known = self.dataset.layout.keeps_all_labels().then_some(&self.labels);
-        self.assigned_rows += if known.is_some() { 0 } else { self.dataset.layout.rows };
-        let outputs = NearestOutputs::on_host(sink);
+        self.find_nearest(true, NearestOutputs::on_host(sink)).await
+    }
+
+    /// A pass at the present centroids. If a pass at those `has_assigned` the rows and their labels were kept, it only measures.
+    async fn find_nearest(&mut self, has_assigned: bool, outputs: NearestOutputs<'_, '_>) -> Result<()> {
+        let known = (has_assigned && self.dataset.layout.keeps_all_labels()).then_some(&self.labels);
+        if known.is_none() {
+            self.assigned_rows += self.dataset.layout.rows;
+        }
         self.dataset.find_nearest(&mut self.assigner, &self.centroids, known, outputs).await
     }
 
@@ -223,6 +229,14 @@ impl<'a> Lloyd<'a> {
             }
         }
         Ok((rules.max_iter, false))
+    }
+
+    /// Runs with no observer, closes, and returns the final centroids.
+    pub(crate) async fn refine(mut self, start: &[f64], rules: Rules) -> Result<Vec<f64>> {
+        self.run(start, rules, &mut |_| Ok(())).await?;
+        let centroids = self.centroids().await?;
+        self.close().await?;
+        Ok(centroids)
     }
 
     /// Assigns and sums all rows, and computes where the centroids would move. Returns the inertia before that.
@@ -297,14 +311,13 @@ impl<'a> Lloyd<'a> {
         // If every label is kept, one more iteration's pass gives them all, and moves the fewest rows.
         let keeps_all =
             !rows.ranks.gather(u8::from(self.dataset.layout.keeps_all_labels())).await?.contains(&0);
-        let mut are_labels_known = false;
-        if keeps_all && self.inertia_share > MIN_INERTIA_SHARE {
+        let makes_pass = keeps_all && self.inertia_share > MIN_INERTIA_SHARE;
+        if makes_pass {
             let (inertia, summary) = self.pass().await?;
             if self.inertia_share > MIN_INERTIA_SHARE {
                 outputs.give(&rows.ranks.queue, &self.dataset.layout, &self.labels).await?;
                 return Ok(Outcome::new(inertia, &summary.weights()));
             }
-            are_labels_known = true;
         }
         let mut totals = Totals::new(rows, self.k);
         let LabelOutputs { sink, buffer } = outputs;
@@ -313,9 +326,7 @@ impl<'a> Lloyd<'a> {
         };
         let outputs =
             NearestOutputs { labels: buffer.as_mut().map(Into::into), ..NearestOutputs::on_host(&mut take) };
-        let known = are_labels_known.then_some(&self.labels);
-        self.dataset.find_nearest(&mut self.assigner, &self.centroids, known, outputs).await?;
-        self.assigned_rows += if are_labels_known { 0 } else { rows.points.rows() };
+        self.find_nearest(makes_pass, outputs).await?;
         totals.finish().await
     }
 

@@ -1,9 +1,9 @@
 //! Rows in the host's memory.
 
-use wakeline_core::{Result, ensure};
+use wakeline_core::Result;
 use wakeline_formats::DType;
 
-use super::Source;
+use super::{Source, count_rows};
 use crate::real::Stored;
 
 /// A type that rows can hold: `f32`, `f64`, `f16`, `u8` or `i8`.
@@ -25,8 +25,7 @@ impl InMemory {
         dims: usize,
         copy: impl Fn(&mut [u8], usize) + Send + Sync + 'static,
     ) -> Result<Self> {
-        ensure!(dims > 0 && len.is_multiple_of(dims), "{len} values do not make whole rows of {dims}");
-        Ok(Self { rows: (len / dims) as u64, dims, dtype: T::TYPE, copy: Box::new(copy) })
+        Ok(Self { rows: count_rows(len, dims)?, dims, dtype: T::TYPE, copy: Box::new(copy) })
     }
 }
 

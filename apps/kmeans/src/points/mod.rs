@@ -319,6 +319,12 @@ impl Points {
     }
 }
 
+/// The rows that `len` values make. It fails unless those are whole.
+fn count_rows(len: usize, dims: usize) -> Result<u64> {
+    ensure!(dims > 0 && len.is_multiple_of(dims), "{len} values do not make whole rows of {dims}");
+    Ok((len / dims) as u64)
+}
+
 impl fmt::Debug for Points {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Points({} × {} of {:?})", self.rows(), self.dims, self.dtype)

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use wakeline_algorithms::Gather;
-use wakeline_core::{Buffer, Completion, Device, Queue, Result, View, ViewMut, ensure};
+use wakeline_core::{Buffer, Completion, Device, Queue, Result, View, ViewMut};
 use wakeline_formats::DType;
 
-use super::{Number, Source};
+use super::{Number, Source, count_rows};
 
 /// A buffer of any type.
 trait Bytes: Send + Sync {
@@ -32,8 +32,7 @@ pub(super) struct OnDevice {
 
 impl OnDevice {
     pub(super) async fn new<T: Number>(buffer: Arc<Buffer<T>>, dims: usize) -> Result<Self> {
-        let len = buffer.len();
-        ensure!(dims > 0 && len.is_multiple_of(dims), "{len} values do not make whole rows of {dims}");
+        count_rows(buffer.len(), dims)?;
         let gather = Arc::new(Gather::load(buffer.device()).await?);
         Ok(Self { buffer, dims, dtype: T::TYPE, gather, originals: None })
     }

@@ -43,11 +43,8 @@ pub(crate) async fn parallel(
         let rows = rows.part(&own).await?;
         let mut dataset = Dataset::new(rows, k, resources).await?;
         let start = plus_plus(&mut dataset, k, &[stream.child(u64::MAX)]).await?.0.swap_remove(0);
-        let mut lloyd = Lloyd::on(dataset, k).await?;
         let rules = Rules { max_iter: ITERATIONS, tol: 0.0, empty: Empty::Keep, is_balanced: false };
-        lloyd.run(&start, rules, &mut |_| Ok(())).await?;
-        all.push(lloyd.centroids().await?);
-        lloyd.close().await?;
+        all.push(Lloyd::on(dataset, k).await?.refine(&start, rules).await?);
     }
     Ok(all)
 }

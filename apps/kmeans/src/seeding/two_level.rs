@@ -84,7 +84,7 @@ impl Seeding<'_> {
             let places: Vec<_> = (0..k).filter(is_own).map(|seed| seed * dims..(seed + 1) * dims).collect();
             let start: Vec<_> = places.iter().flat_map(|place| &centroids[place.clone()]).copied().collect();
             let lloyd = Lloyd::new(group, places.len(), self.resources).await?;
-            for (place, moved) in places.into_iter().zip(run(lloyd, &start, rules).await?.chunks(dims)) {
+            for (place, moved) in places.into_iter().zip(lloyd.refine(&start, rules).await?.chunks(dims)) {
                 centroids[place].copy_from_slice(moved);
             }
         }
@@ -114,7 +114,7 @@ impl Seeding<'_> {
             let seeding = Self { sample_rows: self.sample_rows.map(|size| size.max(share as u64)), ..self };
             let (starts, lloyd) =
                 seeding.starts(rows.part(&points).await?, share, stream.child(number), 1).await?;
-            centroids.extend(run(lloyd, &starts[0], rules).await?);
+            centroids.extend(lloyd.refine(&starts[0], rules).await?);
         }
         repeat_to(&mut centroids, len);
         Ok(centroids)
@@ -127,7 +127,7 @@ impl Seeding<'_> {
         let sample = rows.points.sample(rows.ranks, size, stream.child(0)).await?;
         let seeding = Self { init: &Init::Random, ..self };
         let (starts, lloyd) = seeding.starts(rows.part(&sample).await?, count, stream, 1).await?;
-        let centroids = run(lloyd, &starts[0], Rules { is_balanced: true, ..rules }).await?;
+        let centroids = lloyd.refine(&starts[0], Rules { is_balanced: true, ..rules }).await?;
 
         let mut groups = Vec::new();
         let mut take = |_, labels: &[u32], _: &[f64]| {
@@ -142,14 +142,6 @@ impl Seeding<'_> {
 
 fn group_count(k: usize) -> usize {
     k.isqrt().min(MAX_GROUPS)
-}
-
-/// The centroids that the iterations end with.
-async fn run(mut lloyd: Lloyd<'_>, start: &[f64], rules: Rules) -> Result<Vec<f64>> {
-    lloyd.run(start, rules, &mut |_| Ok(())).await?;
-    let centroids = lloyd.centroids().await?;
-    lloyd.close().await?;
-    Ok(centroids)
 }
 
 /// This rank's rows in each group, but for those that have no weight.
