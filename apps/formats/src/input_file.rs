@@ -34,6 +34,7 @@ pub struct InputFile {
     pub(crate) num_nodes: Option<u64>,
     pub(crate) has_vectors: bool,
     pub(crate) has_labels: bool,
+    pub(crate) has_links: bool,
     /// Shared with all clones, so that a caller can ask after a reader has consumed one.
     findings: Arc<Mutex<Findings>>,
 }
@@ -57,6 +58,7 @@ impl InputFile {
             num_nodes: None,
             has_vectors: false,
             has_labels: false,
+            has_links: false,
             findings: Arc::default(),
         }
     }
@@ -96,6 +98,13 @@ impl InputFile {
     #[must_use]
     pub fn of_labels(self) -> Self {
         Self { has_labels: true, ..self }
+    }
+
+    /// Says that an edge list's pairs are all taken for true links. A line is then refused if a column that is named like `label`
+    /// marks it as none, with a number that is not above 0 or a word such as `false`.
+    #[must_use]
+    pub fn of_links(self) -> Self {
+        Self { has_links: true, ..self }
     }
 
     /// The file, as the caller named it.

@@ -58,7 +58,7 @@ async fn read_share(comm: &Communicator, file: &InputFile, with_weights: bool) -
         let own = read_edges(file, comm.rank(), comm.size(), with_weights)?;
         if own.has_listed_reverses {
             let cause = "the graph is undirected, but lists some pairs both ways, perhaps with other times or types: \
-                list each edge's reverse too, and give --directed";
+                list each pair once, or else each edge's reverse too with --directed or as a `general` matrix";
             return Err(FileError::new(file.path(), cause));
         }
         Ok(own)

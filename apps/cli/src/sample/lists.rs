@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use wakeline_formats::{
-    EdgeList, Error, InputFile, Result, check_shareable, is_sparse, read_dense, read_edges, read_ids,
+    EdgeList, Error, InputFile, Result, check_shareable, is_sparse, read_edges, read_ids,
 };
 use wakeline_sampling::Seeds;
 
@@ -76,8 +76,7 @@ impl Lists {
 /// edges with the same id.
 fn read_links(file: &InputFile) -> Result<EdgeList> {
     if !is_sparse(file.path()) {
-        refuse_labelled_negatives(file.path())?;
-        return read_edges(file.clone().undirected(false), 0, 1, false);
+        return read_edges(file.clone().undirected(false).of_links(), 0, 1, false);
     }
     let mut links = read_edges(file, 0, 1, false)?;
     for ends in [&mut links.sources, &mut links.targets] {
@@ -85,17 +84,6 @@ fn read_links(file: &InputFile) -> Result<EdgeList> {
         ends.retain(|_| is_listed.next() == Some(true));
     }
     Ok(links)
-}
-
-/// Every listed pair becomes a link with the label 1, so a table that gives some the label 0 is refused.
-fn refuse_labelled_negatives(path: &Path) -> Result<()> {
-    // A pipe can be read only once.
-    let column = InputFile::new(path).columns("label".parse().expect("it is a name"));
-    if path.is_file() && read_dense(&column).is_ok_and(|labels| labels.values().contains(&0.0)) {
-        let cause = "its column `label` marks some pairs as no links: leave those out, and draw some with --negatives";
-        return Err(Error::new(path, cause));
-    }
-    Ok(())
 }
 
 /// Refuses a list that lacks a value for each of `what`.

@@ -336,16 +336,26 @@ fn files_that_would_give_wrong_batches_are_refused_with_the_cause() {
         ("names.csv", "id,label\n0,b\n1,a\n2,b\n"),
         ("unsorted.csv", "node,y\n2,7\n0,5\n1,6\n"),
         ("pairs.csv", "src,dst,label\n0,1,1\n0,2,0\n"),
+        ("words.csv", "edge_label,src,dst\nTrue,0,1\nFalse,0,2\n"),
+        ("both.mtx", "%%MatrixMarket matrix coordinate pattern symmetric\n3 3 3\n2 1\n1 2\n3 2\n"),
     ]);
     let types = "--edge-types g.csv --columns edge-types=type";
     for (flags, status, cause) in [
         ("--labels names.csv", 1, "column 2 (`label`) holds names"),
         ("--labels unsorted.csv", 1, "sort the rows by id"),
-        ("--links pairs.csv", 1, "its column `label` marks some pairs as no links"),
+        ("--links pairs.csv", 1, "column 3 (`label`) marks this pair as no link"),
+        ("--links words.csv", 1, "column 1 (`edge_label`) marks this pair as no link"),
         (&format!("{types} --undirected"), 1, "lists some pairs both ways"),
         (&format!("{types} --links g.csv --negatives 1"), 2, "needs --link-type"),
     ] {
         let run = wakeline(folder.path(), &format!("sample g.csv --fanout 2 --backend reference {flags}"));
         assert!(message(&run, status).contains(cause), "{run:#?}");
+    }
+    for ranks in [1, 3] {
+        let run = wakeline(
+            folder.path(),
+            &format!("sample both.mtx --fanout 2 --backend reference {types} --ranks {ranks}"),
+        );
+        assert!(message(&run, 1).contains("lists some pairs both ways"), "{run:#?}");
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::error::{Parsed, quote};
 use crate::name::Name;
+use crate::number::parse_literal;
 use crate::table::TITLE_HINT;
 
 const SOURCES: &[&str] = &["source", "sources", "src", "from", "origin", "sender"];
@@ -156,6 +157,17 @@ pub(super) fn are_two_kinds(left: &[u8], right: &[u8]) -> bool {
 pub(super) fn may_be_weight(name: &[u8]) -> bool {
     let parsed = Name::new(name);
     parsed.mentions(&WEIGHTS[..3]) || parsed.is(AMOUNTS) || name.len() <= 1 && !parsed.is(DETAILS)
+}
+
+/// Whether a column of this name says of each pair whether it is a link.
+pub(super) fn is_link_label(name: &[u8]) -> bool {
+    Name::new(name).is(&["label", "labels", "y", "is", "islink", "exists", "linked"])
+}
+
+/// Whether such a column's cell says that the pair is no link.
+pub(super) fn denies_link(cell: &[u8]) -> bool {
+    let words = ["false", "no", "neg", "negative"];
+    parse_literal(cell).is_some_and(|value| value <= 0.0) || Name::new(cell).is(&words)
 }
 
 /// How many columns at the start hold row labels.

@@ -44,6 +44,7 @@ pub(super) fn read(file: &InputFile, share: Share, lines: Lines, edges: &mut Edg
     if let Some(triangles) = triangles
         && let Some(kept) = triangles.kept(path, edges.ids.len(), entry, value_of)?
     {
+        edges.has_listed_reverses = kept.contains(&false);
         for column in [&mut edges.sources, &mut edges.targets, &mut edges.ids] {
             retain(column, &kept);
         }

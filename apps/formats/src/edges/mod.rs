@@ -38,7 +38,8 @@ pub struct EdgeList {
     pub nodes: Option<u64>,
     /// The data lines of a matrix, which the ids count. A zero in an array, or the second entry of a pair, makes no edge of its own.
     pub entries: Option<u64>,
-    /// Whether the graph is undirected, and some edge of this share got no reverse because the file lists that pair both ways.
+    /// Whether the graph is undirected, and this share has a pair that the file lists both ways. Its two lines then do not each give
+    /// an edge in both directions.
     pub has_listed_reverses: bool,
 }
 
@@ -94,7 +95,7 @@ pub fn read_edges(file: impl ToInputFile, part: usize, parts: usize, with_weight
             }
             _ => edges = reverses.add_to(&edges).map_err(|cause| Error::new(path, cause))?,
         }
-        edges.has_listed_reverses = direction == Direction::BothWays && reverses.is_any_listed();
+        edges.has_listed_reverses |= direction == Direction::BothWays && reverses.is_any_listed();
     }
     if let Some(count) = file.num_nodes {
         if let Some(rows) = edges.nodes.filter(|&rows| rows > count) {

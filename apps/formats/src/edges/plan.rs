@@ -1,6 +1,6 @@
 //! How to read the lines of an edge list, from its names, its first rows and the user's options.
 
-use super::columns::{Columns, are_two_kinds, has_ends, may_be_weight, row_labels};
+use super::columns::{Columns, are_two_kinds, has_ends, is_link_label, may_be_weight, row_labels};
 use super::lookalikes::Opening;
 use super::preamble::{MAX_NAMES, Preamble, comment_words, separator_of};
 use super::rows::{Rows, Width};
@@ -142,6 +142,9 @@ impl Preamble {
         let direction = first.iter().position(is_direction).filter(|_| file.undirected.is_none());
         let direction = direction.map(|column| (column, first[column].to_ascii_lowercase()));
 
+        let is_label = |&at: &usize| at != source && at != target && is_link_label(names[at]);
+        let label = (0..names.len()).find(is_label).filter(|_| file.has_links).map(|at| (at, describe(at)));
+
         let is_explained =
             file.columns.is_some() || named.is_some() && (header.is_none() || has_ends(&names));
         let labels = row_labels(&names);
@@ -156,7 +159,7 @@ impl Preamble {
             width.unwrap_or((Width::of(first_row, separator, source.max(target) + 1), first_line));
         Ok(Plan {
             is_undirected: direction.as_ref().is_some_and(|(_, word)| word == b"undirected"),
-            rows: Rows { separator, columns, with_weights, width, width_line, direction },
+            rows: Rows { separator, columns, with_weights, width, width_line, direction, label },
             opening,
             bipartite,
             reading,

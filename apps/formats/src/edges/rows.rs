@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use super::columns::Columns;
+use super::columns::{Columns, denies_link};
 use super::{Edge, check_weight};
 use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result, quote};
 use crate::id::{MAX_ID, parse_id};
@@ -24,6 +24,8 @@ pub(super) struct Rows {
     pub(super) width_line: u64,
     /// The column in which Gephi says `Directed` or `Undirected`, and what it says in the first row.
     pub(super) direction: Option<(usize, Vec<u8>)>,
+    /// The column that must not deny a link, and how a message names it.
+    pub(super) label: Option<(usize, String)>,
 }
 
 /// How many columns a line may be said to have.
@@ -61,8 +63,9 @@ impl Rows {
     ) -> Result<()> {
         let mut line = start.line;
         let mut id = start.entry;
+        let has_only_edges = self.direction.is_none() && self.label.is_none();
         while !text.is_empty() {
-            let edge = if let Some((edge, rest)) = self.quick(text).filter(|_| self.direction.is_none()) {
+            let edge = if let Some((edge, rest)) = self.quick(text).filter(|_| has_only_edges) {
                 text = rest;
                 Some(edge)
             } else {
@@ -154,6 +157,13 @@ impl Rows {
             return Err(
                 "some edges are directed and some not: give --undirected or --directed for all".into()
             );
+        }
+        if let Some((column, name)) = &self.label
+            && cell(*column, "label").is_ok_and(denies_link)
+        {
+            return Err(format!(
+                "{name} marks this pair as no link: leave such pairs out, and draw some with --negatives"
+            ));
         }
         let width = Width::of(line, separator, self.last_column() + 1);
         if width.least > self.width.most || width.most < self.width.least {
