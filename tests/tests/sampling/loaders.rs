@@ -62,10 +62,12 @@ fn it_runs_ahead_of_an_idle_consumer_by_just_the_groups_that_it_may() {
         launches.map(|launches| launches[0].unwrap())
     };
     let groups = |prefetch, taken| within_deadline(|| run(prefetch, taken)).unwrap();
-    let one = groups(0, 1);
+    // The launches of one group, of two, and so on.
+    let after = [1, 3, 5, 12].map(|taken| groups(0, taken));
+    assert!(after.is_sorted_by(|less, more| less < more));
     assert_eq!(
-        [groups(0, 0), groups(0, 2), groups(0, 3), groups(2, 0), groups(2, 1), groups(64, 1)],
-        [0, one, 2 * one, 2 * one, 3 * one, 6 * one]
+        [groups(0, 0), groups(0, 2), groups(2, 0), groups(2, 1), groups(64, 1)],
+        [0, after[0], after[1], after[2], after[3]]
     );
 }
 

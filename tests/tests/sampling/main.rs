@@ -7,6 +7,7 @@ mod graphs;
 mod links;
 mod loaders;
 mod oracle;
+mod replays;
 mod samples;
 
 use futures::TryStreamExt;

@@ -7,7 +7,7 @@ use wakeline_core::comm::Communicator;
 use wakeline_core::prefetch::StagingRing;
 use wakeline_core::{Buffer, Element, Result, View, ViewMut, ensure};
 
-use crate::steps::{Segmented, Worker};
+use crate::steps::{Bounds, Room, Segmented, Worker};
 
 /// The most rows over all ranks. Kernels use 32-bit indices, and keep one as a marker.
 pub(crate) const MAX_ROWS: u64 = u32::MAX as u64 - 1;
@@ -69,7 +69,8 @@ impl<T: Element> Shard<T> {
             return w.rows(rows, &self.on_device, self.width);
         }
         let mut distinct = Segmented::empty(w, 1)?;
-        let numbers = w.number(&mut distinct, rows, &[0, rows.len()]).await?;
+        let all = Bounds::upload(w, vec![0, rows.len()])?;
+        let (numbers, _) = w.number(&mut distinct, (rows, &all), Room::Exact).await?;
         let (fetched, places) = if w.is_alone() {
             self.read(w, distinct.view()?).await?
         } else {

@@ -3,6 +3,9 @@
 //! The task makes a group for each *credit*. It gets as many as it may run ahead, and one more whenever the stream runs dry. Before each
 //! group the ranks' tasks vote, so if any stream has been dropped, all stop at the same point with no message left over. The vote
 //! also settles the size of the group: the least that any rank proposes.
+//!
+//! A rank that is alone and has a credit to spare prepares the next group while the device samples one, and hands one out while the
+//! device samples the next. Several ranks cannot, since all must make their collectives in one order.
 
 use std::marker::PhantomData;
 use std::pin::Pin;
@@ -10,14 +13,16 @@ use std::task::{Context, Poll, ready};
 use std::vec;
 
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures::future::try_join;
 use futures::{FutureExt, Stream, StreamExt};
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Completion, Error, Request, Result};
 
 use super::Loader;
-use super::plan::bytes_of;
+use super::plan::largest_bytes;
 use super::producer::Producer;
 use crate::Batch;
+use crate::sampler::Sampler;
 use crate::steps::Worker;
 
 /// One pass over the seeds, from [`Loader::epoch`]. Every rank's has [`Loader::steps`] batches, or ends with an error.
@@ -86,41 +91,74 @@ async fn produce(
     mut credits: UnboundedReceiver<()>,
     made: UnboundedSender<Result<Vec<Batch>>>,
 ) -> Result<()> {
+    let plan = &producer.plan;
+    let mut sampler = Sampler::new(w, &plan.graph.0, &plan.options, plan.group_bytes);
+    let mut started = None;
+    let mut first = 0;
+    let mut largest = None;
+    while first < plan.steps() || started.is_some() {
+        let has_credit = match started {
+            None => credits.next().await.is_some(),
+            // The first group says how large the next may be.
+            Some(_) => {
+                w.is_alone() && first < plan.steps() && largest.is_some() && credits.try_recv().is_ok()
+            }
+        };
+        let mut next = None;
+        if has_credit || started.is_none() {
+            let proposal = plan.steps_a_group(&producer.features, largest);
+            match vote(producer, w, first, (has_credit && !made.is_closed()).then_some(proposal)).await? {
+                Ok(end) => next = Some(producer.prepare(w, std::mem::replace(&mut first, end)..end).await?),
+                Err(objection) => {
+                    _ = made.unbounded_send(Err(objection));
+                    break;
+                }
+            }
+        }
+
+        let mut batches = None;
+        if let Some((drafts, started)) = started.take() {
+            let group = sampler.finish(started).await?;
+            largest = Some(largest_bytes(&group).max(largest.unwrap_or(0.0)));
+            batches = Some(producer.complete(w, drafts, group).await?);
+        }
+        let hand_out = async {
+            if let Some(batches) = batches {
+                // If nobody is left to take them, the next vote says so.
+                _ = made.unbounded_send(Ok(batches.await?));
+            }
+            Ok(())
+        };
+        let start = async {
+            if let Some((drafts, roots)) = next {
+                started = Some((drafts, sampler.start(roots).await?));
+            }
+            Ok::<_, Error>(())
+        };
+        try_join(hand_out, start).await?;
+    }
+    Ok(())
+}
+
+/// The end of the group that begins at the step `first`, or why there is to be none. A rank whose stream has been dropped has no
+/// `proposal` for its length.
+async fn vote(producer: &Producer, w: &Worker, first: u64, proposal: Option<u64>) -> Result<Result<u64>> {
     let Producer { plan, features, epoch } = producer;
     let shapes: Vec<_> =
         features.iter().map(|feature| (feature.of, feature.rows.count(), feature.rows.row_bytes())).collect();
-    let steps = plan.steps();
-    let request = plan.options.fingerprint((epoch, shapes));
-    let mut first = 0;
-    let mut largest = None;
-    while first < steps {
-        let is_dropped = credits.next().await.is_none() || made.is_closed();
-        let own = [u64::from(is_dropped), request, plan.steps_a_group(features, largest)];
-        let votes = if w.is_alone() { vec![own] } else { w.comm.allgather_value(own).await? };
-        let objection = match (
-            votes.iter().position(|vote| vote[1] != votes[0][1]),
-            votes.iter().position(|vote| vote[0] == 1),
-        ) {
-            (Some(rank), _) => Error::Mismatch(format!(
-                "ranks 0 and {rank} asked their loaders for different epochs or features"
-            )),
-            (_, Some(rank)) => Error::Mismatch(format!(
-                "rank {rank} dropped its epoch before step {first}, and this rank went on"
-            )),
-            _ => {
-                let end = votes.iter().fold(steps, |end, vote| end.min(first + vote[2]));
-                let group = producer.group(w, first..end).await?;
-                first = end;
-                largest = group.iter().map(bytes_of).chain(largest).reduce(f64::max);
-                // If nobody is left to take it, the next vote says so.
-                _ = made.unbounded_send(Ok(group));
-                continue;
-            }
-        };
-        _ = made.unbounded_send(Err(objection));
-        break;
-    }
-    Ok(())
+    let own = [plan.options.fingerprint((epoch, shapes)), proposal.unwrap_or(0)];
+    let votes = if w.is_alone() { vec![own] } else { w.comm.allgather_value(own).await? };
+    Ok(if let Some(rank) = votes.iter().position(|&[request, _]| request != votes[0][0]) {
+        Err(Error::Mismatch(format!(
+            "ranks 0 and {rank} asked their loaders for different epochs or features"
+        )))
+    } else if let Some(rank) = votes.iter().position(|&[_, steps]| steps == 0) {
+        Err(Error::Mismatch(format!(
+            "rank {rank} dropped its epoch before step {first}, and this rank went on"
+        )))
+    } else {
+        Ok(votes.iter().fold(plan.steps(), |end, &[_, steps]| end.min(first + steps)))
+    })
 }
 
 impl Stream for Epoch<'_> {

@@ -50,7 +50,7 @@ impl Loader {
         let seeds = SeedTable::new(&worker.comm, &graph.0, seeds, &options).await?;
         let own = options.group_bytes.unwrap_or_else(|| usual_group_bytes(graph.0.comm.device()));
         let group_bytes = worker.comm.allreduce_values(ReduceOp::Min, &[own]).await?[0];
-        sampler::compile(&worker).await?;
+        sampler::compile(&worker, &options).await?;
         let can_grow = can_grow(graph.0.comm.device(), &options);
         let plan = Arc::new(Plan { graph: graph.clone(), seeds, options, group_bytes, can_grow });
         Ok(Self {

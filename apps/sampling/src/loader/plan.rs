@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use wakeline_core::{Device, DeviceKind, Space};
 
-use super::attached::{Attached, Of};
+use super::attached::{Attached, Of, totals};
 use super::seeds::SeedTable;
 use crate::options::MAX_BATCHES_A_GROUP;
+use crate::sampler::Group;
 use crate::steps::MAX_ITEMS;
-use crate::{Batch, Graph, Options};
+use crate::{Graph, Options};
 
 /// What a sampled edge and a node take on the device while their group is made, features aside.
 const EDGE_BYTES: f64 = 80.0;
@@ -44,11 +45,16 @@ pub(super) fn can_grow(device: &Device, options: &Options) -> bool {
     options.shuffles && options.group_bytes.is_none() && device.budget(Space::Device).is_none()
 }
 
-/// What it took on the device while its group was made, features aside.
-pub(super) fn bytes_of(batch: &Batch) -> f64 {
-    let nodes: usize = batch.nodes.iter().map(|nodes| nodes.n_id.len()).sum();
-    let edges: usize = batch.edges.iter().map(|edges| edges.e_id.len()).sum();
-    NODE_BYTES * nodes as f64 + EDGE_BYTES * edges as f64
+/// The most that one of its batches took on the device while it was made, features aside.
+pub(super) fn largest_bytes(group: &Group) -> f64 {
+    let nodes = group.nodes.iter().map(|nodes| (&nodes.counts, NODE_BYTES));
+    let edges = group.edges.iter().map(|edges| (&edges.counts, EDGE_BYTES));
+    let mut bytes = Vec::new();
+    for (counts, each) in nodes.chain(edges) {
+        bytes.resize(counts.len(), 0.0);
+        bytes.iter_mut().zip(totals(counts)).for_each(|(sum, count)| *sum += each * count as f64);
+    }
+    bytes.into_iter().fold(0.0, f64::max)
 }
 
 impl Plan {
@@ -76,7 +82,7 @@ impl Plan {
         )
     }
 
-    /// As many as fit if every node had all the edges that it could. Groups that can grow go by the [bytes](bytes_of) of the
+    /// As many as fit if every node had all the edges that it could. Groups that can grow go by the [bytes](largest_bytes) of the
     /// `largest` batch so far.
     pub(super) fn steps_a_group(&self, features: &[Attached], largest: Option<f64>) -> u64 {
         let graph = &self.graph.0;

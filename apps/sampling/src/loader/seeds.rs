@@ -178,21 +178,24 @@ impl SeedTable {
             * (1.0 + self.negatives.map_or(0, Negatives::count) as f64)
     }
 
-    /// The seeds at some positions. It is a collective.
+    /// The seeds at some positions, if no other rank is needed for any.
+    pub(super) fn look_up(&self, positions: &[u64]) -> Option<Vec<Seed>> {
+        let node = |&index: &u64| Seed { ends: [index as u32; 2], time: 0 };
+        match &self.listed {
+            None => Some(positions.iter().map(node).collect()),
+            Some((starts, own)) if starts.len() == 1 => {
+                Some(positions.iter().map(|&at| own[at as usize]).collect())
+            }
+            Some(_) => None,
+        }
+    }
+
+    /// The seeds at some positions, which [`look_up`](Self::look_up) cannot give. It is a collective.
     pub(super) async fn fetch(&self, comm: &Communicator, positions: Vec<u64>) -> Result<Vec<Seed>> {
-        let Some((starts, own)) = &self.listed else {
-            return Ok(positions
-                .into_iter()
-                .map(|index| Seed { ends: [index as u32; 2], time: 0 })
-                .collect());
-        };
+        let (starts, own) = self.listed.as_ref().expect("any rank knows seeds that are all the nodes");
         let (asked, askers) = ask(comm, positions, |&position| run_of(starts, position)).await?;
-        askers
-            .reply(
-                comm,
-                asked.into_iter().map(|position| own[(position - starts[comm.rank()]) as usize]).collect(),
-            )
-            .await
+        let answers = asked.into_iter().map(|position| own[(position - starts[comm.rank()]) as usize]);
+        askers.reply(comm, answers.collect()).await
     }
 }
 

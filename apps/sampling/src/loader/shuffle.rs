@@ -23,16 +23,36 @@ impl Shuffle {
     /// `place` is below the length.
     #[inline]
     pub(crate) fn at(&self, mut place: u64) -> u64 {
-        let mask = (1 << self.half_bits) - 1;
         loop {
-            let halves = (place >> self.half_bits, place & mask);
-            let (high, low) =
-                self.rounds.iter().fold(halves, |(high, low), round| (low, high ^ round.bits(low) & mask));
-            place = high << self.half_bits | low;
+            place = self.step(place);
             if place < self.len {
                 return place;
             }
         }
+    }
+
+    /// The same for many places. It has no branch that depends on one of them, so a core works on several at once.
+    pub(crate) fn apply(&self, places: &mut [u64]) {
+        let mut pending: Vec<_> = (0..places.len()).collect();
+        while !pending.is_empty() {
+            let mut left = 0;
+            for next in 0..pending.len() {
+                let at = pending[next];
+                places[at] = self.step(places[at]);
+                pending[left] = at;
+                left += usize::from(places[at] >= self.len);
+            }
+            pending.truncate(left);
+        }
+    }
+
+    #[inline]
+    fn step(&self, place: u64) -> u64 {
+        let mask = (1 << self.half_bits) - 1;
+        let halves = (place >> self.half_bits, place & mask);
+        let (high, low) =
+            self.rounds.iter().fold(halves, |(high, low), round| (low, high ^ round.bits(low) & mask));
+        high << self.half_bits | low
     }
 }
 
@@ -45,6 +65,9 @@ mod tests {
         for len in [0, 1, 2, 3, 1023, 1024, 1025, 5000] {
             let mut order: Vec<_> =
                 (0..len).map(|place| Shuffle::new(Random::new(len), len).at(place)).collect();
+            let mut together: Vec<_> = (0..len).collect();
+            Shuffle::new(Random::new(len), len).apply(&mut together);
+            assert_eq!(together, order);
             order.sort_unstable();
             assert!(order.into_iter().eq(0..len), "{len}");
         }

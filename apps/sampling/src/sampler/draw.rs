@@ -8,15 +8,17 @@ use super::pinned::draw_on_host;
 use super::types::*;
 use super::weights::{choose_by_weight, draw_by_weight};
 use crate::graph::{Adjacency, Edge, Rows};
-use crate::steps::{Worker, check_len, segment_of};
+use crate::steps::{Bounds, Room, Segmented, Worker, segment_of, total_of};
 use crate::{Options, Temporal};
+
+const TILE_EDGES: u32 = 32;
 
 /// Edges in the order of their queries.
 pub(super) struct Drawn {
     pub(super) sources: Buffer<Node>,
     pub(super) picks: Buffer<Pick>,
-    /// Where the edges of each run of queries start, and then their number.
-    pub(super) bounds: Vec<usize>,
+    /// Those of the edges of each segment of queries.
+    pub(super) bounds: Bounds,
 }
 
 impl Rule {
@@ -62,11 +64,14 @@ pub(super) fn span_and_count(
     (if rule.method == LATEST { Span { start: end - drawn, len: drawn } } else { all }, drawn)
 }
 
-/// A query about a pinned row has its span already, and gets all of it: the edges that the host has drawn for it.
+/// A query about a pinned row has its span already, and gets all of it: the edges that the host has drawn for it. `runs` are the
+/// bounds of the queries, and no count is above `room`.
 #[kernel]
 pub(super) fn count_edges(
-    _: Item,
+    item: Item,
     rule: Rule,
+    room: u32,
+    runs: &[u32],
     offsets: &[u32],
     times: &[i64],
     positives: &[u32],
@@ -74,13 +79,17 @@ pub(super) fn count_edges(
     #[each] span: &mut Span,
     #[each] count: &mut u32,
 ) {
+    if item.index() as u32 >= total_of(runs) {
+        *count = 0;
+        return;
+    }
     if query.index >= rule.first_pinned_row {
         *count = span.len;
         return;
     }
     let (found, drawn) = span_and_count(rule, offsets, times, positives, *query);
     *span = found;
-    *count = drawn;
+    *count = drawn.min(room);
 }
 
 /// One place of a Fisher-Yates shuffle of `0..len`, traced back through the swaps before it. So it needs no memory, and its cost
@@ -123,6 +132,12 @@ pub(super) fn place_of_draw(
     }
 }
 
+/// Finds the query of each tile's first edge, so that the search for any edge's is short.
+#[kernel]
+pub(super) fn find_askers(item: Item, starts: &[u32], #[each] asker: &mut u32) {
+    *asker = segment_of(starts, item.index() as u32 * TILE_EDGES) as u32;
+}
+
 /// An item for each edge. `chosen` has those of weighted draws without replacement, and `host_edges` those from pinned rows.
 #[kernel]
 pub(super) fn draw_edges(
@@ -131,6 +146,7 @@ pub(super) fn draw_edges(
     queries: &[Query],
     spans: &[Span],
     starts: &[u32],
+    tile_askers: &[u32],
     edges: &[Edge],
     weights: &[u64],
     positives: &[u32],
@@ -140,7 +156,12 @@ pub(super) fn draw_edges(
     #[each] source: &mut Node,
     #[each] pick: &mut Pick,
 ) {
-    let asker = segment_of(starts, item.index() as u32);
+    if item.index() as u32 >= total_of(starts) {
+        return;
+    }
+    let tile = item.index() / TILE_EDGES as usize;
+    let first = tile_askers[tile] as usize;
+    let asker = first + segment_of(&starts[first..tile_askers[tile + 1] as usize + 2], item.index() as u32);
     let draw = item.index() as u32 - starts[asker];
     let query = queries[asker];
     let span = spans[asker];
@@ -156,40 +177,49 @@ pub(super) fn draw_edges(
     *pick = Pick { id: edge.id, target: query.target, batch: query.batch };
 }
 
-/// Also returns each query's number of edges. `rule` is of these edges, and `runs` divide all the queries.
+/// Also returns each query's number of edges. `rule` is of these edges. If any row is pinned, the queries' room is exact.
 pub(super) async fn draw(
     w: &Worker,
     (edges, rule): (&Adjacency, Rule),
-    queries: &Buffer<Query>,
-    runs: &[usize],
+    Segmented { items: queries, bounds: segments }: &Segmented<Query>,
+    room: Room,
 ) -> Result<(Drawn, Buffer<u32>)> {
-    check_len(queries.len())?;
+    let queue = w.queue();
+    let runs = &*segments.on_device;
     let (mut spans, host_edges) = match draw_on_host(w, &edges.pinned, rule, queries).await? {
         Some((spans, edges)) => (spans, Some(edges)),
-        // SAFETY: with no pinned rows, every query is below the first of those, so the next launch fills it.
+        // SAFETY: with no pinned rows, every query is below the first of those, so the next launch writes its span.
         None => (unsafe { w.output(queries.len()) }?, None),
     };
     let Rows { offsets, edges, times, weights, positives, magnitudes, .. } = &edges.resident;
     // SAFETY: the launch fills it.
     let mut counts = unsafe { w.output(queries.len()) }?;
     let count = w.cached(count_edges::load(w.device())).await?;
-    let to_spans =
-        if host_edges.is_some() { Output::from(&mut spans) } else { Output::overwrite(&mut spans) };
     let to_counts = Output::overwrite(&mut counts);
-    count.launch(w.queue(), rule, offsets, times, positives, queries, to_spans, to_counts)?;
-    let starts = w.offsets(&counts)?;
-    let bounds = w.values_at(&starts, runs)?.await?;
-    let total = bounds[bounds.len() - 1];
-    check_len(total)?;
+    count.launch(
+        queue,
+        rule,
+        room.limit(),
+        runs,
+        offsets,
+        times,
+        positives,
+        queries,
+        &mut spans,
+        to_counts,
+    )?;
+    let (starts, bounds) = w.offsets(&counts, segments, room)?;
+    let bounds = bounds.await?;
 
-    // SAFETY: the launches fill the last two. Of `chosen`, they read only what `choose_by_weight` has written.
+    // SAFETY: the launches write each edge's place in the last two. Of `chosen`, they read only what `choose_by_weight` has written.
     let (mut chosen, mut sources, mut picks) = unsafe {
-        (w.output(if rule.method == WEIGHTED { total } else { 0 })?, w.output(total)?, w.output(total)?)
+        let weighted = if rule.method == WEIGHTED { bounds.room } else { 0 };
+        (w.output(weighted)?, w.output(bounds.room)?, w.output(bounds.room)?)
     };
     if !chosen.is_empty() {
         let choose = w.cached(choose_by_weight::load(w.device())).await?;
         choose.launch(
-            w.queue(),
+            queue,
             rule.first_pinned_row,
             weights,
             magnitudes,
@@ -199,20 +229,24 @@ pub(super) async fn draw(
             &mut chosen,
         )?;
     }
+    // SAFETY: the launch fills it.
+    let mut askers = unsafe { w.output(bounds.room.div_ceil(TILE_EDGES as usize) + 1) }?;
+    w.cached(find_askers::load(w.device())).await?.launch(queue, &starts, Output::overwrite(&mut askers))?;
     w.cached(draw_edges::load(w.device())).await?.launch(
-        w.queue(),
+        queue,
         rule,
         queries,
         &spans,
         &starts,
+        &askers,
         edges,
         weights,
         positives,
         magnitudes,
         &chosen,
         host_edges.as_ref().map_or(edges.slice(..0)?, View::from),
-        Output::overwrite(&mut sources),
-        Output::overwrite(&mut picks),
+        &mut sources,
+        &mut picks,
     )?;
     Ok((Drawn { sources, picks, bounds }, counts))
 }

@@ -1,30 +1,42 @@
 //! Samples a group of batches, with one launch of each step for all of them.
+//!
+//! A step's output has a size that only the device knows. The first group waits for each size. Later groups give each output a little
+//! more room than the earlier ones needed, so that all their steps are one recording, and the host waits only at its end. A group that
+//! runs out of room is sampled again in the first way. So are all groups among several ranks, whose messages need their sizes, and all
+//! that draw from pinned rows.
 
 mod draw;
 mod frontier;
 mod has_edge;
+mod hops;
 mod output;
 mod pinned;
+mod rooms;
+mod roots;
 mod types;
 mod weights;
 
-use futures::future::{try_join, try_join5};
-use wakeline_core::{Kernel, Result};
+use futures::FutureExt;
+use futures::future::{BoxFuture, try_join, try_join_all, try_join3, try_join5};
+use wakeline_core::{Kernel, Recording, Result};
 
 use crate::Options;
 use crate::graph::Store;
-use crate::steps::{Segmented, Worker, bounds_of, lens_of};
+use crate::steps::{Room, Worker, add_bounds, total_on_host};
 pub(crate) use has_edge::are_edges;
-use output::Hop;
-pub(crate) use output::{GroupEdges, GroupNodes};
-use types::Rule;
+use hops::Sampled;
+pub(crate) use output::Group;
+use rooms::Rooms;
+use roots::RootBuffers;
+pub(crate) use roots::{Roots, SeedList};
 pub(crate) use types::{Node, Tree};
 
-pub(crate) fn kernels() -> [Result<Kernel>; 8] {
+pub(crate) fn kernels() -> [Result<Kernel>; 9] {
     [
         frontier::make_queries::definition(),
         frontier::unroute::definition(),
         draw::count_edges::definition(),
+        draw::find_askers::definition(),
         draw::draw_edges::definition(),
         weights::choose_by_weight::definition(),
         has_edge::has_edge::definition(),
@@ -33,24 +45,8 @@ pub(crate) fn kernels() -> [Result<Kernel>; 8] {
     ]
 }
 
-/// Where the batches of a group begin.
-pub(crate) struct Roots {
-    pub(crate) batches: usize,
-    pub(crate) trees: Vec<Tree>,
-    /// By node type, and then by batch. They may repeat.
-    pub(crate) seeds: Vec<Vec<Vec<Node>>>,
-}
-
-/// Each list is by type.
-pub(crate) struct Group {
-    pub(crate) nodes: Vec<GroupNodes>,
-    pub(crate) edges: Vec<GroupEdges>,
-    /// Each seed's position in its batch.
-    pub(crate) seed_numbers: Vec<Vec<u32>>,
-}
-
-/// Loads the kernels that every group takes, so that no epoch waits for them.
-pub(crate) async fn compile(w: &Worker) -> Result<()> {
+/// Loads the kernels that groups take, so that neither an epoch nor a recording waits for them.
+pub(crate) async fn compile(w: &Worker, options: &Options) -> Result<()> {
     let usual = try_join5(
         w.cached(frontier::make_queries::load(w.device())),
         w.cached(draw::count_edges::load(w.device())),
@@ -58,62 +54,108 @@ pub(crate) async fn compile(w: &Worker) -> Result<()> {
         w.cached(output::write_edges::load(w.device())),
         w.cached(output::write_nodes::load(w.device())),
     );
-    try_join(usual, w.numbering::<Node>()).await?;
+    let small =
+        try_join(w.cached(draw::find_askers::load(w.device())), w.cached(add_bounds::load(w.device())));
+    try_join3(usual, small, w.numbering::<Node>()).await?;
+    if options.is_weighted {
+        w.cached(weights::choose_by_weight::load(w.device())).await?;
+    }
     if !w.is_alone() {
         try_join(w.routing(), w.cached(frontier::unroute::load(w.device()))).await?;
     }
     Ok(())
 }
 
-/// It is a collective, in which the ranks may have different batches.
-pub(crate) async fn sample(w: &Worker, graph: &Store, options: &Options, roots: Roots) -> Result<Group> {
-    let Roots { batches, trees, seeds } = roots;
-    let trees = w.queue().upload_new(trees)?;
-    let mut nodes = Vec::new();
-    let mut numbers = Vec::new();
-    for seeds in seeds {
-        let mut own = Segmented::empty(w, batches)?;
-        let all = w.queue().upload_new(seeds.concat())?;
-        numbers.push(
-            w.queue().download(
-                &w.number(&mut own, (&all).into(), &bounds_of(seeds.iter().map(Vec::len))).await?,
-            )?,
-        );
-        nodes.push(own);
+/// Samples the groups of one epoch. Each must be [finished](Self::finish) before the next is [started](Self::start).
+pub(crate) struct Sampler<'a> {
+    w: &'a Worker,
+    graph: &'a Store,
+    options: &'a Options,
+    /// The most memory that a recording may keep, which is 0 if there is to be none.
+    max_recorded_bytes: u64,
+    rooms: Rooms,
+    /// The buffers of the latest group, and the recording that filled them.
+    latest: Option<(RootBuffers, Sampled, Option<Recording>)>,
+}
+
+/// A group whose steps have been submitted.
+pub(crate) struct Started {
+    roots: Roots,
+    /// The bounds of each step.
+    bounds: BoxFuture<'static, Result<Vec<Vec<usize>>>>,
+}
+
+impl<'a> Sampler<'a> {
+    pub(crate) fn new(w: &'a Worker, graph: &'a Store, options: &'a Options, group_bytes: u64) -> Self {
+        // Waiting costs nothing on a device that does its work as it is submitted.
+        let can_record = w.is_alone()
+            && w.device().info().capabilities.events
+            && graph.edges.iter().all(|edges| edges.pinned.targets() == 0);
+        let max_recorded_bytes = if can_record { group_bytes } else { 0 };
+        Self { w, graph, options, max_recorded_bytes, rooms: Rooms::default(), latest: None }
     }
 
-    // A hop's frontier is what the hop before it added.
-    let mut sizes: Vec<_> = nodes.iter().map(|own| vec![vec![0; batches], lens_of(&own.bounds)]).collect();
-    let mut hops: Vec<Vec<Hop>> = graph.edges.iter().map(|_| Vec::new()).collect();
-    for hop in 0..options.hops() {
-        for (edge_type, edges) in graph.edges.iter().enumerate() {
-            let [from, to] = edges.types;
-            let fanout = options.fanout(hop, edge_type);
-            if fanout == Some(0) {
-                hops[edge_type].push(Hop {
-                    picks: Segmented::empty(w, batches)?,
-                    sources: w.queue().device().alloc(0)?,
-                });
-                continue;
-            }
-            let range = [&sizes[to][hop][..], &sizes[to][hop + 1]];
-            let stage = (hop as u64) << 32 | edge_type as u64;
-            let queries = frontier::queries(w, (&nodes[to], &trees), range, stage).await?;
-            let drawn = frontier::expand(w, (edges, Rule::new(edges, fanout, options)), queries).await?;
-            let sources = w.number(&mut nodes[from], (&drawn.sources).into(), &drawn.bounds).await?;
-            hops[edge_type]
-                .push(Hop { picks: Segmented { items: drawn.picks, bounds: drawn.bounds }, sources });
+    /// It is a collective, in which the ranks may have different batches.
+    pub(crate) async fn start(&mut self, roots: Roots) -> Result<Started> {
+        let w = self.w;
+        if let Some((buffers, _, Some(recording))) = &mut self.latest
+            && buffers.has_room_for(&roots)
+        {
+            buffers.replace(w, &roots)?;
+            recording.replay()?;
+        } else if let Some(rooms) = self.rooms.plan(roots.batches, roots.seeds.len(), self.max_recorded_bytes)
+        {
+            self.record(&roots, &rooms)?;
+        } else {
+            self.sample_exactly(&roots).await?;
         }
-        sizes.iter_mut().zip(&nodes).for_each(|(sizes, own)| sizes.push(lens_of(&own.bounds)));
+        Ok(Started { roots, bounds: self.fetch_bounds()? })
     }
 
-    let mut group = Group { nodes: Vec::new(), edges: Vec::new(), seed_numbers: Vec::new() };
-    for own in hops {
-        group.edges.push(output::edges(w, own, batches).await?);
+    /// Waits for the sizes, and submits the rest.
+    pub(crate) async fn finish(&mut self, Started { roots, bounds }: Started) -> Result<Group> {
+        let totals_of =
+            |bounds: &[Vec<usize>]| bounds.iter().map(|step| total_on_host(step)).collect::<Vec<_>>();
+        let mut bounds = bounds.await?;
+        if self.latest.as_ref().is_some_and(|(_, sampled, _)| sampled.is_cut_off(&totals_of(&bounds))) {
+            self.sample_exactly(&roots).await?;
+            bounds = self.fetch_bounds()?.await?;
+        }
+        let is_wasteful = self.rooms.note(&totals_of(&bounds), roots.batches);
+        bounds.iter_mut().for_each(|step| step.truncate(roots.batches + 1));
+
+        let (buffers, sampled, recording) = self.latest.take().expect("a group has been started");
+        let group =
+            output::lay_out(self.w, (self.graph, self.options), (&roots, &buffers), &sampled, &bounds)
+                .await?;
+        self.latest = (recording.is_some() && !is_wasteful).then_some((buffers, sampled, recording));
+        Ok(group)
     }
-    for ((own, sizes), numbers) in nodes.into_iter().zip(sizes).zip(numbers) {
-        group.nodes.push(output::nodes(w, own, &sizes, &trees, options.is_disjoint()).await?);
-        group.seed_numbers.push(numbers.await?.to_vec());
+
+    async fn sample_exactly(&mut self, roots: &Roots) -> Result<()> {
+        self.latest = None;
+        let buffers = RootBuffers::new(self.w, roots)?;
+        let sampled = hops::sample(self.w, (self.graph, self.options), &buffers, |_| Room::Exact).await?;
+        self.latest = Some((buffers, sampled, None));
+        Ok(())
     }
-    Ok(group)
+
+    fn record(&mut self, roots: &Roots, rooms: &[Room]) -> Result<()> {
+        self.latest = None;
+        let buffers = RootBuffers::new(self.w, roots)?;
+        let mut sampled = None;
+        let recording = self.w.device().record(|| {
+            let steps = hops::sample(self.w, (self.graph, self.options), &buffers, |step| rooms[step]);
+            sampled = Some(steps.now_or_never().expect("no room is exact, and the kernels are loaded")?);
+            Ok(())
+        })?;
+        self.latest = sampled.map(|sampled| (buffers, sampled, Some(recording)));
+        Ok(())
+    }
+
+    fn fetch_bounds(&self) -> Result<BoxFuture<'static, Result<Vec<Vec<usize>>>>> {
+        let (_, sampled, _) = self.latest.as_ref().expect("a group has been started");
+        let fetches: Result<Vec<_>> = sampled.steps.iter().map(|step| step.fetch(self.w.queue())).collect();
+        Ok(try_join_all(fetches?).boxed())
+    }
 }

@@ -8,27 +8,30 @@ mod segments;
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
 
-use futures::FutureExt;
 use parking_lot::Mutex;
-use wakeline_algorithms::{Gather, SaturatingSum, Scan};
+use wakeline_algorithms::{Gather, Scan};
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Device, Element, Kernel, Queue, Result, View, ensure};
 
 pub(crate) use numbering::Key;
-pub(crate) use segments::{Segmented, bounds_of, lens_of, segment_of};
+use segments::SumUpTo;
+pub(crate) use segments::{
+    Bounds, Room, Segmented, add_bounds, bounds_of, lens_of, segment_of, total_of, total_on_host,
+};
 
 /// The most elements in one step. A hash table has twice as many slots, which 32 bits must reach.
 pub(crate) const MAX_ITEMS: usize = (1 << 31) - 2;
 
 /// The kernels of all steps, with keys of one type.
-pub(crate) fn kernels<K: Key>() -> [Result<Kernel>; 6] {
+pub(crate) fn kernels<K: Key>() -> [Result<Kernel>; 7] {
     [
         narrow::narrow::definition(),
         numbering::insert_keys::<K>::definition(),
-        numbering::find_firsts::definition(),
+        numbering::presume_new::definition(),
         numbering::number_keys::<K>::definition(),
         route::fill_bins::definition(),
         route::join_bins::definition(),
+        add_bounds::definition(),
     ]
 }
 
@@ -39,7 +42,7 @@ pub(crate) struct Worker {
     queue: Queue,
     /// It gives zeros for a row that does not exist.
     pub(crate) gather: Gather<u32>,
-    scan: Mutex<Scan<u32, SaturatingSum>>,
+    scan: Mutex<Scan<u32, SumUpTo>>,
     kernels: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
 }
 
@@ -90,6 +93,14 @@ impl Worker {
         unsafe { self.device().alloc_uninit(len) }
     }
 
+    /// A new buffer with the same elements.
+    pub(crate) fn copy_of<T: Element>(&self, values: &[T]) -> Result<Buffer<T>> {
+        // SAFETY: the upload fills it.
+        let mut copy = unsafe { self.output(values.len()) }?;
+        self.queue().upload_slice(values, &mut copy)?;
+        Ok(copy)
+    }
+
     /// Each must fit 32 bits.
     pub(crate) fn table(&self, numbers: impl IntoIterator<Item = usize>) -> Result<Buffer<u32>> {
         self.queue().upload_new(numbers.into_iter().map(|number| number as u32).collect::<Vec<_>>())
@@ -106,28 +117,6 @@ impl Worker {
         // SAFETY: the next line writes all of it.
         let mut out = unsafe { self.output(rows.len().saturating_mul(width)) }?;
         self.gather.rows(self.queue(), x.into(), width, rows, &mut out).map(|_| out)
-    }
-
-    /// Where each of these runs starts, and then their total, or `u32::MAX` if that is less.
-    pub(crate) fn offsets(&self, lens: &Buffer<u32>) -> Result<Buffer<u32>> {
-        // SAFETY: the scan writes all of it.
-        let mut out = unsafe { self.output(lens.len() + 1) }?;
-        let mut scan = self.scan.lock();
-        scan.exclusive(self.queue(), SaturatingSum, lens, &mut out)?;
-        // The next length will differ, so the scratch would only hold memory.
-        scan.free_scratch();
-        Ok(out)
-    }
-
-    /// Submits the download of the values at some positions.
-    pub(crate) fn values_at(
-        &self,
-        values: &Buffer<u32>,
-        positions: &[usize],
-    ) -> Result<impl Future<Output = Result<Vec<usize>>> + use<>> {
-        let request =
-            self.queue().download(&self.rows(&self.table(positions.iter().copied())?, values, 1)?)?;
-        Ok(request.map(|values| Ok(values?.iter().map(|&value| value as usize).collect())))
     }
 
     /// Sends `sent[r]` rows to each rank `r` in turn, and returns the `received[r]` that come from each. It is a collective.
