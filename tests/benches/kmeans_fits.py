@@ -9,14 +9,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 Rows = NDArray[np.float32]
-FLAGS = ["", "--init random", "--two-level", "--balanced"]
+FLAGS = ("", "--init random", "--two-level", "--balanced")
+KINDS = ("normal", "heavy tails")
 CHECKED_ROWS = 500
 
 
@@ -29,13 +31,16 @@ class Case:
     k: int
     iterations: int
     rounds: int
+    flags: tuple[str, ...] = FLAGS
+    kinds: tuple[str, ...] = KINDS
 
 
 CASES = {
     "cuda": [
-        Case(1_000_000, 128, 1024, 20, 3),
-        Case(1_000_000, 128, 16_384, 20, 3),
-        Case(2_250_000, 768, 100_000, 25, 1),
+        Case(1_000_000, 128, 1024, 20, 3, ("", "--init random", "--ranks 4")),
+        Case(1_000_000, 128, 16_384, 20, 3, (*FLAGS, "--ranks 4")),
+        Case(1_000_000, 128, 16_384, 20, 3, FLAGS[:2], ("tight",)),
+        Case(2_250_000, 768, 100_000, 25, 1, ("", "--two-level", "--balanced")),
     ],
     "reference": [Case(100_000, 64, 2048, 20, 3)],
 }
@@ -45,6 +50,7 @@ CASES = {
 class Outcome:
     """One fit."""
 
+    process_seconds: float
     seconds: float
     seeding_seconds: float
     iterations: int
@@ -53,11 +59,19 @@ class Outcome:
 
 
 def generate(case: Case, kind: str) -> Rows:
-    """Normal rows, or rows of Student's t with 3 degrees of freedom."""
-    random = np.random.default_rng(1)
-    x = random.standard_normal((case.rows, case.dims), np.float32)
-    if kind == "heavy tails":
-        x /= np.sqrt(random.chisquare(3, (case.rows, 1))).astype(np.float32)
+    """Normal rows, rows of Student's t with 3 degrees of freedom, or half in a tight cluster."""
+    x = np.empty((case.rows, case.dims), np.float32)
+
+    def fill(part: Rows, random: np.random.Generator) -> None:
+        random.standard_normal(dtype=np.float32, out=part)
+        if kind == "heavy tails":
+            part /= np.sqrt(random.chisquare(3, (len(part), 1))).astype(np.float32)
+        if kind == "tight":
+            is_tight = random.random(len(part)) < 0.5
+            part[is_tight] = 5 + part[is_tight] / 1000
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(fill, np.array_split(x, 64), np.random.default_rng(1).spawn(64)))
     return x
 
 
@@ -74,12 +88,16 @@ def check_labels(x: Rows, folder: Path) -> None:
 
 
 def ours(case: Case, backend: str, flags: str, folder: Path) -> Outcome:
-    """The time includes reading the file, and labelling every row."""
+    """The time includes reading the file, and writing the centroids and every row's label."""
     command = f"wakeline kmeans x.npy -k {case.k} --max-iter {case.iterations} --tol 0"
     command += f" {flags} --backend {backend} --json"
+    command += " --centroids centroids.npy --labels labels.npy"
+    for name in ("centroids.npy", "labels.npy"):
+        (folder / name).unlink(missing_ok=True)
+    began = time.perf_counter()
     report = json.loads(subprocess.check_output(command.split(), cwd=folder))
     keys = ["fit_seconds", "seeding_seconds", "iterations", "inertia", "imbalance"]
-    return Outcome(*(report[key] for key in keys))
+    return Outcome(time.perf_counter() - began, *(report[key] for key in keys))
 
 
 def by_faiss(case: Case, folder: Path) -> Outcome:
@@ -95,35 +113,37 @@ def by_faiss(case: Case, folder: Path) -> Outcome:
     sizes = np.bincount(labels, minlength=case.k)
     imbalance = (sizes**2).mean() / sizes.mean() ** 2
     inertia = distances.sum(dtype=np.float64)
-    return Outcome(seconds, 0, len(kmeans.obj), inertia, imbalance)
+    return Outcome(seconds, seconds, 0, len(kmeans.obj), inertia, imbalance)
 
 
 def measure(case: Case, kind: str, backend: str, folder: Path) -> None:
-    """Prints a line for each way to fit. They take turns, after a run that is checked."""
+    """Prints a line for each way to fit. They take turns, and each run is checked."""
     x = generate(case, kind)
+    # Small fits fill the kernel cache.
+    np.save(folder / "x.npy", x[:20_000])
+    for flags in case.flags:
+        ours(replace(case, k=256, iterations=2), backend, flags, folder)
     np.save(folder / "x.npy", x)
-    for flags in FLAGS:
-        outputs = "--centroids centroids.npy --labels labels.npy"
-        ours(case, backend, f"{flags} {outputs}", folder)
-        check_labels(x, folder)
 
     runs: dict[str, list[Outcome]] = {}
     for _ in range(case.rounds):
-        for flags in FLAGS:
+        for flags in case.flags:
             name = f"`{flags}`" if flags else "The default"
             runs.setdefault(name, []).append(ours(case, backend, flags, folder))
+            check_labels(x, folder)
         if backend == "reference":
             runs.setdefault("faiss", []).append(by_faiss(case, folder))
 
     title = f"{case.rows:,} × {case.dims}, k {case.k:,}, {kind}"
     for name, outcomes in runs.items():
+        process = statistics.median(one.process_seconds for one in outcomes)
         seconds = statistics.median(one.seconds for one in outcomes)
         seeding = statistics.median(one.seeding_seconds for one in outcomes)
         first = outcomes[0]
         inertia = first.inertia / runs["The default"][0].inertia
         print(
-            f"| {title} | {name} | {seconds:.2f} | {seeding:.2f} | {first.iterations} "
-            f"| {inertia:.3f} | {first.imbalance:.2f} |",
+            f"| {title} | {name} | {process:.2f} | {seconds:.2f} | {seeding:.2f} "
+            f"| {first.iterations} | {inertia:.3f} | {first.imbalance:.2f} |",
             flush=True,
         )
         title = ""
@@ -132,11 +152,11 @@ def measure(case: Case, kind: str, backend: str, folder: Path) -> None:
 def main() -> None:
     """Takes the backend's name."""
     backend = sys.argv[1]
-    print("| Rows | Fit | Seconds | Seeding | Iterations | Inertia | Imbalance |")
-    print("|---|---|--:|--:|--:|--:|--:|")
+    print("| Rows | Fit | Process | Fit | Seeding | Iterations | Inertia | Imbalance |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         for case in CASES[backend]:
-            for kind in ("normal", "heavy tails"):
+            for kind in case.kinds:
                 measure(case, kind, backend, Path(folder))
 
 

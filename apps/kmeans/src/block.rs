@@ -2,7 +2,7 @@
 
 use wakeline_core::{Arg, Buffer, Completion, Device, Output, Queue, Result, View, ViewMut};
 
-use crate::assign::tensor::Sketch;
+use crate::assign::sketch::Sketch;
 use crate::kernel::{Form, Shape};
 use crate::real::{Real, Stored, with_stored};
 use crate::squares::{find_factors, groups_for, team_for};
@@ -26,6 +26,12 @@ impl<'a> Block<'a> {
     pub(crate) fn new(form: &'a Form, values: View<'a, u8>, extras: &'a Extras) -> Self {
         let rows = values.len() / form.row_bytes();
         Self { form, rows, values, factors: (&extras.factors).into(), weights: &extras.weights, sketch: None }
+    }
+
+    /// Rows that need no factors, for kernels that need no weights. `no_weights` is empty.
+    pub(crate) fn plain(form: &'a Form, values: View<'a, u8>, no_weights: &'a Buffer<f64>) -> Result<Self> {
+        let rows = values.len() / form.row_bytes();
+        Ok(Self { form, rows, values, factors: values.slice(..0)?, weights: no_weights, sketch: None })
     }
 
     /// The first arguments of a kernel for rows of `T`.

@@ -29,10 +29,10 @@ pub(crate) fn kernel<T: Stored>() -> Result<Kernel> {
 }
 
 /// Takes the values and the factors, the list and the copies.
-type CopyRows =
+pub(crate) type CopyRows =
     dyn Fn(&Queue, [View<'_, u8>; 2], &Buffer<u32>, ViewMut<'_, u8>) -> Result<Completion> + Send + Sync;
 
-async fn load(device: &Device, form: Form) -> Result<Box<CopyRows>> {
+pub(crate) async fn load_copy_rows(device: &Device, form: Form) -> Result<Box<CopyRows>> {
     with_stored!(form.dtype, |T| {
         let kernel = copy_rows::<T>::load(device).await?;
         Ok(Box::new(move |queue, [values, factors], list, copies| {
@@ -62,8 +62,8 @@ impl<'a> Copier<'a> {
         let form = dataset.rows.form;
         Ok(Self {
             queue,
-            of_rows: load(queue.device(), form).await?,
-            of_centroids: load(queue.device(), form.of_centroids()).await?,
+            of_rows: load_copy_rows(queue.device(), form).await?,
+            of_centroids: load_copy_rows(queue.device(), form.of_centroids()).await?,
             centroid_bytes: form.of_centroids().row_bytes(),
         })
     }

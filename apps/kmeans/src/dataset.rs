@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use wakeline_core::{Buffer, DeviceKind, Result, View};
 
-use crate::assign::tensor::{Sketch, Sketcher};
+use crate::assign::sketch::{Sketch, Sketcher};
 use crate::block::{Block, Extras, Preparer};
 use crate::frame::Rows;
 use crate::inspect::{Inspector, Spread};
@@ -96,7 +96,7 @@ impl<'a> Dataset<'a> {
         let options = Prefetch::new(layout.batch_rows).depth(depth).staging_bytes(layout.staging_bytes);
         let preparer = Preparer::new(device, form).await?;
         let sketcher = if layout.assignment.uses_tensor_cores() {
-            Some(Sketcher::of_rows(device, form, centre.clone(), frame.scale).await?)
+            Some(Sketcher::new(device, form, false, (centre.clone(), frame.scale)).await?)
         } else {
             None
         };

@@ -5,6 +5,7 @@
 
 use wakeline_core::lang::Number;
 use wakeline_core::{Error, Result};
+use wakeline_formats::host_memory::with_room;
 
 use crate::kernel::Form;
 use crate::ranks::Ranks;
@@ -72,7 +73,9 @@ impl<'a> Rows<'a> {
     /// The rows with these global numbers as kernels see them. Some rank names each. It is a collective.
     pub(crate) async fn fetch(&self, rows: impl ExactSizeIterator<Item = Option<u64>>) -> Result<Vec<f64>> {
         let dims = self.form.dims;
-        let mut values = vec![0.0; rows.len() * dims];
+        let len = rows.len() * dims;
+        let mut values = with_room(len)?;
+        values.resize(len, 0.0);
         let own = |row: Option<u64>| row?.checked_sub(self.first).filter(|&row| row < self.points.rows());
         let (places, own): (Vec<_>, Vec<_>) =
             rows.enumerate().filter_map(|(place, row)| Some((place, own(row)?))).unzip();
@@ -121,10 +124,10 @@ impl<'a> Rows<'a> {
             let middle = values.len() / 2;
             if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(middle, f64::total_cmp).1 }
         };
-        let centre = narrow(self.form.real(), &(0..dims).map(median).collect::<Vec<_>>());
+        let centre = narrow(self.form.real(), &(0..dims).map(median).collect::<Vec<_>>())?;
 
         // The peak of most rows, for the same reason.
-        let rounded = to_f64(self.form.real(), &centre);
+        let rounded = to_f64(self.form.real(), &centre)?;
         let peak_of = |row: &[f64]| {
             row.iter().zip(&rounded).map(|(value, middle)| (value - middle).abs()).fold(0.0, f64::max)
         };

@@ -179,7 +179,7 @@ fn explain(rows: Rows<'_>, row: u64) -> Result<()> {
     let mut bytes = vec![0; rows.form.row_bytes()];
     let limit = rows.form.limit();
     rows.points.read(row, &mut bytes)?;
-    let values = to_f64(rows.form.dtype, &bytes);
+    let values = to_f64(rows.form.dtype, &bytes)?;
     let find =
         |is_bad: &dyn Fn(f64) -> bool| values.iter().copied().enumerate().find(|&(_, value)| is_bad(value));
     let cause = if let Some((column, value)) = find(&|value| !value.is_finite()) {

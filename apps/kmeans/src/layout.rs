@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use wakeline_core::{Capabilities, Dialect, Error, Result, ensure};
 
-use crate::assign::tensor;
+use crate::assign::sketch::sketch_bytes;
+use crate::assign::{crowded, tensor};
 use crate::kernel::Form;
 use crate::{Assignment, Residency, Resources};
 
@@ -127,13 +128,14 @@ impl Needs<'_> {
         if assignment.uses_tensor_cores() {
             bytes += self.sketch(rows) as usize
                 + rows * (4 * tensor::RECORD_WORDS + 16)
-                + tensor::sketch_bytes(k, 256, dims);
+                + sketch_bytes(k, 256, dims)
+                + crowded::scratch_bytes(&self.form, rows, k);
         }
         (bytes + bytes / 8) as u64
     }
 
     fn sketch(&self, rows: usize) -> u64 {
-        pooled(tensor::sketch_bytes(rows, 128, self.form.dims)) + pooled(rows)
+        pooled(sketch_bytes(rows, 128, self.form.dims)) + pooled(rows)
     }
 
     fn lay_out(&self, assignment: Assignment, resources: &Resources) -> Result<Layout> {

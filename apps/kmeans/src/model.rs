@@ -13,6 +13,7 @@ use crate::dataset::Dataset;
 use crate::frame::Rows;
 use crate::kernel::Form;
 use crate::ranks::Ranks;
+use crate::real::narrowed;
 use crate::search::NearestOutputs;
 use crate::{On, Points, Residency, Resources};
 
@@ -112,7 +113,7 @@ impl Model {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let shape = [self.k() as u64, self.dims as u64];
         let written = if self.is_single {
-            write_npy(path, &shape, &self.centroids.iter().map(|&value| value as f32).collect::<Vec<_>>())
+            write_npy(path, &shape, &narrowed::<f32>(&self.centroids)?)
         } else {
             write_npy(path, &shape, &self.centroids)
         };

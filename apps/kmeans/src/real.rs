@@ -1,7 +1,13 @@
 //! The types that rows are stored in and computed in, and conversions between them on the host.
 
+use rayon::prelude::*;
+use wakeline_core::Result;
 use wakeline_core::lang::{Float, Number, f16};
 use wakeline_formats::DType;
+use wakeline_formats::host_memory::collected;
+
+/// Converting fewer is not worth another thread.
+const VALUES_A_THREAD: usize = 1 << 17;
 
 /// A type that rows can hold. Other crates cannot name this trait, which keeps [`crate::Number`] to these types.
 pub trait Stored: Number {
@@ -65,16 +71,20 @@ pub(crate) fn widen<R: Float>(stored: DType, bytes: &[u8], into: &mut [R]) {
     });
 }
 
-/// The bytes of `values` in a type to compute in.
-pub(crate) fn narrow(real: DType, values: &[f64]) -> Vec<u8> {
-    match real {
-        DType::F64 => bytemuck::cast_slice(values).to_vec(),
-        _ => bytemuck::cast_slice(&values.iter().map(|&value| value as f32).collect::<Vec<_>>()).to_vec(),
-    }
+/// `values` in a type to compute in.
+pub(crate) fn narrowed<R: Float>(values: &[f64]) -> Result<Vec<R>> {
+    Ok(collected(values.par_iter().with_min_len(VALUES_A_THREAD).map(|value| value.cast()))?)
 }
 
-pub(crate) fn to_f64(stored: DType, bytes: &[u8]) -> Vec<f64> {
-    let mut values = vec![0.0; bytes.len() / stored.size()];
-    widen(stored, bytes, &mut values);
-    values
+/// The bytes of `values` in a type to compute in.
+pub(crate) fn narrow(real: DType, values: &[f64]) -> Result<Vec<u8>> {
+    let values = values.par_iter().with_min_len(VALUES_A_THREAD);
+    Ok(with_real!(real, |R| collected(values.map(|value| value.cast::<R>().to_ne_bytes()))?.into_flattened()))
+}
+
+pub(crate) fn to_f64(stored: DType, bytes: &[u8]) -> Result<Vec<f64>> {
+    with_stored!(stored, |T| {
+        let values = bytes.as_chunks().0.par_iter().with_min_len(VALUES_A_THREAD);
+        Ok(collected(values.map(|&bytes| T::from_ne_bytes(bytes).cast()))?)
+    })
 }

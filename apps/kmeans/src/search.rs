@@ -29,7 +29,7 @@ impl<'a, 'b> NearestOutputs<'a, 'b> {
 impl Dataset<'_> {
     /// Rounds centroids to the type to compute in, and puts them on the device.
     pub(crate) fn upload(&self, centroids: &[f64]) -> Result<Buffer<u8>> {
-        self.rows.ranks.queue.upload_new(narrow(self.rows.form.real(), centroids))
+        self.rows.ranks.queue.upload_new(narrow(self.rows.form.real(), centroids)?)
     }
 
     pub(crate) fn centroids<'b>(&self, values: &'b Buffer<u8>) -> Centroids<'b> {
@@ -57,7 +57,7 @@ impl Dataset<'_> {
             let labels: View<'_, u32> = match known {
                 Some(known) => known.slice(range.clone())?,
                 None => {
-                    assigner.assign(block, centroids)?;
+                    assigner.assign(block, centroids).await?;
                     assigner.labels.slice(..block.rows)?
                 }
             };

@@ -226,3 +226,42 @@ fn seeding_groups_and_rows_in_buffers_work_on_tensor_cores() {
         Ok(())
     });
 }
+
+/// The batches are large enough for the second search, which takes tight clusters about centres of their own.
+#[test]
+fn labels_are_exact_among_many_centroids_in_tight_clusters() {
+    let rows = 280_000;
+    let dims = 64;
+    let k = 16_384;
+    let noise = Random::new(1).values(rows * dims);
+    // A quarter of the rows are loose. The others are in tight clusters, of which the first has a far tighter one in it.
+    let value = |at: usize, clusters: usize| {
+        let row = at / dims;
+        let cluster = row / 4 % clusters;
+        let centre = 3.0 * noise[cluster * dims + at % dims] + 1.0;
+        let radius = if cluster == 0 && row % 64 == 1 { 1e-5 } else { 1e-2 };
+        if row.is_multiple_of(4) { 10.0 * noise[at] } else { centre + radius * noise[at] }
+    };
+    on_tensor_cores(|card, resources| {
+        for (clusters, stored, metric) in [(2, DType::F32, Metric::L2), (5, DType::F64, Metric::Cosine)] {
+            let mut data = Data::new((0..rows * dims).map(|at| value(at, clusters)), dims, stored);
+            data.metric = metric;
+            let start = data.init(data.first_rows(k));
+            let kmeans =
+                || KMeans::new(k).init(start.clone()).metric(metric).max_iter(1).resources(resources.clone());
+
+            let (fit, labels) = fit(card, 1, &data.points(), kmeans)?;
+
+            let some = (0..rows).step_by(499);
+            let mut checked = Data::new(
+                some.clone().flat_map(|row| data.values[row * dims..][..dims].to_vec()),
+                dims,
+                stored,
+            );
+            checked.metric = metric;
+            checked.assert_nearest(&Vec::from_iter(some.map(|row| labels[row])), fit.model.centroids());
+            assert!(fit.rechecked > 0.5 && labels.iter().all(|&label| label < k as u32), "{fit:?}");
+        }
+        Ok(())
+    });
+}

@@ -1,9 +1,12 @@
 //! Finds each row's nearest centroid, with no array of rows × centroids.
 
+pub(crate) mod crowded;
 mod exact;
 mod host;
+pub(crate) mod sketch;
 pub(crate) mod tensor;
 
+use crowded::SecondSearch;
 pub(crate) use exact::NearestCentroid;
 use exact::{OWN, TILE_ROWS, span_for};
 use tensor::Tensor;
@@ -79,6 +82,8 @@ pub(crate) struct Assigner<'a> {
     nearest: Option<Box<Nearest>>,
     measure: Box<Measure>,
     pub(crate) tensor: Option<Tensor>,
+    /// It is made when it is first needed.
+    second_search: Option<SecondSearch>,
     /// The labels of the last batch.
     pub(crate) labels: Buffer<u32>,
     /// The rows so far that were rechecked in full precision, and those of them that were against every centroid.
@@ -92,14 +97,21 @@ impl<'a> Assigner<'a> {
         let form = dataset.rows.form;
         let layout = &dataset.layout;
         let (nearest, tensor) = if layout.assignment.uses_tensor_cores() {
-            (None, Some(Tensor::new(dataset, k).await?))
+            let frame = (dataset.centre.clone(), dataset.scale);
+            (
+                None,
+                Some(
+                    Tensor::new(queue.device(), (form, layout.assignment), [layout.batch_rows, k], frame)
+                        .await?,
+                ),
+            )
         } else {
             (Some(with_stored!(form.dtype, |T| load_nearest::<T>(dataset, k).await?)), None)
         };
         let measure = with_stored!(form.dtype, |T| load_measure::<T>(dataset).await?);
         let labels = queue.device().alloc(layout.batch_rows)?;
         let tally = queue.device().alloc(2)?;
-        Ok(Self { queue, nearest, measure, tensor, labels, tally })
+        Ok(Self { queue, nearest, measure, tensor, second_search: None, labels, tally })
     }
 
     /// To be called whenever the centroids have changed.
@@ -107,10 +119,15 @@ impl<'a> Assigner<'a> {
         self.tensor.as_mut().map_or(Ok(()), |tensor| tensor.prepare(self.queue, centroids))
     }
 
-    /// Submits the search, and returns the labels.
-    pub(crate) fn assign(&mut self, block: Block<'_>, centroids: Centroids<'_>) -> Result<View<'_, u32>> {
+    /// Submits the search, and returns the labels. On tensor cores, it waits for the first steps of a large one.
+    pub(crate) async fn assign(
+        &mut self,
+        block: Block<'_>,
+        centroids: Centroids<'_>,
+    ) -> Result<View<'_, u32>> {
         let queue = self.queue;
-        let rows = block.rows;
+        let Block { form, rows, .. } = block;
+        let batch_rows = self.labels.len();
         let mut labels = self.labels.slice_mut(..rows)?;
         if let Some(nearest) = &self.nearest {
             nearest(queue, block, centroids, labels, &mut self.tally)?;
@@ -119,8 +136,20 @@ impl<'a> Assigner<'a> {
             // SAFETY: the sketch is of this block, there is a label for each row, and the steps are in their order.
             unsafe {
                 tensor.find_candidates(queue, sketch, rows, centroids.k, (&mut labels).into())?;
+                let counts =
+                    crowded::may_pay(form, rows, centroids.k).then(|| queue.download(&tensor.counts));
                 tensor.settle(queue, block, centroids, (&mut labels).into())?;
-                tensor.rescan(queue, block, centroids, labels)?;
+                if let Some(counts) = counts
+                    && crowded::pays(form, counts?.await?[1] as usize, centroids.k)
+                {
+                    let second = match self.second_search.take() {
+                        Some(second) => second,
+                        None => SecondSearch::new(queue, *form, batch_rows, tensor).await?,
+                    };
+                    self.second_search.insert(second).run(queue, tensor, (block, centroids), labels).await?;
+                } else {
+                    tensor.rescan(queue, block, centroids, labels)?;
+                }
             }
             tensor.end_batch(queue, &mut self.tally, true)?;
         }

@@ -2,30 +2,23 @@
 
 use std::sync::Arc;
 
+use futures::future::try_join;
 use wakeline_core::{
     Arg, Buffer, Completion, Device, Grid, Kernel, LoadedKernel, Queue, Result, Variant, View, ViewMut, args,
 };
 
 use super::Centroids;
 use super::exact::{NearestCentroid, choose, nearest_listed};
+use super::sketch::{ROW_TILE, Sketch, Sketcher, sketch_kernel};
 use crate::Assignment;
 use crate::block::Block;
-use crate::dataset::Dataset;
-use crate::kernel::{Form, covering, load};
+use crate::kernel::{Form, load};
 use crate::real::{Real, with_stored};
 
 /// A row, its number of candidates, and up to thirty of those.
 pub(crate) const RECORD_WORDS: usize = 32;
-/// The rows in a tile of a batch's copy, and of the centroids'.
-const ROW_TILE: usize = 128;
-const CENTROID_TILE: usize = 256;
 /// The blocks of the wgmma kernel that share the centroids' tiles.
 const CLUSTER: usize = 2;
-
-/// The size of a [`Sketch`] with this many rows in a tile.
-pub(crate) fn sketch_bytes(rows: usize, tile: usize, dims: usize) -> usize {
-    rows.next_multiple_of(tile) * (2 * dims.next_multiple_of(64) + 8)
-}
 
 /// A kernel for CUDA alone, compiled for the length of a row.
 pub(crate) fn cuda_kernel(form: &Form, name: &str, source: &str) -> Kernel {
@@ -33,12 +26,6 @@ pub(crate) fn cuda_kernel(form: &Form, name: &str, source: &str) -> Kernel {
 }
 
 pub(crate) const SETTLE: &str = include_str!("../kernels/settle.cu");
-
-fn sketch_kernel(form: &Form, are_centroids: bool) -> Kernel {
-    cuda_kernel(form, "sketch", include_str!("../kernels/sketch.cu"))
-        .define("TILE", if are_centroids { CENTROID_TILE } else { ROW_TILE })
-        .define("ARE_CENTROIDS", u8::from(are_centroids))
-}
 
 fn candidates_kernel(form: &Form, assignment: Assignment) -> Kernel {
     let shared = [include_str!("../kernels/points.cu"), include_str!("../kernels/candidates.cu")].concat();
@@ -66,63 +53,6 @@ pub(crate) fn kernels(form: &Form, assignment: Assignment) -> [Kernel; 5] {
     ]
 }
 
-/// A 16-bit copy, as `sketch.cu` lays it out.
-pub(crate) struct Sketch {
-    pub(crate) tiles: Buffer<u16>,
-    pub(crate) norms: Buffer<[f32; 2]>,
-}
-
-pub(crate) struct Sketcher {
-    kernel: LoadedKernel,
-    form: Form,
-    tile: usize,
-    centre: Arc<Buffer<u8>>,
-    scale: f64,
-}
-
-impl Sketcher {
-    pub(crate) async fn of_rows(
-        device: &Device,
-        form: Form,
-        centre: Arc<Buffer<u8>>,
-        scale: f64,
-    ) -> Result<Self> {
-        Ok(Self {
-            kernel: device.load(&sketch_kernel(&form, false)).await?,
-            form,
-            tile: ROW_TILE,
-            centre,
-            scale,
-        })
-    }
-
-    /// Submits the copy of a block. If there is no sketch yet, it makes one with room for `max_rows`, as it must have had if there is.
-    pub(crate) fn run<'a>(
-        &self,
-        queue: &Queue,
-        block: Block<'_>,
-        into: &'a mut Option<Sketch>,
-        max_rows: usize,
-    ) -> Result<&'a Sketch> {
-        let padded = max_rows.next_multiple_of(self.tile);
-        let device = queue.device();
-        let new = || {
-            Ok(Sketch {
-                tiles: device.alloc(padded * self.form.dims.next_multiple_of(64))?,
-                norms: device.alloc(padded)?,
-            })
-        };
-        let sketch = into.take().map_or_else(new, Ok::<_, wakeline_core::Error>)?;
-        let Sketch { tiles, norms } = into.insert(sketch);
-        assert!(block.rows <= norms.len());
-        let args =
-            args![block.shape(0), block.values, block.factors, &*self.centre, self.scale, tiles, norms];
-        // SAFETY: the arguments match the source, and the sketch has room for these rows' tiles.
-        unsafe { queue.launch(&self.kernel, covering(8 * block.rows.next_multiple_of(self.tile)), args) }?;
-        Ok(into.as_ref().expect("it was just put there"))
-    }
-}
-
 /// Takes the number of groups, the list, its count and the winners.
 type NearestListed = dyn Fn(
         &Queue,
@@ -136,7 +66,7 @@ type NearestListed = dyn Fn(
     + Sync;
 
 pub(crate) struct Tensor {
-    assignment: Assignment,
+    pub(super) assignment: Assignment,
     /// The device's multiprocessors.
     units: usize,
     candidates: LoadedKernel,
@@ -144,8 +74,8 @@ pub(crate) struct Tensor {
     tally: LoadedKernel,
     nearest_listed: Box<NearestListed>,
     choose: choose,
-    sketcher: Sketcher,
-    max_centroids: usize,
+    pub(super) sketcher: Sketcher,
+    pub(super) max_centroids: usize,
     of_centroids: Option<Sketch>,
     no_weights: Buffer<f64>,
     pub(crate) records: Buffer<u32>,
@@ -156,12 +86,17 @@ pub(crate) struct Tensor {
 }
 
 impl Tensor {
-    pub(super) async fn new(dataset: &Dataset<'_>, max_centroids: usize) -> Result<Self> {
-        let device = dataset.rows.ranks.device();
-        let form = dataset.rows.form;
-        let layout = &dataset.layout;
-        let [_, sketch, candidates, settle, tally] = kernels(&form, layout.assignment);
-        let [kernel, candidates, settle, tally] = load(device, [sketch, candidates, settle, tally]).await?;
+    /// For up to `max_rows` rows at a time, whose sketches have this centre and scale.
+    pub(super) async fn new(
+        device: &Device,
+        (form, assignment): (Form, Assignment),
+        [max_rows, max_centroids]: [usize; 2],
+        frame: (Arc<Buffer<u8>>, f64),
+    ) -> Result<Self> {
+        let [_, _, candidates, settle, tally] = kernels(&form, assignment);
+        let sketcher = Sketcher::new(device, form.of_centroids(), true, frame);
+        let (sketcher, [candidates, settle, tally]) =
+            try_join(sketcher, load(device, [candidates, settle, tally])).await?;
         let nearest_listed: Box<NearestListed> = with_stored!(form.dtype, |T| {
             let kernel = nearest_listed::<T>::load(device).await?;
             Box::new(move |queue, block, centroids, groups, [list, count], winners| {
@@ -171,36 +106,26 @@ impl Tensor {
                 unsafe { kernel.launch(queue, groups, shape, values, factors, all, list, count, winners) }
             })
         });
-        let form = form.of_centroids();
-        let centre = dataset.centre.clone();
-        let scale = dataset.scale;
         Ok(Self {
-            assignment: layout.assignment,
+            assignment,
             units: device.info().capabilities.compute_units as usize,
             candidates,
             settle,
             tally,
             nearest_listed,
             choose: choose::load(device).await?,
-            sketcher: Sketcher { kernel, form, tile: CENTROID_TILE, centre, scale },
+            sketcher,
             max_centroids,
             of_centroids: None,
             no_weights: device.alloc(0)?,
-            records: device.alloc(layout.batch_rows * RECORD_WORDS)?,
-            overflows: device.alloc(layout.batch_rows)?,
+            records: device.alloc(max_rows * RECORD_WORDS)?,
+            overflows: device.alloc(max_rows)?,
             counts: device.alloc(2)?,
         })
     }
 
-    pub(super) fn prepare(&mut self, queue: &Queue, Centroids { values, k }: Centroids<'_>) -> Result<()> {
-        let block = Block {
-            form: &self.sketcher.form,
-            rows: k,
-            values,
-            factors: values.slice(..0)?,
-            weights: &self.no_weights,
-            sketch: None,
-        };
+    pub(super) fn prepare(&mut self, queue: &Queue, Centroids { values, .. }: Centroids<'_>) -> Result<()> {
+        let block = Block::plain(&self.sketcher.form, values, &self.no_weights)?;
         self.sketcher.run(queue, block, &mut self.of_centroids, self.max_centroids).map(drop)
     }
 

@@ -18,7 +18,7 @@ impl Lloyd<'_> {
         }
         let rows = self.dataset.rows;
         let mut reservoir = Reservoir::new(empty.len());
-        let centre = to_f64(rows.form.real(), &rows.ranks.queue.download(&*self.dataset.centre)?.await?);
+        let centre = to_f64(rows.form.real(), &rows.ranks.queue.download(&*self.dataset.centre)?.await?)?;
         // A row that is off its centroid only by rounding would be split off again and again.
         let noise = if rows.form.is_cosine() && rows.form.real() == DType::F32 {
             2.0 * f64::from(f32::EPSILON)

@@ -142,7 +142,7 @@ impl<'a> Lloyd<'a> {
         self.inertia_share = 0.0;
         rows.ranks
             .queue
-            .upload(crate::real::narrow(rows.form.real(), centroids), &mut self.centroids)
+            .upload(crate::real::narrow(rows.form.real(), centroids)?, &mut self.centroids)
             .map(drop)
     }
 
@@ -275,7 +275,7 @@ impl<'a> Lloyd<'a> {
         let is_whole = pass.is_whole;
         self.dataset.begin(pass)?;
         while let Some((batch, block)) = self.dataset.next().await? {
-            let labels = self.assigner.assign(block, centroids)?;
+            let labels = self.assigner.assign(block, centroids).await?;
             if layout.tier(batch) == Tier::Streamed {
                 // SAFETY: `assign` gives labels below `k`.
                 unsafe { self.adder.add(block, labels, None, &mut self.sums) }?;
@@ -331,18 +331,14 @@ impl<'a> Lloyd<'a> {
     }
 
     pub(crate) async fn centroids(&self) -> Result<Vec<f64>> {
-        Ok(to_f64(
-            self.dataset.rows.form.real(),
-            &self.dataset.rows.ranks.queue.download(&self.centroids)?.await?,
-        ))
+        let rows = self.dataset.rows;
+        to_f64(rows.form.real(), &rows.ranks.queue.download(&self.centroids)?.await?)
     }
 
     /// The same for a callback. It blocks, and is no collective.
     pub(crate) fn wait_for_centroids(&self) -> Result<Vec<f64>> {
-        Ok(to_f64(
-            self.dataset.rows.form.real(),
-            &self.dataset.rows.ranks.queue.download(&self.centroids)?.wait()?,
-        ))
+        let rows = self.dataset.rows;
+        to_f64(rows.form.real(), &rows.ranks.queue.download(&self.centroids)?.wait()?)
     }
 
     /// The share of all assignments so far that were rechecked in full precision.

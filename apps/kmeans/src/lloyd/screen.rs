@@ -124,7 +124,7 @@ impl Lloyd<'_> {
         queue.upload(places, screen.places.slice_mut(..rows.len())?)?;
 
         let block = self.dataset.next_gathered(rows, true).await?;
-        let labels = self.assigner.assign(block, centroids)?;
+        let labels = self.assigner.assign(block, centroids).await?;
         let args = args![rows.len() as u32, &screen.places, labels, &mut self.labels, &mut screen.previous];
         // SAFETY: the arguments match the source. The places differ, and are those of rows that have labels below `k`.
         unsafe {

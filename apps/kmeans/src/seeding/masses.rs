@@ -14,8 +14,8 @@ use crate::dataset::{Dataset, Pass};
 /// The whole mass is from one to two times this many units of gain, so that `f64` adds them exactly.
 const GAIN_UNITS: f64 = (1u64 << 50) as f64;
 
-pub(super) fn kernels() -> [Result<Kernel>; 3] {
-    [lower_masses::definition(), add_gains::definition(), draw_rows::definition()]
+pub(super) fn kernels() -> [Result<Kernel>; 4] {
+    [lower_masses::definition(), add_gains::definition(), join_gains::definition(), draw_rows::definition()]
 }
 
 /// `weights` is empty if all are 1.
@@ -30,7 +30,8 @@ fn lower_masses(item: Item, is_first: bool, weights: &[f64], #[each] distance: &
     *mass = if is_first { new } else { new.min(*mass) };
 }
 
-/// Credits each row's nearest candidate with the mass that it would take from that row. `whole` is a power of two.
+/// Credits each row's nearest candidate with the mass that it would take from that row. `whole` is a power of two. A gain has a
+/// low and a high word, since not every device has wider atomics.
 #[kernel]
 fn add_gains(
     item: Item,
@@ -39,12 +40,21 @@ fn add_gains(
     #[each] label: &u32,
     #[each] distance: &f64,
     #[each] mass: &f64,
-    gains: &[Atomic<f64>],
+    gains: &[Atomic<u32>],
 ) {
-    let gain = ((*mass - weighted(weights, item.index(), *distance)) / whole * GAIN_UNITS).floor();
-    if gain > 0.0 {
-        gains[*label as usize].fetch_add(gain);
+    let gain = ((*mass - weighted(weights, item.index(), *distance)) / whole * GAIN_UNITS) as u64;
+    if gain > 0 {
+        let at = 2 * *label as usize;
+        let high = (gain + u64::from(gains[at].fetch_add(gain as u32))) >> 32;
+        if high > 0 {
+            gains[at + 1].fetch_add(high as u32);
+        }
     }
+}
+
+#[kernel]
+fn join_gains(item: Item, words: &[u32], #[each] gain: &mut f64) {
+    *gain = (u64::from(words[2 * item.index() + 1]) << 32 | u64::from(words[2 * item.index()])) as f64;
 }
 
 #[derive(Clone, Copy, Value, Pod, Zeroable)]
@@ -113,6 +123,7 @@ pub(super) struct Masses<'a> {
     assigner: Assigner<'a>,
     lower: lower_masses,
     add_gains: add_gains,
+    join_gains: join_gains,
     draw: draw_rows,
     sum: Reduce<f64, Sum>,
     store: Store,
@@ -133,10 +144,10 @@ impl<'a> Masses<'a> {
         } else {
             Store { all: device.alloc_pinned(rows)?.into(), staged: Some(device.alloc(layout.batch_rows)?) }
         };
-        let (assigner, lower, add_gains, draw, sum) = futures::future::try_join5(
+        let (assigner, lower, (add_gains, join_gains), draw, sum) = futures::future::try_join5(
             Assigner::new(dataset, max_centroids),
             lower_masses::load(device),
-            add_gains::load(device),
+            futures::future::try_join(add_gains::load(device), join_gains::load(device)),
             draw_rows::load(device),
             Reduce::load(device),
         )
@@ -145,6 +156,7 @@ impl<'a> Masses<'a> {
             assigner,
             lower,
             add_gains,
+            join_gains,
             draw,
             sum,
             store,
@@ -169,7 +181,7 @@ impl<'a> Masses<'a> {
         dataset.begin(Pass { is_whole: true, needs_sketches: true })?;
         while let Some((batch, block)) = dataset.next().await? {
             let batch = batch as usize;
-            self.assigner.assign(block, centroids)?;
+            self.assigner.assign(block, centroids).await?;
             self.assigner.measure(block, centroids, (&self.assigner.labels).into(), &mut self.distances)?;
             let mut masses = self.store.load(queue, batch * batch_rows, block.rows)?;
             self.lower.launch(
@@ -198,11 +210,11 @@ impl<'a> Masses<'a> {
         let batch_rows = dataset.layout.batch_rows;
         let candidates = dataset.centroids(candidates);
         let whole = self.total.log2().floor().exp2();
-        let mut gains = queue.device().alloc(candidates.k)?;
+        let mut words = queue.device().alloc(2 * candidates.k)?;
         self.assigner.prepare(candidates)?;
         dataset.begin(Pass { is_whole: true, needs_sketches: true })?;
         while let Some((batch, block)) = dataset.next().await? {
-            self.assigner.assign(block, candidates)?;
+            self.assigner.assign(block, candidates).await?;
             let labels = self.assigner.labels.slice(..block.rows)?;
             self.assigner.measure(block, candidates, labels, &mut self.distances)?;
             let distances = self.distances.slice(..block.rows)?;
@@ -214,9 +226,12 @@ impl<'a> Masses<'a> {
                 labels,
                 distances,
                 View::from(&masses),
-                &mut gains,
+                &mut words,
             )?;
         }
+        let mut gains = queue.device().alloc(candidates.k)?;
+        self.join_gains.launch(queue, &words, &mut gains)?;
+        drop(words);
         ranks.sum_on_device(&mut gains)?;
         Ok(queue.download(&gains)?.await?.iter().map(|units| units / GAIN_UNITS * whole).collect())
     }

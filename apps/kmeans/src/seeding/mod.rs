@@ -19,7 +19,7 @@ use crate::frame::Rows;
 use crate::lloyd::Lloyd;
 use crate::{Init, Resources};
 
-pub(crate) fn kernels() -> [Result<Kernel>; 3] {
+pub(crate) fn kernels() -> [Result<Kernel>; 4] {
     masses::kernels()
 }
 

@@ -6,6 +6,7 @@
 
 use wakeline_algorithms::Random;
 use wakeline_core::{Buffer, Result};
+use wakeline_formats::host_memory::with_room;
 
 use super::masses::{Candidate, Masses};
 use super::repeat_to;
@@ -76,7 +77,8 @@ impl Seeder<'_> {
         let rows = dataset.rows;
         let dims = rows.form.dims;
         let first = rows.points.draw(rows.ranks, 1, stream.child(0)).await?.originals().next();
-        let mut centroids = rows.fetch([first.map(|row| rows.first + row)].into_iter()).await?;
+        let mut centroids = with_room(k * dims)?;
+        centroids.extend(rows.fetch([first.map(|row| rows.first + row)].into_iter()).await?);
         self.masses.add_centroids(dataset, &dataset.upload(&centroids)?, true).await?;
 
         let mut number = 0;
@@ -91,7 +93,7 @@ impl Seeder<'_> {
             let Some(best) = self.choose(dataset, &candidates, round.places, k).await? else { break };
             let values = rows.ranks.queue.download(&best)?;
             self.masses.add_centroids(dataset, &best, false).await?;
-            centroids.extend(to_f64(rows.form.real(), &values.await?));
+            centroids.extend(to_f64(rows.form.real(), &values.await?)?);
             drop(best);
             // The next round's buffers have other sizes.
             dataset.trim().await?;

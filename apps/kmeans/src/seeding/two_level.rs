@@ -8,6 +8,7 @@
 
 use wakeline_algorithms::Random;
 use wakeline_core::Result;
+use wakeline_formats::host_memory::with_room;
 
 use super::{Seeding, repeat_to, restart_streams};
 use crate::dataset::Dataset;
@@ -105,7 +106,7 @@ impl Seeding<'_> {
         rows.ranks.sum(sizes.as_flattened_mut()).await?;
 
         let len = k * rows.form.dims;
-        let mut centroids = Vec::with_capacity(len);
+        let mut centroids = with_room(len)?;
         for ((number, group), share) in (1..).zip(groups).zip(apportion(k, &sizes)) {
             if share == 0 {
                 continue;
