@@ -2,8 +2,8 @@
 
 use crate::error::Result;
 use crate::{
-    Access, AtomicOp, Block, Expr, ExprKind, Loop, Memory, MemoryId, Parameter, Place, Program, Root, Scalar,
-    Space, Statement, SubgroupOp, Type, Variable, VariableId, validate,
+    Access, AtomicOp, Block, Expr, ExprKind, Loop, Memory, MemoryId, Parameter, Place, Program, Root,
+    Routine, Scalar, Space, Statement, SubgroupOp, Type, Variable, VariableId, validate,
 };
 
 /// Builds a [`Program`]. Mistakes are reported by [`finish`](Self::finish).
@@ -206,6 +206,14 @@ impl Builder {
     pub fn finish(self) -> Result<Program> {
         validate::validate(&self.program)?;
         Ok(self.program)
+    }
+
+    /// The same for a function of the [values](Self::value), which gives `result`.
+    pub fn finish_routine(mut self, result: Expr) -> Result<Routine> {
+        let result = self.variable("result", result);
+        let result = self.place(result).load();
+        validate::validate_routine(&self.program)?;
+        Ok(Routine { program: self.program, result })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{MemoryId, Op, Scalar, Type, VariableId, evaluate};
+use crate::{MemoryId, Op, Routine, Scalar, Type, VariableId, evaluate};
 
 /// A typed expression. Clones are cheap.
 ///
@@ -34,6 +34,8 @@ pub enum ExprKind {
     Compose(Vec<Expr>),
     /// A field of a struct, or an element of an array, by position.
     Member(Expr, usize),
+    /// The result of a routine for these arguments. The program of a `#[kernel]` has none.
+    Call(Arc<Routine>, Vec<Expr>),
 }
 
 /// A work-item's coordinates.
@@ -136,7 +138,9 @@ impl Expr {
         match self.kind() {
             ExprKind::Constant(_) | ExprKind::Zero | ExprKind::Builtin(..) => Vec::new(),
             ExprKind::Load(place) => place.indices().collect(),
-            ExprKind::Op(_, operands) | ExprKind::Compose(operands) => operands.iter().collect(),
+            ExprKind::Op(_, operands) | ExprKind::Compose(operands) | ExprKind::Call(_, operands) => {
+                operands.iter().collect()
+            }
             ExprKind::Cast(operand) | ExprKind::Bitcast(operand) | ExprKind::Member(operand, _) => {
                 vec![operand]
             }
@@ -268,6 +272,11 @@ impl Expr {
     /// An array or a struct, from all its members.
     pub fn compose(ty: Type, members: Vec<Self>) -> Self {
         if ty.size() == 0 { Self::zero(ty) } else { Self::new(ExprKind::Compose(members), ty) }
+    }
+
+    /// The result of a routine.
+    pub fn call(routine: &Arc<Routine>, arguments: Vec<Self>) -> Self {
+        Self::new(ExprKind::Call(routine.clone(), arguments), routine.result.ty().clone())
     }
 
     /// A field or an element.

@@ -34,34 +34,7 @@ pub fn run(
     group_size: [u32; 3],
     arguments: &mut [Argument<'_>],
 ) -> Result<()> {
-    if arguments.len() != program.parameters.len() {
-        bail!("it takes {} arguments, not {}", program.parameters.len(), arguments.len());
-    }
-    let items = group_size.iter().map(|&along| along as usize).product();
-    let mut machine = Machine {
-        program,
-        groups,
-        group_size,
-        group: [0; 3],
-        variables: program.variables.iter().map(|variable| vec![0; variable.ty.size() * items]).collect(),
-        shared: vec![Vec::new(); program.memories.len()],
-        positions: vec![0; program.memories.len()],
-        arguments,
-        items,
-    };
-    for (position, parameter) in program.parameters.iter().enumerate() {
-        match parameter {
-            Parameter::Buffer(id) => machine.positions[id.0] = position,
-            Parameter::Value(id) => {
-                let variable = &program.variables[id.0];
-                let bytes = machine.arguments[position].bytes();
-                if bytes.len() != variable.ty.size() {
-                    bail!("`{}` has {} bytes, not {}", variable.name, variable.ty.size(), bytes.len());
-                }
-                machine.variables[id.0] = bytes.repeat(items);
-            }
-        }
-    }
+    let mut machine = Machine::new(program, groups, group_size, arguments)?;
     for group in 0..groups.iter().product() {
         machine.group = coordinates(group, groups);
         for (memory, bytes) in program.memories.iter().zip(&mut machine.shared) {
@@ -70,7 +43,7 @@ pub fn run(
                 *bytes = vec![0xA5; len * memory.element.size()];
             }
         }
-        machine.block(&program.body, (0..items).collect(), &mut Vec::new())?;
+        machine.block(&program.body, (0..machine.items).collect(), &mut Vec::new())?;
     }
     Ok(())
 }
@@ -101,7 +74,44 @@ struct Machine<'a, 'b> {
     arguments: &'a mut [Argument<'b>],
 }
 
-impl Machine<'_, '_> {
+impl<'a, 'b> Machine<'a, 'b> {
+    fn new(
+        program: &'a Program,
+        groups: [usize; 3],
+        group_size: [u32; 3],
+        arguments: &'a mut [Argument<'b>],
+    ) -> Result<Self> {
+        if arguments.len() != program.parameters.len() {
+            bail!("it takes {} arguments, not {}", program.parameters.len(), arguments.len());
+        }
+        let items = group_size.iter().map(|&along| along as usize).product();
+        let mut machine = Self {
+            program,
+            groups,
+            group_size,
+            group: [0; 3],
+            variables: program.variables.iter().map(|variable| vec![0; variable.ty.size() * items]).collect(),
+            shared: vec![Vec::new(); program.memories.len()],
+            positions: vec![0; program.memories.len()],
+            arguments,
+            items,
+        };
+        for (position, parameter) in program.parameters.iter().enumerate() {
+            match parameter {
+                Parameter::Buffer(id) => machine.positions[id.0] = position,
+                Parameter::Value(id) => {
+                    let variable = &program.variables[id.0];
+                    let bytes = machine.arguments[position].bytes();
+                    if bytes.len() != variable.ty.size() {
+                        bail!("`{}` has {} bytes, not {}", variable.name, variable.ty.size(), bytes.len());
+                    }
+                    machine.variables[id.0] = bytes.repeat(items);
+                }
+            }
+        }
+        Ok(machine)
+    }
+
     /// Runs a block for the `active` work-items, and returns those that reach its end. Those that go on to the next round
     /// of a loop join `continued`.
     fn block(
@@ -325,7 +335,9 @@ impl Machine<'_, '_> {
             ExprKind::Select(condition, yes, no) => {
                 self.bits(if self.bits(condition, item)? != 0 { yes } else { no }, item)?
             }
-            ExprKind::Zero | ExprKind::Compose(_) | ExprKind::Member(..) => to_bits(&self.bytes(expr, item)?),
+            ExprKind::Zero | ExprKind::Compose(_) | ExprKind::Member(..) | ExprKind::Call(..) => {
+                to_bits(&self.bytes(expr, item)?)
+            }
         })
     }
 
@@ -346,6 +358,14 @@ impl Machine<'_, '_> {
             ExprKind::Member(whole, position) => {
                 let offset = whole.ty().offset(*position);
                 bytes.copy_from_slice(&self.bytes(whole, item)?[offset..][..expr.ty().size()]);
+            }
+            ExprKind::Call(routine, arguments) => {
+                let values =
+                    arguments.iter().map(|value| self.bytes(value, item)).collect::<Result<Vec<_>>>()?;
+                let mut arguments: Vec<_> = values.iter().map(|value| Argument::Read(value)).collect();
+                let mut callee = Machine::new(&routine.program, [1; 3], [1; 3], &mut arguments)?;
+                callee.block(&routine.program.body, vec![0], &mut Vec::new())?;
+                return callee.bytes(&routine.result, 0);
             }
             _ => bytes.copy_from_slice(&self.bits(expr, item)?.to_le_bytes()[..expr.ty().size()]),
         }

@@ -1,7 +1,7 @@
 //! The typed form of a kernel: what `#[kernel]` makes of a Rust function, and what a backend lowers to its own language.
 //!
-//! A [`Program`] is the code of one work-item. It has structured control flow and indexed memory, and no pointers, calls or
-//! early returns, so a shading language can express it. Bounds checks are ordinary statements by this point.
+//! A [`Program`] is the code of one work-item. It has structured control flow and indexed memory, and no pointers or
+//! early returns, so a shading language can express it. Helpers are inlined, and bounds checks are ordinary statements by this point.
 //!
 //! ```
 //! use wakeline_ir::{Access, Builder, Expr, Scalar, c};
@@ -40,6 +40,6 @@ pub use builder::Builder;
 pub use error::Error;
 pub use expr::{Builtin, Expr, ExprKind, Place, Root, Selector};
 pub use op::Op;
-pub use program::{Access, Memory, MemoryId, Parameter, Program, Space, Variable, VariableId};
+pub use program::{Access, Memory, MemoryId, Parameter, Program, Routine, Space, Variable, VariableId};
 pub use statement::{AtomicOp, Block, Loop, Statement, SubgroupOp, Unroll};
 pub use types::{Scalar, Struct, Type};

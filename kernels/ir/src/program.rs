@@ -1,6 +1,6 @@
 //! A whole kernel.
 
-use crate::{Block, Expr, Scalar, Statement, Type};
+use crate::{Block, Expr, ExprKind, Scalar, Statement, Type};
 
 /// The code of one work-item, with all that it declares. It comes from a [`Builder`](crate::Builder), which has checked its
 /// types and scopes.
@@ -26,6 +26,17 @@ pub struct Program {
     /// What each of its checks says when it fails. If there are any, the last parameter is a buffer of one `U32`, in which a
     /// failed check stores its position here plus one.
     pub checks: Vec<String>,
+}
+
+/// A function of values alone, from [`Builder::finish_routine`](crate::Builder::finish_routine). Such routines stand in for arithmetic
+/// that a device lacks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Routine {
+    /// Its name, its parameters and its code, which has no memory and does not depend on the work-item.
+    pub program: Program,
+    /// What it gives once that code has run.
+    pub result: Expr,
 }
 
 /// A position in [`Program::variables`].
@@ -108,7 +119,9 @@ impl Program {
     /// Whether a value of this type occurs in it.
     pub fn uses(&self, scalar: Scalar) -> bool {
         fn occurs(scalar: Scalar, expr: &Expr) -> bool {
-            expr.ty().contains(scalar) || expr.operands().into_iter().any(|operand| occurs(scalar, operand))
+            matches!(expr.kind(), ExprKind::Call(routine, _) if routine.program.uses(scalar) || occurs(scalar, &routine.result))
+                || expr.ty().contains(scalar)
+                || expr.operands().into_iter().any(|operand| occurs(scalar, operand))
         }
         let is_used =
             |statement: &Statement| statement.expressions().into_iter().any(|expr| occurs(scalar, expr));

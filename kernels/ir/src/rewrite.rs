@@ -28,6 +28,7 @@ impl Expr {
             ExprKind::Load(place) => ExprKind::Load(place.rewritten(change)),
             ExprKind::Op(op, operands) => ExprKind::Op(*op, all(operands)),
             ExprKind::Compose(members) => ExprKind::Compose(all(members)),
+            ExprKind::Call(routine, arguments) => ExprKind::Call(routine.clone(), all(arguments)),
             ExprKind::Cast(value) => ExprKind::Cast(value.rewritten(change)),
             ExprKind::Bitcast(value) => ExprKind::Bitcast(value.rewritten(change)),
             ExprKind::Member(whole, position) => ExprKind::Member(whole.rewritten(change), *position),

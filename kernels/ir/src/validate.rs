@@ -27,6 +27,20 @@ pub(crate) fn validate(program: &Program) -> Result<()> {
     validator.block(&program.body)
 }
 
+pub(crate) fn validate_routine(program: &Program) -> Result<()> {
+    fn has_builtin(expr: &Expr) -> bool {
+        matches!(expr.kind(), ExprKind::Builtin(..)) || expr.operands().into_iter().any(has_builtin)
+    }
+    let needs_group = |statement: &Statement| {
+        matches!(statement, Statement::Barrier | Statement::Subgroup(..))
+            || statement.expressions().into_iter().any(has_builtin)
+    };
+    if !program.memories.is_empty() || program.body.iter().any(|statement| statement.any(&needs_group)) {
+        bail!("the routine `{}` uses more than its values", program.name);
+    }
+    validate(program)
+}
+
 struct Validator<'a> {
     program: &'a Program,
     in_scope: Vec<VariableId>,
@@ -202,6 +216,16 @@ impl<'a> Validator<'a> {
                 let expected = ty.members().into_iter().map(|(_, member)| member);
                 if ty.scalar().is_some() || !members.iter().map(Expr::ty).eq(expected) {
                     bail!("{ty} is made of the wrong members");
+                }
+            }
+            ExprKind::Call(routine, arguments) => {
+                let callee = &routine.program;
+                let expected = callee.parameters.iter().filter_map(|parameter| match parameter {
+                    Parameter::Value(id) => Some(&callee.variables[id.0].ty),
+                    Parameter::Buffer(_) => None,
+                });
+                if !arguments.iter().map(Expr::ty).eq(expected) {
+                    bail!("the routine `{}` gets the wrong arguments", callee.name);
                 }
             }
             ExprKind::Member(whole, position) if whole.ty().member(*position).is_none() => {

@@ -108,6 +108,10 @@ impl Emitter<'_> {
                 format!("LOAD_ONCE(&{})", self.place(place))
             }
             ExprKind::Load(place) => self.place(place),
+            ExprKind::Call(routine, arguments) => {
+                let name = self.routine(routine);
+                return self.call(&name, arguments);
+            }
             ExprKind::Compose(members) => self.compose(ty, members),
             ExprKind::Member(whole, position) => {
                 self.code(whole).at_least(Binding::Primary) + &member(whole.ty(), *position)

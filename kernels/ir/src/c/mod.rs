@@ -12,8 +12,9 @@ mod table;
 
 use std::collections::HashMap;
 use std::fmt::Write;
+use std::mem::take;
 
-use crate::{Access, Parameter, Program, Scalar, Space, Type};
+use crate::{Access, Parameter, Program, Routine, Scalar, Space, Type};
 use names::Names;
 use table::Table;
 
@@ -48,6 +49,7 @@ struct Emitter<'a> {
     variables: Vec<String>,
     memories: Vec<String>,
     types: HashMap<Type, String>,
+    routines: HashMap<*const Routine, String>,
     /// The pragmas, types and functions that the kernel needs, each once and after those that it uses.
     definitions: Vec<String>,
     body: String,
@@ -60,8 +62,8 @@ impl<'a> Emitter<'a> {
         names.take(&entry_point(program));
         let memories = program.memories.iter().map(|memory| names.take_for_buffer(&memory.name)).collect();
         let variables = vec![String::new(); program.variables.len()];
-        let (types, definitions, body) = Default::default();
-        Self { program, table, names, variables, memories, types, definitions, body, depth: 1 }
+        let (types, routines, definitions, body) = Default::default();
+        Self { program, table, names, variables, memories, types, routines, definitions, body, depth: 1 }
     }
 
     fn source(mut self) -> String {
@@ -98,6 +100,45 @@ impl<'a> Emitter<'a> {
         }
         _ = write!(source, "KERNEL void {bounds}{}({list}) {{\n{}}}\n", entry_point(program), self.body);
         source
+    }
+
+    /// Defines a routine, unless that has been done, and returns its name.
+    fn routine(&mut self, routine: &Routine) -> String {
+        if let Some(name) = self.routines.get(&std::ptr::from_ref(routine)) {
+            return name.clone();
+        }
+        let name = self.names.take_for_good(&routine.program.name);
+        let scope = self.names.enter();
+        let mut inner = Emitter {
+            program: &routine.program,
+            table: self.table,
+            names: take(&mut self.names),
+            variables: vec![String::new(); routine.program.variables.len()],
+            memories: Vec::new(),
+            types: take(&mut self.types),
+            routines: take(&mut self.routines),
+            definitions: take(&mut self.definitions),
+            body: String::new(),
+            depth: 1,
+        };
+        let parameters: Vec<_> = routine.program.parameters.iter().map(|&own| inner.parameter(own)).collect();
+        inner.block(&routine.program.body);
+        let (ty, result) = (inner.stored_type(routine.result.ty()), inner.expr(&routine.result));
+        inner.define(format!(
+            "FUNCTION {ty} {name}({}) {{\n{}    return {result};\n}}",
+            parameters.join(", "),
+            inner.body
+        ));
+        Emitter {
+            names: self.names,
+            types: self.types,
+            routines: self.routines,
+            definitions: self.definitions,
+            ..
+        } = inner;
+        self.names.leave(scope);
+        self.routines.insert(routine, name.clone());
+        name
     }
 
     fn parameter(&mut self, parameter: Parameter) -> String {
