@@ -101,7 +101,7 @@ impl InputFile {
     }
 
     /// Says that an edge list's pairs are all taken for true links. A line is then refused if a column that is named like `label`
-    /// marks it as none, with a number that is not above 0 or a word such as `false`.
+    /// marks it as none, with a number that is not above 0 or a word such as `false`. That is left out if [columns](Self::columns) are chosen.
     #[must_use]
     pub fn of_links(self) -> Self {
         Self { has_links: true, ..self }

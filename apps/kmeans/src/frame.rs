@@ -50,7 +50,7 @@ impl<'a> Rows<'a> {
                 "the rows of ranks 0 and {other} differ in length, type, metric or having weights"
             )));
         }
-        ranks.agree(points.check_device(ranks.device())).await?;
+        ranks.agree_on_arguments(points.check_device(ranks.device())).await?;
         let (first, all) = ranks.place(points.rows()).await?;
         Ok(Self { ranks, points, form, first, all, is_part: false })
     }

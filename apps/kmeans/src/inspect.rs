@@ -192,5 +192,8 @@ fn explain(rows: Rows<'_>, row: u64) -> Result<()> {
     } else {
         "it is too long or too short to be scaled to length 1".into()
     };
-    Err(Error::Data(format!("{}: {cause}", rows.points.name_of(row))))
+    // A shard numbers its rows as the whole source does, but a rank's own rows count from 0.
+    let is_ambiguous = rows.ranks.count > 1 && !rows.points.is_shard;
+    let rank = if is_ambiguous { format!("on rank {}, ", rows.ranks.rank) } else { String::new() };
+    Err(Error::Data(format!("{rank}{}: {cause}", rows.points.name_of(row))))
 }

@@ -223,7 +223,7 @@ impl Model {
         let checked = check_buffer("labels", &labels, rows).and_then(|()| {
             distances.iter().try_for_each(|distances| check_buffer("distances", distances, rows))
         });
-        ranks.agree(checked).await?;
+        ranks.agree_on_arguments(checked).await?;
 
         let outputs = NearestOutputs {
             sink: None,

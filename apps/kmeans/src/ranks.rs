@@ -128,6 +128,12 @@ impl Ranks {
         let Some(comm) = self.comm() else { return own };
         comm.agree(own).await
     }
+
+    /// The same for a check of each rank's own arguments. Among several ranks, the error names the rank.
+    pub(crate) async fn agree_on_arguments(&self, own: Result<()>) -> Result<()> {
+        let Some(comm) = self.comm() else { return own };
+        comm.agree_on_arguments(own).await
+    }
 }
 
 /// A key that orders sums from 0 up, without their last 20 bits. Those depend on the number of ranks, and must not decide a tie.

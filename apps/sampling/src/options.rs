@@ -100,7 +100,8 @@ impl Options {
     }
 
     /// Sets whether each draw goes by the weights of the edges that are left. One of weight 0 is then absent, even
-    /// under a fanout of −1. An edge type with no weights is drawn uniformly, as all are by default.
+    /// under a fanout of −1. An edge type with no weights is drawn uniformly, as all are by default, but some
+    /// type must have weights.
     #[must_use]
     pub fn weighted(self, is_weighted: bool) -> Self {
         Self { is_weighted, ..self }
@@ -127,7 +128,8 @@ impl Options {
     }
 
     /// Sets about the most device memory that a group of batches may take while it is made. A group has at least one batch. The default
-    /// is 4 GiB, or less on a small device or a CPU. It changes no batch.
+    /// is 4 GiB, or less on a small device or a CPU. It changes no batch. On one rank, the loader may keep as much again during an
+    /// epoch, to replay its steps.
     ///
     /// If neither this nor a budget for the device is set when the loader is made, shuffled batches are taken to be no larger
     /// than the epoch's largest so far. At worst, such a group takes four times the default.
@@ -169,7 +171,7 @@ impl Options {
         for (&edge_type, own) in &self.by_edge_type {
             ensure!(
                 edge_type < types,
-                "edge type {edge_type} was given a fanout, but there are only {types}"
+                "edge type {edge_type} was given a fanout, but the graph's edge types are 0..{types}"
             );
             ensure!(
                 own.len() == hops,

@@ -247,11 +247,23 @@ fn labels_are_exact_among_many_centroids_in_tight_clusters() {
             let mut data = Data::new((0..rows * dims).map(|at| value(at, clusters)), dims, stored);
             data.metric = metric;
             let start = data.init(data.first_rows(k));
-            let kmeans =
-                || KMeans::new(k).init(start.clone()).metric(metric).max_iter(1).resources(resources.clone());
+            let run = |batch_rows| {
+                let device = card.open(0)?;
+                let mut labels = device.alloc(rows)?;
+                let kmeans =
+                    KMeans::new(k).init(start.clone()).metric(metric).max_iter(0).labels_into(&mut labels);
+                let fit = pollster::block_on(
+                    kmeans.resources(resources.clone().batch_rows(batch_rows)).fit(&device, &data.points()),
+                )?;
+                let downloaded = device.counters().bytes_downloaded;
+                Ok::<_, Error>((fit, device.queue()?.download(&labels)?.wait()?.to_vec(), downloaded))
+            };
 
-            let (fit, labels) = fit(card, 1, &data.points(), kmeans)?;
+            // Batches of the second size are too small for a second search, and compare a crowded row with every centroid.
+            let [(fit, labels, downloaded), (_, rescanned, least_downloaded)] = [run(rows)?, run(100_000)?];
 
+            assert!(labels == rescanned);
+            assert!(downloaded >= least_downloaded + 4 * rows as u64, "a second search reads the labels");
             let some = (0..rows).step_by(499);
             let mut checked = Data::new(
                 some.clone().flat_map(|row| data.values[row * dims..][..dims].to_vec()),
@@ -260,7 +272,6 @@ fn labels_are_exact_among_many_centroids_in_tight_clusters() {
             );
             checked.metric = metric;
             checked.assert_nearest(&Vec::from_iter(some.map(|row| labels[row])), fit.model.centroids());
-            assert!(fit.rechecked > 0.5 && labels.iter().all(|&label| label < k as u32), "{fit:?}");
         }
         Ok(())
     });

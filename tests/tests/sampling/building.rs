@@ -382,10 +382,18 @@ fn one_ranks_bad_buffers_fail_all_with_the_cause() {
             (
                 Nodes::Count(2),
                 Edges::from_buffers(ids(0)?, ids(-5)?),
-                "edge 1 of type 0 has node -5, but type 0 has only 2 nodes",
+                "edge 1 of edge type 0 has the target -5, which is negative",
             ),
-            (Nodes::Listed(Vec::new()), Edges::from_buffers(ids(-5)?, ids(0)?), "the node id -5 is negative"),
-            (Nodes::Count(2), good()?.id_buffer(ids(-1)?), "the edge id -1 is negative"),
+            (
+                Nodes::Listed(Vec::new()),
+                Edges::from_buffers(ids(-5)?, ids(0)?),
+                "edge 1 of edge type 0 has the source -5, which is negative",
+            ),
+            (
+                Nodes::Count(2),
+                good()?.id_buffer(ids(-1)?),
+                "edge 1 of edge type 0 has the id -1, which is negative",
+            ),
             (
                 Nodes::Count(2),
                 good()?.weight_buffer(weights),

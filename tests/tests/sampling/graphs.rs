@@ -9,7 +9,7 @@ use crate::oracle::{Edge, EdgeType, Model, Request};
 use crate::{Found, epoch, everywhere, on_the_cpu};
 
 /// Every six in a row have each way to draw, and the rest is chosen at random.
-fn random_case(seed: u64) -> (Model, Request) {
+pub(crate) fn random_case(seed: u64) -> (Model, Request) {
     let mut random = Random::new(seed);
     let ids = |random: &mut Random| {
         let (count, gap) = (20 + random.below(40) as u64, [1, 3, 1 << 55][random.below(3)]);
@@ -217,15 +217,18 @@ fn one_ranks_bad_edges_fail_all_with_the_cause() {
         let cases = [
             (
                 Edges::new(vec![0], vec![1 + last]),
-                "on rank 1, edge 0 of type 0 has node 2, but type 0 has only 2 nodes",
+                "on rank 1, edge 0 of edge type 0 has the target 2, but node type 0 has only 2 nodes",
             ),
             (good().times(vec![0; 1 + comm.rank()]), "on rank 1, edge type 0 has 1 sources, but 2 times"),
             (
                 good().weights(vec![[1.0, f64::NAN][comm.rank()]]),
                 "on rank 1, edge 0 of type 0 has the weight NaN, which is not a number from 0 up",
             ),
-            (good().ids(vec![last << 63]), "on rank 1, the edge id 9223372036854775808 is not below 2⁶³"),
-            (good().between(0, 1), "on rank 0, edge type 0 joins node type 1, but there are only 1"),
+            (
+                good().ids(vec![last << 63]),
+                "on rank 1, edge 0 of edge type 0 has the id 9223372036854775808, which is not below 2⁶³",
+            ),
+            (good().between(0, 1), "on rank 0, edge type 0 joins node type 1, but the node types are 0..1"),
             (
                 if last == 1 { good().times(vec![0]) } else { good() },
                 "mismatched collectives: ranks 0 and 1 were given different node counts, types, or kinds of data on their edges",

@@ -134,7 +134,7 @@ pub(crate) async fn drop_early(comm: &Communicator) -> Result<()> {
 
 #[test]
 fn dropping_an_epoch_early_on_all_ranks_is_clean() {
-    everywhere(&[3], drop_early);
+    everywhere(&[1, 3], drop_early);
     let job =
         async |sim: &sim::Simulation| on_ranks(&sim.clone().into(), 2, async |comm| drop_early(&comm).await);
     within_deadline(|| sim::explore(wakeline_tests::seeds(8), job)).unwrap();
@@ -166,21 +166,23 @@ fn ranks_that_disagree_get_an_error_and_the_loader_goes_on() {
 #[test]
 fn a_fault_while_sampling_ends_the_job_with_an_error() {
     let request = Request::plain(&[2, 2], 0..8, 2);
-    let expected = on_the_cpu(2, async |comm| request.run(comm, &ring()).await);
-    for (fault, step) in [Fault::Launch, Fault::Device, Fault::Message, Fault::Copy]
-        .into_iter()
-        .flat_map(|fault| [(fault, 3), (fault, 25), (fault, 60)])
+    for (fault, ranks, step) in
+        [Fault::Launch, Fault::Device, Fault::Message, Fault::Copy].into_iter().flat_map(|fault| {
+            [(2, 3), (2, 25), (2, 60), (1, 15), (1, 50), (1, 90)].map(|(ranks, step)| (fault, ranks, step))
+        })
     {
+        let expected = on_the_cpu(ranks, async |comm| request.run(comm, &ring()).await);
         let sim = sim::Simulation::new(step);
         let job = async |comm: Communicator| {
-            let mut loader =
-                request.loader(&comm, &ring().distribute(&comm).await?, request.options()).await?;
+            let mut loader = request
+                .loader(&comm, &ring().distribute(&comm).await?, request.options().group_batches(1))
+                .await?;
             if comm.rank() == 0 {
                 sim.inject(fault, step);
             }
             epoch(&comm, &mut loader, 0).await
         };
-        let outcome = within_deadline(|| on_ranks(&sim.clone().into(), 2, job));
+        let outcome = within_deadline(|| on_ranks(&sim.clone().into(), ranks, job));
         assert!(
             outcome
                 .as_ref()
@@ -198,7 +200,11 @@ fn bad_options_and_seeds_fail_all_ranks_with_the_cause() {
         let cases = [
             (all(), Options::new([-2]), "a fanout must be from 0 to 4096, or -1 for all, not -2"),
             (all(), plain().fanout_of(0, [1, 1]), "edge type 0 has a fanout of 2 hops, and the others of 1"),
-            (all(), plain().fanout_of(1, [1]), "edge type 1 was given a fanout, but there are only 1"),
+            (
+                all(),
+                plain().fanout_of(1, [1]),
+                "edge type 1 was given a fanout, but the graph's edge types are 0..1",
+            ),
             (all(), plain().batch_size(0), "a batch must have at least 1 seed"),
             (all(), plain().weighted(true), "weighted sampling needs edges with weights"),
             (all(), plain().temporal(Temporal::Any), "temporal sampling needs edges with times"),
@@ -207,7 +213,11 @@ fn bad_options_and_seeds_fail_all_ranks_with_the_cause() {
                 plain().seed(last as u64),
                 "mismatched collectives: ranks 0 and 1 were given different options, or kinds of seeds",
             ),
-            (Seeds::all_nodes(1), plain(), "on rank 0, the seeds are of node type 1, but there are only 1"),
+            (
+                Seeds::all_nodes(1),
+                plain(),
+                "on rank 0, the seeds are of node type 1, but the graph's are 0..1",
+            ),
             (all().negatives(Negatives::Pairs(1)), plain(), "on rank 0, only links can have negatives"),
             (
                 Seeds::nodes(0, vec![0, 23 + last as u64]),

@@ -161,13 +161,16 @@ pub(super) fn may_be_weight(name: &[u8]) -> bool {
 
 /// Whether a column of this name says of each pair whether it is a link.
 pub(super) fn is_link_label(name: &[u8]) -> bool {
-    Name::new(name).is(&["label", "labels", "y", "is", "islink", "exists", "linked"])
+    Name::new(name).is(&["label", "labels", "is", "islink", "exists", "linked"])
 }
 
 /// Whether such a column's cell says that the pair is no link.
 pub(super) fn denies_link(cell: &[u8]) -> bool {
     let words = ["false", "no", "neg", "negative"];
-    parse_literal(cell).is_some_and(|value| value <= 0.0) || Name::new(cell).is(&words)
+    parse_literal(cell).map_or_else(
+        || words.iter().any(|word| cell.eq_ignore_ascii_case(word.as_bytes())),
+        |value| value <= 0.0,
+    )
 }
 
 /// How many columns at the start hold row labels.

@@ -143,7 +143,11 @@ impl Preamble {
         let direction = direction.map(|column| (column, first[column].to_ascii_lowercase()));
 
         let is_label = |&at: &usize| at != source && at != target && is_link_label(names[at]);
-        let label = (0..names.len()).find(is_label).filter(|_| file.has_links).map(|at| (at, describe(at)));
+        let checks_labels = file.has_links && file.columns.is_none();
+        let link_labels = (0..names.len())
+            .filter(|at| checks_labels && is_label(at))
+            .map(|at| (at, describe(at)))
+            .collect();
 
         let is_explained =
             file.columns.is_some() || named.is_some() && (header.is_none() || has_ends(&names));
@@ -159,7 +163,7 @@ impl Preamble {
             width.unwrap_or((Width::of(first_row, separator, source.max(target) + 1), first_line));
         Ok(Plan {
             is_undirected: direction.as_ref().is_some_and(|(_, word)| word == b"undirected"),
-            rows: Rows { separator, columns, with_weights, width, width_line, direction, label },
+            rows: Rows { separator, columns, with_weights, width, width_line, direction, link_labels },
             opening,
             bipartite,
             reading,

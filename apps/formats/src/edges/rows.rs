@@ -24,8 +24,8 @@ pub(super) struct Rows {
     pub(super) width_line: u64,
     /// The column in which Gephi says `Directed` or `Undirected`, and what it says in the first row.
     pub(super) direction: Option<(usize, Vec<u8>)>,
-    /// The column that must not deny a link, and how a message names it.
-    pub(super) label: Option<(usize, String)>,
+    /// The columns that must not deny a link, and how a message names each.
+    pub(super) link_labels: Vec<(usize, String)>,
 }
 
 /// How many columns a line may be said to have.
@@ -63,7 +63,7 @@ impl Rows {
     ) -> Result<()> {
         let mut line = start.line;
         let mut id = start.entry;
-        let has_only_edges = self.direction.is_none() && self.label.is_none();
+        let has_only_edges = self.direction.is_none() && self.link_labels.is_empty();
         while !text.is_empty() {
             let edge = if let Some((edge, rest)) = self.quick(text).filter(|_| has_only_edges) {
                 text = rest;
@@ -158,11 +158,12 @@ impl Rows {
                 "some edges are directed and some not: give --undirected or --directed for all".into()
             );
         }
-        if let Some((column, name)) = &self.label
-            && cell(*column, "label").is_ok_and(denies_link)
+        if let Some((_, name)) =
+            self.link_labels.iter().find(|(column, _)| cell(*column, "label").is_ok_and(denies_link))
         {
             return Err(format!(
-                "{name} marks this pair as no link: leave such pairs out, and draw some with --negatives"
+                "{name} marks this pair as no link: leave such pairs out and draw some with --negatives, or if it means something else, \
+                 choose the two ends with --columns"
             ));
         }
         let width = Width::of(line, separator, self.last_column() + 1);

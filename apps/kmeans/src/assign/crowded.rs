@@ -3,6 +3,8 @@
 //! The error of a 16-bit copy grows with its distance from the centre, so far from there it cannot tell the centroids of a tight
 //! cluster apart. A few of the crowded rows become *pivots*. The rows around each are searched again with that pivot for the centre,
 //! which makes the error as small as the cluster. Only rows that are still crowded then go through all the centroids in full precision.
+//!
+//! Whether a row is searched again depends on its batch. Both ways add its squares in one order, so its label does not.
 
 use std::sync::Arc;
 
@@ -95,8 +97,14 @@ impl SecondSearch {
             copy_rows: load_copy_rows(device, rows_form).await?,
             scatter: Scatter::load(device).await?,
             centre: to_f64(form.dtype, &queue.download(&*frame.0)?.await?)?,
-            tensor: Tensor::new(device, (form, first.assignment), [rows, first.max_centroids], frame.clone())
-                .await?,
+            tensor: Tensor::new(
+                device,
+                (form, first.assignment),
+                [rows, first.max_centroids],
+                frame.clone(),
+                true,
+            )
+            .await?,
             sketcher: Sketcher::new(device, form, false, frame).await?,
             values: device.alloc(rows * form.row_bytes())?,
             no_weights: device.alloc(0)?,

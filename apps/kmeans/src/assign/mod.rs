@@ -86,7 +86,7 @@ pub(crate) struct Assigner<'a> {
     second_search: Option<SecondSearch>,
     /// The labels of the last batch.
     pub(crate) labels: Buffer<u32>,
-    /// The rows so far that were rechecked in full precision, and those of them that were against every centroid.
+    /// The rows so far that were rechecked in full precision, and those of them that were crowded.
     pub(crate) tally: Buffer<f64>,
 }
 
@@ -101,8 +101,14 @@ impl<'a> Assigner<'a> {
             (
                 None,
                 Some(
-                    Tensor::new(queue.device(), (form, layout.assignment), [layout.batch_rows, k], frame)
-                        .await?,
+                    Tensor::new(
+                        queue.device(),
+                        (form, layout.assignment),
+                        [layout.batch_rows, k],
+                        frame,
+                        false,
+                    )
+                    .await?,
                 ),
             )
         } else {

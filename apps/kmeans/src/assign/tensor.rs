@@ -21,11 +21,14 @@ pub(crate) const RECORD_WORDS: usize = 32;
 const CLUSTER: usize = 2;
 
 /// A kernel for CUDA alone, compiled for the length of a row.
-pub(crate) fn cuda_kernel(form: &Form, name: &str, source: &str) -> Kernel {
+pub(super) fn cuda_kernel(form: &Form, name: &str, source: &str) -> Kernel {
     form.cuda_kernel(name, source).define("DIMS", form.dims).define("RECORD_WORDS", RECORD_WORDS)
 }
 
-pub(crate) const SETTLE: &str = include_str!("../kernels/settle.cu");
+/// One of the kernels of `settle.cu`. With `is_serial`, a distance has the same bits as in a rescan.
+pub(crate) fn settling_kernel(form: &Form, name: &str, is_serial: bool) -> Kernel {
+    cuda_kernel(form, name, include_str!("../kernels/settle.cu")).define("IS_SERIAL", u8::from(is_serial))
+}
 
 fn candidates_kernel(form: &Form, assignment: Assignment) -> Kernel {
     let shared = [include_str!("../kernels/points.cu"), include_str!("../kernels/candidates.cu")].concat();
@@ -43,13 +46,14 @@ fn candidates_kernel(form: &Form, assignment: Assignment) -> Kernel {
         .define("TAKES_TURNS", u8::from(takes_turns))
 }
 
-pub(crate) fn kernels(form: &Form, assignment: Assignment) -> [Kernel; 5] {
+pub(crate) fn kernels(form: &Form, assignment: Assignment) -> [Kernel; 6] {
     [
         sketch_kernel(form, false),
         sketch_kernel(&form.of_centroids(), true),
         candidates_kernel(form, assignment),
-        cuda_kernel(form, "settle", SETTLE),
-        cuda_kernel(form, "tally", SETTLE),
+        settling_kernel(form, "settle", false),
+        settling_kernel(form, "settle", true),
+        settling_kernel(form, "tally", false),
     ]
 }
 
@@ -86,14 +90,17 @@ pub(crate) struct Tensor {
 }
 
 impl Tensor {
-    /// For up to `max_rows` rows at a time, whose sketches have this centre and scale.
+    /// For up to `max_rows` rows at a time, whose sketches have this centre and scale. `is_serial` is as for [`settling_kernel`].
     pub(super) async fn new(
         device: &Device,
         (form, assignment): (Form, Assignment),
         [max_rows, max_centroids]: [usize; 2],
         frame: (Arc<Buffer<u8>>, f64),
+        is_serial: bool,
     ) -> Result<Self> {
-        let [_, _, candidates, settle, tally] = kernels(&form, assignment);
+        let candidates = candidates_kernel(&form, assignment);
+        let settle = settling_kernel(&form, "settle", is_serial);
+        let tally = settling_kernel(&form, "tally", false);
         let sketcher = Sketcher::new(device, form.of_centroids(), true, frame);
         let (sketcher, [candidates, settle, tally]) =
             try_join(sketcher, load(device, [candidates, settle, tally])).await?;

@@ -2,7 +2,8 @@
 // What follows `candidates`. A record is a row, a number of candidates, and those. A team of threads takes each.
 
 #define WIDTH (DIMS % 4 == 0 ? 4 : 1)
-#define TEAM (DIMS > 256 ? 32 : 8)
+// One thread adds a row's squares in the order of `exact.rs`, and so gets the same bits.
+#define TEAM (IS_SERIAL ? 1 : DIMS > 256 ? 32 : 8)
 #define EACH_RECORD(record)                                                                                             \
     for (const u32 *record = records + GLOBAL_ID / TEAM * RECORD_WORDS, *end = records + (u64)counts[0] * RECORD_WORDS; \
          record < end; record += gridDim.x * (256 / TEAM) * RECORD_WORDS)
@@ -41,7 +42,7 @@ KERNEL void __launch_bounds__(256) settle(POINTS, IN(real, centroids), const u32
 #pragma unroll
                     for (u32 i = 0; i < WIDTH; i++) {
                         const real difference = WIDEN(own.at[i]) * factor - theirs.at[i];
-                        sums[j] += difference * difference;
+                        sums[j] = fma(difference, difference, sums[j]);
                     }
                 }
             }
@@ -99,7 +100,7 @@ KERNEL void __launch_bounds__(256) confirm(const u16* __restrict__ row_tiles, co
     }
 }
 
-// Adds the counts of a batch to the rows rechecked and rescanned so far, and clears them.
+// Adds the counts of a batch to the rows that were rechecked and crowded so far, and clears them.
 KERNEL void tally(u32* counts, f64* totals, u32 adds) {
     if (adds) totals[0] += counts[0] + counts[1], totals[1] += counts[1];
     counts[0] = counts[1] = 0;

@@ -62,7 +62,9 @@ impl KMeans<'_> {
             rows.points.weights().is_none_or(|weights| weights.iter().any(|&weight| weight > 0.0));
         ensure!(ranks.gather(u8::from(has_weight)).await?.contains(&1), "no row has a weight above 0");
         ranks
-            .agree(self.labels_buffer.iter().try_for_each(|buffer| check_buffer("labels", buffer, rows)))
+            .agree_on_arguments(
+                self.labels_buffer.iter().try_for_each(|buffer| check_buffer("labels", buffer, rows)),
+            )
             .await?;
         let centroids = self.centroids_path.as_deref();
         let labels = self.labels_path.as_deref();

@@ -42,7 +42,8 @@ pub struct Fit {
     pub inertia: f64,
     /// The iterations of the best restart, counted as scikit-learn does.
     pub iterations: u64,
-    /// Whether that ended by the tolerance, and not by the limit on iterations.
+    /// Whether that ended by the tolerance, and not by the limit on iterations. A two-level or balanced fit has only one iteration on
+    /// all its centroids, so this is usually false for it.
     pub converged: bool,
     /// The centroids that no row is nearest to. There must be some if there are fewer distinct rows than centroids.
     pub empty_clusters: usize,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use wakeline_core::{Arg, Buffer, Device, Kernel, LoadedKernel, Pinned, Request, Result, args};
 
 use super::Lloyd;
-use crate::assign::tensor::{SETTLE, cuda_kernel};
+use crate::assign::tensor::settling_kernel;
 use crate::kernel::{Form, covering, load};
 use crate::layout::DEPTH;
 
@@ -17,7 +17,7 @@ use crate::layout::DEPTH;
 const AHEAD: usize = 12;
 
 pub(crate) fn kernels(form: &Form) -> [Kernel; 3] {
-    ["confirm", "flag_changes", "exchange_labels"].map(|name| cuda_kernel(form, name, SETTLE))
+    ["confirm", "flag_changes", "exchange_labels"].map(|name| settling_kernel(form, name, false))
 }
 
 pub(super) struct Screen {

@@ -81,6 +81,8 @@ pub struct Points {
     /// The same rows, if they are on a device.
     on_device: Option<OnDevice>,
     range: Range<u64>,
+    /// Whether it is one of several [shards](Self::shard), or a sample of one.
+    pub(crate) is_shard: bool,
     /// With the source's row that the first is for.
     weights: Option<(Arc<Vec<f64>>, u64)>,
     dims: usize,
@@ -111,6 +113,7 @@ impl Points {
             pinned: None,
             on_device: None,
             range: 0..rows,
+            is_shard: false,
             weights: None,
             dims,
             dtype,
@@ -189,7 +192,7 @@ impl Points {
     pub fn shard(&self, rank: usize, ranks: usize) -> Result<Self> {
         ensure!(rank < ranks, "there is no rank {rank} among {ranks}");
         let start = |rank| self.range.start + (u128::from(self.rows()) * rank as u128 / ranks as u128) as u64;
-        Ok(Self { range: start(rank)..start(rank + 1), ..self.clone() })
+        Ok(Self { range: start(rank)..start(rank + 1), is_shard: self.is_shard || ranks > 1, ..self.clone() })
     }
 
     /// The number of rows.

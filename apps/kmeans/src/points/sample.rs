@@ -91,7 +91,7 @@ impl Sample {
         let sample = self.clone();
         let original = move |row| sample.points.range.start + sample.original(row);
         let on_device = self.points.on_device.as_ref().map(|all| all.sample(original));
-        Ok(Points { on_device, ..Points::new(self.clone())? })
+        Ok(Points { on_device, is_shard: self.points.is_shard, ..Points::new(self.clone())? })
     }
 
     /// The rows that were drawn, in order.

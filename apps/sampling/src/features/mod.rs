@@ -87,6 +87,9 @@ impl<T: Element> FeatureStore<T> {
 
     /// Gathers rows in any order, with repeats. It is a collective, and each distinct row travels once.
     ///
+    /// It takes the numbers of rows, which are the nodes' ids only if those have no gaps. For a batch's nodes, use
+    /// [`Loader::node_features`](crate::Loader::node_features).
+    ///
     /// It resolves when the work has been submitted, and whatever reads the buffer follows that. A row that does not exist is an error
     /// on this rank alone. With several ranks, a gather that is dropped half-way leaves the store unable to make another.
     pub async fn gather<'a>(&mut self, rows: impl Into<View<'a, i64>>) -> Result<Buffer<T>> {

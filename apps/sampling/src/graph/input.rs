@@ -32,7 +32,7 @@ impl Edges {
         Self::of(Column::list(sources), Column::list(targets))
     }
 
-    /// The same from buffers on the rank's device, such as the two halves of an `edge_index`. They are only read, so you can keep
+    /// The same from buffers on the rank's device, such as the two halves that [`Buffer::split`] makes of an `edge_index`. They are only read, so you can keep
     /// them in an [`Arc`].
     pub fn from_buffers(sources: impl Into<Arc<Buffer<i64>>>, targets: impl Into<Arc<Buffer<i64>>>) -> Self {
         Self::of(Column::integers(sources), Column::integers(targets))
@@ -136,7 +136,7 @@ impl Edges {
         for node_type in self.types {
             ensure!(
                 node_type < node_types,
-                "edge type {edge_type} joins node type {node_type}, but there are only {node_types}"
+                "edge type {edge_type} joins node type {node_type}, but the node types are 0..{node_types}"
             );
         }
         Ok(())

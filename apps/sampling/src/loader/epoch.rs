@@ -13,7 +13,7 @@ use std::task::{Context, Poll, ready};
 use std::vec;
 
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
-use futures::future::try_join;
+use futures::future::join;
 use futures::{FutureExt, Stream, StreamExt};
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Completion, Error, Request, Result};
@@ -108,7 +108,7 @@ async fn produce(
         if has_credit || started.is_none() {
             let proposal = plan.steps_a_group(&producer.features, largest);
             match vote(producer, w, first, (has_credit && !made.is_closed()).then_some(proposal)).await? {
-                Ok(end) => next = Some(producer.prepare(w, std::mem::replace(&mut first, end)..end).await?),
+                Ok(end) => next = Some(producer.prepare(w, std::mem::replace(&mut first, end)..end).await),
                 Err(objection) => {
                     _ = made.unbounded_send(Err(objection));
                     break;
@@ -127,15 +127,17 @@ async fn produce(
                 // If nobody is left to take them, the next vote says so.
                 _ = made.unbounded_send(Ok(batches.await?));
             }
-            Ok(())
+            Ok::<_, Error>(())
         };
         let start = async {
-            if let Some((drafts, roots)) = next {
+            if let Some((drafts, roots)) = next.transpose()? {
                 started = Some((drafts, sampler.start(roots).await?));
             }
             Ok::<_, Error>(())
         };
-        try_join(hand_out, start).await?;
+        // A group that has been sampled is handed out even if the next fails.
+        let (handed_out, has_started) = join(hand_out, start).await;
+        handed_out.and(has_started)?;
     }
     Ok(())
 }

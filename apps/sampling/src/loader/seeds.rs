@@ -85,7 +85,7 @@ impl Seeds {
             SeedKind::Nodes(node_type) => {
                 ensure!(
                     node_type < nodes,
-                    "the seeds are of node type {node_type}, but there are only {nodes}"
+                    "the seeds are of node type {node_type}, but the graph's are 0..{nodes}"
                 );
                 ensure!(self.negatives.is_none(), "only links can have negatives");
                 Ok(vec![node_type])
@@ -93,7 +93,7 @@ impl Seeds {
             SeedKind::Links(edge_type) => {
                 ensure!(
                     edge_type < edges,
-                    "the links are of edge type {edge_type}, but there are only {edges}"
+                    "the links are of edge type {edge_type}, but the graph's are 0..{edges}"
                 );
                 Ok(graph.edges[edge_type].types.into())
             }

@@ -18,7 +18,7 @@ mod weights;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join, try_join_all, try_join3, try_join5};
-use wakeline_core::{Kernel, Recording, Result};
+use wakeline_core::{Error, Kernel, Recording, Result};
 
 use crate::Options;
 use crate::graph::Store;
@@ -66,13 +66,18 @@ pub(crate) async fn compile(w: &Worker, options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// Groups whose sizes jump about would each pay for a recording and be sampled twice. So after this many in vain, it records no more.
+const MAX_VAIN_RECORDINGS: u32 = 4;
+
 /// Samples the groups of one epoch. Each must be [finished](Self::finish) before the next is [started](Self::start).
 pub(crate) struct Sampler<'a> {
     w: &'a Worker,
     graph: &'a Store,
     options: &'a Options,
-    /// The most memory that a recording may keep, which is 0 if there is to be none.
+    /// The most memory that a recording may keep.
     max_recorded_bytes: u64,
+    /// How many more recordings it may make before one is replayed.
+    recordings_left: u32,
     rooms: Rooms,
     /// The buffers of the latest group, and the recording that filled them.
     latest: Option<(RootBuffers, Sampled, Option<Recording>)>,
@@ -91,8 +96,16 @@ impl<'a> Sampler<'a> {
         let can_record = w.is_alone()
             && w.device().info().capabilities.events
             && graph.edges.iter().all(|edges| edges.pinned.targets() == 0);
-        let max_recorded_bytes = if can_record { group_bytes } else { 0 };
-        Self { w, graph, options, max_recorded_bytes, rooms: Rooms::default(), latest: None }
+        let recordings_left = if can_record { MAX_VAIN_RECORDINGS } else { 0 };
+        Self {
+            w,
+            graph,
+            options,
+            max_recorded_bytes: group_bytes,
+            recordings_left,
+            rooms: Rooms::default(),
+            latest: None,
+        }
     }
 
     /// It is a collective, in which the ranks may have different batches.
@@ -103,10 +116,8 @@ impl<'a> Sampler<'a> {
         {
             buffers.replace(w, &roots)?;
             recording.replay()?;
-        } else if let Some(rooms) = self.rooms.plan(roots.batches, roots.seeds.len(), self.max_recorded_bytes)
-        {
-            self.record(&roots, &rooms)?;
-        } else {
+            self.recordings_left = MAX_VAIN_RECORDINGS;
+        } else if !self.record(&roots)? {
             self.sample_exactly(&roots).await?;
         }
         Ok(Started { roots, bounds: self.fetch_bounds()? })
@@ -140,17 +151,26 @@ impl<'a> Sampler<'a> {
         Ok(())
     }
 
-    fn record(&mut self, roots: &Roots, rooms: &[Room]) -> Result<()> {
+    /// Says whether it has started the group. A recording holds the memory of all its steps at once, which the device may lack.
+    fn record(&mut self, roots: &Roots) -> Result<bool> {
         self.latest = None;
+        let rooms = self.rooms.plan((self.graph, self.options), roots, self.max_recorded_bytes);
+        let Some(rooms) = rooms.filter(|_| self.recordings_left > 0) else { return Ok(false) };
+        self.recordings_left -= 1;
         let buffers = RootBuffers::new(self.w, roots)?;
         let mut sampled = None;
         let recording = self.w.device().record(|| {
             let steps = hops::sample(self.w, (self.graph, self.options), &buffers, |step| rooms[step]);
             sampled = Some(steps.now_or_never().expect("no room is exact, and the kernels are loaded")?);
             Ok(())
-        })?;
+        });
+        if let Err(Error::OutOfMemory { .. }) = recording {
+            self.recordings_left = 0;
+            return Ok(false);
+        }
+        let recording = recording?;
         self.latest = sampled.map(|sampled| (buffers, sampled, Some(recording)));
-        Ok(())
+        Ok(true)
     }
 
     fn fetch_bounds(&self) -> Result<BoxFuture<'static, Result<Vec<Vec<usize>>>>> {

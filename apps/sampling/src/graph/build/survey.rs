@@ -43,7 +43,7 @@ async fn survey_own(tools: &mut Toolkit, nodes: &[Nodes], inputs: &mut [Pieces])
         for ids in listed.chunks(tools.piece_len) {
             let ids = tools.queue().upload_new(ids.to_vec())?;
             let greatest = tools.greatest(&ids).await?;
-            check_id(greatest.into(), "node")?;
+            ensure!(i64::try_from(greatest).is_ok(), "the node id {greatest} is not below 2⁶³");
             met.add(tools, &ids, greatest).await?;
         }
         found.node_ids.push(Some(met));
@@ -62,16 +62,17 @@ async fn survey_own(tools: &mut Toolkit, nodes: &[Nodes], inputs: &mut [Pieces])
                 match field {
                     Field::Weights => values.check_weights(tools).await?,
                     Field::Ids => {
-                        check_id(column.id(greatest), "edge")?;
+                        values.check_ids(tools, "id").await?;
                         greatest_id = greatest_id.max(greatest);
                     }
                     _ => {
                         let node_type = edges.types[usize::from(field == Field::Targets)];
+                        let end = if field == Field::Targets { "target" } else { "source" };
+                        values.check_ids(tools, end).await?;
                         if let Nodes::Count(count) = nodes[node_type] {
-                            values.check_nodes(tools, node_type, count).await?;
+                            values.check_nodes(tools, end, node_type, count).await?;
                         }
                         if let Some(met) = &mut found.node_ids[node_type] {
-                            check_id(column.id(greatest), "node")?;
                             met.add(tools, &words, greatest).await?;
                         }
                     }
@@ -81,13 +82,6 @@ async fn survey_own(tools: &mut Toolkit, nodes: &[Nodes], inputs: &mut [Pieces])
         found.greatest_edge_ids.push(edges.has(Field::Ids).then_some(greatest_id));
     }
     Ok(found)
-}
-
-/// Batches have ids as `i64`.
-fn check_id(id: i128, kind: &str) -> Result<()> {
-    ensure!(id >= 0, "the {kind} id {id} is negative");
-    ensure!(i64::try_from(id).is_ok(), "the {kind} id {id} is not below 2⁶³");
-    Ok(())
 }
 
 /// One field of a piece. The host looks at its words only if the greatest is suspect.
@@ -101,19 +95,34 @@ struct Values<'a> {
 }
 
 impl Values<'_> {
-    async fn check_nodes(&self, tools: &Toolkit, node_type: usize, count: u64) -> Result<()> {
-        if self.greatest < count {
-            return Ok(());
+    /// Batches have ids as `i64`. `what` is which of an edge's ids these are.
+    async fn check_ids(&self, tools: &Toolkit, what: &str) -> Result<()> {
+        let Some((edge, id)) = self.first_from(tools, 1 << 63).await? else { return Ok(()) };
+        let fault = if id < 0 { "negative" } else { "not below 2⁶³" };
+        Err(Error::InvalidArgument(format!(
+            "edge {edge} of edge type {} has the {what} {id}, which is {fault}",
+            self.edge_type
+        )))
+    }
+
+    async fn check_nodes(&self, tools: &Toolkit, end: &str, node_type: usize, count: u64) -> Result<()> {
+        let Some((edge, id)) = self.first_from(tools, count).await? else { return Ok(()) };
+        Err(Error::InvalidArgument(format!(
+            "edge {edge} of edge type {} has the {end} {id}, but node type {node_type} has only {count} nodes",
+            self.edge_type
+        )))
+    }
+
+    /// The first edge whose word is `limit` or more, with its id.
+    async fn first_from(&self, tools: &Toolkit, limit: u64) -> Result<Option<(usize, i128)>> {
+        if self.greatest < limit {
+            return Ok(None);
         }
-        for (edge, &id) in (self.first..).zip(&tools.queue().download(self.words)?.await?) {
-            ensure!(
-                id < count,
-                "edge {edge} of type {} has node {}, but type {node_type} has only {count} nodes",
-                self.edge_type,
-                self.column.id(id)
-            );
-        }
-        Ok(())
+        let words = tools.queue().download(self.words)?.await?;
+        Ok((self.first..)
+            .zip(&words)
+            .find(|&(_, &word)| word >= limit)
+            .map(|(edge, &word)| (edge, self.column.id(word))))
     }
 
     /// Of the floats whose bits are not below infinity's, only −0 is a weight.
