@@ -88,6 +88,7 @@ fn built_in() -> Vec<Backend> {
     }
     vec![
         optional!("cuda", "cuda-any-version", wakeline_cuda),
+        optional!("wgpu", "wgpu", wakeline_wgpu),
         optional!("opencl", "opencl", wakeline_opencl),
         Backend::new(
             wakeline_reference::NAME,

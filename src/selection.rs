@@ -8,11 +8,11 @@ use crate::{Backend, backends, reference};
 /// The apps' kernels run in groups of up to this many work-items.
 const GROUP_SIZE: u32 = 256;
 
-/// Opens a device by name: `auto`, `cuda`, `opencl`, `reference`, `sim` or a [registered](crate::register) one. An index
+/// Opens a device by name: `auto`, `cuda`, `wgpu`, `opencl`, `reference`, `sim` or a [registered](crate::register) one. An index
 /// may follow, as in `cuda:1`. For the simulator it is the seed.
 ///
-/// `auto` takes a GPU that has `f64` and groups of 256, through CUDA if it can and else through OpenCL. With no such GPU it
-/// takes the reference backend. [`Device::info`] says what it chose, and a [`Selection`] also says why it passed over the
+/// `auto` takes a GPU that has groups of 256 and has or emulates `f64`, through the first of CUDA, wgpu and OpenCL that finds one. With no such GPU it
+/// takes the reference backend, and never a software adapter. [`Device::info`] says what it chose, and a [`Selection`] also says why it passed over the
 /// backends before that. A backend or a device that is named is never replaced by another.
 pub fn open(name: &str) -> Result<Device> {
     Selection::new(name)?.open(0)
@@ -112,7 +112,7 @@ fn objection_of_auto(device: &DeviceInfo) -> Option<String> {
     } else if device.kind != DeviceKind::Gpu {
         // On a CPU, the apps' Rust functions are faster than kernels that are written for a GPU.
         "it is not a GPU, so it is used only when named".into()
-    } else if !device.capabilities.fp64 {
+    } else if !device.capabilities.has_f64() {
         "it lacks f64, so it is used only when named".into()
     } else if device.capabilities.max_group_size < GROUP_SIZE {
         format!("it lacks groups of {GROUP_SIZE}, so it is used only when named")
@@ -270,8 +270,14 @@ mod tests {
     #[test]
     fn a_bad_name_is_refused_with_its_cause() {
         let refusal = |name| Selection::new(name).unwrap_err().to_string();
-        assert_eq!(refusal("metal"), "`metal` is not a backend: choose auto, cuda, opencl, reference, sim");
-        assert_eq!(refusal("auto:0"), "`auto:0` is not a backend: choose auto, cuda, opencl, reference, sim");
+        assert_eq!(
+            refusal("metal"),
+            "`metal` is not a backend: choose auto, cuda, wgpu, opencl, reference, sim"
+        );
+        assert_eq!(
+            refusal("auto:0"),
+            "`auto:0` is not a backend: choose auto, cuda, wgpu, opencl, reference, sim"
+        );
         assert_eq!(refusal("sim:-1"), "`sim:-1` needs a whole number as its seed");
         assert_eq!(refusal("reference:x"), "`x` is not the index of a device");
         assert_eq!(refusal("reference:1"), "reference is unavailable: there is no device 1 among its 1");

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-ROUNDS = 5
+ROUNDS = 3
 EDGES_AN_ID = 32
 SEEDS = 8 * 1024
 # Each file's name, its type, and the distance between two ids.

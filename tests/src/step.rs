@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use wakeline::ir::{Access, Builder, Expr, Op, Program, Scalar};
 use wakeline::{
-    Buffer, Completion, Device, Gate, Grid, HostArgs, Kernel, LoadedKernel, Queue, Result, View, ViewMut,
-    args,
+    Buffer, Completion, Device, Dialect, Gate, Grid, HostArgs, Kernel, LoadedKernel, Queue, Result, View,
+    ViewMut, args,
 };
 
 /// y = 3y + x + k, wrapping. No two different orders of it give the same result.
@@ -36,9 +37,39 @@ impl Step {
         })
     }
 
+    /// The same kernel for a backend that runs no C.
+    fn program() -> Program {
+        // lavapipe ends a loop after 65,535 rounds.
+        const TURNS_A_ROUND: u32 = 4;
+        let mut builder = Builder::new("mix_in");
+        let x = builder.buffer("x", Scalar::U32, Access::Read);
+        let y = builder.buffer("y", Scalar::U32, Access::Write);
+        let [k, delay] = ["k", "delay"].map(|name| builder.value(name, Scalar::U32));
+        let n = builder.value("n", Scalar::U64);
+        let state = builder.variable("state", 1u32.into());
+        let state = builder.place(state);
+        builder.for_range("round", 0u32.into(), delay / TURNS_A_ROUND.into(), |builder, _| {
+            for _ in 0..TURNS_A_ROUND {
+                for (shift, distance) in [(Op::Shl, 13u32), (Op::Shr, 17), (Op::Shl, 5)] {
+                    let shifted = Expr::op(shift, [state.clone().load(), distance.into()]);
+                    builder.store(state.clone(), state.clone().load() ^ shifted);
+                }
+            }
+        });
+        let id = Expr::global_id(0);
+        let is_live = Expr::op(Op::Ne, [state.load(), 0u32.into()]);
+        builder.when(Expr::op(Op::Lt, [id.clone(), n]) & is_live, |builder| {
+            let [x, y] = [x, y].map(|buffer| builder.element(buffer, id.clone()));
+            builder.store(y.clone(), Expr::from(3u32) * y.load() + x.load() + k);
+        });
+        builder.finish().expect("it is well typed")
+    }
+
     /// Loads it on a device.
     pub async fn load(device: &Device) -> Result<Self> {
-        device.load(&Self::kernel()).await.map(Self)
+        let runs_c = device.info().capabilities.dialect != Dialect::Typed;
+        let kernel = if runs_c { Self::kernel() } else { Kernel::from_program(Self::program()) };
+        device.load(&kernel).await.map(Self)
     }
 
     /// What it computes.

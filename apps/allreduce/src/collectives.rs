@@ -163,7 +163,7 @@ impl Collectives {
             ensure!(root < self.ranks, "there is no rank {root} among {}", self.ranks);
         }
         let only_moves = matches!(collective, Collective::Allgather | Collective::Broadcast(_));
-        if T::KIND == NumberType::F64 && !only_moves && !self.comm.device().info().capabilities.fp64 {
+        if T::KIND == NumberType::F64 && !only_moves && !self.comm.device().info().capabilities.has_f64() {
             return Err(Error::Unsupported("this device cannot compute in f64".into()));
         }
         let len = input.filter(|_| !only_moves).map_or(output.len(), |input| input.len());

@@ -42,7 +42,7 @@ impl Ranks {
         let info = device.info();
         let mut sharers = 1;
         let mut others = None;
-        if !info.capabilities.fp64 || info.capabilities.max_group_size < 256 {
+        if !info.capabilities.has_f64() || info.capabilities.max_group_size < 256 {
             return Err(Error::Unsupported(format!(
                 "k-means needs f64 and groups of 256, which {} lacks",
                 info.name

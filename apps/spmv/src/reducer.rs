@@ -19,7 +19,7 @@ pub(crate) fn groups(device: &Device, len: usize, tile: usize) -> usize {
 }
 
 pub(crate) fn check_fp64(device: &Device) -> Result<()> {
-    if device.info().capabilities.fp64 {
+    if device.info().capabilities.has_f64() {
         Ok(())
     } else {
         Err(Error::Unsupported(format!(

@@ -88,7 +88,7 @@ impl Precision {
 }
 
 pub(crate) fn check_supported<T: Scalar>(device: &Device) -> Result<()> {
-    if T::NAME == "f64" && !device.info().capabilities.fp64 {
+    if T::NAME == "f64" && !device.info().capabilities.has_f64() {
         return Err(Error::Unsupported(format!("{} cannot compute in f64: use f32", device.info().name)));
     }
     Ok(())

@@ -88,8 +88,11 @@ pub struct Capabilities {
     pub divisible_memory: bool,
     /// A queue can [wait for words in memory](super::Executor::wait_for_words), in a graph too.
     pub waits_for_words: bool,
-    /// Kernels can compute in `f64`.
+    /// The hardware computes in `f64`.
     pub fp64: bool,
+    /// It does not, but the backend emulates that in kernels that have a typed form, as `wakeline-emulation` lets it. The results are
+    /// the same, and each operation takes dozens of instructions.
+    pub emulates_fp64: bool,
     /// The work-items that run in lockstep and can exchange values, as the 32 of a CUDA warp do. It is a power of two up to 64, and 1
     /// unless the backend lowers [subgroup operations](crate::ir::SubgroupOp).
     pub subgroup_size: u32,
@@ -132,6 +135,7 @@ impl Capabilities {
             divisible_memory: false,
             waits_for_words: false,
             fp64: true,
+            emulates_fp64: false,
             subgroup_size: 1,
             groups_start_in_order: false,
             maps_pinned: false,
@@ -146,5 +150,10 @@ impl Capabilities {
             max_group_size: u32::MAX,
             max_shared_bytes: u32::MAX,
         }
+    }
+
+    /// Whether kernels that are written in Rust can use `f64`, in hardware or [emulated](Self::emulates_fp64).
+    pub fn has_f64(&self) -> bool {
+        self.fp64 || self.emulates_fp64
     }
 }

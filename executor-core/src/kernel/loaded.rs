@@ -114,7 +114,7 @@ fn check_fits(program: &Program, device: &Capabilities) -> Result<()> {
     let arrays = sizes.map(|size| size.saturating_mul(program.max_group_size.unwrap_or(1) as usize));
     let largest = arrays.clone().max().unwrap_or(0);
     let total = arrays.fold(0, usize::saturating_add);
-    let shortfall = if !device.fp64 && program.uses(Scalar::F64) {
+    let shortfall = if !device.has_f64() && program.uses(Scalar::F64) {
         "`f64`, which this device lacks".into()
     } else if program.shared_bytes() > max_shared_bytes {
         format!("{} bytes of shared memory, and the limit is {max_shared_bytes}", program.shared_bytes())

@@ -1,8 +1,8 @@
 //! Kernels that are written in C, and what a launch can ask for.
 
-use wakeline::{Arg, Dialect, Error, Grid, HostArgs, Kernel, Result, Variant, args};
+use wakeline::{Arg, Device, Dialect, Error, Grid, HostArgs, Kernel, Result, Variant, args};
 
-use super::Open;
+use super::{Open, unless_unsupported};
 use crate::{Step, pattern, read, refusal};
 
 /// Reverses each group's elements through dynamic shared memory, and gathers their statistics by atomics.
@@ -86,8 +86,17 @@ fn plain() -> Kernel {
         ))
 }
 
-pub(super) async fn shared_memory_barriers_and_atomics_are_portable(open: Open<'_>) -> Result<()> {
+/// `None` for a backend that takes only the typed form.
+fn open_for_c(open: Open<'_>) -> Result<Option<Device>> {
     let device = open()?;
+    if device.info().capabilities.dialect == Dialect::Typed {
+        return unless_unsupported(Err(Error::Unsupported("this backend runs no C".into()))).map(|()| None);
+    }
+    Ok(Some(device))
+}
+
+pub(super) async fn shared_memory_barriers_and_atomics_are_portable(open: Open<'_>) -> Result<()> {
+    let Some(device) = open_for_c(open)? else { return Ok(()) };
     let (queue, kernel) = (device.queue()?, device.load(&reverse()).await?);
     let (mut x, mut stats) = (queue.upload_new(pattern(193, 1))?, queue.upload_new(vec![0, u32::MAX, 0, 0])?);
     // On CUDA, more than the 48 KiB that a kernel gets without asking.
@@ -106,7 +115,7 @@ pub(super) async fn shared_memory_barriers_and_atomics_are_portable(open: Open<'
 }
 
 pub(super) async fn grids_have_three_axes_and_values_keep_their_alignment(open: Open<'_>) -> Result<()> {
-    let device = open()?;
+    let Some(device) = open_for_c(open)? else { return Ok(()) };
     let (queue, kernel, mut out) =
         (device.queue()?, device.load(&coordinates()).await?, device.alloc::<u32>(48)?);
     let wide: [u32; 16] = std::array::from_fn(|index| 100 + index as u32);
@@ -122,7 +131,7 @@ pub(super) async fn grids_have_three_axes_and_values_keep_their_alignment(open: 
 }
 
 pub(super) async fn a_device_runs_its_own_variant_in_clusters_if_it_has_them(open: Open<'_>) -> Result<()> {
-    let device = open()?;
+    let Some(device) = open_for_c(open)? else { return Ok(()) };
     let (queue, kernel, mut out) = (device.queue()?, device.load(&tuned()).await?, device.alloc::<u32>(4)?);
     let (capabilities, plain) = (&device.info().capabilities, Grid::new([4, 1, 1], [128, 1, 1]));
     // SAFETY: the argument matches, and has one element for each group, all of whose work-items write the same.
@@ -160,7 +169,7 @@ fn launch_nothing(
 pub(super) async fn arguments_that_differ_from_the_parameters_are_refused_by_name(
     open: Open<'_>,
 ) -> Result<()> {
-    let device = open()?;
+    let Some(device) = open_for_c(open)? else { return Ok(()) };
     let queue = device.queue()?;
     let kernel = device.load(&axpy()).await?;
     let mut x = queue.upload_new(vec![1.0f32; 4])?;
@@ -196,7 +205,7 @@ pub(super) async fn arguments_that_differ_from_the_parameters_are_refused_by_nam
 }
 
 pub(super) async fn bytes_wrappers_and_writable_inputs_are_accepted(open: Open<'_>) -> Result<()> {
-    let device = open()?;
+    let Some(device) = open_for_c(open)? else { return Ok(()) };
     let queue = device.queue()?;
     let kernel = device.load(&axpy()).await?;
     let mut x = queue.upload_new(vec![1.0f32; 4])?;
@@ -219,7 +228,7 @@ pub(super) async fn bytes_wrappers_and_writable_inputs_are_accepted(open: Open<'
 }
 
 pub(super) async fn a_variants_plain_parameters_are_checked(open: Open<'_>) -> Result<()> {
-    let device = open()?;
+    let Some(device) = open_for_c(open)? else { return Ok(()) };
     let queue = device.queue()?;
     let kernel = device.load(&plain()).await?;
     let x = device.alloc::<f32>(1)?;
@@ -234,7 +243,7 @@ pub(super) async fn a_variants_plain_parameters_are_checked(open: Open<'_>) -> R
 }
 
 pub(super) async fn kernels_of_one_name_and_function_keep_their_own_parameters(open: Open<'_>) -> Result<()> {
-    let device = open()?;
+    let Some(device) = open_for_c(open)? else { return Ok(()) };
     let queue = device.queue()?;
     let kernel = Kernel::new("either", "KERNEL void either(T value) {}", |_| ());
     let signed = device.load(&kernel.clone().define("T", "i32")).await?;
@@ -268,6 +277,7 @@ pub(super) async fn a_source_that_does_not_compile_gives_the_compilers_message(o
 
     match (device.info().capabilities.dialect, loaded) {
         (Dialect::Host, loaded) => assert!(loaded.is_ok(), "the host has no use for the source"),
+        (Dialect::Typed, loaded) => assert!(refusal(loaded).contains("`typo` is written in C")),
         (_, Err(Error::Compile { kernel, log })) => {
             assert!(kernel == "typo" && log.contains("no_such_name"), "{log}")
         }

@@ -46,7 +46,7 @@ pub(super) async fn a_trace_has_each_operation_on_its_queue_and_in_order(open: O
         let trace = tracing.finish().await?;
 
         let find = |lane, name| {
-            trace.spans().iter().find(|span| (&*span.lane, &*span.name) == (lane, name)).unwrap()
+            trace.spans().iter().find(|span| &*span.lane == lane && span.name.starts_with(name)).unwrap()
         };
         let (upload, kernel, download) =
             (find("link", "upload"), find("compute", "mix_in"), find("link", "download"));

@@ -7,7 +7,7 @@ mod scans;
 mod sorts;
 
 use wakeline::lang::*;
-use wakeline::{Buffer, Device, Dialect, Element, Queue, Result};
+use wakeline::{Buffer, Device, Element, Queue, Result};
 use wakeline_algorithms::Operator;
 use wakeline_tests::Random;
 
@@ -22,7 +22,7 @@ async fn fetch_counted<T: Element>(queue: &Queue, buffer: &Buffer<T>, count: &Bu
 
 /// Whether the device takes microseconds for each element.
 fn is_slow(device: &Device) -> bool {
-    device.info().capabilities.dialect == Dialect::Typed || device.info().name.contains("Oclgrind")
+    device.info().backend == "interpreter" || device.info().name.contains("Oclgrind")
 }
 
 /// A length of several tiles or chunks. On a card, it is more tiles than run at once.

@@ -14,6 +14,11 @@ mod opencl {
     wakeline_tests::conformance!(wakeline::open("opencl"));
 }
 
+#[cfg(feature = "wgpu")]
+mod wgpu {
+    wakeline_tests::conformance!(wakeline::open("wgpu"));
+}
+
 #[cfg(feature = "cuda")]
 mod cuda {
     wakeline_tests::conformance!(wakeline::open("cuda"));

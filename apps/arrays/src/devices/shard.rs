@@ -71,7 +71,7 @@ impl Shard {
 
     pub(crate) fn check_computes(&self, dtype: DType) -> Result<()> {
         let info = self.device().info();
-        if dtype.real() == DType::F64 && !info.capabilities.fp64 {
+        if dtype.real() == DType::F64 && !info.capabilities.has_f64() {
             return Err(Error::Unsupported(format!("{} cannot compute in {dtype}", info.name)));
         }
         Ok(())

@@ -8,6 +8,8 @@ use crate::{Block, Expr, Loop, Statement, VariableId};
 const MAX_NESTED_ARMS: usize = 16;
 /// The label of such a `match`. The macro numbers its own from 1.
 const LONG_MATCH: LabelId = 0;
+/// The label of some of its arms.
+const RUN_OF_ARMS: LabelId = LabelId::MAX;
 
 /// A loop that a jump can leave or continue.
 pub(super) struct Target {
@@ -15,8 +17,8 @@ pub(super) struct Target {
     label: (usize, LabelId),
     result: Merge,
     is_left: bool,
-    /// The flags of jumps to it from inner loops, to be declared at the start of a round.
-    flags: Vec<VariableId>,
+    /// The flags of jumps to it from inner loops, to be declared at the start of a round. Each is with its `Break` or `Continue`.
+    flags: Vec<(Statement, VariableId)>,
     /// What follows it, to carry on the jumps that pass through it.
     relays: Block,
 }
@@ -94,15 +96,20 @@ impl Lowering {
         self.branch(matches, |this| this.rvalue(&arm.body), |this| this.arms(subject, rest))
     }
 
-    /// Each arm leaves a loop of one round.
+    /// Each arm leaves a loop of one round. Some compilers nest all that follows a `break`, so each run of arms has a loop too.
     fn arms_in_a_row(&mut self, subject: &Expr, arms: &[Arm]) -> Flow<Value> {
         self.one_round(LONG_MATCH, |this| {
-            for (position, arm) in arms.iter().enumerate() {
-                let matches = this.test_arm(subject, arm, position + 1 == arms.len())?;
-                let take = |this: &mut Self| {
-                    this.rvalue(&arm.body).and_then(|value| this.jump(LONG_MATCH, Some(value)))
-                };
-                this.branch(matches, take, |_| Ok(unit()))?;
+            for first in (0..arms.len()).step_by(MAX_NESTED_ARMS) {
+                this.one_round(RUN_OF_ARMS, |this| {
+                    for (position, arm) in arms.iter().enumerate().skip(first).take(MAX_NESTED_ARMS) {
+                        let matches = this.test_arm(subject, arm, position + 1 == arms.len())?;
+                        let take = |this: &mut Self| {
+                            this.rvalue(&arm.body).and_then(|value| this.jump(LONG_MATCH, Some(value)))
+                        };
+                        this.branch(matches, take, |_| Ok(unit()))?;
+                    }
+                    this.jump(RUN_OF_ARMS, Some(unit()))
+                })?;
             }
             Err(Stop::Diverged)
         })
@@ -148,7 +155,8 @@ impl Lowering {
         self.targets.push(Target { label: (self.depth(), label), result, is_left: false, flags, relays });
         let lowered = self.block(round);
         let target = self.targets.pop().expect("it was pushed above");
-        repeated.body = target.flags.iter().map(|&flag| Statement::Declare(flag, false.into())).collect();
+        repeated.body =
+            target.flags.iter().map(|&(_, flag)| Statement::Declare(flag, false.into())).collect();
         repeated.body.extend(lowered?.0);
         if !is_bounded {
             self.stop_on_failure(&mut repeated.body);
@@ -206,12 +214,21 @@ impl Lowering {
             self.builder.push(arrival);
             return Err(Stop::Diverged);
         }
-        let flag = self.builder.undeclared("is_leaving", crate::Scalar::Bool.into(), true);
-        self.targets[position].flags.push(flag);
+        let flags = &mut self.targets[position].flags;
+        if !flags.iter().any(|(known, _)| *known == arrival) {
+            flags.push((
+                arrival.clone(),
+                self.builder.undeclared("is_leaving", crate::Scalar::Bool.into(), true),
+            ));
+        }
+        let &(_, flag) = flags.iter().find(|(known, _)| *known == arrival).expect("it is there now");
         let flag = self.builder.place(flag);
         for (passed, target) in self.targets[position + 1..].iter_mut().enumerate() {
             let onward = if passed == 0 { arrival.clone() } else { Statement::Break };
-            target.relays.push(Statement::If(flag.load(), vec![onward], Block::new()));
+            let relay = Statement::If(flag.load(), vec![onward], Block::new());
+            if !target.relays.contains(&relay) {
+                target.relays.push(relay);
+            }
         }
         self.builder.store(flag, true.into());
         self.builder.push(Statement::Break);
