@@ -10,7 +10,7 @@ from pathlib import Path
 
 README = Path(__file__).resolve().parents[2] / "README.md"
 # In pixels: where 1× is, what a doubling adds, and the height of a row.
-ORIGIN, DOUBLING, ROW = 450, 80, 26
+ORIGIN, DOUBLING, ROW = 450, 60, 26
 COLOURS = {"H100": "#2f7d32", "CPU": "#1f5fa8"}
 
 
@@ -37,7 +37,7 @@ def main() -> None:
         ' font-family="sans-serif" font-size="13">'
     )
     print('<rect width="100%" height="100%" fill="white"/>')
-    for tick in (1, 2, 4, 8, 16):
+    for tick in (1, 2, 4, 8, 16, 32, 64):
         print(f'<path d="M{position(tick):.0f} 8V{end}" stroke="#ccc"/>')
         print(text(position(tick), end + 17, "middle", f"{tick}×"))
     for at, (name, colour) in enumerate(COLOURS.items()):
