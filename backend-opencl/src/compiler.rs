@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use ocl::ffi;
 use wakeline_core::backend::{KernelSource, compile_cached};
+use wakeline_core::ir::{Scalar, c};
 use wakeline_core::{Dialect, Error, Result};
+use wakeline_emulation::{Hardware, emulate};
 
 use crate::conflicts::Users;
 use crate::context::{Context, check, create, query_text, turn};
@@ -16,6 +18,25 @@ use crate::pocl;
 const OPTIONS: &CStr = c"-cl-std=CL1.2 -w";
 /// The typed form rounds every quotient and square root correctly. By default, OpenCL may be 3 units off in `f32`.
 const ROUNDING_OPTIONS: &CStr = c"-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt";
+
+/// A device without `cl_khr_fp64`.
+struct SinglePrecision;
+
+impl Hardware for SinglePrecision {
+    fn has_f64(&self) -> bool {
+        false
+    }
+}
+
+/// A kernel's text, with routines in place of any `f64` that the device lacks.
+fn text_for(context: Context, source: &KernelSource) -> Result<String> {
+    match &source.program {
+        Some(program) if !context.device.info.capabilities.fp64 && program.uses(Scalar::F64) => {
+            Ok(c::emit(&emulate(program, &SinglePrecision)?, c::Language::OpenCl))
+        }
+        _ => Ok(source.text.clone()),
+    }
+}
 
 /// A `cl_kernel`. Its arguments are its state, so one thread at a time may use it.
 pub(crate) struct OpenClKernel {
@@ -37,7 +58,7 @@ impl OpenClKernel {
                 "OpenCL C 1.2 has no variadic macros, and NVIDIA's driver refuses them".into(),
             ));
         }
-        let text = format!("{}{}", Dialect::OpenCl.prelude(), source.text);
+        let text = format!("{}{}", Dialect::OpenCl.prelude(), text_for(context, source)?);
         let mut target = context.device.identity.clone();
         let must_round = source.program.is_some() && context.device.can_round_quotients;
         let options = if must_round { ROUNDING_OPTIONS } else { OPTIONS };

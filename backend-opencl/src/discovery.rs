@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use ocl::ffi::{self, cl_device_id, cl_int, cl_uint};
 use wakeline_core::{Capabilities, DeviceInfo, DeviceKind, Dialect, Error, Result};
+use wakeline_emulation::Mask;
 
 use crate::NAME;
 use crate::context::{check, query_text};
@@ -124,7 +125,9 @@ unsafe fn describe(id: cl_device_id) -> Result<Option<Found>> {
     let mut capabilities = Capabilities::new(Dialect::OpenCl);
     capabilities.events = true;
     capabilities.queue_waits = true;
-    capabilities.fp64 = text(ffi::CL_DEVICE_EXTENSIONS)?.contains("cl_khr_fp64");
+    capabilities.fp64 =
+        text(ffi::CL_DEVICE_EXTENSIONS)?.contains("cl_khr_fp64") && !Mask::from_environment()?.f64;
+    capabilities.emulates_fp64 = !capabilities.fp64;
     capabilities.compute_units = narrow(ffi::CL_DEVICE_MAX_COMPUTE_UNITS)?;
 
     capabilities.memory_bytes = number(ffi::CL_DEVICE_GLOBAL_MEM_SIZE)?;

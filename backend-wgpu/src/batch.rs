@@ -13,6 +13,8 @@ use crate::context::Gpu;
 use crate::staging::StagingPool;
 
 pub(crate) const MAX_STAMPS: usize = 256;
+/// A poll holds a lock that a program needs to destroy a buffer of its own.
+const LONGEST_POLL: Duration = Duration::from_millis(5);
 const LOST: &str = "the device is lost";
 
 pub(crate) enum Command {
@@ -177,9 +179,14 @@ impl Submitted {
         let mut waiting = self.staged.len();
         while waiting > 0 {
             // wgpu runs callbacks only within a poll or a submission, which may be another thread's.
-            gpu.device
-                .poll(wgpu::PollType::Wait { submission_index: Some(self.index.clone()), timeout: None })
-                .map_err(fault)?;
+            let wait = wgpu::PollType::Wait {
+                submission_index: Some(self.index.clone()),
+                timeout: Some(LONGEST_POLL),
+            };
+            match gpu.device.poll(wait) {
+                Err(wgpu::PollError::Timeout) => continue,
+                outcome => outcome.map_err(fault)?,
+            };
             while waiting > 0 {
                 match self.mappings.recv_timeout(Duration::from_millis(1)) {
                     Ok(Ok(())) => waiting -= 1,

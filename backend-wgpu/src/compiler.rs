@@ -1,7 +1,7 @@
 //! From a program to pipelines.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use wakeline_core::ir::{Expr, ExprKind, Op, Program, Scalar, Statement};
@@ -18,12 +18,18 @@ use crate::wgsl::Shader;
 
 /// The size of the groups that most launches have.
 const USUAL_GROUP_SIZE: u32 = 256;
+/// How often nested loops may repeat a statement when they are unrolled.
+const MAX_COPIES: u64 = 1024;
+/// With this many kernels, a context forgets those that no device has.
+const MAX_KEPT: usize = 1024;
 
 pub(crate) struct Kernel {
     pub(crate) name: String,
     pub(crate) shader: Shader,
-    pipelines: Mutex<Vec<(Variant, Arc<Pipeline>)>>,
+    pipelines: Mutex<Vec<(Variant, Arc<Outcome>)>>,
 }
+
+type Outcome = OnceLock<Result<Arc<Pipeline>>>;
 
 pub(crate) struct Pipeline {
     /// No other has had it.
@@ -43,7 +49,7 @@ fn usual_variant(program: &Program, max_group_size: u32) -> Variant {
 ///
 /// It fails if the program needs 64-bit atomics that the device lacks.
 pub fn source(program: &Program, features: Features) -> Result<String> {
-    let shader = Shader::new(&emulate(program, &Arithmetic { features, fuses: true })?);
+    let shader = Shader::new(&emulate(program, &Arithmetic { features, fuses: true })?, features, MAX_COPIES);
     Ok(shader.source(usual_variant(program, u32::MAX), false))
 }
 
@@ -55,17 +61,25 @@ impl Kernel {
     /// Compiles a variant unless that has been done. It blocks.
     pub(crate) fn pipeline(&self, gpu: &Gpu, variant: Variant) -> Result<Arc<Pipeline>> {
         let mut pipelines = self.pipelines.lock();
-        if let Some((_, pipeline)) = pipelines.iter().find(|(known, _)| *known == variant) {
-            return Ok(pipeline.clone());
-        }
-        let mut messages = Vec::new();
-        let pipeline = gpu.checked(|| self.compile(gpu, variant, &mut messages)).map_err(|error| {
-            let log = if messages.is_empty() { error.to_string() } else { messages.join("\n") };
-            Error::Compile { kernel: self.name.clone(), log }
+        let at = pipelines.iter().position(|(known, _)| *known == variant).unwrap_or_else(|| {
+            pipelines.push((variant, Arc::default()));
+            pipelines.len() - 1
         });
-        let pipeline = Arc::new(pipeline?);
-        pipelines.push((variant, pipeline.clone()));
-        Ok(pipeline)
+        if let Some(compiled) = pipelines[at].1.get() {
+            return compiled.clone();
+        }
+        // The other variants can be launched meanwhile.
+        let outcome = pipelines[at].1.clone();
+        drop(pipelines);
+        let compile = || {
+            let mut messages = Vec::new();
+            let pipeline = gpu.checked(|| self.compile(gpu, variant, &mut messages));
+            pipeline.map(Arc::new).map_err(|error| {
+                let log = if messages.is_empty() { error.to_string() } else { messages.join("\n") };
+                Error::Compile { kernel: self.name.clone(), log }
+            })
+        };
+        outcome.get_or_init(compile).clone()
     }
 
     /// It adds what wgpu says about the source to `messages`.
@@ -155,7 +169,7 @@ impl Context {
             crate::llvmpipe::check_depth(&program)?;
         }
         let variant = usual_variant(&program, self.gpu.limits.max_compute_invocations_per_workgroup);
-        let known = self.kernels.lock().get(&program).and_then(|kernel| kernel.upgrade());
+        let known = self.kernels.lock().get(&program).cloned();
         let kernel = match known {
             Some(kernel) => kernel,
             None => {
@@ -163,11 +177,15 @@ impl Context {
                     features: self.gpu.device.features(),
                     fuses: has_fused_product(&program) && self.fuses()?,
                 };
-                let kernel =
-                    Arc::new(Kernel::new(&program.name, Shader::new(&emulate(&program, &arithmetic)?)));
+                // lavapipe compiles long shaders slowly, and gains little by them.
+                let max_copies = if self.gpu.is_llvmpipe { 4 } else { MAX_COPIES };
+                let shader = Shader::new(&emulate(&program, &arithmetic)?, arithmetic.features, max_copies);
+                let kernel = Arc::new(Kernel::new(&program.name, shader));
                 let mut kernels = self.kernels.lock();
-                kernels.retain(|_, kernel| kernel.strong_count() > 0);
-                kernels.entry(program).or_insert_with(|| Arc::downgrade(&kernel)).upgrade().unwrap_or(kernel)
+                if kernels.len() >= MAX_KEPT {
+                    kernels.retain(|_, kernel| Arc::strong_count(kernel) > 1);
+                }
+                kernels.entry(program).or_insert(kernel).clone()
             }
         };
         kernel.check_limits(&self.gpu)?;
@@ -192,7 +210,12 @@ impl Context {
         if self.gpu.device.features().contains(Features::SHADER_F64) {
             body += &test(Scalar::F64, f64::EPSILON);
         }
-        let slots = vec![Slot::Buffer { name: "found".into(), element: "u32".into(), is_written: true }];
+        let slots = vec![Slot::Buffer {
+            name: "found".into(),
+            element: "u32".into(),
+            is_written: true,
+            is_coherent: false,
+        }];
         let kernel = Kernel::new("fused_product", Shader::by_hand(slots, &body));
         let found = self.gpu.buffer(4, USAGES).map_err(refused)?;
         self.launch(&kernel, [1; 3], [1; 3], &[Argument::Buffer(&found, 0)])?;

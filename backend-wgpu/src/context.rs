@@ -9,7 +9,7 @@ use wakeline_core::{Error, Result};
 use wgpu::{BufferUsages, ErrorFilter};
 
 use crate::compiler::Kernel;
-use crate::discovery::{FEATURES, Found, unavailable};
+use crate::discovery::{Found, unavailable};
 use crate::launch::BindGroups;
 use crate::stream::{PARAMETER_BYTES, Stream, Worker};
 
@@ -73,8 +73,8 @@ pub(crate) struct Context {
     pub(crate) gpu: Arc<Gpu>,
     pub(crate) stream: Arc<Stream>,
     pub(crate) bind_groups: BindGroups,
-    /// So that ranks compile each kernel once.
-    pub(crate) kernels: Mutex<HashMap<Arc<Program>, Weak<Kernel>>>,
+    /// So that ranks, and devices that are opened one after another, compile each kernel once.
+    pub(crate) kernels: Mutex<HashMap<Arc<Program>, Arc<Kernel>>>,
     /// These three are made when they are first needed.
     pub(crate) mover: OnceLock<Kernel>,
     pub(crate) scratch: Mutex<Option<wgpu::Buffer>>,
@@ -93,7 +93,7 @@ impl Context {
         }
         let request = found.adapter.request_device(&wgpu::DeviceDescriptor {
             label: Some("Wakeline"),
-            required_features: found.adapter.features() & FEATURES,
+            required_features: found.features,
             required_limits: found.adapter.limits(),
             ..wgpu::DeviceDescriptor::default()
         });

@@ -3,6 +3,7 @@
 use std::sync::{LazyLock, OnceLock};
 
 use wakeline_core::{Capabilities, DeviceInfo, DeviceKind, Dialect, Error, Result};
+use wakeline_emulation::Mask;
 use wgpu::{Adapter, AdapterInfo, DeviceType, Features, Limits};
 
 use crate::NAME;
@@ -11,12 +12,15 @@ use crate::NAME;
 pub const FEATURES: Features = Features::SHADER_F64
     .union(Features::SHADER_INT64)
     .union(Features::SHADER_INT64_ATOMIC_ALL_OPS)
+    .union(Features::MEMORY_DECORATION_COHERENT)
     .union(Features::SUBGROUP)
     .union(Features::SUBGROUP_BARRIER)
     .union(Features::TIMESTAMP_QUERY);
 
 pub(crate) struct Found {
     pub(crate) adapter: Adapter,
+    /// Those to ask it for.
+    pub(crate) features: Features,
     pub(crate) info: DeviceInfo,
 }
 
@@ -36,8 +40,8 @@ pub(crate) fn find(index: usize) -> Result<&'static Found> {
 }
 
 fn found() -> Result<&'static [Found]> {
-    static FOUND: OnceLock<Vec<Found>> = OnceLock::new();
-    let all = FOUND.get_or_init(discover);
+    static FOUND: OnceLock<Result<Vec<Found>>> = OnceLock::new();
+    let all = FOUND.get_or_init(discover).as_ref().map_err(Error::clone)?;
     if all.is_empty() {
         return Err(unavailable(
             "no adapter was found: on Linux, install libvulkan1 and your GPU's driver, or mesa-vulkan-drivers",
@@ -46,13 +50,23 @@ fn found() -> Result<&'static [Found]> {
     Ok(all)
 }
 
-fn discover() -> Vec<Found> {
+fn wanted_features() -> Result<Features> {
+    let mask = Mask::from_environment()?;
+    let mut features = FEATURES;
+    features.set(Features::SHADER_F64, !mask.f64);
+    features.set(Features::SHADER_INT64, !mask.int64);
+    features.set(Features::SHADER_INT64_ATOMIC_ALL_OPS, !mask.int64 && !mask.atomic64);
+    Ok(features)
+}
+
+fn discover() -> Result<Vec<Found>> {
     static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
         let usual = wgpu::InstanceDescriptor::new_without_display_handle();
         // A debug build would otherwise load the validation layers, and be many times slower.
         let flags = wgpu::InstanceFlags::empty().with_env();
         wgpu::Instance::new(wgpu::InstanceDescriptor { backends: wgpu::Backends::PRIMARY, flags, ..usual })
     });
+    let wanted = wanted_features()?;
     let mut adapters = pollster::block_on(INSTANCE.enumerate_adapters(wgpu::Backends::PRIMARY));
     let mut found: Vec<Found> = Vec::new();
     adapters.sort_by_key(|adapter| {
@@ -65,12 +79,13 @@ fn discover() -> Vec<Found> {
         )
     });
     for adapter in adapters {
-        let mut info = describe(&adapter.get_info(), adapter.features(), &adapter.limits());
+        let features = adapter.features() & wanted;
+        let mut info = describe(&adapter.get_info(), features, &adapter.limits());
         info.index = found.len();
         info.capabilities.memory_bytes = memory_bytes(&adapter);
-        found.push(Found { adapter, info });
+        found.push(Found { adapter, features, info });
     }
-    found
+    Ok(found)
 }
 
 /// A device of this adapter, with these features and limits.
@@ -91,11 +106,12 @@ pub(crate) fn describe(adapter: &AdapterInfo, features: Features, limits: &Limit
     capabilities.queue_waits = true;
     capabilities.fp64 = features.contains(Features::SHADER_F64 | Features::SHADER_INT64);
     capabilities.emulates_fp64 = !capabilities.fp64;
+    capabilities.flushes_subnormals = !crate::llvmpipe::is_driver_of(adapter);
     capabilities.subgroup_size = if has_subgroups { adapter.subgroup_max_size } else { 1 };
     capabilities.compute_units = compute_units;
-    // A buffer is bound whole, and the core rounds its size up.
+    // A buffer is bound whole, shaders count its bytes in 32 bits, and the core rounds its size up.
     capabilities.max_buffer_bytes =
-        limits.max_buffer_size.min(limits.max_storage_buffer_binding_size) & !0xffff;
+        limits.max_buffer_size.min(limits.max_storage_buffer_binding_size).min(u32::MAX.into()) & !0xffff;
     capabilities.max_group_size =
         limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
     capabilities.max_shared_bytes = limits.max_compute_workgroup_storage_size;

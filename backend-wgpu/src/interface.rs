@@ -29,6 +29,8 @@ pub(crate) enum Slot {
         name: String,
         element: String,
         is_written: bool,
+        /// Vulkan shows a write to the rest of its group after a barrier only if this is set.
+        is_coherent: bool,
     },
     Value {
         bytes: usize,
@@ -74,7 +76,10 @@ impl Interface {
         );
         let mut binding = FIRST_BUFFER_BINDING;
         for slot in &self.0 {
-            if let Slot::Buffer { name, element, is_written } = slot {
+            if let Slot::Buffer { name, element, is_written, is_coherent } = slot {
+                if *is_coherent {
+                    text += "@coherent ";
+                }
                 let access = if *is_written || variant.is_aliased { "read_write" } else { "read" };
                 _ = writeln!(
                     text,

@@ -14,7 +14,8 @@ use crate::executor::{WgpuExecutor, buffer_of, memory_of};
 ///
 /// Kernels get the features and the limits that it was requested with. wgpu's default limits allow a kernel only 8 buffers and 16 KiB of shared memory, which
 /// is too little for the apps, so ask for the adapter's own, and for those of [`FEATURES`](crate::FEATURES) that it has. Wakeline sets no handler on the device, and
-/// polls it from a thread of its own, on which the program's callbacks may then run.
+/// polls it from a thread of its own. The program's wgpu callbacks may then run on that thread or within any call of
+/// Wakeline's, so they must not call Wakeline or wait for its work.
 pub fn adopt(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Device> {
     let info = describe(&device.adapter_info(), device.features(), &device.limits());
     Device::new(WgpuExecutor::new(Context::new(device.clone(), queue.clone())?, info))
@@ -22,7 +23,7 @@ pub fn adopt(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Device> {
 
 fn context_of(device: &Device) -> Result<&Context> {
     let backend = device.info().backend;
-    ensure!(backend == NAME, "the device's backend is {backend}, and not wgpu");
+    ensure!(backend == NAME && device.raw_context() != 0, "the device's backend is {backend}, and not wgpu");
     // SAFETY: this backend's raw context is that of its executor, which the device keeps.
     Ok(unsafe { &*ptr::with_exposed_provenance(device.raw_context()) })
 }
@@ -55,7 +56,7 @@ impl Drop for Adopted {
 pub unsafe fn adopt_buffer<T: Element>(queue: &Queue, buffer: &wgpu::Buffer) -> Result<Buffer<T>> {
     let context = context_of(queue.device())?;
     let bytes = buffer.size();
-    let limit = context.gpu.limits.max_storage_buffer_binding_size;
+    let limit = context.gpu.limits.max_storage_buffer_binding_size.min(u32::MAX.into());
     ensure!(
         buffer.usage().contains(USAGES),
         "the buffer needs the usages {USAGES:?}, and has {:?}",

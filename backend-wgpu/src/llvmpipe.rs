@@ -1,6 +1,6 @@
 //! Mesa's software device, lavapipe, whose compiler has two limits past which it computes wrongly and says nothing.
 //!
-//! It gives a work-item 65,535 rounds for all its loops together, and then ends each loop at once. So there a shader ends with a loop of two
+//! It gives a work-item 65,535 rounds for all its loops together, and then ends each loop at once. So there a shader ends with a loop of a few
 //! rounds, and raises the context's alarm if that is cut short. And it ignores the conditions of blocks that are nested over 80 deep.
 
 use wakeline_core::ir::{Block, Program, Statement};
@@ -13,8 +13,8 @@ const MAX_DEPTH: usize = 64;
 pub(crate) const CHECK: [&str; 2] = [
     "@group(0) @binding(1) var<storage, read_write> alarm: u32;\n",
     "    var rounds = 0u;
-    loop { rounds += 1u; if rounds == 2u + parameters[0].x { break; } }
-    if rounds < 2u + parameters[0].y { alarm = 1u; }
+    loop { rounds += 1u; if rounds == 8u + parameters[0].x { break; } }
+    if rounds < 8u + parameters[0].y { alarm = 1u; }
 ",
 ];
 

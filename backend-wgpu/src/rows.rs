@@ -69,6 +69,7 @@ impl Context {
                 name: name.into(),
                 element: element.into(),
                 is_written,
+                is_coherent: false,
             };
             let slots = vec![
                 buffer("source", "u32", false),

@@ -12,6 +12,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use wakeline_core::host::delay_exit;
 use wakeline_core::{Error, Result};
 use wgpu::{Buffer, BufferUsages, MapMode};
 
@@ -102,6 +103,8 @@ impl Stream {
     fn work(&self) {
         let mut state = self.state.lock();
         loop {
+            let has_work = state.open.is_some() || !state.submitted.is_empty();
+            let _running = has_work.then(|| MutexGuard::unlocked(&mut state, delay_exit));
             if let Some((first, _)) = state.submitted.front_mut() {
                 let batch = first.take().filter(|_| self.check().is_ok());
                 let finish = || batch.map_or(Ok(()), |batch| batch.finish(&self.gpu, &self.pool));
@@ -122,7 +125,7 @@ impl Stream {
                 }
             } else if state.is_closing {
                 return;
-            } else {
+            } else if !has_work {
                 self.has_work.wait(&mut state);
             }
         }
@@ -201,7 +204,8 @@ impl Stream {
         self.wait_while(|state| state.effects().any(|effects| effects.host_writes.iter().any(overlaps)))?;
         let buffer = self.take_staging(MapMode::Write, bytes)?;
         let mapped = buffer.get_mapped_range_mut(..bytes as u64);
-        fill(mapped.map_err(|error| Error::DeviceFault(format!("wgpu: {error}")))?.slice(..));
+        let record = |error| self.fault.get_or_init(|| Error::DeviceFault(format!("wgpu: {error}"))).clone();
+        fill(mapped.map_err(record)?.slice(..));
         buffer.unmap();
         let copy = Command::Copy { from: (buffer.clone(), 0), to: (to.clone(), offset), bytes };
         self.add_staged(copy, Staged { buffer, delivery: None }, 0..0);

@@ -59,6 +59,7 @@ CARD = [
     Benchmark("kmeans_streaming", "k-means out of core", "kmeans_streaming"),
     Benchmark("sampling", "Neighbor sampling", "sampling_torch", "torch"),
     Benchmark("sampling_load", "Loading a graph", "sampling_load.py", "numpy torch"),
+    Benchmark("wgpu_cuda", "wgpu beside CUDA", "wgpu_cuda"),
     Benchmark("arrays_card", "Arrays beside PyTorch", "arrays_peers cuda", "torch"),
 ]
 CPU = [
@@ -107,6 +108,7 @@ def build(chosen: list[Benchmark], folder: Path) -> None:
     """Builds what they run, and links it into the folder by name."""
     features = {"cuda" for one in chosen if one in CARD}
     features |= {"mpi" for one in chosen if one.processes}
+    features |= {"wgpu" for one in chosen if one.program == "wgpu_cuda"}
     command = ["cargo", "build", "--release", "--features", ",".join(features)]
     command += ["--bin=wakeline", "--example=inspect"]
     command += {f"--bench={one.program}" for one in chosen if ".py" not in one.program}

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! What is hidden from this documentation serves Wakeline's own tests and benchmarks, and is not a stable API. A test that needs something that the
-//! machine lacks says so on standard error, and passes. Naming the thing in `WAKELINE_REQUIRE` (`cuda`, `nvrtc`, `opencl`, `mpi`,
+//! machine lacks says so on standard error, and passes. Naming the thing in `WAKELINE_REQUIRE` (`cuda`, `nvrtc`, `wgpu`, `opencl`, `mpi`,
 //! `nccl` or `data`, with commas between) makes it fail instead.
 
 pub mod conformance;
@@ -55,6 +55,7 @@ pub use {
 #[doc = include_str!("../../docs/traces.md")]
 #[cfg_attr(all(feature = "cuda", feature = "mpi"), doc = include_str!("../../docs/interop.md"))]
 #[cfg_attr(feature = "mpi", doc = include_str!("../../docs/cluster.md"))]
+#[cfg_attr(feature = "wgpu", doc = include_str!("../../docs/wgpu.md"))]
 struct Manual;
 
 /// The same for the manual of the last release.

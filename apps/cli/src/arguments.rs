@@ -46,7 +46,7 @@ impl Arguments {
 
 #[derive(Args, Clone)]
 pub(crate) struct RankOptions {
-    /// auto, reference, sim, opencl or cuda; `cuda:1` or `cuda:0,2` names devices, and `sim:7` a seed
+    /// auto, cuda, wgpu, opencl, reference or sim; `cuda:1` or `cuda:0,2` names devices, and `sim:7` a seed
     #[arg(long, global = true, default_value = "auto", value_name = "NAME", value_parser = backend)]
     pub(crate) backend: String,
 

@@ -19,6 +19,8 @@ const MIN_BYTES: usize = 4 << 20;
 const MIN_FOR_TENSOR_CORES: usize = 2048;
 /// What the host holds for each row of a batch: labels, distances, weights and lists of rows.
 const HOST_BYTES_A_ROW: usize = 48;
+/// No buffer of the kernels has more for each row of a batch, unless the row itself has.
+const LARGEST_SCRATCH_A_ROW: usize = 96;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Tier {
@@ -156,7 +158,11 @@ impl Needs<'_> {
                 let wave = 128 * self.device.compute_units as usize;
                 if is_tensor && rows > wave { rows.min(MAX_ROWS) / wave * wave } else { rows }
             });
-            (rows.min(MAX_ROWS).min(host_bytes / 2 / HOST_BYTES_A_ROW) as u64).min(self.rows).max(1) as usize
+            let rows = rows.min(
+                (self.device.max_buffer_bytes / form.row_bytes().max(LARGEST_SCRATCH_A_ROW) as u64)
+                    .min(MAX_ROWS as u64) as usize,
+            );
+            (rows.min(host_bytes / 2 / HOST_BYTES_A_ROW) as u64).min(self.rows).max(1) as usize
         };
         let slot = |rows: usize| if self.is_in_place { 0 } else { pooled(rows * form.row_bytes()) };
         // Its labels, its factors and its weights.

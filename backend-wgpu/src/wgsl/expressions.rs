@@ -3,6 +3,7 @@
 use wakeline_core::ir::{Builtin, Expr, ExprKind, Place, Root, Scalar, Selector, Struct, Type, VariableId};
 
 use super::{Emitter, identifier, literal};
+use crate::interface::HIDDEN_ZEROS;
 
 /// A longer expression gets a name, since naga's parser limits how deep they nest.
 const MAX_TEXT: usize = 160;
@@ -34,6 +35,7 @@ impl Emitter<'_> {
 
     /// Its text needs no parentheses as an operand.
     pub(super) fn expr(&mut self, expr: &Expr) -> String {
+        let expr = &self.folded(expr);
         let ty = expr.ty();
         let scalar = ty.scalar().unwrap_or(Scalar::Bool);
         let text = match expr.kind() {
@@ -43,7 +45,8 @@ impl Emitter<'_> {
                 let vector = match builtin {
                     Builtin::LocalId => "local_id",
                     Builtin::GroupId => "group_id",
-                    Builtin::GroupSize => "GROUP_SIZE",
+                    // WGSL refuses a constant that overflows, so this is a variable.
+                    Builtin::GroupSize => "group_size",
                     Builtin::GroupCount => "group_count",
                 };
                 format!("{vector}.{}", ["x", "y", "z"][*axis])
@@ -52,7 +55,10 @@ impl Emitter<'_> {
                 Root::Variable(id) => self.variable_place(id, place),
                 Root::Element(id, ref index) => self.load(id, index, place),
             },
-            ExprKind::Op(op, operands) => self.operation(*op, operands),
+            ExprKind::Op(op, operands) => {
+                let operands: Vec<_> = operands.iter().map(|operand| self.folded(operand)).collect();
+                self.operation(*op, &operands)
+            }
             ExprKind::Cast(value) => self.cast(value, scalar),
             ExprKind::Bitcast(value) => self.expr(value),
             ExprKind::Select(condition, yes, no) => self.select(condition, yes, no),
@@ -85,7 +91,7 @@ impl Emitter<'_> {
         for selector in &place.path {
             let (suffix, position) = match (selector, ty) {
                 (Selector::Member(position), _) => (member(ty, *position), *position),
-                (Selector::Index(index), Type::Array(_, len)) => match index.as_constant() {
+                (Selector::Index(index), Type::Array(_, len)) => match self.folded(index).as_constant() {
                     // WGSL refuses a constant that is out of bounds, even in code that never runs.
                     Some(at) => (member(ty, (at as usize).min(len - 1)), 0),
                     None => (format!("[{}]", self.index(index)), 0),
@@ -98,11 +104,21 @@ impl Emitter<'_> {
         text
     }
 
+    /// NVIDIA's driver turns a choice between a sum of 64 bits and a limit into a saturating sum of 32, so it must not know the limit.
+    fn choice(&mut self, value: &Expr) -> String {
+        let text = self.expr(value);
+        let is_wide_constant = self.constant(value).is_some() && value.ty().size() == 8;
+        if is_wide_constant { format!("({text} ^ u64({}))", HIDDEN_ZEROS[0]) } else { text }
+    }
+
     /// WGSL's own `select` evaluates both values, and takes only scalars.
     fn select(&mut self, condition: &Expr, yes: &Expr, no: &Expr) -> String {
+        if let Some(known) = self.folded(condition).as_constant() {
+            return self.expr(if known == 1 { yes } else { no });
+        }
         let condition = self.expr(condition);
         if yes.ty().scalar().is_some() && is_harmless(yes) && is_harmless(no) {
-            return format!("select({}, {}, {condition})", self.expr(no), self.expr(yes));
+            return format!("select({}, {}, {condition})", self.choice(no), self.choice(yes));
         }
         let name = self.new_name();
         let ty = self.ty(yes.ty());

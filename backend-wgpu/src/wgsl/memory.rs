@@ -6,8 +6,8 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use wakeline_core::ir::{
-    Block, Expr, ExprKind, MemoryId, Place, Program, Root, Scalar, Selector, Space, Statement, Type,
-    VariableId,
+    Block, Expr, ExprKind, MemoryId, Place, Program, Root, Scalar, Selector, Space, Statement, SubgroupOp,
+    Type, VariableId,
 };
 
 use super::{Emitter, identifier, word_of};
@@ -31,8 +31,6 @@ struct Usage {
     max_unit: Option<usize>,
     is_atomic: bool,
     is_written: bool,
-    /// The places in the code that use it. One that comes round again after a barrier counts twice.
-    sites: usize,
 }
 
 impl Usage {
@@ -51,55 +49,65 @@ impl Usage {
     }
 }
 
-fn note_loads(program: &Program, expr: &Expr, weight: usize, usages: &mut [Usage]) {
+fn note_loads(program: &Program, expr: &Expr, usages: &mut [Usage]) {
     if let ExprKind::Load(place @ Place { root: Root::Element(id, _), .. }) = expr.kind() {
         usages[id.0].note(place, &program.memories[id.0].element, false);
-        usages[id.0].sites += weight;
     }
     for operand in expr.operands() {
-        note_loads(program, operand, weight, usages);
+        note_loads(program, operand, usages);
     }
 }
 
-fn note_block(program: &Program, block: &Block, weight: usize, usages: &mut [Usage]) {
+fn note_block(program: &Program, block: &Block, usages: &mut [Usage]) {
     for statement in block {
         match statement {
             Statement::Store(place @ Place { root: Root::Element(id, _), .. }, _) => {
                 usages[id.0].note(place, &program.memories[id.0].element, true);
-                usages[id.0].sites += weight;
             }
             Statement::Atomic { memory, .. } => {
-                let usage = &mut usages[memory.0];
-                *usage = Usage { is_atomic: true, is_written: true, sites: usage.sites + weight, ..*usage };
+                usages[memory.0].is_atomic = true;
             }
             _ => {}
         }
         for expr in statement.expressions() {
-            note_loads(program, expr, weight, usages);
+            note_loads(program, expr, usages);
         }
-        let repeats = matches!(statement, Statement::Loop(_)) && statement.has_barrier();
         for inner in statement.blocks() {
-            note_block(program, inner, if repeats { 2 } else { weight }, usages);
+            note_block(program, inner, usages);
         }
     }
 }
 
-/// The layout of each memory, and whether work-items might use what others of their group have written to a buffer.
-pub(super) fn survey(program: &Program) -> (Vec<Layout>, bool) {
+/// The layout of each memory.
+pub(super) fn survey(program: &Program) -> Vec<Layout> {
     let mut usages = vec![Usage::default(); program.memories.len()];
-    note_block(program, &program.body, 1, &mut usages);
+    note_block(program, &program.body, &mut usages);
+    // naga's barrier for a subgroup orders no memory, so only atomic accesses keep their order around it.
+    let is_subgroup_barrier =
+        |statement: &Statement| matches!(statement, Statement::Subgroup(SubgroupOp::Barrier, _));
+    if program.body.iter().any(|statement| statement.any(&is_subgroup_barrier)) {
+        for usage in usages.iter_mut().filter(|usage| usage.is_written && !usage.is_atomic) {
+            usage.is_atomic = true;
+            usage.max_unit = usage.max_unit.min(Some(4));
+        }
+    }
     let mut layouts = Vec::new();
-    let mut shares_buffers = false;
     for (memory, usage) in program.memories.iter().zip(usages) {
-        let unit = memory.element.align().min(usage.max_unit.unwrap_or(16));
+        // A shared array starts where we like, so only the size of its elements matters.
+        let is_shared = memory.space != Space::Buffer;
+        let widest = if is_shared {
+            1 << memory.element.size().trailing_zeros().min(4)
+        } else {
+            memory.element.align()
+        };
+        let unit = widest.min(usage.max_unit.unwrap_or(16));
         layouts.push(Layout {
             unit: if unit < 4 { 1 } else { unit },
-            is_scalar: memory.element.scalar().is_some() && unit >= 4,
+            is_scalar: memory.element.scalar().is_some() && unit == memory.element.size().max(4),
             is_atomic: usage.is_atomic || usage.is_written && unit < 4,
         });
-        shares_buffers |= memory.space == Space::Buffer && usage.is_written && usage.sites > 1;
     }
-    (layouts, shares_buffers)
+    layouts
 }
 
 impl Layout {
@@ -193,7 +201,7 @@ impl Emitter<'_> {
     pub(super) fn position(&mut self, id: MemoryId, index: &Expr) -> String {
         let memory = &self.program.memories[id.0];
         // WGSL refuses a constant that is out of bounds or overflows, even in code that never runs.
-        let index = match (index.as_constant(), memory.space) {
+        let index = match (self.folded(index).as_constant(), memory.space) {
             (Some(at), Space::Shared(len)) => Expr::from(at.min(len as u64 - 1)),
             _ => index.clone(),
         };
@@ -219,6 +227,9 @@ impl Emitter<'_> {
                     ty = member;
                 }
                 Selector::Index(index) => {
+                    let last = ty.members().len().saturating_sub(1) as u64;
+                    let index =
+                        &self.folded(index).as_constant().map_or(index.clone(), |at| at.min(last).into());
                     ty = ty.member(0).unwrap_or(ty);
                     let units = (ty.size() / self.layouts[id.0].unit) as u32;
                     unit = format!(
@@ -246,7 +257,9 @@ impl Emitter<'_> {
                 return format!("({word} >> ((({first} + {offset}u) & 3u) * 8u))");
             }
             let at = offset / layout.unit;
-            let unit = loaded.entry(at).or_insert_with(|| this.keep(format!("{name}[{first} + {at}u]")));
+            let unit = loaded
+                .entry(at)
+                .or_insert_with(|| this.keep(layout.read(format!("{name}[{first} + {at}u]"))));
             let word =
                 if layout.unit == 4 { unit.clone() } else { format!("{unit}[{}]", offset % layout.unit / 4) };
             if offset % 4 == 0 { word } else { format!("({word} >> {}u)", offset % 4 * 8) }
@@ -319,7 +332,12 @@ impl Emitter<'_> {
         let words: Vec<_> =
             words.iter().map(|bits| if bits.is_empty() { "0u".into() } else { bits.join(" | ") }).collect();
         for (at, unit) in (offset / layout.unit..).zip(words.chunks(layout.unit / 4)) {
-            self.line(format!("{name}[{first} + {at}u] = {}({});", layout.unit_type(), unit.join(", ")));
+            let value = if layout.unit == 4 {
+                unit[0].clone()
+            } else {
+                format!("{}({})", layout.unit_type(), unit.join(", "))
+            };
+            self.line(layout.write(format!("{name}[{first} + {at}u]"), &value));
         }
     }
 

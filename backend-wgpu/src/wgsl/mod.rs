@@ -4,16 +4,20 @@
 //! constant is ever a float that it would refuse.
 
 mod expressions;
+mod fences;
 mod memory;
 mod operations;
 mod statements;
+mod unrolling;
 
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use wakeline_core::ir::{Access, Parameter, Program, Routine, Scalar, Type};
+use wakeline_core::ir::{Access, Expr, Parameter, Program, Routine, Scalar, Type, VariableId};
+use wgpu::Features;
 
 use crate::interface::{FIRST_PARAMETER_WORD, Interface, Slot, Variant};
+use fences::Fences;
 use memory::Layout;
 
 /// The code of a program, for [`Interface::source`].
@@ -28,8 +32,9 @@ pub(crate) struct Shader {
 }
 
 impl Shader {
-    pub(crate) fn new(program: &Program) -> Self {
-        let mut module = Module::default();
+    /// Short loops are unrolled as long as that makes at most `max_copies` of a statement.
+    pub(crate) fn new(program: &Program, features: Features, max_copies: u64) -> Self {
+        let mut module = Module { max_copies, ..Module::default() };
         let mut emitter = Emitter::new(program, &mut module);
         let mut slots = Vec::new();
         let mut word = FIRST_PARAMETER_WORD;
@@ -39,6 +44,8 @@ impl Shader {
                     name: emitter.memory_name(id),
                     element: emitter.bind_buffer(id, word),
                     is_written: program.memories[id.0].access != Access::Read,
+                    is_coherent: emitter.fences.is_shared(id)
+                        && features.contains(Features::MEMORY_DECORATION_COHERENT),
                 },
                 Parameter::Value(id) => {
                     emitter.bind_value(id, word);
@@ -91,7 +98,7 @@ impl Shader {
             source,
             "{declaration}const GROUP_SIZE = vec3({x}u, {y}u, {z}u);\n\n\
              @compute @workgroup_size({x}, {y}, {z})\n\
-             fn main(@builtin(workgroup_id) dispatched: vec3<u32>, {inputs}) {{{local_id}\n{}{}{check}}}\n",
+             fn main(@builtin(workgroup_id) dispatched: vec3<u32>, {inputs}) {{{local_id}\n    var group_size = GROUP_SIZE;\n{}{}{check}}}\n",
             crate::interface::FIND_GROUP,
             self.body
         );
@@ -106,6 +113,7 @@ struct Module {
     types: HashMap<Type, String>,
     routines: HashMap<*const Routine, String>,
     helpers: Vec<String>,
+    max_copies: u64,
     has_f64: bool,
 }
 
@@ -115,8 +123,9 @@ struct Emitter<'a> {
     module: &'a mut Module,
     /// By memory.
     layouts: Vec<Layout>,
-    /// Whether a barrier must order the accesses to buffers too, which is slower.
-    shares_buffers: bool,
+    fences: Fences,
+    /// The integers that are known in this copy of an unrolled loop.
+    constants: HashMap<VariableId, Expr>,
     body: String,
     depth: usize,
     temporaries: usize,
@@ -149,8 +158,17 @@ fn literal(scalar: Scalar, bits: u64) -> String {
 
 impl<'a> Emitter<'a> {
     fn new(program: &'a Program, module: &'a mut Module) -> Self {
-        let (layouts, shares_buffers) = memory::survey(program);
-        Self { program, module, layouts, shares_buffers, body: String::new(), depth: 1, temporaries: 0 }
+        let layouts = memory::survey(program);
+        Self {
+            program,
+            module,
+            layouts,
+            fences: Fences::new(program),
+            constants: HashMap::new(),
+            body: String::new(),
+            depth: 1,
+            temporaries: 0,
+        }
     }
 
     fn line(&mut self, text: impl AsRef<str>) {

@@ -76,7 +76,11 @@ impl Emitter<'_> {
             Op::Max => format!("select(a, b, ({is_below}))"),
             Op::Div | Op::Rem => {
                 let (symbol, signs, by_zero) = if op == Op::Div { ("/", "(a ^ b)", &*zero) } else { ("%", "a", "a") };
-                let mut result = format!("({} {symbol} max({}, {one}))", size("a"), size("b"));
+                let operands = [size("a"), format!("max({}, {one})", size("b"))];
+                let mut result = match word {
+                    "u64" => format!("{}({})", self.wide_division(op, symbol), operands.join(", ")),
+                    _ => format!("({})", operands.join(symbol)),
+                };
                 if scalar.is_signed() {
                     result = negated_if(&result, &format!("{signs} >= {sign}"));
                 }
@@ -101,6 +105,14 @@ impl Emitter<'_> {
         };
         let signature = format!("(a: {word}{second}) -> {}", word_of(op.result(scalar)));
         self.helper(format!("{op:?}_{scalar}").to_lowercase(), &signature, &format!("return {result};"))
+    }
+
+    /// The name of a function that divides in 32 bits where it can, which is several times faster.
+    fn wide_division(&mut self, op: Op, symbol: &str) -> String {
+        let body = format!(
+            "if ((a | b) >> 32u) == 0lu {{ return u64(u32(a) {symbol} u32(b)); }} return a {symbol} b;"
+        );
+        self.helper(format!("wide_{op:?}").to_lowercase(), "(a: u64, b: u64) -> u64", &body)
     }
 
     /// A shader compiler may fuse or reorder the operations on floats, and may simplify `x - x` or `x * 0` as if there were no NaN. So

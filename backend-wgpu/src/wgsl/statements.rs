@@ -6,24 +6,33 @@ use super::Emitter;
 
 impl Emitter<'_> {
     pub(super) fn block(&mut self, block: &Block) {
-        for statement in block {
-            self.statement(statement);
+        for (position, statement) in block.iter().enumerate() {
+            if !matches!(statement, Statement::Loop(repeated) if self.try_to_unroll(&block[..position], repeated))
+            {
+                self.statement(statement);
+            }
         }
     }
 
-    fn indented(&mut self, emit: impl FnOnce(&mut Self)) {
+    pub(super) fn indented(&mut self, emit: impl FnOnce(&mut Self)) {
         self.depth += 1;
         emit(self);
         self.depth -= 1;
     }
 
-    fn assign(&mut self, id: VariableId, value: String) {
+    pub(super) fn assign(&mut self, id: VariableId, value: String) {
         self.line(format!("{} = {value};", self.variable_name(id)));
     }
 
     fn statement(&mut self, statement: &Statement) {
         match statement {
             Statement::Declare(id, value) => {
+                if let Some(known) = self.constant(value).filter(|_| !self.program.variables[id.0].is_mutable)
+                {
+                    self.constants.insert(*id, known);
+                    return;
+                }
+                self.constants.remove(id);
                 let value = self.expr(value);
                 let keyword = if self.program.variables[id.0].is_mutable { "var" } else { "let" };
                 self.line(format!("{keyword} {} = {value};", self.variable_name(*id)));
@@ -52,7 +61,7 @@ impl Emitter<'_> {
             }
             Statement::Break => self.line("break;"),
             Statement::Continue => self.line("continue;"),
-            Statement::Barrier => self.barrier(),
+            Statement::Barrier => self.barrier(statement),
             Statement::Atomic { op, memory, index, operands, old } => {
                 self.atomic(*op, (*memory, index), operands, *old)
             }
@@ -71,8 +80,8 @@ impl Emitter<'_> {
         }
     }
 
-    fn barrier(&mut self) {
-        if self.shares_buffers {
+    fn barrier(&mut self, barrier: &Statement) {
+        if self.fences.orders_buffers(barrier) {
             self.line("storageBarrier();");
         }
         self.line("workgroupBarrier();");

@@ -93,6 +93,8 @@ pub struct Capabilities {
     /// It does not, but the backend emulates that in kernels that have a typed form, as `wakeline-emulation` lets it. The results are
     /// the same, and each operation takes dozens of instructions.
     pub emulates_fp64: bool,
+    /// Arithmetic in `f32` and `bf16` may take a subnormal number, which is one below 1.2 × 10⁻³⁸, as zero, and may give zero for one.
+    pub flushes_subnormals: bool,
     /// The work-items that run in lockstep and can exchange values, as the 32 of a CUDA warp do. It is a power of two up to 64, and 1
     /// unless the backend lowers [subgroup operations](crate::ir::SubgroupOp).
     pub subgroup_size: u32,
@@ -136,6 +138,7 @@ impl Capabilities {
             waits_for_words: false,
             fp64: true,
             emulates_fp64: false,
+            flushes_subnormals: false,
             subgroup_size: 1,
             groups_start_in_order: false,
             maps_pinned: false,

@@ -32,12 +32,14 @@ mod float;
 mod functions;
 mod hardware;
 mod integer;
+mod mask;
 mod rewriter;
 mod routines;
 #[cfg(test)]
 mod tests;
 
 pub use hardware::Hardware;
+pub use mask::Mask;
 use wakeline_core::Result;
 use wakeline_core::ir::Program;
 

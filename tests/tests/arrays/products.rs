@@ -24,6 +24,15 @@ fn products_match_the_model_resident_and_in_a_tenth_of_their_size() {
 }
 
 #[test]
+fn a_tall_product_and_each_other_type_match_the_model() {
+    everywhere(&[ONE], async |devices| {
+        check(devices, DType::F32, [1100, 37, 70]).await?;
+        check(devices, DType::F64, [70, 270, 66]).await?;
+        check(devices, DType::C64, [35, 19, 33]).await
+    });
+}
+
+#[test]
 fn products_and_transposes_of_random_shapes_match_the_model() {
     on_the_cpu(&[UNEVEN, UNEVEN.within(20 << 10), WITH_AN_EMPTY_RANK.within(9 << 10)], async |devices| {
         for seed in seeds(20) {

@@ -73,3 +73,8 @@ fn transforms_of_random_shapes_match() {
         Ok(())
     });
 }
+
+#[test]
+fn long_transforms_match_in_passes_of_16_and_8() {
+    everywhere(&[ONE], async |devices| check(devices, DType::C64, &[2, 16 * 8 * 3, 3], &[1]).await);
+}

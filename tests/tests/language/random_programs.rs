@@ -141,7 +141,7 @@ impl Generator {
                     AtomicOp::Add,
                     self.total,
                     0u32.into(),
-                    vec![value.cast(Scalar::U64)],
+                    vec![value.cast(Scalar::U32)],
                 )),
                 5 | 6 => {
                     let condition =
@@ -176,7 +176,7 @@ fn program(seed: u64) -> Program {
     let mut builder = Builder::new("random");
     let input = builder.buffer("input", Scalar::U64, Access::Read);
     let output = builder.buffer("output", Scalar::U64, Access::Write);
-    let total = builder.buffer("total", Scalar::U64, Access::Atomic);
+    let total = builder.buffer("total", Scalar::U32, Access::Atomic);
     let shared = builder.shared("exchange", Scalar::U64, LANES as usize, Access::Write);
     let own = builder.element(input, Expr::global_id(0)).load();
     let mut places = Vec::new();
@@ -205,7 +205,7 @@ fn random_programs_compute_what_the_interpreter_does() {
         for seed in seeds(6) {
             let (program, mut random) = (program(seed), Random::new(seed));
             let input: Vec<u64> = (0..ITEMS).map(|_| random.bits()).collect();
-            let (mut hashes, mut sum) = (vec![0u64; ITEMS], [0u64]);
+            let (mut hashes, mut sum) = (vec![0u64; ITEMS], [0u32]);
             let mut arguments = [
                 Argument::Read(bytemuck::cast_slice(&input)),
                 Argument::Write(bytemuck::cast_slice_mut(&mut hashes)),
@@ -213,7 +213,7 @@ fn random_programs_compute_what_the_interpreter_does() {
             ];
             interpreter::run(&program, [GROUPS, 1, 1], [LANES, 1, 1], &mut arguments).unwrap();
             let (kernel, input) = (Kernel::from_program(program), queue.upload_new(input)?);
-            let (mut output, mut total) = (device.alloc::<u64>(ITEMS)?, device.alloc::<u64>(1)?);
+            let (mut output, mut total) = (device.alloc::<u64>(ITEMS)?, device.alloc::<u32>(1)?);
 
             // SAFETY: the interpreter has run it within these bounds, and barriers part its writes from its reads.
             unsafe {

@@ -7,6 +7,7 @@ use wakeline::backend::{Memory, QueueHandle};
 use wakeline::{Capabilities, Dialect, Error, Grid, Kernel, args};
 use wakeline_tests::{eventually, rerun, role, skip, within_deadline};
 
+use crate::app_kernels::app_kernels;
 use crate::{Step, held_queue, pattern, read};
 
 type Result = std::result::Result<(), Box<dyn std::error::Error>>;
@@ -16,29 +17,6 @@ fn on_a_card(test: impl AsyncFnOnce() -> Result) {
         Ok(_) => within_deadline(|| pollster::block_on(test())).unwrap(),
         Err(why) => skip("cuda", why),
     }
-}
-
-/// Of expressions that have every operation between them.
-fn array_kernels() -> Vec<wakeline::Kernel> {
-    use wakeline_arrays::{DType::*, Devices, Expr, Formula, math::cast};
-    let devices = Devices::new([wakeline::open("reference").unwrap()]).unwrap();
-    let reals = "arcsin(a) + arccos(a) + arctan(a) + arcsinh(a) + arccosh(a) + arctanh(a) + exp2(a) + expm1(a) + log2(a) + log10(a) + log1p(a) \
-                 + cbrt(a) + floor(a) + ceil(a) + trunc(a) + a // b + a ** b + a.astype(int8) + minimum(a, b)";
-    let samples = [
-        (F32, reals),
-        (I16, "(a // b + a ** b - abs(a) * -b) ^ ~a"),
-        (C128, "tan(a) * sqrt(b) + sinh(a) ** b"),
-    ]
-    .map(|(dtype, text)| {
-        let [a, b] = [1, 2]
-            .map(|value| pollster::block_on(Expr::full(&devices, &[1], cast(value, dtype)).eval()).unwrap());
-        Formula::parse(text, &["a", "b"]).unwrap().bind(&[("a", &a), ("b", &b)])
-    });
-    wakeline_arrays::kernels(&samples)
-}
-
-fn app_kernels() -> Vec<Kernel> {
-    [array_kernels(), wakeline_sampling::kernels(), wakeline_spmv::kernels().unwrap()].concat()
 }
 
 /// With those that the core launches by itself, and those of the tests.

@@ -1,5 +1,7 @@
 //! The runtime on every backend, one module to a hazard. Gates fix the orders, so no test reads a clock.
 
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+mod app_kernels;
 mod background;
 mod budgets;
 mod callbacks;
@@ -35,5 +37,9 @@ mod reuse;
 mod runs;
 mod scripted;
 mod traces;
+#[cfg(feature = "wgpu")]
+mod wgpu;
+#[cfg(feature = "wgpu")]
+mod wgpu_sources;
 
 use wakeline_tests::{Step, held_queue, pattern, read, refusal};

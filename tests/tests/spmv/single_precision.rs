@@ -8,12 +8,13 @@ use wakeline_tests::{on_every_backend, on_ranks, refusal, within_deadline};
 
 #[test]
 fn a_long_row_and_many_repeats_are_summed_to_full_precision() {
-    const LEN: usize = 1 << 19;
-    // Once a chain of additions has reached the first term, it drops each of the others, and each tile's sum of them too.
-    let values: Vec<f32> =
-        (0..LEN).map(|at| if at == 0 { 1e10 } else { 1.0 + (at % 3) as f32 / 4.0 }).collect();
-    let wanted: f64 = values.iter().map(|&value| f64::from(value)).sum();
     let job = async |comm: Communicator| {
+        // One work-item sums the repeats, and lavapipe limits its loops.
+        let len: usize = if comm.device().info().name.contains("llvmpipe") { 1 << 14 } else { 1 << 19 };
+        // Once a chain of additions has reached the first term, it drops each of the others, and each tile's sum of them too.
+        let values: Vec<f32> =
+            (0..len).map(|at| if at == 0 { 1e10 } else { 1.0 + (at % 3) as f32 / 4.0 }).collect();
+        let wanted: f64 = values.iter().map(|&value| f64::from(value)).sum();
         let queue = comm.device().queue()?;
         let product = async |a: &mut DistributedMatrix<f32>| {
             let mut y = comm.device().alloc(1)?;
@@ -21,15 +22,15 @@ fn a_long_row_and_many_repeats_are_summed_to_full_precision() {
             queue.download(&y)?.await.map(|y| f64::from(y[0]))
         };
         let one_row = async |columns: Vec<u64>| {
-            let width = Partition::even(columns[LEN - 1] + 1, 1)?;
-            let own = CsrRows { offsets: vec![0, LEN], columns, values: values.clone() };
+            let width = Partition::even(columns[len - 1] + 1, 1)?;
+            let own = CsrRows { offsets: vec![0, len], columns, values: values.clone() };
             DistributedMatrix::from_rows(&comm, Partition::even(1, 1)?, width, own).await
         };
 
-        let long = product(&mut one_row((0..LEN as u64).collect()).await?).await?;
-        let mut single = one_row(vec![0; LEN]).await?;
+        let long = product(&mut one_row((0..len as u64).collect()).await?).await?;
+        let mut single = one_row(vec![0; len]).await?;
         let repeated = product(&mut single).await?;
-        let mut assembly = Assembly::new(&single, &vec![(0, 0); LEN]).await?;
+        let mut assembly = Assembly::new(&single, &vec![(0, 0); len]).await?;
         assembly.apply(&queue, &queue.upload_new(values.clone())?, &mut single)?;
         let assembled = product(&mut single).await?;
 

@@ -10,14 +10,14 @@ fn times<T: Float>(a: Complex<T>, factor: Complex<T>, sign: T) -> Complex<T> {
     Complex::new(a.re.mul_add(factor.re, -(a.im * im)), a.im.mul_add(factor.re, a.re * im))
 }
 
-/// One pass of Stockham's algorithm, which joins `RADIX` transforms of length `done` and needs no reordering. `roots` has
-/// exp(−2πi·j/len).
+/// One pass of Stockham's algorithm, which joins `radix` transforms of length `done` and needs no reordering. The radix is `FIRST * SECOND`, and an
+/// item takes it in those two steps. `roots` has exp(−2πi·j/len).
 ///
 /// # Safety
 ///
-/// Both arrays are the same whole blocks of `[len][inner]`, with an item for each `RADIX` elements. `RADIX * done` divides `len`.
+/// Both arrays are the same whole blocks of `[len][inner]`, with an item for each `radix` elements. `radix * done` divides `len`.
 #[kernel]
-pub(super) unsafe fn join<T: Float, const RADIX: usize>(
+pub(super) unsafe fn join<T: Float, const FIRST: usize, const SECOND: usize>(
     item: Item,
     from: &[Complex<T>],
     roots: &[Complex<T>],
@@ -26,8 +26,9 @@ pub(super) unsafe fn join<T: Float, const RADIX: usize>(
     done: usize,
     sign: T,
 ) {
+    let radix = FIRST * SECOND;
     // With divisors that cannot be zero, the kernel has no checks.
-    let part = (roots.len() / RADIX).max(1);
+    let part = (roots.len() / radix).max(1);
     let inner = inner.max(1);
     let done = done.max(1);
     let line = item.index() / inner;
@@ -35,21 +36,51 @@ pub(super) unsafe fn join<T: Float, const RADIX: usize>(
     let at = line % part;
     let within = at % done;
     let root_step = within * (part / done);
-    let mut terms = [Complex::new(T::ZERO, T::ZERO); RADIX];
+    let mut halves = [[Complex::new(T::ZERO, T::ZERO); SECOND]; FIRST];
     // SAFETY: every position along the middle axis, and in `roots`, is below `len`.
     unsafe {
-        for q in 0..RADIX {
-            let term = *from.get_unchecked(start + (at + q * part) * inner);
-            terms[q] = times(term, *roots.get_unchecked(q * root_step), sign);
-        }
-        for p in 0..RADIX {
-            let mut sum = terms[0];
-            for q in 1..RADIX {
-                sum += times(terms[q], *roots.get_unchecked(p * q % RADIX * part), sign);
+        for phase in 0..SECOND {
+            let mut terms = [Complex::new(T::ZERO, T::ZERO); FIRST];
+            for nth in 0..FIRST {
+                let q = nth * SECOND + phase;
+                let term = *from.get_unchecked(start + (at + q * part) * inner);
+                terms[nth] = times(term, *roots.get_unchecked(q * root_step), sign);
             }
-            to.get_unchecked(start + ((at - within) * RADIX + within + p * done) * inner).store(sum);
+            for p in 0..FIRST {
+                let sum = frequency(terms, p, roots, SECOND * part, sign);
+                halves[p][phase] =
+                    if phase == 0 { sum } else { times(sum, *roots.get_unchecked(p * phase * part), sign) };
+            }
+        }
+        for high in 0..SECOND {
+            for low in 0..FIRST {
+                let sum = frequency(halves[low], high, roots, FIRST * part, sign);
+                let p = high * FIRST + low;
+                to.get_unchecked(start + ((at - within) * radix + within + p * done) * inner).store(sum);
+            }
         }
     }
+}
+
+/// Element `p` of the transform of `terms`.
+///
+/// # Safety
+///
+/// `roots` has `LEN * step` elements.
+#[helper]
+unsafe fn frequency<T: Float, const LEN: usize>(
+    terms: [Complex<T>; LEN],
+    p: usize,
+    roots: &[Complex<T>],
+    step: usize,
+    sign: T,
+) -> Complex<T> {
+    let mut sum = terms[0];
+    for q in 1..LEN {
+        // SAFETY: the factor is below `LEN`.
+        sum += times(terms[q], unsafe { *roots.get_unchecked(p * q % LEN * step) }, sign);
+    }
+    sum
 }
 
 /// Multiplies by `weights` along the middle axis, and cuts that to `new_len` or pads it with zeros.

@@ -12,7 +12,10 @@ use super::{Transform, chirp, root, wrapped_chirp};
 use crate::DType;
 use crate::devices::Shard;
 
-const RADICES: [usize; 5] = [4, 2, 3, 5, 7];
+/// The larger a radix, the fewer the passes over memory.
+const RADICES: [usize; 7] = [16, 8, 4, 2, 3, 5, 7];
+/// A shorter transform uses no radix above 7, and so fewer kernels.
+const LONG: usize = 256;
 
 /// The factors of one length.
 pub(super) struct Tables {
@@ -25,8 +28,9 @@ pub(super) struct Tables {
 
 fn radices_of(mut len: usize) -> Option<Vec<usize>> {
     let mut radices = Vec::new();
+    let largest = if len < LONG { 7 } else { 16 };
     while len > 1 {
-        radices.push(RADICES.into_iter().find(|&radix| len.is_multiple_of(radix))?);
+        radices.push(RADICES.into_iter().find(|&radix| radix <= largest && len.is_multiple_of(radix))?);
         len /= radices[radices.len() - 1];
     }
     Some(radices)
@@ -111,18 +115,20 @@ impl Tables {
             let to = Output::overwrite(to.cast()?);
             let sign = if conjugates { -T::ONE } else { T::ONE };
             macro_rules! join_by {
-                ($radix:literal) => {{
-                    let kernel = shard.kernel(join::<T, $radix>::load(shard.device())).await?;
+                ($first:literal, $second:literal) => {{
+                    let kernel = shard.kernel(join::<T, $first, $second>::load(shard.device())).await?;
                     // SAFETY: the arrays have been checked, and the radices multiply to the length of the roots.
-                    unsafe { kernel.launch(&shard.queue, from.len() / $radix, from, table, to, inner, done, sign) }
+                    unsafe { kernel.launch(&shard.queue, from.len() / ($first * $second), from, table, to, inner, done, sign) }
                 }};
             }
             let step = match radix {
-                Some(2) => join_by!(2),
-                Some(3) => join_by!(3),
-                Some(4) => join_by!(4),
-                Some(5) => join_by!(5),
-                Some(_) => join_by!(7),
+                Some(2) => join_by!(2, 1),
+                Some(3) => join_by!(3, 1),
+                Some(4) => join_by!(4, 1),
+                Some(5) => join_by!(5, 1),
+                Some(8) => join_by!(4, 2),
+                Some(16) => join_by!(4, 4),
+                Some(_) => join_by!(7, 1),
                 None => {
                     let kernel = shard.kernel(weigh::<T>::load(shard.device())).await?;
                     kernel.launch(&shard.queue, from, table, to, inner, len, new_len, sign)

@@ -1,7 +1,7 @@
 //! The product of matrices on a device that has no library for it.
 //!
-//! A group of 16 × 16 lanes makes a square of 16·`EACH` × 16·`EACH` entries, from panels of A and B that are 16 deep in shared
-//! memory. A lane's rows and columns are 16 apart, so that neighbours meet different banks. Each entry is summed in blocks of
+//! A group of 16 × 16 lanes makes a tile of 16·`ROWS` × 16·`WIDTH` entries, from panels of A and B that are 16 deep in shared
+//! memory. The panels hold runs of `WIDTH` entries along their rows, which a GPU reads at once. Each entry is summed in blocks of
 //! `LONGEST_CHAIN` terms, so its error is at most (`LONGEST_CHAIN` + k/`LONGEST_CHAIN`)·ε·Σ|a·b|.
 
 use wakeline_core::lang::*;
@@ -44,13 +44,36 @@ impl<T: Float> Entry for Complex<T> {
     }
 }
 
-/// C = AB, or C += AB. `PANEL` is `EACH` times the number of lanes.
+/// The entries of a matrix from a row and a column on, with zeros past its ends.
+///
+/// # Safety
+///
+/// The buffer has the span of the matrix.
+#[helper]
+unsafe fn run_at<T: Entry, const WIDTH: usize>(
+    matrix: &[T],
+    shape: [usize; 2],
+    pitch: usize,
+    row: usize,
+    column: usize,
+) -> [T; WIDTH] {
+    let mut run = [T::ZERO; WIDTH];
+    for nth in 0..WIDTH {
+        if row < shape[0] && column + nth < shape[1] {
+            // SAFETY: the entry is within the matrix.
+            run[nth] = unsafe { *matrix.get_unchecked(row * pitch + column + nth) };
+        }
+    }
+    run
+}
+
+/// C = AB, or C += AB. `WIDTH` divides `ROWS` and 16, and `A_RUNS` is `ROWS / WIDTH` times the number of lanes.
 ///
 /// # Safety
 ///
 /// Each buffer has the span of its matrix.
 #[kernel]
-pub(super) unsafe fn gemm<T: Entry, const EACH: usize, const PANEL: usize>(
+pub(super) unsafe fn gemm<T: Entry, const ROWS: usize, const WIDTH: usize, const A_RUNS: usize>(
     group: Group<LANES>,
     a: &[T],
     b: &[T],
@@ -60,45 +83,48 @@ pub(super) unsafe fn gemm<T: Entry, const EACH: usize, const PANEL: usize>(
     let m = product.m as usize;
     let n = product.n as usize;
     let k = product.k as usize;
-    let across = n.div_ceil(SIDE * EACH).max(1);
-    let top = group.index() / across * SIDE * EACH;
-    let left = group.index() % across * SIDE * EACH;
-    let mut a_panel = group.shared::<T, PANEL>();
-    let mut b_panel = group.shared::<T, PANEL>();
-    let mut sums = group.each(|_| [[T::ZERO; EACH]; EACH]);
-    let mut totals = group.each(|_| [[T::ZERO; EACH]; EACH]);
+    let runs_a_row = SIDE / WIDTH;
+    let across = n.div_ceil(SIDE * WIDTH).max(1);
+    let top = group.index() / across * SIDE * ROWS;
+    let left = group.index() % across * SIDE * WIDTH;
+    let mut a_panel = group.shared::<[T; WIDTH], A_RUNS>();
+    let mut b_panel = group.shared::<[T; WIDTH], LANES>();
+    let mut sums = group.each(|_| [[T::ZERO; WIDTH]; ROWS]);
+    let mut totals = group.each(|_| [[T::ZERO; WIDTH]; ROWS]);
 
     for first in (0..k).step_by(SIDE) {
-        // SAFETY: only entries within the matrices are read.
+        // SAFETY: our caller vouches for the spans.
         group.each(|lane| unsafe {
-            let y = lane.index() / SIDE;
-            let x = lane.index() % SIDE;
-            for i in 0..EACH {
-                let row = top + SIDE * i + y;
-                let column = left + SIDE * i + x;
-                let in_a = row * product.pitches[0] as usize + first + x;
-                let in_b = (first + y) * product.pitches[1] as usize + column;
-                a_panel[lane.nth(i)] =
-                    if row < m && first + x < k { *a.get_unchecked(in_a) } else { T::ZERO };
-                b_panel[lane.nth(i)] =
-                    if first + y < k && column < n { *b.get_unchecked(in_b) } else { T::ZERO };
+            for turn in 0..ROWS / WIDTH {
+                let at = LANES * turn + lane.index();
+                let column = first + at % runs_a_row * WIDTH;
+                a_panel[lane.nth(turn)] =
+                    run_at(a, [m, k], product.pitches[0] as usize, top + at / runs_a_row, column);
             }
+            let column = left + lane.index() % SIDE * WIDTH;
+            b_panel[lane] =
+                run_at(b, [k, n], product.pitches[1] as usize, first + lane.index() / SIDE, column);
         });
         group.each(|lane| {
             let y = lane.index() / SIDE;
             let x = lane.index() % SIDE;
-            for step in 0..SIDE {
-                for i in 0..EACH {
-                    for j in 0..EACH {
-                        let from_a = a_panel[LANES * i + SIDE * y + step];
-                        let from_b = b_panel[LANES * j + SIDE * step + x];
-                        sums[lane][i][j] = sums[lane][i][j].plus_product(from_a, from_b);
+            for run in 0..SIDE / WIDTH {
+                let mut from_b = [[T::ZERO; WIDTH]; WIDTH];
+                for step in 0..WIDTH {
+                    from_b[step] = b_panel[SIDE * (WIDTH * run + step) + x];
+                }
+                for i in 0..ROWS {
+                    let from_a = a_panel[(SIDE * i + y) * (SIDE / WIDTH) + run];
+                    for step in 0..WIDTH {
+                        for j in 0..WIDTH {
+                            sums[lane][i][j] = sums[lane][i][j].plus_product(from_a[step], from_b[step][j]);
+                        }
                     }
                 }
             }
             if (first + SIDE) % LONGEST_CHAIN == 0 {
-                for i in 0..EACH {
-                    for j in 0..EACH {
+                for i in 0..ROWS {
+                    for j in 0..WIDTH {
                         totals[lane][i][j] += sums[lane][i][j];
                         sums[lane][i][j] = T::ZERO;
                     }
@@ -107,10 +133,10 @@ pub(super) unsafe fn gemm<T: Entry, const EACH: usize, const PANEL: usize>(
         });
     }
     group.each(|lane| {
-        for i in 0..EACH {
-            for j in 0..EACH {
+        for i in 0..ROWS {
+            for j in 0..WIDTH {
                 let row = top + SIDE * i + lane.index() / SIDE;
-                let column = left + SIDE * j + lane.index() % SIDE;
+                let column = left + lane.index() % SIDE * WIDTH + j;
                 if row < m && column < n {
                     // SAFETY: the entry is within C.
                     let entry = unsafe { c.get_unchecked(row * product.pitches[2] as usize + column) };

@@ -88,7 +88,7 @@ impl Local<'_> {
         let depth = self.panel.len();
         let is_resident = c.is_resident() && self.factors.iter().all(|factor| factor.is_resident());
         let working = self.shard.budget.working_bytes().filter(|_| !is_resident);
-        let max_depth = depth.min(routine::max_depth(self.shard.dialect(), self.dtype));
+        let max_depth = depth.min(routine::max_depth(self.shard, self.dtype));
         // Each level of the cascade takes a slot, which makes the tiles smaller and more.
         let mut levels = 0;
         let steps = loop {

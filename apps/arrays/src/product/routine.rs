@@ -4,13 +4,16 @@ use bytemuck::{Pod, Zeroable};
 use matrixmultiply::CGemmOption::Standard;
 use wakeline_core::host::map_parallel;
 use wakeline_core::lang::{Arithmetic, Value};
-use wakeline_core::{Dialect, HostArgs, HostFn, Output, Result, View, ViewMut};
+use wakeline_core::{DeviceKind, Dialect, HostArgs, HostFn, Output, Result, View, ViewMut};
 
 use super::gemm::{Entry, SIDE, gemm};
 use crate::devices::Shard;
 use crate::dtype::Rules;
 use crate::fused::LONGEST_CHAIN;
 use crate::{Complex, DType, Number};
+
+/// From this many rows on, a lane takes twice as many of them.
+const TALL: u64 = 1024;
 
 /// The sizes of C = AB, for matrices in C order. Pitches count elements, and no length is zero.
 #[derive(Clone, Copy, Pod, Value, Zeroable)]
@@ -34,8 +37,13 @@ impl Product {
 
 /// The longest inner dimension of one call. `matrixmultiply` and [`gemm`] sum it in blocks of 256, and then the blocks. cuBLAS may sum
 /// it as one chain, and shorter calls would slow large products.
-pub(super) fn max_depth(dialect: Dialect, dtype: DType) -> usize {
-    if dialect == Dialect::Cuda && dtype.real() == DType::F32 { 8192 } else { LONGEST_CHAIN * LONGEST_CHAIN }
+pub(super) fn max_depth(shard: &Shard, dtype: DType) -> usize {
+    match shard.dialect() {
+        Dialect::Cuda if dtype.real() == DType::F32 => 8192,
+        // A software adapter limits the rounds of a work-item's loops.
+        Dialect::Typed if shard.device().info().kind != DeviceKind::Gpu => 4 * LONGEST_CHAIN,
+        _ => LONGEST_CHAIN * LONGEST_CHAIN,
+    }
 }
 
 /// The host's [`gemm`]. The kernel's own body took over 100 times as long for 512³ in `f32`.
@@ -124,14 +132,17 @@ pub(super) async fn multiply(
     }
     shard.check_computes(dtype)?;
     match dtype {
-        DType::F32 => submit::<f32, 4, 1024>(shard, product, [a, b], c, overwrites).await,
-        DType::F64 => submit::<f64, 4, 1024>(shard, product, [a, b], c, overwrites).await,
-        DType::C64 => submit::<Complex<f32>, 2, 512>(shard, product, [a, b], c, overwrites).await,
-        _ => submit::<Complex<f64>, 2, 512>(shard, product, [a, b], c, overwrites).await,
+        DType::F32 if product.m >= TALL => {
+            submit::<f32, 8, 4, 512>(shard, product, [a, b], c, overwrites).await
+        }
+        DType::F32 => submit::<f32, 4, 4, 256>(shard, product, [a, b], c, overwrites).await,
+        DType::F64 => submit::<f64, 4, 4, 256>(shard, product, [a, b], c, overwrites).await,
+        DType::C64 => submit::<Complex<f32>, 2, 2, 256>(shard, product, [a, b], c, overwrites).await,
+        _ => submit::<Complex<f64>, 2, 2, 256>(shard, product, [a, b], c, overwrites).await,
     }
 }
 
-async fn submit<T: Entry + Number, const EACH: usize, const PANEL: usize>(
+async fn submit<T: Entry + Number, const ROWS: usize, const WIDTH: usize, const A_RUNS: usize>(
     shard: &Shard,
     product: Product,
     [a, b]: [View<'_, u8>; 2],
@@ -140,11 +151,13 @@ async fn submit<T: Entry + Number, const EACH: usize, const PANEL: usize>(
 ) -> Result<()> {
     // SAFETY: the host function takes the kernel's arguments, and needs no more of them.
     let load = unsafe {
-        gemm::<T, EACH, PANEL>::load_tuned(shard.device(), |kernel| kernel.host(host_function(T::DTYPE)))
+        gemm::<T, ROWS, WIDTH, A_RUNS>::load_tuned(shard.device(), |kernel| {
+            kernel.host(host_function(T::DTYPE))
+        })
     };
     let kernel = shard.kernel(load).await?;
-    let squares = [product.m, product.n].map(|len| (len as usize).div_ceil(SIDE * EACH));
+    let tiles = (product.m as usize).div_ceil(SIDE * ROWS) * (product.n as usize).div_ceil(SIDE * WIDTH);
     let c = if overwrites { Output::overwrite(c.cast()?) } else { c.cast()?.into() };
     // SAFETY: `multiply` has checked the spans.
-    unsafe { kernel.launch(&shard.queue, squares[0] * squares[1], a.cast()?, b.cast()?, c, product) }?.check()
+    unsafe { kernel.launch(&shard.queue, tiles, a.cast()?, b.cast()?, c, product) }?.check()
 }

@@ -14,13 +14,15 @@ use crate::routines::{Task, cast_word};
 
 pub(super) struct Arithmetic<'h> {
     pub(super) hardware: &'h dyn Hardware,
+    /// The program's own routines, each with what it has become.
+    pub(super) called: Vec<(Arc<Routine>, Arc<Routine>)>,
     pair: Type,
     routines: HashMap<Task, Arc<Routine>>,
 }
 
 impl<'h> Arithmetic<'h> {
     pub(super) fn new(hardware: &'h dyn Hardware) -> Self {
-        Self { hardware, pair: Pair::ty(), routines: HashMap::new() }
+        Self { called: Vec::new(), hardware, pair: Pair::ty(), routines: HashMap::new() }
     }
 
     fn is_pair(&self, scalar: Scalar) -> bool {

@@ -260,7 +260,17 @@ impl<'a, 'h> Rewriter<'a, 'h> {
             ExprKind::Compose(members) => Expr::compose(self.arithmetic.ty(expr.ty()), self.all(members)?),
             ExprKind::Member(whole, position) => self.expr(whole)?.member(*position),
             ExprKind::Call(routine, arguments) => {
-                Expr::call(&rewrite_routine(routine, self.arithmetic)?, self.all(arguments)?)
+                let known =
+                    self.arithmetic.called.iter().find(|(original, _)| Arc::ptr_eq(original, routine));
+                let rewritten = match known {
+                    Some((_, rewritten)) => rewritten.clone(),
+                    None => {
+                        let rewritten = rewrite_routine(routine, self.arithmetic)?;
+                        self.arithmetic.called.push((routine.clone(), rewritten.clone()));
+                        rewritten
+                    }
+                };
+                Expr::call(&rewritten, self.all(arguments)?)
             }
         })
     }
