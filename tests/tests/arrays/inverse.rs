@@ -63,6 +63,21 @@ fn dense_problems_match_resident_and_in_a_tenth_of_their_size() {
 }
 
 #[test]
+fn a_problem_in_f32_matches_to_that_precision() {
+    everywhere(&[ONE], async |devices| {
+        let a = Model::random(&[300, 6], DType::F32, &mut Random::new(8));
+        let b = Model::random(&[300], DType::F32, &mut Random::new(9));
+        let matrix = a.upload(devices, DType::F32).await?;
+
+        let found =
+            Lsqr::new().solve(&mut LinearMap::dense(&matrix)?, &b.upload(devices, DType::F32).await?).await?;
+
+        assert!(found.converged, "{found:?}");
+        least_squares(&a, &b, 0.0).check_to(&found.x, 1e-4).await
+    });
+}
+
+#[test]
 fn a_matrix_that_streams_is_uploaded_once_in_an_iteration() {
     on_the_cpu(&[ONE.within(256 << 10)], async |devices| {
         let [a, b] =
