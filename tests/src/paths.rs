@@ -38,7 +38,7 @@ pub fn on_every_path(test: impl Fn(&Jobs<'_>) -> Result<()>) {
         let paths: &[_] = match backend.backend() {
             "sim" => &[Best, Staged, Mixed, OwnContexts, TwoNodes],
             "cuda" => &[Best, Staged, Mixed, OwnContexts],
-            "opencl" => &[Best, Staged],
+            "opencl" | "wgpu" => &[Best, Staged],
             _ => &[Best, Staged, Mixed],
         };
         for &path in paths {

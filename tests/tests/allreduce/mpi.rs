@@ -17,7 +17,7 @@ fn every_algorithm_works_between_processes() {
         let mut rig = Rig::new(&comm, Options::new().chunk_bytes(256).flag_bits(3)).await?;
         let without_messages: &[_] = match comm.device().info().backend {
             "cuda" => &[Algorithm::OneShot, Algorithm::TwoShot, Algorithm::Direct],
-            "opencl" => &[],
+            "opencl" | "wgpu" => &[],
             _ => &[Algorithm::SharedMemory],
         };
         rig.check_by(without_messages, &every_type_and_operation()).await?;
@@ -58,7 +58,7 @@ fn mapped_buffers_give_the_same_results_whoever_uses_them() {
         let mut rig = Rig::new(&comm, Options::new().chunk_bytes(256)).await?;
         let algorithm = match comm.device().info().backend {
             "cuda" => Algorithm::Direct,
-            "opencl" => {
+            "opencl" | "wgpu" => {
                 return rig.collectives.alloc::<u8>(3).await.map(|buffer| assert_eq!(buffer.len(), 3));
             }
             _ => Algorithm::SharedMemory,

@@ -42,7 +42,7 @@ async fn check_counts(comm: &Communicator) -> Result<()> {
         ("reference", _) | ("opencl", 1) | ("cuda", _) => 2500,
         _ => 130,
     };
-    let may_fuse = ["cuda", "opencl"].contains(&comm.device().info().backend);
+    let may_fuse = ["cuda", "opencl", "wgpu"].contains(&comm.device().info().backend);
     for (path, expected) in files_of("matrices").iter().filter(|(_, expected)| expected["spd"] == true) {
         let (a, b) = read(path);
         for (name, with) in [("none", With::Nothing), ("jacobi", With::Jacobi)] {
