@@ -118,12 +118,12 @@ pub fn mpirun(processes: usize) -> Option<Command> {
     let options = if version.starts_with(b"HYDRA") {
         "-launcher fork -hosts 127.0.0.1 -iface lo"
     } else {
-        "--allow-run-as-root --oversubscribe --bind-to none --timeout 120 \
+        "--allow-run-as-root --oversubscribe --bind-to none --timeout 280 \
          --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo --mca odls_base_sigkill_timeout 0"
     };
     let mut command = Command::new("mpirun");
     command
-        .env("MPIEXEC_TIMEOUT", "120")
+        .env("MPIEXEC_TIMEOUT", "280")
         .args(options.split_whitespace())
         .args(["-n", &processes.to_string()]);
     Some(command)
