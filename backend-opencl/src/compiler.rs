@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use ocl::ffi;
 use wakeline_core::backend::{KernelSource, compile_cached};
-use wakeline_core::ir::{Scalar, c};
+use wakeline_core::ir::{self, Scalar, c};
 use wakeline_core::{Dialect, Error, Result};
-use wakeline_emulation::{Hardware, emulate};
+use wakeline_emulation::{Hardware, Subnormals, emulate};
 
 use crate::conflicts::Users;
 use crate::context::{Context, check, create, query_text, turn};
+use crate::discovery::Found;
 use crate::pocl;
 
 /// Without warnings, of which some drivers print the count to standard error.
@@ -19,21 +20,24 @@ const OPTIONS: &CStr = c"-cl-std=CL1.2 -w";
 /// The typed form rounds every quotient and square root correctly. By default, OpenCL may be 3 units off in `f32`.
 const ROUNDING_OPTIONS: &CStr = c"-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt";
 
-/// A device without `cl_khr_fp64`.
-struct SinglePrecision;
-
-impl Hardware for SinglePrecision {
+impl Hardware for Found {
     fn has_f64(&self) -> bool {
-        false
+        self.info.capabilities.fp64
+    }
+
+    fn subnormals(&self) -> Subnormals {
+        self.subnormals
     }
 }
 
-/// A kernel's text, with routines in place of any `f64` that the device lacks.
+/// A kernel's text, with routines in place of any arithmetic that the device lacks.
 fn text_for(context: Context, source: &KernelSource) -> Result<String> {
+    let device: &Found = &context.device;
+    let lacks = |program: &ir::Program| {
+        !device.has_f64() && program.uses(Scalar::F64) || device.subnormals != Subnormals::Kept
+    };
     match &source.program {
-        Some(program) if !context.device.info.capabilities.fp64 && program.uses(Scalar::F64) => {
-            Ok(c::emit(&emulate(program, &SinglePrecision)?, c::Language::OpenCl))
-        }
+        Some(program) if lacks(program) => Ok(c::emit(&emulate(program, device)?, c::Language::OpenCl)),
         _ => Ok(source.text.clone()),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use ocl::ffi::{self, cl_device_id, cl_int, cl_uint};
 use wakeline_core::{Capabilities, DeviceInfo, DeviceKind, Dialect, Error, Result};
-use wakeline_emulation::Mask;
+use wakeline_emulation::{Mask, Subnormals};
 
 use crate::NAME;
 use crate::context::{check, query_text};
@@ -20,6 +20,7 @@ pub(crate) struct Found {
     is_integrated: bool,
     /// It can round quotients and square roots of `f32` correctly, if a build asks for that.
     pub(crate) can_round_quotients: bool,
+    pub(crate) subnormals: Subnormals,
     /// All that decides whether a compiled program suits it.
     pub(crate) identity: String,
 }
@@ -125,8 +126,11 @@ unsafe fn describe(id: cl_device_id) -> Result<Option<Found>> {
     let mut capabilities = Capabilities::new(Dialect::OpenCl);
     capabilities.events = true;
     capabilities.queue_waits = true;
-    capabilities.fp64 =
-        text(ffi::CL_DEVICE_EXTENSIONS)?.contains("cl_khr_fp64") && !Mask::from_environment()?.f64;
+    let mask = Mask::from_environment()?;
+    let single_precision = number(ffi::CL_DEVICE_SINGLE_FP_CONFIG)?;
+    let subnormals = mask.subnormals(single_precision & ffi::CL_FP_DENORM != 0);
+    capabilities.flushes_subnormals = subnormals != Subnormals::Kept;
+    capabilities.fp64 = text(ffi::CL_DEVICE_EXTENSIONS)?.contains("cl_khr_fp64") && !mask.f64;
     capabilities.emulates_fp64 = !capabilities.fp64;
     capabilities.compute_units = narrow(ffi::CL_DEVICE_MAX_COMPUTE_UNITS)?;
 
@@ -152,9 +156,8 @@ unsafe fn describe(id: cl_device_id) -> Result<Option<Found>> {
         identity: format!("{name} {version} {}", text(ffi::CL_DRIVER_VERSION)?),
         info: DeviceInfo::new(NAME, 0, name, kind, capabilities),
         id: id as usize,
-        can_round_quotients: number(ffi::CL_DEVICE_SINGLE_FP_CONFIG)?
-            & ffi::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
-            != 0,
+        can_round_quotients: single_precision & ffi::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0,
+        subnormals,
         // OpenCL 2.0 deprecates this query, so a driver may refuse it.
         is_integrated: number(ffi::CL_DEVICE_HOST_UNIFIED_MEMORY).is_ok_and(|is_unified| is_unified != 0),
     }))

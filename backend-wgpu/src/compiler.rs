@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use wakeline_core::ir::{Expr, ExprKind, Op, Program, Scalar, Statement};
 use wakeline_core::{Error, Result};
-use wakeline_emulation::emulate;
+use wakeline_emulation::{Subnormals, emulate};
 use wgpu::{BindingType, BufferBindingType, Features};
 
 use crate::arithmetic::Arithmetic;
@@ -45,11 +45,12 @@ fn usual_variant(program: &Program, max_group_size: u32) -> Variant {
     }
 }
 
-/// The WGSL of a program for a device with these features, in groups of the usual size.
+/// The WGSL of a program for a GPU with these features, in groups of the usual size.
 ///
 /// It fails if the program needs 64-bit atomics that the device lacks.
 pub fn source(program: &Program, features: Features) -> Result<String> {
-    let shader = Shader::new(&emulate(program, &Arithmetic { features, fuses: true })?, features, MAX_COPIES);
+    let arithmetic = Arithmetic { features, fuses: true, subnormals: Subnormals::Flushed };
+    let shader = Shader::new(&emulate(program, &arithmetic)?, features, MAX_COPIES);
     Ok(shader.source(usual_variant(program, u32::MAX), false))
 }
 
@@ -176,6 +177,7 @@ impl Context {
                 let arithmetic = Arithmetic {
                     features: self.gpu.device.features(),
                     fuses: has_fused_product(&program) && self.fuses()?,
+                    subnormals: self.gpu.subnormals,
                 };
                 // lavapipe compiles long shaders slowly, and gains little by them.
                 let max_copies = if self.gpu.is_llvmpipe { 4 } else { MAX_COPIES };

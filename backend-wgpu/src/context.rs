@@ -19,6 +19,7 @@ pub(crate) struct Gpu {
     pub(crate) queue: wgpu::Queue,
     pub(crate) limits: wgpu::Limits,
     pub(crate) is_llvmpipe: bool,
+    pub(crate) subnormals: wakeline_emulation::Subnormals,
     /// The uniform blocks of the batch that is running.
     pub(crate) parameters: wgpu::Buffer,
     /// A word that stays zero unless [`llvmpipe`](crate::llvmpipe) cuts a loop short. Every batch ends by reading it.
@@ -107,6 +108,7 @@ impl Context {
         let gpu = Arc::new(Gpu {
             limits: device.limits(),
             is_llvmpipe: crate::llvmpipe::is_driver_of(&device.adapter_info()),
+            subnormals: crate::arithmetic::subnormals_of(&device.adapter_info())?,
             parameters: buffer(&device, PARAMETER_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)
                 .map_err(refused)?,
             alarm: buffer(&device, 4, USAGES).map_err(refused)?,

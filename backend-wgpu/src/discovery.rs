@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, OnceLock};
 
 use wakeline_core::{Capabilities, DeviceInfo, DeviceKind, Dialect, Error, Result};
-use wakeline_emulation::Mask;
+use wakeline_emulation::{Mask, Subnormals};
 use wgpu::{Adapter, AdapterInfo, DeviceType, Features, Limits};
 
 use crate::NAME;
@@ -80,7 +80,7 @@ fn discover() -> Result<Vec<Found>> {
     });
     for adapter in adapters {
         let features = adapter.features() & wanted;
-        let mut info = describe(&adapter.get_info(), features, &adapter.limits());
+        let mut info = describe(&adapter.get_info(), features, &adapter.limits())?;
         info.index = found.len();
         info.capabilities.memory_bytes = memory_bytes(&adapter);
         found.push(Found { adapter, features, info });
@@ -89,7 +89,7 @@ fn discover() -> Result<Vec<Found>> {
 }
 
 /// A device of this adapter, with these features and limits.
-pub(crate) fn describe(adapter: &AdapterInfo, features: Features, limits: &Limits) -> DeviceInfo {
+pub(crate) fn describe(adapter: &AdapterInfo, features: Features, limits: &Limits) -> Result<DeviceInfo> {
     // wgpu does not count multiprocessors. A kernel that is given too many only has some idle groups.
     let (kind, compute_units) = match adapter.device_type {
         DeviceType::DiscreteGpu | DeviceType::VirtualGpu => (DeviceKind::Gpu, 128),
@@ -106,7 +106,7 @@ pub(crate) fn describe(adapter: &AdapterInfo, features: Features, limits: &Limit
     capabilities.queue_waits = true;
     capabilities.fp64 = features.contains(Features::SHADER_F64 | Features::SHADER_INT64);
     capabilities.emulates_fp64 = !capabilities.fp64;
-    capabilities.flushes_subnormals = !crate::llvmpipe::is_driver_of(adapter);
+    capabilities.flushes_subnormals = crate::arithmetic::subnormals_of(adapter)? != Subnormals::Kept;
     capabilities.subgroup_size = if has_subgroups { adapter.subgroup_max_size } else { 1 };
     capabilities.compute_units = compute_units;
     // A buffer is bound whole, shaders count its bytes in 32 bits, and the core rounds its size up.
@@ -115,7 +115,7 @@ pub(crate) fn describe(adapter: &AdapterInfo, features: Features, limits: &Limit
     capabilities.max_group_size =
         limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
     capabilities.max_shared_bytes = limits.max_compute_workgroup_storage_size;
-    DeviceInfo::new(NAME, 0, format!("{} ({:?})", adapter.name, adapter.backend), kind, capabilities)
+    Ok(DeviceInfo::new(NAME, 0, format!("{} ({:?})", adapter.name, adapter.backend), kind, capabilities))
 }
 
 /// The size of the adapter's largest heap of its own, or 0. wgpu does not say, so this asks Vulkan.

@@ -17,7 +17,7 @@ use crate::executor::{WgpuExecutor, buffer_of, memory_of};
 /// polls it from a thread of its own. The program's wgpu callbacks may then run on that thread or within any call of
 /// Wakeline's, so they must not call Wakeline or wait for its work.
 pub fn adopt(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Device> {
-    let info = describe(&device.adapter_info(), device.features(), &device.limits());
+    let info = describe(&device.adapter_info(), device.features(), &device.limits())?;
     Device::new(WgpuExecutor::new(Context::new(device.clone(), queue.clone())?, info))
 }
 

@@ -6,7 +6,6 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -78,12 +77,8 @@ impl Drop for Worker {
 
 /// wgpu panics for some faults of the device.
 fn guarded<T>(calls: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(calls)).unwrap_or_else(|panic| {
-        Err(Error::DeviceFault(format!(
-            "wgpu: {}",
-            panic.downcast_ref::<String>().map_or("it panicked", String::as_str)
-        )))
-    })
+    wakeline_core::backend::catch_panic(calls)
+        .unwrap_or_else(|panic| Err(Error::DeviceFault(format!("wgpu {panic}"))))
 }
 
 impl Stream {

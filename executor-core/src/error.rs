@@ -271,7 +271,7 @@ impl Error {
 
 /// Runs `call`, and turns a panic into its message.
 #[inline]
-pub(crate) fn catch_panic<T>(call: impl FnOnce() -> T) -> Result<T, String> {
+pub fn catch_panic<T>(call: impl FnOnce() -> T) -> Result<T, String> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)).map_err(|payload| describe_panic(&*payload))
 }
 

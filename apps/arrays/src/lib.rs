@@ -56,5 +56,10 @@ pub use wakeline_formats::DType;
 #[doc(hidden)]
 pub fn kernels(samples: &[Expr]) -> Vec<wakeline_core::Kernel> {
     let generated = samples.iter().flat_map(fused::kernels);
-    generated.chain(transpose::kernels()).map(|kernel| kernel.expect("our kernels are valid")).collect()
+    generated
+        .chain(transpose::kernels())
+        .chain(product::kernels())
+        .chain(fft::kernels())
+        .map(|kernel| kernel.expect("our kernels are valid"))
+        .collect()
 }

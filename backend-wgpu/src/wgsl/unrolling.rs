@@ -6,13 +6,6 @@ use wakeline_core::ir::{Block, Expr, ExprKind, Loop, Op, Root, Scalar, Statement
 
 use super::Emitter;
 
-fn jumps(statement: &Statement) -> bool {
-    match statement {
-        Statement::If(_, yes, no) => yes.iter().chain(no).any(jumps),
-        other => matches!(other, Statement::Break | Statement::Continue),
-    }
-}
-
 fn assigns(statements: &[Statement], variable: VariableId) -> bool {
     let is_assignment = |statement: &Statement| match statement {
         Statement::Store(place, _) => place.root == Root::Variable(variable),
@@ -31,7 +24,7 @@ fn fixed_rounds(before: &[Statement], repeated: &Loop) -> Option<Range<u64>> {
         && *next == sides[0].clone() + sides[0].like(1);
     if repeated.unroll != Unroll::Fully
         || !is_counted
-        || repeated.body.iter().any(jumps)
+        || repeated.body.iter().any(Statement::jumps)
         || assigns(&repeated.body, *counter)
     {
         return None;

@@ -93,7 +93,8 @@ pub struct Capabilities {
     /// It does not, but the backend emulates that in kernels that have a typed form, as `wakeline-emulation` lets it. The results are
     /// the same, and each operation takes dozens of instructions.
     pub emulates_fp64: bool,
-    /// Arithmetic in `f32` and `bf16` may take a subnormal number, which is one below 1.2 × 10⁻³⁸, as zero, and may give zero for one.
+    /// The hardware may take a subnormal `f32`, which is one below 1.2 × 10⁻³⁸, for zero, and may give zero for one. In kernels that have
+    /// a typed form the backend mends that, as `wakeline-emulation` lets it, at the cost of a check of each result.
     pub flushes_subnormals: bool,
     /// The work-items that run in lockstep and can exchange values, as the 32 of a CUDA warp do. It is a power of two up to 64, and 1
     /// unless the backend lowers [subgroup operations](crate::ir::SubgroupOp).

@@ -33,4 +33,5 @@ pub use raw::{
 pub use transfer::{EventTransfer, HostBytes, Transfer};
 
 // These run on the host's threads, and are offered here because backends are who needs them.
+pub use crate::error::catch_panic;
 pub use crate::host::{Polled, StatusQuery, unblock};

@@ -140,6 +140,13 @@ impl Kernel {
         self.with_rust(|rust| rust.resident_groups = Some(groups.max(1)))
     }
 
+    /// Lets a [`#[kernel]`](crate::lang) take a subnormal `f32` for zero, and give zero for one, on a device whose
+    /// [hardware does](crate::Capabilities::flushes_subnormals). That saves a check of each result there. Other kernels stay as they are.
+    #[must_use]
+    pub fn may_flush_subnormals(self) -> Self {
+        self.with_rust(|rust| rust.may_flush_subnormals = true)
+    }
+
     /// Changes those of a Rust kernel's settings that leave its code as it is.
     fn with_rust(mut self, change: impl FnOnce(&mut RustKernel)) -> Self {
         if let Form::Rust(rust, program) = &mut self.form {
@@ -149,6 +156,7 @@ impl Kernel {
             program.name = rust.name.into();
             program.max_group_size = Some(rust.max_group_size);
             program.resident_groups = rust.resident_groups;
+            program.may_flush_subnormals = rust.may_flush_subnormals;
             self.name = c::entry_point(program);
         }
         self

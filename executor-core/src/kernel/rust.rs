@@ -24,6 +24,7 @@ pub(crate) struct RustKernel {
     pub(crate) entry: Entry,
     pub(crate) max_group_size: u32,
     pub(crate) resident_groups: Option<u32>,
+    pub(crate) may_flush_subnormals: bool,
     /// It is lowered for the usual launch alone, as [`lower`] describes.
     pub(crate) is_usual: bool,
 }
@@ -58,6 +59,9 @@ impl RustKernel {
             builder.set_max_group_size(self.max_group_size);
             if let Some(groups) = self.resident_groups {
                 builder.set_resident_groups(groups);
+            }
+            if self.may_flush_subnormals {
+                builder.allow_flushing();
             }
             builder
         };

@@ -17,7 +17,7 @@ const RELAXED: atomic::Ordering = atomic::Ordering::Relaxed;
 /// A number that work-items update atomically. A launch passes a buffer of `T` for it.
 ///
 /// Each operation returns the old value. Floats are added in no particular order, so their sums may differ from run to run in the
-/// last bits, and CUDA adds a subnormal `f32` as zero.
+/// last bits.
 ///
 /// ```
 /// use wakeline_core::lang::*;

@@ -2,6 +2,17 @@
 
 use wakeline_core::ir::{AtomicOp, Op, Scalar};
 
+/// What a device's arithmetic in `f32` does with subnormal numbers, which are those below 1.2 × 10⁻³⁸.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subnormals {
+    /// It computes with them, as IEEE 754 has it.
+    Kept,
+    /// It may take one for zero, and may give zero for one. Programs then check each result, and mend those that this has changed.
+    Flushed,
+    /// It keeps them, but programs flush them before they check, as the [`Mask`](crate::Mask) asks for tests.
+    Masked,
+}
+
 /// What a device can compute by itself. The defaults say that it has everything.
 ///
 /// Every device must have the operations on integers of up to 32 bits, apart from [`Op::MulHigh`], and must cast among all the integers
@@ -20,6 +31,11 @@ pub trait Hardware {
     /// Whether it has atomic operations on 64 bits. Nothing can stand in for them.
     fn has_int64_atomics(&self) -> bool {
         true
+    }
+
+    /// What it does with subnormal `f32`.
+    fn subnormals(&self) -> Subnormals {
+        Subnormals::Kept
     }
 
     /// Whether it does an operation on a float that it has, or [`Op::MulHigh`], as [`Op`] defines it.

@@ -38,7 +38,7 @@ mod routines;
 #[cfg(test)]
 mod tests;
 
-pub use hardware::Hardware;
+pub use hardware::{Hardware, Subnormals};
 pub use mask::Mask;
 use wakeline_core::Result;
 use wakeline_core::ir::Program;

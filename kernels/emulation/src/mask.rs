@@ -2,6 +2,8 @@
 
 use wakeline_core::{Error, Result};
 
+use crate::Subnormals;
+
 const VARIABLE: &str = "WAKELINE_WITHOUT";
 
 /// What a backend should act as if its devices lacked.
@@ -14,12 +16,23 @@ pub struct Mask {
     pub int64: bool,
     /// Atomic operations on 64 bits.
     pub atomic64: bool,
+    /// Arithmetic on subnormal `f32`.
+    subnormals: bool,
 }
 
 impl Mask {
-    /// Those of `f64`, `int64` and `atomic64` that `WAKELINE_WITHOUT` lists, with commas between them.
+    /// Those of `f64`, `int64`, `atomic64` and `subnormals` that `WAKELINE_WITHOUT` lists, with commas between them.
     pub fn from_environment() -> Result<Self> {
         Self::parse(&std::env::var_os(VARIABLE).unwrap_or_default().to_string_lossy())
+    }
+
+    /// What to say of a device that `keeps` subnormal numbers, or does not.
+    pub fn subnormals(self, keeps: bool) -> Subnormals {
+        match (keeps, self.subnormals) {
+            (false, _) => Subnormals::Flushed,
+            (true, true) => Subnormals::Masked,
+            (true, false) => Subnormals::Kept,
+        }
     }
 
     fn parse(list: &str) -> Result<Self> {
@@ -30,9 +43,10 @@ impl Mask {
                 "f64" => mask.f64 = true,
                 "int64" => mask.int64 = true,
                 "atomic64" => mask.atomic64 = true,
+                "subnormals" => mask.subnormals = true,
                 _ => {
                     return Err(Error::InvalidArgument(format!(
-                        "{VARIABLE} lists `{name}`, which is not f64, int64 or atomic64"
+                        "{VARIABLE} lists `{name}`, which is not f64, int64, atomic64 or subnormals"
                     )));
                 }
             }
@@ -44,6 +58,6 @@ impl Mask {
 #[test]
 fn a_list_is_read_and_an_unknown_name_is_refused() {
     assert_eq!(Mask::parse(""), Ok(Mask::default()));
-    assert_eq!(Mask::parse("atomic64, f64"), Ok(Mask { f64: true, int64: false, atomic64: true }));
+    assert_eq!(Mask::parse("atomic64, f64"), Ok(Mask { f64: true, atomic64: true, ..Mask::default() }));
     assert!(Mask::parse("f64,double").unwrap_err().to_string().contains("`double`"));
 }

@@ -8,7 +8,7 @@ use wakeline_core::{Kernel, Result};
 
 use crate::float::format::Format;
 use crate::float::order::{self, DOWN, HALVES_AWAY, HALVES_TO_EVEN, TOWARD_ZERO, UP};
-use crate::float::{arithmetic, conversion, quotients};
+use crate::float::{arithmetic, conversion, quotients, subnormals};
 use crate::functions::{circular, exponential, logarithm};
 use crate::integer::{Pair, upper_half};
 
@@ -116,6 +116,31 @@ fn cast<U: Integer>(_: Item, #[constant] from: Format, #[constant] to: Format, a
 }
 
 #[kernel]
+fn guarded(_: Item, #[constant] op: u32, a: f32, b: f32, c: f32, #[each] result: &mut f32) {
+    *result = match op {
+        ADD => subnormals::sum(a, b, a + b),
+        SUB => subnormals::sum(a, -b, a - b),
+        MUL => subnormals::product(a, b, a * b),
+        _ => subnormals::fused_product(a, b, c, a.mul_add(b, c)),
+    };
+}
+
+#[kernel]
+fn widen(_: Item, a: f32, #[each] result: &mut f64) {
+    *result = subnormals::widened(a, f64::from(a));
+}
+
+#[kernel]
+fn narrow(_: Item, a: f64, #[each] result: &mut f32) {
+    *result = subnormals::narrowed(a, a as f32);
+}
+
+#[kernel]
+fn flush(_: Item, a: f32, #[each] result: &mut f32) {
+    *result = subnormals::flushed(a);
+}
+
+#[kernel]
 fn mul_high<U: Integer>(_: Item, a: U, b: U, #[each] result: &mut U) {
     *result = upper_half(a, b);
 }
@@ -177,6 +202,12 @@ pub(crate) enum Task {
     Extend,
     /// A cast, between the bits of both in the [`cast_word`].
     Cast(Scalar, Scalar),
+    /// The hardware's own sum, difference or product in `f32`, with the result mended if a subnormal number mattered.
+    Guarded(Op),
+    /// The same for a cast between `f32` and `f64`, to this one of them.
+    GuardedCast(Scalar),
+    /// Turns a subnormal `f32` into zero.
+    Flush,
 }
 
 /// The unsigned integer that holds both sides of a cast.
@@ -201,13 +232,16 @@ impl Task {
             Self::Op(op, scalar) | Self::PairOp(op, scalar) => format!("{op:?}_{scalar}").to_lowercase(),
             Self::Extend => "i32_to_i64".into(),
             Self::Cast(from, to) => format!("{from}_to_{to}"),
+            Self::Guarded(op) => format!("guarded_{op:?}").to_lowercase(),
+            Self::GuardedCast(to) => format!("guarded_to_{to}"),
+            Self::Flush => "flush".into(),
         }
     }
 
     pub(crate) fn arity(self) -> usize {
         match self {
-            Self::Op(op, _) | Self::PairOp(op, _) => op.arity(),
-            Self::Extend | Self::Cast(..) => 1,
+            Self::Op(op, _) | Self::PairOp(op, _) | Self::Guarded(op) => op.arity(),
+            Self::Extend | Self::Cast(..) | Self::GuardedCast(_) | Self::Flush => 1,
         }
     }
 
@@ -233,6 +267,10 @@ impl Task {
                 cast::<u32>::definition(format_of(from), format_of(to))
             }
             Self::Cast(from, to) => cast::<u64>::definition(format_of(from), format_of(to)),
+            Self::Guarded(op) => guarded::definition(op as u32),
+            Self::GuardedCast(Scalar::F64) => widen::definition(),
+            Self::GuardedCast(_) => narrow::definition(),
+            Self::Flush => flush::definition(),
         }
     }
 }

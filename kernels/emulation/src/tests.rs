@@ -6,6 +6,7 @@ use wakeline_core::lang::{Float, Integer, Number, bf16, f16};
 
 use crate::float::conversion::convert;
 use crate::float::order;
+use crate::float::subnormals::{self, flushed};
 use crate::integer::{Pair, upper_half};
 use crate::routines::{format_of, on_floats};
 
@@ -92,6 +93,34 @@ fn check_exact<T: Float>() {
 fn exact_operations_have_the_processor_s_bits() {
     check_exact::<f32>();
     check_exact::<f64>();
+}
+
+#[test]
+fn guards_mend_whatever_flushing_changes() {
+    let mut random = Rng::with_seed(5);
+    for _ in 0..10 * rounds() {
+        let mut tiny = |near: f32| match random.u32(..3) {
+            0 => f32::from_bits(word(&mut random) as u32 & 0x807f_ffff | random.u32(..70) << 23),
+            _ => float(&mut random, near),
+        };
+        let a = tiny(f32::MIN_POSITIVE);
+        let b = tiny(a);
+        let c = tiny(a * b);
+        let wide = f64::from(a) * f64::from(b);
+        // Hardware may flush operands, results or both.
+        let ways: [fn(f32) -> f32; 2] = [flushed, |x| x];
+        let [taken, given] = [(); 2].map(|()| ways[usize::from(random.u32(..4) == 0)]);
+        let [x, y, z] = [a, b, c].map(taken);
+        for (found, expected) in [
+            (subnormals::sum(a, b, given(x + y)), a + b),
+            (subnormals::product(a, b, given(x * y)), a * b),
+            (subnormals::fused_product(a, b, c, given(x.mul_add(y, z))), a.mul_add(b, c)),
+            (subnormals::narrowed(wide, given(wide as f32)), wide as f32),
+        ] {
+            assert_eq!(units_apart(found, expected), 0, "{a:?}, {b:?}, {c:?}: {found:?} for {expected:?}");
+        }
+        assert_eq!(units_apart(subnormals::widened(a, x.into()), a.into()), 0, "{a:?}");
+    }
 }
 
 fn check_functions<T: Float>() {

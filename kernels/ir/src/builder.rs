@@ -24,6 +24,7 @@ impl Builder {
             body: Block::new(),
             max_group_size: None,
             resident_groups: None,
+            may_flush_subnormals: false,
             subgroup_size: 1,
             checks: Vec::new(),
         };
@@ -38,6 +39,11 @@ impl Builder {
     /// Asks that this many of the largest groups fit on a compute unit together, which limits their registers.
     pub fn set_resident_groups(&mut self, groups: u32) {
         self.program.resident_groups = Some(groups);
+    }
+
+    /// Lets the program's arithmetic take a subnormal `f32` for zero, and give zero for one.
+    pub fn allow_flushing(&mut self) {
+        self.program.may_flush_subnormals = true;
     }
 
     /// Builds for a device whose subgroups have this size, a power of two up to 64.

@@ -21,6 +21,8 @@ pub struct Program {
     pub max_group_size: Option<u32>,
     /// A hint that this many of its largest groups should fit on a compute unit together.
     pub resident_groups: Option<u32>,
+    /// Its arithmetic may take a subnormal `f32` for zero, and may give zero for one.
+    pub may_flush_subnormals: bool,
     /// The size of subgroup that it was built for. At 1, it has no subgroup operations.
     pub subgroup_size: u32,
     /// What each of its checks says when it fails. If there are any, the last parameter is a buffer of one `U32`, in which a

@@ -154,6 +154,14 @@ impl Statement {
         test(self) || self.blocks().into_iter().flatten().any(|inner| inner.any(test))
     }
 
+    /// Whether it leaves or continues the loop around it.
+    pub fn jumps(&self) -> bool {
+        match self {
+            Self::If(_, yes, no) => yes.iter().chain(no).any(Self::jumps),
+            other => matches!(other, Self::Break | Self::Continue),
+        }
+    }
+
     /// Whether it is a group's barrier, or contains one.
     pub fn has_barrier(&self) -> bool {
         self.any(&|statement| *statement == Self::Barrier)

@@ -45,19 +45,7 @@ async fn differences(devices: &Devices, group: &str, dtype: DType) -> Result<Vec
     let formulas: Vec<_> = formulas.lines().collect();
     let saved = Array::load(devices, folder.join(format!("{group}-{dtype}.npy.gz"))).await?;
     let shape = &saved.shape()[2..];
-    // The device itself might flush the operands as it widens them.
-    let all = match dtype {
-        F32 => saved.to_vec::<f32>().await?.into_iter().map(|x| Z::from(f64::from(x))).collect(),
-        C64 => saved
-            .to_vec::<Complex<f32>>()
-            .await?
-            .into_iter()
-            .map(|z| Z::new(z.re.into(), z.im.into()))
-            .collect(),
-        _ => values(&saved).await?,
-    };
-    let flushes = [F32, C64].contains(&dtype)
-        && devices.devices().any(|device| device.info().capabilities.flushes_subnormals);
+    let all = values(&saved).await?;
     let tables: Vec<_> = all.chunks(shape.iter().product()).collect();
     let operand =
         async |table: &[Z]| cast(Array::from_vec(devices, shape, table.to_vec()).await?, dtype).eval().await;
@@ -76,10 +64,6 @@ async fn differences(devices: &Devices, group: &str, dtype: DType) -> Result<Vec
         let (formula, at) = (index / tables[0].len(), index % tables[0].len());
         let (x, y) = (tables[0][at], tables[1][at]);
         let answers = [2, 3].map(|oracle| tables[2 * formula + oracle][at]);
-        let is_tiny = |part: f64| 0.0 < part.abs() && part.abs() <= f32::MIN_POSITIVE.into();
-        if flushes && [x, y, answers[0]].iter().any(|z| is_tiny(z.re) || is_tiny(z.im)) {
-            continue;
-        }
         let is_allowed = answers.iter().any(|expected| {
             let tolerance = Tolerance {
                 relative: epsilon * if is_power { 32.0 } else { 8.0 },

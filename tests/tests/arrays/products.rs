@@ -33,6 +33,25 @@ fn a_tall_product_and_each_other_type_match_the_model() {
 }
 
 #[test]
+fn a_product_of_tiny_numbers_is_exact() {
+    everywhere(&[ONE], async |devices| {
+        let whole = |shape: &[usize], seed| {
+            let mut random = Random::new(seed);
+            Model::new(shape, |_| (random.below(7) as f64 - 3.0).into())
+        };
+        let [p, q] = [whole(&[5, 1100], 1), whole(&[1100, 3], 2)];
+        let scaled = |model: &Model, power| Model::combine(&[model], |all| all[0] * 2f64.powi(power));
+        // Subnormal terms, subnormal factors, and neither.
+        for [left, right] in [[-70, -75], [-140, 100], [-30, -40]] {
+            let a = scaled(&p, left).upload(devices, DType::F32).await?;
+            let b = scaled(&q, right).upload(devices, DType::F32).await?;
+            scaled(&p.times(&q), left + right).check_to(&matmul(a, b).eval().await?, 0.0).await?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn products_and_transposes_of_random_shapes_match_the_model() {
     on_the_cpu(&[UNEVEN, UNEVEN.within(20 << 10), WITH_AN_EMPTY_RANK.within(9 << 10)], async |devices| {
         for seed in seeds(20) {

@@ -48,6 +48,25 @@ async fn check_combining<T: AtomicNumber>(device: &Device) -> Result<()> {
     Ok(())
 }
 
+#[kernel]
+fn deposit(item: Item, #[each] term: &f32, totals: &[Atomic<f32>]) {
+    totals[item.index() % 2].fetch_add(*term);
+}
+
+#[test]
+fn tiny_numbers_are_added_atomically() {
+    on_every_lowering(async |device| {
+        let queue = device.queue()?;
+        let terms = queue.upload_new((0..100).map(f32::from_bits).collect::<Vec<_>>())?;
+        let mut totals = device.alloc(2)?;
+
+        deposit::load(&device).await?.launch(&queue, &terms, &mut totals)?;
+
+        assert_eq!(fetch(&queue, &totals).await?, [2450, 2500].map(f32::from_bits));
+        Ok(())
+    });
+}
+
 #[test]
 fn every_atomic_number_has_every_arithmetic_operation() {
     on_every_lowering(async |device| {

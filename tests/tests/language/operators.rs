@@ -21,25 +21,11 @@ fn integer_edges<T: Integer>() -> Vec<T> {
     [&small[..], &large].concat()
 }
 
-/// Whether the device may take this for zero.
-fn is_flushed<T: Float>(device: &Device, value: T) -> bool {
-    let size = value.cast::<f64>().abs();
-    device.info().capabilities.flushes_subnormals
-        && size_of::<T>() < 8
-        && 0.0 < size
-        && size <= f32::MIN_POSITIVE.into()
-}
-
-fn float_edges<T: Float>(device: &Device) -> Vec<T> {
+fn float_edges<T: Float>() -> Vec<T> {
     let finite = [0.0, 0.1, 0.5, 0.75, 1.0, 1.5, 2.5, 88.5, 127.9, 256.0, 65_520.0, 2_147_483_648.0, 1.9e19]
         .map(f64::cast::<T>);
     let extreme = [T::MAX, T::MIN_POSITIVE, T::from_bits(3u8.cast()), T::GREATEST];
-    finite
-        .into_iter()
-        .chain(extreme.into_iter().filter(|&value| !is_flushed(device, value)))
-        .flat_map(|value| [value, -value])
-        .chain([T::NAN])
-        .collect()
+    finite.into_iter().chain(extreme).flat_map(|value| [value, -value]).chain([T::NAN]).collect()
 }
 
 /// Runs `launch` on the device and on the host for every pair of `edges`, and holds each result to `agree`.
@@ -195,7 +181,7 @@ fn exact_float_operations<T: Float>(item: Item<2>, edges: &[T], #[each] out: &mu
 #[test]
 fn float_arithmetic_has_the_same_bits_and_is_fused_only_on_request() {
     async fn check<T: Float>(device: &Device) -> Result<()> {
-        compare(device, float_edges::<T>(device), pairs!(exact_float_operations), |_, found, expected| {
+        compare(device, float_edges::<T>(), pairs!(exact_float_operations), |_, found, expected| {
             is_same(found, expected)
         })
         .await
@@ -241,11 +227,9 @@ fn library_functions_are_within_sixteen_units_in_the_last_place() {
     async fn check<T: Float>(device: &Device) -> Result<()> {
         let is_close = |_, found: T, expected: T| {
             let distance = found.to_bits().cast::<u64>().abs_diff(expected.to_bits().cast());
-            is_same(found, expected)
-                || (found == T::ZERO && is_flushed(device, expected))
-                || (distance <= 16 && !found.is_nan() && !expected.is_nan())
+            is_same(found, expected) || (distance <= 16 && !found.is_nan() && !expected.is_nan())
         };
-        compare(device, float_edges::<T>(device), pairs!(library_functions), is_close).await
+        compare(device, float_edges::<T>(), pairs!(library_functions), is_close).await
     }
     on_every_lowering(async |device| {
         check::<f32>(&device).await?;
@@ -293,10 +277,10 @@ fn every_cast_is_rust_s() {
         check::<i32>(&device, integer_edges()).await?;
         check::<u64>(&device, integer_edges()).await?;
         check::<i64>(&device, integer_edges()).await?;
-        check::<f16>(&device, float_edges(&device)).await?;
-        check::<bf16>(&device, float_edges(&device)).await?;
-        check::<f32>(&device, float_edges(&device)).await?;
-        check::<f64>(&device, float_edges(&device)).await
+        check::<f16>(&device, float_edges()).await?;
+        check::<bf16>(&device, float_edges()).await?;
+        check::<f32>(&device, float_edges()).await?;
+        check::<f64>(&device, float_edges()).await
     });
 }
 
@@ -334,7 +318,7 @@ fn methods_of_single_types_and_complex_numbers_agree() {
         let agree = |_, found: Complex<f64>, expected: Complex<f64>| {
             is_same(found.re, expected.re) && is_same(found.im, expected.im)
         };
-        compare(&device, float_edges(&device), pairs!(complex_operations), agree).await
+        compare(&device, float_edges(), pairs!(complex_operations), agree).await
     });
 }
 

@@ -14,7 +14,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use num_complex::Complex;
 use parking_lot::Mutex;
-use wakeline_core::{Dialect, Result, View, ViewMut};
+use wakeline_core::{Dialect, Kernel, Result, View, ViewMut};
 
 use crate::array::{Layout, Shape};
 use crate::devices::Shard;
@@ -54,6 +54,11 @@ fn chirp(at: usize, len: usize) -> Complex<f64> {
 fn wrapped_chirp(at: usize, len: usize, padded: usize) -> Complex<f64> {
     let distance = at.min(padded - at);
     if distance < len { chirp(distance, len).conj() / padded as f64 } else { Complex::ZERO }
+}
+
+/// One of each of the portable kernels.
+pub(crate) fn kernels() -> [Result<Kernel>; 2] {
+    [kernels::join::<f32, 4, 3>::definition(), kernels::weigh::<f32>::definition()]
 }
 
 /// Along some neighbouring axes.

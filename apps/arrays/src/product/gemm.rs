@@ -11,7 +11,7 @@ use crate::fused::LONGEST_CHAIN;
 
 /// The lanes along a side of a group, and the depth of a panel.
 pub(super) const SIDE: usize = 16;
-const LANES: usize = SIDE * SIDE;
+pub(super) const LANES: usize = SIDE * SIDE;
 
 /// An entry of a matrix.
 #[helper]
@@ -74,6 +74,23 @@ unsafe fn run_at<T: Entry, const WIDTH: usize>(
 /// Each buffer has the span of its matrix.
 #[kernel]
 pub(super) unsafe fn gemm<T: Entry, const ROWS: usize, const WIDTH: usize, const A_RUNS: usize>(
+    group: Group<LANES>,
+    a: &[T],
+    b: &[T],
+    c: &[Relaxed<T>],
+    product: Product,
+) {
+    // SAFETY: our caller vouches for the spans.
+    unsafe { multiply_tile::<T, ROWS, WIDTH, A_RUNS>(group, a, b, c, product) }
+}
+
+/// What one group of [`gemm`] does.
+///
+/// # Safety
+///
+/// Each buffer has the span of its matrix.
+#[helper]
+pub(super) unsafe fn multiply_tile<T: Entry, const ROWS: usize, const WIDTH: usize, const A_RUNS: usize>(
     group: Group<LANES>,
     a: &[T],
     b: &[T],

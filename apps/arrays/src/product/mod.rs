@@ -6,17 +6,18 @@
 
 mod gemm;
 mod routine;
+mod subnormals;
 
 use std::ops::Range;
 
 pub(crate) use routine::Product;
-use wakeline_core::Result;
+use wakeline_core::{Kernel, Result};
 
 use crate::array::Layout;
 use crate::devices::Shard;
 use crate::fused::Cascade;
 use crate::storage::{Data, GRAIN, Reader, Tile, Writer, runs};
-use crate::{Array, DType, Expr, math};
+use crate::{Array, Complex, DType, Expr, math};
 
 /// Three tiles each of A and B.
 const READ_SLOTS: usize = 6;
@@ -26,6 +27,11 @@ const MAX_TILE_BYTES: [usize; 2] = [128 << 20, 512 << 20];
 const PANEL_BYTES: usize = 512 << 20;
 /// cuBLAS takes 32-bit lengths.
 const MAX_LEN: usize = 1 << 30;
+
+/// The portable product in a real and a complex type.
+pub(crate) fn kernels() -> [Result<Kernel>; 2] {
+    [gemm::gemm::<f32, 4, 4, 256>::definition(), gemm::gemm::<Complex<f64>, 2, 2, 256>::definition()]
+}
 
 pub(crate) async fn multiply(a: &Array, b: &Array) -> Result<Array> {
     let devices = a.devices();

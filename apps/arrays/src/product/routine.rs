@@ -28,9 +28,19 @@ pub(crate) struct Product {
 }
 
 impl Product {
+    /// Those of A, B and C.
+    pub(super) fn shapes(self) -> [[u64; 2]; 3] {
+        [[self.m, self.k], [self.k, self.n], [self.m, self.n]]
+    }
+
+    /// The groups of a [`gemm`] whose lanes each make this many rows and columns.
+    pub(super) fn tiles(self, rows: usize, width: usize) -> usize {
+        (self.m as usize).div_ceil(SIDE * rows) * (self.n as usize).div_ceil(SIDE * width)
+    }
+
     /// The elements from the first of A to its last, and the same for B and C.
     fn spans(self) -> [usize; 3] {
-        let shapes = [[self.m, self.k], [self.k, self.n], [self.m, self.n]];
+        let shapes = self.shapes();
         [0, 1, 2].map(|at| ((shapes[at][0] - 1) * self.pitches[at] + shapes[at][1]) as usize)
     }
 }
@@ -149,6 +159,11 @@ async fn submit<T: Entry + Number, const ROWS: usize, const WIDTH: usize, const 
     c: ViewMut<'_, u8>,
     overwrites: bool,
 ) -> Result<()> {
+    if T::DTYPE.real() == DType::F32 && shard.device().info().capabilities.flushes_subnormals {
+        // SAFETY: `multiply` has checked the spans.
+        return unsafe { super::subnormals::multiply::<T, ROWS, WIDTH, A_RUNS>(shard, product, [a, b], c) }
+            .await;
+    }
     // SAFETY: the host function takes the kernel's arguments, and needs no more of them.
     let load = unsafe {
         gemm::<T, ROWS, WIDTH, A_RUNS>::load_tuned(shard.device(), |kernel| {
@@ -156,8 +171,8 @@ async fn submit<T: Entry + Number, const ROWS: usize, const WIDTH: usize, const 
         })
     };
     let kernel = shard.kernel(load).await?;
-    let tiles = (product.m as usize).div_ceil(SIDE * ROWS) * (product.n as usize).div_ceil(SIDE * WIDTH);
     let c = if overwrites { Output::overwrite(c.cast()?) } else { c.cast()?.into() };
     // SAFETY: `multiply` has checked the spans.
-    unsafe { kernel.launch(&shard.queue, tiles, a.cast()?, b.cast()?, c, product) }?.check()
+    unsafe { kernel.launch(&shard.queue, product.tiles(ROWS, WIDTH), a.cast()?, b.cast()?, c, product) }?
+        .check()
 }

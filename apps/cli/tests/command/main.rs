@@ -59,7 +59,7 @@ fn devices_lists_every_backend_as_usable_or_not() {
         |key: &str| report[key].as_array().unwrap().iter().map(|entry| entry["backend"].as_str().unwrap());
     assert_eq!((&report["backend"], &report["ranks"]), (&json!("reference"), &json!(1)));
     assert!(backends().iter().all(|backend| names("devices").any(|name| name == backend.backend())));
-    for backend in ["cuda", "opencl", "reference"] {
+    for backend in ["cuda", "wgpu", "opencl", "reference"] {
         assert_ne!(
             names("devices").any(|name| name == backend),
             names("unavailable").any(|name| name == backend)

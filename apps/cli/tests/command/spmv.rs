@@ -218,6 +218,12 @@ mod under_mpirun {
     }
 
     #[test]
+    #[cfg(feature = "wgpu")]
+    fn every_sample_gives_its_values_or_its_error_on_wgpu() {
+        check_samples("wgpu");
+    }
+
+    #[test]
     #[cfg(feature = "cuda")]
     fn every_sample_gives_its_values_or_its_error_on_cuda() {
         check_samples("cuda");

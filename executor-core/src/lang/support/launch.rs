@@ -74,6 +74,7 @@ pub fn define<U: Unit>(
             is_usual: false,
             max_group_size: lanes.unwrap_or(ITEMS_PER_GROUP),
             resident_groups: None,
+            may_flush_subnormals: false,
         },
         host,
     )

@@ -5,3 +5,4 @@ pub(crate) mod conversion;
 pub(crate) mod format;
 pub(crate) mod order;
 pub(crate) mod quotients;
+pub(crate) mod subnormals;

@@ -8,21 +8,32 @@ use wakeline_core::ir::{Expr, Op, Routine, Scalar, Type};
 use wakeline_core::lang::Value;
 
 use super::{rewrite_routine, routine_of_kernel};
-use crate::Hardware;
 use crate::integer::Pair;
 use crate::routines::{Task, cast_word};
+use crate::{Hardware, Subnormals};
 
 pub(super) struct Arithmetic<'h> {
     pub(super) hardware: &'h dyn Hardware,
     /// The program's own routines, each with what it has become.
     pub(super) called: Vec<(Arc<Routine>, Arc<Routine>)>,
+    /// The hardware may flush subnormal `f32`, and the program must keep them.
+    pub(super) mends: bool,
+    /// One of our own routines is being rewritten. Those know what the hardware does with subnormal numbers, and need no guards.
+    is_in_routine: bool,
     pair: Type,
     routines: HashMap<Task, Arc<Routine>>,
 }
 
 impl<'h> Arithmetic<'h> {
-    pub(super) fn new(hardware: &'h dyn Hardware) -> Self {
-        Self { called: Vec::new(), hardware, pair: Pair::ty(), routines: HashMap::new() }
+    pub(super) fn new(hardware: &'h dyn Hardware, may_flush: bool) -> Self {
+        Self {
+            called: Vec::new(),
+            hardware,
+            mends: !may_flush && hardware.subnormals() != Subnormals::Kept,
+            is_in_routine: false,
+            pair: Pair::ty(),
+            routines: HashMap::new(),
+        }
     }
 
     fn is_pair(&self, scalar: Scalar) -> bool {
@@ -54,10 +65,21 @@ impl<'h> Arithmetic<'h> {
     fn call(&mut self, task: Task, arguments: Vec<Expr>) -> Result<Expr> {
         if !self.routines.contains_key(&task) {
             let plain = routine_of_kernel(&*task.kernel_program()?, &task.name(), task.arity())?;
-            let routine = rewrite_routine(&plain, self)?;
-            self.routines.insert(task, routine);
+            let was_in_routine = std::mem::replace(&mut self.is_in_routine, true);
+            let routine = rewrite_routine(&plain, self);
+            self.is_in_routine = was_in_routine;
+            self.routines.insert(task, routine?);
         }
         Ok(Expr::call(&self.routines[&task], arguments))
+    }
+
+    /// An operand or a result of the hardware's own arithmetic.
+    fn masked(&mut self, value: Expr) -> Result<Expr> {
+        if self.hardware.subnormals() == Subnormals::Masked && value.ty().scalar() == Some(Scalar::F32) {
+            self.call(Task::Flush, vec![value])
+        } else {
+            Ok(value)
+        }
     }
 
     fn widened(&self, word: Expr) -> Expr {
@@ -68,9 +90,17 @@ impl<'h> Arithmetic<'h> {
         let result = op.result(scalar);
         let as_result = |word: Expr| if result == Scalar::Bool { word.differs(0u32.into()) } else { word };
         if scalar.is_float() || op == Op::MulHigh {
-            if !self.has(scalar) || !self.hardware.has_op(op, scalar) {
+            let mends = self.mends && scalar == Scalar::F32;
+            let has_guard = matches!(op, Op::Add | Op::Sub | Op::Mul | Op::MulAdd);
+            if !self.has(scalar) || !self.hardware.has_op(op, scalar) || mends && !has_guard {
                 return self.call(Task::Op(op, scalar), operands).map(as_result);
             }
+            if mends && !self.is_in_routine {
+                return self.call(Task::Guarded(op), operands);
+            }
+            let operands: Vec<_> =
+                operands.into_iter().map(|operand| self.masked(operand)).collect::<Result<_>>()?;
+            return self.masked(Expr::op(op, operands));
         } else if self.is_pair(scalar) {
             if let (Op::Shl | Op::Shr, [_, distance]) = (op, &mut operands[..]) {
                 *distance = self.widened(distance.clone());
@@ -98,8 +128,14 @@ impl<'h> Arithmetic<'h> {
                 self.constant(to, 0),
             ));
         }
-        if self.has(from) && self.has(to) && self.hardware.has_cast(from, to) {
-            return Ok(value.cast(to));
+        let mends = self.mends && from.is_float() && to.is_float() && from != to;
+        let has_guard = !from.is_half() && !to.is_half();
+        if self.has(from) && self.has(to) && self.hardware.has_cast(from, to) && (!mends || has_guard) {
+            if mends && !self.is_in_routine {
+                return self.call(Task::GuardedCast(to), vec![value]);
+            }
+            let value = self.masked(value)?;
+            return self.masked(value.cast(to));
         }
         let word = cast_word(from, to);
         let bits = self.cast_integer(self.bitcast(value, from.unsigned()), from.unsigned(), word)?;

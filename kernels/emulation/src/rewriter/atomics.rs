@@ -1,6 +1,6 @@
 //! Atomic operations.
 
-use wakeline_core::ir::{AtomicOp, Expr, Loop, MemoryId, Op, Statement, VariableId};
+use wakeline_core::ir::{AtomicOp, Expr, Loop, MemoryId, Op, Scalar, Statement, VariableId};
 use wakeline_core::{Error, Result};
 
 use super::Rewriter;
@@ -31,9 +31,10 @@ impl Rewriter<'_, '_> {
             AtomicOp::Max => Some(Op::Max),
             _ => None,
         };
-        let Some(combination) =
-            combination.filter(|_| !self.arithmetic.has(scalar) || !hardware.has_atomic(op, scalar))
-        else {
+        let is_native = self.arithmetic.has(scalar)
+            && hardware.has_atomic(op, scalar)
+            && !(self.arithmetic.mends && scalar == Scalar::F32);
+        let Some(combination) = combination.filter(|_| !is_native) else {
             self.builder.push(Statement::Atomic { op, memory, index, operands, old });
             return Ok(());
         };

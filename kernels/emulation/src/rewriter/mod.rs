@@ -17,7 +17,7 @@ use crate::routines::OPERANDS;
 use arithmetic::Arithmetic;
 
 pub(crate) fn rewrite(program: &Program, hardware: &dyn Hardware) -> Result<Program> {
-    let mut arithmetic = Arithmetic::new(hardware);
+    let mut arithmetic = Arithmetic::new(hardware, program.may_flush_subnormals);
     let mut rewriter = Rewriter::new(program, &program.name, &mut arithmetic);
     rewriter.declare_parameters();
     rewriter.statements(&program.body)?;
@@ -38,7 +38,7 @@ impl Hardware for Everything {}
 
 /// What a kernel does for one item, as a routine of its first `arity` [`OPERANDS`] that gives its only output.
 fn routine_of_kernel(kernel: &Program, name: &str, arity: usize) -> Result<Routine> {
-    let mut arithmetic = Arithmetic::new(&Everything);
+    let mut arithmetic = Arithmetic::new(&Everything, false);
     let mut rewriter = Rewriter::new(kernel, name, &mut arithmetic);
     for parameter in &kernel.parameters {
         let Parameter::Value(id) = *parameter else { continue };

@@ -18,16 +18,21 @@ impl Emitter<'_> {
 
         // Signed types have the device's own function only where the sign matters.
         let native = (self.table.atomic)(op, scalar);
-        let function = match native
-            .filter(|_| !scalar.is_signed() || matches!(op, AtomicOp::Min | AtomicOp::Max))
-        {
-            Some(native) => native,
+        let suits_sign = !scalar.is_signed() || matches!(op, AtomicOp::Min | AtomicOp::Max);
+        // CUDA's addition to global memory flushes subnormal `f32`.
+        let flushes = op == AtomicOp::Add && scalar == Scalar::F32 && memory.space == Space::Buffer;
+        let function = match native.as_ref().filter(|_| suits_sign && !flushes) {
+            Some(native) => native.clone(),
             None => {
                 let name = format!("atomic_{op:?}_{space}_{scalar}").to_lowercase();
                 let values = ["", &format!(", {scalar} a"), &format!(", {scalar} a, {scalar} b")][op.arity()]
                     .to_owned();
                 let result = if op == AtomicOp::Store { "void".into() } else { scalar.to_string() };
-                let body = self.atomic_body(op, scalar, space);
+                let mut body = self.atomic_body(op, scalar, space);
+                if let Some(add) = native.filter(|_| flushes) {
+                    // Beside a term of 2⁻⁹⁵ or more, no subnormal number matters and none can result.
+                    body = format!("if (fabs(a) >= 2.6e-29f) return {add}(element, a);\n    {body}");
+                }
                 self.define(format!(
                     "FUNCTION {result} {name}({space} {scalar}* element{values}) {{\n    {body}\n}}"
                 ));

@@ -28,15 +28,6 @@ fn needs_flag(statement: &Statement) -> bool {
     *statement != Statement::Barrier && statement.has_barrier()
 }
 
-/// Whether it leaves or continues the loop around it.
-fn jumps(statement: &Statement) -> bool {
-    match statement {
-        Statement::Break | Statement::Continue => true,
-        Statement::If(_, yes, no) => yes.iter().chain(no).any(jumps),
-        _ => false,
-    }
-}
-
 struct Flattener {
     builder: Builder,
     active: VariableId,
@@ -53,7 +44,7 @@ impl Flattener {
 
     /// `running` is the flag that keeps the innermost loop going.
     fn block(&mut self, block: &Block, running: Option<VariableId>) {
-        let is_plain = |statement: &Statement| !statement.has_barrier() && !jumps(statement);
+        let is_plain = |statement: &Statement| !statement.has_barrier() && !statement.jumps();
         for run in block.chunk_by(|left, right| is_plain(left) && is_plain(right)) {
             if !is_plain(&run[0]) {
                 self.flatten(&run[0], running);
