@@ -5,7 +5,7 @@ use std::path::Path;
 use wakeline::Result;
 use wakeline_arrays::DType::{self, *};
 use wakeline_arrays::math::*;
-use wakeline_arrays::{Array, Complex, Devices, Expr, Formula};
+use wakeline_arrays::{Array, Devices, Expr, Formula};
 
 use crate::elements::table;
 use crate::model::Z;
