@@ -2,7 +2,7 @@
 
 use num_complex::Complex;
 use wakeline_core::ir::{Scalar, Type};
-use wakeline_core::lang::{Arithmetic, Value};
+use wakeline_core::lang::{Arithmetic, Value, f16};
 use wakeline_core::{Result, ensure};
 use wakeline_formats::DType;
 
@@ -17,7 +17,7 @@ pub(crate) enum DTypeKind {
 }
 
 /// The types that an array can have, with the kind of each and its [`Rules::scalar`].
-const KNOWN: [(DType, DTypeKind, Scalar); 13] = [
+const KNOWN: [(DType, DTypeKind, Scalar); 14] = [
     (DType::Bool, DTypeKind::Bool, Scalar::U8),
     (DType::U8, DTypeKind::Unsigned, Scalar::U8),
     (DType::U16, DTypeKind::Unsigned, Scalar::U16),
@@ -27,6 +27,7 @@ const KNOWN: [(DType, DTypeKind, Scalar); 13] = [
     (DType::I16, DTypeKind::Signed, Scalar::I16),
     (DType::I32, DTypeKind::Signed, Scalar::I32),
     (DType::I64, DTypeKind::Signed, Scalar::I64),
+    (DType::F16, DTypeKind::Float, Scalar::F16),
     (DType::F32, DTypeKind::Float, Scalar::F32),
     (DType::F64, DTypeKind::Float, Scalar::F64),
     (DType::C64, DTypeKind::Complex, Scalar::F32),
@@ -66,6 +67,8 @@ pub(crate) trait Rules: Copy {
     /// The least type with fractions that holds it.
     fn inexact(self) -> Self;
     fn complex(self) -> Self;
+    /// The type that it is computed in: `float32` for `float16`, and else itself.
+    fn computed(self) -> Self;
     /// The least type that holds both.
     fn promote(self, other: Self) -> Self;
     /// The same with a plain number, which counts only for its kind.
@@ -124,7 +127,11 @@ impl Rules for DType {
     }
 
     fn complex(self) -> Self {
-        if self.inexact().real() == Self::F32 { Self::C64 } else { Self::C128 }
+        if self.inexact().real().size() <= 4 { Self::C64 } else { Self::C128 }
+    }
+
+    fn computed(self) -> Self {
+        if self == Self::F16 { Self::F32 } else { self }
     }
 
     fn promote(self, other: Self) -> Self {
@@ -141,6 +148,7 @@ impl Rules for DType {
             (_, DTypeKind::Signed) => {
                 of(DTypeKind::Signed, high.size().max(2 * low.size())).unwrap_or(Self::F64)
             }
+            (_, DTypeKind::Float) if low.size() == 1 => high,
             (_, DTypeKind::Float) => low.inexact().promote(high),
             _ => low.complex().promote(high),
         }
@@ -160,7 +168,7 @@ impl Rules for DType {
     }
 }
 
-/// A Rust type for the elements of an array: an integer of up to 64 bits, `f32`, `f64`, or a [`Complex`] of those two. Booleans are read as `u8`.
+/// A Rust type for the elements of an array: an integer of up to 64 bits, `f16`, `f32`, `f64`, or a [`Complex`] of the last two. Booleans are read as `u8`.
 pub trait Number: Arithmetic + sealed::Sealed {
     /// Which it is.
     const DTYPE: DType;
@@ -180,4 +188,4 @@ macro_rules! numbers {
     )*};
 }
 numbers!(u8: U8, u16: U16, u32: U32, u64: U64, i8: I8, i16: I16, i32: I32, i64: I64);
-numbers!(f32: F32, f64: F64, Complex<f32>: C64, Complex<f64>: C128);
+numbers!(f16: F16, f32: F32, f64: F64, Complex<f32>: C64, Complex<f64>: C128);

@@ -3,10 +3,10 @@
 //! In round `r`, shard `s` gives to shard `s + r`, piece by piece. Every rank submits in that order, and sends a piece before it
 //! receives one, so whatever waits, waits for something earlier.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
-use wakeline_core::{Result, View};
+use wakeline_core::{Completion, Result, View};
 
 use crate::Devices;
 use crate::storage::{Data, MAX_SLOT_BYTES, Reader, Tile, Writer, slot_bytes};
@@ -18,12 +18,26 @@ const MAX_BYTES_IN_FLIGHT: usize = 4 * MAX_SLOT_BYTES;
 /// For a giver and a taker: the tile of the one's data, and that of the other's, of the same shape. All ranks agree on it.
 pub(crate) type Route<'a> = &'a (dyn Fn(usize, usize) -> Option<[Tile; 2]> + Sync);
 
-/// One piece on its way from a tile of one shard to a tile of another, of which this process has at least one.
-struct Transfer {
-    giver: usize,
-    taker: usize,
-    source: Tile,
-    target: Tile,
+/// A tile of one shard on its way to a tile of the same shape on another. This process has at least one of the two.
+#[derive(Clone, Copy)]
+pub(crate) struct Parcel<'a> {
+    pub(crate) giver: usize,
+    pub(crate) taker: usize,
+    /// What `source` is a tile of, if this process has the giver.
+    pub(crate) data: Option<&'a Data>,
+    pub(crate) source: Tile,
+    /// Which of the writers has `target`, if this process has the taker.
+    pub(crate) writer: usize,
+    pub(crate) target: Tile,
+}
+
+/// The taker's queue that copies within a process run on.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Copies {
+    /// That of its kernels.
+    InLine,
+    /// Another, so that kernels which do not read them overlap them.
+    Beside,
 }
 
 impl Devices {
@@ -50,33 +64,60 @@ impl Devices {
     pub(crate) async fn exchange_into(
         &self,
         from: &[Data],
-        mut to: Vec<Writer<'_>>,
+        to: Vec<Writer<'_>>,
         route: Route<'_>,
     ) -> Result<Vec<Data>> {
+        let own = self.first()..self.first() + self.own().len();
+        let mut parcels = Vec::new();
+        for giver in 0..self.shards() {
+            let data = self.position(giver).map(|own| &from[own]);
+            for taker in if data.is_some() { 0..self.shards() } else { own.clone() } {
+                let writer = self.position(taker).unwrap_or(0);
+                parcels.extend(route(giver, taker).map(|[source, target]| Parcel {
+                    giver,
+                    taker,
+                    data,
+                    source,
+                    writer,
+                    target,
+                }));
+            }
+        }
+        Ok(self.deliver(&parcels, to, Copies::InLine).await?.0)
+    }
+
+    /// Fills `to` with the parcels. The ranks agree on the order of those between any two shards. For copies that run
+    /// [beside](Copies::Beside), it also gives events for when they no longer use their tiles.
+    pub(crate) async fn deliver(
+        &self,
+        parcels: &[Parcel<'_>],
+        mut to: Vec<Writer<'_>>,
+        copies: Copies,
+    ) -> Result<(Vec<Data>, Vec<Completion>)> {
         self.finish_check().await?;
-        let transfers = self.plan(route);
-        let mut readers = self.readers(from, &transfers)?;
+        let pieces = self.plan(parcels);
+        let mut readers = self.readers(&pieces)?;
         let mut messages = VecDeque::new();
         let mut bytes_in_flight = 0;
-        for Transfer { giver, taker, source, target } in transfers {
-            let message = match self.position(giver) {
-                Some(own) => {
-                    let chunk = readers[own].next(&from[own], source).await?;
+        let mut events = Vec::new();
+        for parcel in pieces {
+            let Parcel { giver, taker, source, writer, target, .. } = parcel;
+            let message = match self.position(giver).zip(parcel.data) {
+                Some((own, data)) => {
+                    let chunk = readers[own].next(data, source).await?;
                     let piece = readers[own].pack(&chunk)?;
-                    if let Some(taker) = self.position(taker) {
-                        self.copy_piece(own, piece, taker, &mut to[taker], target)?;
+                    if self.position(taker).is_some() {
+                        let copy = self.copy_piece(parcel, piece, &mut to[writer], copies)?;
+                        events.extend((copies == Copies::Beside).then(|| copy.and(piece.idle())));
                         continue;
                     }
                     self.comm().expect("another rank has the taker").send(taker, 0, piece)?
                 }
                 None => {
                     self.own()[0].received.add(target.bytes());
-                    let message = self.comm().expect("another rank has the giver").receive(
-                        giver,
-                        0,
-                        to[0].target(target)?,
-                    )?;
-                    to[0].commit(target)?;
+                    let comm = self.comm().expect("another rank has the giver");
+                    let message = comm.receive(giver, 0, to[writer].target(target)?)?;
+                    to[writer].commit(target)?;
                     message
                 }
             };
@@ -91,70 +132,62 @@ impl Devices {
         // So that `finish` covers the messages.
         for (message, _) in messages {
             self.own()[0].outbound.follow(&message.event())?;
+            events.extend((copies == Copies::Beside).then(|| message.event()));
         }
-        futures::future::try_join_all(to.into_iter().map(Writer::finish)).await
+        let parts = futures::future::try_join_all(to.into_iter().map(Writer::finish)).await?;
+        // A shard that only gives has no writer, and its slots must be free for the next step too.
+        self.on_each(|own| self.own()[own].settle()).await?;
+        Ok((parts, events))
     }
 
-    /// The transfers that this process takes part in, in the order of submission.
-    fn plan(&self, route: Route<'_>) -> Vec<Transfer> {
-        let shards = self.shards();
+    /// Cuts the parcels into pieces, in the order of submission. Within a round, the givers take turns, a piece each.
+    fn plan<'a>(&self, parcels: &[Parcel<'a>]) -> Vec<Parcel<'a>> {
         let max_bytes = self.piece_bytes();
-        let mut transfers = Vec::new();
-        for round in 0..shards {
-            let incoming = (self.first() + shards - round) % shards;
-            let own = self.first()..self.first() + self.own().len();
-            let givers = own.chain(self.position(incoming).is_none().then_some(incoming));
-            let mut pieces = Vec::new();
-            for giver in givers {
-                let taker = (giver + round) % shards;
-                let Some([source, target]) = route(giver, taker) else { continue };
-                let tiles = source.pieces(max_bytes).zip(target.pieces(max_bytes));
-                pieces.extend(
-                    tiles.map(|(source, target)| Transfer { giver, taker, source, target }).enumerate(),
-                );
+        let mut turns = HashMap::new();
+        let mut pieces = Vec::new();
+        for &parcel in parcels {
+            let round = (parcel.taker + self.shards() - parcel.giver) % self.shards();
+            let turn = turns.entry((parcel.giver, parcel.taker)).or_insert(0usize);
+            for (source, target) in parcel.source.pieces(max_bytes).zip(parcel.target.pieces(max_bytes)) {
+                pieces.push(((round, *turn, parcel.data.is_none()), Parcel { source, target, ..parcel }));
+                *turn += 1;
             }
-            // The givers take turns, a piece each.
-            pieces.sort_by_key(|(turn, _)| *turn);
-            transfers.extend(pieces.into_iter().map(|(_, transfer)| transfer));
         }
-        transfers
-    }
-
-    /// A shard's position among those of this process, if it is one of them.
-    fn position(&self, shard: usize) -> Option<usize> {
-        shard.checked_sub(self.first()).filter(|&position| position < self.own().len())
+        pieces.sort_by_key(|(order, _)| *order);
+        pieces.into_iter().map(|(_, piece)| piece).collect()
     }
 
     /// For each shard of this process, a reader of the tiles that it gives.
-    fn readers(&self, from: &[Data], transfers: &[Transfer]) -> Result<Vec<Reader<'_>>> {
+    fn readers(&self, pieces: &[Parcel<'_>]) -> Result<Vec<Reader<'_>>> {
         let mut readers = Vec::new();
-        for (giver, (shard, data)) in (self.first()..).zip(self.own().iter().zip(from)) {
-            let given = transfers.iter().filter(|transfer| transfer.giver == giver);
-            let tiles: Vec<_> = given.map(|transfer| (data, transfer.source)).collect();
+        for (giver, shard) in (self.first()..).zip(self.own()) {
+            let given = pieces.iter().filter(|piece| piece.giver == giver);
+            let tiles: Vec<_> = given.filter_map(|piece| Some((piece.data?, piece.source))).collect();
             readers.push(Reader::new(shard, READ_SLOTS, &tiles)?);
         }
         Ok(readers)
     }
 
-    /// Copies a piece between two shards of this process, which are given by their positions.
+    /// Copies a piece between two shards of this process.
     fn copy_piece(
         &self,
-        giver: usize,
+        parcel: Parcel<'_>,
         piece: View<'_, u8>,
-        taker: usize,
         writer: &mut Writer<'_>,
-        target: Tile,
-    ) -> Result<()> {
-        let [giving, taking] = [giver, taker].map(|position| &self.own()[position]);
-        taking.queue.copy_peer(piece, writer.target(target)?)?;
-        if giver != taker {
+        copies: Copies,
+    ) -> Result<Completion> {
+        let [giving, taking] = [parcel.giver, parcel.taker].map(|shard| &self.own()[shard - self.first()]);
+        let queue = if copies == Copies::Beside { &taking.outbound } else { &*taking.queue };
+        let copy = queue.copy_peer(piece, writer.target(parcel.target)?)?;
+        if parcel.giver != parcel.taker {
             taking.received.add(piece.len());
             // The giver's pool cannot wait for another device, so its step must.
             if giving.budget.working_bytes().is_some() {
                 giving.outbound.follow(&piece.idle())?;
             }
         }
-        writer.commit(target)
+        writer.commit(parcel.target)?;
+        Ok(copy)
     }
 }
 

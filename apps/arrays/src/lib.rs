@@ -21,13 +21,15 @@
 //!
 //! # Design
 //!
-//! - Shapes, broadcasting and promotion are NumPy's. An array never changes.
-//! - Data stays where it is. Whatever an expression must move is [counted](Devices::traffic).
+//! - Shapes, broadcasting, promotion and [slices](s!) are NumPy's. An array is a value: [assigning](Array::assign) to it changes no other.
+//! - Data stays where it is. A slice moves only its halo, and whatever moves is [counted](Devices::traffic).
 //! - On a device with a [budget](wakeline_core::Device::set_budget), what does not fit stays on the host, and streams through.
-//! - Over ranks, every `async` function is a collective. Call them one at a time, in the same order on all, and drop none half-way.
+//! - Over ranks, every `async` function is a collective, except those that only reach this process's shards. Call them one at a time, in the same order on all, and drop none half-way.
 //!   Ranks whose calls differ all get [`Error::Mismatch`](wakeline_core::Error::Mismatch).
 
+mod algorithms;
 mod array;
+mod bridge;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod devices;
@@ -37,19 +39,24 @@ mod expr;
 mod fft;
 mod formula;
 mod fused;
+mod index;
 mod lsqr;
 pub mod math;
 mod product;
 mod storage;
 mod transpose;
+mod walk;
 
+pub use algorithms::Function;
 pub use array::Array;
 pub use devices::{Devices, Traffic};
 pub use dtype::Number;
 pub use expr::Expr;
 pub use formula::Formula;
+pub use index::{Ellipsis, Index, NewAxis};
 pub use lsqr::{LinearMap, Lsqr, Solution};
 pub use num_complex::Complex;
+pub use wakeline_core::lang::f16;
 pub use wakeline_formats::DType;
 
 /// The kernels that `samples` would launch, and all that are not generated, so that a test can compile them for a card that is not there.
@@ -60,6 +67,7 @@ pub fn kernels(samples: &[Expr]) -> Vec<wakeline_core::Kernel> {
         .chain(transpose::kernels())
         .chain(product::kernels())
         .chain(fft::kernels())
+        .chain(algorithms::kernels())
         .map(|kernel| kernel.expect("our kernels are valid"))
         .collect()
 }

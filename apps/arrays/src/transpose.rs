@@ -112,9 +112,20 @@ pub(crate) fn turn<T: Copy + Send + Sync>(
     });
 }
 
+/// Swaps the last two axes of an array that is not empty.
 pub(crate) async fn transpose(array: &Array) -> Result<Array> {
     let devices = array.devices();
     let size = array.dtype().size();
+    if let [ref stack @ .., rows, columns] = *array.shape()
+        && !stack.is_empty()
+    {
+        let parts = devices.on_each(|own| {
+            let count = array.elements(devices.first() + own).len() / (rows * columns);
+            swap(&devices.own()[own], &array.0.parts[own], [count, rows, columns], size)
+        });
+        let shape = [stack, &[columns, rows]].concat();
+        return Ok(Array::new(devices, &shape, array.dtype(), array.0.layout.clone(), parts.await?));
+    }
     let rows = array.shape()[0];
     let shape = [array.shape()[1], rows];
     let (layout, slabs) = match &array.0.layout {
@@ -144,7 +155,7 @@ pub(crate) async fn swap(
     [count, rows, columns]: [usize; 3],
     size: usize,
 ) -> Result<Data> {
-    if rows <= 1 || columns <= 1 {
+    if count == 0 || rows <= 1 || columns <= 1 {
         return Ok(data.clone());
     }
     let slot = |working| slot_bytes(working, READ_SLOTS + Writer::SLOTS + 1).min(MAX_SLOT_BYTES) / size;

@@ -1,5 +1,6 @@
 //! `wakeline eval`.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -7,7 +8,7 @@ use clap::Args;
 use serde_json::json;
 use wakeline::comm::Communicator;
 use wakeline::{Result, Space};
-use wakeline_arrays::{Array, Complex, DType, Devices, Expr, Formula, math};
+use wakeline_arrays::{Array, Complex, DType, Devices, Formula, math};
 
 use crate::files::{ReadOptions, Takes};
 use crate::job::Job;
@@ -15,7 +16,7 @@ use crate::report::{Report, backend_line, progress, wrong_usage};
 
 #[derive(Args)]
 pub(crate) struct EvalOptions {
-    /// Arithmetic, functions, reductions, `@` and FFTs of the named arrays
+    /// A formula of the named arrays, in NumPy's spelling, perhaps after assignments that end in `;`
     #[arg(allow_hyphen_values = true)]
     expression: String,
 
@@ -73,13 +74,9 @@ pub(crate) fn run(job: &mut Job, options: &EvalOptions) -> Result<Report> {
         options.budget.set(&comm);
         let devices = Devices::of_ranks(&comm).await?;
         let bar = progress(comm.rank() == 0, 3).with_message("loading");
-        let mut arrays = Vec::new();
+        let mut arrays = HashMap::new();
         for (&name, file) in names.iter().zip(&files).filter(|(name, _)| formula.uses(name)) {
-            arrays.push((name, Array::load(&devices, file).await?));
-        }
-        let mut expr = formula.bind(&arrays.iter().map(|(name, array)| (*name, array)).collect::<Vec<_>>());
-        if arrays.is_empty() {
-            expr = Expr::full(&devices, expr.shape()?, &expr);
+            arrays.insert(name.into(), Array::load(&devices, file).await?);
         }
         devices.finish().await?;
 
@@ -87,7 +84,7 @@ pub(crate) fn run(job: &mut Job, options: &EvalOptions) -> Result<Report> {
         bar.set_message("evaluating");
         comm.barrier()?.await?;
         let start = Instant::now();
-        let result = expr.eval().await?;
+        let result = formula.run(&devices, &mut arrays).await?;
         devices.finish().await?;
         let traffic = devices.traffic();
         let all = comm.allgather_value([traffic.uploaded, traffic.between_shards]).await?;
@@ -118,6 +115,7 @@ pub(crate) fn run(job: &mut Job, options: &EvalOptions) -> Result<Report> {
 async fn single_value(array: &Array) -> Result<String> {
     let wide = async |dtype| math::cast(array, dtype).eval().await;
     Ok(match array.dtype() {
+        DType::F16 => format!("{:?}", wide(DType::F32).await?.to_vec::<f32>().await?[0]),
         DType::F32 => format!("{:?}", array.to_vec::<f32>().await?[0]),
         DType::F64 => format!("{:?}", array.to_vec::<f64>().await?[0]),
         DType::C64 => array.to_vec::<Complex<f32>>().await?[0].to_string(),

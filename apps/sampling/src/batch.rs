@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use wakeline_core::{Buffer, Element, Error, Result};
 
@@ -24,7 +25,7 @@ pub struct Batch {
     /// By edge type.
     pub edges: Vec<SampledEdges>,
     /// Each with the serial number of its [`Feature`].
-    pub(crate) features: Vec<(u64, Box<dyn Any + Send + Sync>)>,
+    pub(crate) features: Vec<(u64, Arc<dyn Any + Send + Sync>)>,
 }
 
 /// A batch's nodes of one type.
@@ -61,12 +62,22 @@ pub struct Feature<T> {
 impl Batch {
     /// A row for each of its nodes or edges of that feature's type. It fails if its loader was not gathering the feature.
     pub fn feature<T: Element>(&self, feature: Feature<T>) -> Result<&Buffer<T>> {
-        let found = self.features.iter().find(|(serial, _)| *serial == feature.serial);
-        let missing = || {
-            Error::InvalidArgument(
-                "this batch is from another loader than that feature, or from before it was added".into(),
-            )
-        };
-        found.and_then(|(_, rows)| rows.downcast_ref()).ok_or_else(missing)
+        self.rows_of(feature)?.downcast_ref().ok_or_else(foreign_feature)
     }
+
+    /// The same rows, which outlive the batch and are not copied. An array or k-means can take them as they lie.
+    pub fn shared_feature<T: Element>(&self, feature: Feature<T>) -> Result<Arc<Buffer<T>>> {
+        self.rows_of(feature)?.clone().downcast().map_err(|_| foreign_feature())
+    }
+
+    fn rows_of<T>(&self, feature: Feature<T>) -> Result<&Arc<dyn Any + Send + Sync>> {
+        let found = self.features.iter().find(|(serial, _)| *serial == feature.serial);
+        found.map(|(_, rows)| rows).ok_or_else(foreign_feature)
+    }
+}
+
+fn foreign_feature() -> Error {
+    Error::InvalidArgument(
+        "this batch is from another loader than that feature, or from before it was added".into(),
+    )
 }

@@ -52,6 +52,8 @@ mod schedule;
 mod solver;
 mod source;
 mod sparse_matrix;
+#[cfg(feature = "sprs")]
+mod sprs_matrices;
 mod triplets;
 mod vector;
 

@@ -74,6 +74,12 @@ impl<T: Element> Buffer<T> {
         Buffer::of(&self.device, self.storage)
     }
 
+    /// The same memory as elements of another type, as [`View::cast`] allows. If that fails, the buffer is dropped.
+    pub fn cast<U: Element>(self) -> Result<Buffer<U>> {
+        View::from(&self).cast::<U>()?;
+        Ok(Buffer::of(&self.device, self.storage))
+    }
+
     /// Cuts the buffer, without a copy, into consecutive parts whose lengths add up to its own. Each part is
     /// tracked by itself, so work on different parts can overlap.
     ///

@@ -45,10 +45,6 @@ impl Runtime {
 pub(crate) struct FrozenSpan(OwnedSpan);
 
 impl FrozenSpan {
-    pub(crate) fn runtime(&self) -> &Runtime {
-        &self.0.span().allocation().runtime
-    }
-
     pub(crate) fn new(span: Span<'_>) -> Self {
         span.allocation().runtime.order.lock().frozen.0.push(extent(span));
         Self(span.owned())

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::recorder::keep_frozen;
 use crate::order::FrozenSpan;
 use crate::{Buffer, Element, View};
 
@@ -33,7 +32,7 @@ impl<T: Element> View<'_, T> {
     /// ```
     pub fn freeze(&self) -> Frozen {
         let span = Arc::new(FrozenSpan::new(self.span));
-        keep_frozen(&span);
+        self.device().keep_with_recording(span.clone());
         Frozen { _span: span }
     }
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::backend::Access;
-use crate::order::{FrozenSpan, Lane, Mark, Node, Operation, OwnedSpan, Runtime, Use};
+use crate::order::{Lane, Mark, Node, Operation, OwnedSpan, Runtime, Use};
 use crate::{Completion, Request, Result};
 pub use frozen::Frozen;
 use merge::Run;
@@ -39,13 +39,20 @@ pub struct Recording {
     steps: Vec<Step>,
     /// Steps that one graph can stand for. Each run's steps are consecutive.
     runs: Vec<Run>,
-    frozen: Vec<Arc<FrozenSpan>>,
+    kept: Vec<Kept>,
+}
+
+/// A value that lives as long as a recording on this runtime does.
+#[derive(Clone)]
+struct Kept {
+    runtime: Arc<Runtime>,
+    _value: Arc<dyn Any + Send + Sync>,
 }
 
 /// The steps of a recording in order of submission, before any are merged.
 pub(crate) struct Recorded {
     pub(crate) steps: Arc<Vec<Step>>,
-    frozen: Vec<Arc<FrozenSpan>>,
+    kept: Vec<Kept>,
     /// If not, its work was deferred, and is submitted when this is dropped. Code that has submitted work may rely on its output.
     pub(crate) has_run: bool,
 }
@@ -86,10 +93,10 @@ impl Recorded {
     pub(crate) fn into_recording(mut self, runtime: &Runtime) -> Result<Recording> {
         self.run_once()?;
         let mut steps = Arc::into_inner(std::mem::take(&mut self.steps)).expect("the steps are not lent");
-        let frozen = std::mem::take(&mut self.frozen);
+        let kept = std::mem::take(&mut self.kept);
         let runs =
             if runtime.capabilities.graphs { merge::into_runs(runtime, &mut steps)? } else { Vec::new() };
-        Ok(Recording { steps, runs, frozen })
+        Ok(Recording { steps, runs, kept })
     }
 
     fn run_once(&mut self) -> Result<()> {
@@ -125,8 +132,8 @@ impl Recording {
     /// Recorded collectives count as new ones, so the other ranks must take part, by a replay or by the same calls. If a
     /// step is refused, as on a communicator that has failed, those before it have been submitted.
     pub fn replay(&mut self) -> Result<Completion> {
-        // A recording of this replay relies on the same contents.
-        self.frozen.iter().for_each(recorder::keep_frozen);
+        // A recording of this replay relies on the same things.
+        self.kept.iter().for_each(recorder::keep);
         let mut submitted = Submitted::new();
         let mut next = 0;
         for run in &self.runs {

@@ -6,12 +6,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Action, Recorded, Recording, Replay, Step, awaited};
+use super::{Action, Kept, Recorded, Recording, Replay, Step, awaited};
 use crate::backend::Access;
 use crate::error::ensure;
-use crate::order::{
-    Body, FrozenSpan, Mark, Node, Operation, Order, OwnedSpan, Runtime, Span, SubmitObserver, Use, Work,
-};
+use crate::order::{Body, Mark, Node, Operation, Order, OwnedSpan, Runtime, Span, SubmitObserver, Use, Work};
 use crate::{Device, Error, Request, Result};
 
 /// A recording in progress.
@@ -26,7 +24,7 @@ struct Recorder {
     /// Work within a call that its request does not stand for, so that a replay could not wait for it.
     hidden: Vec<Arc<Node>>,
     waits_for_hidden: bool,
-    frozen: Vec<Arc<FrozenSpan>>,
+    kept: Vec<Kept>,
 }
 
 fn includes(nodes: &[Arc<Node>], node: &Arc<Node>) -> bool {
@@ -94,7 +92,7 @@ impl Recorder {
     }
 
     fn finish(self, runtime: &Runtime) -> Result<Recorded> {
-        let Self { mut steps, waits_for_hidden, frozen, defers, .. } = self;
+        let Self { mut steps, waits_for_hidden, kept, defers, .. } = self;
         if waits_for_hidden {
             return Err(Error::Unsupported(
                 "a wait for a buffer to be idle after a send cannot be recorded".into(),
@@ -118,7 +116,7 @@ impl Recorder {
             }
         }
         drop(order);
-        Ok(Recorded { steps: Arc::new(steps), frozen, has_run: !defers })
+        Ok(Recorded { steps: Arc::new(steps), kept, has_run: !defers })
     }
 }
 
@@ -166,12 +164,18 @@ impl Device {
     pub fn recording_id(&self) -> Option<u64> {
         Recorder::own(&mut self.runtime().order.lock()).map(|recorder| recorder.id)
     }
+
+    /// If this thread is recording, has the recording keep `value` until it is dropped, and so any recording of its replay. By the
+    /// count of an `Arc`, a library can tell whether a replay may still use some memory.
+    pub fn keep_with_recording(&self, value: Arc<dyn Any + Send + Sync>) {
+        keep(&Kept { runtime: self.runtime().clone(), _value: value });
+    }
 }
 
-/// If this thread is recording, has the recording keep `span` frozen.
-pub(super) fn keep_frozen(span: &Arc<FrozenSpan>) {
-    if let Some(recorder) = Recorder::own(&mut span.runtime().order.lock()) {
-        recorder.frozen.push(span.clone());
+/// If this thread is recording on that device, adds a value to those that the recording keeps.
+pub(super) fn keep(kept: &Kept) {
+    if let Some(recorder) = Recorder::own(&mut kept.runtime.order.lock()) {
+        recorder.kept.push(kept.clone());
     }
 }
 

@@ -245,6 +245,13 @@ impl<T: Value + Element, B: Binning<T>> Histogram<T, B> {
         Ok(Self { method, nothing: Nothing::new(device)? })
     }
 
+    /// Gives back its scratch memory once the runs so far have ended. The next run allocates anew.
+    pub fn free_scratch(&mut self) {
+        if let Method::Chunks(.., parts) = &mut self.method {
+            *parts = Scratch::default();
+        }
+    }
+
     /// Sets `counts[i]` to the number of elements of `x` in bin `i`.
     pub fn run<'a>(
         &mut self,

@@ -1,16 +1,17 @@
-//! New arrays, from the host, from files and from buffers.
+//! New arrays, from the host and from files.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use wakeline_core::{Buffer, Error, Result, ensure};
+use wakeline_core::{Error, Result, ensure};
 use wakeline_formats::check_shareable;
 use wakeline_formats::{ArrayFile, ToInputFile};
 
 use crate::array::{Layout, Shown, count_of};
 use crate::devices::{Arguments, Aspect, Shard};
+use crate::expr::Scalar;
 use crate::storage::{Data, Tile, Writer};
 use crate::{Array, DType, Devices, Number};
 
@@ -84,42 +85,35 @@ impl Array {
         Self::filled(devices, &shape, dtype, Some(&file), &read).await
     }
 
-    /// An array of buffers that are on the devices already, without a copy. Give one for each of this process's shards, with any number
-    /// of whole rows in it. `row_shape` is the shape without its first axis.
-    pub async fn from_buffers<T: Number>(
+    /// An array of which each rank gives only its own rows, in C order. `row_shape` is the shape without its first axis.
+    /// Devices of one process divide the rows as they do any new array's.
+    pub async fn from_own_rows<T: Number>(
         devices: &Devices,
         row_shape: &[usize],
-        buffers: Vec<Buffer<T>>,
+        values: &[T],
     ) -> Result<Self> {
-        let describe = |arguments: &mut Arguments| describe_new(arguments, devices, row_shape, T::DTYPE);
-        devices.check_call("from_buffers", describe).await?;
-        let row = count_of(row_shape)?;
-        let mut lens = buffers.iter().map(Buffer::len).collect::<Vec<_>>();
-        let mut given = lens.len();
-        if let Some(comm) = devices.comm() {
-            let all = comm.allgather_value([given, lens.iter().sum()]).await?;
-            given = all.iter().map(|own| own[0]).find(|&given| given != 1).unwrap_or(1);
-            lens = all.iter().map(|own| own[1]).collect();
-        }
-        ensure!(
-            given == devices.own().len(),
-            "{given} buffers were given for {} shards",
-            devices.own().len()
-        );
-        let mut rows = Vec::new();
-        for len in lens {
-            ensure!(
-                row > 0 && len.is_multiple_of(row),
-                "{len} values are not whole rows of shape {}",
-                Shown(row_shape)
-            );
-            rows.push(len / row);
-        }
-        let shape = [&[rows.iter().sum()], row_shape].concat();
-        count_of(&shape)?;
-        let parts =
-            devices.own().iter().zip(buffers).map(|(shard, buffer)| shard.budget.adopt(buffer.into_bytes()));
-        Ok(Self::new(devices, &shape, T::DTYPE, Layout::of_rows(rows), parts.collect()))
+        devices
+            .check_call("from_own_rows", |arguments| describe_new(arguments, devices, row_shape, T::DTYPE))
+            .await?;
+        let (shape, by_rank) = divide(devices, row_shape, vec![values.len()]).await?;
+        let layout = if devices.comm().is_some() { by_rank } else { devices.layout(&shape) };
+        let skipped = layout.elements(devices.first(), &shape).start;
+        let fill = |first: usize, out: &mut [u8]| {
+            out.copy_from_slice(&bytemuck::cast_slice(&values[first - skipped..])[..out.len()]);
+            Ok(())
+        };
+        Self::filled_as(devices, &shape, T::DTYPE, layout, None, &fill).await
+    }
+
+    /// A vector of values that every rank has.
+    pub(crate) async fn of_scalars(devices: &Devices, dtype: DType, values: &[Scalar]) -> Result<Self> {
+        let fill = |first: usize, out: &mut [u8]| {
+            for (out, value) in out.chunks_mut(dtype.size()).zip(&values[first..]) {
+                out.copy_from_slice(&value.to_bits(dtype)[..dtype.size()]);
+            }
+            Ok(())
+        };
+        Self::filled(devices, &[values.len()], dtype, None, &fill).await
     }
 
     async fn filled(
@@ -130,7 +124,17 @@ impl Array {
         fill: Filler<'_>,
     ) -> Result<Self> {
         count_of(shape)?;
-        let layout = devices.layout(shape);
+        Self::filled_as(devices, shape, dtype, devices.layout(shape), file, fill).await
+    }
+
+    async fn filled_as(
+        devices: &Devices,
+        shape: &[usize],
+        dtype: DType,
+        layout: Layout,
+        file: Option<&Arc<ArrayFile>>,
+        fill: Filler<'_>,
+    ) -> Result<Self> {
         let parts = devices.on_each(|own| {
             fill_part(
                 &devices.own()[own],
@@ -145,7 +149,34 @@ impl Array {
     }
 }
 
-fn describe_new(arguments: &mut Arguments, devices: &Devices, shape: &[usize], dtype: DType) {
+/// The shape and the division of an array whose parts have these numbers of values. Over ranks, each gives one.
+pub(super) async fn divide(
+    devices: &Devices,
+    row_shape: &[usize],
+    mut lens: Vec<usize>,
+) -> Result<(Vec<usize>, Layout)> {
+    let row = count_of(row_shape)?;
+    if let Some(comm) = devices.comm() {
+        let all = comm.allgather_value([lens.len(), lens.iter().sum()]).await?;
+        let given = all.iter().map(|own| own[0]).find(|&given| given != 1).unwrap_or(1);
+        ensure!(given == 1, "{given} buffers were given for 1 shards");
+        lens = all.iter().map(|own| own[1]).collect();
+    }
+    let mut rows = Vec::new();
+    for len in lens {
+        ensure!(
+            row > 0 && len.is_multiple_of(row),
+            "{len} values are not whole rows of shape {}",
+            Shown(row_shape)
+        );
+        rows.push(len / row);
+    }
+    let shape = [&[rows.iter().sum()], row_shape].concat();
+    count_of(&shape)?;
+    Ok((shape, Layout::of_rows(rows)))
+}
+
+pub(super) fn describe_new(arguments: &mut Arguments, devices: &Devices, shape: &[usize], dtype: DType) {
     arguments.add(Aspect::Shapes, shape);
     arguments.add(Aspect::Types, dtype);
     arguments.add(Aspect::Weights, devices.weights());

@@ -1,7 +1,11 @@
 //! An array, and the ways to divide it anew.
 
+mod assignment;
+mod buffers;
 mod creation;
 mod layout;
+#[cfg(feature = "ndarray")]
+mod ndarrays;
 mod reading;
 
 use std::fmt;
@@ -14,14 +18,15 @@ use wakeline_core::Result;
 use crate::devices::{Arguments, Aspect};
 use crate::exchange::overlap;
 use crate::storage::{Data, Tile};
-use crate::{DType, Devices};
+use crate::{DType, Devices, Expr};
 
 /// Elements in C order, whose rows, along the first axis, are divided among [`Devices`]. See the [crate](crate) for an example.
 ///
-/// It never changes, and clones share its memory. Its work may still be running: whatever reads it follows that, and fails if that has.
+/// Clones share its memory, and only [`assign`](Self::assign) and its kin change it, which leaves clones and expressions as they were. Its work may still be running: whatever reads it follows that, and fails if that has.
 #[derive(Clone)]
 pub struct Array(pub(crate) Arc<Stored>);
 
+#[derive(Clone)]
 pub(crate) struct Stored {
     pub(crate) devices: Devices,
     /// It tells the arrays of `devices` apart, alike on all ranks.
@@ -90,13 +95,42 @@ impl Array {
             self.shape(),
             self.shape().first().map_or(Layout::Copied, |&rows| Layout::by_weights(rows, weights)),
         )
+        .await?
+        .apart_from_recordings()
         .await
     }
 
     /// The same elements, whole on every shard, so that broadcasting them or multiplying by them moves nothing.
     pub async fn replicate(&self) -> Result<Self> {
         self.devices().check_call("replicate", |arguments| arguments.add_array(self)).await?;
-        self.laid_out(self.shape(), Layout::Copied).await
+        self.laid_out(self.shape(), Layout::Copied).await?.apart_from_recordings().await
+    }
+
+    /// Itself, or a copy if a replay could change it.
+    pub(crate) async fn apart_from_recordings(self) -> Result<Self> {
+        if !self.0.parts.iter().any(Data::is_recorded) {
+            return Ok(self);
+        }
+        Expr::from(&self).eval_as(self.0.layout.clone()).await
+    }
+
+    /// The parts of an array that is about to change, and so counts as a new one. Clones keep their own hold on the memory.
+    pub(crate) fn parts_to_change(&mut self) -> &mut [Data] {
+        let stored = Arc::make_mut(&mut self.0);
+        stored.serial = stored.devices.next_serial();
+        &mut stored.parts
+    }
+
+    /// Some elements of one of this process's shards, as a vector on that shard alone.
+    pub(crate) fn alone(&self, own: usize, elements: Range<usize>) -> Self {
+        let part = self.0.parts[own].skip(elements.start * self.dtype().size());
+        Self::new(
+            &Devices::alone(&self.devices().own()[own]),
+            &[elements.len()],
+            self.dtype(),
+            Layout::Copied,
+            vec![part],
+        )
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -1,14 +1,15 @@
-//! An array's elements, for the host, a file or a kernel of the caller's.
+//! An array's elements, for the host or a file.
 
 use std::path::Path;
 
-use wakeline_core::{Error, Result, View, ensure};
+use wakeline_core::{Result, ensure};
 use wakeline_formats::ArrayWriter;
 use wakeline_formats::host_memory::with_room;
 
 use super::{Array, Layout};
 use crate::devices::{Arguments, Aspect};
 use crate::exchange::overlap;
+use crate::expr::Scalar;
 use crate::storage::{Reader, Tile, Writer, runs};
 use crate::{DType, Number};
 
@@ -44,21 +45,31 @@ impl Array {
         devices.agree(file.map_or(Ok(()), ArrayWriter::finish)).await
     }
 
-    /// Each of this process's shards, for a kernel or a copy on any queue of its device. It fails unless it [is resident](Self::is_resident).
-    pub fn views<T: Number>(&self) -> Result<Vec<View<'_, T>>> {
+    /// The rows that this process's shards have, in C order. Nothing moves between ranks, and it is no collective.
+    pub async fn own_rows<T: Number>(&self) -> Result<Vec<T>> {
         self.check_type::<T>()?;
-        if !self.is_resident() {
-            return Err(Error::Unsupported(format!(
-                "{self:?} is on the host, since it does not fit the budget"
-            )));
+        let devices = self.devices();
+        let owners = if self.0.layout == Layout::Copied { 1 } else { devices.own().len() };
+        let mut values = Vec::new();
+        for own in 0..owners {
+            let part = self.alone(own, 0..self.elements(devices.first() + own).len());
+            values.append(&mut part.to_vec_agreed().await?);
         }
-        let parts = (self.devices().first()..).zip(&self.0.parts);
-        parts
-            .map(|(shard, part)| part.view(Tile::run(0..self.elements(shard).len() * size_of::<T>()))?.cast())
-            .collect()
+        Ok(values)
     }
 
-    fn check_type<T: Number>(&self) -> Result<()> {
+    /// All its elements on every rank, within a call that the ranks have compared already.
+    pub(crate) async fn to_scalars(&self) -> Result<Vec<Scalar>> {
+        let dtype = self.dtype();
+        let mut values = Vec::new();
+        self.read(true, &mut |bytes| {
+            values.extend(bytes.chunks(dtype.size()).map(|bits| Scalar::from_bits(bits, dtype)))
+        })
+        .await?;
+        Ok(values)
+    }
+
+    pub(super) fn check_type<T: Number>(&self) -> Result<()> {
         let dtype = self.dtype();
         ensure!(
             dtype == T::DTYPE || (dtype, T::DTYPE) == (DType::Bool, DType::U8),

@@ -22,6 +22,11 @@ wakeline_core::dynamic_library!(Library {
     double = cublasDgemm_v2(Handle, c_int, c_int, c_int, c_int, c_int, *const c_void, Handle, c_int, Handle, c_int, *const c_void, Handle, c_int) -> c_int;
     complex = cublasCgemm_v2(Handle, c_int, c_int, c_int, c_int, c_int, *const c_void, Handle, c_int, Handle, c_int, *const c_void, Handle, c_int) -> c_int;
     double_complex = cublasZgemm_v2(Handle, c_int, c_int, c_int, c_int, c_int, *const c_void, Handle, c_int, Handle, c_int, *const c_void, Handle, c_int) -> c_int;
+    // The same with a stride after each pitch, and then the number of products.
+    single_stack = cublasSgemmStridedBatched(Handle, c_int, c_int, c_int, c_int, c_int, *const c_void, Handle, c_int, i64, Handle, c_int, i64, *const c_void, Handle, c_int, i64, c_int) -> c_int;
+    double_stack = cublasDgemmStridedBatched(Handle, c_int, c_int, c_int, c_int, c_int, *const c_void, Handle, c_int, i64, Handle, c_int, i64, *const c_void, Handle, c_int, i64, c_int) -> c_int;
+    complex_stack = cublasCgemmStridedBatched(Handle, c_int, c_int, c_int, c_int, c_int, *const c_void, Handle, c_int, i64, Handle, c_int, i64, *const c_void, Handle, c_int, i64, c_int) -> c_int;
+    double_complex_stack = cublasZgemmStridedBatched(Handle, c_int, c_int, c_int, c_int, c_int, *const c_void, Handle, c_int, i64, Handle, c_int, i64, *const c_void, Handle, c_int, i64, c_int) -> c_int;
 });
 
 const FILES: [File; 3] = if cfg!(windows) {
@@ -67,19 +72,20 @@ impl Cublas {
         let library =
             self.library.get_or_init(|| VERSIONS.for_device(&queue.device().info().capabilities)).clone()?;
         let known = self.handle.clone();
-        let Product { m, n, k, pitches, adds } = product;
+        let Product { m, n, k, pitches, adds, count, strides } = product;
         let longest = pitches.into_iter().fold(m, u64::max);
         if longest > c_int::MAX as u64 {
             return Err(Error::Unsupported(format!(
                 "cuBLAS cannot multiply matrices with rows of {longest} elements"
             )));
         }
-        let routine = match dtype {
-            DType::F32 => library.single,
-            DType::F64 => library.double,
-            DType::C64 => library.complex,
-            _ => library.double_complex,
+        let (routine, for_stacks) = match dtype {
+            DType::F32 => (library.single, library.single_stack),
+            DType::F64 => (library.double, library.double_stack),
+            DType::C64 => (library.complex, library.complex_stack),
+            _ => (library.double_complex, library.double_complex_stack),
         };
+        let [a_stride, b_stride, c_stride] = strides.map(|stride| stride as i64);
         let [m, n, k] = [m, n, k].map(|len| len as c_int);
         let [a_pitch, b_pitch, c_pitch] = pitches.map(|pitch| pitch as c_int);
         let factors =
@@ -95,13 +101,34 @@ impl Cublas {
                 }
                 check("setting cuBLAS's stream", (library.set_stream)(handle, stream.0))?;
                 let [alpha, beta] = factors.each_ref().map(|factor| std::ptr::from_ref(factor).cast());
-                check(
-                    "cuBLAS's product",
+                let status = if count == 1 {
                     routine(
                         handle, 0, 0, n, m, k, alpha, b.address, b_pitch, a.address, a_pitch, beta,
                         c.address, c_pitch,
-                    ),
-                )
+                    )
+                } else {
+                    for_stacks(
+                        handle,
+                        0,
+                        0,
+                        n,
+                        m,
+                        k,
+                        alpha,
+                        b.address,
+                        b_pitch,
+                        b_stride,
+                        a.address,
+                        a_pitch,
+                        a_stride,
+                        beta,
+                        c.address,
+                        c_pitch,
+                        c_stride,
+                        count as c_int,
+                    )
+                };
+                check("cuBLAS's product", status)
             })
         }?
         .check()

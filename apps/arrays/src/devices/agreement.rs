@@ -14,7 +14,7 @@ use wakeline_core::{Error, Result};
 use crate::{Array, Devices};
 
 /// The collectives, by the names that users know. The ranks exchange a position in this list.
-const FUNCTIONS: [&str; 10] = [
+const FUNCTIONS: [&str; 19] = [
     "eval",
     "from_vec",
     "from_fn",
@@ -25,6 +25,15 @@ const FUNCTIONS: [&str; 10] = [
     "to_vec",
     "save",
     "Lsqr::solve",
+    "assign",
+    "add_at",
+    "index",
+    "nonzero",
+    "unique",
+    "bincount",
+    "histogram",
+    "sparse_matmul",
+    "from_own_rows",
 ];
 
 /// A way in which calls of one function can differ. The error names the first that does.
@@ -99,11 +108,15 @@ impl Devices {
         function: &'static str,
         describe: impl FnOnce(&mut Arguments),
     ) -> Result<()> {
-        // A replay would read the old arrays again, and write to memory that other arrays may have taken over.
-        if self.own().iter().any(|shard| shard.device().is_recording()) {
-            return Err(Error::Unsupported(format!(
-                "`{function}` cannot be recorded, since a replay makes no new array: call it in a loop"
-            )));
+        if self.is_recording() {
+            // A replay would compare nothing. The other functions make an array, which a replay would not do again.
+            return if function == "assign" {
+                Ok(())
+            } else {
+                Err(Error::Unsupported(format!(
+                    "`{function}` cannot be recorded, since a replay makes no new array: record `assign` or `update`"
+                )))
+            };
         }
         let Some(comm) = self.comm() else { return Ok(()) };
         self.finish_check().await?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use agreement::Agreement;
 pub(crate) use agreement::{Arguments, Aspect};
 pub(crate) use shard::Shard;
-use wakeline_core::comm::Communicator;
+use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::{Device, Result, ensure};
 use wakeline_formats::Error as FileError;
 
@@ -146,6 +146,25 @@ impl Devices {
     /// The number of the first of [`own`](Self::own) among all shards.
     pub(crate) fn first(&self) -> usize {
         self.0.first
+    }
+
+    /// A shard's position among those of this process, if it is one of them.
+    pub(crate) fn position(&self, shard: usize) -> Option<usize> {
+        shard.checked_sub(self.first()).filter(|&position| position < self.own().len())
+    }
+
+    /// Whether this thread is recording on any of this process's devices.
+    pub(crate) fn is_recording(&self) -> bool {
+        self.devices().any(Device::is_recording)
+    }
+
+    /// The ranks' values, added element by element.
+    pub(crate) async fn sum_over_ranks(&self, values: Vec<i64>) -> Result<Vec<i64>> {
+        self.finish_check().await?;
+        match self.comm() {
+            Some(comm) => comm.allreduce_values(ReduceOp::Sum, &values).await,
+            None => Ok(values),
+        }
     }
 
     /// Runs `step` for all of this process's shards at once. It gets each one's position among those.

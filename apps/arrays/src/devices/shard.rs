@@ -12,9 +12,12 @@ use crate::dtype::Rules;
 use crate::storage::{Budget, Resident};
 use crate::{DType, fft, fused};
 
+/// Before a step takes this much from the pool, it waits for earlier work, which may give some back.
+const MIN_AWAITED_BYTES: usize = 16 << 20;
+
 pub(crate) struct Shard {
     pub(crate) queue: Arc<Queue>,
-    /// For results on their way out of a slot.
+    /// For results on their way out of a slot, and for halos on their way in.
     pub(crate) outbound: Queue,
     pub(crate) budget: Arc<Budget>,
     pub(crate) generated: Mutex<HashMap<fused::Key, LoadedKernel>>,
@@ -92,6 +95,14 @@ impl Shard {
         Ok(kernel)
     }
 
+    /// The same for an algorithm, whose runs need it to themselves.
+    pub(crate) async fn algorithm<A: Any + Send>(
+        &self,
+        load: impl Future<Output = Result<A>>,
+    ) -> Result<Arc<Mutex<A>>> {
+        self.kernel(async { Ok(Arc::new(Mutex::new(load.await?))) }).await
+    }
+
     /// Memory with anything in it, which counts against the budget.
     ///
     /// # Safety
@@ -105,6 +116,16 @@ impl Shard {
     /// Waits for all that has been submitted.
     pub(crate) async fn finish(&self) -> Result<()> {
         self.queue.event()?.and(self.outbound.event()?).await
+    }
+
+    /// Bounds the memory of a loop that runs ahead of the device, before a step takes this much from the pool.
+    pub(crate) async fn pace(&self, bytes: usize) -> Result<()> {
+        if bytes >= MIN_AWAITED_BYTES { self.finish().await } else { self.queue.ready().await }
+    }
+
+    /// Under a budget, waits for the kernels so far, so that the pool has their scratch memory back.
+    pub(crate) async fn free_scratch(&self) -> Result<()> {
+        if self.budget.working_bytes().is_some() { self.queue.event()?.await } else { Ok(()) }
     }
 
     /// Ends a step. Under a budget it waits, since the pool cannot wait for memory that held work has, and the next step needs it.

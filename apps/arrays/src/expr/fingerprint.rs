@@ -29,6 +29,9 @@ fn describe(node: &Node, positions: &mut HashMap<usize, usize>, arguments: &mut 
         NodeKind::Array(array) => arguments.add_array(array),
         NodeKind::Scalar { value, .. } => arguments.add(Aspect::Numbers, value.to_bits(node.dtype)),
         NodeKind::Map(op) => arguments.add(Aspect::Operations, op),
+        NodeKind::Positions => {}
+        NodeKind::View(mapping) => arguments.add(Aspect::Operations, mapping),
+        NodeKind::Join { axis, .. } => arguments.add(Aspect::Operations, axis),
         NodeKind::Step(step) => arguments.add(Aspect::Operations, step),
     }
     arguments.add(Aspect::Shapes, &node.shape[..]);

@@ -6,6 +6,7 @@ mod node;
 mod operators;
 mod scalar;
 mod typing;
+mod views;
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,16 +16,18 @@ pub(crate) use node::{ExprStep, Node, NodeKind};
 use num_complex::Complex;
 pub(crate) use scalar::{Bits, Scalar, for_real_type};
 use smallvec::smallvec;
-pub(crate) use typing::{apply, broadcast, cast, common_type, with};
+pub(crate) use typing::{apply, broadcast, cast, check_fits, common_type, with, with_all};
+pub(crate) use views::{join, view, view_along};
 use wakeline_core::{Error, Result, ensure};
 
-use crate::array::{Shape, Shown};
+use crate::array::{Layout, Shape, Shown};
+use crate::devices::Arguments;
 use crate::fused::Op;
 use crate::{Array, DType, Devices};
 
 /// A computation that has not been done yet. Operators on [`Array`]s and the functions of [`math`](crate::math) make one.
 ///
-/// As in NumPy, `/` is true division, `%` has the sign of the divisor, `& | ^ !` are bitwise, and integers wrap around. A plain number
+/// As in NumPy, `/` is true division, `%` has the sign of the divisor, `& | ^ ! << >>` are bitwise, and integers wrap around. A plain number
 /// takes the type of the array that it meets, if that is of its kind. A mistake, such as shapes that do not match, makes an expression that
 /// passes the error on, so that [`eval`](Self::eval) reports the first.
 #[derive(Clone)]
@@ -44,7 +47,8 @@ impl Expr {
     /// Elementwise operations, and a reduction of them, are one kernel on each shard. It is compiled when the expression first comes up
     /// with these types, whatever its numbers and sizes. Under a budget, this also waits for the work.
     ///
-    /// Ranks whose expressions differ all get [`Error::Mismatch`]. It cannot be [recorded](wakeline_core::Device::record).
+    /// Ranks whose expressions differ all get [`Error::Mismatch`]. It cannot be [recorded](wakeline_core::Device::record), but
+    /// [`Array::assign`] can.
     pub fn eval(&self) -> impl Future<Output = Result<Array>> + Send + use<> {
         let expr = self.clone();
         async move {
@@ -52,13 +56,36 @@ impl Expr {
             devices.start_check("eval", |arguments| expr.describe(arguments)).await?;
             let result = expr.eval_agreed().await;
             devices.finish_check().await?;
-            result
+            result?.apart_from_recordings().await
         }
+    }
+
+    /// Has the ranks compare a call on it, and gives its devices. `describe` adds the other arguments.
+    pub(crate) async fn check_call(
+        &self,
+        function: &'static str,
+        describe: impl FnOnce(&mut Arguments),
+    ) -> Result<&Devices> {
+        let Some(devices) = self.devices() else {
+            return Err(self.0.clone().err().unwrap_or_else(no_devices));
+        };
+        let describe = |arguments: &mut Arguments| {
+            self.describe(arguments);
+            describe(arguments);
+        };
+        devices.check_call(function, describe).await?;
+        self.0.as_ref().map(|_| devices).map_err(Error::clone)
     }
 
     /// [`eval`](Self::eval) within a call that the ranks have compared already.
     pub(crate) async fn eval_agreed(&self) -> Result<Array> {
         evaluation::evaluate(self.0.as_ref().map_err(Error::clone)?).await
+    }
+
+    /// The same, with the rows divided in this way.
+    pub(crate) async fn eval_as(&self, layout: Layout) -> Result<Array> {
+        let root = self.0.clone()?;
+        crate::fused::map(&root, &Done::under(&root).await?, Some(layout)).await
     }
 
     pub(crate) fn of(root: Result<Arc<Node>>) -> Self {
@@ -70,7 +97,7 @@ impl Expr {
         if self.0.is_ok() { self } else { Self(self.0, devices.cloned()) }
     }
 
-    fn devices(&self) -> Option<&Devices> {
+    pub(crate) fn devices(&self) -> Option<&Devices> {
         self.0.as_ref().map_or(self.1.as_ref(), |root| root.devices.as_ref())
     }
 
@@ -112,6 +139,10 @@ impl Expr {
     }
 }
 
+pub(crate) fn no_devices() -> Error {
+    Error::InvalidArgument("an expression of numbers alone has no devices: use `Expr::full`".into())
+}
+
 impl From<Array> for Expr {
     fn from(array: Array) -> Self {
         let shape = array.0.shape.clone();
@@ -124,6 +155,12 @@ impl From<Array> for Expr {
 impl From<&Array> for Expr {
     fn from(array: &Array) -> Self {
         array.clone().into()
+    }
+}
+
+impl From<&Arc<Node>> for Expr {
+    fn from(node: &Arc<Node>) -> Self {
+        Self::of(Ok(node.clone()))
     }
 }
 

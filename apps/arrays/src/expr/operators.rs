@@ -45,6 +45,9 @@ impl Expr {
             Op::Sub => a.checked_sub(b),
             Op::Mul => a.checked_mul(b),
             Op::Neg => a.checked_neg(),
+            Op::Shl | Op::Shr if b < 0 => return None,
+            Op::Shl => Some(a.checked_mul(2i128.checked_pow(b.try_into().ok()?)?)?),
+            Op::Shr => Some(a >> b.min(127)),
             _ => b.try_into().ok().and_then(|exponent| a.checked_pow(exponent)),
         };
         Some(exact.map_or_else(
@@ -93,6 +96,13 @@ fn bitwise(op: Op, left: Expr, right: Expr) -> Expr {
     with([left, right], |operands| apply(op, common_type(&operands), &operands))
 }
 
+fn shift(op: Op, left: Expr, right: Expr) -> Expr {
+    with([left, right], |operands| {
+        let within = Some(common_type(&operands)).filter(|&dtype| dtype != DType::Bool).unwrap_or(DType::I8);
+        Expr::on_plain_integers(op, &operands).map_or_else(|| apply(op, within, &operands), Ok)
+    })
+}
+
 fn invert(operand: Expr) -> Expr {
     with([operand], |[node]| {
         let ones = Scalar::from_bits(&Scalar::Integer(-1).to_bits(node.dtype), node.dtype);
@@ -127,7 +137,9 @@ macro_rules! operators {
             Rem rem |left: Expr, right| left.divide_with_remainder(right)[1].clone(),
             BitAnd bitand |left, right| bitwise(Op::And, left, right),
             BitOr bitor |left, right| bitwise(Op::Or, left, right),
-            BitXor bitxor |left, right| bitwise(Op::Xor, left, right)
+            BitXor bitxor |left, right| bitwise(Op::Xor, left, right),
+            Shl shl |left, right| shift(Op::Shl, left, right),
+            Shr shr |left, right| shift(Op::Shr, left, right)
         );
     )*};
     (@binary $operand:ty: $($name:ident $method:ident $function:expr),*) => {$(

@@ -1,6 +1,7 @@
 //! Single numbers in an expression.
 
 use num_complex::Complex;
+use wakeline_core::lang::{Number as _, f16};
 
 use crate::DType;
 use crate::dtype::{DTypeKind, Rules};
@@ -15,7 +16,7 @@ pub(crate) enum Scalar {
     Inexact(Complex<f64>),
 }
 
-/// Expands `$then!(Type)` for the Rust type of a real `DType`.
+/// Expands `$then!(Type)` for the Rust type of a real `DType` other than `float16`.
 macro_rules! for_real_type {
     ($dtype:expr, $then:ident) => {
         match $dtype {
@@ -53,6 +54,10 @@ impl Scalar {
     pub(crate) fn to_bits(self, dtype: DType) -> Bits {
         let mut bits = [0; 16];
         let value = self.to_complex();
+        if dtype == DType::F16 {
+            bits[..2].copy_from_slice(&value.re.cast::<f16>().to_ne_bytes());
+            return bits;
+        }
         let (first, second) = bits[..dtype.size()].split_at_mut(dtype.real().size());
         let write = |part: Self, out: &mut [u8]| {
             macro_rules! write {
@@ -85,6 +90,7 @@ impl Scalar {
             for_real_type!(dtype.real(), read)
         };
         match dtype.kind() {
+            _ if dtype == DType::F16 => Self::real(bytemuck::pod_read_unaligned::<f16>(first).to_f64()),
             DTypeKind::Complex => {
                 Self::Inexact(Complex::new(read(first).to_complex().re, read(second).to_complex().re))
             }

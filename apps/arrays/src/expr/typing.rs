@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use smallvec::smallvec;
+use wakeline_core::lang::f16;
 use wakeline_core::{Result, ensure};
 
 use super::node::Operands;
@@ -23,6 +24,12 @@ pub(crate) fn with<const N: usize>(
             .and_then(|made| made.0),
     };
     Expr::of(root).made_on(operands.iter().find_map(Expr::devices))
+}
+
+/// [`with`] for any number of operands.
+pub(crate) fn with_all(operands: Vec<Expr>, make: impl FnOnce(Vec<Arc<Node>>) -> Result<Expr>) -> Expr {
+    let nodes: Result<Vec<_>> = operands.iter().map(|operand| operand.0.clone()).collect();
+    Expr::of(nodes.and_then(make).and_then(|made| made.0)).made_on(operands.iter().find_map(Expr::devices))
 }
 
 pub(crate) fn broadcast(left: &[usize], right: &[usize]) -> Result<Shape> {
@@ -64,32 +71,41 @@ pub(crate) fn cast(node: &Arc<Node>, dtype: DType) -> Expr {
     }
 }
 
-/// Whether it is a plain number that `float32` would turn into an infinity, or rob of its digits.
-fn is_beyond_f32(node: &Arc<Node>) -> bool {
-    let range = f64::from(f32::MIN_POSITIVE)..=f64::from(f32::MAX);
+/// Whether it is a plain number that a narrow float would turn into an infinity, or rob of its digits.
+fn is_beyond(node: &Arc<Node>, dtype: DType) -> bool {
+    let range = match dtype {
+        DType::F16 => f16::MIN_POSITIVE.to_f64()..=f16::MAX.to_f64(),
+        DType::F32 => f64::from(f32::MIN_POSITIVE)..=f64::from(f32::MAX),
+        _ => return false,
+    };
     let is_beyond = |part: f64| part != 0.0 && part.is_finite() && !range.contains(&part.abs());
     let value = node.scalar().filter(|_| node.is_weak()).map(Scalar::to_complex);
     value.is_some_and(|value| is_beyond(value.re) || is_beyond(value.im))
 }
 
+/// Refuses a single integer that would wrap around in `dtype`.
+pub(crate) fn check_fits(node: &Node, dtype: DType) -> Result<()> {
+    if let (Some(Scalar::Integer(value)), true) = (node.scalar(), dtype.is_exact() && dtype != DType::Bool) {
+        ensure!(
+            (dtype.limits()[0]..=dtype.limits()[1]).contains(&value),
+            "the number {value} does not fit {dtype}"
+        );
+    }
+    Ok(())
+}
+
 /// `op` in the type `within`, to which it converts the operands. On single numbers it is worked out now.
 pub(crate) fn apply(op: Op, within: DType, operands: &[Arc<Node>]) -> Result<Expr> {
     ensure!(op.takes(within), "`{}` does not take {within}", op.name());
-    if within.real() == DType::F32 && operands.iter().any(is_beyond_f32) {
-        return Ok(cast(&apply(op, within.promote(DType::F64), operands)?.0?, op.result(within)));
+    if operands.iter().any(|operand| is_beyond(operand, within.real())) {
+        let wider = within.promote(if within == DType::F16 { DType::F32 } else { DType::F64 });
+        return Ok(cast(&apply(op, wider, operands)?.0?, op.result(within)));
     }
     let mut shape = Shape::new();
     let mut converted = Operands::new();
     for (at, operand) in operands.iter().enumerate() {
         let dtype = if (op, at) == (Op::Select, 0) { DType::Bool } else { within };
-        if let (Some(Scalar::Integer(value)), true) =
-            (operand.scalar(), dtype.is_exact() && dtype != DType::Bool)
-        {
-            ensure!(
-                (dtype.limits()[0]..=dtype.limits()[1]).contains(&value),
-                "the number {value} does not fit {dtype}"
-            );
-        }
+        check_fits(operand, dtype)?;
         shape = broadcast(&shape, &operand.shape)?;
         converted.push(cast(operand, dtype).0?);
     }

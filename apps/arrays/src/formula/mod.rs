@@ -1,15 +1,24 @@
 //! Expressions from text, in NumPy's spelling.
 
-mod calls;
+mod adapters;
+mod names;
 mod parser;
+mod scope;
+mod statement;
 mod tokens;
+mod value;
+
+use std::collections::{HashMap, HashSet};
 
 use parser::Parser;
-use wakeline_core::{Error, Result, ensure};
+use tokens::Token;
+use value::invalid;
+use wakeline_core::{Result, ensure};
 
-use crate::{Array, Expr};
+use crate::{Array, Devices, Expr};
 
-/// An expression as text, such as `a*b + sin(c)`, over arrays that have names. `docs/arrays.md` lists what it can have.
+/// An expression as text, such as `a*b + sin(c)`, over arrays that have names. Assignments may come before it, or stand in its place.
+/// `docs/array-formulas.md` lists what it can have.
 ///
 /// None of the text reaches a kernel's source: names only pick arrays and functions, and numbers become arguments.
 ///
@@ -42,13 +51,24 @@ impl Formula {
             text.len(),
             Self::MAX_LEN
         );
+        let tokens = tokens::split(text)?;
         let mut used = Vec::new();
-        let mut note = |name: &str| {
-            let name = *names.iter().find(|known| **known == name)?;
-            used.extend((!used.iter().any(|known| known == name)).then(|| name.to_owned()));
-            Some(Expr::of(Err(Error::InvalidArgument(String::new()))))
-        };
-        _ = Parser::run(text, &mut note)?;
+        let mut defined = HashSet::new();
+        let mut next = 0;
+        while next == 0 || tokens[next].0 != Token::End {
+            let mut note = |name: &str| {
+                if !defined.contains(name) {
+                    let name = *names.iter().find(|known| **known == name)?;
+                    used.extend((!used.iter().any(|known| known == name)).then(|| name.to_owned()));
+                }
+                Some(Expr::of(Err(invalid(""))))
+            };
+            let mut parser = Parser::new(text, &tokens, &mut note, None);
+            parser.next = next;
+            let statement = parser.statement()?;
+            next = parser.next;
+            defined.extend(statement.target.map(|(name, _)| name));
+        }
         Ok(Self { text: text.to_owned(), used })
     }
 
@@ -58,10 +78,34 @@ impl Formula {
     }
 
     /// The expression on these arrays. If their shapes or types do not suit it, its error points at a column too.
+    /// Assignments, masks and functions such as `unique` need [`run`](Self::run).
     pub fn bind(&self, arrays: &[(&str, &Array)]) -> Expr {
+        let devices = arrays.first().map(|(_, array)| array.devices());
         let mut find =
             |name: &str| arrays.iter().find(|(own, _)| *own == name).map(|&(_, array)| array.into());
-        let expr = Parser::run(&self.text, &mut find).unwrap_or_else(|error| Expr::of(Err(error)));
-        expr.made_on(arrays.first().map(|(_, array)| array.devices()))
+        let root = tokens::split(&self.text).and_then(|tokens| {
+            let mut parser = Parser::new(&self.text, &tokens, &mut find, devices);
+            let statement = parser.statement()?;
+            ensure!(statement.target.is_none(), "a formula with an assignment needs `Formula::run`");
+            parser.mistake.map_or(statement.value.0, Err)
+        });
+        Expr::of(root).made_on(devices)
+    }
+
+    /// Carries out its statements in order, and gives the value of the last: its expression, or the array that it has assigned to.
+    /// Assignments change `arrays`, and add to them. If a statement fails, those before it have taken effect.
+    ///
+    /// ```
+    /// use std::collections::HashMap;
+    /// use wakeline_arrays::{Devices, Formula};
+    ///
+    /// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+    /// let devices = Devices::new([wakeline_reference::open()?])?;
+    /// let formula = Formula::parse("a = arange(6) % 4; a[1:] += a[:-1]; unique(a[a > 0])", &[])?;
+    /// assert_eq!(formula.run(&devices, &mut HashMap::new()).await?.to_vec::<i64>().await?, [1, 3, 5]);
+    /// # Ok(()) }) }
+    /// ```
+    pub async fn run(&self, devices: &Devices, arrays: &mut HashMap<String, Array>) -> Result<Array> {
+        scope::run(&self.text, devices, arrays).await
     }
 }

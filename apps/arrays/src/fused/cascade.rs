@@ -3,12 +3,9 @@
 //! Terms are added into the lowest level. A level that has [`LONGEST_CHAIN`] terms becomes one term of the next, and the highest goes
 //! into the result. A short sum has no levels, and its terms go straight into the result.
 
-use std::sync::Arc;
-
 use wakeline_core::{Buffer, Result, View, ViewMut};
 
-use super::launch::{Launch, MAX_ELEMENTS};
-use super::program::Program;
+use super::launch::{MAX_ELEMENTS, fold_packed};
 use super::{LONGEST_CHAIN, Op};
 use crate::DType;
 use crate::devices::Shard;
@@ -79,12 +76,10 @@ async fn pass_on(
     mut to: ViewMut<'_, u8>,
     adds: bool,
 ) -> Result<()> {
-    let identity = Arc::new(Program::identity(dtype));
     for run in runs(from.len(), MAX_ELEMENTS * dtype.size()) {
         let shape = [1, 1, run.len() / dtype.size()];
-        let inputs = [from.slice(run.clone())?];
-        let launch = Launch::new(&identity, &inputs, &[], &shape, &[!0]);
-        launch.fold(shard, Op::Add, shape, adds, ViewMut::from(&mut to).slice(run)?).await?;
+        let out = ViewMut::from(&mut to).slice(run.clone())?;
+        fold_packed(shard, dtype, Op::Add, from.slice(run)?, shape, adds, out).await?;
     }
     Ok(())
 }

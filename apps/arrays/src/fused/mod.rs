@@ -1,118 +1,105 @@
 //! Fused kernels: the elementwise operations of an expression, and perhaps a fold of them, in one pass on each shard.
 
+mod assignment;
 mod cascade;
+mod chunks;
 mod complex;
 mod device;
+mod geometry;
+mod halo;
 mod host;
 mod launch;
 mod op;
+mod part;
 mod pass;
+mod piece;
+mod plan;
 mod program;
 
 use std::ops::Range;
-use std::sync::Arc;
 
+pub(crate) use assignment::{Assignment, check_unshared};
 pub(crate) use cascade::Cascade;
+use geometry::WalkForm;
 pub(crate) use launch::Key;
-use launch::{Form, Masks};
+use launch::{Form, Lanes, Origin};
 pub(crate) use op::Op;
-use pass::Pass;
-use program::{Lowered, Program, lower};
-use smallvec::{SmallVec, smallvec};
+use pass::{Pass, can_fold};
+use piece::Piece;
+pub(crate) use piece::{Run, Runs};
+use plan::Plan;
+use program::{Lowered, lower};
 use wakeline_core::{Kernel, Result};
 
 use crate::array::{Layout, Shape};
+use crate::devices::Shard;
 use crate::dtype::Rules;
-use crate::expr::{Bits, Done, Node, Scalar};
-use crate::storage::{Data, Writer};
-use crate::{Array, Devices, Expr};
+use crate::expr::{Done, Node, NodeKind, Scalar};
+use crate::storage::Data;
+use crate::walk::{Region, regions};
+use crate::{Array, DType, Expr};
 
 /// No more values than this are added one after another, which bounds the rounding. Equal terms are the worst case, and lose up to
 /// eight parts in a million in `f32` at each level.
 pub(crate) const LONGEST_CHAIN: usize = 256;
 
-/// An expression whose operands are where its shards need them.
-struct Placed<'a> {
-    devices: &'a Devices,
-    shape: &'a [usize],
-    layout: Layout,
-    program: Arc<Program>,
-    scalars: SmallVec<[Bits; 4]>,
-    inputs: SmallVec<[Array; 4]>,
-    masks: Masks,
+/// Computes `node`, all of whose steps are done. Without a `layout`, its rows stay with those of its operands.
+pub(crate) async fn map(node: &Node, done: &Done, layout: Option<Layout>) -> Result<Array> {
+    let devices = node.devices.as_ref().expect("only a single number has none");
+    let Plan { layout, pieces, halos } = Plan::new(node, done, layout).await?;
+    let parts = devices.on_each(async |own| {
+        let shape = layout.local(devices.first() + own, &node.shape);
+        Pass::map(&pieces[own], &shape, node.dtype).run(&devices.own()[own]).await
+    });
+    let parts = parts.await?;
+    halos.pace(devices).await?;
+    Ok(Array::new(devices, &node.shape, node.dtype, layout, parts))
 }
 
-impl<'a> Placed<'a> {
-    /// The rows are divided like those of the largest operand that has them all.
-    async fn new(node: &'a Node, done: &Done) -> Result<Self> {
-        let Lowered { program, inputs, scalars } = lower(node);
-        let shape = &node.shape[..];
-        let devices = node.devices.as_ref().expect("only a single number has none");
-        let mut inputs: SmallVec<[_; 4]> =
-            inputs.iter().map(|input| done.array(input).expect("its step has been done").clone()).collect();
-        let has_rows = |array: &Array| {
-            !shape.is_empty() && array.shape().len() == shape.len() && array.shape()[0] == shape[0]
-        };
-        let divided = inputs.iter().rev().filter(|input| has_rows(input) && input.0.layout != Layout::Copied);
-        let layout = match divided.max_by_key(|input| input.len() * input.dtype().size()) {
-            Some(largest) => largest.0.layout.clone(),
-            None if devices.shards() == 1 => Layout::Copied,
-            None if inputs.is_empty() => devices.layout(shape),
-            None => devices.result_layout(shape, node.dtype.size()),
-        };
-        let masks = inputs
-            .iter()
-            .map(|input| {
-                (0..shape.len())
-                    .rev()
-                    .zip(input.shape().iter().rev())
-                    .fold(0, |mask, (axis, &len)| mask | u32::from(len != 1) << axis)
-            })
-            .collect();
-        for input in &mut inputs {
-            let wanted = if has_rows(input) { &layout } else { &Layout::Copied };
-            if input.0.layout != *wanted {
-                *input = Box::pin(input.laid_out(input.shape(), wanted.clone())).await?;
-            }
-        }
-        Ok(Self { devices, shape, layout, program: Arc::new(program), scalars, inputs, masks })
+/// New data with the first `len` elements of `data`.
+pub(crate) async fn copy(shard: &Shard, data: &Data, dtype: DType, len: usize) -> Result<Data> {
+    Pass::map(&[Piece::whole(data, dtype, &[len])], &[len], dtype).run(shard).await
+}
+
+async fn fold_pieces(
+    shard: &Shard,
+    pieces: &[Piece],
+    shape: &[usize],
+    dtype: DType,
+    op: Op,
+    axes: Range<usize>,
+) -> Result<Data> {
+    if can_fold(pieces, shape, &axes) {
+        return Pass { pieces, shape, dtype, fold: Some((op, axes)) }.run(shard).await;
     }
-
-    async fn run(&self, own: usize, fold: Option<(Op, Range<usize>)>) -> Result<Data> {
-        let shard = &self.devices.own()[own];
-        let shape = self.layout.local(self.devices.first() + own, self.shape);
-        if shape.contains(&0) {
-            return Writer::new(shard, 0).await?.finish().await;
-        }
-        let inputs = self.inputs.iter().map(|input| &input.0.parts[own]).collect();
-        Pass { program: &self.program, scalars: &self.scalars, inputs, masks: &self.masks, shape, fold }
-            .run(shard)
-            .await
-    }
+    let values = Pass::map(pieces, shape, dtype).run(shard).await?;
+    Pass { pieces: &[Piece::whole(&values, dtype, shape)], shape, dtype, fold: Some((op, axes)) }
+        .run(shard)
+        .await
 }
 
-pub(crate) async fn map(node: &Node, done: &Done) -> Result<Array> {
-    let placed = Placed::new(node, done).await?;
-    let parts = placed.devices.on_each(|own| placed.run(own, None)).await?;
-    Ok(Array::new(placed.devices, &node.shape, node.dtype, placed.layout, parts))
-}
-
-/// Folds some neighbouring axes of `node`. Only a sum can be of nothing.
+/// Folds some neighbouring axes of `node`. Only a sum or a product can be of nothing.
 pub(crate) async fn fold(node: &Node, done: &Done, op: Op, axes: Range<usize>) -> Result<Array> {
-    let shape: Shape = node.shape[..axes.start].iter().chain(&node.shape[axes.end..]).copied().collect();
-    if let (true, Some(devices)) = (node.shape.contains(&0), &node.devices) {
-        return Expr::full(devices, &shape, crate::math::cast(0, node.dtype)).eval_agreed().await;
-    }
-    let placed = Placed::new(node, done).await?;
-    let devices = placed.devices;
+    let devices = node.devices.as_ref().expect("only a single number has none");
     let dtype = node.dtype;
-    let parts = devices.on_each(|own| placed.run(own, Some((op, axes.clone())))).await?;
-    if axes.start > 0 || placed.layout == Layout::Copied {
-        return Ok(Array::new(devices, &shape, dtype, placed.layout, parts));
+    let shape: Shape = node.shape[..axes.start].iter().chain(&node.shape[axes.end..]).copied().collect();
+    if node.shape.contains(&0) {
+        return Expr::full(devices, &shape, crate::math::cast(op == Op::Mul, dtype)).eval_agreed().await;
+    }
+    let Plan { layout, pieces, halos } = Plan::new(node, done, None).await?;
+    let parts = devices.on_each(async |own| {
+        let local = layout.local(devices.first() + own, &node.shape);
+        fold_pieces(&devices.own()[own], &pieces[own], &local, dtype, op, axes.clone()).await
+    });
+    let parts = parts.await?;
+    drop(pieces);
+    halos.pace(devices).await?;
+    if axes.start > 0 || layout == Layout::Copied {
+        return Ok(Array::new(devices, &shape, dtype, layout, parts));
     }
 
     // Each shard that has rows has one row of partial results.
-    let rows = (0..devices.shards()).map(|shard| placed.layout.rows(shard, 0).len().min(1));
+    let rows = (0..devices.shards()).map(|shard| layout.rows(shard, 0).len().min(1));
     let partial = Array::new(
         devices,
         &[rows.clone().sum(), shape.iter().product()],
@@ -121,20 +108,11 @@ pub(crate) async fn fold(node: &Node, done: &Done, op: Op, axes: Range<usize>) -
         parts,
     );
     let layout = devices.result_layout(&shape, dtype.size());
-    let program = Arc::new(Program::identity(dtype));
-    let masks = smallvec![!0];
     let slabs = partial.slabs(&|shard| layout.elements(shard, &shape)).await?;
-    let parts = devices.on_each(|own| {
-        let shape = smallvec![partial.shape()[0], layout.elements(devices.first() + own, &shape).len()];
-        Pass {
-            program: &program,
-            scalars: &[],
-            inputs: smallvec![&slabs[own]],
-            masks: &masks,
-            shape,
-            fold: Some((op, 0..1)),
-        }
-        .run(&devices.own()[own])
+    let parts = devices.on_each(async |own| {
+        let slab = [partial.shape()[0], layout.elements(devices.first() + own, &shape).len()];
+        fold_pieces(&devices.own()[own], &[Piece::whole(&slabs[own], dtype, &slab)], &slab, dtype, op, 0..1)
+            .await
     });
     let parts = parts.await?;
     Ok(Array::new(devices, &shape, dtype, layout, parts))
@@ -142,18 +120,34 @@ pub(crate) async fn fold(node: &Node, done: &Done, op: Op, axes: Range<usize>) -
 
 /// The value of an operation on single numbers.
 pub(crate) fn work_out(node: &Node) -> Scalar {
-    let Lowered { program, scalars, .. } = lower(node);
-    host::single(program, &scalars)
+    host::single(&lower(node, &Region::new()).routine)
 }
 
 /// Every form that an expression could take, with its first input broadcast along a middle axis.
-pub(crate) fn kernels(sample: &Expr) -> [Result<Kernel>; 3] {
-    let Lowered { program, inputs, .. } = lower(sample.0.as_ref().expect("a sample is valid"));
-    let (program, masks): (_, Masks) =
-        (Arc::new(program), (0..inputs.len()).map(|at| if at == 0 { 0b101 } else { 0b111 }).collect());
-    let op = if program.dtype().is_complex() { Op::Add } else { Op::Max };
-    let forms = [(Form::Map, 4), (Form::Rows(Op::Add), 4), (Form::Columns(op), 1)];
-    forms.map(|(form, width)| {
-        device::kernel(&Key { program: program.clone(), masks: masks.clone(), axes: 3, width, form })
+pub(crate) fn kernels(sample: &Expr) -> [Result<Kernel>; 4] {
+    let root = sample.0.as_ref().expect("a sample is valid");
+    let Lowered { routine, inputs } = lower(root, &regions(&root.shape, &root.cuts)[0]);
+    let origin =
+        |node: &Node| if let NodeKind::Positions = node.kind { Origin::Positions } else { Origin::Buffer };
+    let strided = |mask| WalkForm::Strided { mask, is_unit: true };
+    let op = if root.dtype.is_complex() { Op::Add } else { Op::Max };
+    let forms = [
+        (Form::Map, Lanes::Packed),
+        (Form::Map, Lanes::Spread),
+        (Form::Rows(Op::Add), Lanes::Packed),
+        (Form::Columns(op), Lanes::One),
+    ];
+    forms.map(|(form, lanes)| {
+        device::kernel(&Key {
+            program: routine.program.clone(),
+            origins: inputs.iter().map(|(node, _)| origin(node)).collect(),
+            walks: [strided(0b101), if lanes == Lanes::Spread { strided(0b111) } else { WalkForm::Flat }]
+                .into_iter()
+                .collect(),
+            walk_of: (0..=inputs.len()).map(|at| u8::from(at > 0 || inputs.is_empty())).collect(),
+            axes: 3,
+            lanes,
+            form,
+        })
     })
 }

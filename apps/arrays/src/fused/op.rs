@@ -45,22 +45,25 @@ macro_rules! ops {
 }
 
 // The first three have a number in place of operands. `Div` and `Rem` cut towards zero, and give 0 for an integer divisor of 0.
-// `Pow` of integers takes no negative exponent.
+// `Pow` of integers takes no negative exponent. A shift by the width or more, or by a negative distance, shifts all bits out.
+// `Bits` gives those of a `float32` as an `int32`.
 ops! {
     Any: Input "input", Scalar "scalar", Halves "constant", Cast "astype", Select "where", Eq "==", Ne "!=", Abs "abs", Real "real", Imag "imag";
     Numbers: Add "+", Sub "-", Mul "*", Div "/", Neg "-", Pow "**";
     Ordered: Lt "<", Le "<=", Min "minimum", Max "maximum", Rem "%";
-    Exact: And "&", Or "|", Xor "^";
+    Exact: And "&", Or "|", Xor "^", Shl "<<", Shr ">>";
     Inexact: Sin "sin", Cos "cos", Tan "tan", Sinh "sinh", Cosh "cosh", Tanh "tanh", Exp "exp", Log "log", Sqrt "sqrt";
     Floats: Asin "arcsin", Acos "arccos", Atan "arctan", Asinh "arcsinh", Acosh "arccosh", Atanh "arctanh", Exp2 "exp2", Expm1 "expm1",
         Log2 "log2", Log10 "log10", Log1p "log1p", Cbrt "cbrt", Floor "floor", Ceil "ceil", Trunc "trunc", Rint "round", Atan2 "arctan2",
-        Hypot "hypot", Copysign "copysign", Pack "complex";
+        Hypot "hypot", Copysign "copysign", Pack "complex", Erf "erf", Bits "bits";
 }
 
 impl Op {
     /// About how many times longer its code is than that of an addition.
     pub(crate) fn cost(self, within: DType) -> usize {
         match self {
+            Self::Erf => 32,
+            _ if within == DType::F16 => 4,
             _ if !within.is_complex() => 1,
             Self::Pow => 64,
             Self::Div | Self::Exp | Self::Log | Self::Sqrt => 8,
@@ -74,6 +77,7 @@ impl Op {
             Self::Eq | Self::Ne | Self::Lt | Self::Le => DType::Bool,
             Self::Abs | Self::Real | Self::Imag => within.real(),
             Self::Pack => within.complex(),
+            Self::Bits => DType::I32,
             _ => within,
         }
     }

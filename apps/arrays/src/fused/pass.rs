@@ -1,151 +1,165 @@
-//! One shard's pass over the elements of an expression, in chunks that fit its device.
-//!
-//! A chunk has one index along each of the first axes, a range along the next, and all of the rest. Whatever an operand is broadcast
-//! along, its part of such a chunk is one run of bytes.
+//! One shard's pass over the pieces of an expression, in chunks that fit its device.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
-use wakeline_core::Result;
+use wakeline_core::{Dialect, Result, ViewMut};
 
-use super::launch::{Launch, MAX_ELEMENTS, Masks};
-use super::program::Program;
+use super::chunks::Chunks;
+use super::launch::{Launch, MAX_ELEMENTS};
+use super::part::Part;
+use super::piece::{Piece, Source};
 use super::{Cascade, Op};
-use crate::array::Shape;
+use crate::DType;
 use crate::devices::Shard;
 use crate::dtype::Rules;
-use crate::expr::Bits;
-use crate::storage::{Data, MAX_SLOT_BYTES, Reader, Tile, Writer, slot_bytes};
+use crate::storage::{Data, MAX_SLOT_BYTES, Reader, Writer, slot_bytes};
 
 /// The chunks that can be on the device at once.
 const DEPTH: usize = 3;
 /// A fold's partial results, of one launch and of the next.
 const FOLD_SLOTS: usize = 2;
+/// One of several pieces is *minor* if it has fewer elements than this, or less than this share of all. The edges of a stencil are.
+const MINOR_LEN: usize = 1 << 14;
+const MINOR_SHARE: usize = 16;
 
 pub(super) struct Pass<'a> {
-    pub(super) program: &'a Arc<Program>,
-    pub(super) scalars: &'a [Bits],
-    pub(super) inputs: SmallVec<[&'a Data; 4]>,
-    pub(super) masks: &'a Masks,
-    pub(super) shape: Shape,
-    /// The axes to fold, which are not empty.
+    /// In the order of their launches.
+    pub(super) pieces: &'a [Piece],
+    /// That of the shard's part, before any fold.
+    pub(super) shape: &'a [usize],
+    pub(super) dtype: DType,
+    /// The axes to fold, which are not empty. The pieces [suit that](can_fold).
     pub(super) fold: Option<(Op, Range<usize>)>,
 }
 
-/// The chunks, in an order in which those that make up one piece of a fold's result follow each other.
-struct Chunks<'a> {
-    shape: &'a [usize],
-    steps: Shape,
-    /// The axes, from the one that changes fastest.
-    order: Shape,
+/// The chunks of a pass, with the parts of each.
+struct Schedule<'a> {
+    chunks: Chunks<'a>,
+    parts: Vec<SmallVec<[Part<'a>; 1]>>,
+    read_slots: usize,
+    cascade_levels: usize,
 }
 
-impl<'a> Chunks<'a> {
-    fn new(shape: &'a [usize], folded: &Range<usize>, mut most: usize) -> Self {
-        let mut steps = Shape::from_slice(shape);
-        for step in steps.iter_mut().rev() {
-            let len = *step;
-            *step = len.min(most).max(1);
-            most = (most / len.max(1)).max(1);
-        }
-        Self {
-            shape,
-            steps,
-            order: folded
-                .clone()
-                .rev()
-                .chain((0..shape.len()).rev().filter(|axis| !folded.contains(axis)))
-                .collect(),
-        }
-    }
-
-    fn count(&self, axes: Range<usize>) -> usize {
-        axes.map(|axis| self.shape[axis].div_ceil(self.steps[axis])).product()
-    }
-
-    /// Where one starts, and its shape.
-    fn get(&self, mut number: usize) -> [Shape; 2] {
-        let mut starts = self.steps.clone();
-        let mut lens = self.steps.clone();
-        for &axis in &self.order {
-            let count = self.count(axis..axis + 1);
-            starts[axis] = number % count * self.steps[axis];
-            number /= count;
-            lens[axis] = lens[axis].min(self.shape[axis] - starts[axis]);
-        }
-        [starts, lens]
-    }
-
-    /// A chunk's part of an array that varies along the axes of `mask`.
-    fn tile(&self, [starts, lens]: &[Shape; 2], mask: u32, size: usize) -> Tile {
-        let axes = (0..self.shape.len()).filter(|axis| mask >> axis & 1 == 1);
-        let (start, len) = axes
-            .fold((0, 1), |(start, len), axis| (start * self.shape[axis] + starts[axis], len * lens[axis]));
-        Tile::run(start * size..(start + len) * size)
-    }
+/// Whether each piece's share of a fold's result is one run of it.
+pub(super) fn can_fold(pieces: &[Piece], shape: &[usize], folded: &Range<usize>) -> bool {
+    let mut kept = (1..shape.len()).filter(|axis| !folded.contains(axis));
+    kept.all(|axis| pieces.iter().all(|piece| piece.runs[axis].len == shape[axis]))
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    pub(super) fn map(pieces: &'a [Piece], shape: &'a [usize], dtype: DType) -> Self {
+        Self { pieces, shape, dtype, fold: None }
+    }
+
+    /// Makes new data, which the pieces fill.
     pub(super) async fn run(self, shard: &Shard) -> Result<Data> {
-        let folded = self.fold.as_ref().map_or(0..0, |(_, axes)| axes.clone());
-        let size = self.program.dtype().size();
-        let sizes: SmallVec<[_; 4]> = self.program.types_of(Op::Input).map(|dtype| dtype.size()).collect();
-        let streamed = self.inputs.iter().filter(|input| !input.is_resident()).count();
-        let widest = sizes.iter().fold(size, |most, &size| most.max(size));
-        let rounds = matches!(self.fold, Some((Op::Add, _))) && !self.program.dtype().is_exact();
-        // Each level of the cascade takes a slot, which makes the chunks smaller and more.
-        let mut levels = 0;
-        let chunks = loop {
-            let slots = DEPTH * streamed + Writer::SLOTS + FOLD_SLOTS + levels;
-            let slot = |working| slot_bytes(working, slots).min(MAX_SLOT_BYTES) / widest;
-            let chunks =
-                Chunks::new(&self.shape, &folded, shard.budget.working_bytes().map_or(MAX_ELEMENTS, slot));
-            if !rounds || Cascade::levels_for(chunks.count(folded.clone())) <= levels {
-                break chunks;
-            }
-            levels += 1;
-        };
-        let count = chunks.count(0..self.shape.len());
-        let turns = chunks.count(folded.clone());
-        let kept = folded.clone().fold(!0, |mask: u32, axis| mask & !(1 << axis));
+        if self.shape.contains(&0) {
+            return Writer::new(shard, 0).await?.finish().await;
+        }
+        let folded = self.folded();
         let results: usize = self.shape[..folded.start].iter().chain(&self.shape[folded.end..]).product();
+        let schedule = self.schedule(shard);
+        let writer = Writer::reusing(shard, results * self.dtype.size(), schedule.parts.len() == 1).await?;
+        self.submit(shard, schedule, writer).await
+    }
 
-        let tiles_of = |chunk: &[Shape; 2]| -> SmallVec<[_; 4]> {
-            self.masks.iter().zip(&sizes).map(|(&mask, &size)| chunks.tile(chunk, mask, size)).collect()
+    /// Writes the pieces of a map into data that [is writable](Data::is_writable_without).
+    pub(super) async fn run_in_place(self, shard: &Shard, data: &mut Data) -> Result<()> {
+        self.submit(shard, self.schedule(shard), Writer::over(shard, data)).await?;
+        Ok(())
+    }
+
+    fn folded(&self) -> Range<usize> {
+        self.fold.as_ref().map_or(0..0, |(_, axes)| axes.clone())
+    }
+
+    /// Finds the largest chunks whose launches all fit.
+    fn schedule(&self, shard: &Shard) -> Schedule<'a> {
+        let folded = self.folded();
+        let streamed = |piece: &Piece| {
+            piece
+                .inputs
+                .iter()
+                .filter(|input| matches!(&input.source, Source::Data(data) if !data.is_resident()))
+                .count()
         };
-        let wanted: Vec<_> = (0..if streamed > 0 { count } else { 0 })
-            .flat_map(|number| self.inputs.iter().copied().zip(tiles_of(&chunks.get(number))))
-            .collect();
-        let mut reader = Reader::new(shard, DEPTH * streamed, &wanted)?;
-        let mut writer = Writer::reusing(shard, results * size, count == 1).await?;
-        let largest_tile = chunks.tile(&chunks.get(0), kept, size);
-        let mut cascade = Cascade::new(shard, self.program.dtype(), levels, largest_tile.bytes())?;
-        for number in 0..count {
-            let chunk = chunks.get(number);
-            let mut parts = SmallVec::<[_; 4]>::new();
-            for (at, tile) in tiles_of(&chunk).into_iter().enumerate() {
-                parts.push(reader.next(self.inputs[at], tile).await?);
+        let read_slots = DEPTH * self.pieces.iter().map(streamed).max().unwrap_or(0);
+        let input_types = self.pieces.iter().flat_map(|piece| piece.routine.program.types_of(Op::Input));
+        let widest = input_types.fold(self.dtype.size(), |most, dtype| most.max(dtype.size()));
+        let rounds = matches!(self.fold, Some((Op::Add, _))) && !self.dtype.is_exact();
+        let major_len = MINOR_LEN.max(self.pieces.iter().map(Piece::len).sum::<usize>() / MINOR_SHARE);
+        let has_minors = self.pieces.len() > 1 && shard.dialect() != Dialect::Host;
+
+        let mut cascade_levels = 0;
+        let mut halvings = 0;
+        loop {
+            // Each level of the cascade takes a slot, which makes the chunks smaller and more.
+            let slots = read_slots + Writer::SLOTS + FOLD_SLOTS + cascade_levels;
+            let slot =
+                shard.budget.working_bytes().map(|working| slot_bytes(working, slots).min(MAX_SLOT_BYTES));
+            let chunks =
+                Chunks::new(self.shape, &folded, slot.map_or(MAX_ELEMENTS, |slot| slot / widest) >> halvings);
+            if rounds && Cascade::levels_for(chunks.count(folded.clone())) > cascade_levels {
+                cascade_levels += 1;
+                continue;
             }
-            let views = parts.iter().map(|part| part.view()).collect::<Result<SmallVec<[_; 4]>>>()?;
-            let lens = &chunk[1];
-            let tile = chunks.tile(&chunk, kept, size);
-            let launch = Launch::new(self.program, &views, self.scalars, lens, self.masks);
-            match self.fold {
-                None => launch.map(shard, writer.target(tile)?).await?,
-                Some((op, _)) => {
-                    let sizes = [0..folded.start, folded.clone(), folded.end..lens.len()]
-                        .map(|axes| lens[axes].iter().product());
-                    let turn = number % turns;
-                    let (target, continues) = cascade.target(turn, writer.target(tile)?, false)?;
-                    launch.fold(shard, op, sizes, continues, target).await?;
-                    cascade.carry(turn, turn + 1 == turns, writer.target(tile)?, false).await?;
+            let parts_of = |number| {
+                let chunk = chunks.get(number);
+                let part = |piece: &'a Piece| {
+                    Part::new(piece, &chunk, &folded, has_minors && piece.len() < major_len)
+                };
+                let mut parts: SmallVec<[_; 1]> = self.pieces.iter().filter_map(part).collect();
+                parts.sort_by_key(|part| !starts_its_fold(part, &folded));
+                parts.iter().all(|part| part.fits(slot.unwrap_or(usize::MAX))).then_some(parts)
+            };
+            match (0..chunks.count(0..self.shape.len())).map(parts_of).collect() {
+                Some(parts) => return Schedule { chunks, parts, read_slots, cascade_levels },
+                None => halvings += 1,
+            }
+        }
+    }
+
+    async fn submit(&self, shard: &Shard, schedule: Schedule<'_>, mut writer: Writer<'_>) -> Result<Data> {
+        let Schedule { chunks, parts, read_slots, cascade_levels } = schedule;
+        let folded = self.folded();
+        let size = self.dtype.size();
+        let turns = chunks.count(folded.clone());
+        let tiles = parts.iter().flatten().flat_map(|part| part.tiles.iter().copied());
+        let wanted: Vec<_> = tiles.filter(|(data, _)| !data.is_resident()).collect();
+        let mut reader = Reader::new(shard, read_slots, &wanted)?;
+        let largest_tile = chunks.tile(&chunks.get(0), &folded, size);
+        let mut cascade = Cascade::new(shard, self.dtype, cascade_levels, largest_tile.bytes())?;
+        for (number, parts) in parts.iter().enumerate().filter(|(_, parts)| !parts.is_empty()) {
+            let tile = chunks.tile(&chunks.get(number), &folded, size);
+            let turn = number % turns;
+            for part in parts {
+                let mut loaded = SmallVec::<[_; 4]>::new();
+                for &(data, tile) in &part.tiles {
+                    loaded.push(reader.next(data, tile).await?);
                 }
+                let operands = part.operands(&loaded)?;
+                let launch = Launch::new(&part.piece.routine, &operands, &part.geometry);
+                let (target, continues) = cascade.target(turn, writer.target(tile)?, false)?;
+                let out: ViewMut<'_, u8> = target.slice(part.out.start * size..part.out.end * size)?;
+                let Some((op, _)) = self.fold else {
+                    launch.map(shard, out).await?;
+                    continue;
+                };
+                let sizes = [0..folded.start, folded.clone(), folded.end..self.shape.len()]
+                    .map(|axes| part.lens[axes].iter().product());
+                launch.fold(shard, op, sizes, continues || !starts_its_fold(part, &folded), out).await?;
             }
-            if (number + 1).is_multiple_of(turns) {
+            cascade.carry(turn, turn + 1 == turns, writer.target(tile)?, false).await?;
+            if turn + 1 == turns {
                 writer.commit(tile)?;
             }
         }
         writer.finish().await
     }
+}
+
+/// Whether a part has the chunk's first terms of its results. Those parts have each result once between them.
+fn starts_its_fold(part: &Part<'_>, folded: &Range<usize>) -> bool {
+    part.runs[folded.clone()].iter().all(|run| run.start == 0)
 }

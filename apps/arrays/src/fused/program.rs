@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -10,6 +11,7 @@ use super::{Op, complex};
 use crate::DType;
 use crate::dtype::Rules;
 use crate::expr::{Bits, Node, NodeKind, Scalar};
+use crate::walk::{Along, Mapping, Region, mapping_of};
 
 /// Its result has its own position as a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,11 +55,23 @@ impl Program {
     }
 }
 
-/// A program with what it is to run on.
-pub(super) struct Lowered<'a> {
-    pub(super) program: Program,
-    pub(super) inputs: SmallVec<[&'a Node; 4]>,
+/// A program with its numbers.
+pub(super) struct Routine {
+    pub(super) program: Arc<Program>,
     pub(super) scalars: SmallVec<[Bits; 4]>,
+}
+
+impl Routine {
+    pub(super) fn identity(dtype: DType) -> Self {
+        Self { program: Arc::new(Program::identity(dtype)), scalars: SmallVec::new() }
+    }
+}
+
+/// A routine with what it is to run on.
+pub(super) struct Lowered<'a> {
+    pub(super) routine: Routine,
+    /// Arrays, steps and positions, each with its coordinates in terms of the region's.
+    pub(super) inputs: SmallVec<[(&'a Node, Mapping); 4]>,
 }
 
 type Code = RefCell<Vec<Instruction>>;
@@ -135,6 +149,9 @@ impl<'c> Register<'c> {
     pub(super) fn cast(self, dtype: DType) -> Self {
         match dtype {
             _ if dtype == self.dtype() => self,
+            // `float16` is converted only to `float32`, and from that or `float64`.
+            _ if self.dtype() == DType::F16 => Self::typed(Op::Cast, DType::F32, &[self]).cast(dtype),
+            DType::F16 if self.dtype().is_exact() => self.cast(DType::F32).cast(dtype),
             DType::Bool => self.with(Op::Ne, self.halves(0)),
             _ => Self::typed(Op::Cast, dtype, &[self]),
         }
@@ -159,8 +176,11 @@ pub(super) type Value<'c> = (Register<'c>, Option<Register<'c>>);
 
 struct Builder<'a, 'c> {
     code: &'c Code,
-    known: HashMap<usize, Value<'c>>,
-    inputs: SmallVec<[&'a Node; 4]>,
+    /// By the identity of a node, and the number of the view that it is read through.
+    known: HashMap<(usize, usize), Value<'c>>,
+    /// The coordinates of the root, and of each operand of a view or a join, in terms of the region's.
+    views: SmallVec<[Mapping; 1]>,
+    inputs: SmallVec<[(&'a Node, Mapping); 4]>,
     scalars: SmallVec<[Bits; 4]>,
 }
 
@@ -170,8 +190,20 @@ impl<'a, 'c> Builder<'a, 'c> {
         Register::push(self.code, Instruction::leaf(Op::Scalar, dtype, self.scalars.len() - 1))
     }
 
-    fn value(&mut self, node: &'a Node) -> Value<'c> {
-        if let Some(&value) = self.known.get(&node.identity()) {
+    /// The coordinates of a node that is broadcast to the operand of a view.
+    fn mapping(&self, node: &Node, view: usize) -> Mapping {
+        let outer = &self.views[view];
+        let own = outer[outer.len() - node.shape.len()..].iter().zip(&node.shape);
+        own.map(|(&along, &len)| if len == 1 { Along::fixed(0) } else { along }).collect()
+    }
+
+    fn value_at(&mut self, node: &'a Node, mapping: Mapping) -> Value<'c> {
+        self.views.push(mapping);
+        self.value(node, self.views.len() - 1)
+    }
+
+    fn value(&mut self, node: &'a Node, view: usize) -> Value<'c> {
+        if let Some(&value) = self.known.get(&(node.identity(), view)) {
             return value;
         }
         let part = node.dtype.real();
@@ -181,8 +213,18 @@ impl<'a, 'c> Builder<'a, 'c> {
                 self.scalar(value, part),
                 is_complex.then(|| self.scalar(Scalar::real(value.to_complex().im), part)),
             ),
-            NodeKind::Array(_) | NodeKind::Step(_) => {
-                self.inputs.push(node);
+            NodeKind::View(ref inner) => {
+                let outer = self.mapping(node, view);
+                self.value_at(&node.operands[0], inner.iter().map(|along| along.through(&outer)).collect())
+            }
+            NodeKind::Join { axis, ref starts } => {
+                let mut mapping = self.mapping(node, view);
+                let at = starts.partition_point(|&start| start <= mapping[axis].start) - 1;
+                mapping[axis].start -= starts[at];
+                self.value_at(&node.operands[at], mapping)
+            }
+            NodeKind::Array(_) | NodeKind::Step(_) | NodeKind::Positions => {
+                self.inputs.push((node, self.mapping(node, view)));
                 let input = Register::push(
                     self.code,
                     Instruction::leaf(Op::Input, node.dtype, self.inputs.len() - 1),
@@ -191,7 +233,7 @@ impl<'a, 'c> Builder<'a, 'c> {
             }
             NodeKind::Map(op) => {
                 let operands: SmallVec<[_; 3]> =
-                    node.operands.iter().map(|operand| self.value(operand)).collect();
+                    node.operands.iter().map(|operand| self.value(operand, view)).collect();
                 match (op, &operands[..]) {
                     (Op::Cast, &[(re, Some(im))]) if part == DType::Bool => {
                         (re.cast(part).with(Op::Or, im.cast(part)), None)
@@ -200,37 +242,35 @@ impl<'a, 'c> Builder<'a, 'c> {
                         let re = re.cast(part);
                         (re, is_complex.then(|| im.map_or_else(|| re.halves(0), |im| im.cast(part))))
                     }
-                    (Op::Pack, &[(re, _), (im, _)]) => (re, Some(im)),
+                    (Op::Pack, &[(re, _), (im, _)]) => (re.cast(part), Some(im.cast(part))),
                     (_, [.., (_, Some(_))]) => complex::apply(op, &operands),
-                    _ => (
-                        Register::of(
-                            op,
-                            &operands.iter().map(|operand| operand.0).collect::<SmallVec<[_; 3]>>(),
-                        ),
-                        None,
-                    ),
+                    _ => {
+                        let computed = operands.iter().map(|(real, _)| real.cast(real.dtype().computed()));
+                        (Register::of(op, &computed.collect::<SmallVec<[_; 3]>>()).cast(part), None)
+                    }
                 }
             }
         };
-        self.known.insert(node.identity(), value);
+        self.known.insert((node.identity(), view), value);
         value
     }
 }
 
-/// Its inputs are the arrays and steps that `root` reads, in order of first use.
-pub(super) fn lower(root: &Node) -> Lowered<'_> {
+/// The code for a region of `root` that none of its cuts divides. The inputs are in order of first use.
+pub(super) fn lower<'a>(root: &'a Node, region: &Region) -> Lowered<'a> {
     let code = RefCell::new(Vec::with_capacity(16));
     let mut builder = Builder {
         code: &code,
         known: HashMap::with_capacity(16),
+        views: SmallVec::new(),
         inputs: SmallVec::new(),
         scalars: SmallVec::new(),
     };
-    match builder.value(root) {
+    match builder.value_at(root, mapping_of(region)) {
         (re, Some(im)) => _ = re.with(Op::Pack, im),
         (result, None) if usize::from(result.1) + 1 < code.borrow().len() => _ = result.then(Op::Cast),
         _ => {}
     }
     let Builder { inputs, scalars, .. } = builder;
-    Lowered { program: Program(code.take()), inputs, scalars }
+    Lowered { routine: Routine { program: Arc::new(Program(code.take())), scalars }, inputs }
 }

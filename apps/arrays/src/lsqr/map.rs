@@ -3,12 +3,12 @@
 use std::fmt;
 
 use wakeline_core::{Result, ensure};
-use wakeline_spmv::{ComplexMatrix, CsrRows, DistributedMatrix, Operator, Partition, Scalar};
+use wakeline_spmv::{ComplexMatrix, CsrRows, DistributedMatrix, Operator, Scalar};
 
-use super::bridge::{Bridge, layout_of};
 use super::streamed;
 use super::vectors::{RandomVectors, widened};
 use crate::array::Shown;
+use crate::bridge::{Bridge, layout_of};
 use crate::devices::{Arguments, Aspect};
 use crate::dtype::Rules;
 use crate::math::{abs, cast, conj, expand_dims, matmul, max_along, maximum, sum_along};
@@ -102,11 +102,8 @@ impl<'a> LinearMap<'a> {
             Shown(&shapes[0]),
             Shown(&shapes[1])
         );
-        let is_in_order = |partition: &Partition| partition.ranges().map(|(_, owner)| owner).is_sorted();
-        ensure!(
-            forward.partitions.iter().chain(&adjoint.partitions).all(is_in_order),
-            "each rank must own one range of an operator's vectors, in order"
-        );
+        forward.check_order()?;
+        adjoint.check_order()?;
         Ok(Self(MapKind::Operators { bridges: [forward, adjoint], result, entries }))
     }
 
@@ -143,8 +140,8 @@ impl<'a> LinearMap<'a> {
     pub(super) async fn accept(&mut self, b: &Array) -> Result<(Array, Types)> {
         let (shape, layout, types) = match &self.0 {
             MapKind::Expressions(_) => {
-                let b = cast(b, b.dtype().inexact()).eval_agreed().await?;
-                let columns = self.apply(&b, true).await?.dtype()?.inexact();
+                let b = cast(b, b.dtype().inexact().computed()).eval_agreed().await?;
+                let columns = self.apply(&b, true).await?.dtype()?.inexact().computed();
                 let rows = b.dtype().promote(columns.real());
                 return Ok((b, Types { rows, columns, result: columns }));
             }
@@ -153,7 +150,7 @@ impl<'a> LinearMap<'a> {
                     matrix.devices().is(b.devices()),
                     "the matrix and the right-hand side belong to different `Devices`"
                 );
-                let result = matrix.dtype().promote(b.dtype()).inexact();
+                let result = matrix.dtype().promote(b.dtype()).inexact().computed();
                 let wide = result.promote(DType::F64);
                 let types = Types { rows: wide, columns: wide, result };
                 ([0, 1].map(|axis| matrix.shape()[axis]), matrix.0.layout.clone(), types)

@@ -1,6 +1,5 @@
 //! Damped least squares by Paige and Saunders' LSQR.
 
-mod bridge;
 mod dependence;
 mod iteration;
 mod map;

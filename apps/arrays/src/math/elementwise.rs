@@ -50,6 +50,7 @@ functions! {
     log10 Log10 "The logarithm to the base 10 of a real number.",
     log1p Log1p "`log(1 + x)` of a real number, accurate near 0.",
     sqrt Sqrt "The square root. That of a negative real number is NaN.",
+    erf Erf "The error function of a real number.",
     cbrt Cbrt "The cube root of a real number.",
 }
 
@@ -77,7 +78,6 @@ pub fn select(condition: impl Into<Expr>, x: impl Into<Expr>, y: impl Into<Expr>
 }
 
 /// Converts to another type: NumPy's `astype`. A float is cut towards zero and to an integer type's range, and NaN becomes 0.
-/// `float16` is refused.
 pub fn cast(x: impl Into<Expr>, dtype: DType) -> Expr {
     with([x.into()], |[x]| {
         crate::dtype::check(dtype)?;
@@ -156,6 +156,25 @@ pub fn arctan2(y: impl Into<Expr>, x: impl Into<Expr>) -> Expr {
 /// The distance of the point (`x`, `y`) from the origin.
 pub fn hypot(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
     inexact(Op::Hypot, [x.into(), y.into()])
+}
+
+/// The magnitude of `x` with the sign of `y`.
+pub fn copysign(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
+    inexact(Op::Copysign, [x.into(), y.into()])
+}
+
+/// Whether its sign is negative, as that of −0 is.
+pub fn signbit(x: impl Into<Expr>) -> Expr {
+    less(copysign(1, x), 0)
+}
+
+/// `log(exp(x) + exp(y))` of real numbers, without overflow.
+pub fn logaddexp(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
+    let [x, y] = [x.into(), y.into()].map(|side| {
+        side.dtype().map_or(side.clone(), |dtype| if dtype.is_exact() { side + 0.0 } else { side })
+    });
+    // Equal infinities have no difference.
+    maximum(&x, &y) + log1p(exp(-abs(select(equal(&x, &y), 0, &x - &y))))
 }
 
 /// The magnitude.

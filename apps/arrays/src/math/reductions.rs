@@ -2,35 +2,35 @@
 
 use wakeline_core::ensure;
 
-use super::{axis_in, cast};
+use super::{axis_in, cast, equal, marked, not_equal};
 use crate::array::Shown;
 use crate::dtype::{DTypeKind, Rules};
 use crate::expr::{ExprStep, with};
 use crate::fused::Op;
 use crate::{DType, Expr};
 
-/// Along some axes, or all. Integers are widened to 64 bits.
+/// The type that elements are summed in, and that of their sum. Integers are widened to 64 bits.
+fn total_types(dtype: DType) -> [DType; 2] {
+    match dtype.kind() {
+        DTypeKind::Unsigned => [DType::U64; 2],
+        DTypeKind::Bool | DTypeKind::Signed => [DType::I64; 2],
+        DTypeKind::Float | DTypeKind::Complex => [dtype.computed(), dtype],
+    }
+}
+
+/// Along some axes, or all.
 fn fold(op: Op, x: Expr, axes: Option<&[isize]>) -> Expr {
     with([x], |[x]| {
-        ensure!(op.takes(x.dtype) || op == Op::Add, "{} has no least or greatest", x.dtype);
-        let mut is_folded = vec![axes.is_none(); x.shape.len()];
-        for &axis in axes.unwrap_or_default() {
-            ensure!(
-                !std::mem::replace(&mut is_folded[axis_in(&x.shape, axis)?], true),
-                "axis {axis} is given twice"
-            );
-        }
+        let is_total = matches!(op, Op::Add | Op::Mul);
+        ensure!(op.takes(x.dtype) || is_total, "{} has no least or greatest", x.dtype);
+        let is_folded = marked(&x.shape, axes)?;
         let is_empty = x.shape.iter().zip(&is_folded).any(|(&len, &is_folded)| is_folded && len == 0);
         ensure!(
-            op == Op::Add || !is_empty,
+            is_total || !is_empty,
             "there is no least or greatest of no elements, in an array of shape {}",
             Shown(&x.shape)
         );
-        let wide = match x.dtype.kind() {
-            DTypeKind::Unsigned => DType::U64,
-            DTypeKind::Bool | DTypeKind::Signed => DType::I64,
-            DTypeKind::Float | DTypeKind::Complex => x.dtype,
-        };
+        let [wide, total] = total_types(x.dtype);
 
         // One step for each run of neighbouring axes, the last first.
         let mut result = cast(Expr::of(Ok(x.clone())), wide).0?;
@@ -43,20 +43,39 @@ fn fold(op: Op, x: Expr, axes: Option<&[isize]>) -> Expr {
                 result = Expr::step(ExprStep::Fold(op, axes), &[&result], &shape, wide).0?;
             }
         }
-        Ok(cast(Expr::of(Ok(result)), if op == Op::Add { wide } else { x.dtype }))
+        Ok(cast(Expr::of(Ok(result)), if is_total { total } else { x.dtype }))
     })
 }
 
-fn average(x: Expr, axes: Option<&[isize]>) -> Expr {
+pub(super) fn average(x: Expr, axes: Option<&[isize]>) -> Expr {
     with([x], |[x]| {
-        let total = fold(
-            Op::Add,
-            cast(Expr::of(Ok(x.clone())), if x.dtype.is_exact() { DType::F64 } else { x.dtype }),
-            axes,
-        );
+        let dtype = if x.dtype.is_exact() { DType::F64 } else { x.dtype };
+        let total = fold(Op::Add, cast(&x, dtype.computed()), axes);
         let count = x.shape.iter().product::<usize>() / total.shape()?.iter().product::<usize>().max(1);
-        Ok(total / count as f64)
+        Ok(cast(total / count as f64, dtype))
     })
+}
+
+fn count_true(x: Expr, axes: Option<&[isize]>) -> Expr {
+    fold(Op::Add, cast(x, DType::Bool), axes)
+}
+
+fn running(op: Op, x: Expr, axis: isize) -> Expr {
+    with([x], |[x]| {
+        let [wide, total] = total_types(x.dtype);
+        let step = ExprStep::Scan(op, axis_in(&x.shape, axis)?);
+        Ok(cast(Expr::step(step, &[&cast(&x, wide).0?], &x.shape, wide), total))
+    })
+}
+
+/// The running sum along an axis. That of integers or booleans has 64 bits.
+pub fn cumsum(x: impl Into<Expr>, axis: isize) -> Expr {
+    running(Op::Add, x.into(), axis)
+}
+
+/// The running product along an axis. That of integers or booleans has 64 bits.
+pub fn cumprod(x: impl Into<Expr>, axis: isize) -> Expr {
+    running(Op::Mul, x.into(), axis)
 }
 
 macro_rules! reductions {
@@ -74,6 +93,10 @@ macro_rules! reductions {
 }
 reductions! {
     sum, sum_along, |x, axes| fold(Op::Add, x, axes), "sum of all elements. That of integers or booleans has 64 bits.";
+    prod, prod_along, |x, axes| fold(Op::Mul, x, axes), "product of all elements. That of integers or booleans has 64 bits.";
+    count_nonzero, count_nonzero_along, count_true, "number of elements that are not zero.";
+    any, any_along, |x, axes| not_equal(count_true(x, axes), 0), "truth of \"some element is not zero\".";
+    all, all_along, |x, axes| equal(count_true(equal(x, 0), axes), 0), "truth of \"no element is zero\".";
     mean, mean_along, average, "mean of all elements. That of integers or booleans is `float64`.";
     min, min_along, |x, axes| fold(Op::Min, x, axes), "least of all elements, or NaN if any is.";
     max, max_along, |x, axes| fold(Op::Max, x, axes), "greatest of all elements, or NaN if any is.";

@@ -48,10 +48,11 @@ impl<T: Float> Entry for Complex<T> {
 ///
 /// # Safety
 ///
-/// The buffer has the span of the matrix.
+/// From `start` on, the buffer has the span of the matrix.
 #[helper]
 unsafe fn run_at<T: Entry, const WIDTH: usize>(
     matrix: &[T],
+    start: usize,
     shape: [usize; 2],
     pitch: usize,
     row: usize,
@@ -61,7 +62,7 @@ unsafe fn run_at<T: Entry, const WIDTH: usize>(
     for nth in 0..WIDTH {
         if row < shape[0] && column + nth < shape[1] {
             // SAFETY: the entry is within the matrix.
-            run[nth] = unsafe { *matrix.get_unchecked(row * pitch + column + nth) };
+            run[nth] = unsafe { *matrix.get_unchecked(start + row * pitch + column + nth) };
         }
     }
     run
@@ -102,7 +103,12 @@ pub(super) unsafe fn multiply_tile<T: Entry, const ROWS: usize, const WIDTH: usi
     let k = product.k as usize;
     let runs_a_row = SIDE / WIDTH;
     let across = n.div_ceil(SIDE * WIDTH).max(1);
-    let top = group.index() / across * SIDE * ROWS;
+    let down = m.div_ceil(SIDE * ROWS).max(1);
+    let top = group.index() / across % down * SIDE * ROWS;
+    let matrix = group.index() / across / down;
+    let a_start = matrix * product.strides[0] as usize;
+    let b_start = matrix * product.strides[1] as usize;
+    let c_start = matrix * product.strides[2] as usize;
     let left = group.index() % across * SIDE * WIDTH;
     let mut a_panel = group.shared::<[T; WIDTH], A_RUNS>();
     let mut b_panel = group.shared::<[T; WIDTH], LANES>();
@@ -116,11 +122,11 @@ pub(super) unsafe fn multiply_tile<T: Entry, const ROWS: usize, const WIDTH: usi
                 let at = LANES * turn + lane.index();
                 let column = first + at % runs_a_row * WIDTH;
                 a_panel[lane.nth(turn)] =
-                    run_at(a, [m, k], product.pitches[0] as usize, top + at / runs_a_row, column);
+                    run_at(a, a_start, [m, k], product.pitches[0] as usize, top + at / runs_a_row, column);
             }
             let column = left + lane.index() % SIDE * WIDTH;
             b_panel[lane] =
-                run_at(b, [k, n], product.pitches[1] as usize, first + lane.index() / SIDE, column);
+                run_at(b, b_start, [k, n], product.pitches[1] as usize, first + lane.index() / SIDE, column);
         });
         group.each(|lane| {
             let y = lane.index() / SIDE;
@@ -156,7 +162,8 @@ pub(super) unsafe fn multiply_tile<T: Entry, const ROWS: usize, const WIDTH: usi
                 let column = left + lane.index() % SIDE * WIDTH + j;
                 if row < m && column < n {
                     // SAFETY: the entry is within C.
-                    let entry = unsafe { c.get_unchecked(row * product.pitches[2] as usize + column) };
+                    let entry =
+                        unsafe { c.get_unchecked(c_start + row * product.pitches[2] as usize + column) };
                     let total = totals[lane][i][j] + sums[lane][i][j];
                     entry.store(if product.adds == 1 { entry.load() + total } else { total });
                 }

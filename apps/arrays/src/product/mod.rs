@@ -6,6 +6,7 @@
 
 mod gemm;
 mod routine;
+mod stack;
 mod subnormals;
 
 use std::ops::Range;
@@ -33,7 +34,11 @@ pub(crate) fn kernels() -> [Result<Kernel>; 2] {
     [gemm::gemm::<f32, 4, 4, 256>::definition(), gemm::gemm::<Complex<f64>, 2, 2, 256>::definition()]
 }
 
+/// Of two matrices, or of two stacks of them.
 pub(crate) async fn multiply(a: &Array, b: &Array) -> Result<Array> {
+    if a.shape().len() == 3 {
+        return Box::pin(stack::multiply(a, b)).await;
+    }
     let devices = a.devices();
     let dtype = a.dtype();
     let [m, k, n] = [a.shape()[0], a.shape()[1], b.shape()[1]];
@@ -142,7 +147,7 @@ impl Local<'_> {
                 routine::multiply(
                     self.shard,
                     self.dtype,
-                    Product { m, n, k, pitches, adds: adds.into() },
+                    Product { m, n, k, pitches, adds: adds.into(), count: 1, strides: [0; 3] },
                     [a.view()?, b.view()?],
                     target,
                 )

@@ -25,23 +25,32 @@ pub(crate) struct Product {
     pub(crate) pitches: [u64; 3],
     /// Whether it is added to what C has.
     pub(crate) adds: u64,
+    /// The number of products in a stack. The matrices of C then have no gaps.
+    pub(crate) count: u64,
+    /// From one matrix of a stack to the next. It is 0 for a factor that all products share.
+    pub(crate) strides: [u64; 3],
 }
 
 impl Product {
-    /// Those of A, B and C.
+    /// Those of one matrix of A, B and C.
     pub(super) fn shapes(self) -> [[u64; 2]; 3] {
         [[self.m, self.k], [self.k, self.n], [self.m, self.n]]
     }
 
     /// The groups of a [`gemm`] whose lanes each make this many rows and columns.
     pub(super) fn tiles(self, rows: usize, width: usize) -> usize {
-        (self.m as usize).div_ceil(SIDE * rows) * (self.n as usize).div_ceil(SIDE * width)
+        self.count as usize
+            * (self.m as usize).div_ceil(SIDE * rows)
+            * (self.n as usize).div_ceil(SIDE * width)
     }
 
     /// The elements from the first of A to its last, and the same for B and C.
-    fn spans(self) -> [usize; 3] {
+    pub(super) fn spans(self) -> [usize; 3] {
         let shapes = self.shapes();
-        [0, 1, 2].map(|at| ((shapes[at][0] - 1) * self.pitches[at] + shapes[at][1]) as usize)
+        [0, 1, 2].map(|at| {
+            ((self.count - 1) * self.strides[at] + (shapes[at][0] - 1) * self.pitches[at] + shapes[at][1])
+                as usize
+        })
     }
 }
 
@@ -68,7 +77,7 @@ fn host_function(dtype: DType) -> HostFn {
                     let b = b.as_ptr().cast();
                     let c = c.as_mut_ptr().cast();
                     let beta = if p.adds == 1 { $one } else { $zero };
-                    // SAFETY: `on_host` has cut each slice to the span of its matrix, and no pitch is less than a row.
+                    // SAFETY: `multiply_once` has cut each slice to the span of its matrix, and no pitch is less than a row.
                     unsafe { matrixmultiply::$routine($($option,)* m, k, n, $one, a, a_pitch, 1, b, b_pitch, 1, beta, c, c_pitch, 1) }
                 })
             }
@@ -84,12 +93,27 @@ fn host_function(dtype: DType) -> HostFn {
 
 type Routine<'a, T> = &'a (dyn Fn(Product, &[T], &[T], &mut [T]) + Sync);
 
-/// Each thread takes a band of rows.
+/// Each thread takes a band of rows, or whole matrices of a stack.
 fn on_host<T: Arithmetic>(args: &mut HostArgs<'_>, routine: Routine<'_, T>) {
     let [(a, _), (b, _)] = [(); 2].map(|()| (args.read::<T>(), args.value::<u64>()));
     let c = args.write::<T>();
     let _len = args.value::<u64>();
     let whole = args.value::<Product>();
+    if whole.count > 1 {
+        let per_task = ((1 << 18) / (whole.m * whole.n * whole.k)).max(1) as usize;
+        let [a_stride, b_stride, c_stride] = whole.strides.map(|stride| stride as usize);
+        map_parallel(c.chunks_mut(per_task * c_stride).enumerate(), |(task, c)| {
+            for (at, c) in (task * per_task..).zip(c.chunks_mut(c_stride)) {
+                multiply_once(
+                    routine,
+                    Product { count: 1, ..whole },
+                    [&a[at * a_stride..], &b[at * b_stride..]],
+                    c,
+                );
+            }
+        });
+        return;
+    }
     let rows = whole
         .m
         .div_ceil(rayon::current_num_threads() as u64)
@@ -97,21 +121,25 @@ fn on_host<T: Arithmetic>(args: &mut HostArgs<'_>, routine: Routine<'_, T>) {
         .next_multiple_of(16);
     map_parallel(c.chunks_mut((rows * whole.pitches[2]) as usize).enumerate(), |(band, c)| {
         let product = Product { m: rows.min(whole.m - band as u64 * rows), ..whole };
-        let [a_len, b_len, c_len] = product.spans();
-        let a = &a[band * (rows * whole.pitches[0]) as usize..][..a_len];
-        if product.adds == 0 || product.k <= LONGEST_CHAIN as u64 {
-            return routine(product, a, &b[..b_len], &mut c[..c_len]);
-        }
-        // The routine would add each block of the inner dimension to C, and so make one chain of all calls' blocks.
-        let width = product.n as usize;
-        let mut term = vec![T::ZERO; product.m as usize * width];
-        let apart =
-            Product { adds: 0, pitches: [product.pitches[0], product.pitches[1], product.n], ..product };
-        routine(apart, a, &b[..b_len], &mut term);
-        for (totals, terms) in c.chunks_mut(whole.pitches[2] as usize).zip(term.chunks(width)) {
-            totals.iter_mut().zip(terms).for_each(|(total, &term)| *total = total.plus(term));
-        }
+        multiply_once(routine, product, [&a[band * (rows * whole.pitches[0]) as usize..], b], c);
     });
+}
+
+/// Each slice starts with its matrix.
+fn multiply_once<T: Arithmetic>(routine: Routine<'_, T>, product: Product, [a, b]: [&[T]; 2], c: &mut [T]) {
+    let [a_len, b_len, c_len] = product.spans();
+    let a = &a[..a_len];
+    if product.adds == 0 || product.k <= LONGEST_CHAIN as u64 {
+        return routine(product, a, &b[..b_len], &mut c[..c_len]);
+    }
+    // The routine would add each block of the inner dimension to C, and so make one chain of all calls' blocks.
+    let width = product.n as usize;
+    let mut term = vec![T::ZERO; product.m as usize * width];
+    let apart = Product { adds: 0, pitches: [product.pitches[0], product.pitches[1], product.n], ..product };
+    routine(apart, a, &b[..b_len], &mut term);
+    for (totals, terms) in c.chunks_mut(product.pitches[2] as usize).zip(term.chunks(width)) {
+        totals.iter_mut().zip(terms).for_each(|(total, &term)| *total = total.plus(term));
+    }
 }
 
 /// Each view is exactly the span of its matrix, whose type is not exact.
@@ -127,6 +155,8 @@ pub(super) async fn multiply(
         product.pitches[0] >= product.k
             && product.pitches[1].min(product.pitches[2]) >= product.n
             && !dtype.is_exact()
+            && (product.count == 1
+                || [product.pitches[2], product.strides[2]] == [product.n, product.m * product.n])
     );
     let overwrites = product.adds == 0 && (product.m == 1 || product.pitches[2] == product.n);
     if shard.dialect() == Dialect::Cuda {

@@ -3,6 +3,7 @@
 //! To check each term would take several times as long as to make it. So one pass finds the least exponent in each matrix. Those tell
 //! whether a subnormal number can arise, and so which of two launches does the work: the plain one, or one that checks.
 
+use wakeline_algorithms::Fill;
 use wakeline_core::lang::*;
 use wakeline_core::{Kernel, Result, View, ViewMut};
 
@@ -11,11 +12,18 @@ use super::gemm::{Entry, LANES, multiply_tile};
 use crate::Number;
 use crate::devices::Shard;
 
-/// Lowers `least[0]` to the least exponent field among the numbers of a matrix, zeros aside. Lengths count words.
+/// Lowers `least[0]` to the least exponent field among the numbers of a stack of matrices, zeros aside. Lengths count words.
 #[kernel]
-fn find_least_exponent(item: Item<2>, words: &[u32], pitch: usize, least: &[Atomic<u32>]) {
-    let [row, column] = item.position();
-    let unsigned = words[row * pitch + column] << 1;
+fn find_least_exponent(
+    item: Item<2>,
+    words: &[u32],
+    rows: usize,
+    stride: usize,
+    pitch: usize,
+    least: &[Atomic<u32>],
+) {
+    let [line, column] = item.position();
+    let unsigned = words[line / rows * stride + line % rows * pitch + column] << 1;
     if unsigned != 0 && unsigned >> 24 < least[0].load() {
         least[0].fetch_min(unsigned >> 24);
     }
@@ -76,13 +84,16 @@ pub(super) async unsafe fn multiply<
     let checking = shard.kernel(gemm_if::<T, 1, 1, LANES, true>::load(device)).await?;
     let find = shard.kernel(find_least_exponent::load(device)).await?;
 
-    let mut least = queue.upload_new(vec![255u32; 3])?;
+    let mut least = queue.alloc(3)?;
+    shard.kernel(Fill::<u32>::load(device)).await?.run(queue, 255, &mut least)?;
     let words = size_of::<T>() / 4;
     let matrices = [a, b, View::from(&c)].into_iter().zip(product.shapes());
     for (at, (matrix, [rows, columns])) in matrices.take(2 + product.adds as usize).enumerate() {
-        let shape = [rows as usize, columns as usize * words];
-        let pitch = product.pitches[at] as usize * words;
-        find.launch(queue, shape, matrix.cast()?, pitch, least.slice_mut(at..=at)?)?.check()?;
+        let shape = [(product.count * rows) as usize, columns as usize * words];
+        let [stride, pitch] =
+            [product.strides[at], product.pitches[at]].map(|elements| elements as usize * words);
+        find.launch(queue, shape, matrix.cast()?, rows as usize, stride, pitch, least.slice_mut(at..=at)?)?
+            .check()?;
     }
     let [a, b] = [a.cast()?, b.cast()?];
     // SAFETY: our caller vouches for the spans.

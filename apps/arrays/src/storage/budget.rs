@@ -19,8 +19,11 @@ pub(crate) struct Budget {
 /// Device memory that counts as an array's.
 pub(crate) struct Resident {
     pub(crate) buffer: Buffer<u8>,
-    budget: Arc<Budget>,
+    _share: Share,
 }
+
+/// Some bytes of what arrays have, until it is dropped.
+struct Share(Arc<Budget>, usize);
 
 /// Working memory that a step keeps from those that it calls.
 pub(crate) struct Reservation<'a>(&'a Budget, usize);
@@ -53,8 +56,9 @@ impl Budget {
     }
 
     pub(crate) fn count(self: &Arc<Self>, buffer: Buffer<u8>) -> Resident {
-        self.resident.fetch_add(buffer.len().next_multiple_of(GRAIN), Ordering::Relaxed);
-        Resident { buffer, budget: self.clone() }
+        let bytes = buffer.len().next_multiple_of(GRAIN);
+        self.resident.fetch_add(bytes, Ordering::Relaxed);
+        Resident { buffer, _share: Share(self.clone(), bytes) }
     }
 
     pub(crate) fn adopt(self: &Arc<Self>, buffer: Buffer<u8>) -> Data {
@@ -62,9 +66,15 @@ impl Budget {
     }
 }
 
-impl Drop for Resident {
+impl Resident {
+    pub(super) fn into_buffer(self) -> Buffer<u8> {
+        self.buffer
+    }
+}
+
+impl Drop for Share {
     fn drop(&mut self) {
-        self.budget.resident.fetch_sub(self.buffer.len().next_multiple_of(GRAIN), Ordering::Relaxed);
+        self.0.resident.fetch_sub(self.1, Ordering::Relaxed);
     }
 }
 

@@ -8,7 +8,7 @@ mod writer;
 
 pub(crate) use budget::{Budget, Resident};
 pub(crate) use data::Data;
-pub(crate) use reader::Reader;
+pub(crate) use reader::{Chunk, Reader};
 pub(crate) use tile::{Tile, runs};
 pub(crate) use writer::Writer;
 

@@ -6,28 +6,42 @@ use super::budget::Resident;
 use super::{Data, Tile};
 use crate::devices::Shard;
 
-/// Before it takes this much from the pool, it waits for earlier work, which may give some back.
-const MIN_AWAITED_BYTES: usize = 16 << 20;
-
 /// Every byte must be written before [`finish`](Self::finish), and none read before it is written.
 pub(crate) struct Writer<'a> {
     shard: &'a Shard,
-    target: Target,
+    target: Target<'a>,
     /// A tile that cannot be written in place is made in one of these, while the one before leaves the other.
     slots: [Option<Buffer<u8>>; Writer::SLOTS],
     is_staged: bool,
 }
 
-enum Target {
+enum Target<'a> {
+    /// Data that is writable, and keeps what is not written.
+    Lent(&'a mut Data),
     Device(Resident),
     Pinned(Buffer<u8>),
+}
+
+impl Target<'_> {
+    fn view(&mut self, tile: Tile) -> Result<ViewMut<'_, u8>> {
+        match self {
+            Self::Lent(data) => data.view_mut(tile),
+            Self::Device(memory) => memory.buffer.slice_mut(tile.span()),
+            Self::Pinned(buffer) => buffer.slice_mut(tile.span()),
+        }
+    }
 }
 
 impl<'a> Writer<'a> {
     pub(crate) const SLOTS: usize = 2;
 
-    fn of(shard: &'a Shard, target: Target) -> Self {
+    fn of(shard: &'a Shard, target: Target<'a>) -> Self {
         Self { shard, target, slots: Default::default(), is_staged: false }
+    }
+
+    /// It changes `data`, which [is writable](Data::is_writable_without), in place.
+    pub(crate) fn over(shard: &'a Shard, data: &'a mut Data) -> Self {
+        Self::of(shard, Target::Lent(data))
     }
 
     pub(crate) async fn new(shard: &'a Shard, bytes: usize) -> Result<Self> {
@@ -63,17 +77,13 @@ impl<'a> Writer<'a> {
     }
 
     pub(crate) async fn on_device(shard: &'a Shard, bytes: usize) -> Result<Self> {
-        if bytes >= MIN_AWAITED_BYTES {
-            shard.finish().await?
-        } else {
-            shard.queue.ready().await?
-        }
+        shard.pace(bytes).await?;
         // SAFETY: this type's rule is the same.
         Ok(Self::of(shard, Target::Device(unsafe { shard.scratch(bytes) }?)))
     }
 
     pub(crate) fn is_resident(&self) -> bool {
-        matches!(self.target, Target::Device(_))
+        !matches!(self.target, Target::Pinned(_))
     }
 
     /// Where to write a tile, without gaps. Until [`commit`](Self::commit), it is the same place again.
@@ -88,8 +98,8 @@ impl<'a> Writer<'a> {
 
     fn place(&mut self, tile: Tile, may_be_in_place: bool) -> Result<(ViewMut<'_, u8>, usize)> {
         self.is_staged = !(may_be_in_place && self.is_resident());
-        if let (Target::Device(memory), false) = (&mut self.target, self.is_staged) {
-            return Ok((memory.buffer.slice_mut(tile.span())?, tile.pitch));
+        if !self.is_staged {
+            return Ok((self.target.view(tile)?, tile.pitch));
         }
         // SAFETY: this type's rule is the same.
         let fresh = || unsafe { self.shard.queue.alloc_uninit(tile.bytes()) };
@@ -100,16 +110,12 @@ impl<'a> Writer<'a> {
     /// Ends the tile that was last asked for.
     pub(crate) fn commit(&mut self, tile: Tile) -> Result<()> {
         let Some(slot) = self.slots[0].as_ref().filter(|_| self.is_staged) else { return Ok(()) };
-        let target = match &mut self.target {
-            Target::Device(memory) => &mut memory.buffer,
-            Target::Pinned(buffer) => {
-                self.shard.downloaded.add(tile.bytes());
-                buffer
-            }
-        };
+        if !self.is_resident() {
+            self.shard.downloaded.add(tile.bytes());
+        }
         self.shard.outbound.copy_2d(
             slot.slice(..tile.bytes())?,
-            target.slice_mut(tile.span())?,
+            self.target.view(tile)?,
             tile.packed().to(tile),
         )?;
         self.slots.rotate_left(1);
@@ -119,6 +125,7 @@ impl<'a> Writer<'a> {
     pub(crate) async fn finish(self) -> Result<Data> {
         self.shard.settle().await?;
         Ok(match self.target {
+            Target::Lent(data) => data.clone(),
             Target::Device(memory) => Data::resident(memory),
             Target::Pinned(buffer) => Data::pinned(buffer),
         })

@@ -12,7 +12,7 @@ use crate::features::Shard;
 use crate::sampler::Group;
 use crate::steps::Worker;
 
-type Parts = Vec<Box<dyn Any + Send + Sync>>;
+type Parts = Vec<Arc<dyn Any + Send + Sync>>;
 
 /// A [`Shard`] of any type.
 pub(super) trait Rows: Send + Sync {
@@ -64,7 +64,7 @@ impl<T: Element> Rows for Shard<T> {
                 .await?
                 .split(&lens)?
                 .into_iter()
-                .map(|part| Box::new(part) as _)
+                .map(|part| Arc::new(part) as _)
                 .collect())
         }
         .boxed()

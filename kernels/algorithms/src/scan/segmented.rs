@@ -224,6 +224,12 @@ impl<T: Value + Element, O: Operator<T>> SegmentedScan<T, O> {
         Ok(Self { heads: Heads::load(device).await?, scanner: Scanner::load(device).await? })
     }
 
+    /// Gives back its scratch memory once the runs so far have ended. The next run allocates anew.
+    pub fn free_scratch(&mut self) {
+        self.heads.heads = Scratch::default();
+        self.scanner.free_scratch();
+    }
+
     /// Gives each element of `out` the combination of its segment of `x` up to its own place.
     pub fn inclusive<'a>(
         &mut self,

@@ -210,6 +210,11 @@ impl<T: Value + Element, K: Value + Element, P: Predicate<K>> SelectBy<T, K, P> 
         Scanner::load(device).await.map(Self)
     }
 
+    /// Gives back its scratch memory once the runs so far have ended. The next run allocates anew.
+    pub fn free_scratch(&mut self) {
+        self.0.free_scratch();
+    }
+
     /// As [`Select::run`], with a key for each element of `x`.
     pub fn run<'a>(
         &mut self,

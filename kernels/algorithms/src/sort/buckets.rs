@@ -268,6 +268,10 @@ pub(super) struct SampleSort<K: Number, V: Value + Element> {
 }
 
 impl<K: Number, V: Value + Element> SampleSort<K, V> {
+    pub(super) fn free_scratch(&mut self) {
+        (self.samples, self.splitters, self.buckets) = Default::default();
+    }
+
     pub(super) async fn load(device: &Device, is_descending: bool) -> Result<Self> {
         Ok(Self {
             choose_splitters: choose_splitters::load(device).await?,

@@ -85,6 +85,11 @@ pub(super) struct Chunks<K: Number, V: Value + Element> {
 }
 
 impl<K: Number, V: Value + Element> Chunks<K, V> {
+    pub(super) fn free_scratch(&mut self) {
+        self.places = Scratch::default();
+        self.scan.free_scratch();
+    }
+
     pub(super) async fn load(device: &Device, is_descending: bool) -> Result<Self> {
         Ok(Self {
             count_digits: count_digits::load(device, is_descending).await?,

@@ -103,6 +103,20 @@ impl<K: Number, V: Value + Element> Sort<K, V> {
         Ok(())
     }
 
+    /// Gives back its scratch memory once the runs so far have ended. The next run allocates anew.
+    pub fn free_scratch(&mut self) {
+        (self.keys, self.values) = Default::default();
+        match &mut self.method {
+            Method::OneSweep(sweep) => sweep.states = Scratch::default(),
+            Method::Chunks(chunks, sample_sort) => {
+                chunks.free_scratch();
+                if let Some(sample_sort) = sample_sort {
+                    sample_sort.free_scratch();
+                }
+            }
+        }
+    }
+
     async fn load_with(device: &Device, order: SortOrder, has_values: bool) -> Result<Self> {
         let is_descending = order == SortOrder::Descending;
         let words = size_of::<K>().max(size_of::<V>()).div_ceil(4);

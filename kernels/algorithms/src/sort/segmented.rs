@@ -50,6 +50,13 @@ impl<K: Number> SegmentedSort<K> {
         })
     }
 
+    /// Gives back its scratch memory once the runs so far have ended. The next run allocates anew.
+    pub fn free_scratch(&mut self) {
+        (self.keys, self.positions, self.segments, self.values) = Default::default();
+        self.by_key.free_scratch();
+        self.by_segment.free_scratch();
+    }
+
     /// Sorts each segment of `keys`.
     pub fn keys<'a>(
         &mut self,

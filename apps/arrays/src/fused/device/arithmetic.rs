@@ -19,6 +19,14 @@ pub(super) fn apply(builder: &mut Builder, op: Op, dtype: DType, operands: &[Exp
         Op::Min | Op::Max => combine(op, dtype, a, b),
         Op::Rem if dtype.is_exact() => b.clone().equals(zero.clone()).select(zero, a % b),
         Op::Pow if dtype.is_exact() => power(builder, a, b).cast(dtype.scalar()),
+        Op::Bits => a.bitcast(Scalar::I32),
+        Op::Erf => super::erf::erf(builder, a, dtype),
+        Op::Shl | Op::Shr => {
+            let bits = 8 * dtype.size() as i64;
+            let is_within = zero.clone().at_most(b.clone()) & b.clone().less(b.like(bits));
+            let beyond = if op == Op::Shl { zero } else { a.clone() >> b.like(bits - 1) >> b.like(1) };
+            is_within.select(Expr::op(primitive(op), [a, b]), beyond)
+        }
         Op::Hypot => {
             // CUDA's may be a unit too large, which beside the largest number is infinite.
             let sizes = [a, b].map(|side| Expr::op(Primitive::Abs, [side]));
@@ -33,6 +41,13 @@ pub(super) fn apply(builder: &mut Builder, op: Op, dtype: DType, operands: &[Exp
 /// One step of a fold. A NaN wins over any number.
 pub(super) fn combine(op: Op, dtype: DType, total: Expr, term: Expr) -> Expr {
     let stays = match op {
+        Op::Mul if dtype.is_complex() => {
+            let product = |left, right| total.member(left) * term.member(right);
+            return Expr::compose(
+                dtype.ty(),
+                vec![product(0, 0) - product(1, 1), product(0, 1) + product(1, 0)],
+            );
+        }
         _ if dtype.is_complex() => {
             return Expr::compose(
                 dtype.ty(),
@@ -52,6 +67,10 @@ pub(super) fn neutral(op: Op, dtype: DType) -> Expr {
     match op {
         Op::Min => Expr::from(f64::INFINITY).cast(dtype.scalar()),
         Op::Max => Expr::from(f64::NEG_INFINITY).cast(dtype.scalar()),
+        Op::Mul if dtype.is_complex() => {
+            Expr::compose(dtype.ty(), [1u32, 0].map(|part| Expr::from(part).cast(dtype.scalar())).into())
+        }
+        Op::Mul => Expr::from(1u32).cast(dtype.scalar()),
         _ => Expr::zero(dtype.ty()),
     }
 }
@@ -83,14 +102,14 @@ fn primitive(op: Op) -> Primitive {
                 Op::Log1p => Primitive::Ln1p,
                 Op::Expm1 => Primitive::ExpM1,
                 Op::Rint => Primitive::RoundTiesEven,
-                Op::Input | Op::Scalar | Op::Halves | Op::Cast | Op::Select | Op::Real | Op::Imag | Op::Pack => {
+                Op::Input | Op::Scalar | Op::Halves | Op::Cast | Op::Select | Op::Real | Op::Imag | Op::Pack | Op::Bits | Op::Erf => {
                     unreachable!("{op:?} is no arithmetic")
                 }
             }
         };
     }
     named_alike!(
-        Add Sub Mul Div Rem Neg Abs Min Max And Or Xor Eq Ne Lt Le Floor Ceil Trunc Copysign Sqrt Cbrt Hypot
+        Add Sub Mul Div Rem Neg Abs Min Max And Or Xor Shl Shr Eq Ne Lt Le Floor Ceil Trunc Copysign Sqrt Cbrt Hypot
         Exp Exp2 Log2 Log10 Sin Cos Tan Asin Acos Atan Atan2 Sinh Cosh Tanh Asinh Acosh Atanh
     )
 }

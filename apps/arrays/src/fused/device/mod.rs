@@ -1,11 +1,12 @@
 //! A fused kernel in the typed form, for every device but the CPU: the loops around a program.
 //!
-//! A work-item loads and stores *packs* of `width` neighbouring elements. Positions are `u32`.
+//! A work-item has one element or several [`Lanes`], which as a value are a *pack*. Positions are `u32`.
 
 mod arithmetic;
+mod erf;
 mod operands;
 
-use operands::{Operands, each_lane, lane_of, pack_type};
+use operands::{Operands, Site, each_lane, lane_of, pack_type};
 use wakeline_core::ir::{
     Access, Builder, Builtin, Expr, Loop, Op as Primitive, Place, Scalar, Statement, Unroll,
 };
@@ -13,7 +14,7 @@ use wakeline_core::lang::Value;
 use wakeline_core::{Error, Kernel, Result};
 
 use super::Op;
-use super::launch::{Form, GROUP, Key, Sizes};
+use super::launch::{Form, GROUP, Key, Lanes, Sizes};
 use crate::dtype::Rules;
 
 /// The packs of each input that a work-item of a fold has in flight.
@@ -28,17 +29,17 @@ pub(super) fn kernel(key: &Key) -> Result<Kernel> {
     let mut builder = Builder::new(name);
     let sizes = builder.value("sizes", Sizes::ty());
     let [outer, len, inner, splits, team, continues] = std::array::from_fn(|field| sizes.member(field));
-    let element = if let Form::Rows(_) = key.form { dtype.ty() } else { pack_type(dtype, key.width) };
+    let element = match (key.form, key.lanes) {
+        (Form::Columns(_), _) | (Form::Map, Lanes::Packed) => pack_type(dtype, key.lanes.width()),
+        _ => dtype.ty(),
+    };
     let out = builder.buffer("out", element, Access::Write);
-    let operands = Operands::declare(&mut builder, key);
+    let operands = Operands::declare(&mut builder, key, out, len.clone());
     let item = builder.bind("item", Expr::global_id(0).cast(Scalar::U32));
     let frame =
         Frame { key, operands, item, outer, len, inner, splits, continues: continues.differs(0u32.into()) };
     match key.form {
-        Form::Map => {
-            let out = builder.element(out, frame.item.clone());
-            frame.map(&mut builder, out);
-        }
+        Form::Map => frame.map(&mut builder),
         Form::Rows(op) => {
             let cell = builder.bind("cell", frame.item.clone() / team.clone());
             let out = builder.element(out, cell.clone());
@@ -68,19 +69,19 @@ struct Frame<'a> {
 
 impl Frame<'_> {
     fn width(&self) -> Expr {
-        (self.key.width as u32).into()
+        (self.key.lanes.width() as u32).into()
     }
 
     /// A work-item for each pack of the `len` elements.
-    fn map(&self, builder: &mut Builder, out: Place) {
-        let packs = builder.bind("packs", self.len.clone() / self.width());
-        builder.when(self.item.clone().less(packs.clone()), |builder| {
-            let values = self.operands.pack(builder, &self.item);
-            builder.store(out.clone(), values.load());
+    fn map(&self, builder: &mut Builder) {
+        builder.when(self.item.clone().less(self.splits.clone()), |builder| {
+            let site = self.operands.locate(builder, &self.item);
+            let values = self.operands.values(builder, &site);
+            self.operands.store(builder, &site, &values);
         });
-        builder.when(self.item.clone().equals(packs), |builder| {
-            self.each_of_short_pack(builder, &self.item, &self.len, |builder, lane, value| {
-                builder.store(lane_of(&out, lane), value);
+        builder.when(self.item.clone().equals(self.splits.clone()), |builder| {
+            self.each_of_short_pack(builder, &self.item, &self.len, |builder, site, lane, value| {
+                builder.store(lane_of(&self.operands.output(builder, site), lane), value);
             });
         });
     }
@@ -100,11 +101,11 @@ impl Frame<'_> {
         let own = self.fold_packs(builder, op, turns, |at| start + at);
         let total = builder.variable("total", arithmetic::neutral(op, self.key.program.dtype()));
         let total = builder.place(total);
-        each_lane(builder, self.key.width, |builder, lane| {
+        each_lane(builder, self.key.lanes.width(), |builder, lane| {
             self.fold_into(builder, op, &total, lane_of(&own, lane).load());
         });
         builder.when(turn.equals(0u32.into()), |builder| {
-            self.each_of_short_pack(builder, &packs, &len, |builder, _, value| {
+            self.each_of_short_pack(builder, &packs, &len, |builder, _, _, value| {
                 self.fold_into(builder, op, &total, value)
             });
         });
@@ -151,7 +152,7 @@ impl Frame<'_> {
             let rows = [line % self.splits.clone(), self.len.clone(), self.splits.clone()];
             let own = self.fold_packs(builder, op, rows, |row| start + row * across);
             builder.when(self.continues.clone(), |builder| {
-                each_lane(builder, self.key.width, |builder, lane| {
+                each_lane(builder, self.key.lanes.width(), |builder, lane| {
                     let [earlier, own] = [&out, &own].map(|pack| lane_of(pack, lane.clone()));
                     let total = arithmetic::combine(op, self.key.program.dtype(), earlier.load(), own.load());
                     builder.store(own, total);
@@ -170,7 +171,7 @@ impl Frame<'_> {
         position: impl FnOnce(Expr) -> Expr,
     ) -> Place {
         let dtype = self.key.program.dtype();
-        let width = self.key.width;
+        let width = self.key.lanes.width();
         let own = builder.variable("own", Expr::zero(pack_type(dtype, width)));
         let own = builder.place(own);
         each_lane(builder, width, |builder, lane| {
@@ -178,7 +179,8 @@ impl Frame<'_> {
         });
         repeat(builder, "at", steps, IN_FLIGHT, |builder, at| {
             let position = builder.bind("position", position(at));
-            let next = self.operands.pack(builder, &position);
+            let site = self.operands.locate(builder, &position);
+            let next = self.operands.values(builder, &site);
             each_lane(builder, width, |builder, lane| {
                 self.fold_into(builder, op, &lane_of(&own, lane.clone()), lane_of(&next, lane).load());
             });
@@ -197,14 +199,15 @@ impl Frame<'_> {
         builder: &mut Builder,
         position: &Expr,
         len: &Expr,
-        visit: impl FnOnce(&mut Builder, Expr, Expr),
+        visit: impl FnOnce(&mut Builder, &Site, Expr, Expr),
     ) {
         // With more axes, the last one is a whole number of packs.
-        if self.key.width > 1 && self.key.axes == 1 {
+        if self.key.lanes == Lanes::Packed && self.key.axes == 1 {
+            let site = self.operands.locate(builder, position);
             let lanes = [0u32.into(), len.clone() % self.width(), 1u32.into()];
             repeat(builder, "lane", lanes, Unroll::By(1), |builder, lane| {
-                let value = self.operands.one(builder, position, &lane);
-                visit(builder, lane, value);
+                let value = self.operands.one(builder, &site, &lane);
+                visit(builder, &site, lane, value);
             });
         }
     }

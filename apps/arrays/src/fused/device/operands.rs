@@ -2,6 +2,8 @@
 
 use wakeline_core::ir::{Access, Builder, Expr, MemoryId, Op as Primitive, Place, Scalar, Type, Unroll};
 
+use super::super::geometry::WalkForm;
+use super::super::launch::{Lanes, Origin};
 use super::{Key, Op, arithmetic, repeat};
 use crate::DType;
 use crate::dtype::Rules;
@@ -21,64 +23,123 @@ pub(super) fn each_lane(builder: &mut Builder, width: usize, body: impl FnOnce(&
     repeat(builder, "lane", lanes, Unroll::By(width as u32), body);
 }
 
-/// An input that varies along the last axis is a buffer of packs. Any other has one element for all lanes of a pack.
+enum Input {
+    Memory(MemoryId),
+    /// The value at position 0.
+    Positions(Expr),
+}
+
+/// An input's values for the lanes of one work-item.
+enum Loaded {
+    Each(Place),
+    Same(Expr),
+    /// That of the first lane, from which the others count up.
+    Rising(Expr),
+}
+
+impl Loaded {
+    fn at(&self, lane: &Expr) -> Expr {
+        match self {
+            Self::Each(pack) => lane_of(pack, lane.clone()).load(),
+            Self::Same(value) => value.clone(),
+            Self::Rising(first) => first.clone() + lane.clone().cast(Scalar::I64),
+        }
+    }
+}
+
+/// What a kernel is told of a walk. A stride that is 0 is left out.
+struct Strided {
+    first: Expr,
+    strides: Vec<Option<Expr>>,
+}
+
+/// Where a work-item is.
+pub(super) struct Site {
+    /// Its coordinate along the last axis, which counts work-items.
+    column: Expr,
+    /// For each walk, the index at the start of the row, or at the work-item itself if the walk is flat.
+    starts: Vec<Expr>,
+}
+
+/// With [packed](Lanes::Packed) lanes, an operand that varies along the last axis is a buffer of packs, and its indices count those.
 pub(super) struct Operands<'a> {
     key: &'a Key,
-    inputs: Vec<MemoryId>,
+    out: MemoryId,
+    inputs: Vec<Input>,
     scalars: Vec<Expr>,
-    /// The length of each axis but the first. That of the last counts packs.
+    /// The length of each axis but the first. That of the last counts work-items.
     lens: Vec<Expr>,
+    /// The elements of a row, and its work-items.
+    row: [Expr; 2],
+    /// `None` for a flat one.
+    walks: Vec<Option<Strided>>,
 }
 
 impl<'a> Operands<'a> {
-    /// Adds the parameters: the inputs, the scalars, and the length in elements of each axis but the first.
-    pub(super) fn declare(builder: &mut Builder, key: &'a Key) -> Self {
-        let mut operands = Self { key, inputs: Vec::new(), scalars: Vec::new(), lens: Vec::new() };
+    /// Adds the parameters: the inputs, the scalars, the length in elements of each axis but the first, and the words of each walk.
+    /// `len` is the number of elements of a map.
+    pub(super) fn declare(builder: &mut Builder, key: &'a Key, out: MemoryId, len: Expr) -> Self {
+        let width = key.lanes.width() as u32;
+        let items_of = |len: Expr| (len + (width - 1).into()) / width.into();
+        let row = [len.clone(), items_of(len)];
+        let mut own = Self {
+            key,
+            out,
+            inputs: Vec::new(),
+            scalars: Vec::new(),
+            lens: Vec::new(),
+            row,
+            walks: Vec::new(),
+        };
         for (input, dtype) in key.program.types_of(Op::Input).enumerate() {
-            let element = if operands.has_packs(input) { pack_type(dtype, key.width) } else { dtype.ty() };
-            operands.inputs.push(builder.buffer("input", element, Access::Read));
+            let element = if own.has_packs(input) { pack_type(dtype, key.lanes.width()) } else { dtype.ty() };
+            own.inputs.push(match key.origins[input] {
+                Origin::Buffer => Input::Memory(builder.buffer("input", element, Access::Read)),
+                Origin::Output => Input::Memory(out),
+                Origin::Positions => Input::Positions(builder.value("first_position", Scalar::I64)),
+            });
         }
         for dtype in key.program.types_of(Op::Scalar) {
-            operands.scalars.push(builder.value("scalar", dtype.ty()));
+            own.scalars.push(builder.value("scalar", dtype.ty()));
         }
         for axis in 1..key.axes {
-            let unit = if axis + 1 == key.axes { key.width as u32 } else { 1 };
-            let len = builder.value("axis_len", Scalar::U32) / unit.into();
+            let len = builder.value("axis_len", Scalar::U32);
+            let along = if axis + 1 == key.axes { items_of(len.clone()) } else { len.clone() };
             // No length is zero. A compiler that sees so needs no branch around a division by it.
-            operands.lens.push(builder.bind("along", Expr::op(Primitive::Max, [len, 1u32.into()])));
+            let along = builder.bind("along", Expr::op(Primitive::Max, [along, 1u32.into()]));
+            own.lens.push(along.clone());
+            own.row = [len, along];
         }
-        operands
-    }
-
-    fn has_packs(&self, input: usize) -> bool {
-        self.key.masks[input] >> (self.key.axes - 1) & 1 == 1
-    }
-
-    /// A variable with the program's values for the pack at `position`. Each input is loaded once.
-    pub(super) fn pack(&self, builder: &mut Builder, position: &Expr) -> Place {
-        let mut loaded = self.locate(builder, position);
-        for place in &mut loaded {
-            let copy = builder.variable("loaded", place.load());
-            *place = builder.place(copy);
+        for &form in &key.walks {
+            let WalkForm::Strided { mask, is_unit } = form else {
+                own.walks.push(None);
+                continue;
+            };
+            let first = builder.value("first", Scalar::U32);
+            let stride = |axis: usize| {
+                let is_known = is_unit && axis + 1 == key.axes;
+                (mask >> axis & 1 == 1)
+                    .then(|| if is_known { 1u32.into() } else { builder.value("stride", Scalar::U32) })
+            };
+            own.walks.push(Some(Strided { first, strides: (0..key.axes).map(stride).collect() }));
         }
-        let values =
-            builder.variable("values", Expr::zero(pack_type(self.key.program.dtype(), self.key.width)));
-        let values = builder.place(values);
-        each_lane(builder, self.key.width, |builder, lane| {
-            let value = self.evaluate(builder, &loaded, &lane);
-            builder.store(lane_of(&values, lane), value);
-        });
-        values
+        own
     }
 
-    /// The program's value for one lane of the pack at `position`. No other lane is read.
-    pub(super) fn one(&self, builder: &mut Builder, position: &Expr, lane: &Expr) -> Expr {
-        let places = self.locate(builder, position);
-        self.evaluate(builder, &places, lane)
+    /// Whether an operand varies along the last axis. The output comes after the inputs.
+    fn varies(&self, operand: usize) -> bool {
+        match self.key.walks[usize::from(self.key.walk_of[operand])] {
+            WalkForm::Flat => true,
+            WalkForm::Strided { mask, .. } => mask >> (self.key.axes - 1) & 1 == 1,
+        }
     }
 
-    /// Where each input has its operands for the pack at `position`.
-    fn locate(&self, builder: &mut Builder, position: &Expr) -> Vec<Place> {
+    fn has_packs(&self, operand: usize) -> bool {
+        self.key.lanes == Lanes::Packed && self.varies(operand)
+    }
+
+    /// The site of the work-item at `position` in C order.
+    pub(super) fn locate(&self, builder: &mut Builder, position: &Expr) -> Site {
         let mut coordinates = vec![position.clone(); self.key.axes];
         for (axis, len) in self.lens.iter().enumerate().rev() {
             let rest = coordinates[axis + 1].clone();
@@ -86,28 +147,104 @@ impl<'a> Operands<'a> {
             coordinates[axis + 1] =
                 builder.bind("coordinate", rest - coordinates[axis].clone() * len.clone());
         }
-        let index = |mask: u32| {
-            if mask.count_ones() as usize == self.key.axes {
-                return position.clone();
-            }
-            let mut axes = (0..self.key.axes).filter(|axis| mask >> axis & 1 == 1);
-            let first = axes.next().map_or(0u32.into(), |axis| coordinates[axis].clone());
-            axes.fold(first, |outer, axis| outer * self.lens[axis - 1].clone() + coordinates[axis].clone())
+        let column = coordinates.pop().expect("there is an axis");
+        let start = |walk: &Option<Strided>| {
+            let Some(Strided { first, strides }) = walk else { return position.clone() };
+            let terms =
+                coordinates.iter().zip(strides).filter_map(|(at, stride)| Some(at.clone() * stride.clone()?));
+            builder.bind("row_start", terms.fold(first.clone(), |sum, term| sum + term))
         };
-        self.inputs
-            .iter()
-            .zip(&self.key.masks)
-            .map(|(&input, &mask)| builder.element(input, index(mask)))
-            .collect()
+        Site { column, starts: self.walks.iter().map(start).collect() }
     }
 
-    fn evaluate(&self, builder: &mut Builder, inputs: &[Place], lane: &Expr) -> Expr {
+    /// An operand's index at a column of the site's row.
+    fn index(&self, operand: usize, site: &Site, column: &Expr) -> Expr {
+        let walk = usize::from(self.key.walk_of[operand]);
+        let stride = self.walks[walk].as_ref().and_then(|walk| walk.strides[self.key.axes - 1].clone());
+        stride.into_iter().fold(site.starts[walk].clone(), |start, stride| start + column.clone() * stride)
+    }
+
+    /// The column of a [spread](Lanes::Spread) lane. One that is past the row's end repeats the first, so that no lane needs a branch.
+    fn spread_column(&self, site: &Site, lane: &Expr) -> Expr {
+        let [len, items] = self.row.clone();
+        let column = site.column.clone() + lane.clone() * items;
+        column.clone().less(len).select(column, site.column.clone())
+    }
+
+    /// Where an input has its pack or its element. Nothing is read yet.
+    fn find(&self, builder: &Builder, input: usize, index: Expr) -> Loaded {
+        match (&self.inputs[input], self.has_packs(input)) {
+            (&Input::Memory(memory), true) => Loaded::Each(builder.element(memory, index)),
+            (&Input::Memory(memory), false) => Loaded::Same(builder.element(memory, index).load()),
+            (Input::Positions(first), true) => Loaded::Rising(
+                first.clone() + (index * (self.key.lanes.width() as u32).into()).cast(Scalar::I64),
+            ),
+            (Input::Positions(first), false) => Loaded::Same(first.clone() + index.cast(Scalar::I64)),
+        }
+    }
+
+    /// A variable with the program's values for all lanes of a site. Each input is loaded once, before any is used.
+    pub(super) fn values(&self, builder: &mut Builder, site: &Site) -> Place {
+        let width = self.key.lanes.width();
+        let new_pack = |builder: &mut Builder, name, first| {
+            let variable = builder.variable(name, first);
+            builder.place(variable)
+        };
+        let mut loaded = Vec::new();
+        for (input, dtype) in self.key.program.types_of(Op::Input).enumerate() {
+            if self.key.lanes == Lanes::Spread && self.varies(input) {
+                let pack = new_pack(builder, "loaded", Expr::zero(pack_type(dtype, width)));
+                each_lane(builder, width, |builder, lane| {
+                    let index = self.index(input, site, &self.spread_column(site, &lane));
+                    builder.store(lane_of(&pack, lane.clone()), self.find(builder, input, index).at(&lane));
+                });
+                loaded.push(Loaded::Each(pack));
+                continue;
+            }
+            loaded.push(match self.find(builder, input, self.index(input, site, &site.column)) {
+                Loaded::Each(pack) => Loaded::Each(new_pack(builder, "loaded", pack.load())),
+                Loaded::Same(value) => Loaded::Same(new_pack(builder, "loaded", value).load()),
+                rising => rising,
+            });
+        }
+        let values = new_pack(builder, "values", Expr::zero(pack_type(self.key.program.dtype(), width)));
+        each_lane(builder, width, |builder, lane| {
+            let value = self.evaluate(builder, &loaded, &lane);
+            builder.store(lane_of(&values, lane), value);
+        });
+        values
+    }
+
+    /// The program's value for one packed lane of a site. No other lane is read.
+    pub(super) fn one(&self, builder: &mut Builder, site: &Site, lane: &Expr) -> Expr {
+        let find = |input| self.find(builder, input, self.index(input, site, &site.column));
+        let found: Vec<_> = (0..self.inputs.len()).map(find).collect();
+        self.evaluate(builder, &found, lane)
+    }
+
+    /// A map's pack or element at a site.
+    pub(super) fn output(&self, builder: &Builder, site: &Site) -> Place {
+        builder.element(self.out, self.index(self.inputs.len(), site, &site.column))
+    }
+
+    /// Stores a map's values for all lanes of a site.
+    pub(super) fn store(&self, builder: &mut Builder, site: &Site, values: &Place) {
+        match self.key.lanes {
+            Lanes::One => builder.store(self.output(builder, site), lane_of(values, 0u32.into()).load()),
+            Lanes::Packed => builder.store(self.output(builder, site), values.load()),
+            Lanes::Spread => each_lane(builder, self.key.lanes.width(), |builder, lane| {
+                let index = self.index(self.inputs.len(), site, &self.spread_column(site, &lane));
+                builder.store(builder.element(self.out, index), lane_of(values, lane).load());
+            }),
+        }
+    }
+
+    fn evaluate(&self, builder: &mut Builder, inputs: &[Loaded], lane: &Expr) -> Expr {
         let mut results: Vec<Expr> = Vec::new();
         for instruction in &self.key.program.0 {
             let number = usize::from(instruction.operands[0]);
             let result = match instruction.op {
-                Op::Input if self.has_packs(number) => lane_of(&inputs[number], lane.clone()).load(),
-                Op::Input => inputs[number].load(),
+                Op::Input => inputs[number].at(lane),
                 Op::Scalar => self.scalars[number].clone(),
                 Op::Halves => (Expr::from(number as f64) / 2f64.into()).cast(instruction.dtype.scalar()),
                 op => {

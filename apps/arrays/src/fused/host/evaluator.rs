@@ -1,46 +1,55 @@
 //! Runs a program on one block after another.
 
-use bytemuck::{Pod, Zeroable};
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::super::Op;
 use super::super::program::Program;
+use super::walker::{Block, Walker};
 use super::{BLOCK, loops};
 use crate::DType;
 use crate::expr::{Bits, Scalar};
 
+/// An [`Operand`](super::super::launch::Operand), as the host sees it.
+#[derive(Clone, Copy)]
+pub(super) enum Input<'a> {
+    Buffer(&'a [u8]),
+    Output,
+    Positions(i64),
+}
+
 /// Where an instruction's values for a block are.
 #[derive(Clone, Copy)]
-enum Place<'a> {
-    /// In an input that has every element.
-    Input(&'a [u8]),
+enum Place {
     /// In a slot that is filled once with this value.
     Fixed(usize, Bits),
+    /// In the input of this number, if they are neighbours there, or else in a slot of its own.
+    Input(usize, usize),
     Slot(usize),
 }
 
 /// What all threads share.
 pub(super) struct Work<'a> {
-    program: Program,
-    inputs: Vec<&'a [u8]>,
-    masks: Vec<u32>,
-    shape: Vec<usize>,
-    places: Vec<Place<'a>>,
+    program: &'a Program,
+    inputs: Vec<(Input<'a>, Walker)>,
+    shape: &'a [usize],
+    places: Vec<Place>,
     slots: usize,
 }
 
 impl<'a> Work<'a> {
     /// A slot is used again after the last read of its value.
     pub(super) fn new(
-        program: Program,
+        program: &'a Program,
         scalars: &[Bits],
-        inputs: Vec<&'a [u8]>,
-        masks: Vec<u32>,
-        shape: Vec<usize>,
+        inputs: Vec<(Input<'a>, Walker)>,
+        shape: &'a [usize],
     ) -> Self {
         let mut last_reads = vec![0; program.0.len()];
-        program.0.iter().enumerate().for_each(|(at, instruction)| {
-            instruction.operands().for_each(|operand| last_reads[operand] = at)
-        });
+        for (at, instruction) in program.0.iter().enumerate() {
+            instruction.operands().for_each(|operand| last_reads[operand] = at);
+        }
         let mut places = Vec::new();
         let mut free = Vec::new();
         let mut slots = 0;
@@ -49,12 +58,12 @@ impl<'a> Work<'a> {
             let dtype = instruction.dtype;
             let mut fresh = || (slots, slots += 1).0;
             places.push(match instruction.op {
-                Op::Input if masks[number].count_ones() as usize == shape.len() => {
-                    Place::Input(inputs[number])
-                }
-                Op::Input if masks[number] == 0 => {
-                    Place::Fixed(fresh(), std::array::from_fn(|at| inputs[number][at % dtype.size()]))
-                }
+                Op::Input => match &inputs[number] {
+                    (Input::Buffer(bytes), walker) if walker.is_fixed() => {
+                        Place::Fixed(fresh(), std::array::from_fn(|at| bytes[at % dtype.size()]))
+                    }
+                    _ => Place::Input(number, fresh()),
+                },
                 Op::Scalar => Place::Fixed(fresh(), scalars[number]),
                 Op::Halves => Place::Fixed(fresh(), Scalar::real(number as f64 / 2.0).to_bits(dtype)),
                 _ => Place::Slot(free.pop().unwrap_or_else(fresh)),
@@ -65,50 +74,20 @@ impl<'a> Work<'a> {
                 }
             }
         }
-        Self { program, inputs, masks, shape, places, slots }
+        Self { program, inputs, shape, places, slots }
     }
 
     pub(super) fn dtype(&self) -> DType {
         self.program.dtype()
     }
 
-    /// Copies the values of a broadcast input, from a flat position on, one run along the last axis at a time.
-    fn spread<const SIZE: usize>(&self, input: usize, mut first: usize, out: &mut [u8]) {
-        let values = self.inputs[input].as_chunks::<SIZE>().0;
-        let mut out = out.as_chunks_mut::<SIZE>().0;
-        let last = self.shape.len() - 1;
-        let mut indices = [0; 32];
-        let mut strides = [0; 32];
-        let mut stride = 1;
-        let mut from = 0;
-        for (axis, &len) in self.shape.iter().enumerate().rev() {
-            indices[axis] = first % len;
-            first /= len;
-            if self.masks[input] >> axis & 1 == 1 {
-                strides[axis] = stride;
-                from += indices[axis] * stride;
-                stride *= len;
-            }
-        }
-        while !out.is_empty() {
-            let run = out
-                .split_off_mut(..out.len().min(self.shape[last] - indices[last]))
-                .expect("it is no longer");
-            if strides[last] == 0 {
-                run.fill(values[from])
-            } else {
-                run.copy_from_slice(&values[from..][..run.len()])
-            }
-            from -= std::mem::take(&mut indices[last]) * strides[last];
-            for axis in (0..last).rev() {
-                indices[axis] += 1;
-                from += strides[axis];
-                if indices[axis] < self.shape[axis] {
-                    break;
-                }
-                from -= std::mem::take(&mut indices[axis]) * strides[axis];
-            }
-        }
+    pub(super) fn shape(&self) -> &[usize] {
+        self.shape
+    }
+
+    /// Whether an input's rows are not back to back.
+    pub(super) fn has_gaps(&self) -> bool {
+        self.inputs.iter().any(|(_, walker)| !walker.is_flat() && !walker.is_fixed())
     }
 }
 
@@ -120,6 +99,10 @@ struct Line([u8; 64]);
 pub(super) struct Evaluator<'a> {
     work: &'a Work<'a>,
     slots: Vec<Vec<Line>>,
+    /// For each input, the block's values if they are read where they lie.
+    in_place: Vec<Option<&'a [u8]>>,
+    /// The length of the block.
+    len: usize,
 }
 
 impl<'a> Evaluator<'a> {
@@ -132,72 +115,88 @@ impl<'a> Evaluator<'a> {
                 slots[*slot].fill(Line(std::array::from_fn(|at| bits[at & (instruction.dtype.size() - 1)])));
             }
         }
-        Self { work, slots }
+        Self { work, slots, in_place: vec![None; work.inputs.len()], len: 0 }
     }
 
-    /// The program's values at up to a block of flat positions.
+    /// The values of a program that does not read its output, at up to a block of flat positions.
     pub(super) fn values(&mut self, first: usize, len: usize) -> &[u8] {
-        let last = self.work.places.len() - 1;
-        (0..=last).for_each(|at| self.step(at, first, len));
-        self.read(last, first, len)
+        self.load(&Block::new(self.work.shape, first, len), &[], 0);
+        self.finish()
     }
 
-    /// The same, straight into `out`.
-    pub(super) fn write(&mut self, first: usize, out: &mut [u8]) {
+    /// Writes a block's values along the output's walk. `out` is its span without the first `skipped` elements.
+    pub(super) fn write(&mut self, block: &Block, walker: &Walker, out: &mut [u8], skipped: usize) {
+        self.load(block, out, skipped);
         let last = self.work.places.len() - 1;
-        let len = out.len() / self.work.dtype().size();
-        (0..last).for_each(|at| self.step(at, first, len));
-        match self.work.places[last] {
-            Place::Slot(_) => self.compute(last, first, len, out),
-            _ => out.copy_from_slice(self.read(last, first, len)),
+        let skipped_bytes = skipped * self.work.dtype().size();
+        let Some(run) = walker.run_of(block) else {
+            return walker.scatter(block, self.finish(), skipped, out);
+        };
+        let out = &mut out[run.start - skipped_bytes..run.end - skipped_bytes];
+        if let Place::Slot(_) = self.work.places[last] {
+            self.run(0..last);
+            self.compute(last, out);
+        } else {
+            out.copy_from_slice(self.finish());
         }
     }
 
-    fn step(&mut self, at: usize, first: usize, len: usize) {
-        if let Place::Slot(slot) = self.work.places[at] {
-            let mut out = std::mem::take(&mut self.slots[slot]);
-            self.compute(
-                at,
-                first,
-                len,
-                &mut bytemuck::cast_slice_mut(&mut out)[..len * self.work.program.0[at].dtype.size()],
-            );
-            self.slots[slot] = out;
-        }
-    }
-
-    fn read(&self, at: usize, first: usize, len: usize) -> &[u8] {
-        let size = self.work.program.0[at].dtype.size();
-        match self.work.places[at] {
-            Place::Input(all) => &all[first * size..][..len * size],
-            Place::Fixed(slot, _) | Place::Slot(slot) => {
-                &bytemuck::cast_slice(&self.slots[slot])[..len * size]
+    fn load(&mut self, block: &Block, out: &[u8], skipped: usize) {
+        self.len = block.len;
+        for place in &self.work.places {
+            let Place::Input(number, slot) = *place else { continue };
+            let (input, walker) = &self.work.inputs[number];
+            let slot = &mut self.slots[slot][..];
+            match *input {
+                Input::Buffer(bytes) => {
+                    self.in_place[number] = walker.run_of(block).map(|run| &bytes[run]);
+                    if self.in_place[number].is_none() {
+                        walker.gather(block, bytes, 0, cast_slice_mut(slot));
+                    }
+                }
+                Input::Output => walker.gather(block, out, skipped, cast_slice_mut(slot)),
+                Input::Positions(first) => walker.count(block, first, cast_slice_mut(slot)),
             }
         }
     }
 
-    fn compute(&self, at: usize, first: usize, len: usize, out: &mut [u8]) {
-        let work = self.work;
-        let instruction = &self.work.program.0[at];
-        if instruction.op == Op::Input {
-            let spread = [
-                Work::spread::<1>,
-                Work::spread::<2>,
-                Work::spread::<4>,
-                Work::spread::<8>,
-                Work::spread::<16>,
-            ];
-            return spread[instruction.dtype.size().ilog2() as usize](
-                work,
-                instruction.operands[0].into(),
-                first,
-                out,
-            );
+    fn finish(&mut self) -> &[u8] {
+        self.run(0..self.work.places.len());
+        self.read(self.work.places.len() - 1)
+    }
+
+    fn run(&mut self, instructions: Range<usize>) {
+        for at in instructions {
+            if let Place::Slot(slot) = self.work.places[at] {
+                let mut out = std::mem::take(&mut self.slots[slot]);
+                self.compute(
+                    at,
+                    &mut cast_slice_mut(&mut out)[..self.len * self.work.program.0[at].dtype.size()],
+                );
+                self.slots[slot] = out;
+            }
         }
-        // One that has fewer operands ignores the rest, so its first stands in.
-        let operand = |position: u8| {
-            self.read(instruction.operands[usize::from(position % instruction.count)].into(), first, len)
-        };
-        loops::apply(instruction, [0, 1, 2].map(operand), out);
+    }
+
+    fn read(&self, at: usize) -> &[u8] {
+        let in_slot =
+            |slot: usize| &cast_slice(&self.slots[slot])[..self.len * self.work.program.0[at].dtype.size()];
+        match self.work.places[at] {
+            Place::Input(number, slot) => self.in_place[number].unwrap_or_else(|| in_slot(slot)),
+            Place::Fixed(slot, _) | Place::Slot(slot) => in_slot(slot),
+        }
+    }
+
+    fn compute(&self, at: usize, out: &mut [u8]) {
+        let instruction = &self.work.program.0[at];
+        let mut operands: [&[u8]; 3] = [&[]; 3];
+        for (values, operand) in operands.iter_mut().zip(instruction.operands()) {
+            *values = self.read(operand);
+        }
+        // A function of one number may share the loop of those of two.
+        if instruction.count == 1 {
+            operands[1] = operands[0];
+        }
+        loops::apply(instruction, operands, out);
     }
 }

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_complex::Complex;
+use wakeline_core::lang::Arithmetic;
 
 use super::super::Op;
 use super::super::launch::Sizes;
@@ -15,19 +16,22 @@ const LANES: usize = 16;
 
 pub(super) fn run(work: &Work<'_>, op: Op, sizes: Sizes, out: &mut [u8]) {
     macro_rules! by_op {
-        ($least:expr, $most:expr, $zero:expr, $add:expr, $is_nan:expr) => {
+        ($least:expr, $most:expr, $add:expr, $multiply:expr, $is_nan:expr) => {
             match op {
                 Op::Min => fold(work, sizes, out, $most, |a, b| if a < b || $is_nan(a) { a } else { b }),
                 Op::Max => fold(work, sizes, out, $least, |a, b| if a > b || $is_nan(a) { a } else { b }),
-                _ => fold(work, sizes, out, $zero, $add),
+                Op::Mul => fold(work, sizes, out, Arithmetic::ONE, $multiply),
+                _ => fold(work, sizes, out, Arithmetic::ZERO, $add),
             }
         };
     }
     match work.dtype() {
-        DType::U64 => by_op!(u64::MIN, u64::MAX, 0, u64::wrapping_add, |_| false),
-        DType::I64 => by_op!(i64::MIN, i64::MAX, 0, i64::wrapping_add, |_| false),
-        DType::F32 => by_op!(f32::NEG_INFINITY, f32::INFINITY, 0f32, |a, b| a + b, f32::is_nan),
-        DType::F64 => by_op!(f64::NEG_INFINITY, f64::INFINITY, 0f64, |a, b| a + b, f64::is_nan),
+        DType::U64 => by_op!(u64::MIN, u64::MAX, u64::wrapping_add, u64::wrapping_mul, |_| false),
+        DType::I64 => by_op!(i64::MIN, i64::MAX, i64::wrapping_add, i64::wrapping_mul, |_| false),
+        DType::F32 => by_op!(f32::NEG_INFINITY, f32::INFINITY, f32::plus, f32::times, f32::is_nan),
+        DType::F64 => by_op!(f64::NEG_INFINITY, f64::INFINITY, f64::plus, f64::times, f64::is_nan),
+        DType::C64 if op == Op::Mul => fold(work, sizes, out, Complex::<f32>::ONE, |a, b| a * b),
+        DType::C128 if op == Op::Mul => fold(work, sizes, out, Complex::<f64>::ONE, |a, b| a * b),
         DType::C64 => fold(work, sizes, out, Complex::<f32>::ZERO, |a, b| a + b),
         DType::C128 => fold(work, sizes, out, Complex::<f64>::ZERO, |a, b| a + b),
         dtype => unreachable!("{dtype} is widened before it is folded"),
@@ -109,5 +113,7 @@ fn walk(work: &Work<'_>, sizes: Sizes, out: &mut [u8], along: Along<'_>, across:
         }
     };
     let cells = (TASK / len.min(split)).max(inner.min(BLOCK));
-    in_tasks(work, out, cells * size, |evaluator, number, out| task(evaluator, number * cells, out));
+    in_tasks(work, out.chunks_mut(cells * size).enumerate().collect(), |evaluator, (number, out)| {
+        task(evaluator, number * cells, out)
+    });
 }

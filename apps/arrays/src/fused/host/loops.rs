@@ -1,6 +1,7 @@
 //! The loop of each operation in each type. The compiler vectorizes them.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use wakeline_core::lang::{Number as _, f16};
 
 use super::super::Op;
 use super::super::program::Instruction;
@@ -71,6 +72,10 @@ macro_rules! integers {
                 Op::And => binary(all, out, |a: $number, b| a & b),
                 Op::Or => binary(all, out, |a: $number, b| a | b),
                 Op::Xor => binary(all, out, |a: $number, b| a ^ b),
+                Op::Shl => binary(all, out, |a: $number, b: $number| if (b as u64) < <$number>::BITS.into() { a << b } else { 0 }),
+                Op::Shr => binary(all, out, |a: $number, b: $number| {
+                    if (b as u64) < <$number>::BITS.into() { a >> b } else if is_negative(a) { !0 } else { 0 }
+                }),
                 Op::Pow => binary(all, out, |a: $number, b| power(a as u64, b as u64) as $number),
             )
         }
@@ -121,6 +126,7 @@ macro_rules! floats {
                 Op::Log10 => |a, _| a.log10(),
                 Op::Log1p => |a, _| a.ln_1p(),
                 Op::Cbrt => |a, _| a.cbrt(),
+                Op::Erf => |a, _| libm::Libm::<$number>::erf(a),
                 Op::Rem => |a, b| a % b,
                 Op::Pow => $number::powf,
                 Op::Atan2 => $number::atan2,
@@ -175,12 +181,19 @@ fn cast(within: DType, dtype: DType, all: Operands<'_>, out: &mut [u8]) {
             for_real_type!(dtype, to)
         }};
     }
-    for_real_type!(within, from);
+    match (within, dtype) {
+        (DType::F16, DType::F16) => out.copy_from_slice(all[0]),
+        (DType::F16, _) => unary(all, out, f16::to_f32),
+        (DType::F32, DType::F16) => unary(all, out, f16::from_f32),
+        (_, DType::F16) => unary(all, out, |a: f64| a.cast::<f16>()),
+        _ => for_real_type!(within, from),
+    }
 }
 
 pub(super) fn apply(&Instruction { op, dtype, within, .. }: &Instruction, all: Operands<'_>, out: &mut [u8]) {
     match (op, within) {
         (Op::Cast, _) => cast(within, dtype, all, out),
+        (Op::Bits, _) => out.copy_from_slice(all[0]),
         (Op::Real | Op::Imag | Op::Pack | Op::Select, _) => {
             [shuffle::<u8>, shuffle::<u16>, shuffle::<u32>, shuffle::<u64>]
                 [within.real().size().ilog2() as usize](op, all, out);

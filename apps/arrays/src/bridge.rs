@@ -10,14 +10,14 @@ use crate::{Array, DType, Devices, Number};
 /// Submits an operator of any type, on the bytes of vectors with some number of columns.
 type Apply<'a> = Box<dyn FnMut(&Queue, View<'_, u8>, ViewMut<'_, u8>, usize) -> Result<()> + Send + 'a>;
 
-pub(super) struct Bridge<'a> {
+pub(crate) struct Bridge<'a> {
     apply: Apply<'a>,
-    pub(super) dtype: DType,
+    pub(crate) dtype: DType,
     /// The partitions of the operator's input and output.
-    pub(super) partitions: [Partition; 2],
+    pub(crate) partitions: [Partition; 2],
 }
 
-pub(super) fn layout_of(devices: &Devices, partition: &Partition) -> Result<Layout> {
+pub(crate) fn layout_of(devices: &Devices, partition: &Partition) -> Result<Layout> {
     let ranks = devices.comm().map_or(1, |comm| comm.size());
     ensure!(
         partition.ranks() == ranks,
@@ -30,7 +30,7 @@ pub(super) fn layout_of(devices: &Devices, partition: &Partition) -> Result<Layo
 }
 
 impl<'a> Bridge<'a> {
-    pub(super) fn new<T: Scalar + Number>(mut operator: impl Operator<T> + 'a) -> Self {
+    pub(crate) fn new<T: Scalar + Number>(mut operator: impl Operator<T> + 'a) -> Self {
         let partitions = [operator.column_partition().clone(), operator.row_partition().clone()];
         let apply: Apply<'a> = Box::new(move |queue, x, y, columns| {
             ensure!(
@@ -42,7 +42,7 @@ impl<'a> Bridge<'a> {
         Self { apply, dtype: T::DTYPE, partitions }
     }
 
-    pub(super) fn complex(mut matrix: ComplexMatrix<f64>) -> Self {
+    pub(crate) fn complex(mut matrix: ComplexMatrix<f64>) -> Self {
         let partitions = [matrix.column_partition().clone(), matrix.row_partition().clone()];
         let apply: Apply<'a> = Box::new(move |queue, x, y, columns| {
             matrix.multiply(queue, x.cast()?, y.cast()?, columns).map(drop)
@@ -50,8 +50,17 @@ impl<'a> Bridge<'a> {
         Self { apply, dtype: DType::C128, partitions }
     }
 
+    pub(crate) fn check_order(&self) -> Result<()> {
+        let is_in_order = |partition: &Partition| partition.ranges().map(|(_, owner)| owner).is_sorted();
+        ensure!(
+            self.partitions.iter().all(is_in_order),
+            "each rank must own one range of an operator's vectors, in order"
+        );
+        Ok(())
+    }
+
     /// `x` is a vector, or has one in each column.
-    pub(super) async fn run(&mut self, x: &Array) -> Result<Array> {
+    pub(crate) async fn run(&mut self, x: &Array) -> Result<Array> {
         let devices = x.devices();
         let shard = &x.devices().own()[0];
         let columns = x.shape().get(1).copied().unwrap_or(1);

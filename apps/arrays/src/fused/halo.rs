@@ -1,0 +1,149 @@
+//! Brings each shard the elements that its pieces read of other shards' rows, and no others.
+
+use std::ops::Range;
+
+use wakeline_core::{Completion, Result};
+
+use super::pass::Pass;
+use super::piece::{Input, Piece, Source, runs_of};
+use crate::array::Shape;
+use crate::exchange::{Copies, Parcel};
+use crate::storage::{Data, Tile, Writer};
+use crate::walk::Walk;
+use crate::{Array, Devices};
+
+/// A walk through another shard's part of an array.
+pub(super) struct Need<'a> {
+    pub(super) array: &'a Array,
+    pub(super) giver: usize,
+    pub(super) walk: Walk,
+    pub(super) lens: Shape,
+}
+
+/// Elements that go from one shard to another together.
+struct Shipment<'a> {
+    taker: usize,
+    /// Those that it meets, which have one array and one giver, each with its number among the taker's.
+    needs: Vec<(usize, &'a Need<'a>)>,
+    /// A run of the giver's part, which is sent as it lies. Without one, the elements of the only need are packed first.
+    span: Option<Range<usize>>,
+}
+
+impl Shipment<'_> {
+    fn first(&self) -> &Need<'_> {
+        self.needs[0].1
+    }
+
+    /// Its bytes in the data that the giver sends.
+    fn source(&self) -> Tile {
+        let Need { array, walk, lens, .. } = self.first();
+        let elements = self.span.clone().unwrap_or(0..walk.count(lens));
+        Tile::run(elements.start * array.dtype().size()..elements.end * array.dtype().size())
+    }
+
+    /// The data that it is sent from, if this process has the giver.
+    async fn prepare(&self, devices: &Devices) -> Result<Option<Data>> {
+        let Need { array, giver, walk, lens } = self.first();
+        let Some(own) = devices.position(*giver) else { return Ok(None) };
+        let part = &array.0.parts[own];
+        if self.span.is_some() {
+            return Ok(Some(part.clone()));
+        }
+        let shape = walk.distinct(lens);
+        let pieces = [Piece::copying(part, array.dtype(), walk.clone(), runs_of(&shape))];
+        Ok(Some(Pass::map(&pieces, &shape, array.dtype()).run(&devices.own()[own]).await?))
+    }
+
+    /// The way of a need through the data that has arrived.
+    fn walk_of(&self, need: &Need<'_>) -> Walk {
+        let Some(span) = &self.span else {
+            let mut packed = Walk::packed(&need.walk.distinct(&need.lens));
+            for (stride, _) in packed.strides.iter_mut().zip(&need.walk.strides).filter(|(_, own)| **own == 0)
+            {
+                *stride = 0;
+            }
+            return packed;
+        };
+        Walk { offset: need.walk.offset - span.start, strides: need.walk.strides.clone() }
+    }
+}
+
+/// Needs whose spans touch go as one run, unless its gaps would add more than an eighth. The order is the same on all ranks.
+fn shipments_to<'a>(taker: usize, needs: &'a [Need<'a>]) -> Vec<Shipment<'a>> {
+    let origin = |need: &Need<'_>| (need.giver, need.array.0.serial);
+    let mut sorted: Vec<_> = needs.iter().enumerate().collect();
+    sorted.sort_by_cached_key(|(_, need)| (origin(need), need.walk.span(&need.lens).start));
+    let mut runs: Vec<(Range<usize>, Vec<(usize, &Need<'_>)>)> = Vec::new();
+    for (number, need) in sorted {
+        let own = need.walk.span(&need.lens);
+        match runs.last_mut() {
+            Some((span, members)) if origin(members[0].1) == origin(need) && own.start <= span.end => {
+                span.end = span.end.max(own.end);
+                members.push((number, need));
+            }
+            _ => runs.push((own, vec![(number, need)])),
+        }
+    }
+    let mut shipments = Vec::new();
+    for (span, needs) in runs {
+        let count: usize = needs.iter().map(|(_, need)| need.walk.count(&need.lens)).sum();
+        if span.len() <= count + count / 8 {
+            shipments.push(Shipment { taker, needs, span: Some(span) });
+        } else {
+            shipments.extend(needs.into_iter().map(|need| Shipment { taker, needs: vec![need], span: None }));
+        }
+    }
+    shipments
+}
+
+/// What has been sent for.
+pub(super) struct Halos {
+    /// For each of this process's shards, an input for each of its needs.
+    pub(super) inputs: Vec<Vec<Input>>,
+    /// For when the copies and messages have ended.
+    pub(super) events: Vec<Completion>,
+}
+
+/// Starts to meet the `needs` of every shard, beside the shards' kernels.
+pub(super) async fn fetch(devices: &Devices, needs: &[Vec<Need<'_>>]) -> Result<Halos> {
+    let is_own = |shard| devices.position(shard).is_some();
+    let all = needs.iter().enumerate().flat_map(|(taker, needs)| shipments_to(taker, needs));
+    let mut shipments: Vec<_> = all.collect();
+    shipments.retain(|shipment| is_own(shipment.taker) || is_own(shipment.first().giver));
+
+    let mut sent = Vec::new();
+    for shipment in &shipments {
+        sent.push(shipment.prepare(devices).await?);
+    }
+    let mut parcels = Vec::new();
+    let mut writers = Vec::new();
+    for (shipment, data) in shipments.iter().zip(&sent) {
+        let source = shipment.source();
+        let Shipment { taker, .. } = *shipment;
+        parcels.push(Parcel {
+            giver: shipment.first().giver,
+            taker,
+            data: data.as_ref(),
+            source,
+            writer: writers.len(),
+            target: source.packed(),
+        });
+        if let Some(own) = devices.position(taker) {
+            writers.push(Writer::new(&devices.own()[own], source.bytes()).await?);
+        }
+    }
+    let (arrived, events) = devices.deliver(&parcels, writers, Copies::Beside).await?;
+
+    let mut numbered: Vec<Vec<_>> = devices.own().iter().map(|_| Vec::new()).collect();
+    for (shipment, data) in shipments.iter().filter(|shipment| is_own(shipment.taker)).zip(arrived) {
+        let input = |&(number, need)| {
+            (number, Input { source: Source::Data(data.clone()), walk: shipment.walk_of(need) })
+        };
+        numbered[shipment.taker - devices.first()].extend(shipment.needs.iter().map(input));
+    }
+    let in_order = |mut inputs: Vec<(usize, Input)>| {
+        inputs.sort_by_key(|(number, _)| *number);
+        inputs.into_iter().map(|(_, input)| input).collect()
+    };
+    Ok(Halos { inputs: numbered.into_iter().map(in_order).collect(), events })
+}
