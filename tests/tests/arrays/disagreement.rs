@@ -1,10 +1,10 @@
-//! Calls that ranks make differently, and calls that are recorded.
+//! Calls that ranks make differently.
 
 use wakeline::comm::Communicator;
 use wakeline::{Error, Result};
 use wakeline_arrays::math::*;
-use wakeline_arrays::{Array, DType, Devices, Expr, Formula, LinearMap, Lsqr};
-use wakeline_tests::{on_every_backend, on_every_device, on_ranks};
+use wakeline_arrays::{Array, DType, Devices, Expr, Formula, LinearMap, Lsqr, s};
+use wakeline_tests::{on_every_backend, on_ranks};
 
 #[track_caller]
 fn assert_mismatch<T: std::fmt::Debug>(outcome: Result<T>, cause: &str) {
@@ -121,16 +121,18 @@ fn ranks_that_solve_different_problems_all_get_a_mismatch() {
 }
 
 #[test]
-fn a_recorded_step_is_refused_since_its_replay_would_not_advance() {
-    on_every_device(async |device| {
-        let devices = Devices::new([device.clone()])?;
-        let mut u = Array::from_vec(&devices, &[2], vec![0f32, 10.0]).await?;
-        u = (&u + 1).eval().await?;
-
-        let recording = device.record(|| pollster::block_on((&u + 1).eval()));
-
-        assert!(matches!(recording, Err(Error::Unsupported(cause)) if cause.contains("cannot be recorded")));
-        assert_eq!((&u + 1).eval().await?.to_vec::<f32>().await?, [2.0, 12.0]);
+fn ranks_that_slice_or_assign_differently_all_get_a_mismatch_and_keep_their_array() {
+    with_an_odd_rank(async |devices, is_odd| {
+        let mut u = Array::from_fn(devices, &[6], |at| at as f32).await?;
+        let own = usize::from(is_odd);
+        assert_mismatch(u.slice(s![own..own + 3]).eval().await, "operations or axes");
+        assert_mismatch(u.assign(s![own], 9).await, "operations or axes");
+        assert_mismatch(u.assign(s![], own as i64).await, "numbers");
+        assert_mismatch(u.assign(s![100 * own], 9).await, "operations or axes");
+        assert_mismatch(u.index(s![greater(&u, own as i64)]).await, "numbers");
+        assert_mismatch(bincount(cast(&u, DType::I32), None, own).await, "options");
+        assert_mismatch(random_uniform(devices, &[6], DType::F32, own as u64).eval().await, "operations or axes");
+        assert_eq!(u.to_vec::<f32>().await?, [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
         Ok(())
     });
 }

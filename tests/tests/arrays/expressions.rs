@@ -183,7 +183,6 @@ fn mistakes_are_reported_by_eval_with_their_cause() {
                 Expr::full(devices, &[1 << 30, 1 << 30], 0),
                 "an array of shape (1073741824, 1073741824) has more than the limit of 2⁴⁸ elements",
             ),
-            (cast(&b, DType::F16), "arrays cannot hold float16"),
             (sin(1), "an expression of numbers alone has no devices: use `Expr::full`"),
         ];
         for (expr, message) in cases {

@@ -1,5 +1,9 @@
 //! Expressions from text.
 
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+
+use futures::FutureExt;
 use wakeline::{Capabilities, Dialect};
 use wakeline_arrays::{Array, DType, Formula};
 use wakeline_tests::{Random, seeds};
@@ -59,14 +63,20 @@ fn a_syntax_error_points_at_its_column() {
         ("sin(a", "column 6: expected `)`, but the expression ends"),
         ("a a", "column 3: expected an operator, but found `a`"),
         ("a + b", "column 5: no array is named `b`"),
-        ("a + sine(a)", "column 5: no function is named `sine`"),
-        ("a; exit()", "column 2: unexpected character `;`"),
+        ("a + sine(a)", "column 5: no function is named `sine`: the nearest is `sin`"),
+        ("np.cummsum(a)", "column 4: no function is named `cummsum`: the nearest is `cumsum`"),
+        ("a.arg_max()", "column 3: no function is named `arg_max`: the nearest is `argmax`"),
+        ("b = a\nb += c", "line 2, column 6: no array is named `c`"),
+        ("b[0] = a", "column 1: no array is named `b`"),
+        ("pad(a, 1, 'edge)", "column 11: this quote is not closed"),
+        ("a; exit()", "column 2: only an assignment can stand before `;`"),
+        ("a ? 1", "column 3: unexpected character `?`"),
         ("a * 1.2.3", "column 5: this is not a number"),
         ("0 < a < 1", "column 7: comparisons cannot be chained"),
         ("sum(a, axes=0)", "column 8: `sum` has no parameter `axes`"),
         ("sin(a, a)", "column 8: this is one argument too many for `sin(x)`"),
         ("hypot(a)", "column 1: `hypot` lacks its argument `x2`"),
-        ("a[1:]", "column 3: expected `:`, `...` or `None`"),
+        ("a[1:2:3:4]", "column 8: expected `]`"),
     ];
     for (text, start) in cases {
         let message = refusal(Formula::parse(text, &["a"]));
@@ -76,7 +86,7 @@ fn a_syntax_error_points_at_its_column() {
 
 #[test]
 fn nesting_and_length_past_the_limits_are_refused() {
-    for (open, close) in [("(", ")"), ("sin(", ")"), ("-", ""), ("a**", "")] {
+    for (open, close) in [("(", ")"), ("sin(", ")"), ("-", ""), ("a**", ""), ("[", "]"), ("a[", "]"), ("a.clip(", ")")] {
         let nested =
             |depth| Formula::parse(&format!("{}a{}", open.repeat(depth), close.repeat(depth)), &["a"]);
         assert!(nested(Formula::MAX_NESTING).is_ok());
@@ -130,6 +140,53 @@ fn no_soup_of_tokens_panics() {
             );
         }
         assert!(evaluated > 300, "{evaluated}");
+        Ok(())
+    });
+}
+
+#[test]
+fn lines_end_assignments_but_not_expressions() {
+    let text = "b = (a\n + 1)\nb[0] = a[1] *\n 10\r\nadd.at(b, [1, 1], 2)\n\n-b\n + 100";
+    on_the_cpu(&[ONE], async |devices| {
+        let mut arrays = HashMap::from([("a".into(), Array::from_vec(devices, &[2], vec![1, 2]).await?)]);
+        let formula = Formula::parse(text, &["a", "b"])?;
+        assert!(formula.uses("a") && !formula.uses("b"));
+        assert_eq!(formula.run(devices, &mut arrays).await?.to_vec::<i32>().await?, [80, 93]);
+        assert!(refusal(formula.bind(&[("a", &arrays["a"])]).eval().await).contains("needs `Formula::run`"));
+        Ok(())
+    });
+}
+
+#[test]
+fn no_call_or_assignment_with_awkward_arguments_panics() {
+    let functions = "roll pad diff flip concatenate stack take take_along_axis repeat tile tril squeeze moveaxis transpose expand_dims broadcast_to \
+                     sort argsort searchsorted cumsum argmax var norm dot outer vecdot matmul rfft irfft irfftn fft2 fftshift fftfreq arange linspace \
+                     eye zeros full_like unique bincount histogram nonzero prod all reshape logaddexp left_shift";
+    let functions: Vec<_> = functions.split_whitespace().collect();
+    let arguments = ["a", "a", "a", "b", "b", "c", "d", "a>0", "b>0", "0", "1", "2", "-1", "-3", "2**70", "1.5", "nan", "True", "None", "()", "(1,0)", "[0,1]", "[a,a]", "[]", "'wrap'"];
+    let indices = [&arguments[..], &[":", "::-1", "1:", "...", "2**70::-2**70", ":0"]].concat();
+    on_the_cpu(&[crate::UNEVEN], async |devices| {
+        let arrays = [
+            ("a".into(), Array::from_fn(devices, &[2, 3], |at| at as i8 % 2).await?),
+            ("b".into(), Array::from_fn(devices, &[3], |at| at as u32).await?),
+            ("c".into(), Array::from_vec::<f32>(devices, &[0, 2], vec![]).await?),
+            ("d".into(), Array::from_vec(devices, &[], vec![Z::ONE]).await?),
+        ];
+        let mut evaluated = 0;
+        for seed in seeds(20_000) {
+            let mut random = Random::new(seed);
+            let choice = random.below(4 * functions.len() / 3);
+            let count = 1 + random.below(3);
+            let mut some = |words: &[&str], count| (0..count).map(|_| words[random.below(words.len())]).collect::<Vec<_>>().join(",");
+            let text = match functions.get(choice) {
+                Some(function) => format!("{function}({})", some(&arguments, count)),
+                None => format!("{}[{}] {} {}", some(&["a", "b", "c", "d"], 1), some(&indices, count), some(&["=", "+=", "*"], 1), some(&arguments, 1)),
+            };
+            let Ok(formula) = Formula::parse(&text, &["a", "b", "c", "d"]) else { continue };
+            let run = AssertUnwindSafe(async { formula.run(devices, &mut HashMap::from(arrays.clone())).await });
+            evaluated += usize::from(run.catch_unwind().await.unwrap_or_else(|_| panic!("{text}")).is_ok());
+        }
+        assert!(evaluated > 1000, "{evaluated}");
         Ok(())
     });
 }

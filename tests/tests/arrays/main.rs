@@ -1,16 +1,22 @@
 //! Arrays on every backend, against a model on the host that knows nothing of shards.
 
+mod composition;
 mod conditioning;
 mod disagreement;
 mod elements;
 mod expressions;
 mod formulas;
+mod functions;
+mod halos;
 mod inverse;
 mod model;
 mod moves;
 mod numpy;
 mod products;
+mod programs;
+mod rearrangements;
 mod sums;
+mod time_loops;
 mod transforms;
 mod typed_form;
 

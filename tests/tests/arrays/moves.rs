@@ -148,6 +148,7 @@ fn one_ranks_bad_buffer_is_refused_by_all() {
 
 async fn some_of_everything(devices: &Devices) -> Result<()> {
     crate::expressions::random_expression(devices, 1).await?;
+    crate::halos::check_stencil(devices, [6, 5, 7]).await?;
     crate::products::check(devices, DType::F32, [31, 20, 27]).await?;
     crate::transforms::check(devices, DType::C128, &[12, 11], &[0, 1]).await
 }

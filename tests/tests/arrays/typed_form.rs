@@ -5,7 +5,7 @@ use wakeline_arrays::{DType, Devices};
 use wakeline_tests::{Random, interpreted, seeds, within_deadline};
 
 use crate::model::{Model, Z};
-use crate::{expressions, products, transforms};
+use crate::{expressions, functions, halos, products, rearrangements, transforms};
 
 fn on_the_interpreter(test: impl AsyncFn(&Devices) -> wakeline::Result<()>) {
     within_deadline(|| pollster::block_on(test(&Devices::new([interpreted(1)?])?))).unwrap();
@@ -40,5 +40,18 @@ fn products_transforms_and_transposes_stay_within_their_buffers() {
         transforms::check(devices, DType::C64, &[11, 210], &[0, 1]).await?;
         let model = Model::random(&[17, 33], DType::F64, &mut Random::new(2));
         model.adjoint().check(transpose(&model.upload(devices, DType::F64).await?)).await
+    });
+}
+
+#[test]
+fn views_assignments_and_stacks_stay_within_their_buffers() {
+    on_the_interpreter(async |devices| {
+        halos::check_stencil(devices, [4, 3, 37]).await?;
+        functions::stacked(devices, DType::F32, [&[2], &[2]], [9, 3, 8]).await?;
+        for seed in seeds(4) {
+            rearrangements::random_chain(devices, 60, seed).await?;
+            rearrangements::random_assignments(devices, 60, seed).await?;
+        }
+        Ok(())
     });
 }

@@ -10,7 +10,8 @@ fn array_kernels() -> Vec<Kernel> {
                  + cbrt(a) + floor(a) + ceil(a) + trunc(a) + a // b + a ** b + a.astype(int8) + minimum(a, b)";
     let samples = [
         (F32, reals),
-        (I16, "(a // b + a ** b - abs(a) * -b) ^ ~a"),
+        (I16, "(a // b + a ** b - abs(a) * -b) ^ ~a << b >> arange(1)"),
+        (F16, "(erf(a) * b + a.astype(float64).astype(float16)).astype(float32)"),
         (C128, "tan(a) * sqrt(b) + sinh(a) ** b"),
     ]
     .map(|(dtype, text)| {

@@ -1,0 +1,144 @@
+//! What slices move, launch and allocate.
+
+use wakeline::Result;
+use wakeline_arrays::math::*;
+use wakeline_arrays::{Array, Devices, Expr, s};
+
+use crate::model::Model;
+use crate::{ONE, Setting, everywhere, on_the_cpu, refusal};
+
+const SHAPE: [usize; 3] = [24, 20, 40];
+const PLANE_BYTES: u64 = 20 * 40 * 4;
+
+fn laplacian(u: &Expr) -> Expr {
+    u.slice(s![2.., 1..-1, 1..-1]) + u.slice(s![..-2, 1..-1, 1..-1]) + u.slice(s![1..-1, 2.., 1..-1]) + u.slice(s![1..-1, ..-2, 1..-1])
+        + u.slice(s![1..-1, 1..-1, 2..]) + u.slice(s![1..-1, 1..-1, ..-2]) - 6 * u.slice(s![1..-1, 1..-1, 1..-1])
+}
+
+async fn grid(devices: &Devices) -> Result<Array> {
+    Array::from_fn(devices, &SHAPE, |at| (at * at % 31) as f32).await
+}
+
+pub(crate) async fn check_stencil(devices: &Devices, shape: [usize; 3]) -> Result<()> {
+    let model = Model::new(&shape, |index| ((index[0] * 7 + index[1] * index[2]) as f64).into());
+    let mut u = model.upload(devices, wakeline_arrays::DType::F32).await?;
+    let neighbours = |index: &[usize]| {
+        let shifted = |axis: usize, by: usize| {
+            let mut index = index.to_vec();
+            index[axis] = (index[axis] + by) % shape[axis];
+            model.at(&index)
+        };
+        (0..3).map(|axis| shifted(axis, 1) + shifted(axis, shape[axis] - 1) - 2.0 * model.at(index)).sum()
+    };
+    Model::new(&shape, neighbours).check_to(&laplacian(&pad(&u, &[[1, 1]], Pad::Wrap)).eval().await?, 0.0).await?;
+
+    let change = laplacian(&(&u).into());
+    u.update(s![1..-1, 1..-1, 1..-1], |old| old + change).await?;
+    let is_inside = |index: &[usize]| (0..3).all(|axis| (1..shape[axis] - 1).contains(&index[axis]));
+    Model::new(&shape, |index| model.at(index) + neighbours(index) * f64::from(is_inside(index))).check_to(&u, 0.0).await
+}
+
+#[test]
+fn a_stencil_matches_the_model_with_and_without_a_budget() {
+    let three = Setting { weights: &[1, 2, 1], ..ONE };
+    everywhere(&[three, three.within(32 << 10)], async |devices| check_stencil(devices, [12, 20, 41]).await);
+}
+
+#[test]
+fn only_halos_move() {
+    on_the_cpu(&[Setting { weights: &[1; 4], ..ONE }], async |devices| {
+        let u = Expr::from(grid(devices).await?);
+        // The planes that go across the three boundaries, and around the ends.
+        let cases = [
+            (laplacian(&u), 6),
+            (laplacian(&pad(&u, &[[1, 1]], Pad::Edge)), 6),
+            (laplacian(&pad(&u, &[[1, 1]], Pad::Constant(0.into()))), 6),
+            (laplacian(&pad(&u, &[[1, 1]], Pad::Wrap)), 8),
+            (roll(&u, 1, 0) + roll(&u, -1, 0) + roll(&u, 1, 1) + roll(&u, 5, 2), 8),
+            (diff(&u, 1, 0), 3),
+            (diff(&u, 2, 2) * 2, 0),
+            (u.slice(s![5..;3, ..;-1]), 0),
+            (concatenate([&u, &u], 1), 0),
+            (permute_dims(&u, &[0, 2, 1]), 0),
+            (sort(&u, 1), 0),
+            (take_along_axis(&u, argsort(&u, 2), 2), 0),
+        ];
+        for (at, (expr, planes)) in cases.into_iter().enumerate() {
+            let before = devices.traffic().between_shards;
+            expr.eval().await?;
+            let moved = devices.traffic().between_shards - before;
+            assert!((planes * PLANE_BYTES * 5 / 6..=planes * PLANE_BYTES).contains(&moved), "case {at} moved {moved} bytes");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_few_rows_from_far_apart_do_not_move_those_between() {
+    on_the_cpu(&[Setting { weights: &[1, 1], ..ONE }], async |devices| {
+        let table = Array::from_fn(devices, &[10_000, 2], |at| at as i32).await?;
+        let rows = table.slice(s![Array::from_vec(devices, &[3], vec![9999, 0, 5000]).await?]).eval().await?;
+        assert_eq!(rows.to_vec::<i32>().await?, [19_998, 19_999, 0, 1, 10_000, 10_001]);
+        assert!(devices.traffic().between_shards < 400, "{:?}", devices.traffic());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stencil_on_one_device_is_one_launch() {
+    everywhere(&[ONE], async |devices| {
+        let u = grid(devices).await?;
+        let launches = || devices.devices().map(|device| device.counters().launches).sum::<u64>();
+        devices.finish().await?;
+        let before = launches();
+        laplacian(&transpose(flip(&u, &[1]))).eval().await?;
+        devices.finish().await?;
+        assert_eq!(launches() - before, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn under_a_budget_a_stencil_uploads_its_array_once_for_all_its_slices() {
+    on_the_cpu(&[ONE.within(1 << 20)], async |devices| {
+        let u = Array::from_fn(devices, &[4000, 4, 10], |at| at as f32).await?;
+        let before = devices.traffic().uploaded;
+        laplacian(&(&u).into()).eval().await?;
+        assert!(!u.is_resident() && devices.traffic().uploaded - before < 4000 * 4 * 10 * 4 * 11 / 10);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_bad_index_gives_the_axis_the_index_and_the_length() {
+    on_the_cpu(&[crate::WITH_AN_EMPTY_RANK], async |devices| {
+        let mut u = grid(devices).await?;
+        let listed = Array::from_vec(devices, &[3], vec![0, -21, 5]).await?;
+        let cases = [
+            (u.slice(s![0, 20]), "index 20 is out of bounds for axis 1 with length 20"),
+            (u.slice(s![wakeline_arrays::Ellipsis, -41]), "index -41 is out of bounds for axis 2 with length 40"),
+            (u.slice(s![.., &listed]), "index -21 is out of bounds for axis 1 with length 20"),
+            (u.slice(s![.., 1..;0]), "the slice of axis 1 with length 20 has a step of 0"),
+            (u.slice(s![0, 0, 0, 0]), "4 indices are too many for an array of shape (24, 20, 40)"),
+            (u.slice(s![&listed * 0.5]), "the index of axis 0 is of float64, and must be of integers"),
+            (u.slice(s![greater(&u, 0)]), "a mask decides the shape of the result, so it needs `index` and not `slice`"),
+            (u.slice(s![1;2]), "only a range can have a step"),
+            (concatenate([&u, &listed], 0), "the shapes (24, 20, 40) and (3,) cannot be joined along axis 0"),
+            (pad(&listed, &[[0, 1 << 40]], Pad::Wrap), "the padding repeats axis 0 more than the limit of 1024 times"),
+        ];
+        for (expr, message) in cases {
+            assert_eq!(refusal(expr.eval().await), message);
+        }
+        assert_eq!(refusal(u.index(s![.., greater(&listed, 0)]).await), "a mask of length 3 does not match axis 1 with length 20");
+
+        let before = u.to_vec::<f32>().await?;
+        assert_eq!(refusal(u.assign(s![.., &listed], 1).await), "index -21 is out of bounds for axis 1 with length 20");
+        assert_eq!(refusal(u.assign(s![0], &listed).await), "values of shape (3,) cannot be assigned to elements of shape (20, 40)");
+        assert!(refusal(u.assign(s![], fft(&u)).await).starts_with("an array of float32 cannot take values of complex64"));
+        assert_eq!(u.to_vec::<f32>().await?, before);
+        let mut integers = listed;
+        assert!(refusal(integers.update(s![], |old| old / 2).await).starts_with("the result is of float64, and cannot be stored"));
+        assert_eq!(refusal(integers.assign(s![0], 1i64 << 40).await), "the number 1099511627776 does not fit int32");
+        Ok(())
+    });
+}
