@@ -8,8 +8,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use wakeline::Space;
-use wakeline_arrays::math::{abs, cast, complex, fft2, ifft2, matmul, max, sin, sum};
-use wakeline_arrays::{Array, DType, Devices, Expr};
+use wakeline_arrays::math::*;
+use wakeline_arrays::{Array, DType, Devices, Expr, s};
 use wakeline_tests::median;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -33,9 +33,18 @@ impl Peer {
         (case, size, calls): (&str, usize, u32),
         make: impl Fn() -> Expr,
     ) -> Result<f64> {
+        self.race_with((case, size, calls), async || seconds(devices, calls, &make).await).await
+    }
+
+    /// The same, where `round` gives our seconds for one call.
+    async fn race_with(
+        &mut self,
+        (case, size, calls): (&str, usize, u32),
+        mut round: impl AsyncFnMut() -> Result<f64>,
+    ) -> Result<f64> {
         let mut rounds = [Vec::new(), Vec::new()];
         for _ in 0..ROUNDS {
-            rounds[0].push(seconds(devices, calls, &make).await?);
+            rounds[0].push(round().await?);
             rounds[1].push(self.seconds(case, size, calls)?);
         }
         let [ours, theirs] = rounds.map(|all| median(all[1..].to_vec()));
@@ -90,6 +99,79 @@ async fn total(peer: &mut Peer, devices: &Devices, size: usize) -> Result<()> {
     Ok(())
 }
 
+/// A step of the heat equation, from the inside of `u` to that of `next`.
+async fn heat_step(u: &Array, next: &mut Array) -> Result<()> {
+    let inside = s![1..-1, 1..-1, 1..-1];
+    let neighbours = u.slice(s![2.., 1..-1, 1..-1])
+        + u.slice(s![..-2, 1..-1, 1..-1])
+        + u.slice(s![1..-1, 2.., 1..-1])
+        + u.slice(s![1..-1, ..-2, 1..-1])
+        + u.slice(s![1..-1, 1..-1, 2..])
+        + u.slice(s![1..-1, 1..-1, ..-2]);
+    Ok(next.assign(&inside, 0.4 * u.slice(&inside) + 0.1 * neighbours).await?)
+}
+
+async fn stencil(peer: &mut Peer, devices: &Devices, side: usize, calls: u32) -> Result<f64> {
+    let mut u = random(devices, 0, &[side; 3]).await?;
+    let mut next = random(devices, 0, &[side; 3]).await?;
+    heat_step(&u, &mut next).await?;
+    let exact = |at: usize| {
+        let strides = [1, side, side * side];
+        if strides.iter().any(|stride| [0, side - 1].contains(&(at / stride % side))) {
+            return value(0, at);
+        }
+        0.4 * value(0, at)
+            + 0.1 * strides.iter().map(|stride| value(0, at - stride) + value(0, at + stride)).sum::<f32>()
+    };
+    assert!(largest(&next - Array::from_fn(devices, &[side; 3], exact).await?).await? < 1e-6);
+    let round = async || {
+        let start = Instant::now();
+        for _ in 0..calls {
+            heat_step(&u, &mut next).await?;
+            ::std::mem::swap(&mut u, &mut next);
+        }
+        devices.finish().await?;
+        Ok(start.elapsed().as_secs_f64() / f64::from(calls))
+    };
+    peer.race_with(("stencil", side, calls), round).await
+}
+
+async fn algorithms(peer: &mut Peer, devices: &Devices, size: usize, calls: u32) -> Result<()> {
+    let a = random(devices, 0, &[size]).await?;
+    peer.race(devices, ("cumsum", size, calls), || cumsum(&a, 0)).await?;
+    peer.race(devices, ("sort", size, calls.div_ceil(10)), || sort(&a, 0)).await?;
+    peer.race(devices, ("argmax", size, calls), || argmax(&a)).await?;
+
+    let mut values = a.to_vec::<f32>().await?;
+    let mut total = 0.0;
+    let totals = values.iter().map(|&value| (total += f64::from(value), total).1).collect();
+    assert!(largest(cumsum(&a, 0) - Array::from_vec(devices, &[size], totals).await?).await? < 0.1);
+    let place = (0..size).rev().max_by(|&left, &right| values[left].total_cmp(&values[right]));
+    assert_eq!(place, Some(argmax(&a).eval().await?.to_vec::<i64>().await?[0] as usize));
+    values.sort_unstable_by(f32::total_cmp);
+    assert!(sort(&a, 0).eval().await?.to_vec::<f32>().await? == values);
+    Ok(())
+}
+
+async fn stacked(peer: &mut Peer, devices: &Devices, count: usize, calls: u32) -> Result<()> {
+    let a = random(devices, 0, &[count, 64, 64]).await?;
+    let b = random(devices, 1, &[count, 64, 64]).await?;
+    peer.race(devices, ("stack", count, calls), || matmul(&a, &b)).await?;
+    assert!(
+        largest(sum_along(matmul(&a, &b), &[2]) - sum_along(&a * expand_dims(sum_along(&b, &[2]), 1), &[2]))
+            .await?
+            < 1e-3
+    );
+    Ok(())
+}
+
+async fn on_the_cpu(peer: &mut Peer, devices: &Devices) -> Result<()> {
+    expression(peer, devices, 10_000_000, 10).await?;
+    stencil(peer, devices, 512, 2).await?;
+    algorithms(peer, devices, 10_000_000, 10).await?;
+    stacked(peer, devices, 1000, 10).await
+}
+
 /// Every entry of the product counts in its product with a vector, which is computed in `f64` without it too.
 async fn check_product(a: &Array, b: &Array) -> Result<()> {
     let x = cast(random(a.devices(), 2, &b.shape()[1..]).await?, DType::F64);
@@ -102,6 +184,16 @@ async fn on_the_card(peer: &mut Peer, devices: &Devices) -> Result<()> {
     expression(peer, devices, 100_000_000, 300).await?;
     expression(peer, devices, 1_000_000, 1000).await?;
     total(peer, devices, 100_000_000).await?;
+    let one = stencil(peer, devices, 512, 200).await?;
+    let copy = median((0..ROUNDS).map(|_| peer.seconds("copy", 1 << 27, 200)).collect::<Result<_>>()?);
+    let four = stencil(peer, &Devices::new(vec![wakeline::open("cuda")?; 4])?, 512, 200).await?;
+    println!(
+        "| stencil, of a copy's speed and on 4 shards | 512 | {:.3}× | {:.3}× the time | |",
+        copy / one,
+        four / one
+    );
+    algorithms(peer, devices, 100_000_000, 200).await?;
+    stacked(peer, devices, 10_000, 100).await?;
 
     let (a, b) = (random(devices, 0, &[8192; 2]).await?, random(devices, 1, &[8192; 2]).await?);
     peer.race(devices, ("product", 8192, 5), || matmul(&a, &b)).await?;
@@ -143,7 +235,7 @@ fn main() -> Result<()> {
     println!("{}\n\n| Work | Size | Wakeline | Peer | Speed-up |\n|---|--:|--:|--:|--:|", info.name);
     let outcome = match info.backend {
         "cuda" => pollster::block_on(on_the_card(&mut peer, &devices)),
-        _ => pollster::block_on(expression(&mut peer, &devices, 10_000_000, 10)),
+        _ => pollster::block_on(on_the_cpu(&mut peer, &devices)),
     };
     // This closes its input, which ends it.
     peer.0.wait()?;

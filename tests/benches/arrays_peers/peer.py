@@ -12,12 +12,37 @@ from typing import Any
 Work = Callable[[], Any]
 
 
+def heat_step(u: Any, out: Any) -> None:
+    i = slice(1, -1)
+    neighbours = u[2:, i, i] + u[:-2, i, i] + u[i, 2:, i] + u[i, :-2, i] + u[i, i, 2:] + u[i, i, :-2]
+    out[i, i, i] = 0.4 * u[i, i, i] + 0.1 * neighbours
+
+
+def shape_of(case: str, size: int) -> tuple[int, ...]:
+    shapes = {
+        "product": (size, size),
+        "fft2": (size, size),
+        "stencil": (size, size, size),
+        "stack": (size, 64, 64),
+    }
+    return shapes.get(case, (size,))
+
+
 @functools.lru_cache(maxsize=1)
-def on_cpu(_case: str, size: int) -> Work:
+def on_cpu(case: str, size: int) -> Work:
     import numpy as np
 
-    a, b, c = np.random.default_rng(0).uniform(-1, 1, (3, size)).astype(np.float32)
-    return lambda: a * b + np.sin(c) * 2
+    random = np.random.default_rng(0)
+    a, b, c = 2 * random.random((3, *shape_of(case, size)), np.float32) - 1
+    cases: dict[str, Work] = {
+        "expression": lambda: a * b + np.sin(c) * 2,
+        "stencil": lambda: heat_step(a, b),
+        "cumsum": lambda: np.cumsum(a),
+        "sort": lambda: np.sort(a),
+        "argmax": lambda: np.argmax(a),
+        "stack": lambda: a @ b,
+    }
+    return cases[case]
 
 
 @functools.lru_cache(maxsize=1)
@@ -25,17 +50,25 @@ def on_card(case: str, size: int) -> Work:
     import torch
 
     torch.backends.cuda.matmul.allow_tf32 = False
-    shape = (size, size) if case in ("product", "fft2") else (size,)
+    shape = shape_of(case, size)
     a, b, c = (2 * torch.rand(shape, device="cuda") - 1 for _ in range(3))
+    if case == "stencil":
+        step = torch.compile(heat_step, dynamic=False)
+        return lambda: step(a, b)
     if case == "expression":
         fused = torch.compile(lambda a, b, c: a * b + torch.sin(c) * 2, dynamic=False)
         return lambda: fused(a, b, c)
     if case == "fft2":
         z = torch.complex(a, b)
         return lambda: torch.fft.fft2(z)
-    if case == "copy":
-        return lambda: b.copy_(a)
-    return lambda: a.sum() if case == "sum" else a @ b
+    cases: dict[str, Work] = {
+        "copy": lambda: b.copy_(a),
+        "sum": a.sum,
+        "cumsum": lambda: a.cumsum(0),
+        "sort": a.sort,
+        "argmax": a.argmax,
+    }
+    return cases.get(case, lambda: a @ b)
 
 
 def main() -> None:

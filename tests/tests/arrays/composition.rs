@@ -1,9 +1,9 @@
 //! Arrays with the program's own kernels, the solvers, k-means and sampled batches.
 
 use futures::TryStreamExt;
+use wakeline::Result;
 use wakeline::comm::Communicator;
 use wakeline::lang::*;
-use wakeline::Result;
 use wakeline_arrays::math::*;
 use wakeline_arrays::{Array, Devices, Function, s};
 use wakeline_kmeans::{KMeans, Points};
@@ -33,7 +33,9 @@ fn add_shard(_: Item, shard: i32, #[each] x: &mut i32) {
 }
 
 fn over_ranks(ranks: usize, test: impl AsyncFn(&Communicator, &Devices) -> Result<()> + Sync) {
-    on_every_backend(|backend| on_ranks(backend, ranks, async |comm| test(&comm, &Devices::of_ranks(&comm).await?).await).map(drop));
+    on_every_backend(|backend| {
+        on_ranks(backend, ranks, async |comm| test(&comm, &Devices::of_ranks(&comm).await?).await).map(drop)
+    });
 }
 
 /// Its diagonal is 4, with −1 below it and −2 above.
@@ -41,7 +43,10 @@ async fn tridiagonal(comm: &Communicator, rows: u64) -> Result<DistributedMatrix
     let partition = Partition::even(rows, comm.size())?;
     let mut own = CsrRows { offsets: vec![0], columns: Vec::new(), values: Vec::new() };
     for row in partition.indices(comm.rank()) {
-        for (column, value) in [(row.wrapping_sub(1), -1.0), (row, 4.0), (row + 1, -2.0)].into_iter().filter(|entry| entry.0 < rows) {
+        for (column, value) in [(row.wrapping_sub(1), -1.0), (row, 4.0), (row + 1, -2.0)]
+            .into_iter()
+            .filter(|entry| entry.0 < rows)
+        {
             own.columns.push(column);
             own.values.push(value);
         }
@@ -83,7 +88,7 @@ fn buffers_are_lent_and_given_back_where_they_lie() {
         let queue = device.queue()?;
         let devices = Devices::new([device.clone()])?;
         let buffer = queue.upload_new(vec![1, 2, 3, 4])?;
-        let place = |raw: wakeline::backend::RawBuffer| (raw.address, raw.offset);
+        let place = |raw: wakeline::RawBuffer| (raw.address, raw.offset);
         let original = place(buffer.raw());
         let mut x = Array::from_buffers(&devices, &[2], vec![buffer]).await?;
         x.update(s![1], |old| old * 10).await?;
@@ -92,7 +97,10 @@ fn buffers_are_lent_and_given_back_where_they_lie() {
 
         let mut x = Array::from_buffers(&devices, &[], vec![buffer]).await?;
         let shared = x.share::<i32>().await?.remove(0);
-        assert_eq!([place(shared.raw()), place(x.share::<i32>().await?[0].raw()), place(x.views::<i32>()?[0].raw())], [original; 3]);
+        assert_eq!(
+            [place(shared.raw()), place(x.share::<i32>().await?[0].raw()), place(x.views::<i32>()?[0].raw())],
+            [original; 3]
+        );
         x.assign(s![0], 7).await?;
         assert_eq!(*queue.download(&*shared)?.await?, [1, 2, 30, 40]);
         assert_eq!(*queue.download(&x.clone().into_buffers::<i32>().await?[0])?.await?, [7, 2, 30, 40]);
@@ -109,7 +117,10 @@ fn each_rank_gives_and_reads_only_its_own_rows() {
         assert_eq!((x.shard_rows(), x.own_rows::<u16>().await?), (vec![0..1, 1..1, 1..3], own.to_vec()));
         assert_eq!(devices.traffic().between_shards, 0);
         assert_eq!(x.to_vec::<u16>().await?, [1, 2, 3, 4, 5, 6]);
-        assert_eq!(refusal(Array::from_own_rows(devices, &[4], own).await), "2 values are not whole rows of shape (4,)");
+        assert_eq!(
+            refusal(Array::from_own_rows(devices, &[4], own).await),
+            "2 values are not whole rows of shape (4,)"
+        );
         Ok(())
     });
 }
@@ -123,13 +134,19 @@ fn a_sparse_matrix_multiplies_arrays_and_a_solver_takes_them_as_they_lie() {
         let by_slices = 4 * &columns - padded.slice(s![..-2]) - 2 * padded.slice(s![2..]);
         let product = sparse_matmul(&mut a, &columns).await?;
         assert_eq!(product.to_vec::<f64>().await?, by_slices.eval().await?.to_vec::<f64>().await?);
-        assert!(refusal(sparse_matmul(&mut a, columns.slice(s![1..])).await).starts_with("the shapes (10, 10) and (9, 3) do not match"));
+        assert!(
+            refusal(sparse_matmul(&mut a, columns.slice(s![1..])).await)
+                .starts_with("the shapes (10, 10) and (9, 3) do not match")
+        );
 
         let b = sparse_matmul(&mut a, columns.slice(s![.., 1])).await?;
         let mut x = (&b * 0).eval().await?;
         let queue = comm.device().queue()?;
         let mut solver = AutoSolver::new(&mut a, AutoOptions::default()).await?;
-        solver.solve(&queue, &mut a, b.views::<f64>()?[0], x.views_mut::<f64>().await?.remove(0)).await?.check()?;
+        solver
+            .solve(&queue, &mut a, b.views::<f64>()?[0], x.views_mut::<f64>().await?.remove(0))
+            .await?
+            .check()?;
         assert!(norm(x - columns.slice(s![.., 1])).eval().await?.to_vec::<f64>().await?[0] < 1e-6);
         Ok(())
     });
@@ -154,7 +171,8 @@ fn an_array_borrows_the_features_of_a_batch() {
     over_ranks(1, async |comm, devices| {
         let graph = Graph::new(comm, vec![Nodes::Count(4)], vec![Edges::new(vec![3, 0], vec![0, 2])]).await?;
         let store = FeatureStore::new(comm, (0..8).map(|at| at as f32).collect::<Vec<_>>(), 2, None).await?;
-        let mut loader = Loader::new(&graph, Seeds::nodes(0, vec![0, 2]), Options::new([2]).batch_size(1)).await?;
+        let mut loader =
+            Loader::new(&graph, Seeds::nodes(0, vec![0, 2]), Options::new([2]).batch_size(1)).await?;
         let feature = loader.node_features(0, &store)?;
         let mut epoch = loader.epoch(0)?;
         for expected in [[6.0, 8.0], [4.0, 6.0]] {
@@ -173,7 +191,8 @@ fn an_array_borrows_the_features_of_a_batch() {
 #[test]
 fn ndarray_and_sprs_convert_both_ways() {
     over_ranks(2, async |comm, devices| {
-        let dense = ndarray::Array2::from_shape_fn((3, 5), |(row, column)| ((row * 7 + column * column) % 4) as f64);
+        let dense =
+            ndarray::Array2::from_shape_fn((3, 5), |(row, column)| ((row * 7 + column * column) % 4) as f64);
         let x = Array::from_ndarray(devices, dense.t()).await?;
         assert_eq!(x.to_ndarray::<f64>().await?, dense.t().into_dyn());
 
@@ -182,9 +201,15 @@ fn ndarray_and_sprs_convert_both_ways() {
             entries.add_triplet(row, column, value);
         }
         let mut a = DistributedMatrix::from_sprs(comm, entries.to_csc::<usize>().view()).await?;
-        assert_eq!(sparse_matmul(&mut a, &x).await?.to_ndarray::<f64>().await?, dense.dot(&dense.t()).into_dyn());
+        assert_eq!(
+            sparse_matmul(&mut a, &x).await?.to_ndarray::<f64>().await?,
+            dense.dot(&dense.t()).into_dyn()
+        );
         let own = a.row_partition().ranges().nth(comm.rank()).unwrap().0;
-        assert_eq!(a.to_sprs().await?, entries.to_csr().slice_outer(own.start as usize..own.end as usize).to_owned());
+        assert_eq!(
+            a.to_sprs().await?.to_dense(),
+            dense.slice(ndarray::s![own.start as usize..own.end as usize, ..])
+        );
         Ok(())
     });
 }

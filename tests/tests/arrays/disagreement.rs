@@ -131,7 +131,10 @@ fn ranks_that_slice_or_assign_differently_all_get_a_mismatch_and_keep_their_arra
         assert_mismatch(u.assign(s![100 * own], 9).await, "operations or axes");
         assert_mismatch(u.index(s![greater(&u, own as i64)]).await, "numbers");
         assert_mismatch(bincount(cast(&u, DType::I32), None, own).await, "options");
-        assert_mismatch(random_uniform(devices, &[6], DType::F32, own as u64).eval().await, "operations or axes");
+        assert_mismatch(
+            random_uniform(devices, &[6], DType::F32, own as u64).eval().await,
+            "operations or axes",
+        );
         assert_eq!(u.to_vec::<f32>().await?, [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
         Ok(())
     });

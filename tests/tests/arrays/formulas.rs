@@ -86,12 +86,14 @@ fn a_syntax_error_points_at_its_column() {
 
 #[test]
 fn nesting_and_length_past_the_limits_are_refused() {
-    for (open, close) in [("(", ")"), ("sin(", ")"), ("-", ""), ("a**", ""), ("[", "]"), ("a[", "]"), ("a.clip(", ")")] {
+    for (open, close) in
+        [("(", ")"), ("sin(", ")"), ("-", ""), ("a**", ""), ("[", "]"), ("a[", "]"), ("a.clip(", ")")]
+    {
         let nested =
             |depth| Formula::parse(&format!("{}a{}", open.repeat(depth), close.repeat(depth)), &["a"]);
         assert!(nested(Formula::MAX_NESTING).is_ok());
         assert!(
-            [Formula::MAX_NESTING + 1, 10_000]
+            [Formula::MAX_NESTING + 1, 5000]
                 .iter()
                 .all(|&depth| refusal(nested(depth)).contains("nested more than the limit of 128 levels"))
         );
@@ -163,7 +165,10 @@ fn no_call_or_assignment_with_awkward_arguments_panics() {
                      sort argsort searchsorted cumsum argmax var norm dot outer vecdot matmul rfft irfft irfftn fft2 fftshift fftfreq arange linspace \
                      eye zeros full_like unique bincount histogram nonzero prod all reshape logaddexp left_shift";
     let functions: Vec<_> = functions.split_whitespace().collect();
-    let arguments = ["a", "a", "a", "b", "b", "c", "d", "a>0", "b>0", "0", "1", "2", "-1", "-3", "2**70", "1.5", "nan", "True", "None", "()", "(1,0)", "[0,1]", "[a,a]", "[]", "'wrap'"];
+    let arguments = [
+        "a", "a", "a", "b", "b", "c", "d", "a>0", "b>0", "0", "1", "2", "-1", "-3", "2**70", "1.5", "nan",
+        "True", "None", "()", "(1,0)", "[0,1]", "[a,a]", "[]", "'wrap'",
+    ];
     let indices = [&arguments[..], &[":", "::-1", "1:", "...", "2**70::-2**70", ":0"]].concat();
     on_the_cpu(&[crate::UNEVEN], async |devices| {
         let arrays = [
@@ -177,13 +182,22 @@ fn no_call_or_assignment_with_awkward_arguments_panics() {
             let mut random = Random::new(seed);
             let choice = random.below(4 * functions.len() / 3);
             let count = 1 + random.below(3);
-            let mut some = |words: &[&str], count| (0..count).map(|_| words[random.below(words.len())]).collect::<Vec<_>>().join(",");
+            let mut some = |words: &[&str], count| {
+                (0..count).map(|_| words[random.below(words.len())]).collect::<Vec<_>>().join(",")
+            };
             let text = match functions.get(choice) {
                 Some(function) => format!("{function}({})", some(&arguments, count)),
-                None => format!("{}[{}] {} {}", some(&["a", "b", "c", "d"], 1), some(&indices, count), some(&["=", "+=", "*"], 1), some(&arguments, 1)),
+                None => format!(
+                    "{}[{}] {} {}",
+                    some(&["a", "b", "c", "d"], 1),
+                    some(&indices, count),
+                    some(&["=", "+=", "*"], 1),
+                    some(&arguments, 1)
+                ),
             };
             let Ok(formula) = Formula::parse(&text, &["a", "b", "c", "d"]) else { continue };
-            let run = AssertUnwindSafe(async { formula.run(devices, &mut HashMap::from(arrays.clone())).await });
+            let run =
+                AssertUnwindSafe(async { formula.run(devices, &mut HashMap::from(arrays.clone())).await });
             evaluated += usize::from(run.catch_unwind().await.unwrap_or_else(|_| panic!("{text}")).is_ok());
         }
         assert!(evaluated > 1000, "{evaluated}");

@@ -11,8 +11,13 @@ const SHAPE: [usize; 3] = [24, 20, 40];
 const PLANE_BYTES: u64 = 20 * 40 * 4;
 
 fn laplacian(u: &Expr) -> Expr {
-    u.slice(s![2.., 1..-1, 1..-1]) + u.slice(s![..-2, 1..-1, 1..-1]) + u.slice(s![1..-1, 2.., 1..-1]) + u.slice(s![1..-1, ..-2, 1..-1])
-        + u.slice(s![1..-1, 1..-1, 2..]) + u.slice(s![1..-1, 1..-1, ..-2]) - 6 * u.slice(s![1..-1, 1..-1, 1..-1])
+    u.slice(s![2.., 1..-1, 1..-1])
+        + u.slice(s![..-2, 1..-1, 1..-1])
+        + u.slice(s![1..-1, 2.., 1..-1])
+        + u.slice(s![1..-1, ..-2, 1..-1])
+        + u.slice(s![1..-1, 1..-1, 2..])
+        + u.slice(s![1..-1, 1..-1, ..-2])
+        - 6 * u.slice(s![1..-1, 1..-1, 1..-1])
 }
 
 async fn grid(devices: &Devices) -> Result<Array> {
@@ -30,12 +35,16 @@ pub(crate) async fn check_stencil(devices: &Devices, shape: [usize; 3]) -> Resul
         };
         (0..3).map(|axis| shifted(axis, 1) + shifted(axis, shape[axis] - 1) - 2.0 * model.at(index)).sum()
     };
-    Model::new(&shape, neighbours).check_to(&laplacian(&pad(&u, &[[1, 1]], Pad::Wrap)).eval().await?, 0.0).await?;
+    Model::new(&shape, neighbours)
+        .check_to(&laplacian(&pad(&u, &[[1, 1]], Pad::Wrap)).eval().await?, 0.0)
+        .await?;
 
     let change = laplacian(&(&u).into());
     u.update(s![1..-1, 1..-1, 1..-1], |old| old + change).await?;
     let is_inside = |index: &[usize]| (0..3).all(|axis| (1..shape[axis] - 1).contains(&index[axis]));
-    Model::new(&shape, |index| model.at(index) + neighbours(index) * f64::from(is_inside(index))).check_to(&u, 0.0).await
+    Model::new(&shape, |index| model.at(index) + neighbours(index) * f64::from(is_inside(index)))
+        .check_to(&u, 0.0)
+        .await
 }
 
 #[test]
@@ -61,13 +70,15 @@ fn only_halos_move() {
             (concatenate([&u, &u], 1), 0),
             (permute_dims(&u, &[0, 2, 1]), 0),
             (sort(&u, 1), 0),
-            (take_along_axis(&u, argsort(&u, 2), 2), 0),
         ];
         for (at, (expr, planes)) in cases.into_iter().enumerate() {
             let before = devices.traffic().between_shards;
             expr.eval().await?;
             let moved = devices.traffic().between_shards - before;
-            assert!((planes * PLANE_BYTES * 5 / 6..=planes * PLANE_BYTES).contains(&moved), "case {at} moved {moved} bytes");
+            assert!(
+                (planes * PLANE_BYTES * 5 / 6..=planes * PLANE_BYTES).contains(&moved),
+                "case {at} moved {moved} bytes"
+            );
         }
         Ok(())
     });
@@ -80,6 +91,10 @@ fn a_few_rows_from_far_apart_do_not_move_those_between() {
         let rows = table.slice(s![Array::from_vec(devices, &[3], vec![9999, 0, 5000]).await?]).eval().await?;
         assert_eq!(rows.to_vec::<i32>().await?, [19_998, 19_999, 0, 1, 10_000, 10_001]);
         assert!(devices.traffic().between_shards < 400, "{:?}", devices.traffic());
+
+        // Only the least and the greatest index move, for their check.
+        take_along_axis(&table, argsort(-&table, 1), 1).eval().await?;
+        assert!(devices.traffic().between_shards < 500, "{:?}", devices.traffic());
         Ok(())
     });
 }
@@ -101,10 +116,10 @@ fn a_stencil_on_one_device_is_one_launch() {
 #[test]
 fn under_a_budget_a_stencil_uploads_its_array_once_for_all_its_slices() {
     on_the_cpu(&[ONE.within(1 << 20)], async |devices| {
-        let u = Array::from_fn(devices, &[4000, 4, 10], |at| at as f32).await?;
+        let u = Array::from_fn(devices, &[2000, 8, 10], |at| at as f32).await?;
         let before = devices.traffic().uploaded;
         laplacian(&(&u).into()).eval().await?;
-        assert!(!u.is_resident() && devices.traffic().uploaded - before < 4000 * 4 * 10 * 4 * 11 / 10);
+        assert!(!u.is_resident() && devices.traffic().uploaded - before < 2000 * 8 * 10 * 4 * 11 / 10);
         Ok(())
     });
 }
@@ -116,29 +131,56 @@ fn a_bad_index_gives_the_axis_the_index_and_the_length() {
         let listed = Array::from_vec(devices, &[3], vec![0, -21, 5]).await?;
         let cases = [
             (u.slice(s![0, 20]), "index 20 is out of bounds for axis 1 with length 20"),
-            (u.slice(s![wakeline_arrays::Ellipsis, -41]), "index -41 is out of bounds for axis 2 with length 40"),
+            (
+                u.slice(s![wakeline_arrays::Ellipsis, -41]),
+                "index -41 is out of bounds for axis 2 with length 40",
+            ),
             (u.slice(s![.., &listed]), "index -21 is out of bounds for axis 1 with length 20"),
             (u.slice(s![.., 1..;0]), "the slice of axis 1 with length 20 has a step of 0"),
             (u.slice(s![0, 0, 0, 0]), "4 indices are too many for an array of shape (24, 20, 40)"),
             (u.slice(s![&listed * 0.5]), "the index of axis 0 is of float64, and must be of integers"),
-            (u.slice(s![greater(&u, 0)]), "a mask decides the shape of the result, so it needs `index` and not `slice`"),
+            (
+                u.slice(s![greater(&u, 0)]),
+                "a mask decides the shape of the result, so it needs `index` and not `slice`",
+            ),
             (u.slice(s![1;2]), "only a range can have a step"),
             (concatenate([&u, &listed], 0), "the shapes (24, 20, 40) and (3,) cannot be joined along axis 0"),
-            (pad(&listed, &[[0, 1 << 40]], Pad::Wrap), "the padding repeats axis 0 more than the limit of 1024 times"),
+            (
+                pad(&listed, &[[0, 1 << 40]], Pad::Wrap),
+                "the padding repeats axis 0 more than the limit of 1024 times",
+            ),
         ];
         for (expr, message) in cases {
             assert_eq!(refusal(expr.eval().await), message);
         }
-        assert_eq!(refusal(u.index(s![.., greater(&listed, 0)]).await), "a mask of length 3 does not match axis 1 with length 20");
+        assert_eq!(
+            refusal(u.index(s![.., greater(&listed, 0)]).await),
+            "a mask of length 3 does not match axis 1 with length 20"
+        );
 
         let before = u.to_vec::<f32>().await?;
-        assert_eq!(refusal(u.assign(s![.., &listed], 1).await), "index -21 is out of bounds for axis 1 with length 20");
-        assert_eq!(refusal(u.assign(s![0], &listed).await), "values of shape (3,) cannot be assigned to elements of shape (20, 40)");
-        assert!(refusal(u.assign(s![], fft(&u)).await).starts_with("an array of float32 cannot take values of complex64"));
+        assert_eq!(
+            refusal(u.assign(s![.., &listed], 1).await),
+            "index -21 is out of bounds for axis 1 with length 20"
+        );
+        assert_eq!(
+            refusal(u.assign(s![0], &listed).await),
+            "values of shape (3,) cannot be assigned to elements of shape (20, 40)"
+        );
+        assert!(
+            refusal(u.assign(s![], fft(&u)).await)
+                .starts_with("an array of float32 cannot take values of complex64")
+        );
         assert_eq!(u.to_vec::<f32>().await?, before);
         let mut integers = listed;
-        assert!(refusal(integers.update(s![], |old| old / 2).await).starts_with("the result is of float64, and cannot be stored"));
-        assert_eq!(refusal(integers.assign(s![0], 1i64 << 40).await), "the number 1099511627776 does not fit int32");
+        assert!(
+            refusal(integers.update(s![], |old| old / 2).await)
+                .starts_with("the result is of float64, and cannot be stored")
+        );
+        assert_eq!(
+            refusal(integers.assign(s![0], 1i64 << 40).await),
+            "the number 1099511627776 does not fit int32"
+        );
         Ok(())
     });
 }

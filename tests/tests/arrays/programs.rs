@@ -6,7 +6,7 @@ use serde_json::Value;
 use wakeline::Result;
 use wakeline_arrays::math::cast;
 use wakeline_arrays::{Array, DType, Devices, Formula};
-use wakeline_tests::on_every_backend;
+use wakeline_tests::{on_every_backend, seeds};
 
 use crate::model::Z;
 use crate::{ONE, Setting, UNEVEN, WITH_AN_EMPTY_RANK, on_the_cpu};
@@ -30,7 +30,8 @@ impl Saved {
     }
 
     fn values(&self) -> Vec<Z> {
-        let parts: Vec<f64> = self.text("values").unwrap().split_whitespace().map(|part| part.parse().unwrap()).collect();
+        let parts: Vec<f64> =
+            self.text("values").unwrap().split_whitespace().map(|part| part.parse().unwrap()).collect();
         if matches!(self.dtype(), DType::C64 | DType::C128) {
             return parts.chunks(2).map(|pair| Z::new(pair[0], pair[1])).collect();
         }
@@ -50,17 +51,25 @@ impl Saved {
             _ => 0.0,
         };
         let expected = self.values();
-        let largest = expected.iter().map(|value| value.norm()).filter(|size| size.is_finite()).fold(0.0, f64::max);
+        let largest =
+            expected.iter().map(|value| value.norm()).filter(|size| size.is_finite()).fold(0.0, f64::max);
         let values: Vec<Z> = cast(found, DType::C128).eval().await?.to_vec().await?;
-        let is_near = |(found, expected): (&Z, &Z)| found == expected || found.is_nan() && expected.is_nan() || (found - expected).norm() <= tolerance * largest;
-        let is_alike = (found.shape(), found.dtype()) == (&self.shape()[..], self.dtype()) && values.iter().zip(&expected).all(is_near);
+        let is_near = |(found, expected): (&Z, &Z)| {
+            found == expected
+                || found.is_nan() && expected.is_nan()
+                || (found - expected).norm() <= tolerance * largest
+        };
+        let is_alike = (found.shape(), found.dtype()) == (&self.shape()[..], self.dtype())
+            && values.iter().zip(&expected).all(is_near);
         Ok((!is_alike).then(|| format!("{found:?} is {values:?}, and not {}", self.0)))
     }
 }
 
 /// Checks every `step`-th formula.
 pub(crate) async fn check(devices: &Devices, step: usize) -> Result<()> {
-    let lines = include_str!("../../data/numpy/programs.jsonl").lines().map(|line| Saved(serde_json::from_str(line).unwrap()));
+    let lines = include_str!("../../data/numpy/programs.jsonl")
+        .lines()
+        .map(|line| Saved(serde_json::from_str(line).unwrap()));
     let (inputs, programs): (Vec<_>, Vec<_>) = lines.partition(|saved| saved.text("name").is_some());
     let names: Vec<_> = inputs.iter().filter_map(|input| input.text("name")).collect();
     assert_eq!(programs.len(), include_str!("../../data/numpy/programs.txt").lines().count());
@@ -83,7 +92,9 @@ pub(crate) async fn check(devices: &Devices, step: usize) -> Result<()> {
 
 #[test]
 fn they_match_numpy_on_one_two_and_three_shards() {
-    on_the_cpu(&[ONE, UNEVEN, WITH_AN_EMPTY_RANK, Setting { weights: &[1, 1, 1], ..ONE }], async |devices| check(devices, 1).await);
+    on_the_cpu(&[ONE, UNEVEN, WITH_AN_EMPTY_RANK, Setting { weights: &[1, 1, 1], ..ONE }], async |devices| {
+        check(devices, 1).await
+    });
 }
 
 #[test]
@@ -95,7 +106,7 @@ fn they_match_numpy_on_the_other_backends() {
             "cuda" | "sim" => 1,
             _ => 7,
         };
-        let step = std::env::var("WAKELINE_SEEDS").map_or(step, |_| 1);
-        UNEVEN.run(backend, &async |devices| check(devices, step).await)
+        let step = step / seeds(1).end as usize;
+        UNEVEN.run(backend, &async |devices| check(devices, step.max(1)).await)
     });
 }

@@ -35,14 +35,21 @@ impl Model {
             for first in 0..inner {
                 let mut line = block[first..].iter().step_by(inner).map(|value| value.re).collect();
                 function(&mut line);
-                block[first..].iter_mut().step_by(inner).zip(line).for_each(|(value, new)| *value = new.into());
+                block[first..]
+                    .iter_mut()
+                    .step_by(inner)
+                    .zip(line)
+                    .for_each(|(value, new)| *value = new.into());
             }
         }
         result
     }
 
     fn positions(&self) -> Self {
-        Self { shape: self.shape.clone(), values: (0..self.values.len()).map(|at| (at as f64).into()).collect() }
+        Self {
+            shape: self.shape.clone(),
+            values: (0..self.values.len()).map(|at| (at as f64).into()).collect(),
+        }
     }
 }
 
@@ -53,7 +60,10 @@ fn random_range(len: usize, count: usize, random: &mut Random) -> (Index, Vec<Op
     let high = low + (count - 1) * step;
     let rising = (low..=high).step_by(step).map(Some);
     if random.below(3) > 0 {
-        return (Index::range(Some(low as isize - len as isize), Some(high as isize + 1), step as isize), rising.collect());
+        return (
+            Index::range(Some(low as isize - len as isize), Some(high as isize + 1), step as isize),
+            rising.collect(),
+        );
     }
     let mut falling: Vec<_> = rising.collect();
     falling.reverse();
@@ -77,7 +87,12 @@ fn random_slice(model: &Model, lens: &[usize], random: &mut Random) -> (Vec<Inde
 }
 
 /// Indices from either end, and the coordinates that they stand for.
-async fn random_indices(devices: &Devices, len: usize, count: usize, random: &mut Random) -> Result<(Array, Vec<Option<usize>>)> {
+async fn random_indices(
+    devices: &Devices,
+    len: usize,
+    count: usize,
+    random: &mut Random,
+) -> Result<(Array, Vec<Option<usize>>)> {
     let indices: Vec<_> = (0..count).map(|_| random.below(2 * len) as i32 - len as i32).collect();
     let coordinates = indices.iter().map(|index| Some(index.rem_euclid(len as i32) as usize)).collect();
     Ok((Array::from_vec(devices, &[count], indices).await?, coordinates))
@@ -89,7 +104,9 @@ async fn extend(devices: &Devices, (x, model): (Expr, Model), random: &mut Rando
     let along = axis as isize;
     let len = model.shape[axis];
     let dtype = x.dtype()?;
-    let sum_of = |left: &Model, right: &Model, sign: f64| Model::combine(&[left, right], |both| both[0] + sign * both[1]);
+    let sum_of = |left: &Model, right: &Model, sign: f64| {
+        Model::combine(&[left, right], |both| both[0] + sign * both[1])
+    };
     let choice = random.below(13);
     println!("operation {choice} along axis {axis} of {:?}", model.shape);
     Ok(match choice {
@@ -100,7 +117,8 @@ async fn extend(devices: &Devices, (x, model): (Expr, Model), random: &mut Rando
         }
         2 => {
             let shift = random.below(4 * len) as isize - 2 * len as isize;
-            let coordinates: Vec<_> = (0..len as isize).map(|at| Some((at - shift).rem_euclid(len as isize) as usize)).collect();
+            let coordinates: Vec<_> =
+                (0..len as isize).map(|at| Some((at - shift).rem_euclid(len as isize) as usize)).collect();
             (roll(&x, shift, along) + &x, sum_of(&model.pick(axis, &coordinates), &model, 1.0))
         }
         3 => {
@@ -112,8 +130,12 @@ async fn extend(devices: &Devices, (x, model): (Expr, Model), random: &mut Rando
                 1 => Some(at.clamp(0, len as isize - 1) as usize),
                 _ => Some(at.rem_euclid(len as isize) as usize),
             };
-            let coordinates: Vec<_> = (-(widths[axis][0] as isize)..(len + widths[axis][1]) as isize).map(source).collect();
-            (pad(x, &widths, [Pad::Constant(7.into()), Pad::Edge, Pad::Wrap][mode].clone()), model.pick(axis, &coordinates))
+            let coordinates: Vec<_> =
+                (-(widths[axis][0] as isize)..(len + widths[axis][1]) as isize).map(source).collect();
+            (
+                pad(x, &widths, [Pad::Constant(7.into()), Pad::Edge, Pad::Wrap][mode].clone()),
+                model.pick(axis, &coordinates),
+            )
         }
         4 => {
             let coordinates: Vec<_> = (0..len).rev().chain(0..len.min(3)).map(Some).collect();
@@ -126,14 +148,19 @@ async fn extend(devices: &Devices, (x, model): (Expr, Model), random: &mut Rando
             order.swap(axis, random.below(model.shape.len()));
             order.rotate_left(random.below(2).min(model.shape.len()));
             let shape: Vec<_> = order.iter().map(|&axis| model.shape[axis]).collect();
-            let source = |index: &[usize]| (0..order.len()).map(|axis| index[order.iter().position(|&own| own == axis).unwrap()]).collect::<Vec<_>>();
+            let source = |index: &[usize]| {
+                (0..order.len())
+                    .map(|axis| index[order.iter().position(|&own| own == axis).unwrap()])
+                    .collect::<Vec<_>>()
+            };
             let axes: Vec<_> = order.iter().map(|&axis| axis as isize).collect();
             (permute_dims(x, &axes), Model::new(&shape, |index| model.at(&source(index))))
         }
         6 => {
             let mut kept = model.shape.clone();
             kept[axis] = 1;
-            let greatest = model.fold(axis, |line| line.iter().fold(f64::MIN, |most, value| value.re.max(most)).into());
+            let greatest =
+                model.fold(axis, |line| line.iter().fold(f64::MIN, |most, value| value.re.max(most)).into());
             (&x - expand_dims(max_along(&x, &[along]), along), sum_of(&model, &greatest.shaped(&kept), -1.0))
         }
         7 => {
@@ -155,7 +182,10 @@ async fn extend(devices: &Devices, (x, model): (Expr, Model), random: &mut Rando
                 let place = (0..line.len()).rev().max_by_key(|&at| line[at] as i64).unwrap();
                 line.iter_mut().for_each(|value| *value += place as f64);
             };
-            (&x + cast(expand_dims(argmax_along(&x, along), along), dtype), model.map_lines(axis, first_greatest))
+            (
+                &x + cast(expand_dims(argmax_along(&x, along), along), dtype),
+                model.map_lines(axis, first_greatest),
+            )
         }
         _ => {
             let count = if choice == 11 { len } else { 1 + random.below(3) };
@@ -169,7 +199,8 @@ async fn extend(devices: &Devices, (x, model): (Expr, Model), random: &mut Rando
 async fn random_array(devices: &Devices, size: usize, random: &mut Random) -> Result<(Array, Model)> {
     let axes = 1 + random.below(3);
     let side = (size as f64).powf(1.0 / axes as f64) as usize;
-    let shape: Vec<_> = (0..axes).map(|_| if random.below(9) == 0 { 1 } else { side / 2 + random.below(side) }).collect();
+    let shape: Vec<_> =
+        (0..axes).map(|_| if random.below(9) == 0 { 1 } else { side / 2 + random.below(side) }).collect();
     let model = whole_numbers(&shape, 20, random);
     Ok((model.upload(devices, [DType::I32, DType::F32, DType::F64][random.below(3)]).await?, model))
 }
@@ -204,7 +235,8 @@ pub(crate) async fn random_assignments(devices: &Devices, size: usize, seed: u64
         if choice >= 4 {
             let axis = random.below(model.shape.len());
             let count = 1 + random.below(3 * model.shape[axis]);
-            let (listed, coordinates) = random_indices(devices, model.shape[axis], count, &mut random).await?;
+            let (listed, coordinates) =
+                random_indices(devices, model.shape[axis], count, &mut random).await?;
             indices = vec![Index::from(..); axis];
             indices.push(listed.into());
             places = model.positions().pick(axis, &coordinates);
@@ -250,13 +282,18 @@ async fn sets(devices: &Devices, len: usize, seed: u64) -> Result<()> {
     let odd: Vec<_> = values.iter().copied().filter(|value| value % 2 == 1).collect();
     assert_eq!(x.index(s![equal(&x % 2, 1)]).await?.to_vec::<i64>().await?, odd);
     assert_eq!(bincount(&x, None, 0).await?.to_vec::<i64>().await?, counts);
-    let weighted: Vec<_> = (0..).zip(&counts).map(|(value, &count)| Z::from((value * count) as f64)).collect();
-    Model { shape: vec![counts.len()], values: weighted }.check_to(&bincount(&x, Some((&x).into()), 0).await?, 0.0).await?;
+    let weighted: Vec<_> =
+        (0..).zip(&counts).map(|(value, &count)| Z::from((value * count) as f64)).collect();
+    Model { shape: vec![counts.len()], values: weighted }
+        .check_to(&bincount(&x, Some((&x).into()), 0).await?, 0.0)
+        .await?;
     let (distinct, occurrences) = unique_counts(&x).await?;
     let present = || (0..).zip(&counts).filter(|(_, count)| **count > 0);
     assert!(distinct.to_vec::<i64>().await?.into_iter().eq(present().map(|(value, _)| value)));
     assert!(occurrences.to_vec::<i64>().await?.iter().eq(present().map(|(_, count)| count)));
-    let pairs: Vec<_> = (0..3).map(|bin| counts.iter().skip(2 * bin).take(if bin == 2 { 3 } else { 2 }).sum::<i64>()).collect();
+    let pairs: Vec<_> = (0..3)
+        .map(|bin| counts.iter().skip(2 * bin).take(if bin == 2 { 3 } else { 2 }).sum::<i64>())
+        .collect();
     assert_eq!(histogram(&x, Bins::Between(3, [0.0, 6.0]), None).await?.0.to_vec::<i64>().await?, pairs);
     Ok(())
 }
@@ -293,7 +330,11 @@ fn they_match_the_model_on_one_two_and_three_shards() {
 fn they_match_the_model_under_a_budget() {
     on_every_backend(|backend| {
         let count = if matches!(backend.backend(), "reference" | "cuda") { 12 } else { 1 };
-        let settings = [ONE.within(128 << 10), Setting { weights: &[2, 1], ..ONE }.within(96 << 10), WITH_AN_EMPTY_RANK.within(96 << 10)];
+        let settings = [
+            ONE.within(128 << 10),
+            Setting { weights: &[2, 1], ..ONE }.within(96 << 10),
+            WITH_AN_EMPTY_RANK.within(96 << 10),
+        ];
         for setting in &settings[if count == 1 { 1..2 } else { 0..3 }] {
             setting.run(backend, &async |devices| some_of_each(devices, 6000, count).await)?;
         }

@@ -65,7 +65,10 @@ fn nine_replays_advance_nine_steps_over_ranks() {
             // Its ranks share a thread, so one cannot block within a recording.
             return Ok(());
         }
-        on_ranks(backend, 3, async |comm| replay_nine_times(comm.device(), &Devices::of_ranks(&comm).await?).await).map(drop)
+        on_ranks(backend, 3, async |comm| {
+            replay_nine_times(comm.device(), &Devices::of_ranks(&comm).await?).await
+        })
+        .map(drop)
     });
 }
 
@@ -95,9 +98,15 @@ fn what_a_replay_would_get_wrong_is_refused() {
         let mut u = start(&devices).await?;
         assert!(refusal(device.record(|| block_on((&u + 1).eval()))).contains("`eval` cannot be recorded"));
         let listed = arange(&devices, 0, 2, 1);
-        assert!(refusal(device.record(|| block_on(u.assign(s![listed], 0)))).contains("with an array as an index"));
+        assert!(
+            refusal(device.record(|| block_on(u.assign(s![listed], 0))))
+                .contains("with an array as an index")
+        );
         let clone = u.clone();
-        assert!(refusal(device.record(|| block_on(step(&mut u)))).contains("a clone, an expression or a lent buffer shares its memory"));
+        assert!(
+            refusal(device.record(|| block_on(step(&mut u))))
+                .contains("a clone, an expression or a lent buffer shares its memory")
+        );
         assert_eq!(u.to_vec::<i64>().await?, after(0));
 
         // With the recording gone, the array is a value like any other.
@@ -116,7 +125,8 @@ fn a_step_allocates_nothing() {
     everywhere(&[ONE, UNEVEN, WITH_AN_EMPTY_RANK, Setting { weights: &[1; 4], ..ONE }], async |devices| {
         let mut u = Array::from_fn(devices, &[40, 300], |at| at as f32).await?;
         let mut next = (&u * 1).eval().await?;
-        let allocations = || devices.devices().map(|device| device.counters().device_allocations).sum::<u64>();
+        let allocations =
+            || devices.devices().map(|device| device.counters().device_allocations).sum::<u64>();
         let mut before = 0;
         for step in 0..24 {
             next.assign(s![1..-1], u.slice(s![2..]) - u.slice(s![..-2])).await?;

@@ -1,7 +1,7 @@
 //! Single numbers in an expression.
 
 use num_complex::Complex;
-use wakeline_core::lang::{Number as _, f16};
+use wakeline_core::lang::f16;
 
 use crate::DType;
 use crate::dtype::{DTypeKind, Rules};
@@ -36,6 +36,15 @@ macro_rules! for_real_type {
 }
 pub(crate) use for_real_type;
 
+/// By way of an `f32` that is rounded to odd, which cannot be a tie unless `value` is.
+fn nearest_half(value: f64) -> f16 {
+    let single = value as f32;
+    if f64::from(single) == value || !single.is_finite() || single.to_bits() % 2 == 1 {
+        return f16::from_f32(single);
+    }
+    f16::from_f32(if f64::from(single) < value { single.next_up() } else { single.next_down() })
+}
+
 impl Scalar {
     pub(crate) fn real(value: f64) -> Self {
         Self::Inexact(value.into())
@@ -55,7 +64,7 @@ impl Scalar {
         let mut bits = [0; 16];
         let value = self.to_complex();
         if dtype == DType::F16 {
-            bits[..2].copy_from_slice(&value.re.cast::<f16>().to_ne_bytes());
+            bits[..2].copy_from_slice(&nearest_half(value.re).to_ne_bytes());
             return bits;
         }
         let (first, second) = bits[..dtype.size()].split_at_mut(dtype.real().size());

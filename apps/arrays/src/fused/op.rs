@@ -63,6 +63,7 @@ impl Op {
     pub(crate) fn cost(self, within: DType) -> usize {
         match self {
             Self::Erf => 32,
+            Self::Cast if within == DType::F16 => 16,
             _ if within == DType::F16 => 4,
             _ if !within.is_complex() => 1,
             Self::Pow => 64,

@@ -146,11 +146,25 @@ impl<'c> Register<'c> {
         self.then(Op::Abs).with(Op::Eq, self.infinity())
     }
 
+    /// A `float32` that rounds to the `float16` nearest to this `float64`. Rounding to `float32` can make a tie, so the neighbour on the
+    /// other side of that is tried too.
+    fn nearest_half(self) -> Self {
+        let single = self.cast(DType::F32);
+        let rounded = |value: Self| value.cast(DType::F16).cast(DType::F32);
+        // An infinity stands at 2¹⁶.
+        let limit = single.whole(256) * single.whole(256);
+        let first = rounded(single).with(Op::Min, limit).with(Op::Max, limit.then(Op::Neg));
+        let second = rounded(single + (single - first));
+        let distance = |candidate: Self| (self - candidate.cast(DType::F64)).then(Op::Abs);
+        distance(second).less(distance(first)).select(second, single)
+    }
+
     pub(super) fn cast(self, dtype: DType) -> Self {
         match dtype {
             _ if dtype == self.dtype() => self,
-            // `float16` is converted only to `float32`, and from that or `float64`.
+            // `float16` is converted only to and from `float32`.
             _ if self.dtype() == DType::F16 => Self::typed(Op::Cast, DType::F32, &[self]).cast(dtype),
+            DType::F16 if self.dtype() == DType::F64 => self.nearest_half().cast(dtype),
             DType::F16 if self.dtype().is_exact() => self.cast(DType::F32).cast(dtype),
             DType::Bool => self.with(Op::Ne, self.halves(0)),
             _ => Self::typed(Op::Cast, dtype, &[self]),

@@ -1,7 +1,7 @@
 //! The loop of each operation in each type. The compiler vectorizes them.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use wakeline_core::lang::{Number as _, f16};
+use wakeline_core::lang::f16;
 
 use super::super::Op;
 use super::super::program::Instruction;
@@ -184,8 +184,7 @@ fn cast(within: DType, dtype: DType, all: Operands<'_>, out: &mut [u8]) {
     match (within, dtype) {
         (DType::F16, DType::F16) => out.copy_from_slice(all[0]),
         (DType::F16, _) => unary(all, out, f16::to_f32),
-        (DType::F32, DType::F16) => unary(all, out, f16::from_f32),
-        (_, DType::F16) => unary(all, out, |a: f64| a.cast::<f16>()),
+        (_, DType::F16) => unary(all, out, f16::from_f32),
         _ => for_real_type!(within, from),
     }
 }
