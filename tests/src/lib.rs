@@ -39,6 +39,9 @@ pub use {
 /// Compiles the manual's Rust as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/algorithms.md")]
+#[doc = include_str!("../../docs/array-formulas.md")]
+#[doc = include_str!("../../docs/array-functions.md")]
+#[doc = include_str!("../../docs/arrays.md")]
 #[doc = include_str!("../../docs/c-kernels.md")]
 #[doc = include_str!("../../docs/collectives.md")]
 #[doc = include_str!("../../docs/formats.md")]

@@ -35,6 +35,9 @@ fn eval_gives_the_same_on_any_ranks_and_under_a_budget() {
     assert!(
         wakeline(folder.path(), "eval sum(b)*2 b=b.csv --backend reference").stdout.contains("value    12.0")
     );
+    let statements = "eval b[1:]+=b[:-1];sum(b[b>1]) b=b.csv --backend reference --ranks 2";
+    assert!(wakeline(folder.path(), statements).stdout.contains("value    8.0"));
+    assert!(wakeline(folder.path(), "eval arange(5).sum() --backend reference").stdout.contains("value    10"));
 }
 
 #[test]
