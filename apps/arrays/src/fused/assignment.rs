@@ -7,9 +7,10 @@
 use smallvec::SmallVec;
 use wakeline_core::{Error, Result};
 
+use super::halo::InFlight;
 use super::pass::Pass;
 use super::piece::{Piece, Run, Runs, Source, runs_of, walk_of};
-use super::plan::{HaloEvents, Plan};
+use super::plan::Plan;
 use crate::array::{Layout, Shape};
 use crate::devices::Shard;
 use crate::expr::{Done, Node};
@@ -20,7 +21,7 @@ use crate::{Array, DType};
 /// An assignment whose halos are on their way. It holds memory, but no array.
 pub(crate) struct Assignment {
     shards: Vec<Local>,
-    halos: HaloEvents,
+    halos: InFlight,
 }
 
 /// One shard's share.
@@ -75,7 +76,7 @@ impl Assignment {
         }
         let each = self.shards.into_iter().zip(parts).zip(devices.own());
         let writes: Vec<_> = each.map(|((local, part), shard)| local.write(shard, part)).collect();
-        futures::future::try_join_all(writes).await?;
+        let _replaced = futures::future::try_join_all(writes).await?;
         self.halos.pace(&devices).await
     }
 }
@@ -116,9 +117,10 @@ impl Local {
         }
     }
 
-    async fn write(mut self, shard: &Shard, part: &mut Data) -> Result<()> {
+    /// Gives the old memory if it has replaced that. Halos may still be read from it.
+    async fn write(mut self, shard: &Shard, part: &mut Data) -> Result<Option<Data>> {
         if self.pieces.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let lens: Shape = self.selected.iter().map(|run| run.len).collect();
         let is_writable = part.is_writable_without(self.reads_of(part).count());
@@ -143,10 +145,11 @@ impl Local {
             let keep = |runs: Runs| Piece::copying(part, self.dtype, walk_of(&runs, &self.shape), runs);
             let mut pieces: Vec<_> = self.unselected().into_iter().map(keep).collect();
             pieces.append(&mut self.pieces);
-            *part = Pass::map(&pieces, &self.shape, self.dtype).run(shard).await?;
-            return Ok(());
+            let new = Pass::map(&pieces, &self.shape, self.dtype).run(shard).await?;
+            return Ok(Some(std::mem::replace(part, new)));
         }
-        Pass::map(&self.pieces, &self.shape, self.dtype).run_in_place(shard, part).await
+        Pass::map(&self.pieces, &self.shape, self.dtype).run_in_place(shard, part).await?;
+        Ok(None)
     }
 
     /// Boxes that have all the elements which are not selected. If a step leaves gaps, that is the whole part.

@@ -97,11 +97,29 @@ fn shipments_to<'a>(taker: usize, needs: &'a [Need<'a>]) -> Vec<Shipment<'a>> {
 }
 
 /// What has been sent for.
+#[derive(Default)]
 pub(super) struct Halos {
     /// For each of this process's shards, an input for each of its needs.
     pub(super) inputs: Vec<Vec<Input>>,
-    /// For when the copies and messages have ended.
-    pub(super) events: Vec<Completion>,
+    pub(super) in_flight: InFlight,
+}
+
+/// Copies and messages that may not have ended, with memory that they use.
+#[derive(Default)]
+pub(super) struct InFlight {
+    events: Vec<Completion>,
+    _memory: Vec<Data>,
+}
+
+impl InFlight {
+    /// Waits for them, once the kernels have been submitted, so a loop runs one step ahead of the device. What a step drops after
+    /// this is used only by the shard's own queue, and the pool can hand it out again at once.
+    pub(super) async fn pace(self, devices: &Devices) -> Result<()> {
+        if !self.events.is_empty() && !devices.is_recording() {
+            futures::future::try_join_all(self.events).await?;
+        }
+        Ok(())
+    }
 }
 
 /// Starts to meet the `needs` of every shard, beside the shards' kernels.
@@ -135,7 +153,7 @@ pub(super) async fn fetch(devices: &Devices, needs: &[Vec<Need<'_>>]) -> Result<
     let (arrived, events) = devices.deliver(&parcels, writers, Copies::Beside).await?;
 
     let mut numbered: Vec<Vec<_>> = devices.own().iter().map(|_| Vec::new()).collect();
-    for (shipment, data) in shipments.iter().filter(|shipment| is_own(shipment.taker)).zip(arrived) {
+    for (shipment, data) in shipments.iter().filter(|shipment| is_own(shipment.taker)).zip(&arrived) {
         let input = |&(number, need)| {
             (number, Input { source: Source::Data(data.clone()), walk: shipment.walk_of(need) })
         };
@@ -145,5 +163,9 @@ pub(super) async fn fetch(devices: &Devices, needs: &[Vec<Need<'_>>]) -> Result<
         inputs.sort_by_key(|(number, _)| *number);
         inputs.into_iter().map(|(_, input)| input).collect()
     };
-    Ok(Halos { inputs: numbered.into_iter().map(in_order).collect(), events })
+    // A hold on the array's own memory would keep it from being written in place.
+    let packed = shipments.iter().zip(sent).filter(|(shipment, _)| shipment.span.is_none());
+    let in_flight =
+        InFlight { events, _memory: packed.filter_map(|(_, data)| data).chain(arrived).collect() };
+    Ok(Halos { inputs: numbered.into_iter().map(in_order).collect(), in_flight })
 }

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use wakeline_core::{Completion, Result};
+use wakeline_core::Result;
 
-use super::halo::{self, Halos, Need};
+use super::halo::{self, Halos, InFlight, Need};
 use super::piece::{Input, Piece, Run, Source};
 use super::program::{Lowered, Routine, lower};
 use crate::array::{Layout, Shape};
@@ -20,21 +20,7 @@ pub(super) struct Plan {
     pub(super) layout: Layout,
     /// For each of this process's shards. Those that read no halo come first, and run while the halos arrive.
     pub(super) pieces: Vec<Vec<Piece>>,
-    pub(super) halos: HaloEvents,
-}
-
-/// For when a plan's halos have arrived, and their sources are free.
-pub(super) struct HaloEvents(Vec<Completion>);
-
-impl HaloEvents {
-    /// Waits for them, once the kernels have been submitted. A loop then runs one step ahead of the device, and the pool can hand
-    /// out again what each step drops.
-    pub(super) async fn pace(self, devices: &Devices) -> Result<()> {
-        if !self.0.is_empty() && !devices.is_recording() {
-            futures::future::try_join_all(self.0).await?;
-        }
-        Ok(())
-    }
+    pub(super) halos: InFlight,
 }
 
 struct Block {
@@ -74,7 +60,7 @@ impl Plan {
         let devices = node.devices.as_ref().expect("only a single number has none");
         let mut blocks = blocks_of(node, done);
         let layout = layout.unwrap_or_else(|| choose_layout(devices, node, &blocks));
-        let mut halos = Halos { inputs: Vec::new(), events: Vec::new() };
+        let mut halos = Halos::default();
         if devices.shards() > 1 {
             Box::pin(replicate_broadcasts(&mut blocks, &layout, &node.shape)).await?;
         }
@@ -109,7 +95,7 @@ impl Plan {
             interior.append(&mut boundary);
             pieces.push(interior);
         }
-        Ok(Self { layout, pieces, halos: HaloEvents(halos.events) })
+        Ok(Self { layout, pieces, halos: halos.in_flight })
     }
 }
 

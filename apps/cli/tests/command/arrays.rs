@@ -37,7 +37,9 @@ fn eval_gives_the_same_on_any_ranks_and_under_a_budget() {
     );
     let statements = "eval b[1:]+=b[:-1];sum(b[b>1]) b=b.csv --backend reference --ranks 2";
     assert!(wakeline(folder.path(), statements).stdout.contains("value    8.0"));
-    assert!(wakeline(folder.path(), "eval arange(5).sum() --backend reference").stdout.contains("value    10"));
+    assert!(
+        wakeline(folder.path(), "eval arange(5).sum() --backend reference").stdout.contains("value    10")
+    );
 }
 
 #[test]
