@@ -26,8 +26,6 @@ pub(crate) struct Parcel<'a> {
     /// What `source` is a tile of, if this process has the giver.
     pub(crate) data: Option<&'a Data>,
     pub(crate) source: Tile,
-    /// Which of the writers has `target`, if this process has the taker.
-    pub(crate) writer: usize,
     pub(crate) target: Tile,
 }
 
@@ -72,13 +70,11 @@ impl Devices {
         for giver in 0..self.shards() {
             let data = self.position(giver).map(|own| &from[own]);
             for taker in if data.is_some() { 0..self.shards() } else { own.clone() } {
-                let writer = self.position(taker).unwrap_or(0);
                 parcels.extend(route(giver, taker).map(|[source, target]| Parcel {
                     giver,
                     taker,
                     data,
                     source,
-                    writer,
                     target,
                 }));
             }
@@ -86,7 +82,7 @@ impl Devices {
         Ok(self.deliver(&parcels, to, Copies::InLine).await?.0)
     }
 
-    /// Fills `to` with the parcels. The ranks agree on the order of those between any two shards. For copies that run
+    /// Fills `to`, which has a writer for each of this process's shards, with the parcels. The ranks agree on the order of those between any two shards. For copies that run
     /// [beside](Copies::Beside), it also gives events for when they no longer use their tiles.
     pub(crate) async fn deliver(
         &self,
@@ -101,12 +97,12 @@ impl Devices {
         let mut bytes_in_flight = 0;
         let mut events = Vec::new();
         for parcel in pieces {
-            let Parcel { giver, taker, source, writer, target, .. } = parcel;
+            let Parcel { giver, taker, source, target, .. } = parcel;
             let message = match self.position(giver).zip(parcel.data) {
                 Some((own, data)) => {
                     let chunk = readers[own].next(data, source).await?;
                     let piece = readers[own].pack(&chunk)?;
-                    if self.position(taker).is_some() {
+                    if let Some(writer) = self.position(taker) {
                         let copy = self.copy_piece(parcel, piece, &mut to[writer], copies)?;
                         events.extend((copies == Copies::Beside).then(|| copy.and(piece.idle())));
                         continue;
@@ -116,8 +112,8 @@ impl Devices {
                 None => {
                     self.own()[0].received.add(target.bytes());
                     let comm = self.comm().expect("another rank has the giver");
-                    let message = comm.receive(giver, 0, to[writer].target(target)?)?;
-                    to[writer].commit(target)?;
+                    let message = comm.receive(giver, 0, to[0].target(target)?)?;
+                    to[0].commit(target)?;
                     message
                 }
             };
@@ -135,8 +131,6 @@ impl Devices {
             events.extend((copies == Copies::Beside).then(|| message.event()));
         }
         let parts = futures::future::try_join_all(to.into_iter().map(Writer::finish)).await?;
-        // A shard that only gives has no writer, and its slots must be free for the next step too.
-        self.on_each(|own| self.own()[own].settle()).await?;
         Ok((parts, events))
     }
 

@@ -78,6 +78,12 @@ fn a_kernel_writes_each_shard_and_leaves_clones_alone() {
         }
         assert_eq!(x.to_vec::<i32>().await?, [1000, 2001, 2002, 2003, 2004]);
         assert_eq!(clone.to_vec::<i32>().await?, [0, 1, 2, 3, 4]);
+        assert_eq!(
+            (roll(&x, 1, 0) - roll(&clone, 1, 0)).eval().await?.to_vec::<i32>().await?,
+            [2000, 1000, 2000, 2000, 2000]
+        );
+        let rows = ones(devices, &[2, 5], wakeline_arrays::DType::I32).eval().await?;
+        assert_eq!(sum(&rows * &x - &rows * &clone).eval().await?.to_vec::<i64>().await?, [18_000]);
         Ok(())
     });
 }

@@ -184,3 +184,53 @@ fn a_bad_index_gives_the_axis_the_index_and_the_length() {
         Ok(())
     });
 }
+
+#[test]
+fn many_halos_and_a_long_sort_stay_within_a_budget() {
+    const LEN: usize = 60_000;
+    on_the_cpu(
+        &[Setting { weights: &[1, 1], ..ONE }.within(128 << 10), crate::WITH_AN_EMPTY_RANK.within(128 << 10)],
+        async |devices| {
+            let x = Array::from_fn(devices, &[LEN], |at| (at * 7919 % 1000) as i32).await?;
+            let mut expected: Vec<_> = (0..LEN as i64).collect();
+            expected.sort_by_key(|at| at * 7919 % 1000);
+            assert!(argsort(&x, 0).eval().await?.to_vec::<i64>().await? == expected);
+
+            let blocks = (0..40).map(|block| x.slice(s![block * 1500..block * 1500 + 1400]));
+            let shuffled = concatenate(blocks.rev(), 0).eval().await?.to_vec::<i32>().await?;
+            let expected =
+                (0..40).rev().flat_map(|block| block * 1500..block * 1500 + 1400).map(|at| at * 7919 % 1000);
+            assert!(shuffled.into_iter().eq(expected));
+            Ok(())
+        },
+    );
+}
+
+#[test]
+fn under_a_budget_reversing_three_axes_uploads_the_array_a_few_times() {
+    on_the_cpu(&[ONE.within(64 << 10)], async |devices| {
+        let u = Array::from_fn(devices, &[40; 3], |at| at as u32).await?;
+        let before = devices.traffic().uploaded;
+        let turned = transpose(&u).eval().await?;
+        assert!(devices.traffic().uploaded - before <= 3 * 4 * 64_000);
+        assert!(
+            turned
+                .to_vec::<u32>()
+                .await?
+                .into_iter()
+                .eq((0..64_000).map(|at| at % 40 * 1600 + at / 40 % 40 * 40 + at / 1600))
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_result_beyond_the_hosts_budget_is_refused_before_any_work() {
+    on_the_cpu(&[ONE.within(1 << 20)], async |devices| {
+        devices.devices().for_each(|device| device.set_budget(wakeline::Space::Pinned, Some(1 << 20)));
+        assert!(
+            refusal(zeros(devices, &[1 << 44], wakeline_arrays::DType::F32).eval().await).contains("out of")
+        );
+        Ok(())
+    });
+}

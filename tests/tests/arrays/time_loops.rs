@@ -35,6 +35,10 @@ fn after(steps: usize) -> Vec<i64> {
 async fn replay_nine_times(device: &Device, devices: &Devices) -> Result<()> {
     let mut u = start(devices).await?;
     step(&mut u).await?;
+    // Only the first shard of this clone is written, and yet none shares its memory with `u` afterwards.
+    let mut changed = u.clone();
+    changed.assign(s![0], -1).await?;
+    let copy = u.copy().await?;
     let mut recording = device.record(|| block_on(step(&mut u)))?;
     let snapshot = reshape(&u, &[3, 4]).eval().await?;
     for _ in 0..9 {
@@ -42,6 +46,8 @@ async fn replay_nine_times(device: &Device, devices: &Devices) -> Result<()> {
     }
     assert_eq!(u.to_vec::<i64>().await?, after(11));
     assert_eq!(snapshot.to_vec::<i64>().await?, after(2));
+    assert_eq!(copy.to_vec::<i64>().await?, after(1));
+    assert_eq!(changed.to_vec::<i64>().await?[1..], after(1)[1..]);
 
     // A step between replays writes the memory that they use.
     step(&mut u).await?;
@@ -84,7 +90,7 @@ fn a_formula_replays_and_sees_what_is_assigned_between_replays() {
         for _ in 0..9 {
             recording.replay()?;
         }
-        Formula::parse("rate = rate * 100", &["rate"])?.run(&devices, &mut arrays).await?;
+        Formula::parse("rate = 100", &["rate"])?.run(&devices, &mut arrays).await?;
         recording.replay()?;
         assert_eq!(arrays["u"].to_vec::<f32>().await?, [110.0, 120.0]);
         Ok(())
@@ -103,10 +109,7 @@ fn what_a_replay_would_get_wrong_is_refused() {
                 .contains("with an array as an index")
         );
         let clone = u.clone();
-        assert!(
-            refusal(device.record(|| block_on(step(&mut u))))
-                .contains("a clone, an expression or a lent buffer shares its memory")
-        );
+        assert!(refusal(device.record(|| block_on(step(&mut u)))).contains("shares its memory"));
         assert_eq!(u.to_vec::<i64>().await?, after(0));
 
         // With the recording gone, the array is a value like any other.

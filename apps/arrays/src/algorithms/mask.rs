@@ -16,17 +16,15 @@ const MAX_CHUNK_LEN: usize = 1 << 25;
 /// The positions in C order at which an array of booleans is true. Each shard keeps those that it finds.
 pub(crate) async fn positions_of(mask: &Array) -> Result<Array> {
     let devices = mask.devices();
+    let mask = &mask.divided().await?;
     let found = devices.on_each(|own| find(mask, own)).await?;
     let mut counts = vec![0; devices.shards()];
     for (count, (_, own)) in counts[devices.first()..].iter_mut().zip(&found) {
         *count = *own as i64;
     }
-    let (len, layout) = if mask.0.layout == Layout::Copied {
-        (found[0].1, Layout::Copied)
-    } else {
-        let counts = devices.sum_over_ranks(counts).await?;
-        (counts.iter().sum::<i64>() as usize, Layout::of_rows(counts.into_iter().map(|count| count as usize)))
-    };
+    let counts = devices.sum_over_ranks(counts).await?;
+    let len = counts.iter().sum::<i64>() as usize;
+    let layout = Layout::of_rows(counts.into_iter().map(|count| count as usize));
     Ok(Array::new(devices, &[len], DType::I64, layout, found.into_iter().map(|(part, _)| part).collect()))
 }
 

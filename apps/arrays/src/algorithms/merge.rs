@@ -18,6 +18,9 @@ use crate::{Array, Expr};
 /// A bucket's size differs from its aim by less than one part in this many.
 const OVERSAMPLING: usize = 8;
 
+/// About the most buckets of a shard. Each takes a part of every block, so more would make the parts too many and too small.
+const MAX_BUCKETS: usize = 16;
+
 pub(super) struct Buckets {
     /// For each bucket, the part of the vector that it takes of each block.
     parts: Vec<Vec<Range<usize>>>,
@@ -32,20 +35,21 @@ struct Sample {
 }
 
 impl Buckets {
-    /// Each of the `blocks` of `keys` is sorted. The buckets keep about the division of the keys.
+    /// Each of the `blocks` of `keys` is sorted. The buckets keep about the division of the keys. Those of a very long vector are
+    /// longer than a block.
     pub(super) async fn new(keys: &Array, blocks: &[Range<usize>]) -> Result<Self> {
         let devices = keys.devices();
         let weights: Vec<_> = match &keys.0.layout {
             Layout::Copied => vec![1],
             Layout::Rows(bounds) => bounds.windows(2).map(|own| (own[1] - own[0]) as u64).collect(),
         };
-        let stride =
-            (devices.block_len().min(keys.len() / weights.len()) / (OVERSAMPLING * blocks.len())).max(1);
+        let even_share = keys.len() / weights.len();
+        let max_len = devices.block_len().max(even_share / MAX_BUCKETS);
+        let stride = (max_len.min(even_share) / (OVERSAMPLING * blocks.len())).max(1);
         let samples = sorted_samples(keys, blocks, stride).await?;
 
         // Of each block, a bucket has less than a stride beyond what its samples stand for.
-        let max_samples =
-            if stride == 1 { devices.block_len() } else { devices.block_len() / stride - blocks.len() };
+        let max_samples = if stride == 1 { max_len } else { max_len / stride - blocks.len() };
         let shares = Layout::by_weights(samples.len(), &weights);
         let mut splitters = Vec::new();
         let mut owners = Vec::new();
@@ -125,9 +129,8 @@ async fn sorted_samples(keys: &Array, blocks: &[Range<usize>], stride: usize) ->
 async fn cut(keys: &Array, blocks: &[Range<usize>], splitters: &[&Sample]) -> Result<Vec<usize>> {
     let devices = keys.devices();
     let values: Vec<_> = splitters.iter().map(|splitter| splitter.key).collect();
-    let is_copied = keys.0.layout == Layout::Copied;
     let mut starts = vec![0; blocks.len() * splitters.len()];
-    for own in 0..if is_copied { 1 } else { devices.own().len() } {
+    for own in 0..devices.own().len() {
         let elements = keys.elements(devices.first() + own);
         for (number, block) in blocks.iter().enumerate().filter(|(_, block)| elements.contains(&block.start))
         {
@@ -144,6 +147,5 @@ async fn cut(keys: &Array, blocks: &[Range<usize>], splitters: &[&Sample]) -> Re
             }
         }
     }
-    let starts = if is_copied { starts } else { devices.sum_over_ranks(starts).await? };
-    Ok(starts.into_iter().map(|start| start as usize).collect())
+    Ok(devices.sum_over_ranks(starts).await?.into_iter().map(|start| start as usize).collect())
 }

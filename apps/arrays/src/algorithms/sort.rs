@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use wakeline_algorithms::{Gather, Iota, SegmentedSort, Sort, SortOrder};
 use wakeline_core::lang::Number;
 use wakeline_core::{Result, ViewMut};
@@ -11,30 +13,80 @@ use super::merge::Buckets;
 use super::stream::{Stream, Submit};
 use super::{INDEX_BYTES, for_key_type};
 use crate::devices::Shard;
+use crate::math::concatenate;
+use crate::storage::Data;
 use crate::{Array, Expr};
 
 /// The keys, and perhaps the indices that they came from.
 type Columns = Vec<Array>;
 
 /// Each line of an array with several axes is one block.
-pub(crate) async fn sort(keys: Array, gives_indices: bool) -> Result<Array> {
+pub(crate) async fn sort(mut keys: Array, gives_indices: bool) -> Result<Array> {
     let axis = keys.shape().len() - 1;
-    let blocks = blocks_along(&keys, axis);
-    let mut columns = vec![keys.clone()];
-    if gives_indices {
-        let indices = Expr::coordinates(keys.devices(), keys.shape(), axis);
-        columns.push(Expr::full(keys.devices(), keys.shape(), indices).eval_as(keys.0.layout.clone()).await?);
+    if blocks_along(&keys, axis).len() > 1 {
+        keys = keys.divided().await?;
     }
-    drop(keys);
-    columns = sort_blocks(columns, &blocks).await?;
-    if blocks.len() > 1 {
+    let mut columns = vec![keys];
+    if gives_indices {
+        let keys = &columns[0];
+        let indices =
+            Expr::full(keys.devices(), keys.shape(), Expr::coordinates(keys.devices(), keys.shape(), axis));
+        columns.push(indices.eval_as(keys.0.layout.clone()).await?);
+    }
+    Ok(sort_columns(columns).await?.pop().expect("there are keys"))
+}
+
+/// It is boxed, since a bucket that is longer than a block is sorted in the same way.
+fn sort_columns<'a>(mut columns: Columns) -> BoxFuture<'a, Result<Columns>> {
+    async move {
+        let blocks = blocks_along(&columns[0], columns[0].shape().len() - 1);
+        columns = sort_blocks(columns, &blocks).await?;
+        if blocks.len() == 1 {
+            return Ok(columns);
+        }
         let buckets = Buckets::new(&columns[0], &blocks).await?;
         for column in &mut columns {
             *column = buckets.regroup(column).await?;
         }
-        columns = sort_blocks(columns, &buckets.blocks()).await?;
+        let blocks = buckets.blocks();
+        if blocks.iter().all(|block| block.len() <= columns[0].devices().block_len()) {
+            return sort_blocks(columns, &blocks).await;
+        }
+        let parts = columns[0].devices().on_each(|own| sort_long_buckets(&columns, own, &blocks)).await?;
+        Ok(with_parts(&columns, &parts))
     }
-    Ok(columns.pop().expect("there are keys"))
+    .boxed()
+}
+
+/// One shard's part of each column, with each of its buckets sorted.
+async fn sort_long_buckets(columns: &[Array], own: usize, buckets: &[Range<usize>]) -> Result<Vec<Data>> {
+    let elements = columns[0].elements(columns[0].devices().first() + own);
+    let mut sorted: Vec<_> = columns.iter().map(|column| vec![column.alone(own, 0..0)]).collect();
+    for bucket in buckets.iter().filter(|bucket| elements.contains(&bucket.start)) {
+        let local = bucket.start - elements.start..bucket.end - elements.start;
+        let bucket =
+            sort_columns(columns.iter().map(|column| column.alone(own, local.clone())).collect()).await?;
+        sorted.iter_mut().zip(bucket).for_each(|(all, bucket)| all.push(bucket));
+    }
+    let mut parts = Vec::new();
+    for buckets in sorted {
+        parts.push(concatenate(buckets, 0).eval_agreed().await?.0.parts[0].clone());
+    }
+    Ok(parts)
+}
+
+/// Columns like these. `parts` has, for each of this process's shards, its part of each.
+fn with_parts(columns: &[Array], parts: &[Vec<Data>]) -> Columns {
+    let column = |(at, like): (usize, &Array)| {
+        Array::new(
+            like.devices(),
+            like.shape(),
+            like.dtype(),
+            like.0.layout.clone(),
+            parts.iter().map(|own| own[at].clone()).collect(),
+        )
+    };
+    columns.iter().enumerate().map(column).collect()
 }
 
 async fn sort_blocks(columns: Columns, blocks: &[Range<usize>]) -> Result<Columns> {
@@ -62,12 +114,7 @@ async fn sort_blocks(columns: Columns, blocks: &[Range<usize>]) -> Result<Column
             .run(shard, submit)
             .await
     });
-    let parts = parts.await?;
-    let sorted = |(at, column): (usize, &Array)| {
-        let parts = parts.iter().map(|own| own[at].clone()).collect();
-        Array::new(devices, keys.shape(), column.dtype(), keys.0.layout.clone(), parts)
-    };
-    Ok(columns.iter().enumerate().map(sorted).collect())
+    Ok(with_parts(&columns, &parts.await?))
 }
 
 async fn load_for_keys<K: Number>(shard: &Shard) -> Result<Submit<'_>> {

@@ -120,7 +120,8 @@ impl Array {
             }
             let evaluated = Expr::from(&values).eval_agreed().await?;
             drop((indices, selection, listed, values));
-            return Box::pin(scatter(self, positions, evaluated, update)).await;
+            Box::pin(scatter(self, positions, evaluated, update)).await?;
+            return self.unshare().await;
         }
         if update == Update::Add {
             value = self.slice(&indices) + self.converted(value, &selection.shape());
@@ -130,7 +131,8 @@ impl Array {
         let assignment = Assignment::plan(self, &selected, &root).await?;
         drop((indices, selection, root));
         self.devices().finish_check().await?;
-        assignment.write(self).await
+        assignment.write(self).await?;
+        self.unshare().await
     }
 
     /// `value` in its type, and broadcast to a shape.

@@ -53,6 +53,7 @@ impl Array {
             check_unshared(part, 0)?;
         }
         self.copy_parts_unless(|part, _| part.is_writable_without(0)).await?;
+        self.check_on_devices::<T>()?;
         let tiles = self.own_tiles();
         Arc::make_mut(&mut self.0)
             .parts
@@ -66,6 +67,7 @@ impl Array {
     pub async fn into_buffers<T: Number>(mut self) -> Result<Vec<Buffer<T>>> {
         self.check_on_devices::<T>()?;
         self.copy_parts_unless(Data::is_a_buffer_of).await?;
+        self.check_on_devices::<T>()?;
         Arc::unwrap_or_clone(self.0).parts.into_iter().map(|part| part.into_buffer().cast()).collect()
     }
 
@@ -75,12 +77,13 @@ impl Array {
         self.check_on_devices::<T>()?;
         if self.0.parts.iter().any(Data::is_recorded) {
             return Err(Error::Unsupported(
-                "an array that a recording uses cannot be shared: share a copy from `eval`".into(),
+                "an array that a recording uses cannot be shared: share its `copy`".into(),
             ));
         }
         let shared = |part: &Data, bytes| part.as_shared::<T>(bytes / size_of::<T>());
         self.copy_parts_unless(|part, bytes| part.is_a_buffer_of(bytes) || shared(part, bytes).is_some())
             .await?;
+        self.check_on_devices::<T>()?;
         let tiles = self.own_tiles();
         let parts = &mut Arc::make_mut(&mut self.0).parts;
         let mut buffers = Vec::new();
@@ -92,6 +95,34 @@ impl Array {
         }
         parts.extend(buffers.iter().cloned().map(Data::shared));
         Ok(buffers)
+    }
+
+    /// The same elements in memory of their own. A clone serves as well, unless one of the two is to be [recorded](Self::assign).
+    pub async fn copy(&self) -> Result<Self> {
+        if self.devices().is_recording() {
+            return Err(Error::Unsupported(
+                "`copy` cannot be recorded, since a replay makes no new array: record `assign`".into(),
+            ));
+        }
+        let mut copy = self.clone();
+        copy.copy_parts_unless(|_, _| false).await?;
+        Ok(copy)
+    }
+
+    /// Itself, or a copy if a replay could change it.
+    pub(crate) async fn apart_from_recordings(mut self) -> Result<Self> {
+        if self.0.parts.iter().any(Data::is_recorded) {
+            self.copy_parts_unless(|part, _| !part.is_recorded()).await?;
+        }
+        Ok(self)
+    }
+
+    /// Gives every shard memory of its own, so that all agree on whether the array can be recorded. Under a budget it cannot be anyway.
+    pub(crate) async fn unshare(&mut self) -> Result<()> {
+        if self.devices().working_bytes().is_none() {
+            self.copy_parts_unless(|part, _| part.is_writable_without(0)).await?;
+        }
+        Ok(())
     }
 
     /// If this thread is recording, notes that the recording uses this memory.
@@ -122,13 +153,7 @@ impl Array {
         let stored = Arc::make_mut(&mut self.0);
         for ((part, shard), tile) in stored.parts.iter_mut().zip(stored.devices.own()).zip(tiles) {
             if !suitable(part, tile.len) {
-                let copy = fused::copy(shard, part, stored.dtype, tile.len / stored.dtype.size()).await?;
-                if !copy.is_resident() {
-                    return Err(Error::Unsupported(
-                        "the array shares its memory, and a copy does not fit the budget".into(),
-                    ));
-                }
-                *part = copy;
+                *part = fused::copy(shard, part, stored.dtype, tile.len / stored.dtype.size()).await?;
             }
         }
         Ok(())

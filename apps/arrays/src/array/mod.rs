@@ -18,7 +18,7 @@ use wakeline_core::Result;
 use crate::devices::{Arguments, Aspect};
 use crate::exchange::overlap;
 use crate::storage::{Data, Tile};
-use crate::{DType, Devices, Expr};
+use crate::{DType, Devices};
 
 /// Elements in C order, whose rows, along the first axis, are divided among [`Devices`]. See the [crate](crate) for an example.
 ///
@@ -29,7 +29,7 @@ pub struct Array(pub(crate) Arc<Stored>);
 #[derive(Clone)]
 pub(crate) struct Stored {
     pub(crate) devices: Devices,
-    /// It tells the arrays of `devices` apart, alike on all ranks.
+    /// What the ranks compare to see that they mean the same array. A copy that one rank can make by itself keeps it.
     pub(crate) serial: u64,
     pub(crate) shape: Shape,
     pub(crate) dtype: DType,
@@ -106,12 +106,9 @@ impl Array {
         self.laid_out(self.shape(), Layout::Copied).await?.apart_from_recordings().await
     }
 
-    /// Itself, or a copy if a replay could change it.
-    pub(crate) async fn apart_from_recordings(self) -> Result<Self> {
-        if !self.0.parts.iter().any(Data::is_recorded) {
-            return Ok(self);
-        }
-        Expr::from(&self).eval_as(self.0.layout.clone()).await
+    /// Whether the two are clones.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// The parts of an array that is about to change, and so counts as a new one. Clones keep their own hold on the memory.
@@ -148,6 +145,16 @@ impl Array {
         }
         let parts = self.gather(&|shard| layout.elements(shard, shape)).await?;
         Ok(Self::new(self.devices(), shape, self.dtype(), layout, parts))
+    }
+
+    /// The same elements, each on one shard. Copies may differ in rounding, so what decides a shape must come from only one.
+    pub(crate) async fn divided(&self) -> Result<Self> {
+        let layout = if self.0.layout == Layout::Copied {
+            self.devices().layout(self.shape())
+        } else {
+            self.0.layout.clone()
+        };
+        self.laid_out(self.shape(), layout).await
     }
 
     /// The same, divided as it is if its shards are whole rows of that shape.

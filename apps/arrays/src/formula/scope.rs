@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
-use wakeline_core::{Error, Result};
+use wakeline_core::{Error, Result, ensure};
 
 use super::parser::Parser;
 use super::statement::{Action, Statement};
 use super::tokens::{self, Token, Tokens, error_at};
 use super::value::{Pending, Value, invalid};
+use crate::dtype::Rules;
+use crate::storage::Data;
 use crate::{Array, Devices, Expr};
 
 pub(super) async fn run(text: &str, devices: &Devices, arrays: &mut HashMap<String, Array>) -> Result<Array> {
@@ -113,22 +115,30 @@ impl Scope<'_> {
         }
     }
 
-    /// An array that keeps its shape and type keeps its memory too, so that the statement can be recorded.
+    /// An array that keeps its shape and type keeps its memory too, so that the statement can be recorded. A plain number takes the
+    /// type of an array with no axes, if it is of that kind.
     async fn define(&mut self, name: &str, value: Expr) -> Result<()> {
-        if value.0.clone()?.scalar().is_some() {
-            self.arrays.remove(name);
+        let node = value.0.clone()?;
+        if node.scalar().is_some() && !self.arrays.contains_key(name) {
             self.numbers.insert(name.into(), value);
             return Ok(());
         }
         self.numbers.remove(name);
-        match self.arrays.get_mut(name) {
-            Some(array) if value.shape()? == array.shape() && value.dtype()? == array.dtype() => {
-                array.assign([], value).await
+        if let Some(array) = self.arrays.get_mut(name) {
+            let dtype = if node.is_weak() { array.dtype().promote_weak(node.dtype) } else { node.dtype };
+            if node.shape[..] == *array.shape() && dtype == array.dtype() {
+                drop(node);
+                return array.assign([], value).await;
             }
-            _ => {
-                self.arrays.insert(name.into(), value.eval().await?);
-                Ok(())
-            }
+            ensure!(
+                !array.0.parts.iter().any(Data::is_recorded),
+                "a recording uses `{name:.40}`, so it must keep its shape and type"
+            );
         }
+        drop(node);
+        let mut array = self.evaluate(value).await?;
+        array.unshare().await?;
+        self.arrays.insert(name.into(), array);
+        Ok(())
     }
 }

@@ -84,7 +84,7 @@ impl Assignment {
 /// Refuses to change memory that a recording uses, unless that can be done in place once this many of its clones are gone.
 pub(crate) fn check_unshared(data: &Data, clones: usize) -> Result<()> {
     if data.is_recorded() && !data.is_writable_without(clones) {
-        let cause = "an array that a recording uses is changed in place, but a clone, an expression or a lent buffer shares its memory: drop that first";
+        let cause = "an array that a recording uses is changed in place, but this one shares its memory with another array, an expression or a buffer: drop those, or record its `copy`";
         return Err(Error::Unsupported(cause.into()));
     }
     Ok(())

@@ -12,6 +12,9 @@ use crate::storage::{Data, Tile, Writer};
 use crate::walk::Walk;
 use crate::{Array, Devices};
 
+/// The widest load of a kernel, in bytes.
+const ALIGNMENT: usize = 16;
+
 /// A walk through another shard's part of an array.
 pub(super) struct Need<'a> {
     pub(super) array: &'a Array,
@@ -70,7 +73,13 @@ impl Shipment<'_> {
 
 /// Needs whose spans touch go as one run, unless its gaps would add more than an eighth. The order is the same on all ranks.
 fn shipments_to<'a>(taker: usize, needs: &'a [Need<'a>]) -> Vec<Shipment<'a>> {
-    let origin = |need: &Need<'_>| (need.giver, need.array.0.serial);
+    let mut arrays: Vec<&Array> = Vec::new();
+    for need in needs {
+        if !arrays.iter().any(|known| known.is(need.array)) {
+            arrays.push(need.array);
+        }
+    }
+    let origin = |need: &Need<'_>| (need.giver, arrays.iter().position(|known| known.is(need.array)));
     let mut sorted: Vec<_> = needs.iter().enumerate().collect();
     sorted.sort_by_cached_key(|(_, need)| (origin(need), need.walk.span(&need.lens).start));
     let mut runs: Vec<(Range<usize>, Vec<(usize, &Need<'_>)>)> = Vec::new();
@@ -133,31 +142,34 @@ pub(super) async fn fetch(devices: &Devices, needs: &[Vec<Need<'_>>]) -> Result<
     for shipment in &shipments {
         sent.push(shipment.prepare(devices).await?);
     }
+    // A shard's shipments lie one after another in one inbox.
+    let mut inbox_bytes = vec![0usize; devices.own().len()];
     let mut parcels = Vec::new();
-    let mut writers = Vec::new();
     for (shipment, data) in shipments.iter().zip(&sent) {
         let source = shipment.source();
-        let Shipment { taker, .. } = *shipment;
+        let mut target = source.packed();
+        if let Some(own) = devices.position(shipment.taker) {
+            target.start = inbox_bytes[own].next_multiple_of(ALIGNMENT);
+            inbox_bytes[own] = target.span().end;
+        }
         parcels.push(Parcel {
             giver: shipment.first().giver,
-            taker,
+            taker: shipment.taker,
             data: data.as_ref(),
             source,
-            writer: writers.len(),
-            target: source.packed(),
+            target,
         });
-        if let Some(own) = devices.position(taker) {
-            writers.push(Writer::new(&devices.own()[own], source.bytes()).await?);
-        }
     }
-    let (arrived, events) = devices.deliver(&parcels, writers, Copies::Beside).await?;
+    let writers = devices.on_each(|own| Writer::new(&devices.own()[own], inbox_bytes[own])).await?;
+    let (inboxes, events) = devices.deliver(&parcels, writers, Copies::Beside).await?;
 
-    let mut numbered: Vec<Vec<_>> = devices.own().iter().map(|_| Vec::new()).collect();
-    for (shipment, data) in shipments.iter().filter(|shipment| is_own(shipment.taker)).zip(&arrived) {
-        let input = |&(number, need)| {
-            (number, Input { source: Source::Data(data.clone()), walk: shipment.walk_of(need) })
-        };
-        numbered[shipment.taker - devices.first()].extend(shipment.needs.iter().map(input));
+    let mut numbered: Vec<Vec<_>> = inboxes.iter().map(|_| Vec::new()).collect();
+    for (shipment, parcel) in shipments.iter().zip(&parcels) {
+        let Some(own) = devices.position(shipment.taker) else { continue };
+        for &(number, need) in &shipment.needs {
+            let source = Source::Data(inboxes[own].skip(parcel.target.start));
+            numbered[own].push((number, Input { source, walk: shipment.walk_of(need) }));
+        }
     }
     let in_order = |mut inputs: Vec<(usize, Input)>| {
         inputs.sort_by_key(|(number, _)| *number);
@@ -166,6 +178,6 @@ pub(super) async fn fetch(devices: &Devices, needs: &[Vec<Need<'_>>]) -> Result<
     // A hold on the array's own memory would keep it from being written in place.
     let packed = shipments.iter().zip(sent).filter(|(shipment, _)| shipment.span.is_none());
     let in_flight =
-        InFlight { events, _memory: packed.filter_map(|(_, data)| data).chain(arrived).collect() };
+        InFlight { events, _memory: packed.filter_map(|(_, data)| data).chain(inboxes).collect() };
     Ok(Halos { inputs: numbered.into_iter().map(in_order).collect(), in_flight })
 }

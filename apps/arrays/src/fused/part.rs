@@ -38,7 +38,7 @@ impl<'a> Part<'a> {
         piece: &'a Piece,
         [starts, chunk_lens]: &[Shape; 2],
         folded: &Range<usize>,
-        is_minor: bool,
+        is_minor: impl FnOnce() -> bool,
     ) -> Option<Self> {
         let mut skipped = Shape::new();
         let mut runs = Runs::new();
@@ -83,7 +83,7 @@ impl<'a> Part<'a> {
         }
         let strides: SmallVec<[_; 8]> =
             walks.iter().chain([&out_walk]).map(|walk| &walk.strides[..]).collect();
-        let general = (is_minor && !lens.is_empty()).then(|| Geometry::general(&lens, &strides));
+        let general = (is_minor() && !lens.is_empty()).then(|| Geometry::general(&lens, &strides));
         let geometry = general
             .filter(|general| general.fits_arguments(&piece.routine.program))
             .unwrap_or_else(|| Geometry::new(&lens, &strides));

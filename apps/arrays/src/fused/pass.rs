@@ -33,12 +33,31 @@ pub(super) struct Pass<'a> {
     pub(super) fold: Option<(Op, Range<usize>)>,
 }
 
-/// The chunks of a pass, with the parts of each.
+/// The chunks of a pass.
 struct Schedule<'a> {
+    pieces: &'a [Piece],
     chunks: Chunks<'a>,
-    parts: Vec<SmallVec<[Part<'a>; 1]>>,
+    count: usize,
+    folded: Range<usize>,
+    /// A piece with fewer elements is minor.
+    major_len: usize,
+    /// The parts of the first chunk, which is mostly the only one.
+    first: Parts<'a>,
     read_slots: usize,
     cascade_levels: usize,
+}
+
+type Parts<'a> = SmallVec<[Part<'a>; 1]>;
+
+impl<'a> Schedule<'a> {
+    /// A chunk's parts, in the order of their launches.
+    fn parts_of(&self, number: usize) -> Parts<'a> {
+        let chunk = self.chunks.get(number);
+        let part = |piece: &'a Piece| Part::new(piece, &chunk, &self.folded, || piece.len() < self.major_len);
+        let mut parts: Parts<'a> = self.pieces.iter().filter_map(part).collect();
+        parts.sort_by_key(|part| !starts_its_fold(part, &self.folded));
+        parts
+    }
 }
 
 /// Whether each piece's share of a fold's result is one run of it.
@@ -59,9 +78,8 @@ impl<'a> Pass<'a> {
         }
         let folded = self.folded();
         let results: usize = self.shape[..folded.start].iter().chain(&self.shape[folded.end..]).product();
-        let schedule = self.schedule(shard);
-        let writer = Writer::reusing(shard, results * self.dtype.size(), schedule.parts.len() == 1).await?;
-        self.submit(shard, schedule, writer).await
+        let writer = Writer::reusing(shard, results * self.dtype.size(), true).await?;
+        self.submit(shard, self.schedule(shard), writer).await
     }
 
     /// Writes the pieces of a map into data that [is writable](Data::is_writable_without).
@@ -88,8 +106,9 @@ impl<'a> Pass<'a> {
         let input_types = self.pieces.iter().flat_map(|piece| piece.routine.program.types_of(Op::Input));
         let widest = input_types.fold(self.dtype.size(), |most, dtype| most.max(dtype.size()));
         let rounds = matches!(self.fold, Some((Op::Add, _))) && !self.dtype.is_exact();
-        let major_len = MINOR_LEN.max(self.pieces.iter().map(Piece::len).sum::<usize>() / MINOR_SHARE);
         let has_minors = self.pieces.len() > 1 && shard.dialect() != Dialect::Host;
+        let len: usize = self.pieces.iter().map(Piece::len).sum();
+        let major_len = if has_minors { MINOR_LEN.max(len / MINOR_SHARE) } else { 0 };
 
         let mut cascade_levels = 0;
         let mut halvings = 0;
@@ -104,36 +123,51 @@ impl<'a> Pass<'a> {
                 cascade_levels += 1;
                 continue;
             }
-            let parts_of = |number| {
-                let chunk = chunks.get(number);
-                let part = |piece: &'a Piece| {
-                    Part::new(piece, &chunk, &folded, has_minors && piece.len() < major_len)
-                };
-                let mut parts: SmallVec<[_; 1]> = self.pieces.iter().filter_map(part).collect();
-                parts.sort_by_key(|part| !starts_its_fold(part, &folded));
-                parts.iter().all(|part| part.fits(slot.unwrap_or(usize::MAX))).then_some(parts)
+            let count = chunks.count(0..self.shape.len());
+            let mut schedule = Schedule {
+                pieces: self.pieces,
+                chunks,
+                count,
+                folded: folded.clone(),
+                major_len,
+                first: Parts::new(),
+                read_slots,
+                cascade_levels,
             };
-            match (0..chunks.count(0..self.shape.len())).map(parts_of).collect() {
-                Some(parts) => return Schedule { chunks, parts, read_slots, cascade_levels },
-                None => halvings += 1,
+            schedule.first = schedule.parts_of(0);
+            let fit = |parts: &Parts<'_>| parts.iter().all(|part| part.fits(slot.unwrap_or(usize::MAX)));
+            if fit(&schedule.first) && (1..count).all(|number| fit(&schedule.parts_of(number))) {
+                return schedule;
             }
+            halvings += 1;
         }
     }
 
-    async fn submit(&self, shard: &Shard, schedule: Schedule<'_>, mut writer: Writer<'_>) -> Result<Data> {
-        let Schedule { chunks, parts, read_slots, cascade_levels } = schedule;
+    async fn submit(
+        &self,
+        shard: &Shard,
+        mut schedule: Schedule<'_>,
+        mut writer: Writer<'_>,
+    ) -> Result<Data> {
+        let mut parts = std::mem::take(&mut schedule.first);
+        let Schedule { ref chunks, count, read_slots, cascade_levels, .. } = schedule;
         let folded = self.folded();
         let size = self.dtype.size();
         let turns = chunks.count(folded.clone());
-        let tiles = parts.iter().flatten().flat_map(|part| part.tiles.iter().copied());
-        let wanted: Vec<_> = tiles.filter(|(data, _)| !data.is_resident()).collect();
+        let all_parts =
+            (0..if read_slots > 0 { count } else { 0 }).flat_map(|number| schedule.parts_of(number));
+        let wanted: Vec<_> =
+            all_parts.flat_map(|part| part.tiles).filter(|(data, _)| !data.is_resident()).collect();
         let mut reader = Reader::new(shard, read_slots, &wanted)?;
         let largest_tile = chunks.tile(&chunks.get(0), &folded, size);
         let mut cascade = Cascade::new(shard, self.dtype, cascade_levels, largest_tile.bytes())?;
-        for (number, parts) in parts.iter().enumerate().filter(|(_, parts)| !parts.is_empty()) {
+        for number in 0..count {
+            if number > 0 {
+                parts = schedule.parts_of(number);
+            }
             let tile = chunks.tile(&chunks.get(number), &folded, size);
             let turn = number % turns;
-            for part in parts {
+            for part in &parts {
                 let mut loaded = SmallVec::<[_; 4]>::new();
                 for &(data, tile) in &part.tiles {
                     loaded.push(reader.next(data, tile).await?);

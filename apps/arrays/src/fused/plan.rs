@@ -152,7 +152,7 @@ fn choose_layout(devices: &Devices, node: &Node, blocks: &[Block]) -> Layout {
 
 /// Gives every shard a copy of each array that all of them read whole.
 async fn replicate_broadcasts(blocks: &mut [Block], layout: &Layout, shape: &[usize]) -> Result<()> {
-    let mut copies: Vec<(u64, Array)> = Vec::new();
+    let mut copies: Vec<[Array; 2]> = Vec::new();
     for block in blocks {
         let lens = lens_of(&block.region);
         for leaf in &mut block.leaves {
@@ -162,11 +162,11 @@ async fn replicate_broadcasts(blocks: &mut [Block], layout: &Layout, shape: &[us
             if !is_for_all || leaf.walk.count(&lens) < array.len() {
                 continue;
             }
-            let known = copies.iter().position(|(serial, _)| *serial == array.0.serial);
+            let known = copies.iter().position(|[original, _]| original.is(array));
             if known.is_none() {
-                copies.push((array.0.serial, array.laid_out(array.shape(), Layout::Copied).await?));
+                copies.push([array.clone(), array.laid_out(array.shape(), Layout::Copied).await?]);
             }
-            leaf.array = Some(copies[known.unwrap_or(copies.len() - 1)].1.clone());
+            leaf.array = Some(copies[known.unwrap_or(copies.len() - 1)][1].clone());
         }
     }
     Ok(())
@@ -190,7 +190,10 @@ fn cells_of<'a>(blocks: &'a [Block], layout: &Layout, shape: &[usize], shard: us
             let Some((_, bounds)) = leaf.divided() else { continue };
             let row =
                 Along { start: leaf.row.at(if leaf.row.axis == 0 { skipped_rows } else { 0 }), ..leaf.row };
-            cuts.extend(bounds.iter().filter_map(|&bound| row.cut(bound, &lens)));
+            let ends = [row.start, row.at(lens.get(row.axis).map_or(0, |len| len - 1))];
+            let [first, last] = [ends[0].min(ends[1]), ends[0].max(ends[1])]
+                .map(|end| bounds.partition_point(|&bound| bound <= end));
+            cuts.extend(bounds[first..last].iter().filter_map(|&bound| row.cut(bound, &lens)));
         }
         cuts.sort_unstable();
         cuts.dedup();

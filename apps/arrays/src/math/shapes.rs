@@ -80,8 +80,34 @@ pub fn permute_dims(x: impl Into<Expr>, axes: &[isize]) -> Expr {
             mapping[axis] = Along::new(0, 1, at, x.shape[axis]);
             shape.push(x.shape[axis]);
         }
+        let streams = x.devices.as_ref().is_some_and(|devices| {
+            devices.working_bytes().is_some() && shape.iter().product::<usize>() > devices.block_len()
+        });
+        let moves_outer_axes =
+            (0..shape.len().saturating_sub(2)).any(|axis| axis_in(&x.shape, axes[axis]) != Ok(axis));
+        if streams && moves_outer_axes {
+            return by_transposes(Expr::from(&x), axes);
+        }
         view(&x, mapping, &shape)
     })
+}
+
+/// The same by transposes of matrices, each of which rotates the axes from one on. Those read the host's memory in tiles, where a
+/// view would upload most of the array for each piece of its result.
+fn by_transposes(mut x: Expr, axes: &[isize]) -> Result<Expr> {
+    let original = Shape::from_slice(x.shape()?);
+    let mut order: Vec<_> = (0..axes.len()).collect();
+    for (at, &axis) in axes.iter().enumerate() {
+        let axis = axis_in(&original, axis)?;
+        let from = order.iter().position(|&own| own == axis).expect("the axes have been checked");
+        if from > at {
+            let lens = [0..at, at..from, from..order.len()]
+                .map(|part| order[part].iter().map(|&own| original[own]).product());
+            x = matrix_transpose(reshape(x, &lens[usize::from(at == 0)..]));
+            order[at..].rotate_left(from - at);
+        }
+    }
+    Ok(reshape(x, &order.iter().map(|&axis| original[axis]).collect::<Shape>()))
 }
 
 /// [`permute_dims`] with the order that `reorder` makes of the axes of a shape.
