@@ -112,6 +112,10 @@ pub(crate) fn describe(adapter: &AdapterInfo, features: Features, limits: &Limit
     // A buffer is bound whole, shaders count its bytes in 32 bits, and the core rounds its size up.
     capabilities.max_buffer_bytes =
         limits.max_buffer_size.min(limits.max_storage_buffer_binding_size).min(u32::MAX.into()) & !0xffff;
+    // On lavapipe, one binding is for the alarm of a loop that is cut short.
+    capabilities.max_kernel_buffers = limits
+        .max_storage_buffers_per_shader_stage
+        .saturating_sub(crate::llvmpipe::is_driver_of(adapter).into());
     capabilities.max_group_size =
         limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
     capabilities.max_shared_bytes = limits.max_compute_workgroup_storage_size;

@@ -282,6 +282,23 @@ mod tests {
     }
 
     #[test]
+    fn a_batch_fits_the_largest_buffer() {
+        let mut device = Capabilities::new(Dialect::Typed);
+        device.max_buffer_bytes = 1 << 20;
+        let form = Form { dtype: DType::F32, dims: 256, metric: Metric::L2, is_weighted: false };
+        let needs = Needs {
+            form,
+            rows: 1 << 20,
+            is_in_place: false,
+            k: 8,
+            device: &device,
+            is_gpu: true,
+            budget: 8 << 30,
+        };
+        assert_eq!(Layout::new(needs, &Resources::new()).unwrap().batch_rows, 1024);
+    }
+
+    #[test]
     fn small_products_do_without_tensor_cores() {
         let assignment = |dims, k| on_hopper(1000, dims, k, 1, Resources::new()).assignment;
         assert_eq!([assignment(2, 10), assignment(128, 16)], [Assignment::Portable, Assignment::Wgmma]);

@@ -119,6 +119,8 @@ pub struct Capabilities {
     pub memory_bytes: u64,
     /// The size of the largest device buffer, in bytes. OpenCL drivers often allow a quarter of the memory.
     pub max_buffer_bytes: u64,
+    /// The most buffers that one kernel can take.
+    pub max_kernel_buffers: u32,
     /// The size of the cache in front of device memory, in bytes; 0 if it is not known.
     pub cache_bytes: u64,
     /// The most work-items in a group.
@@ -150,6 +152,7 @@ impl Capabilities {
             compute_units: 1,
             memory_bytes: 0,
             max_buffer_bytes: u64::MAX,
+            max_kernel_buffers: u32::MAX,
             cache_bytes: 0,
             max_group_size: u32::MAX,
             max_shared_bytes: u32::MAX,

@@ -67,6 +67,28 @@ fn a_helper_is_a_function_in_an_expression() {
     });
 }
 
+#[derive(Clone, Copy, Value)]
+struct Quotient;
+
+#[helper]
+impl Function<i32, 2> for Quotient {
+    fn call(self, arguments: [i32; 2]) -> i32 {
+        arguments[0] / arguments[1]
+    }
+}
+
+#[test]
+fn a_helpers_failure_spoils_its_own_result_and_no_later_one() {
+    crate::on_the_cpu(&[crate::ONE], async |devices| {
+        let quotients = apply(Quotient, [arange(devices, 0, 4, 1), 0.into()]).eval().await;
+        assert!(refusal(async { quotients?.to_vec::<i32>().await }.await).contains("divides by zero"));
+        let large = Array::from_fn(devices, &[1 << 24], |at| at as u8).await?;
+        assert_eq!(large.slice(s![-1]).eval().await?.to_vec::<u8>().await?, [255]);
+        assert!(refusal(devices.finish().await).contains("divides by zero"));
+        Ok(())
+    });
+}
+
 #[test]
 fn a_kernel_writes_each_shard_and_leaves_clones_alone() {
     everywhere(&[UNEVEN], async |devices| {

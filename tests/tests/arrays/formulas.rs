@@ -67,6 +67,8 @@ fn a_syntax_error_points_at_its_column() {
         ("np.cummsum(a)", "column 4: no function is named `cummsum`: the nearest is `cumsum`"),
         ("a.arg_max()", "column 3: no function is named `arg_max`: the nearest is `argmax`"),
         ("b = a\nb += c", "line 2, column 6: no array is named `c`"),
+        ("n, m = a.shape", "column 2: a tuple cannot be unpacked"),
+        ("a[0] = a[1] = 0", "column 13: a statement has one assignment"),
         ("b[0] = a", "column 1: no array is named `b`"),
         ("pad(a, 1, 'edge)", "column 11: this quote is not closed"),
         ("a; exit()", "column 2: only an assignment can stand before `;`"),
@@ -163,7 +165,7 @@ fn lines_end_assignments_but_not_expressions() {
 fn no_call_or_assignment_with_awkward_arguments_panics() {
     let functions = "roll pad diff flip concatenate stack take take_along_axis repeat tile tril squeeze moveaxis transpose expand_dims broadcast_to \
                      sort argsort searchsorted cumsum argmax var norm dot outer vecdot matmul rfft irfft irfftn fft2 fftshift fftfreq arange linspace \
-                     eye zeros full_like unique bincount histogram nonzero prod all reshape logaddexp left_shift";
+                     eye zeros full_like unique bincount histogram nonzero prod all reshape round where int hstack vstack logaddexp left_shift";
     let functions: Vec<_> = functions.split_whitespace().collect();
     let arguments = [
         "a", "a", "a", "b", "b", "c", "d", "a>0", "b>0", "0", "1", "2", "-1", "-3", "2**70", "1.5", "nan",

@@ -234,3 +234,14 @@ fn a_result_beyond_the_hosts_budget_is_refused_before_any_work() {
         Ok(())
     });
 }
+
+#[test]
+fn a_filter_with_more_slices_than_a_kernel_can_bind_is_cut_into_kernels() {
+    everywhere(&[ONE], async |devices| {
+        let x = Array::from_fn(devices, &[100], |at| (at * at) as i32).await?;
+        let total = (1..60).fold(x.slice(s![..40]), |total, start| total + x.slice(s![start..start + 40]));
+        let expected = (0..40).map(|first| (first..first + 60).map(|at| at * at).sum::<i32>());
+        assert!(total.eval().await?.to_vec::<i32>().await?.into_iter().eq(expected));
+        Ok(())
+    });
+}

@@ -43,3 +43,12 @@ mod wgpu;
 mod wgpu_sources;
 
 use wakeline_tests::{Step, held_queue, pattern, read, refusal};
+
+/// Runs a test on the first device of one backend, or skips it if there is none.
+#[cfg(any(feature = "opencl", feature = "wgpu"))]
+fn on_backend(name: &str, test: impl AsyncFnOnce(wakeline::Device) -> wakeline::Result<()>) {
+    match wakeline::open(name) {
+        Ok(device) => wakeline_tests::within_deadline(|| pollster::block_on(test(device))).unwrap(),
+        Err(why) => wakeline_tests::skip(name, why),
+    }
+}

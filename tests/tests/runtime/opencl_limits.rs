@@ -8,19 +8,12 @@ use wakeline::comm::Communicator;
 use wakeline::{Buffer, Completion, Device, DeviceKind, Queue, Result, Rows, Selection, Space, args};
 use wakeline_arrays::{Array, Devices};
 use wakeline_sampling::FeatureStore;
-use wakeline_tests::{rerun, role, skip, within_deadline};
+use wakeline_tests::{rerun, role, skip};
 
-use crate::{Step, pattern, read, refusal};
+use crate::{Step, on_backend, pattern, read, refusal};
 
 /// The largest buffer of PoCL with 1 GiB of memory.
 const LARGEST_BYTES: usize = 256 << 20;
-
-fn on_opencl(test: impl AsyncFnOnce(Device) -> Result<()>) {
-    match wakeline::open("opencl") {
-        Ok(device) => within_deadline(|| pollster::block_on(test(device))).unwrap(),
-        Err(why) => skip("opencl", why),
-    }
-}
 
 /// Runs the present test again in a process of its own, on PoCL with 1 GiB and four threads. It gets the device's index.
 fn on_small_pocl(test: impl AsyncFnOnce(usize) -> Result<()>) {
@@ -107,7 +100,7 @@ fn an_array_and_features_that_no_buffer_holds_stay_on_the_host() {
 
 #[test]
 fn small_pinned_blocks_do_not_overlap_as_they_come_and_go() {
-    on_opencl(async |device| {
+    on_backend("opencl", async |device| {
         let queue = device.queue()?;
         let mut kept = Vec::new();
         for round in 0..300 {
@@ -203,7 +196,7 @@ async fn ends_meanwhile(device: &Device, work: &Completion) -> Result<bool> {
 
 #[test]
 fn no_queue_uses_a_part_of_an_allocation_while_another_writes_the_next() {
-    on_opencl(async |device| {
+    on_backend("opencl", async |device| {
         let step = Step::load(&device).await?;
         let peer = wakeline::open("opencl")?;
         let first = device.queue()?;
@@ -241,7 +234,7 @@ fn no_queue_uses_a_part_of_an_allocation_while_another_writes_the_next() {
 
 #[test]
 fn parts_are_read_side_by_side_and_a_writer_waits_for_their_readers() {
-    on_opencl(async |device| {
+    on_backend("opencl", async |device| {
         let first = device.queue()?;
         let second = device.queue()?;
         let mut parts = first.upload_new(pattern(9, 1))?.split(&[3, 6])?;

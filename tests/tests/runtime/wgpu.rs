@@ -5,21 +5,14 @@ use std::time::Duration;
 use wakeline::lang::*;
 use wakeline::wgpu::wgpu;
 use wakeline::{Device, DeviceKind, Error, Result, Selection};
-use wakeline_tests::{eventually, rerun, role, skip, within_deadline};
+use wakeline_tests::{eventually, rerun, role, skip};
 
-use crate::{Step, held_queue, pattern, read, refusal};
-
-fn on_wgpu(test: impl AsyncFnOnce(Device) -> Result<()>) {
-    match wakeline::open("wgpu") {
-        Ok(device) => within_deadline(|| pollster::block_on(test(device))).unwrap(),
-        Err(why) => skip("wgpu", why),
-    }
-}
+use crate::{Step, held_queue, on_backend, pattern, read, refusal};
 
 /// Runs the present test in a process of its own, where it has the adapter to itself.
 fn alone_on_wgpu(test: impl AsyncFnOnce(Device) -> Result<()>) {
     if role().is_some() {
-        return on_wgpu(test);
+        return on_backend("wgpu", test);
     }
     if let Err(why) = wakeline::wgpu::devices() {
         return skip("wgpu", why);
@@ -82,7 +75,7 @@ async fn check_views_of_one_buffer<T: Number + From<u8>>(device: &Device) -> Res
 
 #[test]
 fn a_launch_reads_and_writes_unaligned_views_of_one_buffer_whatever_the_element() {
-    on_wgpu(async |device| {
+    on_backend("wgpu", async |device| {
         check_views_of_one_buffer::<u8>(&device).await?;
         check_views_of_one_buffer::<i16>(&device).await?;
         check_views_of_one_buffer::<f32>(&device).await?;
@@ -92,7 +85,7 @@ fn a_launch_reads_and_writes_unaligned_views_of_one_buffer_whatever_the_element(
 
 #[test]
 fn a_grid_can_have_over_65535_groups() {
-    on_wgpu(async |device| {
+    on_backend("wgpu", async |device| {
         const GROUPS: u32 = 2 * 65_535 + 2;
         let queue = device.queue()?;
         let mut ids = queue.alloc(GROUPS as usize + 3)?;
@@ -107,7 +100,7 @@ fn a_grid_can_have_over_65535_groups() {
 
 #[test]
 fn a_buffer_beyond_the_largest_binding_is_refused_with_the_limit() {
-    on_wgpu(async |device| {
+    on_backend("wgpu", async |device| {
         let limit = device.info().capabilities.max_buffer_bytes;
         let queue = device.queue()?;
 
@@ -252,7 +245,7 @@ fn an_idle_process_uses_no_core() {
 
 #[test]
 fn a_buffer_that_kernels_cannot_use_is_not_adopted() {
-    on_wgpu(async |device| {
+    on_backend("wgpu", async |device| {
         let queue = device.queue()?;
         let (raw, _) = wakeline::wgpu::device_and_queue(&device)?;
         let adopt = |size, usage| {

@@ -168,14 +168,18 @@ impl Array {
     fn start_recording(&self, indices: &[Index], value: &Expr) -> Result<()> {
         let devices = self.devices();
         let obstacles = [
-            (devices.working_bytes().is_some(), "under a budget"),
-            (!devices.devices().all(|device| device.is_recording()), "on only some of its devices"),
-            (indices.iter().any(|index| matches!(index.0, IndexKind::Array(_))), "with an array as an index"),
+            (devices.working_bytes().is_some(), "under a budget: call it in a loop"),
+            (
+                !devices.devices().all(|device| device.is_recording()),
+                "on only some of its devices: use clones of one `Device`, or ranks",
+            ),
+            (
+                indices.iter().any(|index| matches!(index.0, IndexKind::Array(_))),
+                "with an array as an index: call it in a loop",
+            ),
         ];
         if let Some((_, cause)) = obstacles.iter().find(|(holds, _)| *holds) {
-            return Err(Error::Unsupported(format!(
-                "an assignment cannot be recorded {cause}: call it in a loop"
-            )));
+            return Err(Error::Unsupported(format!("an assignment cannot be recorded {cause}")));
         }
         self.note_recording();
         for array in value.0.clone()?.arrays() {

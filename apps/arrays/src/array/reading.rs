@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use wakeline_core::{Result, ensure};
+use wakeline_core::{Error, Result, ensure};
 use wakeline_formats::ArrayWriter;
 use wakeline_formats::host_memory::with_room;
 
@@ -60,6 +60,10 @@ impl Array {
 
     /// All its elements on every rank, within a call that the ranks have compared already.
     pub(crate) async fn to_scalars(&self) -> Result<Vec<Scalar>> {
+        if self.devices().is_recording() {
+            let cause = "a step that needs values on the host cannot be recorded, such as indexing by an array, or a sort across shards";
+            return Err(Error::Unsupported(cause.into()));
+        }
         let dtype = self.dtype();
         let mut values = Vec::new();
         self.read(true, &mut |bytes| {

@@ -37,6 +37,8 @@ struct Set {
     weights: Vec<u64>,
     /// The least that any shard has for streaming.
     working_bytes: Option<usize>,
+    /// The most buffers that a kernel can take on every shard.
+    max_kernel_buffers: usize,
 }
 
 /// The bytes that have moved to or from this process's shards.
@@ -76,6 +78,7 @@ impl Devices {
             agreement: Arc::default(),
             weights: vec![1; own.len()],
             working_bytes,
+            max_kernel_buffers: own.iter().map(|shard| shard.max_kernel_buffers()).min().unwrap_or(0),
             own,
         }))
     }
@@ -85,9 +88,11 @@ impl Devices {
         let shard = Shard::new(comm.device())?;
         let programs_comm = Some(comm.clone());
         let comm = comm.duplicate().await?;
-        let all = comm.allgather_value(shard.budget.working_bytes().unwrap_or(usize::MAX)).await?;
+        let all = comm
+            .allgather_value([shard.budget.working_bytes().unwrap_or(usize::MAX), shard.max_kernel_buffers()])
+            .await?;
         let weights = vec![1; all.len()];
-        let working_bytes = all.into_iter().min().filter(|&bytes| bytes < usize::MAX);
+        let working_bytes = all.iter().map(|own| own[0]).min().filter(|&bytes| bytes < usize::MAX);
         Ok(Self(Arc::new(Set {
             own: vec![shard],
             first: comm.rank(),
@@ -96,6 +101,7 @@ impl Devices {
             agreement: Arc::default(),
             weights,
             working_bytes,
+            max_kernel_buffers: all.iter().map(|own| own[1]).min().unwrap_or(0),
         })))
     }
 
@@ -199,6 +205,11 @@ impl Devices {
     /// It is the same on all ranks.
     pub(crate) fn working_bytes(&self) -> Option<usize> {
         self.0.working_bytes
+    }
+
+    /// The most arrays that a fused kernel may read. A selection cannot do with fewer than three.
+    pub(crate) fn max_inputs(&self) -> usize {
+        self.0.max_kernel_buffers.saturating_sub(1).max(3)
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

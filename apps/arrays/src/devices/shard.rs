@@ -27,6 +27,8 @@ pub(crate) struct Shard {
     pub(crate) cublas: crate::cuda::Cublas,
     #[cfg(feature = "cuda")]
     pub(crate) cufft: crate::cuda::Cufft,
+    /// A failure that a wait for memory has taken from the queues, and that [`finish`](Self::finish) has yet to report.
+    unreported: Mutex<Option<Error>>,
     pub(crate) received: Count,
     pub(crate) uploaded: Count,
     pub(crate) downloaded: Count,
@@ -58,6 +60,7 @@ impl Shard {
             cublas: crate::cuda::Cublas::default(),
             #[cfg(feature = "cuda")]
             cufft: crate::cuda::Cufft::default(),
+            unreported: Mutex::default(),
             received: Count::default(),
             uploaded: Count::default(),
             downloaded: Count::default(),
@@ -70,6 +73,10 @@ impl Shard {
 
     pub(crate) fn dialect(&self) -> Dialect {
         self.device().info().capabilities.dialect
+    }
+
+    pub(super) fn max_kernel_buffers(&self) -> usize {
+        self.device().info().capabilities.max_kernel_buffers as usize
     }
 
     pub(crate) fn check_computes(&self, dtype: DType) -> Result<()> {
@@ -95,12 +102,13 @@ impl Shard {
         Ok(kernel)
     }
 
-    /// The same for an algorithm, whose runs need it to themselves.
+    /// The same for an algorithm, whose runs need it to themselves. It holds a little memory, so under a budget it is not kept.
     pub(crate) async fn algorithm<A: Any + Send>(
         &self,
         load: impl Future<Output = Result<A>>,
     ) -> Result<Arc<Mutex<A>>> {
-        self.kernel(async { Ok(Arc::new(Mutex::new(load.await?))) }).await
+        let load = async { Ok(Arc::new(Mutex::new(load.await?))) };
+        if self.budget.working_bytes().is_some() { load.await } else { self.kernel(load).await }
     }
 
     /// Memory with anything in it, which counts against the budget.
@@ -113,14 +121,25 @@ impl Shard {
         Ok(self.budget.count(unsafe { self.queue.alloc_uninit(bytes) }?))
     }
 
-    /// Waits for all that has been submitted.
+    /// Waits for all that has been submitted, and fails if any of it has since the last call.
     pub(crate) async fn finish(&self) -> Result<()> {
+        let latest = self.drain().await;
+        self.unreported.lock().take().map_or(latest, Err)
+    }
+
+    async fn drain(&self) -> Result<()> {
         self.queue.event()?.and(self.outbound.event()?).await
     }
 
     /// Bounds the memory of a loop that runs ahead of the device, before a step takes this much from the pool.
     pub(crate) async fn pace(&self, bytes: usize) -> Result<()> {
-        if bytes >= MIN_AWAITED_BYTES { self.finish().await } else { self.queue.ready().await }
+        // An earlier step's failure is not this one's.
+        if bytes >= MIN_AWAITED_BYTES
+            && let Err(failure) = self.drain().await
+        {
+            self.unreported.lock().get_or_insert(failure);
+        }
+        self.queue.ready().await
     }
 
     /// Under a budget, waits for the kernels so far, so that the pool has their scratch memory back.
@@ -130,7 +149,7 @@ impl Shard {
 
     /// Ends a step. Under a budget it waits, since the pool cannot wait for memory that held work has, and the next step needs it.
     pub(crate) async fn settle(&self) -> Result<()> {
-        if self.budget.working_bytes().is_some() { self.finish().await } else { Ok(()) }
+        if self.budget.working_bytes().is_some() { self.drain().await } else { Ok(()) }
     }
 }
 

@@ -34,9 +34,12 @@ pub(crate) struct Node {
     /// Where its kernel passes from one operand of a [`Join`](NodeKind::Join) to the next, in order.
     pub(crate) cuts: Vec<Cut>,
     depth: usize,
-    /// At least the operands and the operations of its kernel.
-    cost: [usize; 2],
+    cost: Cost,
 }
+
+/// At least the operands of a node's kernel, its operations, and the buffers that it reads.
+type Cost = [usize; 3];
+const ARRAY_COST: Cost = [1, 0, 1];
 
 pub(crate) enum NodeKind {
     Array(Array),
@@ -98,6 +101,7 @@ pub(crate) enum ExprStep {
 
 impl Node {
     pub(crate) fn leaf(kind: NodeKind, shape: Shape, dtype: DType, devices: Option<Devices>) -> Arc<Self> {
+        let cost = if let NodeKind::Array(_) = kind { ARRAY_COST } else { [1, 0, 0] };
         Arc::new(Self {
             kind,
             operands: Operands::new(),
@@ -107,7 +111,7 @@ impl Node {
             has_steps: false,
             cuts: Vec::new(),
             depth: 0,
-            cost: [1, 0],
+            cost,
         })
     }
 
@@ -140,8 +144,17 @@ impl Node {
             "a single number cannot be given axes"
         );
         let has_steps = is_step || operands.iter().any(|operand| operand.has_steps);
-        let mut node =
-            Self { kind, operands, shape, dtype, devices, has_steps, cuts: Vec::new(), depth, cost: [1, 0] };
+        let mut node = Self {
+            kind,
+            operands,
+            shape,
+            dtype,
+            devices,
+            has_steps,
+            cuts: Vec::new(),
+            depth,
+            cost: ARRAY_COST,
+        };
         if !is_step {
             node.fit_one_kernel();
             node.fit_few_regions();
@@ -153,21 +166,22 @@ impl Node {
     fn fit_one_kernel(&mut self) {
         if !matches!(self.kind, NodeKind::Map(_)) {
             self.cost =
-                [0, 1].map(|at| self.operands.iter().map(|operand| operand.cost[at]).max().unwrap_or(0));
+                [0, 1, 2].map(|at| self.operands.iter().map(|operand| operand.cost[at]).max().unwrap_or(0));
             return;
         }
-        let is_over =
-            |[operands, operations]: [usize; 2]| operands > MAX_OPERANDS || operations > MAX_OPERATIONS;
-        let own = [0, self.operations()];
+        let limits =
+            [MAX_OPERANDS, MAX_OPERATIONS, self.devices.as_ref().map_or(usize::MAX, Devices::max_inputs)];
+        let is_over = |cost: Cost| cost.iter().zip(&limits).any(|(own, limit)| own > limit);
+        let own = [0, self.operations(), 0];
         self.cost =
-            self.operands.iter().fold(own, |all, operand| [0, 1].map(|at| all[at] + operand.cost[at]));
+            self.operands.iter().fold(own, |all, operand| [0, 1, 2].map(|at| all[at] + operand.cost[at]));
         while is_over(self.cost) {
             // That sum counts what is shared more than once.
-            let mut cost = [0, 0];
+            let mut cost = Cost::default();
             self.count(&mut HashSet::new(), &mut cost);
             self.cost = cost;
             if is_over(cost) {
-                let costs = self.operands.iter().map(|operand| operand.cost[0] + operand.cost[1]);
+                let costs = self.operands.iter().map(|operand| operand.cost.iter().sum::<usize>());
                 self.keep(costs.enumerate().max_by_key(|&(_, cost)| cost).expect("it has operands").0);
             }
         }
@@ -217,7 +231,7 @@ impl Node {
             has_steps: true,
             cuts: Vec::new(),
             depth: operand.depth,
-            cost: [1, 0],
+            cost: ARRAY_COST,
             operands: smallvec![operand],
         });
         self.has_steps = true;
@@ -229,7 +243,7 @@ impl Node {
     }
 
     /// What lies under a view is computed anew for it, and so shares nothing with the rest.
-    fn count(&self, seen: &mut HashSet<usize>, cost: &mut [usize; 2]) {
+    fn count(&self, seen: &mut HashSet<usize>, cost: &mut Cost) {
         if !seen.insert(self.identity()) {
             return;
         }
@@ -239,7 +253,7 @@ impl Node {
                 operand.count(seen, cost);
             }
         } else {
-            *cost = [0, 1].map(|at| cost[at] + self.cost[at]);
+            *cost = [0, 1, 2].map(|at| cost[at] + self.cost[at]);
         }
     }
 

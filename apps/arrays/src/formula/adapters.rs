@@ -3,10 +3,10 @@
 use futures::FutureExt;
 use wakeline_core::{Result, ensure};
 
-use super::value::{Call, Pending, Value, invalid};
+use super::value::{Call, Outcome, Pending, Value, invalid};
 use crate::array::Shown;
 use crate::dtype::Rules;
-use crate::expr::with;
+use crate::expr::{Scalar, with};
 use crate::math::{self, Bins, Pad, Side, cast, ravel};
 use crate::{DType, Expr};
 
@@ -21,6 +21,35 @@ pub(super) fn len(x: Expr) -> Expr {
             .map(|&len| Expr::from(len as i64))
             .ok_or_else(|| invalid("an array with no axes has no length"))
     })
+}
+
+pub(super) fn round(c: &Call<'_>) -> Result<Expr> {
+    let x = c.expr(0);
+    let dtype = x.dtype()?;
+    let decimals = c.or(1, Value::integer, 0)?.clamp(-400, 400) as i32;
+    if decimals == 0 || decimals > 0 && dtype.is_exact() {
+        return Ok(math::round(x));
+    }
+    let scale = 10f64.powi(decimals.abs());
+    let rounded =
+        if decimals > 0 { math::round(&x * scale) / scale } else { math::round(&x / scale) * scale };
+    // Where scaling overflows, there are no digits to drop.
+    Ok(math::select(math::isfinite(&rounded), cast(&rounded, dtype), if decimals > 0 { x } else { x * 0 }))
+}
+
+pub(super) fn is_close(c: &Call<'_>) -> Result<Expr> {
+    Ok(math::isclose(c.expr(0), c.expr(1), c.or(2, Value::real, 1e-5)?, c.or(3, Value::real, 1e-8)?))
+}
+
+/// Joins arrays along an axis, after giving each at least `axes` of them. Vectors are joined along their only one.
+pub(super) fn join(c: &Call<'_>, axes: usize, axis: isize) -> Result<Expr> {
+    let mut arrays = Vec::new();
+    for x in c.exprs(0)? {
+        let shape = [&vec![1; axes.saturating_sub(x.shape()?.len())], x.shape()?].concat();
+        arrays.push(Expr::full(c.devices()?, &shape, x));
+    }
+    let are_vectors = arrays.first().is_some_and(|first| first.shape().is_ok_and(|shape| shape.len() == 1));
+    Ok(math::concatenate(arrays, if are_vectors { 0 } else { axis }))
 }
 
 pub(super) fn clip(c: &Call<'_>) -> Result<Expr> {
@@ -114,7 +143,15 @@ pub(super) fn reshape(c: &Call<'_>) -> Result<Expr> {
     let left = known
         .clone()
         .try_fold(count, |count, &len| count.checked_div(len.try_into().ok()?))
-        .filter(|_| known.count() + 1 == lens.len());
+        .filter(|_| known.clone().count() + 1 == lens.len());
+    let divides =
+        |left: usize| known.clone().try_fold(left, |all, &len| all.checked_mul(len as usize)) == Some(count);
+    ensure!(
+        left.is_none_or(divides),
+        "an array of shape {} cannot be reshaped to {}",
+        Shown(x.shape()?),
+        Shown(&lens)
+    );
     let shape: Option<Vec<_>> =
         lens.iter().map(|&len| if len == -1 { left } else { len.try_into().ok() }).collect();
     Ok(math::reshape(x, &shape.ok_or_else(|| invalid(format!("{} is not a shape", Shown(&lens))))?))
@@ -148,7 +185,8 @@ pub(super) fn roll(c: &Call<'_>) -> Result<Expr> {
 }
 
 pub(super) fn pad(c: &Call<'_>) -> Result<Expr> {
-    let pair = |widths: &Value| match widths.shape()?[..] {
+    let pair = |widths: &Value| match widths.items().iter().map(Value::count).collect::<Result<Vec<_>>>()?[..]
+    {
         [both] => Ok([both; 2]),
         [before, after] => Ok([before, after]),
         _ => Err(invalid("a width is one number, or a pair for before and after")),
@@ -158,6 +196,9 @@ pub(super) fn pad(c: &Call<'_>) -> Result<Expr> {
     let widths =
         if is_nested { widths.items().iter().map(pair).collect::<Result<_>>()? } else { vec![pair(widths)?] };
     let mode = match c.or(2, Value::text, "constant")? {
+        "constant" if c.values[3].items().len() != 1 => {
+            return Err(invalid("`constant_values` is one number for all sides"));
+        }
         "constant" => Pad::Constant(c.optional_expr(3).unwrap_or(0.into())),
         _ if c.optional(3).is_some() => {
             return Err(invalid("only the mode 'constant' takes `constant_values`"));
@@ -287,12 +328,47 @@ pub(super) fn nonzero(c: &Call<'_>) -> Result<Pending> {
         .boxed())
 }
 
+/// With the condition alone, it is `nonzero`.
+pub(super) fn select(c: &Call<'_>) -> Result<Outcome> {
+    match [1, 2].map(|at| c.optional_expr(at)) {
+        [Some(x), Some(y)] => Ok(Outcome::Ready(math::select(c.expr(0), x, y).into())),
+        [None, None] => nonzero(c).map(Outcome::Later),
+        _ => Err(invalid("`where` needs both `x` and `y`, or neither")),
+    }
+}
+
+/// Python's `int` or `float`: a plain number from an array with no axes.
+pub(super) fn number(c: &Call<'_>, dtype: DType) -> Result<Outcome> {
+    let x = c.expr(0);
+    ensure!(x.shape()?.is_empty() && !x.dtype()?.is_complex(), "only a real array with no axes is a number");
+    let plain = move |value: Scalar| {
+        let real = value.to_complex().re;
+        ensure!(dtype == DType::F64 || real.abs() < 2f64.powi(126), "{real} is not an integer");
+        Ok(Value::from(match value {
+            _ if dtype == DType::F64 => Expr::from(real),
+            Scalar::Integer(whole) => Expr::integer(whole),
+            Scalar::Inexact(_) => Expr::integer(real as i128),
+        }))
+    };
+    if let Some(value) = x.0.clone()?.scalar() {
+        return plain(value).map(Outcome::Ready);
+    }
+    Ok(Outcome::Later(async move { plain(x.eval().await?.to_scalars().await?[0]) }.boxed()))
+}
+
 pub(super) fn flatnonzero(c: &Call<'_>) -> Result<Pending> {
     let x = ravel(operand(c)?);
     Ok(async move { Ok(math::nonzero(x).await?.remove(0).into()) }.boxed())
 }
 
 pub(super) fn unique(c: &Call<'_>) -> Result<Pending> {
+    ensure!(
+        c.or(1, Value::integer, 0)? | c.or(2, Value::integer, 0)? == 0,
+        "`unique` gives no indices: use `searchsorted` in its result"
+    );
+    if c.or(3, Value::integer, 0)? != 0 {
+        return unique_counts(c);
+    }
     let x = operand(c)?;
     Ok(async move { Ok(math::unique(x).await?.into()) }.boxed())
 }

@@ -18,6 +18,7 @@ pub(super) struct Function {
 enum Body {
     Lazy(fn(&Call<'_>) -> Result<Expr>),
     Later(fn(&Call<'_>) -> Result<Pending>),
+    Either(fn(&Call<'_>) -> Result<Outcome>),
 }
 
 impl Function {
@@ -35,19 +36,22 @@ impl Function {
         match self.body {
             Body::Lazy(body) => Ok(Outcome::Ready(body(call)?.into())),
             Body::Later(body) => body(call).map(Outcome::Later),
+            Body::Either(body) => body(call),
         }
     }
 }
 
 macro_rules! functions {
     (one: $($one:literal $unary:expr),*; two: $($two:literal $binary:expr),*; reductions: $($reduction:literal $along:expr),*;
-     lazy: $($name:literal ($parameters:literal) $body:expr),*; later: $($later:literal ($later_parameters:literal) $start:expr),*;) => {
+     lazy: $($name:literal ($parameters:literal) $body:expr),*; later: $($later:literal ($later_parameters:literal) $start:expr),*;
+     either: $($either:literal ($either_parameters:literal) $outcome:expr),*;) => {
         &[
             $(Function { names: $one, parameters: "x", body: Body::Lazy(|c| Ok($unary(c.expr(0)))) },)*
             $(Function { names: $two, parameters: "x1 x2", body: Body::Lazy(|c| Ok($binary(c.expr(0), c.expr(1)))) },)*
             $(Function { names: $reduction, parameters: "a axis= keepdims=", body: Body::Lazy(|c| numpy::reduce(c, [1, 2], $along)) },)*
             $(Function { names: $name, parameters: $parameters, body: Body::Lazy($body) },)*
             $(Function { names: $later, parameters: $later_parameters, body: Body::Later($start) },)*
+            $(Function { names: $either, parameters: $either_parameters, body: Body::Either($outcome) },)*
         ]
     };
 }
@@ -56,7 +60,7 @@ const FUNCTIONS: &[Function] = functions! {
     one: "sin" sin, "cos" cos, "tan" tan, "arcsin asin" arcsin, "arccos acos" arccos, "arctan atan" arctan, "sinh" sinh, "cosh" cosh,
         "tanh" tanh, "arcsinh asinh" arcsinh, "arccosh acosh" arccosh, "arctanh atanh" arctanh, "exp" exp, "exp2" exp2, "expm1" expm1,
         "log" log, "log2" log2, "log10" log10, "log1p" log1p, "sqrt" sqrt, "cbrt" cbrt, "erf" erf, "square" |x| power(x, 2),
-        "floor" floor, "ceil" ceil, "trunc" trunc, "round" round, "rint" |x| round(numpy::inexact(x)), "abs absolute" abs,
+        "floor" floor, "ceil" ceil, "trunc" trunc, "rint" |x| round(numpy::inexact(x)), "abs absolute" abs,
         "fabs" |x| abs(numpy::inexact(x)), "sign" sign, "signbit" signbit, "negative" |x: Expr| -x, "positive array asarray copy" |x| x,
         "isnan" isnan, "isinf" isinf, "isfinite" isfinite, "real" real, "imag" imag, "conj conjugate" conj, "angle" angle,
         "logical_not" |x| equal(x, 0), "invert bitwise_invert" |x: Expr| !x, "ravel flatten" ravel, "matrix_transpose" matrix_transpose,
@@ -70,7 +74,11 @@ const FUNCTIONS: &[Function] = functions! {
     reductions: "sum" sum_along, "prod" prod_along, "mean" mean_along, "min amin" min_along, "max amax" max_along, "any" any_along,
         "all" all_along, "count_nonzero" count_nonzero_along;
     lazy:
-        "where"("condition x y") |c| Ok(select(c.expr(0), c.expr(1), c.expr(2))),
+        "round"("x decimals=") numpy::round,
+        "isclose"("a b rtol= atol=") numpy::is_close,
+        "allclose"("a b rtol= atol=") |c| numpy::is_close(c).map(all),
+        "vstack"("arrays") |c| numpy::join(c, 2, 0),
+        "hstack"("arrays") |c| numpy::join(c, 1, 1),
         "clip"("a min= max=") numpy::clip,
         "astype"("x dtype") |c| Ok(cast(c.expr(0), c.values[1].dtype()?)),
         "var"("a axis= dtype= out= ddof= keepdims=") |c| numpy::spread(c, var_along),
@@ -80,8 +88,8 @@ const FUNCTIONS: &[Function] = functions! {
         "argmax"("a axis= keepdims=") |c| numpy::place(c, argmax, argmax_along),
         "cumsum cumulative_sum"("a axis=") |c| numpy::along_or_flat(c, 1, cumsum),
         "cumprod cumulative_prod"("a axis=") |c| numpy::along_or_flat(c, 1, cumprod),
-        "sort"("a axis=-1") |c| numpy::along_or_flat(c, 1, sort),
-        "argsort"("a axis=-1") |c| numpy::along_or_flat(c, 1, argsort),
+        "sort"("a axis=-1 kind= stable=") |c| numpy::along_or_flat(c, 1, sort),
+        "argsort"("a axis=-1 kind= stable=") |c| numpy::along_or_flat(c, 1, argsort),
         "searchsorted"("a v side=") numpy::searchsorted,
         "take"("a indices axis=") |c| numpy::along_or_flat(c, 2, |x, axis| take(x, c.expr(1), axis)),
         "take_along_axis"("a indices axis=-1") |c| numpy::along_or_flat(c, 2, |x, axis| take_along_axis(x, c.expr(1), axis)),
@@ -133,10 +141,14 @@ const FUNCTIONS: &[Function] = functions! {
     later:
         "nonzero"("a") numpy::nonzero,
         "flatnonzero"("a") numpy::flatnonzero,
-        "unique unique_values"("ar") numpy::unique,
+        "unique unique_values"("ar return_index= return_inverse= return_counts=") numpy::unique,
         "unique_counts"("x") numpy::unique_counts,
         "bincount"("x weights= minlength=") numpy::bincount,
         "histogram"("a bins= range= weights=") numpy::histogram;
+    either:
+        "where"("condition x= y=") numpy::select,
+        "int"("x") |c| numpy::number(c, DType::I64),
+        "float"("x") |c| numpy::number(c, DType::F64);
 };
 
 fn names() -> impl Iterator<Item = (&'static str, &'static Function)> {
@@ -166,6 +178,7 @@ pub(super) fn attribute(name: &str) -> Option<fn(Expr) -> Result<Value>> {
         "shape" => {
             |x| Ok(Value::Tuple(x.shape()?.iter().map(|&len| Expr::from(len as i64).into()).collect()))
         }
+        "ndim" => |x| Ok(Expr::from(x.shape()?.len() as i64).into()),
         "size" => |x| Ok(Expr::from(x.shape()?.iter().product::<usize>() as i64).into()),
         _ => return None,
     };

@@ -149,7 +149,10 @@ impl<'a> Parser<'a> {
             && let Some((tightness, function)) = binary(sign).filter(|binary| binary.0 >= least)
         {
             if tightness == COMPARISON && ::std::mem::replace(&mut has_compared, true) {
-                return Err(self.error(self.next, "comparisons cannot be chained: write `(a < b) & (b < c)`"));
+                return Err(self.error(
+                    self.next,
+                    "comparisons cannot be chained: write `(a < b) & (b < c)`, with the brackets",
+                ));
             }
             let at = self.next;
             self.next += 1;
@@ -192,7 +195,7 @@ impl<'a> Parser<'a> {
         }
         let attribute = if let Token::Name(name) = self.peek() { names::attribute(name) } else { None };
         let attribute = attribute
-            .ok_or_else(|| self.unexpected("`T`, `mT`, `real`, `imag`, `shape`, `size` or a call"))?;
+            .ok_or_else(|| self.unexpected("`T`, `mT`, `real`, `imag`, `shape`, `ndim`, `size` or a call"))?;
         self.next += 1;
         Ok(self.note(at, attribute(value.expr(self.devices)).unwrap_or_else(Value::failed)))
     }
@@ -391,7 +394,7 @@ impl<'a> Parser<'a> {
         let outcome = function.call(&Call { values, devices: self.devices });
         Ok(match self.settle(token, outcome) {
             // NumPy's functions give its own types, even of plain numbers. Python's do not.
-            Value::Expr(result) if !["abs", "pow", "round", "len"].contains(&name) => {
+            Value::Expr(result) if !["abs", "pow", "round", "len", "int", "float"].contains(&name) => {
                 result.dtype().map_or(result.clone(), |dtype| cast(result, dtype)).into()
             }
             value => value,

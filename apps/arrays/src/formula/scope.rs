@@ -136,6 +136,10 @@ impl Scope<'_> {
             );
         }
         drop(node);
+        ensure!(
+            !self.devices.is_recording(),
+            "`{name:.40}` is a new array, which a replay would not make: run the formula once before you record it"
+        );
         let mut array = self.evaluate(value).await?;
         array.unshare().await?;
         self.arrays.insert(name.into(), array);

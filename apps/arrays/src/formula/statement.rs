@@ -26,6 +26,10 @@ pub(super) enum Action {
 impl Parser<'_> {
     /// The next statement, with the `;` after it. Only the last may be a bare expression.
     pub(super) fn statement(&mut self) -> Result<Statement> {
+        if let (Token::Name(_), Token::Sign(",")) = (self.peek(), self.ahead(1)) {
+            return Err(self
+                .error(self.next + 1, "a tuple cannot be unpacked: pick each part, as in `n = a.shape[0]`"));
+        }
         let statement = if self.eat_add_at() {
             self.add_at()?
         } else if let Some(name) = self.assigned_name() {
@@ -33,6 +37,9 @@ impl Parser<'_> {
         } else {
             Statement { target: None, value: self.array()? }
         };
+        if matches!(self.peek(), Token::Sign("=") | Token::Update(_)) {
+            return Err(self.error(self.next, "a statement has one assignment, to `name` or `name[…]`"));
+        }
         if self.peek() != Token::End && self.peek() != Token::Sign(";") {
             return Err(self.unexpected("an operator"));
         }

@@ -73,6 +73,10 @@ pub(super) fn split(text: &str) -> Result<Tokens<'_>> {
     let mut rest = text.trim_start();
     while let Some(first) = rest.chars().next() {
         let at = text.len() - rest.len();
+        if first == '#' {
+            rest = rest[rest.find('\n').unwrap_or(rest.len())..].trim_start();
+            continue;
+        }
         let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
         let (token, len) = if rest.strip_prefix('.').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit())
         {

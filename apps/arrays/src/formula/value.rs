@@ -5,7 +5,7 @@ use wakeline_core::{Error, Result, ensure};
 
 use crate::array::Shown;
 use crate::expr::{Scalar, no_devices, with};
-use crate::math::stack;
+use crate::math::{stack, zeros};
 use crate::{Array, DType, Devices, Expr};
 
 #[derive(Clone)]
@@ -57,6 +57,9 @@ impl Value {
         };
         match self {
             Self::Expr(expr) => expr.clone(),
+            Self::List(items) if items.is_empty() => {
+                devices.map_or(Expr::of(Err(no_devices())), |devices| zeros(devices, &[0], DType::I64))
+            }
             Self::List(items) => stack(items.iter().map(element), 0),
             Self::Tuple(_) => {
                 Expr::of(Err(invalid("expected one array, but this is a tuple: pick one, as in `[0]`")))
@@ -66,16 +69,23 @@ impl Value {
     }
 
     pub(super) fn scalar(&self) -> Result<Scalar> {
-        self.expr(None).0?.scalar().ok_or_else(|| invalid("expected a single number, and not an array"))
+        self.expr(None)
+            .0?
+            .scalar()
+            .ok_or_else(|| invalid("expected a number, and not an array: `int(…)` or `float(…)` reads one"))
     }
 
     pub(super) fn whole(&self) -> Result<i128> {
-        if let Self::Expr(expr) = self
-            && let Some(Scalar::Integer(value)) = expr.0.clone()?.scalar()
-        {
-            return Ok(value);
-        }
-        Err(invalid("an axis, a length or a bound must be a whole number"))
+        let found = match self {
+            Self::Expr(_) => match self.scalar()? {
+                Scalar::Integer(value) => return Ok(value),
+                Scalar::Inexact(value) => format!("{:?}", value.re),
+            },
+            Self::Text(text) => format!("'{text:.40}'"),
+            Self::None => "None".into(),
+            _ => "a tuple or a list".into(),
+        };
+        Err(invalid(format!("an axis, a length or a bound must be a whole number, and not {found}")))
     }
 
     pub(super) fn integer(&self) -> Result<isize> {

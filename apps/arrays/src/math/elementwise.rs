@@ -158,6 +158,13 @@ pub fn hypot(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
     inexact(Op::Hypot, [x.into(), y.into()])
 }
 
+/// Whether `x` is within `atol + rtol * abs(y)` of `y`, or is the same infinity.
+pub fn isclose(x: impl Into<Expr>, y: impl Into<Expr>, rtol: f64, atol: f64) -> Expr {
+    let x = x.into();
+    let y = y.into() * 1.0;
+    super::less_equal(abs(&x - &y), atol + rtol * abs(&y)) & isfinite(&y) | equal(x, y)
+}
+
 /// The magnitude of `x` with the sign of `y`.
 pub fn copysign(x: impl Into<Expr>, y: impl Into<Expr>) -> Expr {
     inexact(Op::Copysign, [x.into(), y.into()])

@@ -109,7 +109,9 @@ pub async fn bincount(x: impl Into<Expr>, weights: Option<Expr>, min_len: usize)
     x.check_call("bincount", describe).await?;
     ensure!(
         x.shape()?.len() == 1 && x.dtype()?.is_exact(),
-        "`bincount` needs a vector of integers, and not {x:?}"
+        "`bincount` needs a vector of integers, and not an array of shape {} and type {}",
+        Shown(x.shape()?),
+        x.dtype()?
     );
     let labels = x.eval_agreed().await?;
     let mut bins = min_len;

@@ -12,7 +12,7 @@ use wakeline_algorithms::Scatter;
 use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
 
 use super::Centroids;
-use super::sketch::{ROW_TILE, Sketch, Sketcher, sketch_bytes};
+use super::sketch::{CENTROID_TILE, ROW_TILE, Sketch, Sketcher, sketch_bytes};
 use super::tensor::{RECORD_WORDS, Tensor};
 use crate::block::Block;
 use crate::copier::{CopyRows, load_copy_rows};
@@ -61,7 +61,7 @@ pub(crate) fn scratch_bytes(form: &Form, batch_rows: usize, k: usize) -> usize {
     let row_bytes = form.of_centroids().row_bytes();
     (rows + MAX_PIVOTS) * (row_bytes + 4 * RECORD_WORDS + 16)
         + sketch_bytes(rows, ROW_TILE, form.dims)
-        + sketch_bytes(k, 256, form.dims)
+        + sketch_bytes(k, CENTROID_TILE, form.dims)
 }
 
 pub(super) struct SecondSearch {

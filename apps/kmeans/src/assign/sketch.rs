@@ -10,7 +10,7 @@ use crate::kernel::{Form, covering};
 
 /// The rows in a tile of a batch's copy, and of the centroids'.
 pub(super) const ROW_TILE: usize = 128;
-const CENTROID_TILE: usize = 256;
+pub(super) const CENTROID_TILE: usize = 256;
 
 /// The size of a [`Sketch`] with this many rows in a tile.
 pub(crate) fn sketch_bytes(rows: usize, tile: usize, dims: usize) -> usize {
