@@ -5,7 +5,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 use std::f64::consts::{FRAC_1_PI, LN_2, PI};
 
 /// Adding this to a small `f64` rounds it to a whole number, which is then in the low bits.
-const SHIFTER: f64 = (3u64 << 51) as f64;
+pub(super) const SHIFTER: f64 = (3u64 << 51) as f64;
 /// π in two parts, of which the first has so few bits that its products with the multiples that occur are exact.
 const PI_HIGH: f64 = f64::from_bits(PI.to_bits() & !0xff_ffff);
 const PI_LOW: f64 = (PI - PI_HIGH) + 1.224_646_799_147_353_2e-16;

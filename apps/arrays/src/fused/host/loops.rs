@@ -5,7 +5,7 @@ use wakeline_core::lang::f16;
 
 use super::super::Op;
 use super::super::program::Instruction;
-use super::elementary;
+use super::{elementary, sine};
 use crate::DType;
 use crate::dtype::Rules;
 use crate::expr::for_real_type;
@@ -154,7 +154,7 @@ macro_rules! floats {
 }
 floats! {
     on_f32: f32, Sin => elementary::sin, Cos => elementary::cos, Exp => elementary::exp, Log => elementary::log;
-    on_f64: f64,;
+    on_f64: f64, Sin => sine::sin, Cos => sine::cos;
 }
 
 #[inline(always)]

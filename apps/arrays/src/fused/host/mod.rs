@@ -4,6 +4,7 @@ mod elementary;
 mod evaluator;
 mod fold;
 mod loops;
+mod sine;
 mod walker;
 
 use evaluator::{Evaluator, Input, Work};
