@@ -32,7 +32,7 @@ impl Hardware for Found {
 
 /// A kernel's text, with routines in place of any arithmetic that the device lacks.
 fn text_for(context: Context, source: &KernelSource) -> Result<String> {
-    let device: &Found = &context.device;
+    let device: &Found = context.device;
     let lacks = |program: &ir::Program| {
         !device.has_f64() && program.uses(Scalar::F64) || device.subnormals != Subnormals::Kept
     };

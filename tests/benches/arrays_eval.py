@@ -43,11 +43,17 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for name in "abc":
                 np.save(Path(folder, name), random.uniform(-1, 1, SIZE).astype(dtype))
-            rounds = [[seconds(own, folder) for own in (ours, theirs)] for _ in range(ROUNDS)]
-            results = [np.load(Path(folder, f"{name}.npy")) for name in ("ours", "theirs")]
+            rounds = [
+                [seconds(own, folder) for own in (ours, theirs)] for _ in range(ROUNDS)
+            ]
+            results = [
+                np.load(Path(folder, f"{name}.npy")) for name in ("ours", "theirs")
+            ]
             assert np.abs(results[0] - results[1]).max() < 1e-6
         for kind, name in enumerate(["processor", "clock"]):
-            own, peer = (statistics.median(both[at][kind] for both in rounds) for at in (0, 1))
+            own, peer = (
+                statistics.median(both[at][kind] for both in rounds) for at in (0, 1)
+            )
             print(f"| {dtype} | {name} | {own:.3f} | {peer:.3f} | {peer / own:.2f}× |")
 
 

@@ -14,7 +14,14 @@ Work = Callable[[], Any]
 
 def heat_step(u: Any, out: Any) -> None:
     i = slice(1, -1)
-    neighbours = u[2:, i, i] + u[:-2, i, i] + u[i, 2:, i] + u[i, :-2, i] + u[i, i, 2:] + u[i, i, :-2]
+    neighbours = (
+        u[2:, i, i]
+        + u[:-2, i, i]
+        + u[i, 2:, i]
+        + u[i, :-2, i]
+        + u[i, i, 2:]
+        + u[i, i, :-2]
+    )
     out[i, i, i] = 0.4 * u[i, i, i] + 0.1 * neighbours
 
 

@@ -36,7 +36,7 @@ def run(text: str) -> Any:
     names["argsort"] = functools.partial(np.argsort, stable=True)
     *statements, last = text.split("; ")
     for statement in statements:
-        exec(statement, names)
+        exec(statement, names)  # noqa: S102
     return eval(last, names)
 
 

@@ -34,7 +34,7 @@ pub(super) fn round(c: &Call<'_>) -> Result<Expr> {
     let rounded =
         if decimals > 0 { math::round(&x * scale) / scale } else { math::round(&x / scale) * scale };
     // Where scaling overflows, there are no digits to drop.
-    Ok(math::select(math::isfinite(&rounded), cast(&rounded, dtype), if decimals > 0 { x } else { x * 0 }))
+    Ok(math::select(math::isfinite(&rounded), cast(&rounded, dtype), if decimals > 0 { x } else { &x - &x }))
 }
 
 pub(super) fn is_close(c: &Call<'_>) -> Result<Expr> {

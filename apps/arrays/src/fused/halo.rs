@@ -23,11 +23,14 @@ pub(super) struct Need<'a> {
     pub(super) lens: Shape,
 }
 
+/// Some needs, each with its number among those of its shard.
+type Numbered<'a> = Vec<(usize, &'a Need<'a>)>;
+
 /// Elements that go from one shard to another together.
 struct Shipment<'a> {
     taker: usize,
-    /// Those that it meets, which have one array and one giver, each with its number among the taker's.
-    needs: Vec<(usize, &'a Need<'a>)>,
+    /// Those that it meets, which have one array and one giver.
+    needs: Numbered<'a>,
     /// A run of the giver's part, which is sent as it lies. Without one, the elements of the only need are packed first.
     span: Option<Range<usize>>,
 }
@@ -82,7 +85,7 @@ fn shipments_to<'a>(taker: usize, needs: &'a [Need<'a>]) -> Vec<Shipment<'a>> {
     let origin = |need: &Need<'_>| (need.giver, arrays.iter().position(|known| known.is(need.array)));
     let mut sorted: Vec<_> = needs.iter().enumerate().collect();
     sorted.sort_by_cached_key(|(_, need)| (origin(need), need.walk.span(&need.lens).start));
-    let mut runs: Vec<(Range<usize>, Vec<(usize, &Need<'_>)>)> = Vec::new();
+    let mut runs: Vec<(Range<usize>, Numbered<'_>)> = Vec::new();
     for (number, need) in sorted {
         let own = need.walk.span(&need.lens);
         match runs.last_mut() {

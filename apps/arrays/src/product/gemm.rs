@@ -161,9 +161,9 @@ pub(super) unsafe fn multiply_tile<T: Entry, const ROWS: usize, const WIDTH: usi
                 let row = top + SIDE * i + lane.index() / SIDE;
                 let column = left + lane.index() % SIDE * WIDTH + j;
                 if row < m && column < n {
+                    let at = c_start + row * product.pitches[2] as usize + column;
                     // SAFETY: the entry is within C.
-                    let entry =
-                        unsafe { c.get_unchecked(c_start + row * product.pitches[2] as usize + column) };
+                    let entry = unsafe { c.get_unchecked(at) };
                     let total = totals[lane][i][j] + sums[lane][i][j];
                     entry.store(if product.adds == 1 { entry.load() + total } else { total });
                 }
