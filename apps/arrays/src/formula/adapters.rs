@@ -26,7 +26,7 @@ pub(super) fn len(x: Expr) -> Expr {
 pub(super) fn round(c: &Call<'_>) -> Result<Expr> {
     let x = c.expr(0);
     let dtype = x.dtype()?;
-    let decimals = c.or(1, Value::integer, 0)?.clamp(-400, 400) as i32;
+    let decimals = c.or(1, Value::integer, 0)?.clamp(-308, 400) as i32;
     if decimals == 0 || decimals > 0 && dtype.is_exact() {
         return Ok(math::round(x));
     }
@@ -34,7 +34,7 @@ pub(super) fn round(c: &Call<'_>) -> Result<Expr> {
     let rounded =
         if decimals > 0 { math::round(&x * scale) / scale } else { math::round(&x / scale) * scale };
     // Where scaling overflows, there are no digits to drop.
-    Ok(math::select(math::isfinite(&rounded), cast(&rounded, dtype), if decimals > 0 { x } else { &x - &x }))
+    Ok(math::select(math::isfinite(&rounded), cast(&rounded, dtype), x))
 }
 
 pub(super) fn is_close(c: &Call<'_>) -> Result<Expr> {
