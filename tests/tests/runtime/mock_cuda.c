@@ -172,6 +172,7 @@ int cublasCreate_v2(size_t *handle) { *handle = 1; printf("<cuBLAS %d>\n", CUBLA
 
 SUCCEEDS(cublasDestroy_v2) SUCCEEDS(cublasSetStream_v2)
 SUCCEEDS(cublasSgemm_v2) SUCCEEDS(cublasDgemm_v2) SUCCEEDS(cublasCgemm_v2) SUCCEEDS(cublasZgemm_v2)
+SUCCEEDS(cublasSgemmStridedBatched) SUCCEEDS(cublasDgemmStridedBatched) SUCCEEDS(cublasCgemmStridedBatched) SUCCEEDS(cublasZgemmStridedBatched)
 #endif
 
 #ifdef CUFFT
