@@ -1,6 +1,6 @@
 """`wakeline eval` beside a NumPy script, each a whole process from files to a file, on the CPU.
 
-Usage: arrays_eval.py WAKELINE
+It takes `wakeline` from PATH.
 """
 
 import os
@@ -35,7 +35,7 @@ def seconds(command: list[str], folder: str) -> tuple[float, float]:
 def main() -> None:
     inputs = [f"{name}={name}.npy" for name in "abc"]
     flags = ["--output", "ours.npy", "--backend", "reference"]
-    ours = [os.path.abspath(sys.argv[1]), "eval", FORMULA, *inputs, *flags]
+    ours = ["wakeline", "eval", FORMULA, *inputs, *flags]
     theirs = [sys.executable, "-c", SCRIPT]
     random = np.random.default_rng(0)
     print("| Type | Time | Wakeline | NumPy | Speed-up |\n|---|---|--:|--:|--:|")

@@ -85,6 +85,7 @@ CPU = [
         "kmeans_seeding", "The quality of seeding", "kmeans_seeding.py", "sklearn PIL"
     ),
     Benchmark("arrays_cpu", "Arrays beside NumPy", "arrays_peers reference", "numpy"),
+    Benchmark("arrays_eval", "`eval` beside a NumPy script", "arrays_eval.py", "numpy"),
     Benchmark("formats_scipy", "Reading beside SciPy", "formats_scipy.py", "scipy"),
 ]
 GROUPS = {"card": CARD, "cpu": CPU} | {one.name: [one] for one in CARD + CPU}
