@@ -69,6 +69,8 @@ pub(crate) trait Rules: Copy {
     fn complex(self) -> Self;
     /// The type that it is computed in: `float32` for `float16`, and else itself.
     fn computed(self) -> Self;
+    /// The type of a mean of it: `float64` for a boolean or an integer, and else itself.
+    fn averaged(self) -> Self;
     /// The least type that holds both.
     fn promote(self, other: Self) -> Self;
     /// The same with a plain number, which counts only for its kind.
@@ -128,6 +130,10 @@ impl Rules for DType {
 
     fn complex(self) -> Self {
         if self.inexact().real().size() <= 4 { Self::C64 } else { Self::C128 }
+    }
+
+    fn averaged(self) -> Self {
+        if self.is_exact() { Self::F64 } else { self }
     }
 
     fn computed(self) -> Self {

@@ -13,14 +13,13 @@ use super::{INDEX_BYTES, for_word_type};
 use crate::array::Layout;
 use crate::devices::Shard;
 use crate::expr::{Scalar, view_along};
-use crate::math::{cast, less, max, min, reshape, select, stack};
+use crate::math::{less, reshape, select, zeros};
 use crate::storage::{Data, runs};
 use crate::{Array, Expr};
 
 /// The least and the greatest of some integers.
 async fn extremes(integers: &Array) -> Result<[i128; 2]> {
-    let both = stack([min(integers), max(integers)], 0).eval_agreed().await?.to_scalars().await?;
-    let [Scalar::Integer(least), Scalar::Integer(greatest)] = both[..] else {
+    let [Scalar::Integer(least), Scalar::Integer(greatest)] = integers.extremes().await? else {
         unreachable!("they are integers")
     };
     Ok([least, greatest])
@@ -124,7 +123,7 @@ pub(crate) async fn gather(table: &Array, positions: &Array, width: usize, shape
     let devices = table.devices();
     let dtype = table.dtype();
     if shape.contains(&0) {
-        return Expr::full(devices, shape, cast(0, dtype)).eval_agreed().await;
+        return zeros(devices, shape, dtype).eval_agreed().await;
     }
     let layout = match &positions.0.layout {
         Layout::Copied if !positions.shape().is_empty() => devices.result_layout(shape, dtype.size()),

@@ -10,6 +10,7 @@ use super::{Array, Layout};
 use crate::devices::{Arguments, Aspect};
 use crate::exchange::overlap;
 use crate::expr::Scalar;
+use crate::math::{max, min, stack};
 use crate::storage::{Reader, Tile, Writer, runs};
 use crate::{DType, Number};
 
@@ -71,6 +72,12 @@ impl Array {
         })
         .await?;
         Ok(values)
+    }
+
+    /// Its least and its greatest element, likewise.
+    pub(crate) async fn extremes(&self) -> Result<[Scalar; 2]> {
+        let both = stack([min(self), max(self)], 0).eval_agreed().await?.to_scalars().await?;
+        Ok([both[0], both[1]])
     }
 
     pub(super) fn check_type<T: Number>(&self) -> Result<()> {

@@ -96,8 +96,7 @@ pub(super) fn norm(c: &Call<'_>) -> Result<Expr> {
         order.is_none_or(|order| [0.0, 1.0, 2.0].contains(&order) || order.is_infinite()),
         "`ord` can be 0, 1, 2, inf or -inf"
     );
-    let dtype = c.expr(0).dtype()?;
-    let dtype = if dtype.is_exact() { DType::F64 } else { dtype };
+    let dtype = c.expr(0).dtype()?.averaged();
     let sizes = math::abs(cast(c.expr(0), dtype));
     reduce(c, [2, 3], |x, axes| match order {
         Some(0.0) => cast(math::count_nonzero_along(x, axes), dtype.real()),

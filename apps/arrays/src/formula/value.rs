@@ -5,7 +5,7 @@ use wakeline_core::{Error, Result, ensure};
 
 use crate::array::Shown;
 use crate::expr::{Scalar, no_devices, with};
-use crate::math::{stack, zeros};
+use crate::math::{all_axes, stack, zeros};
 use crate::{Array, DType, Devices, Expr};
 
 #[derive(Clone)]
@@ -176,7 +176,7 @@ impl Call<'_> {
 
     /// The axes of the first argument that another names, or all.
     pub(super) fn axes(&self, at: usize) -> Result<Vec<isize>> {
-        self.or(at, Value::integers, (0..self.expr(0).shape()?.len() as isize).collect())
+        self.or(at, Value::integers, all_axes(self.expr(0).shape()?))
     }
 
     pub(super) fn devices(&self) -> Result<&Devices> {

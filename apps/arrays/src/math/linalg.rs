@@ -4,8 +4,8 @@ use wakeline_core::{Result, ensure};
 use wakeline_spmv::{Operator, Scalar};
 
 use super::{
-    abs, broadcast_to, cast, conj, expand_dims, greater, isfinite, kept_shape, max_along, moveaxis, power,
-    ravel, reshape, select, sqrt, sum_along,
+    abs, all_axes, broadcast_to, cast, conj, expand_dims, greater, isfinite, kept_shape, max_along, moveaxis,
+    power, ravel, reshape, select, sqrt, sum_along,
 };
 use crate::array::Shown;
 use crate::bridge::Bridge;
@@ -120,13 +120,13 @@ pub fn outer(a: impl Into<Expr>, b: impl Into<Expr>) -> Expr {
 
 /// The Euclidean norm of all elements. It reads them twice, and neither overflows nor underflows unless the result does.
 pub fn norm(x: impl Into<Expr>) -> Expr {
-    with([x.into()], |[x]| Ok(norm_along(&x, &(0..x.shape.len() as isize).collect::<Vec<_>>())))
+    with([x.into()], |[x]| Ok(norm_along(&x, &all_axes(&x.shape))))
 }
 
 /// [`norm`] along some axes, which the result lacks.
 pub fn norm_along(x: impl Into<Expr>, axes: &[isize]) -> Expr {
     with([x.into()], |[x]| {
-        let dtype = if x.dtype.is_exact() { crate::DType::F64 } else { x.dtype };
+        let dtype = x.dtype.averaged();
         let sizes = abs(cast(&x, dtype.computed()));
         if x.shape.contains(&0) {
             return Ok(cast(sum_along(sizes, axes), dtype.real()));

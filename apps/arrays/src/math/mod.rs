@@ -38,6 +38,10 @@ pub(crate) fn axis_in(shape: &[usize], axis: isize) -> Result<usize> {
     Ok(at)
 }
 
+pub(crate) fn all_axes(shape: &[usize]) -> Vec<isize> {
+    (0..shape.len() as isize).collect()
+}
+
 /// For each axis of a shape, whether it is among `axes`. Without any, all are.
 fn marked(shape: &[usize], axes: Option<&[isize]>) -> Result<Vec<bool>> {
     let mut marks = vec![axes.is_none(); shape.len()];

@@ -49,7 +49,7 @@ fn fold(op: Op, x: Expr, axes: Option<&[isize]>) -> Expr {
 
 pub(super) fn average(x: Expr, axes: Option<&[isize]>) -> Expr {
     with([x], |[x]| {
-        let dtype = if x.dtype.is_exact() { DType::F64 } else { x.dtype };
+        let dtype = x.dtype.averaged();
         let total = fold(Op::Add, cast(&x, dtype.computed()), axes);
         let count = x.shape.iter().product::<usize>() / total.shape()?.iter().product::<usize>().max(1);
         Ok(cast(total / count as f64, dtype))

@@ -1,10 +1,10 @@
 //! Functions whose result has a shape that depends on the data. They are evaluated at once.
 
-use wakeline_core::{Error, Result, ensure};
+use wakeline_core::{Result, ensure};
 
 use super::{
-    Side, any, cast, concatenate, diff, equal, isnan, less_equal, linspace, max, min, not_equal, ones, ravel,
-    searchsorted, select, sort, stack, zeros,
+    Side, any, cast, concatenate, diff, equal, isnan, less_equal, linspace, not_equal, ones, ravel,
+    searchsorted, select, sort, zeros,
 };
 use crate::algorithms::positions_of;
 use crate::array::Shown;
@@ -61,11 +61,6 @@ pub async fn unique_counts(x: impl Into<Expr>) -> Result<(Array, Array)> {
     Ok((firsts(&sorted, &starts).await?, diff(bounds, 1, 0).eval_agreed().await?))
 }
 
-/// The least and the greatest element.
-async fn extremes(x: &Array) -> Result<Vec<Scalar>> {
-    stack([min(x), max(x)], 0).eval_agreed().await?.to_scalars().await
-}
-
 /// The number of labels in each bin, or the sum of their weights. Labels are `int64`, and `bins` stands for none.
 async fn tally(labels: Expr, weights: Option<Expr>, bins: usize) -> Result<Array> {
     let node = labels.0.clone()?;
@@ -116,7 +111,7 @@ pub async fn bincount(x: impl Into<Expr>, weights: Option<Expr>, min_len: usize)
     let labels = x.eval_agreed().await?;
     let mut bins = min_len;
     if labels.len() > 0
-        && let [Scalar::Integer(least), Scalar::Integer(greatest)] = extremes(&labels).await?[..]
+        && let [Scalar::Integer(least), Scalar::Integer(greatest)] = labels.extremes().await?
     {
         ensure!(least >= 0, "`bincount` cannot count the negative number {least}");
         bins = bins.max((greatest + 1).try_into().unwrap_or(usize::MAX));
@@ -172,20 +167,16 @@ async fn edges_for(values: &Array, bins: Bins) -> Result<Expr> {
         Bins::Edges(edges) => return Ok(edges),
         Bins::Between(count, range) => (count, range),
         Bins::Count(count) if values.len() == 0 => (count, [0.0, 1.0]),
-        Bins::Count(count) => {
-            let extremes = extremes(values).await?;
-            (count, [0, 1].map(|end| extremes[end].to_complex().re))
-        }
+        Bins::Count(count) => (count, values.extremes().await?.map(|end| end.to_complex().re)),
     };
     ensure!(count > 0, "a histogram needs at least one bin");
-    if !(low.is_finite() && high.is_finite() && low <= high) {
-        return Err(Error::InvalidArgument(format!(
-            "a histogram cannot go from {low} to {high}: give it a finite range"
-        )));
-    }
+    ensure!(
+        low.is_finite() && high.is_finite() && low <= high,
+        "a histogram cannot go from {low} to {high}: give it a finite range"
+    );
     if low == high {
         [low, high] = [low - 0.5, high + 0.5];
     }
-    let dtype = if values.dtype().is_exact() { DType::F64 } else { values.dtype() };
+    let dtype = values.dtype().averaged();
     Ok(cast(linspace(values.devices(), low, high, count.saturating_add(1)), dtype))
 }

@@ -2,7 +2,7 @@
 
 use wakeline_core::{Result, ensure};
 
-use super::{axis_in, marked};
+use super::{all_axes, axis_in, marked};
 use crate::array::{Shape, Shown, count_of};
 use crate::expr::{ExprStep, broadcast, no_devices, view, with};
 use crate::walk::{Along, Mapping, mapping_of, whole};
@@ -113,7 +113,7 @@ fn by_transposes(mut x: Expr, axes: &[isize]) -> Result<Expr> {
 /// [`permute_dims`] with the order that `reorder` makes of the axes of a shape.
 fn reordered(x: Expr, reorder: impl FnOnce(&mut Vec<isize>, &[usize]) -> Result<()>) -> Expr {
     with([x], |[x]| {
-        let mut axes = (0..x.shape.len() as isize).collect();
+        let mut axes = all_axes(&x.shape);
         reorder(&mut axes, &x.shape)?;
         Ok(permute_dims(&x, &axes))
     })

@@ -6,21 +6,17 @@ use wakeline_core::{Result, ensure};
 
 use super::reductions::average;
 use super::{
-    axis_in, cast, conj, equal, isnan, kept_shape, less, max_along, min_along, real, reshape, select, sqrt,
-    sum_along,
+    all_axes, axis_in, cast, conj, equal, isnan, kept_shape, less, max_along, min_along, real, reshape,
+    select, sqrt, sum_along,
 };
 use crate::dtype::{DTypeKind, Rules};
 use crate::expr::{Node, apply, no_devices, with};
 use crate::fused::Op;
 use crate::{DType, Expr};
 
-fn all_axes(x: &Node) -> Vec<isize> {
-    (0..x.shape.len() as isize).collect()
-}
-
 /// The variance in the type that it is computed in, and the type of the result.
 fn variance(x: &Arc<Node>, axes: &[isize], ddof: f64) -> Result<(Expr, DType)> {
-    let dtype = if x.dtype.is_exact() { DType::F64 } else { x.dtype };
+    let dtype = x.dtype.averaged();
     let values = cast(x, dtype.computed());
     let kept = kept_shape(&x.shape, Some(axes))?;
     let count = x.shape.iter().product::<usize>() / kept.iter().product::<usize>().max(1);
@@ -31,7 +27,7 @@ fn variance(x: &Arc<Node>, axes: &[isize], ddof: f64) -> Result<(Expr, DType)> {
 
 /// The variance of all elements: the sum of their squared distances from the mean, over their number less `ddof`.
 pub fn var(x: impl Into<Expr>, ddof: f64) -> Expr {
-    with([x.into()], |[x]| Ok(var_along(&x, &all_axes(&x), ddof)))
+    with([x.into()], |[x]| Ok(var_along(&x, &all_axes(&x.shape), ddof)))
 }
 
 /// [`var`] along some axes, which the result lacks.
@@ -41,7 +37,7 @@ pub fn var_along(x: impl Into<Expr>, axes: &[isize], ddof: f64) -> Expr {
 
 /// The standard deviation: the square root of [`var`].
 pub fn std(x: impl Into<Expr>, ddof: f64) -> Expr {
-    with([x.into()], |[x]| Ok(std_along(&x, &all_axes(&x), ddof)))
+    with([x.into()], |[x]| Ok(std_along(&x, &all_axes(&x.shape), ddof)))
 }
 
 /// [`std`](std()) along some axes, which the result lacks.
@@ -68,7 +64,7 @@ fn place_of_extreme(x: Expr, axis: Option<isize>, is_max: bool) -> Expr {
         let devices = x.devices.as_ref().ok_or_else(no_devices)?;
         let (places, axes) = match axis {
             Some(axis) => (Expr::coordinates(devices, &x.shape, axis_in(&x.shape, axis)?), vec![axis]),
-            None => (Expr::positions(devices, &x.shape), all_axes(&x)),
+            None => (Expr::positions(devices, &x.shape), all_axes(&x.shape)),
         };
         let last_place = i64::from(u32::MAX);
         if x.dtype.size() <= 4 && places.shape()?.iter().product::<usize>() as i64 <= last_place {
