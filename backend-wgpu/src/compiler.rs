@@ -154,9 +154,11 @@ impl Kernel {
     }
 }
 
+/// The routines of the library functions have some too.
 fn has_fused_product(program: &Program) -> bool {
     fn occurs(expr: &Expr) -> bool {
-        matches!(expr.kind(), ExprKind::Op(Op::MulAdd, _)) || expr.operands().into_iter().any(occurs)
+        matches!(expr.kind(), ExprKind::Op(op, _) if *op == Op::MulAdd || !op.is_exact())
+            || expr.operands().into_iter().any(occurs)
     }
     let is_in = |statement: &Statement| statement.expressions().into_iter().any(occurs);
     program.body.iter().any(|statement| statement.any(&is_in))

@@ -30,7 +30,8 @@ fn is_subnormal(x: f32) -> bool {
 /// Whether a result is above the least normal number. A NaN is not, since it may be infinity times a flushed factor.
 #[helper]
 fn is_large(result: f32) -> bool {
-    magnitude(result) - (LEAST_NORMAL + 1) < INFINITE - LEAST_NORMAL
+    // Doubling drops the sign, and a GPU does that and the subtraction as one instruction.
+    result.to_bits() * 2 - 2 * (LEAST_NORMAL + 1) < 2 * (INFINITE - LEAST_NORMAL)
 }
 
 #[helper]

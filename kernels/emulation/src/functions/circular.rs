@@ -44,13 +44,8 @@ fn reduce<T: Float>(x: T) -> (u32, T) {
     if size.to_bits() < MAX_SMALL.cast::<T>().to_bits() {
         let (whole, angles) = nearest(size * FRAC_2_PI.cast::<T>());
         let [a, b, c, d] = if is_double::<T>() { DOUBLE_PARTS } else { SINGLE_PARTS };
-        (
-            angles as u32,
-            size - whole * a.cast::<T>()
-                - whole * b.cast::<T>()
-                - whole * c.cast::<T>()
-                - whole * d.cast::<T>(),
-        )
+        let rest = whole.mul_add((-b).cast(), whole.mul_add((-a).cast(), size));
+        (angles as u32, whole.mul_add((-d).cast(), whole.mul_add((-c).cast(), rest)))
     } else {
         reduce_large(size)
     }
@@ -95,14 +90,14 @@ fn sine<T: Float>(angles: u32, r: T) -> T {
         } else {
             T::ZERO
         };
-        r + r * z * terms(z, [6.0, 120.0, 5040.0, 362_880.0], rest)
+        (r * z).mul_add(terms(z, [6.0, 120.0, 5040.0, 362_880.0], rest), r)
     } else {
         let rest = if is_double::<T>() {
             terms(z, [479_001_600.0, 87_178_291_200.0, 2.092_278_988_8e13, 6.402_373_705_728e15], T::ZERO)
         } else {
             T::ZERO
         };
-        T::ONE + z * (0.5.cast::<T>() + z * terms(z, [24.0, 720.0, 40_320.0, 3_628_800.0], rest))
+        z.mul_add(z.mul_add(terms(z, [24.0, 720.0, 40_320.0, 3_628_800.0], rest), 0.5.cast()), T::ONE)
     };
     negated_if(angles & 2 != 0, value)
 }

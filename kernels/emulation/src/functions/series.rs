@@ -13,8 +13,8 @@ pub(super) fn is_double<T: Float>() -> bool {
 /// Four terms of a series in `z` whose coefficients are 1 over these divisors, and z⁴ times the `rest`.
 #[helper]
 pub(super) fn terms<T: Float>(z: T, [a, b, c, d]: [f64; 4], rest: T) -> T {
-    let tail = (1.0 / c).cast::<T>() + z * ((1.0 / d).cast::<T>() + z * rest);
-    (1.0 / a).cast::<T>() + z * ((1.0 / b).cast::<T>() + z * tail)
+    let tail = z.mul_add(z.mul_add(rest, (1.0 / d).cast()), (1.0 / c).cast());
+    z.mul_add(z.mul_add(tail, (1.0 / b).cast()), (1.0 / a).cast())
 }
 
 /// The whole number nearest to `x`, which is below 2²², as a float and as an integer.

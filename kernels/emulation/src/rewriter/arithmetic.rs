@@ -92,6 +92,13 @@ impl<'h> Arithmetic<'h> {
         if scalar.is_float() || op == Op::MulHigh {
             let mends = self.mends && scalar == Scalar::F32;
             let has_guard = matches!(op, Op::Add | Op::Sub | Op::Mul | Op::MulAdd);
+            // The library functions are within their bounds whether or not a product is rounded before its sum.
+            if op == Op::MulAdd && self.is_in_routine && self.has(scalar) && !self.hardware.has_op(op, scalar)
+            {
+                let addend = operands.pop().expect("it has three operands");
+                let product = self.op(Op::Mul, scalar, operands)?;
+                return self.op(Op::Add, scalar, vec![product, addend]);
+            }
             if !self.has(scalar) || !self.hardware.has_op(op, scalar) || mends && !has_guard {
                 return self.call(Task::Op(op, scalar), operands).map(as_result);
             }
