@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use wakeline::Result;
-use wakeline_arrays::math::{fftn, ifftn};
+use wakeline_arrays::math::{cast, fftn, ifftn};
 use wakeline_arrays::{DType, Devices};
 use wakeline_tests::{Random, seeds};
 
@@ -77,4 +77,22 @@ fn transforms_of_random_shapes_match() {
 #[test]
 fn long_transforms_match_in_passes_of_16_and_8() {
     everywhere(&[ONE], async |devices| check(devices, DType::C64, &[2, 16 * 8 * 3, 3], &[1]).await);
+}
+
+#[test]
+fn a_transform_of_tiny_numbers_is_as_good_as_their_digits() {
+    everywhere(&[ONE], async |devices| {
+        let mut random = Random::new(3);
+        let whole =
+            Model::new(&[3, 12], |_| Z::new(random.below(2001) as f64 - 1000.0, random.below(9) as f64));
+        let expected = transformed(whole.clone(), 1);
+        // Subnormal terms, some of each kind, and both sides of where the kernels scale.
+        for (power, tolerance) in [(-147, 1e-3), (-134, 1e-6), (-70, 1e-6), (-65, 1e-6)] {
+            let scale = 2f64.powi(power);
+            let tiny = Model::combine(&[&whole], |all| all[0] * scale).upload(devices, DType::C64).await?;
+            let spectrum = cast(fftn(tiny, &[1]), DType::C128) / scale;
+            expected.check_to(&spectrum.eval().await?, tolerance).await?;
+        }
+        Ok(())
+    });
 }

@@ -10,8 +10,43 @@ fn times<T: Float>(a: Complex<T>, factor: Complex<T>, sign: T) -> Complex<T> {
     Complex::new(a.re.mul_add(factor.re, -(a.im * im)), a.im.mul_add(factor.re, a.re * im))
 }
 
+/// 2⁻⁶⁰. Beside a number of this size, a subnormal one is far below the rounding.
+const TINY: u32 = (127 - 60) << 23;
+const MAGNITUDE: u32 = u32::MAX >> 1;
+
+#[helper]
+fn power_of_two(exponent: i32) -> f32 {
+    f32::from_bits(((127 + exponent) as u32) << 23)
+}
+
+#[helper]
+fn magnitude<T: Float>(x: T) -> u32 {
+    x.cast::<f32>().to_bits() & MAGNITUDE
+}
+
+/// 2⁶⁴ times an `f32` below `TINY`, with no arithmetic on a subnormal number. Such a one counts units of 2⁻¹⁴⁹.
+#[helper]
+fn magnified<T: Float>(x: T) -> T {
+    let size = magnitude(x);
+    let large =
+        if size < 1 << 23 { size as f32 * power_of_two(64 - 149) } else { f32::from_bits(size + (64 << 23)) };
+    large.cast::<T>().copysign(x)
+}
+
+/// The reverse, which rounds.
+#[helper]
+fn shrunk<T: Float>(x: T) -> T {
+    let size = magnitude(x);
+    let whole = power_of_two(23);
+    let units = (f32::from_bits(size) * power_of_two(149 - 64) + whole).to_bits() - whole.to_bits();
+    f32::from_bits(if size < 65 << 23 { units } else { size - (64 << 23) }).cast::<T>().copysign(x)
+}
+
 /// One pass of Stockham's algorithm, which joins `radix` transforms of length `done` and needs no reordering. The radix is `FIRST * SECOND`, and an
 /// item takes it in those two steps. `roots` has exp(−2πi·j/len).
+///
+/// With `flushes`, it is for `f32` on hardware that flushes subnormal numbers, and an item whose terms are all tiny scales them. A check
+/// of each of its hundreds of operations would take a driver too long to compile.
 ///
 /// # Safety
 ///
@@ -19,6 +54,7 @@ fn times<T: Float>(a: Complex<T>, factor: Complex<T>, sign: T) -> Complex<T> {
 #[kernel]
 pub(super) unsafe fn join<T: Float, const FIRST: usize, const SECOND: usize>(
     item: Item,
+    #[constant] flushes: bool,
     from: &[Complex<T>],
     roots: &[Complex<T>],
     to: &[Relaxed<Complex<T>>],
@@ -39,11 +75,20 @@ pub(super) unsafe fn join<T: Float, const FIRST: usize, const SECOND: usize>(
     let mut halves = [[Complex::new(T::ZERO, T::ZERO); SECOND]; FIRST];
     // SAFETY: every position along the middle axis, and in `roots`, is below `len`.
     unsafe {
+        let mut largest = 0u32;
+        if flushes {
+            for q in 0..FIRST * SECOND {
+                let term = *from.get_unchecked(start + (at + q * part) * inner);
+                largest = largest.max(magnitude(term.re)).max(magnitude(term.im));
+            }
+        }
+        let is_tiny = flushes && largest < TINY;
         for phase in 0..SECOND {
             let mut terms = [Complex::new(T::ZERO, T::ZERO); FIRST];
             for nth in 0..FIRST {
                 let q = nth * SECOND + phase;
                 let term = *from.get_unchecked(start + (at + q * part) * inner);
+                let term = if is_tiny { Complex::new(magnified(term.re), magnified(term.im)) } else { term };
                 terms[nth] = times(term, *roots.get_unchecked(q * root_step), sign);
             }
             for p in 0..FIRST {
@@ -55,6 +100,7 @@ pub(super) unsafe fn join<T: Float, const FIRST: usize, const SECOND: usize>(
         for high in 0..SECOND {
             for low in 0..FIRST {
                 let sum = frequency(halves[low], high, roots, FIRST * part, sign);
+                let sum = if is_tiny { Complex::new(shrunk(sum.re), shrunk(sum.im)) } else { sum };
                 let p = high * FIRST + low;
                 to.get_unchecked(start + ((at - within) * radix + within + p * done) * inner).store(sum);
             }

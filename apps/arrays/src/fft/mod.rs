@@ -58,7 +58,7 @@ fn wrapped_chirp(at: usize, len: usize, padded: usize) -> Complex<f64> {
 
 /// One of each of the portable kernels.
 pub(crate) fn kernels() -> [Result<Kernel>; 2] {
-    [kernels::join::<f32, 4, 3>::definition(), kernels::weigh::<f32>::definition()]
+    [kernels::join::<f32, 4, 3>::definition(true), kernels::weigh::<f32>::definition()]
 }
 
 /// Along some neighbouring axes.

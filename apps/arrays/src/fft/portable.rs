@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use num_complex::Complex;
 use wakeline_core::lang::Float;
-use wakeline_core::{Buffer, Output, Result, View, ViewMut};
+use wakeline_core::{Buffer, Kernel, Output, Result, View, ViewMut};
 use wakeline_formats::host_memory::collected;
 
 use super::kernels::{join, weigh};
@@ -106,6 +106,7 @@ impl Tables {
         let mut to = to;
         let mut len = len;
         let mut done = 1;
+        let flushes = dtype == DType::C64 && shard.device().info().capabilities.flushes_subnormals;
         for (turn, &(radix, table, new_len, conjugates)) in steps.iter().enumerate() {
             let [last, next] = &mut spares;
             let from = if turn == 0 { from } else { (&last.buffer).into() };
@@ -116,7 +117,9 @@ impl Tables {
             let sign = if conjugates { -T::ONE } else { T::ONE };
             macro_rules! join_by {
                 ($first:literal, $second:literal) => {{
-                    let kernel = shard.kernel(join::<T, $first, $second>::load(shard.device())).await?;
+                    // SAFETY: the tuning replaces no code.
+                    let load = unsafe { join::<T, $first, $second>::load_tuned(shard.device(), flushes, Kernel::may_flush_subnormals) };
+                    let kernel = shard.kernel(load).await?;
                     // SAFETY: the arrays have been checked, and the radices multiply to the length of the roots.
                     unsafe { kernel.launch(&shard.queue, from.len() / ($first * $second), from, table, to, inner, done, sign) }
                 }};
