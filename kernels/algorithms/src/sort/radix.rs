@@ -1,7 +1,7 @@
 //! Plans and submits the passes of a sort.
 
 use wakeline_core::lang::*;
-use wakeline_core::{Completion, Device, Element, Error, Queue, Result, View, ViewMut, ensure};
+use wakeline_core::{Completion, Device, Element, Error, Kernel, Queue, Result, View, ViewMut, ensure};
 
 use super::buckets::{self, SampleSort};
 use super::chunks::Chunks;
@@ -128,7 +128,11 @@ impl<K: Number, V: Value + Element> Sort<K, V> {
         let method = if can_look_back(device) {
             let rows = if has_values { (MAX_ROWS / words).min(16) } else { MAX_ROWS / words };
             let count = count_all_digits::load(device, is_descending).await?;
-            let sweep = sweep::load(device, is_descending, has_values, rows).await?;
+            // Left to itself, the compiler gives floats and pairs so many registers that one group fits, at half the speed.
+            let two_groups = |kernel: Kernel| kernel.resident_groups(2);
+            // SAFETY: the tuning replaces no code.
+            let sweep =
+                unsafe { sweep::load_tuned(device, is_descending, has_values, rows, two_groups) }.await?;
             Method::OneSweep(OneSweep { count, sweep, tile_len: rows * LANES, states: Scratch::default() })
         } else {
             let mut sample_sort = None;
