@@ -171,7 +171,7 @@ impl Devices {
         copies: Copies,
     ) -> Result<Completion> {
         let [giving, taking] = [parcel.giver, parcel.taker].map(|shard| &self.own()[shard - self.first()]);
-        let queue = if copies == Copies::Beside { &taking.outbound } else { &*taking.queue };
+        let queue = if copies == Copies::Beside { &taking.halos } else { &*taking.queue };
         let copy = queue.copy_peer(piece, writer.target(parcel.target)?)?;
         if parcel.giver != parcel.taker {
             taking.received.add(piece.len());

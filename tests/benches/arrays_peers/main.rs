@@ -1,6 +1,8 @@
 //! Arrays beside PyTorch on a card, or beside NumPy on the CPU. `docs/performance.md` has the results.
 //!
-//! `cargo bench --features cuda --bench arrays_peers -- cuda`, or `reference`, with a `python3` that has the peer.
+//! `cargo bench --features cuda --bench arrays_peers -- cuda [CASE...]`, or `reference`, with a `python3` that has the peer.
+//!
+//! The card's cases are `expressions`, `stencil`, `algorithms`, `dense` and `budget`.
 
 use std::error::Error;
 use std::io::{BufRead, BufReader, Write};
@@ -140,6 +142,7 @@ async fn algorithms(peer: &mut Peer, devices: &Devices, size: usize, calls: u32)
     let a = random(devices, 0, &[size]).await?;
     peer.race(devices, ("cumsum", size, calls), || cumsum(&a, 0)).await?;
     peer.race(devices, ("sort", size, calls.div_ceil(10)), || sort(&a, 0)).await?;
+    peer.race(devices, ("argsort", size, calls.div_ceil(10)), || argsort(&a, 0)).await?;
     peer.race(devices, ("argmax", size, calls), || argmax(&a)).await?;
 
     let mut values = a.to_vec::<f32>().await?;
@@ -148,7 +151,10 @@ async fn algorithms(peer: &mut Peer, devices: &Devices, size: usize, calls: u32)
     assert!(largest(cumsum(&a, 0) - Array::from_vec(devices, &[size], totals).await?).await? < 0.1);
     let place = (0..size).rev().max_by(|&left, &right| values[left].total_cmp(&values[right]));
     assert_eq!(place, Some(argmax(&a).eval().await?.to_vec::<i64>().await?[0] as usize));
+    let order = argsort(&a, 0).eval().await?.to_vec::<i64>().await?;
+    let picked: Vec<_> = order.iter().map(|&at| values[at as usize]).collect();
     values.sort_unstable_by(f32::total_cmp);
+    assert!(picked == values);
     assert!(sort(&a, 0).eval().await?.to_vec::<f32>().await? == values);
     Ok(())
 }
@@ -180,10 +186,29 @@ async fn check_product(a: &Array, b: &Array) -> Result<()> {
     Ok(())
 }
 
-async fn on_the_card(peer: &mut Peer, devices: &Devices) -> Result<()> {
-    expression(peer, devices, 100_000_000, 300).await?;
-    expression(peer, devices, 1_000_000, 1000).await?;
-    total(peer, devices, 100_000_000).await?;
+async fn on_the_card(peer: &mut Peer, devices: &Devices, cases: &[String]) -> Result<()> {
+    let is_wanted = |name| cases.is_empty() || cases.iter().any(|case| case == name);
+    if is_wanted("expressions") {
+        expression(peer, devices, 100_000_000, 300).await?;
+        expression(peer, devices, 1_000_000, 1000).await?;
+        total(peer, devices, 100_000_000).await?;
+    }
+    if is_wanted("stencil") {
+        sharded_stencil(peer, devices).await?;
+    }
+    if is_wanted("algorithms") {
+        algorithms(peer, devices, 100_000_000, 100).await?;
+    }
+    if is_wanted("dense") {
+        dense(peer, devices).await?;
+    }
+    if is_wanted("budget") {
+        product_within_a_budget().await?;
+    }
+    Ok(())
+}
+
+async fn sharded_stencil(peer: &mut Peer, devices: &Devices) -> Result<()> {
     let one = stencil(peer, devices, 512, 200).await?;
     let copy = median((0..ROUNDS).map(|_| peer.seconds("copy", 1 << 27, 200)).collect::<Result<_>>()?);
     let four = stencil(peer, &Devices::new(vec![wakeline::open("cuda")?; 4])?, 512, 200).await?;
@@ -192,16 +217,21 @@ async fn on_the_card(peer: &mut Peer, devices: &Devices) -> Result<()> {
         copy / one,
         four / one
     );
-    algorithms(peer, devices, 100_000_000, 200).await?;
-    stacked(peer, devices, 10_000, 100).await?;
+    Ok(())
+}
 
+async fn dense(peer: &mut Peer, devices: &Devices) -> Result<()> {
+    stacked(peer, devices, 10_000, 100).await?;
     let (a, b) = (random(devices, 0, &[8192; 2]).await?, random(devices, 1, &[8192; 2]).await?);
     peer.race(devices, ("product", 8192, 5), || matmul(&a, &b)).await?;
     check_product(&a, &b).await?;
     let z = complex(a, b).eval().await?;
     peer.race(devices, ("fft2", 8192, 20), || fft2(&z)).await?;
     assert!(largest(ifft2(fft2(&z)) - &z).await? < 1e-5);
+    Ok(())
+}
 
+async fn product_within_a_budget() -> Result<()> {
     println!("\n| A product of 32768³ | Seconds | TFLOP/s | GiB uploaded |\n|---|--:|--:|--:|");
     for (name, budget) in [("resident", None), ("within 4 GiB", Some(4 << 30))] {
         let device = wakeline::open("cuda")?;
@@ -220,9 +250,9 @@ async fn on_the_card(peer: &mut Peer, devices: &Devices) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    let device = wakeline::open(
-        &std::env::args().skip(1).find(|name| name != "--bench").unwrap_or("reference".into()),
-    )?;
+    let mut arguments = std::env::args().skip(1).filter(|name| name != "--bench");
+    let device = wakeline::open(&arguments.next().unwrap_or("reference".into()))?;
+    let cases: Vec<_> = arguments.collect();
     let (info, devices) = (device.info(), Devices::new([device.clone()])?);
     let mut python = Command::new("python3");
     let mut peer = Peer(
@@ -234,7 +264,7 @@ fn main() -> Result<()> {
     );
     println!("{}\n\n| Work | Size | Wakeline | Peer | Speed-up |\n|---|--:|--:|--:|--:|", info.name);
     let outcome = match info.backend {
-        "cuda" => pollster::block_on(on_the_card(&mut peer, &devices)),
+        "cuda" => pollster::block_on(on_the_card(&mut peer, &devices, &cases)),
         _ => pollster::block_on(on_the_cpu(&mut peer, &devices)),
     };
     // This closes its input, which ends it.

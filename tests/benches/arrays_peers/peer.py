@@ -46,6 +46,7 @@ def on_cpu(case: str, size: int) -> Work:
         "stencil": lambda: heat_step(a, b),
         "cumsum": lambda: np.cumsum(a),
         "sort": lambda: np.sort(a),
+        "argsort": lambda: np.argsort(a, kind="stable"),
         "argmax": lambda: np.argmax(a),
         "stack": lambda: a @ b,
     }
@@ -73,6 +74,7 @@ def on_card(case: str, size: int) -> Work:
         "sum": a.sum,
         "cumsum": lambda: a.cumsum(0),
         "sort": a.sort,
+        "argsort": a.argsort,
         "argmax": a.argmax,
     }
     return cases.get(case, lambda: a @ b)

@@ -54,6 +54,22 @@ fn a_stencil_matches_the_model_with_and_without_a_budget() {
 }
 
 #[test]
+fn rows_that_start_anywhere_in_a_cache_line_are_written_whole_and_no_further() {
+    everywhere(&[ONE], async |devices| {
+        let before = |at: usize| (at * at % 31) as f32;
+        for (start, end) in [(1, 255), (31, 256), (0, 103), (25, 128), (33, 160), (7, 250)] {
+            let mut u = Array::from_fn(devices, &[3, 256], before).await?;
+            let v = Array::from_fn(devices, &[3, 257], |at| at as f32).await?;
+            u.update(s![.., start..end], |old| old + v.slice(s![.., start + 1..end + 1])).await?;
+            let added = |at: usize| if (start..end).contains(&(at % 256)) { at + at / 256 + 1 } else { 0 };
+            let expected: Vec<_> = (0..3 * 256).map(|at| before(at) + added(at) as f32).collect();
+            assert_eq!(u.to_vec::<f32>().await?, expected, "from {start} to {end}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn only_halos_move() {
     on_the_cpu(&[Setting { weights: &[1; 4], ..ONE }], async |devices| {
         let u = Expr::from(grid(devices).await?);

@@ -13,9 +13,9 @@ use super::merge::Buckets;
 use super::stream::{Stream, Submit};
 use super::{INDEX_BYTES, for_key_type};
 use crate::devices::Shard;
-use crate::math::concatenate;
+use crate::math::{cast, concatenate};
 use crate::storage::Data;
-use crate::{Array, Expr};
+use crate::{Array, DType, Expr};
 
 /// The keys, and perhaps the indices that they came from.
 type Columns = Vec<Array>;
@@ -26,14 +26,16 @@ pub(crate) async fn sort(mut keys: Array, gives_indices: bool) -> Result<Array> 
     if blocks_along(&keys, axis).len() > 1 {
         keys = keys.divided().await?;
     }
-    let mut columns = vec![keys];
-    if gives_indices {
-        let keys = &columns[0];
-        let indices =
-            Expr::full(keys.devices(), keys.shape(), Expr::coordinates(keys.devices(), keys.shape(), axis));
-        columns.push(indices.eval_as(keys.0.layout.clone()).await?);
+    if !gives_indices {
+        return Ok(sort_columns(vec![keys]).await?.remove(0));
     }
-    Ok(sort_columns(columns).await?.pop().expect("there are keys"))
+    // Indices of half the width travel with their keys, and so need no gather.
+    let is_narrow = axis == 0 && u32::try_from(keys.len()).is_ok();
+    let coordinates = Expr::coordinates(keys.devices(), keys.shape(), axis);
+    let indices = cast(coordinates, if is_narrow { DType::U32 } else { DType::I64 });
+    let indices = Expr::full(keys.devices(), keys.shape(), indices).eval_as(keys.0.layout.clone()).await?;
+    let order = sort_columns(vec![keys, indices]).await?.remove(1);
+    if is_narrow { cast(&order, DType::I64).eval_as(order.0.layout.clone()).await } else { Ok(order) }
 }
 
 /// It is boxed, since a bucket that is longer than a block is sorted in the same way.
@@ -103,7 +105,8 @@ async fn sort_blocks(columns: Columns, blocks: &[Range<usize>]) -> Result<Column
                 match segment_len {
                     Some(segment_len) => load_for_segments::<$key>(shard, segment_len).await,
                     None if columns.len() == 1 => load_for_keys::<$key>(shard).await,
-                    None => load_for_pairs::<$key>(shard).await,
+                    None if columns[1].dtype() == DType::U32 => load_for_pairs::<$key>(shard).await,
+                    None => load_for_wide_pairs::<$key>(shard).await,
                 }
             };
         }
@@ -128,8 +131,22 @@ async fn load_for_keys<K: Number>(shard: &Shard) -> Result<Submit<'_>> {
     }))
 }
 
-/// The keys carry their places within the chunk, which are half as wide as the indices.
 async fn load_for_pairs<K: Number>(shard: &Shard) -> Result<Submit<'_>> {
+    let queue = &shard.queue;
+    let sort = shard.algorithm(Sort::<K, u32>::load_pairs(shard.device(), SortOrder::Ascending)).await?;
+    Ok(Box::new(move |_, inputs, mut outputs| {
+        for (&input, output) in inputs.iter().zip(&mut outputs) {
+            queue.copy(input, output)?;
+        }
+        let mut sort = sort.lock();
+        let done = sort.pairs(queue, outputs.remove(0).cast::<K>()?, outputs.remove(0).cast::<u32>()?);
+        sort.free_scratch();
+        done?.check()
+    }))
+}
+
+/// The keys carry their places within the chunk, which are half as wide as the indices.
+async fn load_for_wide_pairs<K: Number>(shard: &Shard) -> Result<Submit<'_>> {
     let queue = &shard.queue;
     let sort = shard.algorithm(Sort::<K, u32>::load_pairs(shard.device(), SortOrder::Ascending)).await?;
     let iota = shard.kernel(Iota::<u32>::load(shard.device())).await?;

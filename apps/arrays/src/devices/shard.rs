@@ -17,8 +17,10 @@ const MIN_AWAITED_BYTES: usize = 16 << 20;
 
 pub(crate) struct Shard {
     pub(crate) queue: Arc<Queue>,
-    /// For results on their way out of a slot, and for halos on their way in.
+    /// For results on their way out of a slot.
     pub(crate) outbound: Queue,
+    /// For halos on their way in. A step waits for those, so they must not queue behind other shards' long kernels.
+    pub(crate) halos: Queue,
     pub(crate) budget: Arc<Budget>,
     pub(crate) generated: Mutex<HashMap<fused::Key, LoadedKernel>>,
     fixed: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
@@ -52,6 +54,7 @@ impl Shard {
         Ok(Arc::new(Self {
             queue: Arc::new(device.queue()?.named("arrays")),
             outbound: device.queue()?.named("results"),
+            halos: device.side_queue()?.named("halos"),
             budget: Budget::new(device),
             generated: Mutex::default(),
             fixed: Mutex::default(),
@@ -128,7 +131,7 @@ impl Shard {
     }
 
     async fn drain(&self) -> Result<()> {
-        self.queue.event()?.and(self.outbound.event()?).await
+        self.queue.event()?.and(self.outbound.event()?).and(self.halos.event()?).await
     }
 
     /// Bounds the memory of a loop that runs ahead of the device, before a step takes this much from the pool.

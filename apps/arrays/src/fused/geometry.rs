@@ -109,7 +109,7 @@ impl Geometry {
     /// Whether a kernel can take all that it must be told. With one axis it can.
     pub(super) fn fits_arguments(&self, program: &Program) -> bool {
         let values = self.strides.len() + program.types_of(Op::Scalar).count();
-        let words = (self.walks().0.len() + 1) * (self.shape.len() + 1);
+        let words = (self.walks().0.len() + 1) * (self.shape.len() + 1) + 2;
         self.shape.len() == 1 || size_of::<Sizes>() + 8 * values + 4 * words <= MAX_ARGUMENT_BYTES
     }
 }

@@ -46,16 +46,17 @@ macro_rules! ops {
 
 // The first three have a number in place of operands. `Div` and `Rem` cut towards zero, and give 0 for an integer divisor of 0.
 // `Pow` of integers takes no negative exponent. A shift by the width or more, or by a negative distance, shifts all bits out.
-// `Bits` gives those of a `float32` as an `int32`.
+// `Rank` gives an `int32` in the order of a `float32`, with the zeros equal and NaNs last. `Join` puts the low half of one `int64` above
+// the complement of that of another.
 ops! {
     Any: Input "input", Scalar "scalar", Halves "constant", Cast "astype", Select "where", Eq "==", Ne "!=", Abs "abs", Real "real", Imag "imag";
     Numbers: Add "+", Sub "-", Mul "*", Div "/", Neg "-", Pow "**";
     Ordered: Lt "<", Le "<=", Min "minimum", Max "maximum", Rem "%";
-    Exact: And "&", Or "|", Xor "^", Shl "<<", Shr ">>";
+    Exact: And "&", Or "|", Xor "^", Shl "<<", Shr ">>", Join "join";
     Inexact: Sin "sin", Cos "cos", Tan "tan", Sinh "sinh", Cosh "cosh", Tanh "tanh", Exp "exp", Log "log", Sqrt "sqrt";
     Floats: Asin "arcsin", Acos "arccos", Atan "arctan", Asinh "arcsinh", Acosh "arccosh", Atanh "arctanh", Exp2 "exp2", Expm1 "expm1",
         Log2 "log2", Log10 "log10", Log1p "log1p", Cbrt "cbrt", Floor "floor", Ceil "ceil", Trunc "trunc", Rint "round", Atan2 "arctan2",
-        Hypot "hypot", Copysign "copysign", Pack "complex", Erf "erf", Bits "bits";
+        Hypot "hypot", Copysign "copysign", Pack "complex", Erf "erf", Rank "rank";
 }
 
 impl Op {
@@ -78,7 +79,7 @@ impl Op {
             Self::Eq | Self::Ne | Self::Lt | Self::Le => DType::Bool,
             Self::Abs | Self::Real | Self::Imag => within.real(),
             Self::Pack => within.complex(),
-            Self::Bits => DType::I32,
+            Self::Rank => DType::I32,
             _ => within,
         }
     }

@@ -6,8 +6,8 @@ use wakeline_core::{Result, ensure};
 
 use super::reductions::average;
 use super::{
-    all_axes, axis_in, cast, conj, equal, isnan, kept_shape, less, max_along, min_along, real, reshape,
-    select, sqrt, sum_along,
+    all_axes, axis_in, cast, conj, equal, isnan, kept_shape, max_along, min_along, real, reshape, select,
+    sqrt, sum_along,
 };
 use crate::dtype::{DTypeKind, Rules};
 use crate::expr::{Node, apply, no_devices, with};
@@ -47,14 +47,13 @@ pub fn std_along(x: impl Into<Expr>, axes: &[isize], ddof: f64) -> Expr {
 
 /// An `int32` that is greatest where an element of up to four bytes is the extreme. A NaN is beyond all numbers.
 fn rank_of(x: &Arc<Node>, is_max: bool) -> Result<Expr> {
-    let oriented = |rank: Expr| if is_max { rank } else { !rank };
-    if x.dtype.kind() != DTypeKind::Float {
-        let signed = cast(x, DType::I32);
-        return Ok(oriented(if x.dtype == DType::U32 { signed ^ i32::MIN } else { signed }));
+    if x.dtype.kind() == DTypeKind::Float {
+        let value = cast(x, DType::F32);
+        return apply(Op::Rank, DType::F32, &[if is_max { value } else { -value }.0?]);
     }
-    let bits = apply(Op::Bits, DType::F32, &[cast(x, DType::F32).0?])?;
-    let magnitude = &bits & i32::MAX;
-    Ok(select(isnan(x), i32::MAX, oriented(select(less(bits, 0), -&magnitude, &magnitude))))
+    let signed = cast(x, DType::I32);
+    let rank = if x.dtype == DType::U32 { signed ^ i32::MIN } else { signed };
+    Ok(if is_max { rank } else { !rank })
 }
 
 /// Along one axis, or in C order.
@@ -69,7 +68,7 @@ fn place_of_extreme(x: Expr, axis: Option<isize>, is_max: bool) -> Expr {
         let last_place = i64::from(u32::MAX);
         if x.dtype.size() <= 4 && places.shape()?.iter().product::<usize>() as i64 <= last_place {
             // One word holds an element's rank above its place, so one pass finds both.
-            let keys = (cast(rank_of(&x, is_max)?, DType::I64) << 32) | (last_place - places);
+            let keys = apply(Op::Join, DType::I64, &[rank_of(&x, is_max)?.0?, places.0?])?;
             return Ok(last_place - (max_along(keys, &axes) & last_place));
         }
         let extreme = if is_max { max_along(&x, &axes) } else { min_along(&x, &axes) };

@@ -19,7 +19,16 @@ pub(super) fn apply(builder: &mut Builder, op: Op, dtype: DType, operands: &[Exp
         Op::Min | Op::Max => combine(op, dtype, a, b),
         Op::Rem if dtype.is_exact() => b.clone().equals(zero.clone()).select(zero, a % b),
         Op::Pow if dtype.is_exact() => power(builder, a, b).cast(dtype.scalar()),
-        Op::Bits => a.bitcast(Scalar::I32),
+        Op::Rank => {
+            let bits = a.bitcast(Scalar::I32);
+            let magnitude = builder.bind("magnitude", bits.clone() & i32::MAX.into());
+            let rank = bits.less(0i32.into()).select(Expr::from(0i32) - magnitude.clone(), magnitude.clone());
+            Expr::from(f32::INFINITY.to_bits() as i32).less(magnitude).select(i32::MAX.into(), rank)
+        }
+        Op::Join => {
+            let low = Expr::op(Primitive::Not, [b.cast(Scalar::U32)]).cast(Scalar::I64);
+            Expr::op(Primitive::Shl, [a.clone(), a.like(32)]) | low
+        }
         Op::Erf => super::erf::erf(builder, a, dtype),
         Op::Shl | Op::Shr => {
             let bits = 8 * dtype.size() as i64;
@@ -102,7 +111,7 @@ fn primitive(op: Op) -> Primitive {
                 Op::Log1p => Primitive::Ln1p,
                 Op::Expm1 => Primitive::ExpM1,
                 Op::Rint => Primitive::RoundTiesEven,
-                Op::Input | Op::Scalar | Op::Halves | Op::Cast | Op::Select | Op::Real | Op::Imag | Op::Pack | Op::Bits | Op::Erf => {
+                Op::Input | Op::Scalar | Op::Halves | Op::Cast | Op::Select | Op::Real | Op::Imag | Op::Pack | Op::Rank | Op::Join | Op::Erf => {
                     unreachable!("{op:?} is no arithmetic")
                 }
             }

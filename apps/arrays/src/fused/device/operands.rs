@@ -69,26 +69,24 @@ pub(super) struct Operands<'a> {
     scalars: Vec<Expr>,
     /// The length of each axis but the first. That of the last counts work-items.
     lens: Vec<Expr>,
-    /// The elements of a row, and its work-items.
-    row: [Expr; 2],
+    /// With spread lanes: the elements of a row, its work-items, and the columns before it that they start at.
+    spread_row: Option<[Expr; 3]>,
     /// `None` for a flat one.
     walks: Vec<Option<Strided>>,
 }
 
 impl<'a> Operands<'a> {
-    /// Adds the parameters: the inputs, the scalars, the length in elements of each axis but the first, and the words of each walk.
-    /// `len` is the number of elements of a map.
+    /// Adds the parameters: the inputs, the scalars, the length in elements of each axis but the first, the work-items and the lead of
+    /// a spread row, and the words of each walk. `len` is the number of elements of a map.
     pub(super) fn declare(builder: &mut Builder, key: &'a Key, out: MemoryId, len: Expr) -> Self {
         let width = key.lanes.width() as u32;
-        let items_of = |len: Expr| (len + (width - 1).into()) / width.into();
-        let row = [len.clone(), items_of(len)];
         let mut own = Self {
             key,
             out,
             inputs: Vec::new(),
             scalars: Vec::new(),
             lens: Vec::new(),
-            row,
+            spread_row: None,
             walks: Vec::new(),
         };
         for (input, dtype) in key.program.types_of(Op::Input).enumerate() {
@@ -102,13 +100,19 @@ impl<'a> Operands<'a> {
         for dtype in key.program.types_of(Op::Scalar) {
             own.scalars.push(builder.value("scalar", dtype.ty()));
         }
-        for axis in 1..key.axes {
-            let len = builder.value("axis_len", Scalar::U32);
-            let along = if axis + 1 == key.axes { items_of(len.clone()) } else { len.clone() };
+        let mut lens: Vec<_> = (1..key.axes).map(|_| builder.value("axis_len", Scalar::U32)).collect();
+        let row_len = lens.last().cloned().unwrap_or(len);
+        let mut row_items = (row_len.clone() + (width - 1).into()) / width.into();
+        if key.lanes == Lanes::Spread {
+            row_items = builder.value("row_items", Scalar::U32);
+            own.spread_row = Some([row_len, row_items.clone(), builder.value("lead", Scalar::U32)]);
+        }
+        if let Some(last) = lens.last_mut() {
+            *last = row_items;
+        }
+        for len in lens {
             // No length is zero. A compiler that sees so needs no branch around a division by it.
-            let along = builder.bind("along", Expr::op(Primitive::Max, [along, 1u32.into()]));
-            own.lens.push(along.clone());
-            own.row = [len, along];
+            own.lens.push(builder.bind("along", Expr::op(Primitive::Max, [len, 1u32.into()])));
         }
         for &form in &key.walks {
             let WalkForm::Strided { mask, is_unit } = form else {
@@ -164,11 +168,13 @@ impl<'a> Operands<'a> {
         stride.into_iter().fold(site.starts[walk].clone(), |start, stride| start + column.clone() * stride)
     }
 
-    /// The column of a [spread](Lanes::Spread) lane. One that is past the row's end repeats the first, so that no lane needs a branch.
+    /// The column of a [spread](Lanes::Spread) lane. One that is outside the row repeats lane 1, so that no lane needs a branch.
     fn spread_column(&self, site: &Site, lane: &Expr) -> Expr {
-        let [len, items] = self.row.clone();
-        let column = site.column.clone() + lane.clone() * items;
-        column.clone().less(len).select(column, site.column.clone())
+        let [len, items, lead] = self.spread_row.clone().expect("the lanes are spread");
+        // Before the row, it wraps around.
+        let first = site.column.clone() - lead;
+        let column = first.clone() + lane.clone() * items.clone();
+        column.clone().less(len).select(column, first + items)
     }
 
     /// Where an input has its pack or its element. Nothing is read yet.

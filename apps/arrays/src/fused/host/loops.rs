@@ -189,10 +189,17 @@ fn cast(within: DType, dtype: DType, all: Operands<'_>, out: &mut [u8]) {
     }
 }
 
+fn rank(value: f32) -> i32 {
+    let magnitude = value.abs().to_bits() as i32;
+    let rank = if value.is_sign_negative() { -magnitude } else { magnitude };
+    if value.is_nan() { i32::MAX } else { rank }
+}
+
 pub(super) fn apply(&Instruction { op, dtype, within, .. }: &Instruction, all: Operands<'_>, out: &mut [u8]) {
     match (op, within) {
         (Op::Cast, _) => cast(within, dtype, all, out),
-        (Op::Bits, _) => out.copy_from_slice(all[0]),
+        (Op::Rank, _) => unary(all, out, rank),
+        (Op::Join, _) => binary(all, out, |high: i64, low| high << 32 | i64::from(!(low as u32))),
         (Op::Real | Op::Imag | Op::Pack | Op::Select, _) => {
             [shuffle::<u8>, shuffle::<u16>, shuffle::<u32>, shuffle::<u64>]
                 [within.real().size().ilog2() as usize](op, all, out);
