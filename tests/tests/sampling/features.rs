@@ -51,6 +51,23 @@ fn any_rank_gathers_any_rows_of_any_width_from_the_device_or_the_host() {
 }
 
 #[test]
+fn rows_in_a_buffer_are_gathered_where_they_lie() {
+    everywhere(&[1, 3], async |comm| {
+        let queue = comm.device().queue()?;
+        let own = share(&(0..30u32).collect::<Vec<_>>(), comm).into_iter().flat_map(|row| [row, 100 + row]);
+        let rows = std::sync::Arc::new(queue.upload_new(own.collect::<Vec<_>>())?);
+        let mut store = FeatureStore::from_buffer(comm, rows.clone(), 2).await?;
+
+        let found = store.gather(&queue.upload_new(vec![29, comm.rank() as i64, 14])?).await?;
+
+        let rank = comm.rank() as u32;
+        assert_eq!(read(&queue, &found).await?, [29, 129, rank, 100 + rank, 14, 114]);
+        assert_eq!(std::sync::Arc::strong_count(&rows), 2);
+        Ok(())
+    });
+}
+
+#[test]
 fn rows_on_the_host_may_fill_the_staging_several_times() {
     on_the_cpu(1, async |comm| {
         let (queue, width) = (comm.device().queue()?, 1 << 17);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use wakeline_core::comm::Communicator;
-use wakeline_core::{Buffer, Element, Error, Result, View, ensure};
+use wakeline_core::{Buffer, Device, Element, Error, Result, View, ensure};
 use wakeline_formats::RowFile;
 use wakeline_formats::host_memory::filled;
 use wakeline_formats::{Error as FileError, check_shareable};
@@ -42,28 +42,21 @@ impl<T: Element> FeatureStore<T> {
         dims: usize,
         device_bytes: Option<u64>,
     ) -> Result<Self> {
-        let worker = Worker::new(comm, comm.device().queue()?.named("features")).await?;
-        let bytes = dims.saturating_mul(size_of::<T>());
-        let check = || {
-            ensure!(
-                (1..=WIDEST).contains(&bytes),
-                "a row of features must have from 1 to {WIDEST} bytes, not {bytes}"
-            );
-            ensure!(
-                rows.len().is_multiple_of(dims),
-                "{} values are not a whole number of rows of {dims}",
-                rows.len()
-            );
-            Ok(())
-        };
-        worker.comm.agree_on_arguments(check()).await?;
-        worker.comm.check_same("sizes of a row of features", bytes as u64).await?;
-        Ok(Self {
-            shard: Arc::new(Shard::new(&worker.comm, rows, dims, device_bytes).await?),
-            worker,
-            is_busy: false,
-            id_range: None,
-        })
+        let worker = begin::<T>(comm, rows.len(), dims, comm.device()).await?;
+        let shard = Shard::new(&worker.comm, rows, dims, device_bytes).await?;
+        Ok(Self { shard: Arc::new(shard), worker, is_busy: false, id_range: None })
+    }
+
+    /// The same for rows in a buffer on the rank's device. They are read where they lie, so pass an [`Arc`] to go on reading them yourself.
+    pub async fn from_buffer(
+        comm: &Communicator,
+        rows: impl Into<Arc<Buffer<T>>>,
+        dims: usize,
+    ) -> Result<Self> {
+        let rows = rows.into();
+        let worker = begin::<T>(comm, rows.len(), dims, rows.device()).await?;
+        let shard = Shard::of_buffers(&worker.comm, rows, comm.device().alloc_host(0)?, dims).await?;
+        Ok(Self { shard: Arc::new(shard), worker, is_busy: false, id_range: None })
     }
 
     pub(crate) fn comm(&self) -> &Communicator {
@@ -110,6 +103,24 @@ impl<T: Element> FeatureStore<T> {
             self.rows()
         )))
     }
+}
+
+/// Checks the ranks' `len` values, which are for `device`, and makes the worker of their store.
+async fn begin<T>(comm: &Communicator, len: usize, dims: usize, device: &Device) -> Result<Worker> {
+    let worker = Worker::new(comm, comm.device().queue()?.named("features")).await?;
+    let bytes = dims.saturating_mul(size_of::<T>());
+    let check = || {
+        ensure!(
+            (1..=WIDEST).contains(&bytes),
+            "a row of features must have from 1 to {WIDEST} bytes, not {bytes}"
+        );
+        ensure!(len.is_multiple_of(dims), "{len} values are not a whole number of rows of {dims}");
+        ensure!(device == comm.device(), "the features are on another device than the rank's");
+        Ok(())
+    };
+    worker.comm.agree_on_arguments(check()).await?;
+    worker.comm.check_same("sizes of a row of features", bytes as u64).await?;
+    Ok(worker)
 }
 
 macro_rules! loadable {

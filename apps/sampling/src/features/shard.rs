@@ -18,7 +18,7 @@ pub(crate) struct Shard<T: Element> {
     /// Where each rank's rows start, and then their number.
     pub(crate) bounds: Vec<usize>,
     /// The first of this rank's rows, and the rest.
-    pub(super) on_device: Buffer<T>,
+    pub(super) on_device: Arc<Buffer<T>>,
     pub(crate) on_host: Buffer<T>,
     /// For the rows that are gathered on the host.
     staging: Mutex<StagingRing>,
@@ -33,9 +33,6 @@ impl<T: Element> Shard<T> {
         device_bytes: Option<u64>,
     ) -> Result<Self> {
         let device = comm.device();
-        let bounds = comm.offsets(rows.len() / width).await?;
-        let total = bounds[bounds.len() - 1];
-        ensure!(total <= MAX_ROWS, "{total} rows are more than the limit of {MAX_ROWS}");
         let room = device_bytes.unwrap_or(u64::MAX).min(device.info().capabilities.max_buffer_bytes);
         let fitting = room / (width * size_of::<T>()) as u64;
         let resident = width * fitting.min((rows.len() / width) as u64) as usize;
@@ -45,6 +42,19 @@ impl<T: Element> Shard<T> {
         let queue = device.queue()?;
         let on_device = queue.upload_new(rows)?;
         queue.event()?.await?;
+        Self::of_buffers(comm, on_device.into(), rest.into(), width).await
+    }
+
+    /// A collective. The rows of the host buffer follow those on the device.
+    pub(crate) async fn of_buffers(
+        comm: &Communicator,
+        on_device: Arc<Buffer<T>>,
+        on_host: Buffer<T>,
+        width: usize,
+    ) -> Result<Self> {
+        let bounds = comm.offsets((on_device.len() + on_host.len()) / width).await?;
+        let total = bounds[bounds.len() - 1];
+        ensure!(total <= MAX_ROWS, "{total} rows are more than the limit of {MAX_ROWS}");
         Ok(Self {
             width,
             bounds: bounds.into_iter().map(|bound| bound as usize).collect(),
@@ -52,10 +62,10 @@ impl<T: Element> Shard<T> {
             staging: StagingRing::new(
                 StagingRing::FULL_SPEED_BYTES,
                 width * size_of::<T>(),
-                size_of_val(&*rest),
+                on_host.len() * size_of::<T>(),
             )
             .into(),
-            on_host: rest.into(),
+            on_host,
         })
     }
 
@@ -66,7 +76,7 @@ impl<T: Element> Shard<T> {
     /// A collective. A row that does not exist comes out as zeros.
     pub(crate) async fn gather(&self, w: &Worker, rows: View<'_, u32>) -> Result<Buffer<T>> {
         if w.is_alone() && self.on_host.is_empty() {
-            return w.rows(rows, &self.on_device, self.width);
+            return w.rows(rows, &*self.on_device, self.width);
         }
         let mut distinct = Segmented::empty(w, 1)?;
         let all = Bounds::upload(w, vec![0, rows.len()])?;
@@ -78,7 +88,7 @@ impl<T: Element> Shard<T> {
             let asked = w.comm.all_to_all_counts(&route.counts).await?;
             let wanted = w.exchange(&route.locals, 1, &route.counts, &asked)?;
             let packed = if self.on_host.is_empty() {
-                w.rows(&wanted, &self.on_device, self.width)?
+                w.rows(&wanted, &*self.on_device, self.width)?
             } else {
                 let (own, places) = self.read(w, (&wanted).into()).await?;
                 w.rows(&places, &own, self.width)?
@@ -99,7 +109,7 @@ impl<T: Element> Shard<T> {
         // SAFETY: the near rows and then the pieces fill it.
         let mut out = unsafe { w.output(locals.len().saturating_mul(width)) }?;
         let near_rows = route.locals.slice(..near)?;
-        w.gather.rows(queue, &self.on_device, width, near_rows, out.slice_mut(..near * width)?)?;
+        w.gather.rows(queue, &*self.on_device, width, near_rows, out.slice_mut(..near * width)?)?;
 
         let far = Arc::new(far.await?);
         let row_bytes = width * size_of::<T>();

@@ -123,6 +123,15 @@ impl Loader {
     ///
     /// If sampling itself fails on any rank, even in a group that was only prefetched, so do all later epochs and the job.
     pub fn epoch(&mut self, number: u64) -> Result<Epoch<'_>> {
+        self.start(number)
+    }
+
+    /// The same for a loader's last epoch, which borrows nothing and so can be stored or sent anywhere.
+    pub fn into_epoch(mut self, number: u64) -> Result<Epoch<'static>> {
+        self.start(number)
+    }
+
+    fn start<'a>(&mut self, number: u64) -> Result<Epoch<'a>> {
         let lost =
             Either::Left(ready(Err(Error::System("an earlier epoch of this loader did not start".into()))));
         let producer = Producer { plan: self.plan.clone(), features: self.features.clone(), epoch: number };
