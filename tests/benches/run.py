@@ -61,6 +61,10 @@ CARD = [
     Benchmark("sampling_load", "Loading a graph", "sampling_load.py", "numpy torch"),
     Benchmark("wgpu_cuda", "wgpu beside CUDA", "wgpu_cuda"),
     Benchmark("arrays_card", "Arrays beside PyTorch", "arrays_peers cuda", "torch"),
+    Benchmark("python", "Python beside Rust", "python_package cuda", "wakeline torch"),
+    Benchmark(
+        "pyg", "Training from the loader", "sampling_pyg.py", "wakeline torch_geometric"
+    ),
 ]
 CPU = [
     Benchmark("kernels_cpu", "Kernels beside rayon", "kernels_peers reference"),

@@ -206,7 +206,7 @@ fn what_cannot_be_fitted_is_refused_with_the_numbers() {
             .ends_with("so their distances underflow: scale them up")
     );
     let weightless = data.points().with_weights(vec![0.0; 3]).unwrap();
-    assert_eq!(refusal(fit(&backend, 2, &weightless, || KMeans::new(1))), "no row has a weight above 0");
+    assert_eq!(refusal(fit(&backend, 2, &weightless, || KMeans::new(1))), "no row has a weight above zero");
 
     let different =
         on_ranks(&backend, 2, async |comm| KMeans::new(1 + comm.rank()).fit(&comm, &data.points()).await);

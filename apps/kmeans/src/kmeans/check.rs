@@ -60,7 +60,7 @@ impl KMeans<'_> {
         }
         let has_weight =
             rows.points.weights().is_none_or(|weights| weights.iter().any(|&weight| weight > 0.0));
-        ensure!(ranks.gather(u8::from(has_weight)).await?.contains(&1), "no row has a weight above 0");
+        ensure!(ranks.gather(u8::from(has_weight)).await?.contains(&1), "no row has a weight above zero");
         ranks
             .agree_on_arguments(
                 self.labels_buffer.iter().try_for_each(|buffer| check_buffer("labels", buffer, rows)),

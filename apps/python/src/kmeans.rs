@@ -1,0 +1,241 @@
+//! k-means on an array or a file.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use wakeline::lang::f16;
+use wakeline::{Device, Error, Result, ensure};
+use wakeline_kmeans::{self as kmeans, DType, Init, Metric, Resources, Source};
+
+use crate::errors::raise;
+use crate::rank::Rank;
+use crate::tensor::Tensor;
+
+/// After a call on rows that take more than one part in this many of a device, its cached memory goes back for other libraries to use.
+const CACHED_SHARE: u64 = 16;
+
+/// Rows on the host that the device cannot use where they lie.
+struct HostRows {
+    tensor: Tensor,
+    dtype: DType,
+}
+
+impl Source for HostRows {
+    fn rows(&self) -> u64 {
+        self.tensor.shape[0] as u64
+    }
+
+    fn dims(&self) -> usize {
+        self.tensor.shape[1]
+    }
+
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    fn read(&self, first_row: u64, bytes: &mut [u8]) -> Result<()> {
+        self.tensor.read_rows(first_row as usize, bytes)
+    }
+}
+
+async fn points_of(tensor: Tensor) -> Result<kmeans::Points> {
+    ensure!(tensor.shape.len() == 2, "the rows must have two axes");
+    macro_rules! if_one_of {
+        ($($number:ty: $dtype:ident),*) => {$(
+            if tensor.is::<$number>() && tensor.is_on_host() && !tensor.is_in_place() {
+                return kmeans::Points::new(HostRows { tensor, dtype: DType::$dtype });
+            } else if tensor.is::<$number>() {
+                return kmeans::Points::from_buffer(tensor.buffer::<$number>()?, tensor.shape[1]).await;
+            }
+        )*};
+    }
+    if_one_of!(f32: F32, f64: F64, f16: F16, u8: U8, i8: I8);
+    Err(Error::InvalidArgument("the rows must hold float16, float32, float64, uint8 or int8".into()))
+}
+
+/// One rank's rows.
+#[pyclass(frozen, module = "wakeline._native")]
+pub(crate) struct Points(kmeans::Points);
+
+#[pymethods]
+impl Points {
+    #[new]
+    fn of(py: Python<'_>, tensor: Tensor) -> PyResult<Self> {
+        Rank::of(tensor.device.clone(), None).run(py, async |_, _| points_of(tensor).await).map(Self)
+    }
+
+    #[staticmethod]
+    fn open(py: Python<'_>, device: &crate::device::Device, path: PathBuf) -> PyResult<Self> {
+        Rank::of(device.clone(), None).run(py, async move |_, _| kmeans::Points::open(&path)).map(Self)
+    }
+
+    fn with_weights(&self, weights: Tensor) -> PyResult<Self> {
+        weights.to_vec().and_then(|weights| self.0.clone().with_weights(weights)).map(Self).map_err(raise)
+    }
+
+    fn shard(&self, rank: usize, ranks: usize) -> PyResult<Self> {
+        self.0.shard(rank, ranks).map(Self).map_err(raise)
+    }
+
+    #[getter]
+    fn shape(&self) -> (u64, usize) {
+        (self.0.rows(), self.0.dims())
+    }
+
+    /// Whether they are computed in `float64`.
+    #[getter]
+    fn is_double(&self) -> bool {
+        self.0.dtype() == DType::F64
+    }
+}
+
+fn metric(is_cosine: bool) -> Metric {
+    if is_cosine { Metric::Cosine } else { Metric::L2 }
+}
+
+fn resources(device_memory: Option<u64>) -> Resources {
+    device_memory.map_or_else(Resources::new, |bytes| Resources::new().device_memory(bytes))
+}
+
+fn trim_if_large(device: &Device, points: &kmeans::Points) {
+    let bytes = points.rows() * (points.dims() * points.dtype().size()) as u64;
+    if bytes > device.info().capabilities.memory_bytes / CACHED_SHARE {
+        device.trim();
+    }
+}
+
+/// Centroids, and what can be done with them on one device.
+#[pyclass(frozen, from_py_object, module = "wakeline._native")]
+#[derive(Clone)]
+pub(crate) struct Model {
+    model: kmeans::Model,
+    rank: Rank,
+}
+
+#[pymethods]
+impl Model {
+    /// The centroids are a matrix of `float64` on the host.
+    #[new]
+    fn of(centroids: Tensor, is_cosine: bool, device_memory: Option<u64>) -> PyResult<Self> {
+        let dims = centroids.shape.last().copied().unwrap_or(0);
+        let model = centroids.to_vec().and_then(|values| kmeans::Model::new(values, dims)).map_err(raise)?;
+        let model = model.with_metric(metric(is_cosine)).with_resources(resources(device_memory));
+        Ok(Self { model, rank: Rank::of(centroids.device, None) })
+    }
+
+    fn predict(&self, py: Python<'_>, points: &Points, labels: Tensor) -> PyResult<()> {
+        let model = self.model.clone();
+        let points = points.0.clone();
+        self.rank.run(py, async move |comm, interrupt| {
+            if labels.is_on_host() {
+                let write = |first, own: &[u32]| {
+                    interrupt.check()?;
+                    labels.write::<i32>(first as usize, bytemuck::cast_slice(own))
+                };
+                model.predict_with(&comm, &points, write).await?;
+            } else {
+                let mut buffer = labels.output::<i32>()?.cast()?;
+                model.predict_into(&comm, &points, &mut buffer, None).await?;
+                labels.store::<i32>(buffer.cast()?).await?;
+            }
+            Ok(())
+        })
+    }
+
+    fn cost(&self, py: Python<'_>, points: &Points) -> PyResult<f64> {
+        let model = self.model.clone();
+        let points = points.0.clone();
+        self.rank.run(py, async move |comm, interrupt| {
+            model.predict_with(&comm, &points, |_, _| interrupt.check()).await
+        })
+    }
+
+    /// `distances` is a matrix of `float32` or `float64` on the host.
+    fn transform(&self, py: Python<'_>, points: &Points, distances: Tensor) -> PyResult<()> {
+        let model = self.model.clone();
+        let points = points.0.clone();
+        self.rank.run(py, async move |comm, interrupt| {
+            let write = |first_row, own: &[f64]| {
+                interrupt.check()?;
+                let first = first_row as usize * model.k();
+                if distances.is::<f64>() {
+                    distances.write(first, own)
+                } else {
+                    distances.write(first, &Vec::from_iter(own.iter().map(|&distance| distance as f32)))
+                }
+            };
+            model.transform(&comm, &points, write).await
+        })
+    }
+}
+
+#[derive(FromPyObject)]
+enum Start {
+    Named(String),
+    Given(Model),
+}
+
+/// `FitOptions` in `_kmeans.py`.
+#[derive(FromPyObject)]
+pub(crate) struct Options {
+    k: usize,
+    init: Start,
+    restarts: usize,
+    max_iter: u64,
+    tol: f64,
+    seed: u64,
+    is_cosine: bool,
+    is_two_level: bool,
+    is_balanced: bool,
+    device_memory: Option<u64>,
+}
+
+impl Options {
+    fn into_kmeans<'a>(self) -> Result<kmeans::KMeans<'a>> {
+        let kmeans = kmeans::KMeans::new(self.k)
+            .restarts(self.restarts)
+            .max_iter(self.max_iter)
+            .tol(self.tol)
+            .seed(self.seed)
+            .metric(metric(self.is_cosine))
+            .two_level(self.is_two_level)
+            .balanced(self.is_balanced)
+            .resources(resources(self.device_memory));
+        Ok(match self.init {
+            Start::Given(given) => kmeans.init(Init::Given(given.model)),
+            Start::Named(name) => match name.as_str() {
+                "auto" => kmeans,
+                "k-means++" => kmeans.init(Init::PlusPlus),
+                "k-means||" => kmeans.init(Init::Parallel),
+                "random" => kmeans.init(Init::Random),
+                _ => {
+                    let choices = "auto, k-means++, k-means||, random or an array";
+                    return Err(Error::InvalidArgument(format!("init must be {choices}, not {name:?}")));
+                }
+            },
+        })
+    }
+}
+
+/// Fills `labels` and `centroids`, and gives the inertia, the iterations and the number of empty clusters.
+#[pyfunction]
+pub(crate) fn fit(
+    py: Python<'_>,
+    rank: &Rank,
+    points: &Points,
+    options: Options,
+    labels: Tensor,
+    centroids: Tensor,
+) -> PyResult<(f64, u64, usize)> {
+    let points = points.0.clone();
+    rank.run(py, async move |comm, interrupt| {
+        let mut buffer = labels.output::<i32>()?.cast::<u32>()?;
+        let mut kmeans = options.into_kmeans()?.labels_into(&mut buffer).on_iteration(|_| interrupt.check());
+        let fit = kmeans.fit(&comm, &points).await?;
+        drop(kmeans);
+        labels.store::<i32>(buffer.cast()?).await?;
+        centroids.write(0, fit.model.centroids())?;
+        trim_if_large(comm.device(), &points);
+        Ok((fit.inertia, fit.iterations, fit.empty_clusters))
+    })
+}
