@@ -4,23 +4,25 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use wakeline::lang::f16;
-use wakeline::{Device, Error, Result, ensure};
-use wakeline_kmeans::{self as kmeans, DType, Init, Metric, Resources, Source};
+use wakeline::{Error, Result, ensure};
+use wakeline_kmeans::{self as kmeans, DType, Init, Metric, Number, Resources, Source};
 
+use crate::device::Device;
 use crate::errors::raise;
 use crate::rank::Rank;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, Typed};
+use crate::waiting::wait;
 
 /// After a call on rows that take more than one part in this many of a device, its cached memory goes back for other libraries to use.
 const CACHED_SHARE: u64 = 16;
 
-/// Rows on the host that the device cannot use where they lie.
-struct HostRows {
+/// Rows on the host that are not packed.
+struct StridedRows {
     tensor: Tensor,
     dtype: DType,
 }
 
-impl Source for HostRows {
+impl Source for StridedRows {
     fn rows(&self) -> u64 {
         self.tensor.shape[0] as u64
     }
@@ -39,18 +41,28 @@ impl Source for HostRows {
 }
 
 async fn points_of(tensor: Tensor) -> Result<kmeans::Points> {
-    ensure!(tensor.shape.len() == 2, "the rows must have two axes");
-    macro_rules! if_one_of {
-        ($($number:ty: $dtype:ident),*) => {$(
-            if tensor.is::<$number>() && tensor.is_on_host() && !tensor.is_in_place() {
-                return kmeans::Points::new(HostRows { tensor, dtype: DType::$dtype });
-            } else if tensor.is::<$number>() {
-                return kmeans::Points::from_buffer(tensor.buffer::<$number>()?, tensor.shape[1]).await;
-            }
-        )*};
+    async fn of_type<T: Number + Typed>(tensor: Tensor, dtype: DType) -> Result<kmeans::Points> {
+        let dims = tensor.shape[1];
+        if tensor.is_in_place() || !tensor.is_on_host() {
+            kmeans::Points::from_buffer(tensor.buffer::<T>()?, dims).await
+        } else if tensor.is_packed() {
+            kmeans::Points::from_host(tensor.into_slice::<T>()?, dims)
+        } else {
+            kmeans::Points::new(StridedRows { tensor, dtype })
+        }
     }
-    if_one_of!(f32: F32, f64: F64, f16: F16, u8: U8, i8: I8);
-    Err(Error::InvalidArgument("the rows must hold float16, float32, float64, uint8 or int8".into()))
+
+    ensure!(tensor.shape.len() == 2, "the rows must have two axes");
+    match tensor.dtype {
+        f32::DTYPE => of_type::<f32>(tensor, DType::F32).await,
+        f64::DTYPE => of_type::<f64>(tensor, DType::F64).await,
+        f16::DTYPE => of_type::<f16>(tensor, DType::F16).await,
+        u8::DTYPE => of_type::<u8>(tensor, DType::U8).await,
+        i8::DTYPE => of_type::<i8>(tensor, DType::I8).await,
+        _ => {
+            Err(Error::InvalidArgument("the rows must hold float16, float32, float64, uint8 or int8".into()))
+        }
+    }
 }
 
 /// One rank's rows.
@@ -61,11 +73,11 @@ pub(crate) struct Points(kmeans::Points);
 impl Points {
     #[new]
     fn of(py: Python<'_>, tensor: Tensor) -> PyResult<Self> {
-        Rank::of(tensor.device.clone(), None).run(py, async |_, _| points_of(tensor).await).map(Self)
+        wait(py, points_of(tensor))?.map(Self).map_err(raise)
     }
 
     #[staticmethod]
-    fn open(py: Python<'_>, device: &crate::device::Device, path: PathBuf) -> PyResult<Self> {
+    fn open(py: Python<'_>, device: &Device, path: PathBuf) -> PyResult<Self> {
         Rank::of(device.clone(), None).run(py, async move |_, _| kmeans::Points::open(&path)).map(Self)
     }
 
@@ -97,7 +109,16 @@ fn resources(device_memory: Option<u64>) -> Resources {
     device_memory.map_or_else(Resources::new, |bytes| Resources::new().device_memory(bytes))
 }
 
-fn trim_if_large(device: &Device, points: &kmeans::Points) {
+/// Into an array of `float32` or `float64` on the host.
+fn write_reals(out: &Tensor, first: usize, values: &[f64]) -> Result<()> {
+    if out.is::<f64>() {
+        out.write(first, values)
+    } else {
+        out.write(first, &Vec::from_iter(values.iter().map(|&value| value as f32)))
+    }
+}
+
+fn trim_if_large(device: &wakeline::Device, points: &kmeans::Points) {
     let bytes = points.rows() * (points.dims() * points.dtype().size()) as u64;
     if bytes > device.info().capabilities.memory_bytes / CACHED_SHARE {
         device.trim();
@@ -157,12 +178,7 @@ impl Model {
         self.rank.run(py, async move |comm, interrupt| {
             let write = |first_row, own: &[f64]| {
                 interrupt.check()?;
-                let first = first_row as usize * model.k();
-                if distances.is::<f64>() {
-                    distances.write(first, own)
-                } else {
-                    distances.write(first, &Vec::from_iter(own.iter().map(|&distance| distance as f32)))
-                }
+                write_reals(&distances, first_row as usize * model.k(), own)
             };
             model.transform(&comm, &points, write).await
         })
@@ -234,7 +250,7 @@ pub(crate) fn fit(
         let fit = kmeans.fit(&comm, &points).await?;
         drop(kmeans);
         labels.store::<i32>(buffer.cast()?).await?;
-        centroids.write(0, fit.model.centroids())?;
+        write_reals(&centroids, 0, fit.model.centroids())?;
         trim_if_large(comm.device(), &points);
         Ok((fit.inertia, fit.iterations, fit.empty_clusters))
     })

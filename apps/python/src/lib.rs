@@ -17,6 +17,7 @@ mod sampling;
 mod solver;
 mod tensor;
 mod waiting;
+mod workers;
 
 #[pyo3::pymodule]
 mod _native {

@@ -142,7 +142,7 @@ impl<T: Scalar, M: SparseMatrix<T, Value: Typed>> System for Prepared<T, M> {
         });
         async move {
             let rhs = b.buffer::<M::Value>()?;
-            let mut solution = x.output::<M::Value>()?;
+            let mut solution = x.writable_buffer::<M::Value>()?;
             let solving =
                 self.solver.solve_columns(&self.queue, &mut self.matrix, &rhs, &mut solution, columns_of(&b));
             let reports = solving.await?;

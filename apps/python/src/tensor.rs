@@ -1,5 +1,6 @@
 //! Another library's array, taken by DLPack.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
@@ -115,7 +116,7 @@ impl Tensor {
     }
 
     /// Whether it is in C order with no gaps. The stride of an axis of length 1 means nothing.
-    fn is_packed(&self) -> bool {
+    pub(crate) fn is_packed(&self) -> bool {
         let mut packed = self.dtype.element_size();
         let mut axes = self.shape.iter().zip(&self.strides).rev();
         self.len() == 0
@@ -164,13 +165,18 @@ impl Tensor {
         self.byte_buffer()?.cast()
     }
 
-    /// The same for work that writes it. [`store`](Self::store) ends that.
-    pub(crate) fn output<T: Typed>(&self) -> Result<Buffer<T>> {
+    /// The same for work that changes it. [`store`](Self::store) ends that.
+    pub(crate) fn writable_buffer<T: Typed>(&self) -> Result<Buffer<T>> {
         ensure!(self.is_writable, "an array for a result is read-only");
         self.buffer()
     }
 
-    /// Resolves once the array has what has been written to its [`output`](Self::output).
+    /// The same for work that overwrites it, which needs no upload.
+    pub(crate) fn output<T: Typed>(&self) -> Result<Buffer<T>> {
+        if self.is_in_place() { self.writable_buffer() } else { self.device.get().alloc(self.len()) }
+    }
+
+    /// Resolves once the array has what has been written to its buffer.
     pub(crate) async fn store<T: Typed>(&self, buffer: Buffer<T>) -> Result<()> {
         if self.is_in_place() {
             return buffer.idle().await;
@@ -211,6 +217,16 @@ impl Tensor {
         self.to_bytes()
     }
 
+    /// The elements of an array on the host, where they lie.
+    pub(crate) fn into_slice<T: Typed>(self) -> Result<HostSlice<T>> {
+        self.check_layout::<T>()?;
+        ensure!(
+            self.is_on_host && self.address.is_multiple_of(align_of::<T>()),
+            "an array is not aligned on the host"
+        );
+        Ok(HostSlice(self, PhantomData))
+    }
+
     /// Sets the elements of an array on the host, from position `first` on.
     pub(crate) fn write<T: Typed>(&self, first: usize, values: &[T]) -> Result<()> {
         self.check_layout::<T>()?;
@@ -229,9 +245,6 @@ impl Tensor {
             "an array is not a matrix on the host"
         );
         let row_bytes = self.shape[1] * size;
-        if self.is_packed() {
-            return self.read_bytes(first_row * row_bytes, out);
-        }
         ensure!(
             first_row + out.len().div_ceil(row_bytes) <= self.shape[0],
             "a matrix has only {} rows",
@@ -248,5 +261,18 @@ impl Tensor {
             }
         }
         Ok(())
+    }
+}
+
+/// A packed and aligned array of `T` on the host.
+pub(crate) struct HostSlice<T>(Tensor, PhantomData<T>);
+
+impl<T: Typed> AsRef<[T]> for HostSlice<T> {
+    fn as_ref(&self) -> &[T] {
+        if self.0.len() == 0 {
+            return &[];
+        }
+        // SAFETY: `into_slice` has checked the type and the layout, and the array is alive.
+        unsafe { std::slice::from_raw_parts(ptr::with_exposed_provenance(self.0.address), self.0.len()) }
     }
 }

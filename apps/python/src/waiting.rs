@@ -12,11 +12,12 @@ use futures::channel::oneshot;
 use futures::future::{AbortHandle, Abortable};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use wakeline::host::{STACK_BYTES, delay_exit};
+use wakeline::host::delay_exit;
 use wakeline::{Device, Dialect, Error, Result};
 
 use crate::errors::raise;
 use crate::interpreter::check_not_forked;
+use crate::workers;
 
 /// How often a wait lets Python handle signals.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -62,7 +63,7 @@ impl Interrupt {
     }
 }
 
-/// Runs a job on a thread of its own, since the CPU does its work within a poll. The outer error is that of a signal's handler.
+/// Runs a job on another thread, since the CPU does its work within a poll. The outer error is that of a signal's handler.
 ///
 /// After a signal this returns at once. The job is dropped when it next waits, or ends when it next checks its [`Interrupt`].
 pub(crate) fn run<T: Send + 'static>(
@@ -82,12 +83,10 @@ pub(crate) fn run<T: Send + 'static>(
             job.poll_unpin(cx)
         }));
         drop(job);
-        if let Ok(outcome) = outcome {
-            // The wait may just have been interrupted.
-            let _ = sender.send(outcome);
-        }
+        // The wait may have been interrupted.
+        Box::new(move || _ = outcome.map(|outcome| sender.send(outcome))) as workers::Reply
     };
-    thread::Builder::new().name("wakeline-job".into()).stack_size(STACK_BYTES).spawn(body)?;
+    workers::start(Box::new(body))?;
     Ok(match wait(py, receiver).inspect_err(|_| handle.abort())? {
         Ok(outcome) => outcome.map_err(raise),
         Err(oneshot::Canceled) => Err(PyRuntimeError::new_err("Wakeline panicked: see the message above")),

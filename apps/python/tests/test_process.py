@@ -133,6 +133,7 @@ def test_a_thousand_epochs_leave_memory_flat(device):
             assert sum(batch.batch_size for batch in loader) == 2000
         taken = 0
         if device == "cuda":
+            # This counts other processes too, so it needs the card to itself.
             torch.cuda.synchronize()
             taken = -torch.cuda.mem_get_info()[0]
         return np.array([psutil.Process().memory_info().rss, taken])

@@ -7,6 +7,7 @@ import functools
 import json
 import sys
 import time
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 import wakeline
 
 DEVICE = sys.argv[1]
+warnings.filterwarnings("ignore", "Sparse ")
 
 
 def load(name: str) -> torch.Tensor:

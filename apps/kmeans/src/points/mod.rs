@@ -127,8 +127,16 @@ impl Points {
 
     /// Rows of `dims` values in ordinary memory.
     pub fn from_vec<T: Number>(values: Vec<T>, dims: usize) -> Result<Self> {
-        Self::new(memory::InMemory::new::<T>(values.len(), dims, move |bytes, at| {
-            memory::stage(bytes, &bytemuck::cast_slice(&values)[at..][..bytes.len()]);
+        Self::from_host(values, dims)
+    }
+
+    /// The same from anything that owns them, such as an `Arc<[T]>` or another language's array.
+    pub fn from_host<T: Number>(
+        values: impl AsRef<[T]> + Send + Sync + 'static,
+        dims: usize,
+    ) -> Result<Self> {
+        Self::new(memory::InMemory::new::<T>(values.as_ref().len(), dims, move |bytes, at| {
+            memory::stage(bytes, &bytemuck::cast_slice(values.as_ref())[at..][..bytes.len()]);
         })?)
     }
 

@@ -126,7 +126,8 @@ def copy_like(like: Array, array: Array, dtype: str) -> Array:
         if is_cupy(array):
             array = torch.from_dlpack(array)
         elif not is_torch(array):
-            return torch.tensor(array.copy(), device=like.device)
+            # PyTorch takes no array that is read-only.
+            array = torch.from_numpy(np.require(array, requirements=["W"]))
         return array.to(like.device, copy=True)
     if is_cupy(like):
         cupy = sys.modules["cupy"]

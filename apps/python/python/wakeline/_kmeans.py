@@ -129,7 +129,7 @@ class KMeans(Clusterer):
         self._check_enough(sum(ranks.gather(rows)), options.k)
 
         labels = _arrays.zeros(like, (rows,), "int32")
-        centroids = np.empty((options.k, columns))
+        centroids = np.empty((options.k, columns), _real_type(points))
         outputs = _arrays.lend(device, labels), _arrays.lend(device, centroids)
         inertia, iterations, empty = _native.fit(rank, points, options, *outputs)
 
