@@ -28,6 +28,10 @@ def is_cupy(value: Any) -> bool:
     return is_instance(value, "cupy", "ndarray")
 
 
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or is_torch(value) or is_cupy(value)
+
+
 def is_scipy_sparse(value: Any) -> bool:
     classes = ("spmatrix", "sparray")
     return any(is_instance(value, "scipy.sparse", name) for name in classes)

@@ -3,6 +3,8 @@
 import importlib.util
 from typing import Any
 
+from ._arrays import is_array
+
 if importlib.util.find_spec("sklearn"):
     from sklearn.base import (
         BaseEstimator,
@@ -21,6 +23,8 @@ if importlib.util.find_spec("sklearn"):
     ):
         def _check_names(self, table: Any, is_fit: bool) -> None:
             """Notes or compares the names of a data frame's columns."""
+            if is_array(table) and not hasattr(self, "feature_names_in_"):
+                return
             validate_data(
                 self, table, reset=is_fit, skip_check_array=True, ensure_2d=False
             )
