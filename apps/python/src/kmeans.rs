@@ -224,10 +224,7 @@ impl Options {
                 "k-means++" => kmeans.init(Init::PlusPlus),
                 "k-means||" => kmeans.init(Init::Parallel),
                 "random" => kmeans.init(Init::Random),
-                _ => {
-                    let choices = "auto, k-means++, k-means||, random or an array";
-                    return Err(Error::InvalidArgument(format!("init must be {choices}, not {name:?}")));
-                }
+                _ => return Err(Error::InvalidArgument(format!("there is no start {name:?}"))),
             },
         })
     }
@@ -245,7 +242,8 @@ pub(crate) fn fit(
 ) -> PyResult<(f64, u64, usize)> {
     let points = points.0.clone();
     rank.run(py, async move |comm, interrupt| {
-        let mut buffer = labels.output::<i32>()?.cast::<u32>()?;
+        let buffer = labels.output::<i32>();
+        let mut buffer = if comm.size() > 1 { comm.agree(buffer).await } else { buffer }?.cast::<u32>()?;
         let mut kmeans = options.into_kmeans()?.labels_into(&mut buffer).on_iteration(|_| interrupt.check());
         let fit = kmeans.fit(&comm, &points).await?;
         drop(kmeans);

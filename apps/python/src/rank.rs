@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use wakeline::Result;
 use wakeline::comm::Communicator;
@@ -34,11 +33,6 @@ impl Rank {
         py: Python<'_>,
         job: impl AsyncFnOnce(Communicator, Interrupt) -> Result<T> + Send + 'static,
     ) -> PyResult<T> {
-        if self.is_out_of_step.load(Ordering::Relaxed) {
-            return Err(PyRuntimeError::new_err(
-                "an earlier call was interrupted, so the ranks are out of step",
-            ));
-        }
         let device = self.device.get().clone();
         let comm = self.comm.clone();
         let has_peers = comm.as_ref().is_some_and(|comm| comm.size() > 1);
@@ -55,5 +49,10 @@ impl Rank {
     #[new]
     fn alone(device: &Device) -> Self {
         Self::of(device.clone(), None)
+    }
+
+    #[getter]
+    fn is_out_of_step(&self) -> bool {
+        self.is_out_of_step.load(Ordering::Relaxed)
     }
 }

@@ -122,7 +122,8 @@ struct Prepared<T: Scalar, M> {
 
 impl<T: Scalar + Typed, M: SparseMatrix<T, Value: Typed> + 'static> Prepared<T, M> {
     async fn boxed(comm: &Communicator, mut matrix: M, options: Options) -> Result<Box<dyn System>> {
-        let vectors = options.near_null_space.as_ref().map(Tensor::buffer::<T>).transpose()?.map(Arc::new);
+        let vectors = options.near_null_space.as_ref().map(Tensor::buffer::<T>).transpose();
+        let vectors = comm.agree(vectors).await?.map(Arc::new);
         // SAFETY: the buffer stays where it is until the solver has been dropped, here or as a field, and nothing else gets the reference.
         let borrowed = vectors.as_ref().map(|vectors| unsafe { &*Arc::as_ptr(vectors) });
         let solver = AutoSolver::new(&mut matrix, options.for_solver(borrowed)?).await?;
@@ -141,8 +142,9 @@ impl<T: Scalar, M: SparseMatrix<T, Value: Typed>> System for Prepared<T, M> {
             interrupt.check().map_or(ControlFlow::Break(()), ControlFlow::Continue)
         });
         async move {
-            let rhs = b.buffer::<M::Value>()?;
-            let mut solution = x.writable_buffer::<M::Value>()?;
+            let buffers = b.buffer::<M::Value>().and_then(|rhs| Ok((rhs, x.writable_buffer::<M::Value>()?)));
+            let comm = self.matrix.real_form().comm();
+            let (rhs, mut solution) = if comm.size() > 1 { comm.agree(buffers).await } else { buffers }?;
             let solving =
                 self.solver.solve_columns(&self.queue, &mut self.matrix, &rhs, &mut solution, columns_of(&b));
             let reports = solving.await?;
@@ -170,11 +172,11 @@ async fn prepare<I: Integer + Typed>(
         rows.len(),
         a.columns
     );
-    let offsets = a.offsets.buffer::<I>()?;
-    let indices = a.indices.buffer::<I>()?;
+    let offsets = comm.agree(a.offsets.buffer::<I>()).await?;
+    let indices = comm.agree(a.indices.buffer::<I>()).await?;
     macro_rules! as_matrix {
         ($matrix:ident<$real:ty>, $value:ty) => {{
-            let values = a.values.buffer::<$value>()?;
+            let values = comm.agree(a.values.buffer::<$value>()).await?;
             let matrix =
                 $matrix::<$real>::from_csr(comm, rows.clone(), rows, &offsets, &indices, &values).await?;
             drop((offsets, indices, values));

@@ -54,6 +54,12 @@ def fits():
     comm.barrier()
     labels = kmeans.fit_predict(folder / "rows.npy", comm=comm)
     assert np.array_equal(np.concatenate(comm.allgather(labels)), alone.labels_)
+    distances = kmeans.fit_transform(folder / "rows.npy", comm=comm)
+    assert np.array_equal(distances.argmin(1), labels)
+
+    np.save(folder / f"own-{comm.rank}.npy", rows)
+    with pytest.raises(ValueError, match="different files"):
+        kmeans.fit(folder / f"own-{comm.rank}.npy", comm=comm)
 
 
 def samples():
@@ -92,7 +98,14 @@ def one_ranks_mistake_is_raised_on_all():
         wakeline.KMeans(1, device=device).fit(rows, comm=comm)
     with pytest.raises(TypeError, match="A must be a sparse matrix"):
         wakeline.Solver(rows if is_last else poisson(2), **on_ranks)
+    with pytest.raises(ValueError, match="init must be one of"):
+        wakeline.KMeans(1, init="best" if is_last else "auto").fit([[1]], comm=comm)
+    with pytest.raises(ValueError, match="all ranks gave the same edges"):
+        wakeline.NeighborLoader(plain(), [1], **on_ranks)
     data = share_of(plain())
+    with pytest.raises(ValueError, match="'some' is not a valid"):
+        negatives = "some" if is_last else "binary"
+        wakeline.LinkNeighborLoader(data, [1], neg_sampling=negatives, **on_ranks)
     with pytest.raises(ValueError, match="the id 99"):
         wakeline.NeighborLoader(data, [1], [99] if is_last else [], **on_ranks)
     data.x = data.x.int() if is_last else data.x
@@ -104,7 +117,27 @@ def a_communicator_can_be_freed():
     half = comm.Split(comm.rank % 2)
     kmeans = wakeline.KMeans(1, device=device).fit([[float(comm.rank)]], comm=half)
     assert kmeans.cluster_centers_[0, 0] == np.mean(range(comm.rank % 2, comm.size, 2))
+    solver = wakeline.Solver(
+        poisson(2)[: 4 * (half.rank == 0)], comm=half, device=device
+    )
     half.Free()
+    with pytest.raises(RuntimeError, match="the communicator has been freed"):
+        solver.solve(np.ones(4))
+    # This one stays open until the end, beside the world's.
+    wakeline.KMeans(1, device=device).fit([[1.0]], comm=comm.Dup())
+
+
+def a_rank_with_as_many_edges_as_nodes_follows_the_others():
+    edges = 3 if comm.rank == 0 else 4
+    own = Data(edge_index=torch.zeros(2, edges, dtype=torch.long), num_nodes=3)
+    own.w = torch.full((edges,), comm.rank)
+    # Only the first rank's rows fit.
+    loader = wakeline.NeighborLoader(own, [-1], [0], feature_memory=24, **on_ranks)
+    for batch in loader:
+        assert (
+            torch.equal(batch.w, (batch.e_id + 1) // 4)
+            and len(batch.w) == 4 * comm.size - 1
+        )
 
 
 def trains():
@@ -125,6 +158,7 @@ for step in (
     samples,
     one_ranks_mistake_is_raised_on_all,
     a_communicator_can_be_freed,
+    a_rank_with_as_many_edges_as_nodes_follows_the_others,
 ):
     step()
 if comm.size == 2 and cora.FOLDER.exists():

@@ -149,7 +149,7 @@ def test_every_device_gives_the_same_labels():
         ({}, ROWS[None], ValueError, r"two axes, but its shape is \(1, 3000, 12\)"),
         ({"n_clusters": 0}, ROWS, ValueError, "n_clusters must be from 1"),
         ({"n_clusters": 2.0}, ROWS, TypeError, "n_clusters must be an integer"),
-        ({"init": "best"}, ROWS, ValueError, 'init must be.*not "best"'),
+        ({"init": "best"}, ROWS, ValueError, "init must be one of.*not 'best'"),
         ({"init": ROWS[:3]}, ROWS, ValueError, "k is 8, and 3 centroids were given"),
         ({"metric": "l1"}, ROWS, ValueError, "metric must be one of"),
         ({"device": 0}, ROWS, TypeError, "device must be a name"),
@@ -160,7 +160,13 @@ def test_bad_input_is_refused_with_its_cause(options, rows, error, message):
         KMeans(**options).fit(rows)
 
 
-def test_a_map_is_never_copied_whole(tmp_path):
-    np.save(tmp_path / "rows.npy", ROWS.astype("int64"))
-    with pytest.raises(TypeError, match="a memory map must hold one of.*not int64"):
-        KMeans().fit(np.load(tmp_path / "rows.npy", mmap_mode="r"))
+def test_only_a_small_map_is_converted(tmp_path):
+    np.save(tmp_path / "small.npy", ROWS.astype("int64"))
+    labels = KMeans(6).fit_predict(np.load(tmp_path / "small.npy", mmap_mode="r"))
+    assert adjusted_rand_score(TRUTH, labels) == 1
+
+    large = np.memmap(tmp_path / "large", "int16", "w+", shape=(1 << 22, 65))
+    with pytest.raises(
+        TypeError, match="a large memory map must hold one of.*not int16"
+    ):
+        KMeans().fit(large)

@@ -102,6 +102,28 @@ def test_a_seed_that_repeats_gets_the_output_of_the_whole_graph(device):
     assert torch.allclose(found, expected, atol=1e-5)
 
 
+def test_pygs_own_inference_takes_the_loader(device):
+    data = plain().to(device)
+    model = GraphSAGE(2, 8, 2).to(device).eval()
+    loader = NeighborLoader(data, [-1], batch_size=4)
+
+    found = model.inference(loader, device, embedding_device=device)
+
+    assert torch.allclose(found, model(data.x, data.edge_index), atol=1e-5)
+    assert loader([5, 2]).n_id[:2].tolist() == [5, 2]
+    with pytest.raises(ValueError, match="batch_size attribute should not be set"):
+        loader.batch_size = 9
+
+
+def test_a_subclass_whose_hook_would_be_ignored_is_refused():
+    class Filtering(NeighborLoader):
+        def filter_fn(self, out):
+            return None
+
+    with pytest.raises(NotImplementedError, match="filter_fn would never be called"):
+        Filtering(plain(), [1])
+
+
 def test_weights_decide_the_draws():
     star = torch.tensor([[1, 2, 3], [0, 0, 0]])
     data = Data(edge_index=star, num_nodes=4, edge_weight=torch.tensor([0.0, 1.0, 3.0]))
@@ -153,6 +175,34 @@ def test_changes_to_the_data_reach_the_next_batch(device):
     batch = next(iter(loader))
     assert "y" not in batch and batch.n_id[:4].tolist() == [1000, 1001, 1002, 1003]
     assert torch.equal(batch.x.cpu(), data.x[batch.n_id.cpu() - 1000])
+
+
+def test_changes_that_pytorch_does_not_count_reach_the_next_epoch(device):
+    data = plain(60, 200)
+    data.x = data.x.T.contiguous().T
+    loader = NeighborLoader(data, [2], batch_size=4, device=device)
+    for change in (
+        lambda: data.x.data.mul_(2),
+        lambda: data.edge_attr.numpy().fill(7),
+        lambda: setattr(data.x, "data", data.x + 1),
+        data.x.requires_grad_,
+    ):
+        list(loader)
+        change()
+        batch = next(iter(loader))
+        check_rows(batch, data)
+    assert batch.x.requires_grad
+
+
+def test_memory_can_move_and_attributes_can_be_added_during_an_epoch(device):
+    data = plain(400, 900)
+    data.x = torch.randn(400, 30_000)
+    for batch in NeighborLoader(data, [2], batch_size=50, device=device):
+        check_rows(batch, data)
+        if "late" in data:
+            assert torch.equal(batch.late, -batch.n_id)
+        data.share_memory_()
+        data.late = -torch.arange(400)
 
 
 def test_epochs_can_overlap_and_batches_outlive_all_else(device):

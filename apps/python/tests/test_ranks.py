@@ -21,16 +21,28 @@ def test_ranks_get_what_one_gets(tmp_path, device, ranks):
         assert accuracy == pytest.approx(PYG["cora"], abs=0.02)
 
 
-def test_an_exception_on_one_rank_ends_the_job():
-    job = """
-        import scipy.sparse, wakeline
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("raise Exception('my own mistake')", "my own mistake"),
+        ("sys.exit()", "rank 1 has exited"),
+        ("os.kill(comm.recv(), signal.SIGINT); time.sleep(100)", "KeyboardInterrupt"),
+    ],
+)
+def test_a_rank_that_does_not_come_hangs_no_other(ending, message):
+    job = f"""
+        import os, signal, sys, threading, time, scipy.sparse, wakeline
         from mpi4py import MPI
         comm = MPI.COMM_WORLD
         solver = wakeline.Solver(scipy.sparse.eye_array(1, 2, k=comm.rank), comm=comm)
-        assert comm.rank == 0, "my own mistake"
+        if comm.rank == 1:
+            {ending}
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if "SIGINT" in {ending!r}:
+            threading.Timer(0.5, comm.send, [os.getpid(), 1]).start()
         solver.solve([1.0])
     """
-    assert "my own mistake" in script(job, ranks=2, status=1)
+    assert message in script(job, ranks=2, status=1)
 
 
 def test_the_example_trains_one_model_on_two_ranks():

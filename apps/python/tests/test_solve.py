@@ -163,7 +163,7 @@ def test_a_solve_that_does_not_converge_says_so():
         result = wakeline.solve(
             A, np.ones(900), method="cg", preconditioner=None, maxiter=3
         )
-    assert (result.converged, result.iterations) == (False, 3)
+    assert (result.converged, result.iterations) == (False, 3) and not result
 
 
 EYE = scipy.sparse.eye_array(3).tocsr()

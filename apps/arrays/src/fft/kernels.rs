@@ -24,13 +24,19 @@ fn magnitude<T: Float>(x: T) -> u32 {
     x.cast::<f32>().to_bits() & MAGNITUDE
 }
 
+/// The number of this magnitude. The hardware's `copysign` may flush it too.
+#[helper]
+fn with_sign_of<T: Float>(x: T, magnitude: u32) -> T {
+    f32::from_bits(x.cast::<f32>().to_bits() & !MAGNITUDE | magnitude).cast()
+}
+
 /// 2⁶⁴ times an `f32` below `TINY`, with no arithmetic on a subnormal number. Such a one counts units of 2⁻¹⁴⁹.
 #[helper]
 fn magnified<T: Float>(x: T) -> T {
     let size = magnitude(x);
     let large =
         if size < 1 << 23 { size as f32 * power_of_two(64 - 149) } else { f32::from_bits(size + (64 << 23)) };
-    large.cast::<T>().copysign(x)
+    with_sign_of(x, large.to_bits())
 }
 
 /// The reverse, which rounds.
@@ -39,7 +45,7 @@ fn shrunk<T: Float>(x: T) -> T {
     let size = magnitude(x);
     let whole = power_of_two(23);
     let units = (f32::from_bits(size) * power_of_two(149 - 64) + whole).to_bits() - whole.to_bits();
-    f32::from_bits(if size < 65 << 23 { units } else { size - (64 << 23) }).cast::<T>().copysign(x)
+    with_sign_of(x, if size < 65 << 23 { units } else { size - (64 << 23) })
 }
 
 /// One pass of Stockham's algorithm, which joins `radix` transforms of length `done` and needs no reordering. The radix is `FIRST * SECOND`, and an

@@ -23,6 +23,12 @@ def real(name: str, value: Any) -> float:
     return float(value)
 
 
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a name, not a {type(value).__name__}")
+    return value
+
+
 def one_of(name: str, value: Any, *choices: str) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

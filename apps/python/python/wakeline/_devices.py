@@ -25,7 +25,10 @@ def _select(name: str) -> list[str]:
     if name.partition(":")[0] == "cpu":
         return _native.select(_CPU)[0]
     load_nvrtc()
-    names, passed_over = _native.select(name)
+    try:
+        names, passed_over = _native.select(name)
+    except ValueError as error:
+        raise ValueError(f"{error}. This machine has {', '.join(devices())}.") from None
     for reason in passed_over:
         if reason.startswith("cuda") and "NVRTC" in reason:
             warnings.warn(

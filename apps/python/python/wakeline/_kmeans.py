@@ -1,5 +1,6 @@
 """k-means as an estimator of scikit-learn's."""
 
+import os
 import warnings
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ from ._arrays import Array
 from ._estimator import Clusterer, ConvergenceWarning, NotFittedError
 from ._ranks import Ranks
 from ._rows import is_path, open_rows
+
+_STARTS = ("auto", "k-means++", "k-means||", "random")
 
 
 class FitOptions(NamedTuple):
@@ -117,12 +120,23 @@ class KMeans(Clusterer):
         With an mpi4py communicator, all its ranks call this, each with its own rows or
         all with one path. They get the same centroids, and each the labels of its rows.
         """
+        self._fit(X, sample_weight, comm)
+        return self
+
+    def _fit(
+        self, X: Any, sample_weight: Any, comm: Any
+    ) -> tuple[_native.Device, _native.Points, Array | None]:
         ranks = Ranks(comm)
         rank = ranks.join(self.device, [X])
         device = rank.device
         options = ranks.together(lambda: self._options(device))
         options = options._replace(seed=ranks.gather(options.seed)[0])
         points, like = ranks.together(lambda: open_rows(device, X, sample_weight))
+        ranks.check_same(
+            "files, where each must give the same, or else an array or a memory map",
+            (os.path.abspath(X), points.shape) if is_path(X) else None,
+        )
+        ranks.check_same("columns", list(getattr(X, "columns", ())))
         if is_path(X):
             points = points.shard(ranks.rank, ranks.size)
         rows, columns = points.shape
@@ -133,7 +147,7 @@ class KMeans(Clusterer):
         outputs = _arrays.lend(device, labels), _arrays.lend(device, centroids)
         inertia, iterations, empty = _native.fit(rank, points, options, *outputs)
 
-        self._check_names(like if is_path(X) else X, is_fit=True)
+        self._check_names(None if is_path(X) else X, is_fit=True)
         self.cluster_centers_ = _arrays.copy_like(like, centroids, _real_type(points))
         self.labels_ = labels
         self.inertia_ = inertia
@@ -146,9 +160,9 @@ class KMeans(Clusterer):
                 f"{empty} of the {options.k} clusters are empty: "
                 "X may have too few distinct rows",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
-        return self
+        return device, points, like
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centroid, as int32. Ties go to the lowest index."""
@@ -159,7 +173,15 @@ class KMeans(Clusterer):
 
     def transform(self, X: Any) -> Array:
         """Each row's distance to every centroid. They pass through the host."""
-        device, model, points, like = self._prepare(X)
+        return self._distances(*self._prepare(X))
+
+    def _distances(
+        self,
+        device: _native.Device,
+        model: _native.Model,
+        points: _native.Points,
+        like: Array | None,
+    ) -> Array:
         dtype = _real_type(points)
         is_on_card = _arrays.card_of(like) is not None
         shape = points.shape[0], len(self.cluster_centers_)
@@ -181,16 +203,20 @@ class KMeans(Clusterer):
     def fit_transform(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, comm: Any = None
     ) -> Array:
-        """Fits, and returns `transform(X)`."""
-        return self.fit(X, sample_weight=sample_weight, comm=comm).transform(X)
+        """Fits, and returns the `transform` of this rank's rows."""
+        device, points, like = self._fit(X, sample_weight, comm)
+        model = self._model(device, "cluster_centers_", self.cluster_centers_)
+        return self._distances(device, model, points, like)
 
     def _options(self, device: _native.Device) -> FitOptions:
-        is_named = isinstance(self.init, str)
+        is_named = isinstance(self.init, str) or callable(self.init)
         usual_restarts = 10 if is_named and self.init == "random" else 1
         restarts = usual_restarts if self.n_init == "auto" else self.n_init
         return FitOptions(
             k=_checks.whole("n_clusters", self.n_clusters, 1),
-            init=self.init if is_named else self._model(device, "init", self.init),
+            init=_checks.one_of("init", self.init, *_STARTS)
+            if is_named
+            else self._model(device, "init", self.init),
             restarts=_checks.whole("n_init", restarts, 1),
             max_iter=_checks.whole("max_iter", self.max_iter, 0),
             tol=_checks.real("tol", self.tol),
@@ -228,8 +254,7 @@ class KMeans(Clusterer):
     ) -> tuple[_native.Device, _native.Model, _native.Points, Array | None]:
         if not hasattr(self, "cluster_centers_"):
             raise NotFittedError("this KMeans is not fitted yet: call `fit` first")
-        if not is_path(X):
-            self._check_names(X, is_fit=False)
+        self._check_names(None if is_path(X) else X, is_fit=False)
         device = _devices.choose(self.device, [X])
         model = self._model(device, "cluster_centers_", self.cluster_centers_)
         points, like = open_rows(device, X, weights)

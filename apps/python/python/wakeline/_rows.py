@@ -10,6 +10,8 @@ from ._arrays import Array
 
 # The types that are read as they are.
 _STORED = ("float16", "float32", "float64", "int8", "uint8")
+# The elements of a memory map that may be copied whole. joblib makes maps of arrays.
+_MAX_CONVERTED = 1 << 28
 
 
 def is_path(rows: Any) -> bool:
@@ -34,7 +36,7 @@ def _matrix(rows: Any) -> Array:
     return array
 
 
-def _readable(array: Array, is_mapped: bool) -> Array:
+def _readable(array: Array, is_large_map: bool) -> Array:
     """The array itself if it can be read as it lies, and else a copy that can."""
     dtype = _arrays.dtype_of(array)
     is_readable = dtype in _STORED and _arrays.card_of(array) is None
@@ -43,9 +45,9 @@ def _readable(array: Array, is_mapped: bool) -> Array:
         is_readable = array.dtype.isnative and array.flags.aligned and has_whole_strides
     if is_readable:
         return array
-    if is_mapped:
+    if is_large_map:
         raise TypeError(
-            f"a memory map must hold one of {', '.join(_STORED)}, aligned and in the "
+            f"a large memory map must hold one of {', '.join(_STORED)}, aligned and in the "
             f"machine's byte order, not {array.dtype}: convert it, or load it whole"
         )
     if dtype not in _STORED:
@@ -63,7 +65,8 @@ def open_rows(
         array = None
         points = _native.Points.open(device, rows)
     else:
-        array = _readable(_matrix(rows), isinstance(rows, np.memmap))
+        is_map = isinstance(rows, np.memmap) and rows.filename is not None
+        array = _readable(_matrix(rows), is_map and rows.size > _MAX_CONVERTED)
         points = _native.Points(_arrays.lend(device, array))
     if weights is not None:
         count = points.shape[0]

@@ -26,7 +26,12 @@ class SolverOptions(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SolveResult:
-    """The outcome of a solve. For several right-hand sides, it tells of the worst."""
+    """The outcome of a solve: `x`, whether it `converged`, and its `iterations`.
+
+    It also has the relative `residual`, the `reason` for stopping, and the `method` and
+    the `preconditioner`. For several right-hand sides, it tells of the worst. It is true
+    if it converged.
+    """
 
     x: Array
     """The solution, or the best that was found, as an array like b and on its device."""
@@ -42,6 +47,9 @@ class SolveResult:
     """The Krylov method that ran last."""
     preconditioner: str
     """Its preconditioner."""
+
+    def __bool__(self) -> bool:
+        return self.converged
 
 
 def _type_for(*arrays: Any) -> str:
@@ -80,7 +88,8 @@ class Solver:
             block Jacobi.
         near_null_space: For multigrid, real vectors that A takes nearly to zero, as
             columns. Those of elasticity are the rigid-body modes.
-        dtype: The type to solve in. The default is that of A, or float64 for integers.
+        dtype: The type to solve in, to which b is converted too. The default is that of
+            A, or float64 for integers.
         device: `cpu`, `cuda`, `cuda:1` or another of `wakeline.devices()`. The default
             is the card that A is on, or else the best device.
         comm: An mpi4py communicator, on all of whose ranks each call is then made. Each
@@ -125,8 +134,11 @@ class Solver:
             self.dtype = _type_for(A) if dtype is None else _named_type(dtype)
             self._check_fits("A", A)
             options = SolverOptions(
-                str(method),
-                "none" if preconditioner is None else str(preconditioner),
+                _checks.text("method", method),
+                _checks.text(
+                    "preconditioner",
+                    "none" if preconditioner is None else preconditioner,
+                ),
                 None if rtol is None else _checks.real("rtol", rtol),
                 _checks.real("atol", atol),
                 _checks.optional_whole("maxiter", maxiter, 0),
@@ -196,7 +208,7 @@ class Solver:
     def _check_fits(self, name: str, array: Any) -> None:
         if _arrays.is_complex(array) and not self.dtype.startswith("complex"):
             raise TypeError(
-                f"{name} is complex, but the solver's dtype is {self.dtype}"
+                f"{name} is complex, but the solver is real: give it a complex dtype="
             )
 
     def _lend_real(self, vectors: Any) -> _native.Tensor:

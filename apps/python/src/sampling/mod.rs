@@ -76,10 +76,15 @@ impl Features {
             let row_shape = rows.shape[1..].to_vec();
             let row_bytes = row_shape.iter().product::<usize>() * rows.dtype.element_size();
             let is_beyond = |bytes| (rows.shape[0] * row_bytes) as u64 > bytes;
-            let store = if !rows.is_in_place() && device_bytes.is_some_and(is_beyond) {
+            let spills = !rows.is_in_place() && device_bytes.is_some_and(is_beyond);
+            // The two ways have different collectives, so all ranks take the same.
+            let store = if comm.allgather_value(u8::from(spills)).await?.contains(&1) {
                 FeatureStore::new(&comm, comm.agree(rows.to_bytes()).await?, row_bytes, device_bytes).await?
             } else {
-                FeatureStore::from_buffer(&comm, comm.agree(rows.byte_buffer()).await?, row_bytes).await?
+                let buffer = comm.agree(rows.byte_buffer()).await?;
+                // The caller may change rows on the host once this has returned.
+                comm.agree(if rows.is_in_place() { Ok(()) } else { buffer.idle().await }).await?;
+                FeatureStore::from_buffer(&comm, buffer, row_bytes).await?
             };
             Ok(Self { store: Arc::new(store), dtype: rows.dtype, row_shape })
         })

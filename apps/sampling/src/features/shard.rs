@@ -36,12 +36,15 @@ impl<T: Element> Shard<T> {
         let room = device_bytes.unwrap_or(u64::MAX).min(device.info().capabilities.max_buffer_bytes);
         let fitting = room / (width * size_of::<T>()) as u64;
         let resident = width * fitting.min((rows.len() / width) as u64) as usize;
-        let mut rest = device.alloc_pinned(rows.len() - resident)?;
-        rest.copy_from_slice(&rows[resident..]);
-        rows.truncate(resident);
-        let queue = device.queue()?;
-        let on_device = queue.upload_new(rows)?;
-        queue.event()?.await?;
+        let place = async {
+            let mut rest = device.alloc_pinned(rows.len() - resident)?;
+            rest.copy_from_slice(&rows[resident..]);
+            rows.truncate(resident);
+            let queue = device.queue()?;
+            let on_device = queue.upload_new(rows)?;
+            queue.event()?.await.map(|()| (on_device, rest))
+        };
+        let (on_device, rest) = comm.agree(place.await).await?;
         Self::of_buffers(comm, on_device.into(), rest.into(), width).await
     }
 

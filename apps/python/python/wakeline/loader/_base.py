@@ -2,18 +2,20 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 from torch_geometric.sampler import NumNeighbors
 from torch_geometric.sampler.base import SubgraphType
 
 from .. import _arrays, _checks, _devices, _native
 from .._ranks import Ranks
-from ._attributes import Attribute, Attributes
+from ._attributes import Attribute, Prefetcher, find
 from ._graph import Graph, check_data, integers, store_of
 from ._subgraph import Subgraph
 
@@ -84,6 +86,12 @@ def _check_others(others: dict[str, Any]) -> None:
             raise TypeError(f"the loader got an unexpected keyword argument {name!r}")
 
 
+def _check_no_hooks(kind: type) -> None:
+    for name in "filter_fn", "collate_fn":
+        if not getattr(kind, name).__module__.startswith("torch_geometric"):
+            raise NotImplementedError(f"{name} would never be called: use transform")
+
+
 def _device_name(device: Any, data: Any) -> str:
     """Batches are on the device that is named, or else where the data's tensors are."""
     if device is None:
@@ -95,12 +103,20 @@ def _device_name(device: Any, data: Any) -> str:
     return str(device)
 
 
-class Loader(ABC):
-    """Samples epochs from the seeds that a subclass gives."""
+def _names(data: Any) -> list[list[str]]:
+    return [list(store) for store in data.stores]
+
+
+class Loader(DataLoader[Any], ABC):
+    """Samples epochs from the seeds that a subclass gives.
+
+    The subclass is also one of PyG's loader, since PyG checks for that. It takes the
+    attributes of a `DataLoader`, and none of the machinery of either.
+    """
 
     data: Any
     """The data. Its attributes are read anew in each epoch, and its edges are not."""
-    dataset: range
+    dataset: Any
     """The positions of this rank's seeds, as in PyG."""
     device: torch.device
     """Where the batches are."""
@@ -130,14 +146,13 @@ class Loader(ABC):
     ) -> None:
         self.data = data
         self.transform = transform
-        self.batch_size = batch_size
-        self.sampler = sampler
-        self.generator = generator
+        self._sampler = sampler
         self._ranks = ranks = Ranks(comm)
 
         def check() -> str:
             check_data(data)
             _check_others(others)
+            _check_no_hooks(type(self))
             _checks.whole("batch_size", batch_size, 1)
             _checks.optional_whole("feature_memory", feature_memory, 0)
             _checks.one_of("temporal_strategy", temporal_strategy, "uniform", "last")
@@ -159,14 +174,23 @@ class Loader(ABC):
         self._is_bidirectional = (
             SubgraphType(subgraph_type) == SubgraphType.bidirectional
         )
-        self._attributes = Attributes(
+        self._prefetcher = Prefetcher(
             ranks, self._rank, feature_memory, not self._is_bidirectional
         )
 
         self._graph = Graph(data, ranks, time_attr)
         self._inputs = ranks.together(lambda: self._read_inputs(time_attr is not None))
         ranks.check_same("types of seeds", self._inputs.key)
-        self.dataset = range(self._inputs.ids.shape[1])
+        positions: Any = range(self._inputs.ids.shape[1])
+        DataLoader.__init__(
+            self,
+            positions,
+            int(batch_size),
+            bool(shuffle and positions),
+            sampler,
+            drop_last=bool(drop_last),
+            generator=generator,
+        )
         self._seed_times = self._of_all_ranks(self._inputs.times)
         is_link = len(self._inputs.ids) == 2
         types = self._graph.edge_types if is_link else self._graph.node_types
@@ -175,6 +199,8 @@ class Loader(ABC):
         self._type_number = (types + empty_types).index(self._inputs.key)
 
         fanouts = ranks.together(lambda: self._fanouts(num_neighbors))
+        # PyG's layer-wise inference counts the hops here.
+        self.node_sampler: Any = SimpleNamespace(num_neighbors=fanouts[0])
         self._options = Options(
             fanouts=fanouts + [[0] * len(fanouts[0])] * len(empty_types),
             batch_size=int(batch_size),
@@ -187,6 +213,7 @@ class Loader(ABC):
             is_temporal=time_attr is not None,
             takes_latest=temporal_strategy == "last",
         )
+        ranks.check_same("options", self._options)
         self._native = self._graph.build(self._rank, weight_attr, empty_types)
         self._steps = _native.Epoch.steps(
             self._native, self._seeds(None), self._options
@@ -212,6 +239,8 @@ class Loader(ABC):
         return None if own is None else own.to(self.device)
 
     def _fanouts(self, num_neighbors: Any) -> list[list[int]]:
+        if not isinstance(num_neighbors, NumNeighbors | Iterable):
+            raise TypeError("num_neighbors must be a list, with a number for each hop")
         if not isinstance(num_neighbors, NumNeighbors):
             is_by_type = isinstance(num_neighbors, dict)
             num_neighbors = NumNeighbors(
@@ -244,23 +273,41 @@ class Loader(ABC):
 
     def __len__(self) -> int:
         """The batches that this rank gets in an epoch."""
-        if self.sampler is None:
+        if self._sampler is None:
             return self._steps
-        whole, rest = divmod(len(self.sampler), self._options.batch_size)
+        whole, rest = divmod(len(self._sampler), self._options.batch_size)
         return whole + (rest > 0 and not self._options.drops_last)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         """Starts an epoch, whose random numbers follow from PyTorch's generator."""
-        attributes = self._attributes.refresh(self.data, self._graph)
+        if self._sampler is None:
+            return self._epoch(self._options, None)
+        return self._epoch(
+            self._options, integers("sampler", list(self._sampler)).cpu()
+        )
+
+    def __call__(self, index: Any) -> Any:
+        """One batch, of the seeds at these positions."""
+        order = integers("index", index).cpu()
+        if not self._ranks.is_alone or order.ndim != 1 or len(order) == 0:
+            raise ValueError("a loader without comm can be called with some positions")
+        whole = self._options._replace(batch_size=len(order), shuffles=False)
+        return next(self._epoch(whole, order))
+
+    def __reduce__(self) -> Any:
+        raise TypeError(
+            "a loader cannot be pickled or copied: make another of its data"
+        )
+
+    def _epoch(self, options: Options, order: Tensor | None) -> Iterator[Any]:
+        """`order` lists the positions of the seeds to take, unless it takes all."""
+        # Ranks read the data as it is now, since each could change its own at any time.
+        data = self.data if self._ranks.is_alone else copy.copy(self.data)
+        attributes = self._prefetcher.attributes(data, self._graph)
         drawn = torch.empty((), dtype=torch.long, device="cpu").random_(
             generator=self.generator
         )
-        options = self._options._replace(seed=self._ranks.gather(int(drawn))[0])
-        order = (
-            None
-            if self.sampler is None
-            else integers("sampler", list(self.sampler)).cpu()
-        )
+        options = options._replace(seed=self._ranks.gather(int(drawn))[0])
         stores = [
             (own.is_of_edges, own.type_number, own.features)
             for own in attributes
@@ -268,22 +315,32 @@ class Loader(ABC):
         ]
         epoch = _native.Epoch(self._native, self._seeds(order), options, stores)
         self._ranks.watch(epoch)
-        return self._batches(
-            epoch, attributes, None if order is None else order.to(self.device)
-        )
+        order = None if order is None else order.to(self.device)
+        return self._batches(epoch, data, attributes, order)
 
     def _batches(
-        self, epoch: _native.Epoch, attributes: list[Attribute], order: Tensor | None
+        self,
+        epoch: _native.Epoch,
+        data: Any,
+        attributes: list[Attribute],
+        order: Tensor | None,
     ) -> Iterator[Any]:
         prefetched = [own.key for own in attributes if own.features is not None]
+        names = _names(data)
         while (sampled := epoch.next(self._stream())) is not None:
+            if _names(data) != names:
+                names = _names(data)
+                known = {own.key: own for own in attributes}
+                attributes = [
+                    known.get(own.key, own) for own in find(data, self._graph)
+                ]
             subgraph = Subgraph(sampled, prefetched)
             if order is not None:
                 subgraph.input_id = order[subgraph.input_id]
             self._arrange(subgraph)
             if self._is_bidirectional:
                 subgraph.make_bidirectional(self._graph)
-            batch = self._assemble(subgraph, attributes)
+            batch = self._assemble(data, subgraph, attributes)
             self._describe_seeds(batch, subgraph)
             yield batch if self.transform is None else self.transform(batch)
 
@@ -292,9 +349,11 @@ class Loader(ABC):
             return 0
         return int(torch.cuda.current_stream(self.device).cuda_stream)
 
-    def _assemble(self, subgraph: Subgraph, attributes: list[Attribute]) -> Any:
+    def _assemble(
+        self, data: Any, subgraph: Subgraph, attributes: list[Attribute]
+    ) -> Any:
         """The data, with its nodes and edges cut down to those of the subgraph."""
-        batch = copy.copy(self.data)
+        batch = copy.copy(data)
         node_stores = [store_of(batch, key) for key in self._graph.node_types]
         edge_stores = [store_of(batch, key) for key in self._graph.edge_types]
         for attribute in attributes:
@@ -303,8 +362,10 @@ class Loader(ABC):
                 store, ids = edge_stores[number], subgraph.edges[number].e_id
             else:
                 store, ids = node_stores[number], subgraph.nodes[number].n_id
-            rows = subgraph.part(attribute.is_of_edges, number).rows.get(attribute.name)
-            if ids is None or attribute.name not in store:
+            rows = None
+            if attribute.features is not None:
+                rows = subgraph.part(attribute.is_of_edges, number).rows[attribute.name]
+            if ids is None:
                 store[attribute.name] = None
             elif rows is None or (self._ranks.is_alone and not attribute.is_current()):
                 store[attribute.name] = attribute.select(ids)

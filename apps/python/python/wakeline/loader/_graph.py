@@ -86,6 +86,8 @@ class Graph:
         self.first_nodes = [
             sum(of_type[: ranks.rank]) for of_type in zip(*counts, strict=True)
         ]
+        if ranks.size > 1:
+            self._check_shares()
         own_times = ranks.together(lambda: self._own_node_times(time_attr))
         ranks.check_same("node types with times", list(own_times))
         #: Those of all ranks' nodes, for each node type that has them.
@@ -94,6 +96,24 @@ class Graph:
             for number, times in own_times.items()
         }
         self._time_attr = time_attr
+
+    def _check_shares(self) -> None:
+        """Under PyG each rank has all the data, which here would count that many times."""
+
+        def summary() -> list[tuple[int, int]]:
+            stores = [
+                store for store in self._data.edge_stores if "edge_index" in store
+            ]
+            lists = [pairs("edge_index", store.edge_index) for store in stores]
+            return [(edges.shape[1], int(edges.sum())) for edges in lists]
+
+        own = self._ranks.together(summary)
+        is_same = [theirs == own for theirs in self._ranks.gather(own)]
+        if all(is_same) and any(count > 0 for count, _ in own):
+            raise ValueError(
+                "all ranks gave the same edges, but with comm each gives only its share. "
+                "If each has all the data, leave comm out and divide input_nodes."
+            )
 
     def _count_nodes(self) -> list[int]:
         counts = [store_of(self._data, key).num_nodes for key in self.node_types]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch_geometric import loader as pyg
 from torch import Tensor
 from torch_geometric.sampler import NegativeSampling
 
@@ -13,7 +14,7 @@ from ._graph import integers, pairs, store_of, vector
 from ._subgraph import Subgraph
 
 
-class LinkNeighborLoader(Loader):
+class LinkNeighborLoader(Loader, pyg.LinkNeighborLoader):  # type: ignore[misc]
     """PyG's `LinkNeighborLoader`: samples the neighbors of both ends of links.
 
     Each batch has `edge_label_index` and any `edge_label`, in which negatives follow the
@@ -52,11 +53,9 @@ class LinkNeighborLoader(Loader):
     ) -> None:
         self.edge_label_index = edge_label_index
         self.neg_sampling: Any = (
-            NegativeSampling("binary", neg_sampling_ratio)
-            if neg_sampling_ratio
-            else NegativeSampling.cast(neg_sampling)
+            ("binary", neg_sampling_ratio) if neg_sampling_ratio else neg_sampling
         )
-        self._labels = None if edge_label is None else torch.as_tensor(edge_label)
+        self._labels = edge_label
         self._times = edge_label_time
         super().__init__(
             data,
@@ -75,6 +74,8 @@ class LinkNeighborLoader(Loader):
             self._labels = labels + 1 if labels.min() == 0 else labels
 
     def _read_inputs(self, is_temporal: bool) -> Inputs:
+        self.neg_sampling = NegativeSampling.cast(self.neg_sampling)
+        self._labels = None if self._labels is None else torch.as_tensor(self._labels)
         key, links = self._split_type()
         if links is None:
             if key not in self._graph.edge_types:

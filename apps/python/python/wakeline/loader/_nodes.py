@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch_geometric import loader as pyg
 
 from ._base import Inputs, Loader
 from ._graph import integers, store_of, vector
 from ._subgraph import Subgraph
 
 
-class NeighborLoader(Loader):
+class NeighborLoader(Loader, pyg.NeighborLoader):  # type: ignore[misc]
     """PyG's `NeighborLoader`: samples the neighbors of seed nodes, hop by hop.
 
     Each batch is a `Data` or a `HeteroData` like `data`, whose first `batch_size` nodes
