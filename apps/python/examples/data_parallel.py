@@ -17,6 +17,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import GraphSAGE
 from wakeline.loader import NeighborLoader
 
+BATCH_SIZE = 128
 CLASSES = 8
 comm = MPI.COMM_WORLD
 
@@ -60,7 +61,7 @@ def main() -> None:
     loader = NeighborLoader(
         own_share(parser.parse_args().nodes),
         num_neighbors=[10, 5],
-        batch_size=128,
+        batch_size=BATCH_SIZE,
         shuffle=True,
         device="cuda" if torch.cuda.is_available() else "cpu",
         comm=comm,
@@ -80,7 +81,7 @@ def main() -> None:
             out = model(batch.x, batch.edge_index)[: batch.batch_size]
             labels = batch.y[: batch.batch_size]
             # A rank's last batch may be empty, and the mean of no losses is NaN.
-            loss = F.cross_entropy(out, labels, reduction="sum") / loader.batch_size
+            loss = F.cross_entropy(out, labels, reduction="sum") / BATCH_SIZE
             torch.autograd.backward(loss)
             optimizer.step()
             right += (out.argmax(1) == labels).sum()

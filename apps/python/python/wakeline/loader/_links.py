@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch_geometric import loader as pyg
 from torch import Tensor
+from torch_geometric import loader as pyg
 from torch_geometric.sampler import NegativeSampling
 
 from ._base import Inputs, Loader
