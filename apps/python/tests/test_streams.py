@@ -11,8 +11,8 @@ pytestmark = pytest.mark.usefixtures("cuda")
 
 
 def stall():
-    """Keeps PyTorch's current stream busy for about a third of a second."""
-    torch.cuda._sleep(600_000_000)
+    """Keeps PyTorch's current stream busy for about three seconds."""
+    torch.cuda._sleep(6_000_000_000)
 
 
 def written_late(values):
@@ -57,7 +57,7 @@ def test_an_array_of_cupy_that_is_still_being_written_is_read_right():
 
 
 def warm_loader(data):
-    loader = wakeline.NeighborLoader(data, [5, 5], batch_size=64, shuffle=True)
+    loader = wakeline.NeighborLoader(data, [5, 5], batch_size=600, shuffle=True)
     for _ in range(3):
         for batch in loader:
             batch.x.clone()
@@ -69,7 +69,7 @@ def warm_loader(data):
 def test_batches_are_read_right_long_after_they_were_dropped(reads_on_default):
     data = plain(3000, 30_000).cuda()
     loader = warm_loader(data)
-    side = torch.cuda.Stream()
+    side, idle = torch.cuda.Stream(), torch.cuda.Stream()
     reader = torch.cuda.default_stream() if reads_on_default else side
 
     copies = []
@@ -78,7 +78,10 @@ def test_batches_are_read_right_long_after_they_were_dropped(reads_on_default):
         reader.wait_stream(side)
         # Each epoch would take the memory of the one before, if that were free.
         for _ in range(3):
-            for batch in loader:
+            # An epoch follows the stream that it starts on, which must not be the stalled one.
+            with torch.cuda.stream(idle):
+                batches = iter(loader)
+            for batch in batches:
                 reader.wait_stream(side)
                 with torch.cuda.stream(reader):
                     copies.append(
@@ -97,25 +100,31 @@ def test_batches_are_read_right_long_after_they_were_dropped(reads_on_default):
         assert torch.equal(x, data.x[n_id]) and torch.equal(seeds, n_id[: len(seeds)])
 
 
-def test_features_that_are_deleted_while_an_epoch_reads_them_stay_right():
+def test_features_that_are_deleted_while_an_epoch_waits_for_them_stay_right():
     data = plain(3000, 30_000).cuda()
-    warm_loader(data)
-    expected = data.x.clone()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        data.x = written_late(expected.tolist())
-        rank = wakeline._ranks.Ranks(None).join("cuda", [])
-        lent = wakeline._arrays.lend(rank.device, data.x)
-        features = wakeline._native.Features(rank, lent, None)
-        loader = wakeline.NeighborLoader(data, [5], batch_size=3000)
-        attributes = [(False, 0, features)]
+    loader = warm_loader(data)
+    expected = data.x.cpu()
+    torch.full_like(data.x, -1)
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        data.x = written_late(expected.numpy())
+        # The loader's own epoch would keep the tensor, so this is the native one.
+        lent = wakeline._arrays.lend(loader._rank.device, data.x)
+        attributes = [(False, 0, wakeline._native.Features(loader._rank, lent, None))]
         epoch = wakeline._native.Epoch(
             loader._native, loader._seeds(None), loader._options, attributes
         )
-        del data.x, lent, features, attributes
+        del data.x, lent, attributes
         # PyTorch would hand the same memory out again, if it were free.
-        others = [torch.full_like(expected, -1) for _ in range(8)]
-        batch = epoch.next(torch.cuda.current_stream().cuda_stream)
-        assert torch.equal(torch.from_dlpack(batch["features"][0]), expected)
+        others = [torch.full((3000, 2), -1.0, device="cuda") for _ in range(8)]
+        assert not stream.query()
+
+        batch = epoch.next(stream.cuda_stream)
+
+        n_id = torch.from_dlpack(batch["nodes"][0][0]).cpu()
+        assert torch.equal(
+            torch.from_dlpack(batch["features"][0]).cpu(), expected[n_id]
+        )
         assert all((other == -1).all() for other in others)
 
 
