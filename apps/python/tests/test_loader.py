@@ -115,6 +115,43 @@ def test_pygs_own_inference_takes_the_loader(device):
         loader.batch_size = 9
 
 
+def test_layers_can_be_inferred_from_a_loader_whose_features_were_deleted(device):
+    data = plain().to(device, "x", "y")
+    model = GraphSAGE(2, 8, 2).to(device)
+    loader = NeighborLoader(copy.copy(data), [-1], batch_size=4)
+    del loader.data.x, loader.data.y
+    loader.data.num_nodes = data.num_nodes
+    loader.data.n_id = torch.arange(data.num_nodes)
+
+    def apply(layer, x):
+        parts = [layer(x[b.n_id], b.edge_index)[: b.batch_size] for b in loader]
+        return torch.cat(parts)
+
+    found = apply(model.convs[1], apply(model.convs[0], data.x).relu())
+
+    assert torch.allclose(found, model(data.x, data.edge_index.to(device)), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [NeighborLoader, LinkNeighborLoader])
+def test_settings_of_worker_processes_change_no_batch(kind):
+    loader = kind(plain(), [-1], batch_size=4, num_workers=2)
+    expected = [batch.e_id.tolist() for batch in loader]
+
+    with (
+        loader.enable_cpu_affinity([0, 1]),
+        loader.enable_multithreading(),
+        loader.enable_memory_log(),
+    ):
+        assert [batch.e_id.tolist() for batch in loader] == expected
+
+
+@pytest.mark.parametrize("kind", [NeighborLoader, LinkNeighborLoader])
+@pytest.mark.parametrize("hook", ["collate_fn", "filter_fn"])
+def test_a_call_of_pygs_hooks_is_told_what_to_call(kind, hook):
+    with pytest.raises(NotImplementedError, match=r"loader\(positions\)"):
+        getattr(kind(plain(), [1]), hook)([1, 2])
+
+
 def test_a_subclass_whose_hook_would_be_ignored_is_refused():
     class Filtering(NeighborLoader):
         def filter_fn(self, out):
@@ -292,6 +329,17 @@ def test_links_may_be_of_a_type_with_no_edges():
     assert batch["film"].n_id[batch[likes].edge_label_index[1]].tolist() == [3, 3]
 
 
+def test_labels_that_are_no_numbers_are_refused():
+    with pytest.raises(TypeError, match="edge_label must be a tensor"):
+        LinkNeighborLoader(plain(), [1], [[0], [1]], edge_label=["likes"])
+
+
+def with_too_few_films():
+    data = typed()
+    data["film"].num_nodes = 2
+    return data
+
+
 def with_edges(edge_index):
     return Data(edge_index=torch.tensor(edge_index), num_nodes=3)
 
@@ -303,8 +351,28 @@ def with_edges(edge_index):
         (Data(x=torch.ones(2)), {}, ValueError, "data has no edge_index"),
         (with_edges([[0, 1, 2]]), {}, ValueError, r"shape \(2, n\), not \(1, 3\)"),
         (with_edges([[0.0], [1.0]]), {}, TypeError, "edge_index must hold integers"),
-        (with_edges([[0], [3]]), {}, ValueError, "3"),
-        (with_edges([[-1], [1]]), {}, ValueError, "-1"),
+        (with_edges([[0], [3]]), {}, ValueError, r"edge_index\[1\] has the id 3"),
+        (with_edges([[-1], [1]]), {}, ValueError, r"edge_index\[0\] has the id -1"),
+        (
+            with_too_few_films(),
+            {"input_nodes": "user"},
+            ValueError,
+            r"edge_index\[1\] of \('user', 'rates', 'film'\) .* there are 2 nodes",
+        ),
+        (plain(), {"input_nodes": "train_mask"}, TypeError, "input_nodes must be a"),
+        (
+            plain(),
+            {"input_nodes": plain().train_mask.byte()},
+            TypeError,
+            "could be a mask or ids",
+        ),
+        (
+            plain(),
+            {"time_attr": "born", "input_time": {}},
+            TypeError,
+            "input_time must",
+        ),
+        (plain(), {"weight_attr": "title"}, TypeError, "title must be a tensor"),
         (
             plain(),
             {"input_nodes": [3, -2]},

@@ -3,9 +3,10 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -86,9 +87,16 @@ def _check_others(others: dict[str, Any]) -> None:
             raise TypeError(f"the loader got an unexpected keyword argument {name!r}")
 
 
+def _refuse_hook(_: Any) -> NoReturn:
+    raise NotImplementedError(
+        "Wakeline's loaders have no collate_fn or filter_fn: "
+        "loader(positions) gives the batch of those seeds"
+    )
+
+
 def _check_no_hooks(kind: type) -> None:
     for name in "filter_fn", "collate_fn":
-        if not getattr(kind, name).__module__.startswith("torch_geometric"):
+        if getattr(kind, name) is not _refuse_hook:
             raise NotImplementedError(f"{name} would never be called: use transform")
 
 
@@ -120,6 +128,9 @@ class Loader(DataLoader[Any], ABC):
     """The positions of this rank's seeds, as in PyG."""
     device: torch.device
     """Where the batches are."""
+
+    collate_fn = staticmethod(_refuse_hook)
+    filter_fn = staticmethod(_refuse_hook)
 
     def __init__(
         self,
@@ -188,6 +199,7 @@ class Loader(DataLoader[Any], ABC):
             int(batch_size),
             bool(shuffle and positions),
             sampler,
+            collate_fn=_refuse_hook,
             drop_last=bool(drop_last),
             generator=generator,
         )
@@ -293,6 +305,18 @@ class Loader(DataLoader[Any], ABC):
             raise ValueError("a loader without comm can be called with some positions")
         whole = self._options._replace(batch_size=len(order), shuffles=False)
         return next(self._epoch(whole, order))
+
+    def enable_cpu_affinity(
+        self, loader_cores: Any = None
+    ) -> AbstractContextManager[None]:
+        """Has no effect, since there are no worker processes to pin."""
+        return nullcontext()
+
+    def enable_multithreading(
+        self, worker_threads: int | None = None
+    ) -> AbstractContextManager[None]:
+        """Has no effect, since there are no worker processes to give threads to."""
+        return nullcontext()
 
     def __reduce__(self) -> Any:
         raise TypeError(

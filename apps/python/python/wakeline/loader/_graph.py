@@ -18,9 +18,20 @@ class Edges(NamedTuple):
     times: _native.Tensor | None
 
 
+def tensor_of(name: str, value: Any) -> Tensor:
+    """`torch.as_tensor`, with an error that names the argument."""
+    try:
+        return torch.as_tensor(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(
+            f"{name} must be a tensor, an array or a list of numbers, "
+            f"but this {type(value).__name__} gave: {error}"
+        ) from None
+
+
 def integers(name: str, value: Any) -> Tensor:
     """A tensor of int64, from anything that holds integers."""
-    tensor = torch.as_tensor(value)
+    tensor = tensor_of(name, value)
     if hasattr(tensor, "as_tensor"):
         # PyG's `EdgeIndex` and `Index` wrap their memory.
         tensor = tensor.as_tensor()
@@ -174,7 +185,24 @@ class Graph:
                 )
             ]
 
-        return _native.Graph(rank, self.node_counts, self._ranks.together(convert))
+        edges = self._ranks.together(convert)
+        try:
+            return _native.Graph(rank, self.node_counts, edges)
+        except ValueError:
+            # The sampler knows types only by number. Naming one takes another pass
+            # over the edges, which a good graph is spared.
+            self._check_edge_ids()
+            raise
+
+    def _check_edge_ids(self) -> None:
+        for key in self.edge_types:
+            store = store_of(self._data, key)
+            if "edge_index" not in store:
+                continue
+            rows = pairs("edge_index", store.edge_index)
+            of_type = "" if key is None else f" of {key}"
+            for row, node_type in enumerate(self.ends(key)):
+                self.check_ids(f"edge_index[{row}]{of_type}", rows[row], node_type)
 
     def _edges(
         self, device: _native.Device, key: Any, store: Any, weight_attr: str | None
@@ -187,7 +215,8 @@ class Graph:
         ends = self.ends(key)
         weights = None
         if weight_attr is not None and weight_attr in store:
-            given = _arrays.dense(weight_attr, torch.as_tensor(store[weight_attr]))
+            given = tensor_of(weight_attr, store[weight_attr])
+            given = _arrays.dense(weight_attr, given)
             weights = vector(weight_attr, given, len(sources)).double()
         times = None
         if self.node_times.get(ends[0]) is not None and self.node_counts[ends[0]] > 0:

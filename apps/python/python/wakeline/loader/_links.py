@@ -10,7 +10,7 @@ from torch_geometric import loader as pyg
 from torch_geometric.sampler import NegativeSampling
 
 from ._base import Inputs, Loader
-from ._graph import integers, pairs, store_of, vector
+from ._graph import integers, pairs, store_of, tensor_of, vector
 from ._subgraph import Subgraph
 
 
@@ -75,7 +75,8 @@ class LinkNeighborLoader(Loader, pyg.LinkNeighborLoader):  # type: ignore[misc]
 
     def _read_inputs(self, is_temporal: bool) -> Inputs:
         self.neg_sampling = NegativeSampling.cast(self.neg_sampling)
-        self._labels = None if self._labels is None else torch.as_tensor(self._labels)
+        if self._labels is not None:
+            self._labels = tensor_of("edge_label", self._labels)
         key, links = self._split_type()
         if links is None:
             if key not in self._graph.edge_types:

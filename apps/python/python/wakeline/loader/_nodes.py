@@ -7,7 +7,7 @@ import torch
 from torch_geometric import loader as pyg
 
 from ._base import Inputs, Loader
-from ._graph import integers, store_of, vector
+from ._graph import integers, store_of, tensor_of, vector
 from ._subgraph import Subgraph
 
 
@@ -89,7 +89,7 @@ class NeighborLoader(Loader, pyg.NeighborLoader):  # type: ignore[misc]
         key, nodes = self._split_type()
         number = self._graph.node_type(key)
         own_count = self._graph.own_nodes[number]
-        nodes = None if nodes is None else torch.as_tensor(nodes).cpu()
+        nodes = None if nodes is None else tensor_of("input_nodes", nodes).cpu()
         if nodes is None:
             ids = (
                 torch.arange(own_count, device="cpu") + self._graph.first_nodes[number]
@@ -98,6 +98,11 @@ class NeighborLoader(Loader, pyg.NeighborLoader):  # type: ignore[misc]
             self._is_masked = True
             mask = vector("a mask of input_nodes", nodes, own_count)
             ids = mask.nonzero()[:, 0] + self._graph.first_nodes[number]
+        elif nodes.dtype == torch.uint8:
+            # PyTorch indexes by this type as a mask, and NumPy as ids.
+            raise TypeError(
+                "input_nodes of uint8 could be a mask or ids: make it bool or int64"
+            )
         else:
             ids = vector(
                 "input_nodes", integers("input_nodes", nodes), nodes.numel()
