@@ -53,6 +53,17 @@ impl Backend {
 /// Lets [`open`](crate::open) find a backend by its name, for the rest of the process. `auto` never chooses it.
 ///
 /// The name must be new, and be made of lower-case letters, digits, `-` and `_`.
+///
+/// ```
+/// use wakeline::{Backend, reference};
+///
+/// # fn main() -> wakeline::Result<()> {
+/// let backend = Backend::new("spare", || Ok(vec![reference::device_info()]), |_index| reference::open());
+/// wakeline::register(backend)?;
+///
+/// assert_eq!(wakeline::Selection::new("spare")?.backend(), "spare");
+/// # Ok(()) }
+/// ```
 pub fn register(backend: Backend) -> Result<()> {
     let name = backend.name;
     let mut registered = REGISTERED.write().unwrap_or_else(PoisonError::into_inner);

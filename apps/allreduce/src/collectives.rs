@@ -18,7 +18,7 @@ use crate::survey::Survey;
 use crate::worker::Worker;
 use crate::{Algorithm, Number, Operands, Options};
 
-/// One rank's handle on collectives among all the ranks of a communicator. See the [crate](crate) for an example.
+/// One rank's handle on collectives among all the ranks of a communicator.
 ///
 /// Every rank must make the same calls in the same order. They run one at a time, so give each concurrent pipeline a
 /// handle of its own. Between cards, at most four handles may have calls in flight that the ranks make in different orders.
@@ -27,6 +27,25 @@ use crate::{Algorithm, Number, Operands, Options};
 /// An `Err` from a call means that nothing was submitted. A call that differs between ranks fails on all of them with an
 /// [`Error::Mismatch`] that describes both forms, and one that a rank never makes with an [`Error::Timeout`] that names it.
 /// After any such failure, or an input that is poisoned, all later calls fail too.
+///
+/// ```
+/// use wakeline_allreduce::{Collectives, ReduceOp};
+/// use wakeline_core::comm::InProcess;
+///
+/// # fn main() -> wakeline_core::Result<()> {
+/// let devices = vec![wakeline_reference::open()?, wakeline_reference::open()?];
+/// let shards = InProcess::new().run(devices, async |comm| {
+///     let collectives = Collectives::new(&comm).await?;
+///     let queue = comm.device().queue()?;
+///     let gradient = queue.upload_new(vec![1.0f32, 2.0, 3.0])?;
+///     let mut shard = comm.device().alloc(collectives.shard(3).len())?;
+///
+///     collectives.reduce_scatter(ReduceOp::Sum, (&gradient, &mut shard))?;
+///     queue.download(&shard)?.await.map(|sums| sums.to_vec())
+/// })?;
+/// assert_eq!(shards, [vec![2.0, 4.0], vec![6.0]]);
+/// # Ok(()) }
+/// ```
 pub struct Collectives {
     meeting: Meeting,
     selector: Arc<Selector>,

@@ -16,6 +16,15 @@ use crate::{DType, Entry, MatrixMarket, RowFile, ToInputFile, table};
 /// An id is a whole number from 0 to 2⁶³ − 1, and is never rounded. The list keeps its order and its repeats.
 /// It may be empty, and so may a text file.
 ///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("seeds.txt");
+/// std::fs::write(&path, "7\n9007199254740993\n7\n")?;
+///
+/// assert_eq!(wakeline_formats::read_ids(&path)?, [7, (1 << 53) + 1, 7]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
 /// # Errors
 /// If the file cannot be read or is invalid, has several rows and several columns, or holds booleans or a value
 /// that is no id. A float so large that its type may have rounded it is no id.

@@ -64,6 +64,19 @@ fn is_stream(path: &Path) -> bool {
 ///
 /// That is `path` itself if no other file is there. Otherwise `x.npy` becomes `x.partial.npy`, or if that is taken too,
 /// `x.partial.2.npy` and so on.
+///
+/// ```
+/// use wakeline_formats::unfinished_path;
+///
+/// # let folder = tempfile::tempdir()?;
+/// let path = folder.path().join("x.npy");
+/// assert_eq!(unfinished_path(&path, None), path);
+///
+/// wakeline_formats::write_npy(&path, &[1], &[1.0f32])?;
+/// assert_eq!(unfinished_path(&path, None), folder.path().join("x.partial.npy"));
+/// assert_eq!(unfinished_path(&path, Some(&path)), path);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn unfinished_path(path: impl AsRef<Path>, resumed_from: Option<&Path>) -> PathBuf {
     let path = path.as_ref();
     let is_free = |path: &Path| !path.exists() || resumed_from.is_some_and(|start| is_same_file(path, start));

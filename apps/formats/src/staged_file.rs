@@ -10,6 +10,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 ///
 /// Where the file system allows, it has no name until then, so it also vanishes if the process is killed. A device, a pipe or
 /// an open descriptor such as `/dev/stdout` is written in place.
+///
+/// ```
+/// use std::io::Write;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("report.txt");
+/// let mut file = wakeline_formats::StagedFile::create(&path)?;
+/// file.write_all(b"converged")?;
+/// assert!(!path.exists());
+///
+/// file.commit()?;
+/// assert_eq!(std::fs::read(&path)?, b"converged");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct StagedFile {
     file: BufWriter<File>,

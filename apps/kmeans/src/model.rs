@@ -39,6 +39,19 @@ impl Metric {
 ///
 /// Its methods take one pass over the points, which may be of any type and any size. On a communicator they are collectives, and
 /// give each rank the results for its own rows.
+///
+/// ```
+/// use wakeline_kmeans::{Model, Points};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// let model = Model::new(vec![0.0, 10.0], 1)?; // or the model of a fit
+/// let points = Points::from_vec(vec![9.0f32, 2.0], 1)?;
+///
+/// assert_eq!(model.predict(&device, &points).await?, [1, 0]);
+/// assert_eq!(model.cost(&device, &points).await?, 5.0);
+/// # Ok(()) }) }
+/// ```
 #[derive(Clone)]
 pub struct Model {
     centroids: Vec<f64>,

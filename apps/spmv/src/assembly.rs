@@ -18,6 +18,24 @@ use crate::{DistributedMatrix, Index, IndexMap, Partition, RowGatherer, Scalar, 
 ///
 /// Each rank names its positions once, in any order, for any rank's rows, and with repeats. After that, values in the same order
 /// go from one device buffer to their owners and are summed into the matrix, with no set-up and no wait.
+///
+/// ```
+/// use wakeline_spmv::{Assembly, DistributedMatrix, Partition};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// # let queue = comm.device().queue()?;
+/// let rows = Partition::even(2, comm.size())?;
+/// let pattern = [(0, 0, 1.0f64), (1, 1, 1.0)];
+/// let mut a = DistributedMatrix::from_triplets(&comm, rows.clone(), rows, pattern).await?;
+/// let mut assembly = Assembly::new(&a, &[(1, 1), (0, 0), (1, 1)]).await?;
+///
+/// let values = queue.upload_new(vec![2.0, 7.0, 3.0])?; // or what a kernel wrote
+/// assembly.apply(&queue, &values, &mut a)?;
+///
+/// assert_eq!(a.to_rows().await?.values, [7.0, 5.0]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct Assembly<T: Scalar> {
     matrix: Arc<()>,

@@ -21,6 +21,18 @@ pub enum Index {
 ///
 /// Ghosts are sorted by owner and then by index, without repeats. So the messages from the owners, laid end to end,
 /// are already in ghost order.
+///
+/// ```
+/// use wakeline_spmv::{Index, IndexMap, Partition};
+///
+/// # fn main() -> wakeline_core::Result<()> {
+/// let map = IndexMap::new(Partition::even(6, 2)?, 0, &[5, 1, 3, 5])?;
+///
+/// assert_eq!(map.ghosts(), [3, 5]);
+/// assert_eq!(map.to_local(1), Some(Index::Owned(1)));
+/// assert_eq!(map.to_local(5), Some(Index::Ghost(1)));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct IndexMap {
     partition: Partition,

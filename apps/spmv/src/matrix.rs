@@ -14,10 +14,28 @@ use crate::{CsrRows, DistributedVector, Format, IndexMap, Partition, RowGatherer
 /// One exchange can be on its way while the last is still being read.
 const EXCHANGES_IN_FLIGHT: usize = 2;
 
-/// A sparse matrix whose rows are divided among ranks. See the [crate](crate) for an example.
+/// A sparse matrix whose rows are divided among ranks.
 ///
 /// `y` is divided like the rows and `x` like the columns. A product is a collective, on a communicator of the
 /// matrix's own. It allocates no device or pinned memory, and gives the same bits on every run.
+///
+/// ```
+/// use wakeline_spmv::{DistributedMatrix, Partition};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// # let queue = comm.device().queue()?;
+/// let rows = Partition::even(2, comm.size())?;
+/// let entries = [(0, 0, 2.0f64), (0, 1, -1.0), (1, 1, 3.0)];
+/// let mut a = DistributedMatrix::from_triplets(&comm, rows.clone(), rows, entries).await?;
+/// let x = queue.upload_new(vec![1.0, 10.0])?;
+/// let mut y = comm.device().alloc(a.local_rows())?;
+///
+/// a.apply(&queue, &x, &mut y)?;
+///
+/// assert_eq!(*queue.download(&y)?.await?, [-8.0, 30.0]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct DistributedMatrix<T: Scalar> {
     rows: Partition,

@@ -15,6 +15,25 @@ use crate::{CsrRows, DistributedMatrix, Partition, Scalar, ensure, summarize};
 /// Ax = b has a solution only if b has no part along them. [Project](Self::project) that part out of b before a solve, and out of x
 /// after it. That gives the least-squares solution of least norm. The second projection moves the residual if the matrix is only nearly
 /// singular, as one with rounded entries is. Solving again from that x measures it, and takes no iteration if it still passes.
+///
+/// ```
+/// use wakeline_spmv::{DistributedMatrix, NullSpace, Partition};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// # let queue = comm.device().queue()?;
+/// let rows = Partition::even(2, comm.size())?;
+/// let spring = [(0, 0, 1.0f64), (0, 1, -1.0), (1, 0, -1.0), (1, 1, 1.0)];
+/// let mut a = DistributedMatrix::from_triplets(&comm, rows.clone(), rows, spring).await?;
+/// let mut constants = NullSpace::new(&mut a, &[1.0, 1.0], 1).await?;
+/// let mut b = queue.upload_new(vec![3.0, 1.0])?;
+///
+/// constants.project(&queue, &mut b, 1)?; // takes the mean out
+///
+/// let b = queue.download(&b)?.await?;
+/// assert!((b[0] - 1.0).abs() + (b[1] + 1.0).abs() < 1e-12);
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct NullSpace<T: Scalar> {
     /// Orthonormal columns, and their transpose.

@@ -5,6 +5,37 @@ use wakeline_core::{Queue, Result, View, ViewMut};
 use crate::{DistributedMatrix, Partition, Scalar, ensure};
 
 /// A linear map between distributed vectors: a [`DistributedMatrix`], or your own kernels and messages.
+///
+/// ```
+/// use wakeline_core::{Queue, Result, View, ViewMut};
+/// use wakeline_spmv::{Method, Operator, Options, Partition, Solver};
+///
+/// struct Identity(Partition);
+///
+/// impl Operator<f64> for Identity {
+///     fn row_partition(&self) -> &Partition {
+///         &self.0
+///     }
+///
+///     fn apply(&mut self, queue: &Queue, x: View<'_, f64>, y: ViewMut<'_, f64>) -> Result<()> {
+///         queue.copy(x, y)?; // or launch a kernel
+///         Ok(())
+///     }
+/// }
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// # let queue = comm.device().queue()?;
+/// let mut a = Identity(Partition::even(2, comm.size())?);
+/// let b = queue.upload_new(vec![3.0, 4.0])?;
+/// let mut x = comm.device().alloc(2)?;
+///
+/// let mut solver = Solver::new(&comm, Options::new(Method::Cg)).await?;
+/// solver.solve(&queue, &mut a, None, &b, &mut x).await?.check()?;
+///
+/// assert_eq!(*queue.download(&x)?.await?, [3.0, 4.0]);
+/// # Ok(()) }) }
+/// ```
 pub trait Operator<T: Scalar>: Send {
     /// How `y` is divided among the ranks.
     fn row_partition(&self) -> &Partition;

@@ -10,6 +10,18 @@ use crate::ensure;
 /// A division of the indices `0..len` among ranks. A rank may own several ranges, or none.
 ///
 /// A rank's *local* indices number what it owns in increasing order. Clones are cheap.
+///
+/// ```
+/// use wakeline_spmv::Partition;
+///
+/// # fn main() -> wakeline_core::Result<()> {
+/// let rows = Partition::from_bounds(&[0, 3, 5])?;
+///
+/// assert_eq!(rows.local_len(1), 2);
+/// assert_eq!(rows.locate(4), Some((1, 1))); // the second index of rank 1
+/// assert_eq!(rows.map_local(1, |row| 0.5 * row as f64)?, [1.5, 2.0]);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Partition(Arc<Ranges>);
 

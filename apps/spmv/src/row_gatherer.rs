@@ -16,6 +16,28 @@ use crate::{IndexMap, Scalar, ensure};
 /// A vector may have several columns, stored row by row, which travel together. Any number of gathers may be in
 /// flight. Every rank must start them in the same order, and the gatherer has a communicator of its own, so they
 /// need no order with respect to other messages.
+///
+/// ```
+/// use wakeline_core::comm::InProcess;
+/// use wakeline_spmv::{IndexMap, Partition, RowGatherer};
+///
+/// # fn main() -> wakeline_core::Result<()> {
+/// let devices = vec![wakeline_reference::open()?, wakeline_reference::open()?];
+/// let ghosts = InProcess::new().run(devices, async |comm| {
+///     // Each rank owns two rows, and one of rows 1 and 2 is its ghost.
+///     let rows = Partition::even(4, comm.size())?;
+///     let map = IndexMap::new(rows.clone(), comm.rank(), &[1, 2])?;
+///     let mut gatherer = RowGatherer::<f64>::new(&comm, &map, 1, 1).await?;
+///
+///     let queue = comm.device().queue()?;
+///     let x = queue.upload_new(rows.map_local(comm.rank(), |row| 10.0 * row as f64)?)?;
+///     let mut ghosts = comm.device().alloc(map.ghosts().len())?;
+///     gatherer.apply_async(&queue, &x, &mut ghosts)?;
+///     queue.download(&ghosts)?.await.map(|values| values[0])
+/// })?;
+/// assert_eq!(ghosts, [20.0, 10.0]);
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct RowGatherer<T: Scalar> {
     plan: Arc<Plan>,

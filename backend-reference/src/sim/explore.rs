@@ -21,6 +21,16 @@ pub struct Failure {
 
 /// [Runs](Simulation::run) `test` in a new simulation for each seed, until it returns an error or panics. Then it prints
 /// that seed to standard error and returns it. To see the failure again, pass that seed alone.
+///
+/// ```
+/// wakeline_reference::sim::explore(0..10, async |sim| {
+///     let device = sim.device()?;
+///     let x = device.queue()?.upload_new(vec![1u32, 2])?;
+///     assert_eq!(*device.queue()?.download(&x)?.await?, [1, 2]);
+///     Ok(())
+/// })
+/// .unwrap();
+/// ```
 pub fn explore<T>(
     seeds: impl IntoIterator<Item = u64>,
     test: impl AsyncFn(&Simulation) -> Result<T>,

@@ -67,6 +67,25 @@ pub fn device_info() -> DeviceInfo {
 }
 
 /// Any number of simulated devices, under one seed. Clones are the same simulation.
+///
+/// ```
+/// use wakeline_reference::sim::{Fault, Simulation};
+///
+/// # fn main() -> wakeline_core::Result<()> {
+/// let sim = Simulation::new(7);
+/// let device = sim.device()?;
+///
+/// sim.run(async {
+///     let queue = device.queue()?;
+///     sim.inject(Fault::Allocation, 1);
+///     assert!(device.alloc::<u32>(2).is_err());
+///
+///     let x = queue.upload_new(vec![1u32, 2])?; // only the first allocation fails
+///     assert_eq!(*queue.download(&x)?.await?, [1, 2]);
+///     Ok(())
+/// })?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Simulation {
     seed: u64,

@@ -37,6 +37,25 @@ use crate::{Completion, Device, Element, Error, Request, Result, View, ViewMut};
 ///
 /// A message that fails or times out poisons the communicator: all that is in flight on it, or submitted later,
 /// fails with the same error.
+///
+/// ```
+/// use wakeline_core::comm::InProcess;
+///
+/// # fn main() -> wakeline_core::Result<()> {
+/// let devices = vec![wakeline_reference::open()?, wakeline_reference::open()?];
+/// let received = InProcess::new().run(devices, async |comm| {
+///     let peer = 1 - comm.rank();
+///     let queue = comm.device().queue()?;
+///     let own = queue.upload_new(vec![10 + comm.rank() as u32])?;
+///     let mut other = comm.device().alloc::<u32>(1)?;
+///
+///     comm.send(peer, 0, &own)?; // follows the upload
+///     comm.receive(peer, 0, &mut other)?;
+///     queue.download(&other)?.await.map(|values| values[0]) // follows the receive
+/// })?;
+/// assert_eq!(received, [11, 10]);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Communicator {
     pub(super) channel: Arc<Channel>,

@@ -23,6 +23,27 @@ use crate::{Element, Request, Result, View, ViewMut};
 /// Between processes, a long message does take some if it is staged or finds its buffer in use.
 ///
 /// Starting it is a collective: every rank starts it, even one with no neighbours.
+///
+/// ```
+/// use wakeline_core::comm::{Exchange, InProcess};
+///
+/// # fn main() -> wakeline_core::Result<()> {
+/// let devices = (0..3).map(|_| wakeline_reference::open()).collect::<Result<_, _>>()?;
+/// let received = InProcess::new().run(devices, async |comm| {
+///     // Each rank of a ring passes one element to the next.
+///     let next = (comm.rank() + 1) % 3;
+///     let previous = (comm.rank() + 2) % 3;
+///     let mut exchange = Exchange::new(&comm, &[(next, 1)], &[(previous, 1)], 1)?;
+///
+///     let queue = comm.device().queue()?;
+///     let own = queue.upload_new(vec![comm.rank() as u32])?;
+///     let mut halo = comm.device().alloc(1)?;
+///     exchange.start(&own, &mut halo)?;
+///     queue.download(&halo)?.await.map(|values| values[0])
+/// })?;
+/// assert_eq!(received, [2, 0, 1]);
+/// # Ok(()) }
+/// ```
 pub struct Exchange<T> {
     plan: Arc<Plan>,
     element: PhantomData<T>,

@@ -18,7 +18,21 @@ use crate::host::{Host, ThreadBody};
 use crate::order::Scope;
 use crate::{Device, Error, Result};
 
-/// Runs ranks as threads of this process. It needs nothing installed. See the [module](super) for an example.
+/// Runs ranks as threads of this process. It needs nothing installed.
+///
+/// ```
+/// use std::time::Duration;
+/// use wakeline_core::comm::InProcess;
+///
+/// # fn main() -> wakeline_core::Result<()> {
+/// let devices = vec![wakeline_reference::open()?, wakeline_reference::open()?];
+/// let job = InProcess::new().timeout(Duration::from_secs(60));
+///
+/// let gathered = job.run(devices, async |comm| comm.allgather_value(10 + comm.rank() as u32).await)?;
+///
+/// assert_eq!(gathered, [[10, 11], [10, 11]]);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct InProcess {
     timeout: Duration,

@@ -21,6 +21,21 @@ use crate::{Error, Result};
 ///
 /// A *node* is a set of ranks that have proved that they can map each other's memory. On Linux those are as a rule the ranks of
 /// one machine, unless containers keep them apart. Elsewhere they are those of one process.
+///
+/// ```
+/// use std::num::NonZeroUsize;
+/// use wakeline_core::comm::{InProcess, Topology};
+///
+/// # fn main() -> wakeline_core::Result<()> {
+/// let devices = (0..3).map(|_| wakeline_reference::open()).collect::<Result<_, _>>()?;
+/// let job = InProcess::new().ranks_per_node(NonZeroUsize::new(2).unwrap());
+///
+/// let topologies = job.run(devices, async |comm| Topology::discover(&comm, 0).await)?;
+///
+/// assert_eq!(topologies[0].nodes(), 2);
+/// assert_eq!(topologies[0].ranks_on(0), [0, 1]);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topology {
     machines: Vec<usize>,

@@ -17,6 +17,20 @@ use crate::{Completion, Device, Element, RawBuffer, Result, View, ViewMut};
 ///
 /// If work that writes a buffer fails, the buffer is *poisoned*: work that reads it fails with the same error,
 /// until something overwrites all of it.
+///
+/// ```
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let x = queue.upload_new(vec![1u32, 2, 3])?;
+/// let mut y = device.alloc::<u32>(4)?;
+///
+/// queue.copy(x.slice(1..)?, y.slice_mut(..2)?)?;
+/// drop(x); // the copy keeps the memory for as long as it needs it
+///
+/// assert_eq!(*queue.download(&y)?.await?, [2, 3, 0, 0]);
+/// # Ok(()) }) }
+/// ```
 pub struct Buffer<T> {
     pub(crate) storage: Storage,
     device: Device,
@@ -85,6 +99,20 @@ impl<T: Element> Buffer<T> {
     ///
     /// OpenCL does not allow one queue to write an allocation while another uses it. There, such work on two parts runs in
     /// the order in which it is issued. Held work on one part still delays no other part.
+    ///
+    /// ```
+    /// use wakeline_core::Buffer;
+    ///
+    /// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+    /// # let device = wakeline_reference::open()?;
+    /// # let queue = device.queue()?;
+    /// let mut parts = device.alloc::<u32>(3)?.split(&[1, 2])?;
+    /// queue.upload(vec![7, 8], &mut parts[1])?;
+    ///
+    /// let whole = Buffer::join(&mut parts)?;
+    /// assert_eq!(*queue.download(&whole)?.await?, [0, 7, 8]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn split(self, lens: &[usize]) -> Result<Vec<Self>> {
         let total = lens.iter().try_fold(0usize, |total, &len| total.checked_add(len));
         ensure!(

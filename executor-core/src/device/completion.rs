@@ -17,6 +17,21 @@ use crate::order::{Node, Stage, Waiter};
 /// [`status`](Self::status), or drop it. The work runs in every case. Clones resolve alike.
 ///
 /// A [job](crate::comm) waits for its work, and fails if some failed that no `Completion` or [`Request`](crate::Request) reported.
+///
+/// ```
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let mut x = device.alloc::<u32>(2)?;
+/// let mut y = device.alloc::<u32>(2)?;
+/// let filled = queue.upload_slice(&[1, 2], &mut x)?;
+/// let cleared = device.queue()?.zero(&mut y)?;
+///
+/// filled.clone().and(cleared).await?;
+///
+/// assert!(filled.status().is_ready());
+/// # Ok(()) }) }
+/// ```
 pub struct Completion(Waiter);
 
 impl Completion {

@@ -12,6 +12,22 @@ use crate::{Buffer, Device, Element, Result};
 /// An array in pinned host memory, which a device copies at full speed and without blocking the caller.
 ///
 /// It is used as a slice. A transfer takes it and hands it back, so it is never in flight while you hold it.
+///
+/// ```
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let mut x = device.alloc::<u32>(2)?;
+/// let mut staging = device.alloc_pinned::<u32>(2)?;
+///
+/// for step in 1..=3 {
+///     staging.fill(step);
+///     staging = queue.upload(staging, &mut x)?.await?;
+/// }
+///
+/// assert_eq!(*queue.download(&x)?.await?, [3, 3]);
+/// # Ok(()) }) }
+/// ```
 pub struct Pinned<T> {
     allocation: Allocation,
     device: Device,

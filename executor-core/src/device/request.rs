@@ -16,6 +16,20 @@ use crate::{Completion, Result};
 ///
 /// It resolves to the host memory that the transfer owned, or to what the task returned. Dropping it never blocks and cancels nothing:
 /// the runtime keeps that memory until the transfer has ended.
+///
+/// ```
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let mut x = device.alloc::<u32>(3)?;
+///
+/// let upload = queue.upload(vec![1, 2, 3], &mut x)?; // the request now owns the vector
+/// let mut values = upload.await?;
+///
+/// values.fill(0);
+/// assert_eq!(queue.download_into(&x, values)?.await?, [1, 2, 3]);
+/// # Ok(()) }) }
+/// ```
 pub struct Request<T: Send + 'static = ()> {
     completion: Completion,
     /// The value of a request that has no value but `()`.

@@ -10,6 +10,18 @@ use crate::order::Span;
 use crate::{Buffer, Completion, Device, Element, RawBuffer, Result};
 
 /// A range of a [`Buffer`] to read. `&buffer` converts into one.
+///
+/// ```
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let x = queue.upload_new(vec![0.5f32, 1.0, 2.0])?;
+///
+/// let bits = x.slice(1..2)?.cast::<u32>()?;
+///
+/// assert_eq!(*queue.download(bits)?.await?, [1.0f32.to_bits()]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Clone, Copy)]
 pub struct View<'a, T> {
     pub(crate) span: Span<'a>,

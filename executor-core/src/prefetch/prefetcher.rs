@@ -100,6 +100,38 @@ impl<P> Drop for Fetched<P> {
 
 /// A [`Stream`] of the pieces that have been requested, in order, each once it has arrived. It ends whenever it has given all, and goes on
 /// after more requests. While you hold a [`Fetched`] for every slot it waits, so drop or keep one first.
+///
+/// ```
+/// use futures::TryStreamExt;
+/// use wakeline_core::prefetch::{Piece, Prefetcher, Slots};
+///
+/// #[derive(Clone)]
+/// struct Word(&'static str);
+///
+/// impl Piece for Word {
+///     fn bytes(&self) -> usize {
+///         self.0.len()
+///     }
+///
+///     fn read(&self, start: usize, out: &mut [u8]) -> wakeline_core::Result<()> {
+///         out.copy_from_slice(&self.0.as_bytes()[start..][..out.len()]);
+///         Ok(())
+///     }
+/// }
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let mut prefetcher = Prefetcher::new(device.queue()?, Slots::new(2, 8, 1));
+/// prefetcher.request(["one", "two", "three"].map(Word));
+///
+/// let mut text = Vec::new();
+/// while let Some(word) = prefetcher.try_next().await? {
+///     text.extend_from_slice(&queue.download(word.view())?.await?);
+/// }
+/// assert_eq!(text, b"onetwothree");
+/// # Ok(()) }) }
+/// ```
 pub struct Prefetcher<P> {
     link: Queue,
     slot_bytes: usize,

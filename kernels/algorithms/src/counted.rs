@@ -8,6 +8,23 @@ use crate::scratch::Nothing;
 /// The first `count` elements of a buffer, where `count` lies on the device. A plain buffer converts into all its elements.
 ///
 /// A count above the buffer's length stands for that length. Elements of an output beyond the count stay as they were.
+///
+/// ```
+/// use wakeline_algorithms::{Counted, Reduce, Sum};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let x = queue.upload_new(vec![1u32, 2, 4, 8])?;
+/// let count = queue.upload_new(vec![3u32])?; // or what a `Select` wrote
+/// let mut total = device.alloc(1)?;
+///
+/// let mut reduce = Reduce::load(&device).await?;
+/// reduce.run(&queue, Sum, Counted::new(&x, &count), &mut total)?;
+///
+/// assert_eq!(*queue.download(&total)?.await?, [7]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Counted<'a, V> {
     pub(crate) view: V,

@@ -77,10 +77,45 @@ impl<T: Number, const IS_MAX: bool> Prefer<T, IS_MAX> {
 }
 
 /// Finds the least element.
+///
+/// ```
+/// use wakeline_algorithms::ArgMin;
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let x = queue.upload_new(vec![5u32, 2, 9, 2])?;
+/// let mut result = device.alloc(1)?;
+///
+/// let mut arg_min = ArgMin::load(&device).await?;
+/// arg_min.run(&queue, &x, &mut result)?;
+///
+/// let least = queue.download(&result)?.await?[0];
+/// assert_eq!((least.index, least.value::<u32>()), (1, 2));
+/// # Ok(()) }) }
+/// ```
 pub type ArgMin<T> = FindExtremum<T, false>;
 /// Finds the greatest element.
 pub type ArgMax<T> = FindExtremum<T, true>;
 /// Finds the least element of each segment.
+///
+/// ```
+/// use wakeline_algorithms::SegmentedArgMin;
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let x = queue.upload_new(vec![5u32, 2, 9, 7])?;
+/// let offsets = queue.upload_new(vec![0u32, 2, 4])?;
+/// let mut results = device.alloc(2)?;
+///
+/// let mut arg_min = SegmentedArgMin::load(&device).await?;
+/// arg_min.run(&queue, &x, &offsets, &mut results)?;
+///
+/// let least = queue.download(&results)?.await?;
+/// assert_eq!([least[0].index, least[1].index], [1, 3]);
+/// # Ok(()) }) }
+/// ```
 pub type SegmentedArgMin<T> = SegmentedExtremum<T, false>;
 /// Finds the greatest element of each segment.
 pub type SegmentedArgMax<T> = SegmentedExtremum<T, true>;

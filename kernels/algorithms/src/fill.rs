@@ -14,6 +14,21 @@ fn iota<T: Number>(item: Item, start: T, step: T, #[each] out: &mut T) {
 }
 
 /// Sets every element to one value.
+///
+/// ```
+/// use wakeline_algorithms::Fill;
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let mut x = device.alloc(3)?;
+///
+/// let fill = Fill::load(&device).await?;
+/// fill.run(&queue, 7u32, &mut x)?;
+///
+/// assert_eq!(*queue.download(&x)?.await?, [7, 7, 7]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Fill<T: Value + Element>(fill<T>);
 
@@ -30,6 +45,21 @@ impl<T: Value + Element> Fill<T> {
 }
 
 /// Counts.
+///
+/// ```
+/// use wakeline_algorithms::Iota;
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let mut x = device.alloc(3)?;
+///
+/// let iota = Iota::load(&device).await?;
+/// iota.run(&queue, 10u32, 5, &mut x)?;
+///
+/// assert_eq!(*queue.download(&x)?.await?, [10, 15, 20]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Iota<T: Number>(iota<T>);
 

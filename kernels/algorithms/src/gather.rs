@@ -132,6 +132,23 @@ impl<W: Value + Element, I: Integer> ByWord<W, I> {
 }
 
 /// Copies listed elements or rows, of any type, one after another. `I` is the type of the indices.
+///
+/// ```
+/// use wakeline_algorithms::Gather;
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let table = queue.upload_new(vec![10u32, 11, 20, 21, 30, 31])?;
+/// let indices = queue.upload_new(vec![2u32, 0])?;
+/// let mut rows = device.alloc(4)?;
+///
+/// let gather = Gather::load(&device).await?;
+/// gather.rows(&queue, &table, 2, &indices, &mut rows)?;
+///
+/// assert_eq!(*queue.download(&rows)?.await?, [30, 31, 10, 11]);
+/// # Ok(()) }) }
+/// ```
 pub struct Gather<I: Integer> {
     quads: ByWord<Quad, I>,
     pairs: ByWord<u64, I>,

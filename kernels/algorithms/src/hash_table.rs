@@ -90,6 +90,24 @@ fn find<K: HashKey>(
 /// A map on the device from integers to `u32` values.
 ///
 /// A key that is entered more than once keeps its least value, so the contents do not depend on the order of the work.
+///
+/// ```
+/// use wakeline_algorithms::HashTable;
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let keys = queue.upload_new(vec![40u32, 7, 40])?;
+/// let wanted = queue.upload_new(vec![7u32, 40, 5])?;
+/// let mut places = device.alloc(3)?;
+///
+/// let mut table = HashTable::new(&device, 3).await?;
+/// table.insert_indices(&queue, &keys)?;
+/// table.find(&queue, &wanted, &mut places)?;
+///
+/// assert_eq!(*queue.download(&places)?.await?, [1, 0, HashTable::<u32>::MISSING]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct HashTable<K: HashKey> {
     insert: insert<K>,
@@ -189,6 +207,29 @@ impl<K: HashKey> HashTable<K> {
     }
 
     /// What a kernel of your own passes to [`hash_insert`].
+    ///
+    /// ```
+    /// use wakeline_algorithms::{HashTable, hash_insert};
+    /// use wakeline_core::lang::*;
+    ///
+    /// #[kernel]
+    /// fn enter_squares(item: Item, keys: &[Atomic<u32>], values: &[Atomic<u32>]) {
+    ///     let root = item.index() as u32;
+    ///     hash_insert(keys, values, root * root, root);
+    /// }
+    ///
+    /// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+    /// # let device = wakeline_reference::open()?;
+    /// # let queue = device.queue()?;
+    /// let mut table = HashTable::<u32>::new(&device, 10).await?;
+    /// let (keys, values) = table.buffers_mut();
+    /// enter_squares::load(&device).await?.launch(&queue, 10, keys, values)?;
+    ///
+    /// let mut roots = device.alloc(2)?;
+    /// table.find(&queue, &queue.upload_new(vec![49, 0])?, &mut roots)?;
+    /// assert_eq!(*queue.download(&roots)?.await?, [7, 0]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn buffers_mut(&mut self) -> (ViewMut<'_, K>, ViewMut<'_, u32>) {
         ((&mut self.keys).into(), (&mut self.values).into())
     }

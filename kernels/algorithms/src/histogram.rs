@@ -221,6 +221,22 @@ enum Method<T: Value + Element, B: Binning<T>> {
 }
 
 /// Counts the elements in each bin.
+///
+/// ```
+/// use wakeline_algorithms::{EvenBins, Histogram};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let ages = queue.upload_new(vec![3u32, 25, 29, 10])?;
+/// let mut decades = device.alloc(3)?;
+///
+/// let mut histogram = Histogram::load(&device).await?;
+/// histogram.run(&queue, EvenBins::new(0, 10)?, &ages, &mut decades)?;
+///
+/// assert_eq!(*queue.download(&decades)?.await?, [1, 1, 2]);
+/// # Ok(()) }) }
+/// ```
 pub struct Histogram<T: Value + Element, B: Binning<T>> {
     method: Method<T, B>,
     nothing: Nothing,

@@ -38,6 +38,25 @@ pub trait Operator<T: Value>: Value {
 }
 
 /// A test of one value. Put `#[helper]` on the `impl`.
+///
+/// ```
+/// use wakeline_algorithms::Predicate;
+/// use wakeline_core::lang::*;
+///
+/// #[derive(Clone, Copy, Value)]
+/// struct Above {
+///     limit: u32,
+/// }
+///
+/// #[helper]
+/// impl Predicate<u32> for Above {
+///     fn test(self, value: u32) -> bool {
+///         value > self.limit
+///     }
+/// }
+///
+/// assert!(Above { limit: 3 }.test(4)); // the host can call it too
+/// ```
 #[helper]
 pub trait Predicate<T: Value>: Value {
     /// Whether `value` passes.

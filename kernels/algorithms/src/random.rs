@@ -81,6 +81,22 @@ fn draw<T: Float>(item: Item, is_normal: bool, stream: Random, first: u64, #[eac
 
 /// Fills a buffer from a [`Random`] stream. Element `i` gets the number at position `first + i`, so ranks can fill their parts of
 /// one sequence.
+///
+/// ```
+/// use wakeline_algorithms::{Random, RandomFill};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let stream = Random::new(7);
+/// let mut x = device.alloc::<f32>(4)?;
+///
+/// let fill = RandomFill::load(&device).await?;
+/// fill.uniform(&queue, stream, 100, &mut x)?;
+///
+/// assert_eq!(queue.download(&x)?.await?[3], stream.uniform::<f32>(103));
+/// # Ok(()) }) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct RandomFill<T: Float>(draw<T>);
 

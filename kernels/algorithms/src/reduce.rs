@@ -180,6 +180,22 @@ impl<T: Value + Element, F: Fold<T>> Folder<T, F> {
 }
 
 /// Combines all elements into one.
+///
+/// ```
+/// use wakeline_algorithms::{Reduce, Sum};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let x = queue.upload_new(vec![1u32, 2, 3])?;
+/// let mut total = device.alloc(1)?;
+///
+/// let mut reduce = Reduce::load(&device).await?;
+/// reduce.run(&queue, Sum, &x, &mut total)?;
+///
+/// assert_eq!(*queue.download(&total)?.await?, [6]);
+/// # Ok(()) }) }
+/// ```
 pub struct Reduce<T: Value + Element, O: Operator<T>>(Folder<T, Plain<O>>);
 
 impl<T: Value + Element, O: Operator<T>> Reduce<T, O> {

@@ -34,6 +34,23 @@ fn scatter_add<T: AtomicNumber, I: Integer>(
 }
 
 /// Writes elements at listed places.
+///
+/// ```
+/// use wakeline_algorithms::Scatter;
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let values = queue.upload_new(vec![7u32, 8])?;
+/// let indices = queue.upload_new(vec![2u32, 0])?;
+/// let mut out = device.alloc(3)?;
+///
+/// let scatter = Scatter::load(&device).await?;
+/// scatter.run(&queue, &values, &indices, &mut out)?;
+///
+/// assert_eq!(*queue.download(&out)?.await?, [8, 0, 7]);
+/// # Ok(()) }) }
+/// ```
 pub struct Scatter<T: Value + Element, I: Integer>(scatter<T, I>, Nothing);
 
 impl<T: Value + Element, I: Integer> Scatter<T, I> {
@@ -56,6 +73,23 @@ impl<T: Value + Element, I: Integer> Scatter<T, I> {
 }
 
 /// Adds elements at listed places.
+///
+/// ```
+/// use wakeline_algorithms::ScatterAdd;
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let values = queue.upload_new(vec![1u32, 2, 4])?;
+/// let indices = queue.upload_new(vec![1u32, 0, 1])?;
+/// let mut sums = device.alloc(2)?;
+///
+/// let scatter = ScatterAdd::load(&device).await?;
+/// scatter.run(&queue, &values, &indices, &mut sums)?;
+///
+/// assert_eq!(*queue.download(&sums)?.await?, [2, 5]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct ScatterAdd<T: AtomicNumber, I: Integer>(scatter_add<T, I>, Nothing);
 

@@ -49,6 +49,23 @@ fn search<T: Number>(
 }
 
 /// Finds where each of many keys belongs in a buffer that is sorted in ascending order.
+///
+/// ```
+/// use wakeline_algorithms::Search;
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let sorted = queue.upload_new(vec![10u32, 20, 20, 30])?;
+/// let keys = queue.upload_new(vec![20u32, 5, 99])?;
+/// let mut places = device.alloc(3)?;
+///
+/// let search = Search::load(&device).await?;
+/// search.lower_bounds(&queue, &sorted, &keys, &mut places)?;
+///
+/// assert_eq!(*queue.download(&places)?.await?, [1, 0, 4]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct Search<T: Number> {
     kernel: search<T>,

@@ -20,9 +20,24 @@ use crate::exchange::overlap;
 use crate::storage::{Data, Tile};
 use crate::{DType, Devices};
 
-/// Elements in C order, whose rows, along the first axis, are divided among [`Devices`]. See the [crate](crate) for an example.
+/// Elements in C order, whose rows, along the first axis, are divided among [`Devices`].
 ///
 /// Clones share its memory, and only [`assign`](Self::assign) and its kin change it, which leaves clones and expressions as they were. Its work may still be running: whatever reads it follows that, and fails if that has.
+///
+/// ```
+/// use wakeline_arrays::{Array, s};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let devices = wakeline_arrays::Devices::new([wakeline_reference::open()?])?;
+/// let mut a = Array::from_vec(&devices, &[2, 2], vec![1f32, 2.0, 3.0, 4.0]).await?;
+/// let before = a.clone();
+///
+/// a.assign(s![.., 0], 0.0).await?;
+///
+/// assert_eq!(a.to_vec::<f32>().await?, [0.0, 2.0, 0.0, 4.0]);
+/// assert_eq!(before.to_vec::<f32>().await?, [1.0, 2.0, 3.0, 4.0]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Clone)]
 pub struct Array(pub(crate) Arc<Stored>);
 

@@ -22,6 +22,19 @@ const MAX_COPIED_BYTES: usize = 64 << 10;
 ///
 /// It notes each device's [budget](Device::set_budget) when it is made. Arrays may fill half of what is left of that, and the other half
 /// is for streaming those that came too late.
+///
+/// ```
+/// use wakeline_arrays::{Array, Devices};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// let devices = Devices::new([wakeline_reference::open()?, wakeline_reference::open()?])?;
+/// let even = Array::from_vec(&devices, &[4], vec![1f32; 4]).await?;
+/// assert_eq!(even.shard_rows(), [0..2, 2..4]);
+///
+/// let weighted = Array::from_vec(&devices.with_weights(&[3, 1])?, &[4], vec![1f32; 4]).await?;
+/// assert_eq!(weighted.shard_rows(), [0..3, 3..4]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Clone)]
 pub struct Devices(Arc<Set>);
 

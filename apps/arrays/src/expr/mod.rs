@@ -30,6 +30,21 @@ use crate::{Array, DType, Devices};
 /// As in NumPy, `/` is true division, `%` has the sign of the divisor, `& | ^ ! << >>` are bitwise, and integers wrap around. A plain number
 /// takes the type of the array that it meets, if that is of its kind. A mistake, such as shapes that do not match, makes an expression that
 /// passes the error on, so that [`eval`](Self::eval) reports the first.
+///
+/// ```
+/// use wakeline_arrays::math::sqrt;
+/// use wakeline_arrays::{Array, DType};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let devices = wakeline_arrays::Devices::new([wakeline_reference::open()?])?;
+/// let x = Array::from_vec(&devices, &[2], vec![3f32, 0.0]).await?;
+///
+/// let length = sqrt(&x * &x + 16.0); // nothing has run yet
+/// assert_eq!(length.dtype()?, DType::F32);
+///
+/// assert_eq!(length.eval().await?.to_vec::<f32>().await?, [5.0, 4.0]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Clone)]
 #[must_use = "an expression does nothing until it is evaluated"]
 pub struct Expr(

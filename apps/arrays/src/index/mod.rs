@@ -21,6 +21,19 @@ use crate::{Array, DType, Expr, algorithms};
 /// | `a[..., None]` | `a.slice(s![Ellipsis, NewAxis])` |
 /// | `a[rows, :]` | `a.slice(s![&rows, ..])` |
 /// | `a[a > 0]` | `a.index(s![greater(&a, 0)]).await?` |
+///
+/// ```
+/// use wakeline_arrays::math::greater;
+/// use wakeline_arrays::{Array, s};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let devices = wakeline_arrays::Devices::new([wakeline_reference::open()?])?;
+/// let a = Array::from_vec(&devices, &[4], vec![1f32, 2.0, 3.0, 4.0]).await?;
+///
+/// assert_eq!(a.slice(s![..;-2]).eval().await?.to_vec::<f32>().await?, [4.0, 2.0]);
+/// assert_eq!(a.index(s![greater(&a, 2)]).await?.to_vec::<f32>().await?, [3.0, 4.0]);
+/// # Ok(()) }) }
+/// ```
 #[macro_export]
 macro_rules! s {
     ($($index:expr $(; $step:expr)?),* $(,)?) => {{

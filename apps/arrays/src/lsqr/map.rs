@@ -19,6 +19,23 @@ use crate::{Array, DType, Expr, Number};
 const SIZE_PROBES: usize = 8;
 
 /// A linear map with its adjoint, for [`Lsqr`](super::Lsqr).
+///
+/// A diagonal map of real weights is its own adjoint, and needs no matrix:
+///
+/// ```
+/// use wakeline_arrays::{Array, LinearMap, Lsqr};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let devices = wakeline_arrays::Devices::new([wakeline_reference::open()?])?;
+/// let weights = Array::from_vec(&devices, &[2], vec![2.0, 4.0]).await?;
+/// let b = Array::from_vec(&devices, &[2], vec![2.0, 12.0]).await?;
+/// let mut map = LinearMap::expressions(|x| x * &weights, |y| y * &weights);
+///
+/// let x = Lsqr::new().solve(&mut map, &b).await?.x.to_vec::<f64>().await?;
+///
+/// assert!((x[0] - 1.0).abs() + (x[1] - 3.0).abs() < 1e-12);
+/// # Ok(()) }) }
+/// ```
 pub struct LinearMap<'a>(MapKind<'a>);
 
 type Function<'a> = Box<dyn FnMut(&Array) -> Expr + Send + 'a>;

@@ -26,6 +26,20 @@ const LINE_LIMIT: usize = 1 << 20;
 ///
 /// Coordinate and array files are read, with a real, integer or pattern field and any symmetry.
 /// A line of more than 1 MiB is refused. So is a complex file, which [`SparseFile`](crate::SparseFile) reads.
+///
+/// ```
+/// use wakeline_formats::{Entry, MatrixMarket};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("a.mtx");
+/// std::fs::write(&path, "%%MatrixMarket matrix coordinate real general\n2 3 1\n2 1 0.5\n")?;
+///
+/// let file = MatrixMarket::open(&path)?;
+///
+/// assert_eq!((file.rows(), file.columns()), (2, 3));
+/// assert_eq!(file.read()?, [Entry { row: 1, column: 0, value: 0.5 }]); // indices count from 0
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct MatrixMarket {
     header: Header,
     lines: Lines,

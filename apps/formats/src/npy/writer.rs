@@ -72,6 +72,15 @@ impl<T: NpyElement> NpyWriter<T> {
 
 /// Writes `values`, which are in C order, as a `.npy` file: whole or not at all, as [`NpyWriter`] does.
 ///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("a.npy");
+/// wakeline_formats::write_npy(&path, &[2, 2], &[1.0f32, 2.0, 3.0, 4.0])?;
+///
+/// assert_eq!(wakeline_formats::read_dense(&path)?.values(), [1.0, 2.0, 3.0, 4.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
 /// # Errors
 /// If the count of values does not match the shape, or the file cannot be written.
 pub fn write_npy<T: NpyElement>(path: impl AsRef<Path>, shape: &[u64], values: &[T]) -> Result<()> {

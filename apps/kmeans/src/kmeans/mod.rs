@@ -43,7 +43,22 @@ pub enum Empty {
 
 type Observer<'a> = dyn FnMut(&Iteration<'_>) -> Result<()> + Send + 'a;
 
-/// The options of a fit. See the [crate](crate) for an example. All ranks must give the same, but for their [`Resources`] and callbacks.
+/// The options of a fit. All ranks must give the same, but for their [`Resources`] and callbacks.
+///
+/// ```
+/// use wakeline_kmeans::{KMeans, Points, Resources};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// let points = Points::from_vec(vec![0.0f32, 2.0, 10.0, 12.0], 1)?;
+/// let resources = Resources::new().device_memory(64 << 20);
+///
+/// let fit = KMeans::new(2).seed(7).restarts(2).resources(resources).fit(&device, &points).await?;
+///
+/// assert!(fit.converged);
+/// assert_eq!(fit.inertia, 4.0); // each point is 1 from its centroid
+/// # Ok(()) }) }
+/// ```
 pub struct KMeans<'a> {
     k: usize,
     init: Option<Init>,

@@ -22,6 +22,40 @@ use crate::ranks::Ranks;
 /// Rows that can be read by position. Implement it to cluster or prefetch your own.
 ///
 /// Its answers must not change. It is read from many threads at once, in long runs and in single rows.
+///
+/// ```
+/// use wakeline_kmeans::{DType, Model, Points, Source};
+///
+/// /// Four rows, each of which holds its own number.
+/// struct Ramp;
+///
+/// impl Source for Ramp {
+///     fn rows(&self) -> u64 {
+///         4
+///     }
+///
+///     fn dims(&self) -> usize {
+///         1
+///     }
+///
+///     fn dtype(&self) -> DType {
+///         DType::F32
+///     }
+///
+///     fn read(&self, first_row: u64, bytes: &mut [u8]) -> wakeline_core::Result<()> {
+///         for (row, value) in (first_row..).zip(bytes.chunks_mut(4)) {
+///             value.copy_from_slice(&(row as f32).to_ne_bytes());
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// let labels = Model::new(vec![0.0, 3.0], 1)?.predict(&device, &Points::new(Ramp)?).await?;
+/// assert_eq!(labels, [0, 0, 1, 1]);
+/// # Ok(()) }) }
+/// ```
 pub trait Source: Send + Sync + 'static {
     /// The number of rows.
     fn rows(&self) -> u64;
@@ -73,6 +107,16 @@ impl Source for RowFile {
 }
 
 /// One rank's rows: a range of a [`Source`], perhaps with weights. Clones are cheap, and share the data.
+///
+/// ```
+/// # fn main() -> wakeline_core::Result<()> {
+/// let points = wakeline_kmeans::Points::from_vec(vec![0.5f32; 12], 3)?;
+/// assert_eq!((points.rows(), points.dims()), (4, 3));
+///
+/// let own = points.shard(1, 2)?; // the rows for rank 1 of 2
+/// assert_eq!(own.rows(), 2);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Points {
     source: Arc<dyn Source>,

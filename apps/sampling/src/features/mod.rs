@@ -22,6 +22,21 @@ const WIDEST: usize = 1 << 30;
 /// A table of which each rank holds some rows, on its device or in pinned memory, and can read any.
 ///
 /// As the features of nodes, its rows are in order of id. As those of edges, a row's number is the edge's id.
+///
+/// ```
+/// use wakeline_sampling::FeatureStore;
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// # let queue = comm.device().queue()?;
+/// let mut store = FeatureStore::new(&comm, vec![0.0f32, 0.5, 1.0, 1.5, 2.0, 2.5], 2, None).await?;
+/// let wanted = queue.upload_new(vec![2i64, 0])?;
+///
+/// let rows = store.gather(&wanted).await?;
+///
+/// assert_eq!(*queue.download(&rows)?.await?, [2.0, 2.5, 0.0, 0.5]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct FeatureStore<T: Element> {
     pub(crate) shard: Arc<Shard<T>>,

@@ -22,6 +22,23 @@ pub use source::GraphSource;
 /// A directed graph with any number of node and edge types, which are known by their positions. No rank holds all of it.
 ///
 /// It never changes, and its counts need no collective. Clones are cheap.
+///
+/// ```
+/// use wakeline_sampling::{Edges, Graph, Nodes};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// // Authors are the nodes of type 0, and papers those of type 1.
+/// let nodes = vec![Nodes::Count(2), Nodes::Count(3)];
+/// let writes = Edges::new(vec![0, 0, 1], vec![0, 1, 2]).between(0, 1);
+/// let cites = Edges::new(vec![2], vec![0]).between(1, 1);
+///
+/// let graph = Graph::new(&comm, nodes, vec![writes, cites]).await?;
+///
+/// assert_eq!(graph.node_counts(), [2, 3]);
+/// assert_eq!(graph.edge_counts(), [3, 1]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Graph(pub(crate) Arc<Store>);
 

@@ -28,9 +28,28 @@ pub use seeds::Seeds;
 pub(crate) use seeds::share;
 pub(crate) use shuffle::Shuffle;
 
-/// Yields the batches of some seeds, epoch after epoch. See the [crate](crate) for an example.
+/// Yields the batches of some seeds, epoch after epoch.
 ///
 /// It samples and gathers on a thread, a queue and a communicator of its own, so the consumer is free to make collectives meanwhile.
+///
+/// ```
+/// use futures::TryStreamExt;
+/// use wakeline_sampling::{Edges, Graph, Loader, Nodes, Options, Seeds};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// # let queue = comm.device().queue()?;
+/// let path = Edges::new(vec![0, 1, 2], vec![1, 2, 3]); // 0 → 1 → 2 → 3
+/// let graph = Graph::new(&comm, vec![Nodes::Count(4)], vec![path]).await?;
+/// let two_hops = Options::new([5, 5]);
+/// let mut loader = Loader::new(&graph, Seeds::nodes(0, vec![3]), two_hops).await?;
+///
+/// let mut epoch = loader.epoch(0)?;
+/// let batch = epoch.try_next().await?.expect("there is a seed");
+///
+/// assert_eq!(*queue.download(&batch.nodes[0].n_id)?.await?, [3, 2, 1]);
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct Loader {
     plan: Arc<Plan>,

@@ -12,6 +12,25 @@ use crate::triplets::assemble;
 use crate::{CsrRows, DistributedMatrix, Operator, Partition, Preconditioner, Scalar, ensure};
 
 /// Multiplies by the inverses of dense blocks along the diagonal, such as those of a node's several unknowns.
+///
+/// ```
+/// use wakeline_spmv::{BlockJacobi, Method, Options, Solver};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// # let queue = comm.device().queue()?;
+/// # let source = "stencil7:4".parse()?;
+/// # let mut a = wakeline_spmv::DistributedMatrix::<f64>::load(&comm, &source, Default::default()).await?;
+/// # let b = queue.upload_new(vec![1.0; a.local_rows()])?;
+/// # let mut x = comm.device().alloc(a.local_columns())?;
+/// let mut blocks = BlockJacobi::new(&a, 4).await?;
+/// let mut solver = Solver::new(&comm, Options::new(Method::Cg)).await?;
+///
+/// let report = solver.solve(&queue, &mut a, Some(&mut blocks), &b, &mut x).await?;
+///
+/// assert!(report.converged);
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct BlockJacobi<T: Scalar>(DistributedMatrix<T>);
 

@@ -41,6 +41,26 @@ fn subtract_from<T: Scalar>(_: Factors<T>, [b]: [T; 1], [r]: [T; 1]) -> ([T; 1],
 kernels! { sweeps: start_terms<2, 1, 0>, first_step<3, 1, 0>, next_step<4, 1, 0>, subtract_from<1, 1, 0>; }
 
 /// A few steps of Chebyshev's iteration on a [`Jacobi`] preconditioner. It spends products to save reductions, and needs no matrix.
+///
+/// ```
+/// use wakeline_spmv::{Chebyshev, Jacobi, Method, Options, Solver};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// # let queue = comm.device().queue()?;
+/// # let source = "stencil7:4".parse()?;
+/// # let mut a = wakeline_spmv::DistributedMatrix::<f64>::load(&comm, &source, Default::default()).await?;
+/// # let b = queue.upload_new(vec![1.0; a.local_rows()])?;
+/// # let mut x = comm.device().alloc(a.local_columns())?;
+/// let jacobi = Jacobi::new(&a).await?;
+/// let mut chebyshev = Chebyshev::new(&comm, &mut a, jacobi, 3).await?;
+/// let mut solver = Solver::new(&comm, Options::new(Method::Cg)).await?;
+///
+/// let report = solver.solve(&queue, &mut a, Some(&mut chebyshev), &b, &mut x).await?;
+///
+/// assert!(report.converged);
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct Chebyshev<T: Scalar> {
     rows: Partition,

@@ -72,6 +72,25 @@ pub(crate) async fn invert_with_signs<T: Scalar>(
 }
 
 /// Divides each row by its diagonal entry.
+///
+/// ```
+/// use wakeline_spmv::{Jacobi, Method, Options, Solver};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// # let queue = comm.device().queue()?;
+/// # let source = "stencil7:4".parse()?;
+/// # let mut a = wakeline_spmv::DistributedMatrix::<f64>::load(&comm, &source, Default::default()).await?;
+/// # let b = queue.upload_new(vec![1.0; a.local_rows()])?;
+/// # let mut x = comm.device().alloc(a.local_columns())?;
+/// let mut jacobi = Jacobi::new(&a).await?;
+/// let mut solver = Solver::new(&comm, Options::new(Method::Cg)).await?;
+///
+/// let report = solver.solve(&queue, &mut a, Some(&mut jacobi), &b, &mut x).await?;
+///
+/// assert!(report.converged);
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct Jacobi<T: Scalar> {
     pub(super) rows: Partition,

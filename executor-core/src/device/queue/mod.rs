@@ -27,6 +27,21 @@ pub use timestamp::Timestamp;
 ///
 /// Submission waits only when memory has run out, or when some 2,000 of the queue's operations are unfinished, which [`ready`](Self::ready)
 /// avoids. Dropping a queue does not block, and its work still runs. To share one, put it in an `Arc`.
+///
+/// ```
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// let link = device.queue()?;
+/// let compute = device.queue()?;
+/// let mut x = device.alloc::<u32>(3)?;
+/// let mut y = device.alloc::<u32>(3)?;
+///
+/// link.upload(vec![1, 2, 3], &mut x)?;
+/// compute.copy(&x, &mut y)?; // reads `x`, so the device waits for the upload
+///
+/// assert_eq!(*link.download(&y)?.await?, [1, 2, 3]);
+/// # Ok(()) }) }
+/// ```
 // It must not be `Clone`: a meeting takes one to be sure that nothing else submits there.
 pub struct Queue {
     lane: Arc<Lane>,

@@ -125,6 +125,27 @@ fn combine_runs<'a, K: Arithmetic, V: Value + Element, O: Operator<V>>(
 }
 
 /// Combines the values of each run of equal keys. Sort first to get one result for each distinct key. A NaN equals no key.
+///
+/// ```
+/// use wakeline_algorithms::{ReduceByKey, Sum};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let keys = queue.upload_new(vec![5u32, 5, 9])?;
+/// let values = queue.upload_new(vec![1u32, 2, 4])?;
+/// let mut run_keys = device.alloc(3)?;
+/// let mut sums = device.alloc(3)?;
+/// let mut count = device.alloc(1)?;
+///
+/// let mut reduce = ReduceByKey::load(&device).await?;
+/// reduce.run(&queue, Sum, (&keys, &values), (&mut run_keys, &mut sums), &mut count)?;
+///
+/// assert_eq!(*queue.download(&count)?.await?, [2]);
+/// assert_eq!(*queue.download(run_keys.slice(..2)?)?.await?, [5, 9]);
+/// assert_eq!(*queue.download(sums.slice(..2)?)?.await?, [3, 4]);
+/// # Ok(()) }) }
+/// ```
 pub struct ReduceByKey<K: Arithmetic, V: Value + Element, O: Operator<V>>(Scanner<Runs<K, V, O>>);
 
 impl<K: Arithmetic, V: Value + Element, O: Operator<V>> ReduceByKey<K, V, O> {
@@ -156,6 +177,25 @@ impl<K: Arithmetic, V: Value + Element, O: Operator<V>> ReduceByKey<K, V, O> {
 }
 
 /// Finds the runs of equal keys, and their lengths. Sort first to get each distinct key once. A NaN equals no key.
+///
+/// ```
+/// use wakeline_algorithms::RunLengths;
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let keys = queue.upload_new(vec![5u32, 5, 9])?;
+/// let mut run_keys = device.alloc(3)?;
+/// let mut lengths = device.alloc(3)?;
+/// let mut count = device.alloc(1)?;
+///
+/// let mut runs = RunLengths::load(&device).await?;
+/// runs.run(&queue, &keys, &mut run_keys, &mut lengths, &mut count)?;
+///
+/// assert_eq!(*queue.download(&count)?.await?, [2]);
+/// assert_eq!(*queue.download(lengths.slice(..2)?)?.await?, [2, 1]);
+/// # Ok(()) }) }
+/// ```
 pub struct RunLengths<K: Arithmetic>(Scanner<Runs<K, u32, Sum>>);
 
 impl<K: Arithmetic> RunLengths<K> {

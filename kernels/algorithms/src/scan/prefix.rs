@@ -70,6 +70,22 @@ impl<T: Value + Element, O: Operator<T>, const IN_PLACE: bool> Job for Prefixes<
 }
 
 /// Gives each element the combination of those before it, or of those up to it. Elements have at most 64 bytes.
+///
+/// ```
+/// use wakeline_algorithms::{Scan, Sum};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let lengths = queue.upload_new(vec![2u32, 0, 3])?;
+/// let mut offsets = device.alloc(4)?;
+///
+/// let mut scan = Scan::load(&device).await?;
+/// scan.exclusive(&queue, Sum, &lengths, &mut offsets)?;
+///
+/// assert_eq!(*queue.download(&offsets)?.await?, [0, 2, 2, 5]);
+/// # Ok(()) }) }
+/// ```
 pub struct Scan<T: Value + Element, O: Operator<T>> {
     apart: Scanner<Prefixes<T, O, false>>,
     in_place: Scanner<Prefixes<T, O, true>>,

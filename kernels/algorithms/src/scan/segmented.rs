@@ -191,6 +191,23 @@ impl<T: Value + Element, F: Fold<T>> SegmentFolder<T, F> {
 ///
 /// Segment `i` is `offsets[i]..offsets[i + 1]`. The offsets start at 0, never decrease, and end at the number of elements, or else
 /// the run fails.
+///
+/// ```
+/// use wakeline_algorithms::{SegmentedReduce, Sum};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let x = queue.upload_new(vec![1u32, 2, 4, 8])?;
+/// let offsets = queue.upload_new(vec![0u32, 3, 3, 4])?;
+/// let mut sums = device.alloc(3)?;
+///
+/// let mut reduce = SegmentedReduce::load(&device).await?;
+/// reduce.run(&queue, Sum, &x, &offsets, &mut sums)?;
+///
+/// assert_eq!(*queue.download(&sums)?.await?, [7, 0, 8]);
+/// # Ok(()) }) }
+/// ```
 pub struct SegmentedReduce<T: Value + Element, O: Operator<T>>(SegmentFolder<T, Plain<O>>);
 
 impl<T: Value + Element, O: Operator<T>> SegmentedReduce<T, O> {
@@ -213,6 +230,23 @@ impl<T: Value + Element, O: Operator<T>> SegmentedReduce<T, O> {
 }
 
 /// A [`Scan`](crate::Scan) that starts anew in each segment. The offsets are as for [`SegmentedReduce`].
+///
+/// ```
+/// use wakeline_algorithms::{SegmentedScan, Sum};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let x = queue.upload_new(vec![1u32, 2, 4, 8])?;
+/// let offsets = queue.upload_new(vec![0u32, 2, 4])?;
+/// let mut sums = device.alloc(4)?;
+///
+/// let mut scan = SegmentedScan::load(&device).await?;
+/// scan.inclusive(&queue, Sum, &x, &offsets, &mut sums)?;
+///
+/// assert_eq!(*queue.download(&sums)?.await?, [1, 3, 4, 12]);
+/// # Ok(()) }) }
+/// ```
 pub struct SegmentedScan<T: Value + Element, O: Operator<T>> {
     heads: Heads,
     scanner: Scanner<WithinSegments<T, Plain<O>>>,

@@ -148,6 +148,24 @@ fn compact<'a, T: Value + Element, C: Choice<T>, const KEEPS_REJECTED: bool>(
 }
 
 /// Keeps the elements that pass a predicate, in their order.
+///
+/// ```
+/// use wakeline_algorithms::{NonZero, Select};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let x = queue.upload_new(vec![0u32, 7, 0, 5])?;
+/// let mut kept = device.alloc(4)?;
+/// let mut count = device.alloc(1)?;
+///
+/// let mut select = Select::load(&device).await?;
+/// select.run(&queue, NonZero, &x, &mut kept, &mut count)?;
+///
+/// assert_eq!(*queue.download(&count)?.await?, [2]);
+/// assert_eq!(*queue.download(kept.slice(..2)?)?.await?, [7, 5]);
+/// # Ok(()) }) }
+/// ```
 pub struct Select<T: Value + Element, P: Predicate<T>>(Scanner<Compaction<T, ByElement<P>, false>>);
 
 impl<T: Value + Element, P: Predicate<T>> Select<T, P> {
@@ -170,6 +188,26 @@ impl<T: Value + Element, P: Predicate<T>> Select<T, P> {
 }
 
 /// Parts the elements that pass a predicate from the others, and keeps the order of both.
+///
+/// ```
+/// use wakeline_algorithms::{NonZero, Partition};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let x = queue.upload_new(vec![7u32, 0, 5])?;
+/// let mut kept = device.alloc(3)?;
+/// let mut rejected = queue.upload_new(vec![1u32; 3])?;
+/// let mut count = device.alloc(1)?;
+///
+/// let mut partition = Partition::load(&device).await?;
+/// partition.run(&queue, NonZero, &x, &mut kept, &mut rejected, &mut count)?;
+///
+/// assert_eq!(*queue.download(&count)?.await?, [2]);
+/// assert_eq!(*queue.download(kept.slice(..2)?)?.await?, [7, 5]);
+/// assert_eq!(*queue.download(rejected.slice(..1)?)?.await?, [0]);
+/// # Ok(()) }) }
+/// ```
 pub struct Partition<T: Value + Element, P: Predicate<T>>(Scanner<Compaction<T, ByElement<P>, true>>);
 
 impl<T: Value + Element, P: Predicate<T>> Partition<T, P> {
@@ -200,6 +238,25 @@ impl<T: Value + Element, P: Predicate<T>> Partition<T, P> {
 }
 
 /// Keeps the elements whose keys in another buffer pass a predicate. With [`NonZero`](crate::NonZero), the keys are flags.
+///
+/// ```
+/// use wakeline_algorithms::{NonZero, SelectBy};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let flags = queue.upload_new(vec![1u32, 0, 1])?;
+/// let x = queue.upload_new(vec![10u32, 20, 30])?;
+/// let mut kept = device.alloc(3)?;
+/// let mut count = device.alloc(1)?;
+///
+/// let mut select = SelectBy::load(&device).await?;
+/// select.run(&queue, NonZero, &flags, &x, &mut kept, &mut count)?;
+///
+/// assert_eq!(*queue.download(&count)?.await?, [2]);
+/// assert_eq!(*queue.download(kept.slice(..2)?)?.await?, [10, 30]);
+/// # Ok(()) }) }
+/// ```
 pub struct SelectBy<T: Value + Element, K: Value + Element, P: Predicate<K>>(
     Scanner<Compaction<T, ByKey<K, P>, false>>,
 );

@@ -20,6 +20,22 @@ fn find_segments(item: Item, offsets: &[u32], positions: &[u32], segments: &[Rel
 }
 
 /// A stable [`Sort`] within each segment. The offsets are as for [`SegmentedReduce`](crate::SegmentedReduce).
+///
+/// ```
+/// use wakeline_algorithms::{SegmentedSort, SortOrder};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let device = wakeline_reference::open()?;
+/// # let queue = device.queue()?;
+/// let mut keys = queue.upload_new(vec![2.5f32, -1.0, 0.5, 0.0])?;
+/// let offsets = queue.upload_new(vec![0u32, 2, 4])?;
+///
+/// let mut sort = SegmentedSort::load(&device, SortOrder::Ascending).await?;
+/// sort.keys(&queue, &mut keys, &offsets)?;
+///
+/// assert_eq!(*queue.download(&keys)?.await?, [-1.0, 2.5, 0.0, 0.5]);
+/// # Ok(()) }) }
+/// ```
 pub struct SegmentedSort<K: Number> {
     iota: Iota<u32>,
     by_key: Sort<K, u32>,

@@ -34,6 +34,25 @@ const MAX_GROWTH: f64 = 0.25;
 ///
 /// The first rank factors and substitutes on its host, in `f64`. As the preconditioner of GMRES, it gives the answer in an iteration or two,
 /// with the residual checked as in any solve.
+///
+/// ```
+/// use wakeline_spmv::{Lu, Method, Options, Solver};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// # let queue = comm.device().queue()?;
+/// # let source = "stencil7:4".parse()?;
+/// # let mut a = wakeline_spmv::DistributedMatrix::<f64>::load(&comm, &source, Default::default()).await?;
+/// # let b = queue.upload_new(vec![1.0; a.local_rows()])?;
+/// # let mut x = comm.device().alloc(a.local_columns())?;
+/// let mut lu = Lu::new(&a).await?;
+/// let mut solver = Solver::new(&comm, Options::new(Method::Gmres)).await?;
+///
+/// let report = solver.solve(&queue, &mut a, Some(&mut lu), &b, &mut x).await?;
+///
+/// assert!(report.converged && report.iterations <= 2);
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct Lu<T: Scalar> {
     passage: Passage<T>,

@@ -55,6 +55,25 @@ impl IluOptions {
 ///
 /// Each rank factors its own rows and some of its neighbours' on its host, and substitutes on its device. So it grows weaker with
 /// more ranks.
+///
+/// ```
+/// use wakeline_spmv::{Ilu, IluOptions, Method, Options, Solver};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// # let queue = comm.device().queue()?;
+/// # let source = "stencil7:4".parse()?;
+/// # let mut a = wakeline_spmv::DistributedMatrix::<f64>::load(&comm, &source, Default::default()).await?;
+/// # let b = queue.upload_new(vec![1.0; a.local_rows()])?;
+/// # let mut x = comm.device().alloc(a.local_columns())?;
+/// let mut ilu = Ilu::new(&a, IluOptions::default().drop_tolerance(0.01)).await?;
+/// let mut solver = Solver::new(&comm, Options::new(Method::Gmres)).await?;
+///
+/// let report = solver.solve(&queue, &mut a, Some(&mut ilu), &b, &mut x).await?;
+///
+/// assert!(report.converged);
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct Ilu<T: Scalar> {
     passage: Passage<T>,
