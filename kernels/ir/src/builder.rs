@@ -7,6 +7,30 @@ use crate::{
 };
 
 /// Builds a [`Program`]. Mistakes are reported by [`finish`](Self::finish).
+///
+/// It adds no bounds checks. Here each work-item sums a row of three, and the [interpreter](crate::interpreter) runs two of them:
+///
+/// ```
+/// use wakeline_ir::interpreter::{self, Argument};
+/// use wakeline_ir::{Access, Builder, Expr, Scalar};
+///
+/// let mut builder = Builder::new("sum_rows");
+/// let matrix = builder.buffer("matrix", Scalar::U8, Access::Read);
+/// let sums = builder.buffer("sums", Scalar::U8, Access::Write);
+/// let row = builder.bind("row", Expr::global_id(0));
+/// let sum = builder.element(sums, row.clone());
+/// builder.for_range("column", 0u64.into(), 3u64.into(), |builder, column| {
+///     let entry = builder.element(matrix, row * Expr::from(3u64) + column);
+///     builder.store(sum.clone(), sum.load() + entry.load());
+/// });
+/// let program = builder.finish()?;
+///
+/// let mut sums = [0; 2];
+/// let mut arguments = [Argument::Read(&[1, 2, 3, 4, 5, 6]), Argument::Write(&mut sums)];
+/// interpreter::run(&program, [1, 1, 1], [2, 1, 1], &mut arguments)?;
+/// assert_eq!(sums, [6, 15]);
+/// # Ok::<(), wakeline_ir::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Builder {
     /// Its body is the innermost open block.

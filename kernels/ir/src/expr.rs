@@ -14,7 +14,7 @@ pub struct Expr(Arc<(ExprKind, Type)>);
 /// What an expression does. An emitter must handle every case.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum ExprKind {
-    /// The bits of a scalar. Those above its width are zero.
+    /// The bits of a scalar. Those above its width are zero, and a `Bool` is 0 or 1.
     Constant(u64),
     /// An array or a struct whose scalars are all zero.
     Zero,
@@ -24,11 +24,12 @@ pub enum ExprKind {
     Load(Place),
     /// An operation on scalars that are not halves.
     Op(Op, Vec<Expr>),
-    /// Rust's `as`: integers wrap, and floats saturate, with NaN giving 0. Nothing casts to `Bool`.
+    /// Rust's `as`, to the expression's type. A cast to a float rounds to nearest. In a cast to an integer, integers wrap, floats saturate, NaN
+    /// gives 0, and a `Bool` 0 or 1. Nothing casts to `Bool`.
     Cast(Expr),
     /// The same bits as another scalar of the same size.
     Bitcast(Expr),
-    /// A condition, the value if it holds, and the value if not. Only the chosen one is evaluated.
+    /// A condition, the value if it holds, and the value if not. Only the chosen one may be evaluated: a bounds check guards a load in this way.
     Select(Expr, Expr, Expr),
     /// An array or a struct, from all its members.
     Compose(Vec<Expr>),

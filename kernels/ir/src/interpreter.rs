@@ -27,7 +27,7 @@ impl Argument<'_> {
     }
 }
 
-/// Runs `program` over a grid of `groups`, each of `group_size` work-items.
+/// Runs `program` over a grid of `groups`, each of `group_size` work-items. [`Builder`](crate::Builder) has an example.
 pub fn run(
     program: &Program,
     groups: [usize; 3],

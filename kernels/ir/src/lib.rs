@@ -19,7 +19,8 @@
 //! # Ok::<(), wakeline_ir::Error>(())
 //! ```
 //!
-//! [`Op`] defines the arithmetic, [`c`] emits CUDA C++ and OpenCL C, and [`interpreter`] runs a program on the host.
+//! [`Program`] says how a launch runs, [`Statement`] and [`ExprKind`] what the code means, and [`Op`] defines the arithmetic. [`c`] emits
+//! CUDA C++ and OpenCL C, and [`interpreter`] runs a program on the host.
 
 mod builder;
 pub mod c;

@@ -5,7 +5,7 @@ use crate::Scalar;
 /// An operation on scalars, which has a result for all operands.
 ///
 /// Integers wrap. Floats follow IEEE 754, round each result to nearest, and are fused only by [`MulAdd`](Self::MulAdd). The
-/// operands have one type, except for the distance of a shift, which is a `U32`.
+/// operands have one type, except for the distance of a shift, which is a `U32`. [`accepts`](Self::accepts) says which types those can be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "the rest are Rust's operators and methods of the same names")]
 pub enum Op {
@@ -17,6 +17,7 @@ pub enum Op {
     /// It has the sign of the dividend. For integers, `x % 0` is `x`.
     Rem,
     Neg,
+    /// The least value of a signed integer stays as it is, and so does any unsigned one.
     Abs,
     /// A NaN loses to a number. Of two zeros, either may be the result.
     Min,
@@ -26,6 +27,7 @@ pub enum Op {
     And,
     Or,
     Xor,
+    /// It flips every bit of an integer, and turns a truth value into the other.
     Not,
     /// The distance counts modulo the width.
     Shl,
@@ -35,11 +37,14 @@ pub enum Op {
     MulHigh,
     /// It gives a `U32`, like the next one.
     CountOnes,
+    /// It counts within the operand's width, and gives that width for 0.
     LeadingZeros,
+    /// It gives a `Bool`, like the next three. With a NaN, only `Ne` holds.
     Eq,
     Ne,
     Lt,
     Le,
+    /// The first operand times the second, plus the third, rounded once.
     MulAdd,
     Sqrt,
     Floor,

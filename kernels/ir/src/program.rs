@@ -4,12 +4,53 @@ use crate::{Block, Expr, ExprKind, Scalar, Statement, Type};
 
 /// The code of one work-item, with all that it declares. It comes from a [`Builder`](crate::Builder), which has checked its
 /// types and scopes.
+///
+/// Each work-item of a launch runs the body once. Groups may run in any order, one after another or side by side, unless the device says that
+/// they start in order. The work-items of a group may take turns too, as long as they meet at each [barrier](crate::Statement::Barrier) and
+/// [subgroup operation](crate::Statement::Subgroup).
+///
+/// A backend walks it by matching on each [`Statement`](crate::Statement) and each [`ExprKind`](crate::ExprKind). This walk finds the operations that it needs:
+///
+/// ```
+/// use wakeline_ir::{Access, Block, Builder, Expr, ExprKind, Op, Scalar};
+///
+/// fn in_expr(expr: &Expr, found: &mut Vec<Op>) {
+///     for operand in expr.operands() {
+///         in_expr(operand, found);
+///     }
+///     if let ExprKind::Op(op, _) = expr.kind() {
+///         found.push(*op);
+///     }
+/// }
+///
+/// fn in_block(block: &Block, found: &mut Vec<Op>) {
+///     for statement in block {
+///         for expr in statement.expressions() {
+///             in_expr(expr, found);
+///         }
+///         for inner in statement.blocks() {
+///             in_block(inner, found);
+///         }
+///     }
+/// }
+///
+/// let mut builder = Builder::new("negative_root");
+/// let x = builder.buffer("x", Scalar::F32, Access::Write);
+/// let first = builder.element(x, 0u32.into());
+/// builder.store(first.clone(), -Expr::op(Op::Sqrt, [first.load()]));
+/// let program = builder.finish()?;
+///
+/// let mut found = Vec::new();
+/// in_block(&program.body, &mut found);
+/// assert_eq!(found, [Op::Sqrt, Op::Neg]);
+/// # Ok::<(), wakeline_ir::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Program {
     /// Its name in the source.
     pub name: String,
-    /// What a launch passes, in order.
+    /// What a launch passes, in order. Shared arrays are not among them.
     pub parameters: Vec<Parameter>,
     /// Its buffers and shared arrays, by [`MemoryId`].
     pub memories: Vec<Memory>,
@@ -23,10 +64,10 @@ pub struct Program {
     pub resident_groups: Option<u32>,
     /// Its arithmetic may take a subnormal `f32` for zero, and may give zero for one.
     pub may_flush_subnormals: bool,
-    /// The size of subgroup that it was built for. At 1, it has no subgroup operations.
+    /// The size of subgroup that it was built for. At 1, it has no subgroup operations, and any device can run it.
     pub subgroup_size: u32,
     /// What each of its checks says when it fails. If there are any, the last parameter is a buffer of one `U32`, in which a
-    /// failed check stores its position here plus one.
+    /// failed check stores its position here plus one. The body has that store, and the core passes the buffer and reads it.
     pub checks: Vec<String>,
 }
 
@@ -35,9 +76,10 @@ pub struct Program {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Routine {
-    /// Its name, its parameters and its code, which has no memory and does not depend on the work-item.
+    /// Its name, its parameters and its code, which has no memory and does not depend on the work-item. Its [`VariableId`]s count in its own
+    /// variables, not in the caller's.
     pub program: Program,
-    /// What it gives once that code has run.
+    /// What it gives once that code has run. The variables of the body's outermost block are still in scope.
     pub result: Expr,
 }
 
@@ -54,7 +96,7 @@ pub struct MemoryId(pub usize);
 pub enum Parameter {
     /// A buffer, without its length.
     Buffer(MemoryId),
-    /// The bytes of a value. A `Bool` takes one.
+    /// The bytes of a value. A `Bool` takes one. No statement declares or changes the variable.
     Value(VariableId),
 }
 
@@ -91,7 +133,7 @@ pub struct Memory {
 pub enum Space {
     /// In a buffer that the launch passes.
     Buffer,
-    /// In each group's shared memory, with this many elements. Their first values are arbitrary.
+    /// In each group's shared memory, with this many elements. The backend provides it, and its first values are arbitrary.
     Shared(usize),
 }
 

@@ -8,7 +8,7 @@ pub type Block = Vec<Statement>;
 /// One step of a work-item. An emitter must handle every case.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Statement {
-    /// Declares a variable, with its first value.
+    /// Declares a variable, with its first value. In a loop, it sets that value in each round.
     Declare(VariableId, Expr),
     /// Writes a value to a place.
     Store(Place, Expr),
@@ -20,7 +20,8 @@ pub enum Statement {
     Break,
     /// Goes on to the step of the innermost loop.
     Continue,
-    /// Waits for all work-items of the group, and makes their writes visible to each other. All must reach it together.
+    /// Waits for all work-items of the group, and makes their writes visible to each other, in buffers as in shared memory. All must reach it
+    /// together. It may stand in a loop or a branch that they all take.
     Barrier,
     /// An atomic operation with relaxed ordering, on an integer or a float of 32 or 64 bits.
     Atomic {
@@ -52,7 +53,7 @@ pub struct Loop {
     pub condition: Expr,
     /// A round.
     pub body: Block,
-    /// A variable and its next value.
+    /// A variable and its next value, which it gets after each round, even one that ends in [`Statement::Continue`].
     pub step: Option<(VariableId, Expr)>,
     /// Advice for the device's compiler, which changes no result.
     pub unroll: Unroll,
@@ -87,11 +88,11 @@ pub enum AtomicOp {
     Swap,
     /// Replaces it with the second operand if it has the bits of the first.
     CompareAndSwap,
-    /// Adds to it.
+    /// Adds to it, as [`Op::Add`](crate::Op::Add) does.
     Add,
-    /// Lowers it to the operand.
+    /// Lowers it to the operand, as [`Op::Min`](crate::Op::Min) does.
     Min,
-    /// Raises it to the operand.
+    /// Raises it to the operand, as [`Op::Max`](crate::Op::Max) does.
     Max,
     /// Clears the bits of an integer that the operand lacks.
     And,
@@ -113,11 +114,13 @@ impl AtomicOp {
 }
 
 /// An exchange among the consecutive work-items that run in lockstep, such as a CUDA warp.
+///
+/// A group's work-items are counted with axis 0 changing fastest. A group that has these operations consists of whole subgroups.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum SubgroupOp {
     /// Gives the first `U32` as the work-item at the second one has it. That position counts modulo the subgroup's size.
     Shuffle(Expr, Expr),
-    /// Gives a `U64` with a bit for each work-item in which the condition holds.
+    /// Gives a `U64` with a bit for each work-item in which the condition holds. Bit 0 is that of the subgroup's first.
     Ballot(Expr),
     /// Makes their writes visible to each other, and gives nothing.
     Barrier,
