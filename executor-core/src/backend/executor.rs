@@ -19,7 +19,8 @@ use crate::{Error, Grid, Result};
 /// An error from a call that queues work fails that operation alone, unless it is an [`Error::DeviceFault`]. An error
 /// from `record_event`, `wait` or an event is taken as a fault. The methods with defaults are optional.
 ///
-/// Put [`#[async_trait]`](super::async_trait) on the `impl`, so that `compile` can be an `async fn`.
+/// Put [`#[async_trait]`](super::async_trait) on the `impl`, so that `compile` can be an `async fn`. In the repository, `docs/new-backend.md` is the guide,
+/// and `examples/threaded_backend` is a whole implementation.
 ///
 /// # Safety
 ///
@@ -57,6 +58,9 @@ pub unsafe trait Executor: Any + Send + Sync {
     unsafe fn destroy_queue(&self, queue: QueueHandle);
 
     /// Compiles and loads a kernel, which stays valid until the executor is dropped.
+    ///
+    /// The core has refused a typed form that needs more shared memory than the device has, or `f64` that it lacks. Return
+    /// [`Error::Unsupported`] for anything else that the device lacks, and [`Error::Compile`] for a compiler's messages.
     async fn compile(&self, source: KernelSource) -> Result<KernelHandle>;
 
     /// Queues a copy of `bytes` (never 0). At least one side is on the device.
@@ -79,7 +83,9 @@ pub unsafe trait Executor: Any + Send + Sync {
         bytes: usize,
     ) -> Result<()>;
 
-    /// Queues a kernel over a grid that is not empty, and makes sure that it gets started: no event may follow.
+    /// Queues a kernel over a grid that is not empty, and makes sure that it gets started even if no event follows.
+    ///
+    /// For a typed form, `args` has one argument for each of its [parameters](crate::ir::Program::parameters), in order.
     ///
     /// # Safety
     ///
@@ -94,7 +100,7 @@ pub unsafe trait Executor: Any + Send + Sync {
     ) -> Result<()>;
 
     /// Records an event at the queue's tail, and makes sure that the work before it gets started. A backend
-    /// without events waits for the queue here, and returns one that is complete.
+    /// without events waits for the queue here, and returns one that is complete: `Polled::event(|| Poll::Ready(Ok(())))`.
     ///
     /// # Safety
     ///

@@ -15,7 +15,7 @@ pub struct Grid {
     pub groups: [usize; 3],
     /// The work-items of a group along each axis.
     pub group_size: [u32; 3],
-    /// The bytes of dynamic shared memory that each group gets.
+    /// The bytes of dynamic shared memory that each group gets. A typed form's [own arrays](crate::ir::Program::shared_bytes) are not counted here.
     pub shared_bytes: u32,
     /// The groups of a cluster along each axis.
     pub cluster: Option<[u32; 3]>,

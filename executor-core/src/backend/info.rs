@@ -72,6 +72,17 @@ impl Dialect {
 }
 
 /// What a device can do. A backend starts from [`Capabilities::new`] and sets what differs.
+///
+/// ```
+/// use wakeline_core::{Capabilities, DeviceInfo, DeviceKind, Dialect};
+///
+/// let mut capabilities = Capabilities::new(Dialect::Typed);
+/// capabilities.events = true;
+/// capabilities.fp64 = false;
+/// capabilities.max_group_size = 1024;
+/// let info = DeviceInfo::new("mine", 0, "My accelerator", DeviceKind::Gpu, capabilities);
+/// assert!(!info.capabilities.has_f64());
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Capabilities {
@@ -119,7 +130,7 @@ pub struct Capabilities {
     pub memory_bytes: u64,
     /// The size of the largest device buffer, in bytes. OpenCL drivers often allow a quarter of the memory.
     pub max_buffer_bytes: u64,
-    /// The most buffers that one kernel can take.
+    /// The most buffers that one kernel can take. Array expressions keep to it, and the backend refuses a kernel that does not.
     pub max_kernel_buffers: u32,
     /// The size of the cache in front of device memory, in bytes; 0 if it is not known.
     pub cache_bytes: u64,
@@ -130,7 +141,7 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// A synchronous device with `f64` and no limits on launches.
+    /// A synchronous device with `f64`, one compute unit, no subgroups and no limits on launches. Every other flag is off.
     pub fn new(dialect: Dialect) -> Self {
         Self {
             dialect,

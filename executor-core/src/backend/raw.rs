@@ -169,14 +169,14 @@ pub enum Access {
 /// A kernel argument as a backend sees it. A backend must handle every case, so none will be added.
 #[derive(Clone, Debug)]
 pub enum RawArg {
-    /// A range of a device allocation.
+    /// A range of a device allocation. Several arguments may lie in one allocation, but a range that is written overlaps no other.
     #[non_exhaustive]
     Buffer {
         /// The allocation.
         memory: MemoryHandle,
-        /// Where the range starts, in bytes.
+        /// Where the range starts, in bytes. A view can start at any element, so this need not be aligned to more than one.
         offset: usize,
-        /// Its length in bytes.
+        /// Its length in bytes, which may be 0.
         bytes: usize,
         /// What the kernel does with it.
         access: Access,
@@ -215,7 +215,8 @@ pub struct KernelSource {
     pub text: String,
     /// The source uses features of one architecture alone, as `sm_90a` allows.
     pub exact_architecture: bool,
-    /// The typed form, unless the kernel is written in C or the device gets a variant. `text` is generated from it.
+    /// The typed form, unless the kernel is written in C or the device gets a variant. `text` is generated from it. With
+    /// [`Dialect::Typed`](super::Dialect::Typed), it is always there.
     pub program: Option<Arc<Program>>,
     /// `None` if the host interprets the program.
     pub(crate) host: Option<HostFn>,

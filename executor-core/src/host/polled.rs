@@ -64,6 +64,30 @@ struct Shared<Q, T> {
 
 impl<Q: StatusQuery> Polled<Q> {
     /// An event that resolves when the query says so.
+    ///
+    /// [`Executor::wait`](crate::Executor::wait) gets the query back by downcasting:
+    ///
+    /// ```
+    /// use std::any::Any;
+    /// use std::task::Poll;
+    /// use wakeline_core::backend::{Event, Polled, Status, StatusQuery};
+    ///
+    /// struct Worker(std::thread::JoinHandle<()>);
+    ///
+    /// impl StatusQuery for Worker {
+    ///     fn status(&self) -> Status {
+    ///         if self.0.is_finished() { Poll::Ready(Ok(())) } else { Poll::Pending }
+    ///     }
+    /// }
+    ///
+    /// let worker = std::thread::spawn(|| ());
+    /// let id = worker.thread().id();
+    /// let event: Box<dyn Event> = Box::new(Polled::event(Worker(worker)));
+    ///
+    /// let polled: &Polled<Worker> = (&*event as &dyn Any).downcast_ref().unwrap();
+    /// assert_eq!(polled.query().0.thread().id(), id);
+    /// assert_eq!(pollster::block_on(event), Ok(()));
+    /// ```
     pub fn event(query: Q) -> Self {
         let mut event = Self::request(query, ());
         event.owns_value = false;
