@@ -2,7 +2,7 @@
 
 use wakeline::{Buffer, Result, Rows};
 
-use super::Open;
+use super::{Open, assert_same};
 use crate::{Random, Step, held_queue, pattern, read};
 
 pub(super) async fn copies_of_any_size_and_offset_touch_only_their_range(open: Open<'_>) -> Result<()> {
@@ -18,7 +18,12 @@ pub(super) async fn copies_of_any_size_and_offset_touch_only_their_range(open: O
 
         let mut expected = bytes(len + 9, 2);
         expected.splice(5..7 + len, [&[0], &*bytes(len, 1), &[0]].concat());
-        assert!(*queue.download(y.slice(1..)?)?.await? == expected[1..], "a copy of {len} bytes went wrong");
+        let found = queue.download(y.slice(1..)?)?.await?;
+        assert_same(
+            &format!("an upload, a copy and a download of about {len} bytes"),
+            &found,
+            &expected[1..],
+        );
     }
     Ok(())
 }
@@ -33,7 +38,7 @@ pub(super) async fn zeroing_touches_only_its_range(open: Open<'_>) -> Result<()>
 
         expected[64..][range.clone()].fill(0);
         let found = [&*queue.download(&parts[0])?.await?, &*queue.download(&parts[1])?.await?].concat();
-        assert!(found == expected, "zeroing {range:?} went wrong");
+        assert_same(&format!("zeroing {range:?} of a part that starts at byte 64"), &found, &expected);
     }
     Ok(())
 }
@@ -66,7 +71,7 @@ pub(super) async fn rectangles_are_copied_within_the_device_and_to_and_from_the_
                 pattern(LEN, turn)[source + row * rows.from_stride + column];
         }
         queue.copy(&*y, &mut seen)?;
-        assert_eq!(read(&queue, &seen).await?, expected, "{rows:?} from buffer {from} to {to}");
+        assert_same(&format!("{rows:?} from buffer {from} to {to}"), &read(&queue, &seen).await?, &expected);
     }
     Ok(())
 }
@@ -120,6 +125,6 @@ pub(super) async fn host_tasks_and_copies_share_a_host_buffer_in_program_order(o
 
     let result =
         disk.host_task("collect", wakeline::args![&staged], |args| Ok(args.read::<u32>().to_vec()))?;
-    assert_eq!(result.await?, expected);
+    assert_same("12 rounds through one host buffer", &result.await?, &expected);
     Ok(())
 }

@@ -8,7 +8,7 @@ use crate::{Step, pattern, read, refusal};
 pub(super) async fn a_host_kernels_panic_reaches_all_that_depends_on_it(open: Open<'_>) -> Result<()> {
     let device = open()?;
     if device.info().capabilities.dialect != Dialect::Host {
-        return Ok(());
+        return unless_unsupported(Err(Error::Unsupported("this backend runs no host functions".into())));
     }
     let (first, second, step) = (device.queue()?, device.queue()?, Step::load(&device).await?);
     let broken = device.load(&Kernel::new("broken", "", |_| panic!("on purpose"))).await?;
@@ -53,11 +53,11 @@ pub(super) async fn a_host_tasks_failure_poisons_its_output_and_nothing_else(ope
     let (mut input, mut output) = (device.alloc_host::<u32>(4)?, device.alloc_host::<u32>(4)?);
 
     let task =
-        queue.host_task("read", args![&input, &mut output], |_| -> Result<()> { panic!("no disk") })?;
+        queue.host_task("read", args![&input, &mut output], |_| -> Result<()> { panic!("on purpose") })?;
     queue.copy(&output, &mut x)?;
 
     let cause = task.await.expect_err("it panicked");
-    assert_eq!(cause.to_string(), "host task `read` failed: panicked: no disk");
+    assert_eq!(cause.to_string(), "host task `read` failed: panicked: on purpose");
     assert_eq!(read(&device.queue()?, &x).await, Err(cause.clone()));
     assert_eq!(queue.event()?.await, Err(cause));
     queue.copy(&queue.upload_new(pattern(4, 1))?, input.slice_mut(..)?)?;

@@ -258,7 +258,7 @@ pub(super) async fn kernels_of_one_name_and_function_keep_their_own_parameters(o
 pub(super) async fn a_kernel_with_no_source_runs_on_the_host(open: Open<'_>) -> Result<()> {
     let device = open()?;
     if device.info().capabilities.dialect != Dialect::Host {
-        return Ok(());
+        return unless_unsupported(Err(Error::Unsupported("this backend runs no host functions".into())));
     }
     let queue = device.queue()?;
     let kernel = device.load(&Kernel::new("sevens", "", |args| args.write::<u32>().fill(7))).await?;

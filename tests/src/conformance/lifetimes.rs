@@ -2,7 +2,7 @@
 
 use wakeline::{Error, Result};
 
-use super::Open;
+use super::{Open, assert_same};
 use crate::{Step, eventually, held_queue, pattern, read, refusal};
 
 pub(super) async fn a_future_dropped_or_forgotten_in_flight_is_harmless(open: Open<'_>) -> Result<()> {
@@ -26,8 +26,11 @@ pub(super) async fn a_future_dropped_or_forgotten_in_flight_is_harmless(open: Op
 
     let mut expected = pattern(5000, 2);
     [5, 6].into_iter().for_each(|k| Step::on_host(&pattern(5000, 1), &mut expected, k));
-    assert_eq!(read(&queue, &y).await?, expected);
-    assert!(bystander.iter().chain(&on_heap).all(|&value| value == 9));
+    assert_same("work whose futures were dropped", &read(&queue, &y).await?, &expected);
+    assert!(
+        bystander.iter().chain(&on_heap).all(|&value| value == 9),
+        "a download wrote to memory that had been reused"
+    );
     Ok(())
 }
 

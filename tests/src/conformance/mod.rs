@@ -15,6 +15,7 @@ mod replays;
 mod typed_kernels;
 mod waking;
 
+use std::fmt::Debug;
 use std::io::Write;
 
 use futures::future::LocalBoxFuture;
@@ -149,8 +150,26 @@ pub fn run(name: &str, open: impl Fn() -> Result<Device>) {
     within_deadline(|| match open() {
         Err(ref why @ Error::Unavailable { backend, .. }) => skip(backend, why),
         Ok(device) if !is_selected(device.info().backend) => {}
-        _ => pollster::block_on(case.check(&open)).unwrap_or_else(|error| panic!("{error}")),
+        Err(error) => panic!("the device did not open: {error}"),
+        Ok(_device) => pollster::block_on(case.check(&open))
+            .unwrap_or_else(|error| panic!("a call or a future that should have succeeded failed: {error}")),
     });
+}
+
+/// Panics unless two long lists are equal, and says where they first differ.
+#[track_caller]
+fn assert_same<T: PartialEq + Debug>(what: &str, found: &[T], expected: &[T]) {
+    assert_eq!(found.len(), expected.len(), "{what}: the length is wrong");
+    let wrong: Vec<_> = (0..found.len()).filter(|&index| found[index] != expected[index]).collect();
+    if let Some(&first) = wrong.first() {
+        panic!(
+            "{what}: {} of {} elements are wrong. The first is element {first}, which is {:?} and should be {:?}",
+            wrong.len(),
+            found.len(),
+            found[first],
+            expected[first]
+        );
+    }
 }
 
 /// Passes a case that needs an optional capability, if `outcome` says that the backend lacks it.

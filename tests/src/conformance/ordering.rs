@@ -2,7 +2,7 @@
 
 use wakeline::{Gate, Result};
 
-use super::Open;
+use super::{Open, assert_same};
 use crate::{Step, held_queue, pattern, read};
 
 pub(super) async fn a_reader_on_another_queue_waits_for_the_writer(open: Open<'_>) -> Result<()> {
@@ -91,7 +91,7 @@ pub(super) async fn a_long_chain_across_two_queues_runs_in_program_order(open: O
         Step::on_host(&host_x, &mut expected, k);
     }
 
-    assert_eq!(read(&queues[0], &y).await?, expected);
+    assert_same("600 kernels on two queues", &read(&queues[0], &y).await?, &expected);
     if device.info().capabilities.queue_waits {
         assert_eq!(device.counters().held, 0, "the device does the waiting");
     }
@@ -168,7 +168,7 @@ pub(super) async fn threads_can_share_a_queue_and_a_buffer_that_they_read(open: 
     let mut expected = vec![0; 300];
     (0..200).for_each(|k| Step::on_host(&pattern(300, 1), &mut expected, k));
     for y in &outputs {
-        assert_eq!(read(&queue, y).await?, expected);
+        assert_same("200 kernels from one of four threads", &read(&queue, y).await?, &expected);
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use wakeline::Result;
 
-use super::Open;
+use super::{Open, assert_same};
 use crate::{Step, held_queue, pattern, read};
 
 pub(super) async fn a_replay_repeats_its_work_on_the_latest_data(open: Open<'_>) -> Result<()> {
@@ -22,7 +22,7 @@ pub(super) async fn a_replay_repeats_its_work_on_the_latest_data(open: Open<'_>)
         other.upload(pattern(700, round), &mut x)?;
         recording.replay()?;
         (0..5).for_each(|k| Step::on_host(&pattern(700, round), &mut expected, k));
-        assert_eq!(read(&other, &z).await?, expected);
+        assert_same(&format!("replay {round}"), &read(&other, &z).await?, &expected);
     }
 
     let after = device.counters();

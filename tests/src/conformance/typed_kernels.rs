@@ -3,7 +3,7 @@
 use wakeline::lang::*;
 use wakeline::{Error, Output, Result};
 
-use super::Open;
+use super::{Open, assert_same};
 use crate::{pattern, read};
 
 const LANES: usize = 64;
@@ -54,8 +54,12 @@ pub(super) async fn a_group_has_phases_collectives_and_atomics(open: Open<'_>) -
     reversed_prefixes::load(&device).await?.launch(&queue, &mut x, &mut total)?;
 
     let sums = input.chunks(LANES).flat_map(|chunk| (0..LANES).rev().map(|end| chunk[..end].iter().sum()));
-    assert_eq!(read(&queue, &x).await?, sums.collect::<Vec<u32>>());
-    assert_eq!(read(&queue, &total).await?, [input.iter().sum::<u32>()]);
+    assert_same(
+        "prefix sums through shared memory and barriers",
+        &read(&queue, &x).await?,
+        &sums.collect::<Vec<u32>>(),
+    );
+    assert_eq!(read(&queue, &total).await?, [input.iter().sum::<u32>()], "the groups' atomic sum is wrong");
     Ok(())
 }
 
@@ -69,7 +73,11 @@ pub(super) async fn items_have_three_axes_and_take_a_struct(open: Open<'_>) -> R
 
     let expected =
         (0..3).flat_map(|z| (0..5).flat_map(move |y| (0..70).map(move |x| -10_000 * z - 100 * y - x)));
-    assert_eq!(*queue.download(&out)?.await?, expected.collect::<Vec<_>>());
+    assert_same(
+        "the positions of 3 × 5 × 70 items",
+        &queue.download(&out)?.await?,
+        &expected.collect::<Vec<_>>(),
+    );
     Ok(())
 }
 
@@ -86,8 +94,11 @@ pub(super) async fn an_index_out_of_bounds_names_the_kernel_and_the_device_works
     let poisoned = read(&queue, &out).await;
     kernel.launch(&queue, &table, 1, Output::overwrite(&mut out))?.await?;
 
-    assert!(matches!(&failed, Err(Error::Kernel { kernel, .. }) if kernel == "look_up"), "{failed:?}");
-    assert_eq!(poisoned.err(), failed.err());
+    assert!(
+        matches!(&failed, Err(Error::Kernel { kernel, .. }) if kernel == "look_up"),
+        "the failed check should have reached the status word, the last argument, but the launch gave {failed:?}"
+    );
+    assert_eq!(poisoned.err(), failed.err(), "reading the output should fail as the launch did");
     assert_eq!(read(&queue, &out).await?, [6; 3]);
     Ok(())
 }
