@@ -193,7 +193,8 @@ impl PartialEq for InputFile {
 impl Eq for InputFile {}
 
 /// Refuses a pipe or a device that several `readers` would each take some of. Other faults are for the reader to report.
-pub fn check_shareable(path: &Path, readers: usize) -> crate::Result<()> {
+pub fn check_shareable(path: impl AsRef<Path>, readers: usize) -> crate::Result<()> {
+    let path = path.as_ref();
     if readers > 1 && path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir()) {
         return Err(crate::Error::new(
             path,

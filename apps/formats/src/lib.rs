@@ -51,6 +51,7 @@ mod edges;
 mod encoding;
 mod entry;
 mod error;
+#[doc(hidden)]
 pub mod host_memory;
 mod id;
 mod id_list;

@@ -33,7 +33,7 @@ pub trait Piece: Clone + Send + Unpin + 'static {
 }
 
 /// The memory of a [`Prefetcher`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slots {
     count: usize,
     bytes: usize,

@@ -11,7 +11,7 @@ use wakeline_core::{Completion, Device, Output, Queue, Result, ViewMut};
 /// assert!(stream.child(1).below(5, 100) < 100);
 /// assert_ne!(stream.bits(0), stream.bits(1));
 /// ```
-#[derive(Clone, Copy, Debug, Value, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Value, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Random(u64);
 
@@ -28,6 +28,7 @@ impl Random {
     }
 
     /// Another stream that is unrelated to this one.
+    #[must_use]
     pub fn child(self, number: u64) -> Self {
         Self(self.bits(number))
     }

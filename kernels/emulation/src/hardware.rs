@@ -4,6 +4,7 @@ use wakeline_core::ir::{AtomicOp, Op, Scalar};
 
 /// What a device's arithmetic in `f32` does with subnormal numbers, which are those below 1.2 × 10⁻³⁸.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Subnormals {
     /// It computes with them, as IEEE 754 has it.
     Kept,

@@ -80,6 +80,7 @@ impl Index {
     }
 
     /// The same range with a step. With a negative one, it goes down from its start.
+    #[must_use]
     pub fn step_by(self, step: isize) -> Self {
         Self(match self.0 {
             IndexKind::Range { start, end, .. } => IndexKind::Range { start, end, step: step as i128 },

@@ -122,6 +122,7 @@ pub async fn bincount(x: impl Into<Expr>, weights: Option<Expr>, min_len: usize)
 
 /// The bins of a [`histogram`]. Each has its lower edge, and the last has its upper one too.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Bins {
     /// This many of equal width, from the least element to the greatest.
     Count(usize),

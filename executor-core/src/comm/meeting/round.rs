@@ -53,6 +53,10 @@ impl<'a> Round<'a> {
     }
 
     /// Where the buffers of a call are.
+    ///
+    /// # Panics
+    ///
+    /// If the round has no such call.
     pub fn raw(&self, call: usize) -> impl std::ops::Deref<Target = [RawBuffer]> + Send + use<> {
         self.calls[call].uses.iter().map(|(span, _)| RawBuffer::of(span.span())).collect::<SmallVec<[_; 2]>>()
     }
@@ -95,6 +99,10 @@ impl<'a> Round<'a> {
     }
 
     /// The buffers of a call as bytes, for work that the joint submits. The call ends only when that work has.
+    ///
+    /// # Panics
+    ///
+    /// If the round has no such call.
     ///
     /// # Safety
     ///

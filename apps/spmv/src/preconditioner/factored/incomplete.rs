@@ -14,7 +14,7 @@ use crate::{DistributedMatrix, Operator, Partition, Preconditioner, Scalar, ensu
 const SHIFTS: [f64; 7] = [0.0, 1e-3, 4e-3, 1.6e-2, 6.4e-2, 0.25, 1.0];
 
 /// The options of an [`Ilu`]. All ranks must give the same.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct IluOptions {
     pub(crate) drop_tolerance: f64,
     overlap: usize,
