@@ -3,13 +3,14 @@
 //! Beside each helper stand two hidden functions. One describes it. The other has its signature, and returns the first as a type
 //! too, so that a caller's probe learns which instance it calls. A free function keeps them in a struct of its own name.
 
-use proc_macro2::{Ident, TokenStream as Tokens};
+use proc_macro2::{Ident, Span, TokenStream as Tokens};
 use quote::{ToTokens, format_ident, quote};
 use syn::{
     Error, FnArg, Generics, ImplItem, Item, ItemFn, ItemImpl, ItemTrait, Result, Signature, TraitItem,
     parse_quote,
 };
 
+use crate::Options;
 use crate::body::is_reserved;
 use crate::function::{self, generic_names, quiet};
 
@@ -24,7 +25,11 @@ fn describe_name(name: &Ident) -> Ident {
     format_ident!("__{name}_from_helper_attribute", span = name.span())
 }
 
-pub(crate) fn expand(root: &Tokens, item: Tokens) -> Result<Tokens> {
+pub(crate) fn expand(options: &Options, item: Tokens) -> Result<Tokens> {
+    if options.is_cold || options.lacks_host {
+        return Err(Error::new(Span::call_site(), "a helper's only option is `crate = path`"));
+    }
+    let root = &options.root;
     match syn::parse2(item)? {
         Item::Fn(item) => free_function(root, item),
         Item::Impl(item) => implementation(root, item),

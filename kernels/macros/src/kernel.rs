@@ -4,6 +4,7 @@ use proc_macro2::TokenStream as Tokens;
 use quote::{ToTokens, format_ident, quote};
 use syn::{Error, FnArg, ItemFn, Result, ReturnType, Safety, Signature};
 
+use crate::Options;
 use crate::function::{self, generic_names, last_segment, quiet};
 use crate::parameter::{Parameter, Role, first_argument};
 
@@ -18,7 +19,8 @@ struct Entry<'a> {
     parameters: Vec<Parameter>,
 }
 
-pub(crate) fn expand(root: &Tokens, item: Tokens) -> Result<Tokens> {
+pub(crate) fn expand(options: &Options, item: Tokens) -> Result<Tokens> {
+    let root = &options.root;
     let ItemFn { attrs, vis, sig, block, .. } = syn::parse2(item)?;
     let entry = Entry::parse(root, sig)?;
     let Entry { support, signature, .. } = &entry;
@@ -30,7 +32,7 @@ pub(crate) fn expand(root: &Tokens, item: Tokens) -> Result<Tokens> {
     let types = signature.generics.type_params().map(|parameter| &parameter.ident);
     let docs = attrs.iter().filter(|attribute| attribute.path().is_ident("doc"));
     let run_on_host = entry.run_on_host();
-    let loading = entry.loading()?;
+    let loading = entry.loading(options)?;
     let launch = entry.launch();
     Ok(quote! {
         #(#attrs)*
@@ -130,7 +132,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    fn loading(&self) -> Result<Tokens> {
+    fn loading(&self, options: &Options) -> Result<Tokens> {
         let Self { root, support, first, parameters, .. } = self;
         let inputs = parameters
             .iter()
@@ -140,10 +142,16 @@ impl<'a> Entry<'a> {
         let (names, types): (Vec<_>, Vec<_>) =
             constants.map(|constant| (&constant.name, &constant.ty)).unzip();
         let name = self.signature.ident.to_string();
+        let is_cold = options.is_cold;
+        let host = if options.lacks_host {
+            quote!(::core::option::Option::None)
+        } else {
+            quote!(::core::option::Option::Some(Self::run_on_host))
+        };
         Ok(quote! {
             /// Compiles the kernel for `device`, or finds it compiled.
             pub async fn load(device: &#root::Device #(, #names: #types)*) -> #root::Result<Self> {
-                let loaded = #support::Loaded::new(device, &Self::definition(#(#names),*)?).await?;
+                let loaded = #support::Loaded::new(device, Self::definition(#(#names),*)).await?;
                 ::core::result::Result::Ok(Self { loaded, generics: ::core::marker::PhantomData })
             }
 
@@ -157,13 +165,13 @@ impl<'a> Entry<'a> {
                 #(#names: #types,)*
                 tune: impl ::core::ops::FnOnce(#root::Kernel) -> #root::Kernel,
             ) -> #root::Result<Self> {
-                let loaded = #support::Loaded::new(device, &tune(Self::definition(#(#names),*)?)).await?;
+                let loaded = #support::Loaded::new(device, Self::definition(#(#names),*).map(tune)).await?;
                 ::core::result::Result::Ok(Self { loaded, generics: ::core::marker::PhantomData })
             }
 
             /// The kernel in all its forms, for printing or compiling its source.
             pub fn definition(#(#names: #types),*) -> #root::Result<#root::Kernel> {
-                #support::define::<#first>(#name, Self::describe, &[#(#inputs),*], Self::run_on_host)
+                #support::define::<#first>(#name, Self::describe, &[#(#inputs),*], #host, #is_cold)
             }
 
             /// The untyped kernel, which says whether the device got a variant.

@@ -20,23 +20,38 @@ use proc_macro::TokenStream;
 use proc_macro2::TokenStream as Tokens;
 use quote::quote;
 
-/// Runs an attribute, whose only option is `crate = path`, for a renamed dependency.
+/// What stands in an attribute's parentheses.
+struct Options {
+    /// The crate that generated code names. `crate = path` gives it, for a renamed dependency.
+    root: Tokens,
+    /// `cold`, for a kernel that is compiled in one form only.
+    is_cold: bool,
+    /// `no_host`, for a kernel whose body is not compiled for the host.
+    lacks_host: bool,
+}
+
 fn attribute(
-    expand: fn(&Tokens, Tokens) -> syn::Result<Tokens>,
-    mut root: Tokens,
-    options: TokenStream,
+    expand: fn(&Options, Tokens) -> syn::Result<Tokens>,
+    root: Tokens,
+    given: TokenStream,
     item: TokenStream,
 ) -> TokenStream {
+    let mut options = Options { root, is_cold: false, lacks_host: false };
     let parser = syn::meta::parser(|option| {
-        if !option.path.is_ident("crate") {
-            return Err(option.error("the only option is `crate = path`"));
+        if option.path.is_ident("crate") {
+            let path: syn::Path = option.value()?.parse()?;
+            options.root = quote!(#path);
+        } else if option.path.is_ident("cold") {
+            options.is_cold = true;
+        } else if option.path.is_ident("no_host") {
+            options.lacks_host = true;
+        } else {
+            return Err(option.error("the options are `crate = path`, and for a kernel `cold` and `no_host`"));
         }
-        let path: syn::Path = option.value()?.parse()?;
-        root = quote!(#path);
         Ok(())
     });
-    syn::parse_macro_input!(options with parser);
-    expand(&root, item.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+    syn::parse_macro_input!(given with parser);
+    expand(&options, item.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// Makes a kernel of a function. The `lang` module describes the language.

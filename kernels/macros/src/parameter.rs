@@ -87,6 +87,11 @@ impl Parameter {
 
         let refuse = |message| Err(Error::new_spanned(&input.ty, message));
         let role = match (marked, is_reference, is_slice) {
+            _ if last_segment(target).is_some_and(|last| last.ident == "Vec")
+                && first_argument(target).is_some() =>
+            {
+                return refuse("a kernel takes a buffer as a slice: write `&[T]`");
+            }
             _ if is_mutable && wrapper.is_some() => {
                 return refuse("atomic and relaxed elements are shared: use `&`");
             }

@@ -26,6 +26,15 @@ fn is_type_name(name: &Ident) -> bool {
     name.starts_with(char::is_uppercase) || PRIMITIVES.split(' ').any(|primitive| primitive == name)
 }
 
+fn is_standard_crate(segment: &PathSegment) -> bool {
+    segment.ident == "std" || segment.ident == "core"
+}
+
+/// Whether it is a call of `iter` or `iter_mut`, which gives an iterator that only a `for` loop can take.
+fn is_iterator(expr: &Expr) -> bool {
+    matches!(bare(expr), Expr::MethodCall(call) if call.method == "iter" || call.method == "iter_mut")
+}
+
 impl Translator {
     pub(super) fn call(&mut self, call: &ExprCall) -> Result<Code> {
         let (Expr::Path(path), None) = (bare(&call.func), self.local(&call.func)) else {
@@ -57,6 +66,11 @@ impl Translator {
             let (mut arguments, receiver) = (arguments.clone(), &arguments[0]);
             arguments[0] = quote_spanned!(span=> ::core::convert::identity::<#primitive>(#receiver));
             Ok(self.builtin(route, &last.ident, &last.arguments, arguments, nodes, call))
+        } else if owner.is_none() && path.path.segments.first().is_some_and(is_standard_crate) {
+            unsupported(
+                path,
+                "functions of the standard library: use a method, such as `a.min(b)`, or write a `#[helper]`",
+            )
         } else {
             let probe = probe_path(path, owner.is_some() || path.qself.is_some());
             Ok(self.helper_call(
@@ -216,6 +230,7 @@ impl Translator {
         let rest = &arguments[1..];
         let through = |method: &Ident| quote_spanned!(call.paren_token.span=> #receiver #dot_token #method #turbofish(#(#rest),*));
         match route(&name, rest.len()) {
+            None if is_iterator(&call.receiver) => unsupported(method, "such method: write a `for` loop"),
             None => Ok(self.helper_call(method, through(method), through(&probe_name(method)), &nodes)),
             Some(route) => {
                 let route =
