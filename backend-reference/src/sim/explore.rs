@@ -20,7 +20,7 @@ pub struct Failure {
 }
 
 /// [Runs](Simulation::run) `test` in a new simulation for each seed, until it returns an error or panics. Then it prints
-/// that seed to standard error and returns it. To see the failure again, pass that seed alone.
+/// that seed to standard error and returns it. To see the failure again, pass that seed alone. With no seeds it fails, since it would test nothing.
 ///
 /// ```
 /// wakeline_reference::sim::explore(0..10, async |sim| {
@@ -35,6 +35,10 @@ pub fn explore<T>(
     seeds: impl IntoIterator<Item = u64>,
     test: impl AsyncFn(&Simulation) -> Result<T>,
 ) -> Result<(), Failure> {
+    let mut seeds = seeds.into_iter().peekable();
+    if seeds.peek().is_none() {
+        return Err(Failure { seed: 0, message: "`explore` was given no seeds".into(), is_replayable: true });
+    }
     for seed in seeds {
         let simulation = Simulation::new(seed);
         let message = match catch_unwind(AssertUnwindSafe(|| simulation.run(test(&simulation)))) {

@@ -297,3 +297,9 @@ fn a_future_that_was_dropped_is_not_waited_for() {
     };
     within_deadline(|| InProcess::new().run(vec![patient(0).device()?], body)).unwrap();
 }
+
+#[test]
+fn exploring_no_seeds_is_a_failure() {
+    let failure = explore(0..0, async |_| Ok(())).unwrap_err();
+    assert_eq!(failure.message, "`explore` was given no seeds");
+}
