@@ -8,6 +8,7 @@ mod copies;
 mod failures;
 mod kernels;
 mod lifetimes;
+mod lowering;
 mod observing;
 mod ordering;
 mod programs;
@@ -80,6 +81,10 @@ macro_rules! with_cases {
                 empty_buffers_are_ordinary
                 an_impossible_allocation_is_an_error_with_its_size
                 memory_that_running_work_uses_is_not_reused;
+            lowering:
+                exact_operations_and_casts_give_the_interpreters_bits
+                functions_are_close_to_the_interpreters
+                atomics_and_jumps_do_what_the_interpreter_does;
             observing:
                 timestamps_follow_the_work_and_agree_with_the_hosts_clock
                 a_trace_has_each_operation_on_its_queue_and_in_order
