@@ -10,6 +10,10 @@ use crate::version::Version;
 /// CUDA 13 has dropped the compute capabilities below this.
 const OLDEST_CARD_OF_CUDA_13: u32 = 75;
 
+/// `--minimal` leaves out declarations that no generated source uses, such as those of textures. NVRTC reads its declarations for one kernel
+/// at a time, whatever the threads: on a Xeon that takes 19 ms without the option, and 13 ms with it.
+const FIRST_WITH_MINIMAL: Version = Version { major: 12, minor: 4 };
+
 /// Compiles the form of `kernel` that a card of this compute capability (10 × major + minor) would get. It returns a
 /// cubin, or PTX with a NUL at its end if the card is newer than every NVRTC that is installed. It needs NVRTC but no
 /// card, so a test can check CUDA sources on any machine. It blocks.
@@ -79,7 +83,10 @@ impl Compiler {
             Target::Cubin(card) => format!("-arch=sm_{card}"),
             Target::Ptx(capability) => format!("-arch=compute_{capability}"),
         };
-        let options = [architecture, "-std=c++17".into(), "-lineinfo".into()];
+        let mut options = vec![architecture, "-std=c++17".into(), "-lineinfo".into()];
+        if source.program.is_some() && self.nvrtc.version >= FIRST_WITH_MINIMAL {
+            options.push("--minimal".into());
+        }
         let text = format!("{}{}", Dialect::Cuda.prelude(), source.text);
         let key = ["nvrtc", &self.nvrtc.version.to_string(), &options.join(" "), &source.name, &text];
         compile_cached(&key, || {

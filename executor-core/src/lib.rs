@@ -43,8 +43,8 @@ pub use backend::{
     HostFn, Rows, Space,
 };
 pub use device::{
-    Buffer, Completion, Device, Gate, HostMemory, Output, Pinned, Queue, RawBuffer, Request, Timestamp, View,
-    ViewMut,
+    Buffer, Completion, Device, Gate, HostMemory, Output, Pinned, Preload, Queue, RawBuffer, Request,
+    Timestamp, View, ViewMut,
 };
 pub use error::{Cause, Error, Result};
 pub use kernel::{Arg, Kernel, LoadedKernel, Variant};

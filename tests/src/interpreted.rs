@@ -20,17 +20,33 @@ const NAME: &str = "interpreter";
 struct Interpreter {
     info: DeviceInfo,
     host: ReferenceExecutor,
-    programs: RwLock<Vec<Arc<Program>>>,
+    programs: Compiled,
+}
+
+/// The programs that an interpreter has compiled.
+#[derive(Clone, Debug, Default)]
+pub struct Compiled(Arc<RwLock<Vec<Arc<Program>>>>);
+
+impl Compiled {
+    /// Their names, in the order that they were compiled.
+    pub fn names(&self) -> Vec<String> {
+        self.0.read().expect("no holder panics").iter().map(|program| program.name.to_string()).collect()
+    }
 }
 
 /// Opens a device that poses as a GPU whose subgroups have this size. At 32, each kernel is also compiled with NVRTC, if that is here.
 pub fn interpreted(subgroup_size: u32) -> Result<Device> {
+    interpreted_into(subgroup_size, &Compiled::default())
+}
+
+/// The same, for a test that looks at what is compiled.
+pub fn interpreted_into(subgroup_size: u32, programs: &Compiled) -> Result<Device> {
     let mut capabilities = Capabilities::new(Dialect::Typed);
     capabilities.subgroup_size = subgroup_size;
     capabilities.groups_start_in_order = true;
     let info =
         DeviceInfo::new(NAME, 0, format!("subgroups of {subgroup_size}"), DeviceKind::Gpu, capabilities);
-    Device::new(Interpreter { info, host: ReferenceExecutor::new(), programs: RwLock::default() })
+    Device::new(Interpreter { info, host: ReferenceExecutor::new(), programs: programs.clone() })
 }
 
 /// Runs a test of kernels that are written in Rust [on every device](on_every_device), and on [`interpreted`] ones.
@@ -85,7 +101,7 @@ unsafe impl Executor for Interpreter {
         if self.info.capabilities.subgroup_size == 32 {
             compile_with_nvrtc(&program)?;
         }
-        let mut programs = self.programs.write().expect("no holder panics");
+        let mut programs = self.programs.0.write().expect("no holder panics");
         programs.push(program);
         Ok(KernelHandle(programs.len() - 1))
     }
@@ -113,7 +129,7 @@ unsafe impl Executor for Interpreter {
         grid: &Grid,
         args: &[RawArg],
     ) -> Result<()> {
-        let program = self.programs.read().expect("no holder panics")[kernel.0].clone();
+        let program = self.programs.0.read().expect("no holder panics")[kernel.0].clone();
         let mut arguments = Vec::new();
         for arg in args {
             arguments.push(match *arg {

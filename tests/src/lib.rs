@@ -29,7 +29,7 @@ pub use {
     deadline::{Finished, eventually, run_to_end, start_together, within_deadline},
     environment::{backends, mpi_backends, mpirun, seeds, skip},
     figures::{median, size_name},
-    interpreted::{interpreted, on_every_lowering},
+    interpreted::{Compiled, interpreted, interpreted_into, on_every_lowering},
     random::Random,
     rerun::{mpirun_with_nccl, relaunch, rerun, role},
     samples::{Sample, files_of, samples},
@@ -44,6 +44,7 @@ pub use {
 #[doc = include_str!("../../docs/arrays.md")]
 #[doc = include_str!("../../docs/c-kernels.md")]
 #[doc = include_str!("../../docs/collectives.md")]
+#[doc = include_str!("../../docs/compiling.md")]
 #[doc = include_str!("../../docs/formats.md")]
 #[doc = include_str!("../../docs/kernels.md")]
 #[doc = include_str!("../../docs/kmeans.md")]

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures::FutureExt;
 use wakeline_core::comm::{Communicator, Meeting, ReduceOp, Topology};
 use wakeline_core::{Arg, Buffer, Element, Error, Request, Result, View, ensure};
 
@@ -64,21 +65,24 @@ impl Collectives {
     }
 
     /// The same with other than the default options.
-    pub async fn with_options(comm: &Communicator, options: Options) -> Result<Self> {
-        // Addresses travel on it, so nothing that the program sends may be taken for them.
-        let comm = &comm.duplicate().await?;
-        let survey = Survey::take(comm, &options).await?;
-        let node = Node::new(comm, &survey, &options).await?;
-        Ok(Self {
-            selector: node.selector.clone(),
-            regions: node.regions.clone(),
-            meeting: Worker::start(comm, &survey, node, &options).await?,
-            comm: comm.clone(),
-            topology: survey.topology,
-            algorithm: Algorithm::Auto,
-            rank: comm.rank(),
-            ranks: comm.size(),
-        })
+    pub fn with_options(comm: &Communicator, options: Options) -> impl Future<Output = Result<Self>> + Send {
+        async move {
+            // Addresses travel on it, so nothing that the program sends may be taken for them.
+            let comm = &comm.duplicate().await?;
+            let survey = Survey::take(comm, &options).await?;
+            let node = Node::new(comm, &survey, &options).await?;
+            Ok(Self {
+                selector: node.selector.clone(),
+                regions: node.regions.clone(),
+                meeting: Worker::start(comm, &survey, node, &options).await?,
+                comm: comm.clone(),
+                topology: survey.topology,
+                algorithm: Algorithm::Auto,
+                rank: comm.rank(),
+                ranks: comm.size(),
+            })
+        }
+        .boxed()
     }
 
     /// Allocates `len` zeroed elements in memory that the other ranks map. It is a collective, and is slow, so keep

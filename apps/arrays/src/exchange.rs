@@ -6,6 +6,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use wakeline_core::{Completion, Result, View};
 
 use crate::Devices;
@@ -59,27 +61,30 @@ impl Devices {
     }
 
     /// Fills `to` along the routes from this process's shards of `from`.
-    pub(crate) async fn exchange_into(
-        &self,
-        from: &[Data],
-        to: Vec<Writer<'_>>,
-        route: Route<'_>,
-    ) -> Result<Vec<Data>> {
-        let own = self.first()..self.first() + self.own().len();
-        let mut parcels = Vec::new();
-        for giver in 0..self.shards() {
-            let data = self.position(giver).map(|own| &from[own]);
-            for taker in if data.is_some() { 0..self.shards() } else { own.clone() } {
-                parcels.extend(route(giver, taker).map(|[source, target]| Parcel {
-                    giver,
-                    taker,
-                    data,
-                    source,
-                    target,
-                }));
+    pub(crate) fn exchange_into<'f>(
+        &'f self,
+        from: &'f [Data],
+        to: Vec<Writer<'f>>,
+        route: Route<'f>,
+    ) -> BoxFuture<'f, Result<Vec<Data>>> {
+        async move {
+            let own = self.first()..self.first() + self.own().len();
+            let mut parcels = Vec::new();
+            for giver in 0..self.shards() {
+                let data = self.position(giver).map(|own| &from[own]);
+                for taker in if data.is_some() { 0..self.shards() } else { own.clone() } {
+                    parcels.extend(route(giver, taker).map(|[source, target]| Parcel {
+                        giver,
+                        taker,
+                        data,
+                        source,
+                        target,
+                    }));
+                }
             }
+            Ok(self.deliver(&parcels, to, Copies::InLine).await?.0)
         }
-        Ok(self.deliver(&parcels, to, Copies::InLine).await?.0)
+        .boxed()
     }
 
     /// Fills `to`, which has a writer for each of this process's shards, with the parcels. The ranks agree on the order of those between any two shards. For copies that run

@@ -1,5 +1,7 @@
 //! Transposes: an all-to-all into slabs, and then a swap of axes on each shard.
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use wakeline_core::host::map_parallel;
 use wakeline_core::lang::*;
 use wakeline_core::{Element, HostArgs, Kernel, Output, Result, View, ViewMut};
@@ -20,7 +22,7 @@ const MAX_ELEMENTS: usize = 1 << 30;
 /// # Safety
 ///
 /// Both buffers have the same whole matrices, and there is a group for each of their squares.
-#[kernel]
+#[kernel(no_host)]
 unsafe fn swap_axes<T: Value + Element>(
     group: Group<{ SIDE * SIDE }>,
     from: &[T],
@@ -149,53 +151,59 @@ pub(crate) async fn transpose(array: &Array) -> Result<Array> {
 }
 
 /// Transposes each of a stack of matrices of elements of `size` bytes.
-pub(crate) async fn swap(
-    shard: &Shard,
-    data: &Data,
+pub(crate) fn swap<'f>(
+    shard: &'f Shard,
+    data: &'f Data,
     [count, rows, columns]: [usize; 3],
     size: usize,
-) -> Result<Data> {
-    if count == 0 || rows <= 1 || columns <= 1 {
-        return Ok(data.clone());
-    }
-    let slot = |working| slot_bytes(working, READ_SLOTS + Writer::SLOTS + 1).min(MAX_SLOT_BYTES) / size;
-    let most = shard.budget.working_bytes().map_or(MAX_ELEMENTS, slot);
-    let mut tiles = Vec::new();
-    if rows * columns <= most {
-        let matrices = |run| Tile::of(run, 0..rows * columns, rows * columns, size);
-        tiles.extend(
-            runs(count, most / (rows * columns))
-                .map(|run| (matrices(run.clone()), matrices(run.clone()), [run.len(), rows, columns])),
-        );
-    } else {
-        let height = rows.min(most.isqrt().max(most / columns));
-        for (matrix, down) in (0..count)
-            .flat_map(|matrix| runs(rows, height).map(move |down| (matrix * rows * columns * size, down)))
-        {
-            tiles.extend(runs(columns, most / height).map(|across| {
-                let from = Tile::of(down.clone(), across.clone(), columns, size);
-                let to = Tile::of(across.clone(), down.clone(), rows, size);
-                (from.shifted(matrix), to.shifted(matrix), [1, down.len(), across.len()])
-            }));
+) -> BoxFuture<'f, Result<Data>> {
+    async move {
+        if count == 0 || rows <= 1 || columns <= 1 {
+            return Ok(data.clone());
         }
-    }
+        let slot = |working| slot_bytes(working, READ_SLOTS + Writer::SLOTS + 1).min(MAX_SLOT_BYTES) / size;
+        let most = shard.budget.working_bytes().map_or(MAX_ELEMENTS, slot);
+        let mut tiles = Vec::new();
+        if rows * columns <= most {
+            let matrices = |run| Tile::of(run, 0..rows * columns, rows * columns, size);
+            tiles.extend(
+                runs(count, most / (rows * columns))
+                    .map(|run| (matrices(run.clone()), matrices(run.clone()), [run.len(), rows, columns])),
+            );
+        } else {
+            let height = rows.min(most.isqrt().max(most / columns));
+            for (matrix, down) in (0..count)
+                .flat_map(|matrix| runs(rows, height).map(move |down| (matrix * rows * columns * size, down)))
+            {
+                tiles.extend(runs(columns, most / height).map(|across| {
+                    let from = Tile::of(down.clone(), across.clone(), columns, size);
+                    let to = Tile::of(across.clone(), down.clone(), rows, size);
+                    (from.shifted(matrix), to.shifted(matrix), [1, down.len(), across.len()])
+                }));
+            }
+        }
 
-    let mut reader =
-        Reader::new(shard, READ_SLOTS, &tiles.iter().map(|&(from, ..)| (data, from)).collect::<Vec<_>>())?;
-    let mut writer = Writer::reusing(shard, count * rows * columns * size, tiles.len() == 1).await?;
-    for (from, to, shape) in tiles {
-        let chunk = reader.next(data, from).await?;
-        let source = reader.pack(&chunk)?;
-        let target = writer.target(to)?;
-        // A complex number is aligned only as its parts are.
-        match size {
-            1 => submit::<u8>(shard, source, target, shape).await,
-            2 => submit::<u16>(shard, source, target, shape).await,
-            4 => submit::<u32>(shard, source, target, shape).await,
-            8 => submit::<[u32; 2]>(shard, source, target, shape).await,
-            _ => submit::<[u64; 2]>(shard, source, target, shape).await,
-        }?;
-        writer.commit(to)?;
+        let mut reader = Reader::new(
+            shard,
+            READ_SLOTS,
+            &tiles.iter().map(|&(from, ..)| (data, from)).collect::<Vec<_>>(),
+        )?;
+        let mut writer = Writer::reusing(shard, count * rows * columns * size, tiles.len() == 1).await?;
+        for (from, to, shape) in tiles {
+            let chunk = reader.next(data, from).await?;
+            let source = reader.pack(&chunk)?;
+            let target = writer.target(to)?;
+            // A complex number is aligned only as its parts are.
+            match size {
+                1 => submit::<u8>(shard, source, target, shape).await,
+                2 => submit::<u16>(shard, source, target, shape).await,
+                4 => submit::<u32>(shard, source, target, shape).await,
+                8 => submit::<[u32; 2]>(shard, source, target, shape).await,
+                _ => submit::<[u64; 2]>(shard, source, target, shape).await,
+            }?;
+            writer.commit(to)?;
+        }
+        writer.finish().await
     }
-    writer.finish().await
+    .boxed()
 }

@@ -63,8 +63,15 @@ pub(crate) struct Dataset<'a> {
 impl<'a> Dataset<'a> {
     /// Fails on all ranks if one's budgets are too small for the work on `k` centroids. It is a collective.
     pub(crate) async fn lay_out(rows: Rows<'_>, k: usize, resources: &Resources) -> Result<Layout> {
+        let layout = Self::own_layout(rows, k, resources);
+        rows.ranks.agree(layout.as_ref().map(drop).map_err(Clone::clone)).await?;
+        layout
+    }
+
+    /// The same for this rank alone.
+    pub(crate) fn own_layout(rows: Rows<'_>, k: usize, resources: &Resources) -> Result<Layout> {
         let ranks = rows.ranks;
-        let device = rows.ranks.device();
+        let device = ranks.device();
         let needs = Needs {
             form: rows.form,
             rows: rows.points.rows(),
@@ -74,9 +81,7 @@ impl<'a> Dataset<'a> {
             is_gpu: device.info().kind == DeviceKind::Gpu,
             budget: resources.device_bytes.unwrap_or(ranks.usual_budget),
         };
-        let layout = Layout::new(needs, resources);
-        ranks.agree(layout.as_ref().map(drop).map_err(Clone::clone)).await?;
-        layout
+        Layout::new(needs, resources)
     }
 
     /// It leaves room for the work on `k` centroids. It is a collective.

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use wakeline_core::comm::Communicator;
 use wakeline_core::lang::{Integer, Item, Relaxed, kernel};
-use wakeline_core::{Buffer, Error, Result, View};
+use wakeline_core::{Buffer, Error, Preload, Result, View};
 use wakeline_formats::host_memory::collected;
 
 use crate::block::read_back;
@@ -11,24 +11,39 @@ use crate::csr::check_offsets;
 use crate::device_csr::{Csr, SetUp};
 use crate::owners::check_partition;
 use crate::scalar::check_supported;
-use crate::{CsrRows, DistributedMatrix, Partition, Scalar, ensure};
+use crate::{CsrRows, DistributedMatrix, Partition, Scalar, ensure, preload};
 
 impl<T: Scalar> DistributedMatrix<T> {
     /// Builds the matrix from the rows that this rank owns. It is a collective, with the same partitions everywhere,
     /// and if one rank's rows are invalid, all fail.
+    ///
+    /// ```
+    /// use wakeline_spmv::{CsrRows, DistributedMatrix, Partition};
+    ///
+    /// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+    /// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+    /// let rows = Partition::even(2, comm.size())?;
+    /// let own = CsrRows { offsets: vec![0, 2, 3], columns: vec![0, 1, 1], values: vec![2.0f64, -1.0, 3.0] };
+    ///
+    /// let a = DistributedMatrix::from_rows(&comm, rows.clone(), rows, own.clone()).await?;
+    ///
+    /// assert_eq!(a.to_rows().await?, own);
+    /// # Ok(()) }) }
+    /// ```
     pub async fn from_rows(
         comm: &Communicator,
         rows: Partition,
         columns: Partition,
         own: CsrRows<T>,
     ) -> Result<Self> {
-        let set_up = begin::<T>(comm, &rows, &columns).await?;
+        let (set_up, preload) = begin::<T>(comm, &rows, &columns).await?;
         comm.agree_on_arguments(own.check(rows.local_len(comm.rank()))).await?;
         let offsets = set_up.upload(collected(own.offsets.into_par_iter().map(|offset| offset as u32))?)?;
         let indices = set_up.upload(own.columns)?;
         let values = set_up.upload(own.values)?;
         let own = Csr::from_global(&set_up, (&rows, &columns), offsets, (&indices).into(), values).await?;
         drop(indices);
+        preload.await;
         Self::from_device_csr(&set_up, own).await
     }
 
@@ -47,11 +62,12 @@ impl<T: Scalar> DistributedMatrix<T> {
         let offsets = offsets.into();
         let indices = indices.into();
         let values = values.into();
-        let set_up = begin::<T>(comm, &rows, &columns).await?;
+        let (set_up, preload) = begin::<T>(comm, &rows, &columns).await?;
         let own_rows = rows.local_len(comm.rank());
         let offsets = checked_offsets(&set_up, offsets, own_rows, [indices.len(), values.len()]).await?;
         let own =
             Csr::from_global(&set_up, (&rows, &columns), offsets, indices, set_up.copy_of(values)?).await?;
+        preload.await;
         Self::from_device_csr(&set_up, own).await
     }
 
@@ -70,7 +86,7 @@ impl<T: Scalar> DistributedMatrix<T> {
         let row_indices = row_indices.into();
         let column_indices = column_indices.into();
         let values = values.into();
-        let set_up = begin::<T>(comm, &rows, &columns).await?;
+        let (set_up, preload) = begin::<T>(comm, &rows, &columns).await?;
         let lens = [row_indices.len(), column_indices.len(), values.len()];
         let check = || {
             ensure!(
@@ -83,6 +99,7 @@ impl<T: Scalar> DistributedMatrix<T> {
         let (row_numbers, row_map) = set_up.number(row_indices, &rows).await?;
         let own =
             Csr::from_entries(&set_up, (&row_map, &columns), row_numbers, column_indices, values).await?;
+        preload.await;
         Self::from_device_csr(&set_up, own).await
     }
 
@@ -126,15 +143,16 @@ impl<T: Scalar> DistributedMatrix<T> {
     }
 }
 
+/// Checks the arguments that all ways to build a matrix share, and starts to load its kernels.
 pub(crate) async fn begin<T: Scalar>(
     comm: &Communicator,
     rows: &Partition,
     columns: &Partition,
-) -> Result<SetUp> {
+) -> Result<(SetUp, Preload)> {
     check_partition(comm, rows).await?;
     check_partition(comm, columns).await?;
     check_supported::<T>(comm.device())?;
-    SetUp::new(comm)
+    Ok((SetUp::new(comm)?, preload::for_matrix::<T>(comm)))
 }
 
 /// A user's offsets in 32 bits. It is a collective, and fails on all ranks if any has ones that do not suit its rows and entries.

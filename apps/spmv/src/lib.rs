@@ -45,6 +45,7 @@ mod operator;
 mod owners;
 mod partition;
 mod preconditioner;
+mod preload;
 mod reducer;
 mod row_gatherer;
 mod scalar;
@@ -57,7 +58,7 @@ mod sprs_matrices;
 mod triplets;
 mod vector;
 
-pub use assembly::Assembly;
+pub use assembly::{Assembly, VectorAssembly};
 pub use auto::{Attempt, AutoOptions, AutoSolver, PreconditionerKind};
 pub use block::Format;
 pub use complex::ComplexMatrix;
@@ -96,7 +97,7 @@ pub fn kernels() -> Result<Vec<Kernel>> {
             vector::space::kernels::<T>()?,
             band::kernels::<T>()?,
             device_csr::kernels::<T>()?,
-            block::kernels::<T>()?,
+            block::kernel_lists::all::<T>()?,
             solver::kernels::<T>()?,
             auto::kernels::<T>()?,
             preconditioner::kernels::<T>()?,
@@ -111,7 +112,6 @@ pub fn kernels() -> Result<Vec<Kernel>> {
         untyped,
         reducer::kernels()?,
         device_csr::index_kernels()?,
-        block::index_kernels()?,
         preconditioner::untyped_kernels()?,
         of::<f32>()?,
         of::<f64>()?,

@@ -51,6 +51,8 @@ pub struct DistributedMatrix<T: Scalar> {
     pub(crate) diagonal: Buffer<T>,
     /// See [`Operator::row_size_ratio`](crate::Operator::row_size_ratio). It is not known once the values have been replaced.
     pub(crate) row_size_ratio: Option<f64>,
+    /// See [`Operator::revision`](crate::Operator::revision).
+    pub(crate) revision: u64,
     /// By number of columns. There is always one for 1.
     halos: BTreeMap<usize, (RowGatherer<T>, Buffer<T>)>,
     pub(crate) identity: Arc<()>,
@@ -90,6 +92,7 @@ impl<T: Scalar> DistributedMatrix<T> {
             ghost,
             diagonal,
             row_size_ratio: None,
+            revision: 0,
             halos: [(1, (gatherer, comm.device().alloc(own.map.ghosts().len())?))].into(),
             identity: Arc::new(()),
             packing: comm.device().side_queue()?.named("packing"),
@@ -241,6 +244,7 @@ impl<T: Scalar> DistributedMatrix<T> {
     /// Submits the replacement of the values, by ones in the order of [`to_device_csr`](Self::to_device_csr). The diagonal's copy stays.
     pub(crate) fn set_values(&mut self, queue: &Queue, values: View<'_, T>) -> Result<Completion> {
         self.row_size_ratio = None;
+        self.revision += 1;
         let mut done = self.local.set_values(queue, values)?;
         if let Some(ghost) = &mut self.ghost {
             done = done.and(ghost.set_values(queue, values)?);

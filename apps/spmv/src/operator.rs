@@ -60,6 +60,12 @@ pub trait Operator<T: Scalar>: Send {
         None
     }
 
+    /// How many times its values have been replaced. A solver refuses ranks that differ in this, as when one has skipped an
+    /// [`Assembly`](crate::Assembly).
+    fn revision(&self) -> u64 {
+        0
+    }
+
     /// Makes it ready for [`apply_several`](Self::apply_several), and says whether it has that. It may allocate and block.
     ///
     /// By default it has not, and a solver then takes [several right-hand sides](crate::Solver::solve_columns) one after another.
@@ -100,6 +106,10 @@ macro_rules! forward {
                 (**self).row_size_ratio()
             }
 
+            fn revision(&self) -> u64 {
+                (**self).revision()
+            }
+
             fn prepare_several(&mut self, columns: usize) -> Result<bool> {
                 (**self).prepare_several(columns)
             }
@@ -127,6 +137,10 @@ impl<T: Scalar> Operator<T> for DistributedMatrix<T> {
 
     fn row_size_ratio(&self) -> Option<f64> {
         self.row_size_ratio
+    }
+
+    fn revision(&self) -> u64 {
+        self.revision
     }
 
     fn prepare_several(&mut self, columns: usize) -> Result<bool> {

@@ -101,7 +101,10 @@ impl Partition {
             let start = pair[0];
             let end = pair[1];
             ensure!(start <= end, "a partition's bounds fall from {start} to {end}");
-            ensure!(owner < ranks, "there is no rank {owner} among {ranks}");
+            ensure!(
+                owner < ranks,
+                "index {start} is given to rank {owner}, but the {ranks} ranks count from 0"
+            );
             let local_start = local_lens[owner];
             let local_end = (end - start).saturating_add(local_start as u64);
             ensure!(
@@ -214,7 +217,10 @@ mod tests {
         assert_eq!(refusal(Partition::from_bounds(&[0, 5, 3])), "a partition's bounds fall from 5 to 3");
         assert_eq!(refusal(Partition::from_bounds(&[1, 2])), "a partition starts at 0, not at 1");
         assert_eq!(refusal(Partition::from_bounds(&[])), "a partition needs at least one rank");
-        assert_eq!(refusal(Partition::from_owners(&[0, 2], 2)), "there is no rank 2 among 2");
+        assert_eq!(
+            refusal(Partition::from_owners(&[0, 2], 2)),
+            "index 1 is given to rank 2, but the 2 ranks count from 0"
+        );
         assert!(refusal(Partition::even(u64::MAX, 2)).ends_with("the limit is 2147483646: use more ranks"));
     }
 

@@ -126,7 +126,7 @@ pub(crate) fn merge_share<const S: usize>(lane: Lane, is_max: bool, partials: &[
 }
 
 /// Each group merges one run of `len` partial results.
-#[kernel]
+#[kernel(no_host)]
 pub(crate) fn total(
     group: Group<GROUP>,
     is_max: bool,

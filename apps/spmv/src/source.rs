@@ -9,7 +9,7 @@ use wakeline_core::{Error, Result};
 use wakeline_formats::{Error as FileError, SparseFile, check_shareable};
 
 use crate::owners::check_partition;
-use crate::{CsrRows, DistributedMatrix, Field, Generator, Partition, Scalar, ensure, triplets};
+use crate::{CsrRows, DistributedMatrix, Field, Generator, Partition, Scalar, ensure, preload, triplets};
 
 /// Rows are weighed in at most this many bins, so that no rank needs a number for every row.
 const BINS: u64 = 1 << 16;
@@ -181,6 +181,7 @@ impl<T: Scalar> DistributedMatrix<T> {
         distribution: Distribution,
     ) -> Result<Self> {
         source.check_same::<T>(comm, &distribution).await?;
+        let preload = preload::for_matrix::<T>(comm);
         let (by_row, by_col, rows) = match source {
             MatrixSource::File(path) => {
                 let read = distribution.read(comm, path, SparseFile::read_part, |entry| entry.row);
@@ -191,6 +192,8 @@ impl<T: Scalar> DistributedMatrix<T> {
             }
             MatrixSource::Generated(generator) => distribution.generate(comm, generator).await?,
         };
-        Self::from_rows(comm, by_row, by_col, rows).await
+        let matrix = Self::from_rows(comm, by_row, by_col, rows).await?;
+        preload.await;
+        Ok(matrix)
     }
 }

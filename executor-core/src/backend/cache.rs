@@ -8,6 +8,7 @@ use std::{env, fs, thread};
 
 use sha2::{Digest, Sha256};
 
+use super::compile_slots::SLOTS;
 use crate::Result;
 
 /// Returns the binary stored under `key`, or else calls `compile` and stores its result. It blocks.
@@ -16,7 +17,13 @@ use crate::Result;
 /// version. The cache is the folder `$WAKELINE_CACHE_DIR`, by default `wakeline` in `$XDG_CACHE_HOME` or
 /// `~/.cache`. Any number of processes can share it, and one of them compiles while the others wait. It is
 /// disposable: an entry that is damaged or cannot be written costs a compilation and nothing else.
+///
+/// A process runs one `compile` for each of its cores at a time, so `compile` must not call this function itself.
 pub fn compile_cached(key: &[&str], compile: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+    let compile = || {
+        let _slot = SLOTS.take(key.iter().map(|part| part.len()).sum());
+        compile()
+    };
     match folder() {
         Some(folder) => cached_in(&folder, key, compile),
         None => compile(),

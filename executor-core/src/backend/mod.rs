@@ -4,6 +4,7 @@
 //! order given. Tracking, lifetimes, pooling and waking are the core's job.
 
 mod cache;
+mod compile_slots;
 mod element;
 mod executor;
 mod fabric;

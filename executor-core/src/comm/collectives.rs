@@ -47,16 +47,19 @@ impl Communicator {
 
     /// Copies the root's `data` into every other rank's.
     pub fn broadcast<'a, T: Element>(&self, root: usize, data: impl Into<ViewMut<'a, T>>) -> Result<Request> {
+        self.broadcast_step(root, data.into().0.span, type_name::<T>())
+    }
+
+    fn broadcast_step(&self, root: usize, data: Span<'_>, element: &'static str) -> Result<Request> {
         self.channel.check_peer(root)?;
         let access = if self.rank() == root { Access::Read } else { Access::Overwrite };
-        let data = data.into().0.span;
         let pattern = || {
             let pieces = self.broadcast_pieces(root, data);
             let side = Some((data, &pieces[..]));
             let (send, receive) = if self.rank() == root { (side, None) } else { (None, side) };
             Pattern::messages(&self.channel, self.channel.collective_id("broadcast"), send, receive)
         };
-        self.step([(data, access)], pattern, move |comm, [data]| comm.broadcast_span::<T>(root, data))
+        self.step([(data, access)], pattern, move |comm, [data]| comm.broadcast_span(root, data, element))
     }
 
     /// What the root sends, or what another rank receives.
@@ -65,14 +68,13 @@ impl Communicator {
         peers.map(|peer| (peer, 0..data.bytes)).collect()
     }
 
-    fn broadcast_span<T>(&self, root: usize, data: Span<'_>) -> Result<Request> {
+    fn broadcast_span(&self, root: usize, data: Span<'_>, element: &str) -> Result<Request> {
         let channel = &self.channel;
         channel.check(&[data])?;
         let direction = if self.rank() == root { Direction::Send } else { Direction::Receive };
         let pieces = self.broadcast_pieces(root, data);
         let staging = channel.staging_for(direction, data, &pieces)?;
-        let tag =
-            channel.collective_tag("broadcast", format_args!(" of {} from rank {root}", type_name::<T>()));
+        let tag = channel.collective_tag("broadcast", format_args!(" of {element} from rank {root}"));
         if self.rank() == root {
             channel.send(data, staging, tag, &pieces)
         } else {
@@ -96,8 +98,9 @@ impl Communicator {
             all.len()
         );
         let to: Vec<_> = (0..size).map(|peer| (peer, 0..part.span.bytes)).collect();
-        self.swap::<T>(
+        self.swap(
             "allgather",
+            type_name::<T>(),
             part.span,
             to,
             all.span,
@@ -118,29 +121,24 @@ impl Communicator {
     ) -> Result<Request> {
         let send = send.into();
         let receive = receive.into().0;
-        let pieces = |counts: &[usize], len: usize| {
-            ensure!(
-                counts.len() == self.size(),
-                "{} counts were given for {} ranks",
-                counts.len(),
-                self.size()
-            );
-            let total = counts.iter().try_fold(0usize, |total, &count| total.checked_add(count));
-            ensure!(total == Some(len), "the counts {counts:?} do not add up to a buffer of {len} elements");
-            Ok(consecutive(counts.iter().map(|count| count * size_of::<T>()).enumerate()))
-        };
-        self.swap::<T>(
-            "all-to-all-v",
-            send.span,
-            pieces(send_counts, send.len())?,
-            receive.span,
-            pieces(receive_counts, receive.len())?,
-        )
+        let to = self.pieces_of(send_counts, send.len(), size_of::<T>())?;
+        let from = self.pieces_of(receive_counts, receive.len(), size_of::<T>())?;
+        self.swap("all-to-all-v", type_name::<T>(), send.span, to, receive.span, from)
     }
 
-    fn swap<T: Element>(
+    /// Divides a buffer of `len` elements of this size among the ranks.
+    fn pieces_of(&self, counts: &[usize], len: usize, size: usize) -> Result<Vec<Piece>> {
+        ensure!(counts.len() == self.size(), "{} counts were given for {} ranks", counts.len(), self.size());
+        let total = counts.iter().try_fold(0usize, |total, &count| total.checked_add(count));
+        ensure!(total == Some(len), "the counts {counts:?} do not add up to a buffer of {len} elements");
+        Ok(consecutive(counts.iter().map(|count| count * size).enumerate()))
+    }
+
+    /// `element` is the name of the elements' type.
+    fn swap(
         &self,
         name: &'static str,
+        element: &'static str,
         send: Span<'_>,
         to: Vec<Piece>,
         receive: Span<'_>,
@@ -165,7 +163,7 @@ impl Communicator {
                 channel.check(&[send, receive])?;
                 let outgoing = channel.staging_for(Direction::Send, send, to)?;
                 let incoming = channel.staging_for(Direction::Receive, receive, from)?;
-                let tag = channel.collective_tag(name, format_args!(" of {}", type_name::<T>()));
+                let tag = channel.collective_tag(name, format_args!(" of {element}"));
                 let sent = channel.send(send, outgoing, tag, to)?;
                 Ok(Request::of([channel.receive(receive, incoming, tag, from)?]).and(sent))
             },

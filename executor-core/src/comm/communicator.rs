@@ -167,6 +167,9 @@ impl Communicator {
     }
 
     /// Receives a message that fills `data` exactly.
+    ///
+    /// A later send from any part of the same buffer follows this receive, so two ranks that both do that wait for each other. Receive
+    /// a halo into a buffer of its own, or into a part from [`Buffer::split`](crate::Buffer::split).
     pub fn receive<'a, T: Element>(
         &self,
         from: usize,

@@ -95,6 +95,8 @@ impl InProcess {
     ///
     /// It returns their values in order of rank, or the first failure, which may be that of [work that nobody awaited](super#the-end-of-a-job). An error or a panic on one rank fails the
     /// messages of all the others, and so ends them too. Ranks that are all on the simulator run as one simulation.
+    ///
+    /// If `body` only uses `?`, name its error type, as in `Ok::<_, wakeline::Error>(value)`.
     pub fn run<T: Send, E: From<Error> + Display + Send>(
         &self,
         devices: Vec<Device>,

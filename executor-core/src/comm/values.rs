@@ -5,6 +5,10 @@
 use std::any::type_name;
 use std::{ptr, slice};
 
+use bytemuck::{bytes_of, cast_slice_mut};
+use futures::TryFutureExt;
+use futures::future::BoxFuture;
+
 use super::channel::consecutive;
 use super::post::{Direction, Post};
 use super::{Communicator, ReduceOp, Reducible};
@@ -17,20 +21,34 @@ impl Communicator {
         &self,
         value: T,
     ) -> impl Future<Output = Result<Vec<T>>> + Send + use<T> {
-        let started = self.start_allgather_value(value);
-        async move {
-            let (request, all) = started?;
-            contents(request, all).await
-        }
+        let size = self.size();
+        self.allgather_bytes(type_name::<T>(), bytes_of(&value)).map_ok(move |bytes| {
+            let mut all = vec![T::zeroed(); size];
+            // A value may have no bytes, and then there are none to count the ranks by.
+            if !bytes.is_empty() {
+                cast_slice_mut(&mut all).copy_from_slice(&bytes);
+            }
+            all
+        })
     }
 
-    fn start_allgather_value<T: Element>(&self, value: T) -> Result<(Request, Buffer<T>)> {
-        let own = self.host_buffer(&[value])?;
-        let all = Buffer::from(Pinned::<T>::uninitialized(self.device(), self.size())?);
+    /// The same for the bytes of a value. It is boxed and not generic, so that it is compiled once.
+    pub(super) fn allgather_bytes(&self, type_name: &str, own: &[u8]) -> BoxFuture<'static, Result<Vec<u8>>> {
+        let started = self.start_allgather_bytes(type_name, own);
+        Box::pin(async move {
+            let (request, all) = started?;
+            contents(request, all).await
+        })
+    }
+
+    fn start_allgather_bytes(&self, type_name: &str, own: &[u8]) -> Result<(Request, Buffer<u8>)> {
+        let len = own.len();
+        let own = self.host_buffer(own)?;
+        let all = Buffer::from(Pinned::<u8>::uninitialized(self.device(), len * self.size())?);
         self.channel.check(&[])?;
-        let tag = self.channel.collective_tag("allgather", format_args!(" of a {}", type_name::<T>()));
-        let to: Vec<_> = (0..self.size()).map(|peer| (peer, 0..size_of::<T>())).collect();
-        let from = consecutive((0..self.size()).map(|peer| (peer, size_of::<T>())));
+        let tag = self.channel.collective_tag("allgather", format_args!(" of a {type_name}"));
+        let to: Vec<_> = (0..self.size()).map(|peer| (peer, 0..len)).collect();
+        let from = consecutive((0..self.size()).map(|peer| (peer, len)));
         let received = self.channel.post(Post::new(Direction::Receive, all.storage.span(), tag, &from))?;
         let sent = self.channel.post(Post::new(Direction::Send, own.storage.span(), tag, &to))?;
         Ok((Request::of([received, sent]), all))

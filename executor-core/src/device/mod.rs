@@ -5,6 +5,7 @@ mod completion;
 mod gate;
 mod loading;
 mod pinned;
+mod preload;
 mod queue;
 mod request;
 mod view;
@@ -13,6 +14,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::backend::{Access, DeviceInfo, Executor, QueueHandle, Space};
+use crate::error::ensure;
 use crate::host::{Host, SystemHost};
 use crate::kernel::{KnownKernels, Signatures};
 use crate::order::{Lane, LaneRole, Mark, Operation, Runtime};
@@ -21,6 +23,7 @@ pub use buffer::Buffer;
 pub use completion::Completion;
 pub use gate::Gate;
 pub use pinned::{HostMemory, Pinned};
+pub use preload::Preload;
 pub use queue::{Queue, RawBuffer, Timestamp};
 pub use request::Request;
 pub use view::{Output, View, ViewMut};
@@ -28,6 +31,19 @@ pub use view::{Output, View, ViewMut};
 /// A device of any backend. Clones are cheap, and share its pools, kernels and counters.
 ///
 /// Buffers, queues and kernels work only with the `Device` that made them, or a clone of it.
+///
+/// ```
+/// use wakeline_core::{Error, Space};
+///
+/// # fn main() -> wakeline_core::Result<()> {
+/// let device = wakeline_reference::open()?;
+/// device.set_budget(Space::Device, Some(1 << 20));
+///
+/// let small = device.alloc::<f32>(1000)?;
+/// assert_eq!(small.device(), &device);
+/// assert!(matches!(device.alloc::<f32>(1 << 20), Err(Error::OutOfMemory { .. })));
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Device(Arc<Shared>);
 
@@ -52,6 +68,11 @@ impl Device {
     }
 
     fn of(executor: Arc<dyn Executor>, host: Arc<dyn Host>) -> Result<Self> {
+        let subgroup_size = executor.info().capabilities.subgroup_size;
+        ensure!(
+            subgroup_size.is_power_of_two(),
+            "the size of a subgroup must be a power of two, not {subgroup_size}"
+        );
         let zeroing = Lane::new(&Runtime::new(executor, host), LaneRole::Main, "zeroing")?;
         Ok(Self(Arc::new(Shared {
             zeroing,

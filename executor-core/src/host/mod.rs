@@ -34,6 +34,7 @@ pub use pool::in_pool;
 pub use ranks::run_rank_threads;
 pub(crate) use system::SystemHost;
 pub(crate) use timer::Timer;
+pub(crate) use unblock::start_blocking;
 pub use unblock::unblock;
 
 use crate::Result;

@@ -75,9 +75,9 @@ impl Kernel {
         Self::of(c::entry_point(&program), Form::Program(program.into()), None)
     }
 
-    pub(crate) fn from_rust(rust: RustKernel, host: HostFn) -> Result<Self> {
+    pub(crate) fn from_rust(rust: RustKernel, host: Option<HostFn>) -> Result<Self> {
         let program = rust.lower(1)?;
-        Ok(Self::of(c::entry_point(&program), Form::Rust(rust.into(), program), Some(host)))
+        Ok(Self::of(c::entry_point(&program), Form::Rust(rust.into(), program), host))
     }
 
     fn of(name: String, form: Form, host: Option<HostFn>) -> Self {
@@ -88,10 +88,10 @@ impl Kernel {
         if let Form::Rust(rust, _) = &self.form { Some(rust) } else { None }
     }
 
-    /// The address of its host function, if that and its [`rust`](Self::rust) form are all that it has.
+    /// The address of its host function, or 0 for none, if that and its [`rust`](Self::rust) form are all that it has.
     pub(crate) fn plain_host_address(&self) -> Option<usize> {
         let is_plain = self.definitions.is_empty() && self.variants.is_empty();
-        self.host.filter(|_| is_plain).map(|host| host as usize)
+        is_plain.then(|| self.host.map_or(0, |host| host as usize))
     }
 
     /// A second form for the usual launch, with the positions of the slices that must then have an element for every item. `None`
@@ -100,7 +100,8 @@ impl Kernel {
         const MANY_CHECKS: usize = 4;
         let Form::Rust(rust, general) = &self.form else { return Ok(None) };
         let has_variant = self.variants.iter().any(|variant| variant.suits(device));
-        if has_variant || rust.entry.lanes.is_some() || (rust.entry.axes == 1 && general.checks.is_empty()) {
+        let is_simple = rust.entry.axes == 1 && general.checks.is_empty();
+        if has_variant || rust.is_cold || rust.entry.lanes.is_some() || is_simple {
             return Ok(None);
         }
         let rust = RustKernel { is_usual: true, ..(**rust).clone() };
@@ -239,7 +240,7 @@ impl Kernel {
                     self.name
                 )));
             }
-            (Dialect::Host, _) if program.is_none() && self.host.is_none() => {
+            (Dialect::Host, _) if !matches!(self.form, Form::Program(_)) && self.host.is_none() => {
                 return Err(Error::Unsupported(format!(
                     "kernel `{}` has no function for the host",
                     self.name

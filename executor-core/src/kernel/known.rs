@@ -1,5 +1,6 @@
 //! The Rust kernels that a device has loaded.
 
+use std::any::TypeId;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -14,14 +15,14 @@ use crate::order::Runtime;
 #[derive(Default)]
 pub(crate) struct KnownKernels {
     loaded: Mutex<HashMap<(Arc<RustKernel>, usize), LoadedKernel>>,
-    /// The addresses of the functions that [`Device::preload`](crate::Device::preload) has had.
-    lists: Mutex<HashSet<usize>>,
+    /// The functions that a [`Preload`](crate::Preload) has run.
+    preloads: Mutex<HashSet<TypeId>>,
 }
 
 impl KnownKernels {
-    /// Whether it has not seen this list before.
-    pub(crate) fn note_list(&self, list: fn() -> Result<Vec<Kernel>>) -> bool {
-        self.lists.lock().insert(list as usize)
+    /// Whether it has not seen this function before.
+    pub(crate) fn note_preload(&self, function: TypeId) -> bool {
+        self.preloads.lock().insert(function)
     }
 
     pub(crate) async fn load(

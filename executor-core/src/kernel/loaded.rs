@@ -67,7 +67,8 @@ impl LoadedKernel {
         Ok(Self {
             runtime: runtime.clone(),
             handle,
-            name,
+            // Errors give the name that the user wrote, and not that of the entry point in the generated source.
+            name: kernel.rust().map_or(name, |rust| rust.name.into()),
             variant,
             signature,
             is_typed,

@@ -25,6 +25,8 @@ pub(crate) struct RustKernel {
     pub(crate) max_group_size: u32,
     pub(crate) resident_groups: Option<u32>,
     pub(crate) may_flush_subnormals: bool,
+    /// It has the option `cold`, and so gets no second form for the usual launch.
+    pub(crate) is_cold: bool,
     /// It is lowered for the usual launch alone, as [`lower`] describes.
     pub(crate) is_usual: bool,
 }

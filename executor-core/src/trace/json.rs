@@ -30,7 +30,9 @@ pub(super) fn write(trace: &Trace, mut to: impl Write) -> io::Result<()> {
         if row == lane.len() {
             thread_count += 1;
             // Perfetto takes a thread whose id is some process's for that process's main thread.
-            lane.push((trace.devices.len() + thread_count, 0));
+            let id = trace.devices.len() + thread_count;
+            // Viewers order threads by id, so a lane's further rows come after the first rows of all lanes.
+            lane.push((if row == 0 { id } else { id + trace.spans.len() }, 0));
             let name = if row == 0 { span.lane.clone() } else { format!("{} ({})", span.lane, row + 1) };
             emit(label("thread_name", span.rank, lane[row].0, &name))?;
         }

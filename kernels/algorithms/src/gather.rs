@@ -33,7 +33,7 @@ fn has_row(rows: Rows, row: usize) -> bool {
     row < rows.count
 }
 
-#[kernel]
+#[kernel(no_host)]
 fn gather_tiles<W: Value + Element, I: Integer>(
     group: Group<LANES>,
     rows: Rows,

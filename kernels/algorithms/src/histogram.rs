@@ -150,7 +150,7 @@ fn count_tiles<T: Value, B: Binning<T>>(
     }
 }
 
-#[kernel]
+#[kernel(no_host)]
 fn histogram_tiles<T: Value + Element, B: Binning<T>>(
     group: Group<LANES>,
     binning: B,
@@ -268,7 +268,7 @@ impl<T: Value + Element, B: Binning<T>> Histogram<T, B> {
         }
     }
 
-    /// Sets `counts[i]` to the number of elements of `x` in bin `i`.
+    /// Sets `counts[i]` to the number of elements of `x` in bin `i`. An element whose bin is beyond `counts` is not counted.
     pub fn run<'a>(
         &mut self,
         queue: &Queue,

@@ -21,7 +21,7 @@ const STRANDS: usize = 32;
 const GPU_CHUNK: usize = 64;
 
 /// Each group takes every so-many-th tile.
-#[kernel]
+#[kernel(no_host)]
 fn reduce_tiles<T: Value + Element, F: Fold<T>>(
     group: Group<LANES>,
     fold: F,

@@ -84,5 +84,7 @@ pub(crate) fn is_cpu(device: &Device) -> bool {
 /// that it has started to their end.
 pub(crate) fn can_look_back(device: &Device) -> bool {
     let capabilities = &device.info().capabilities;
-    capabilities.subgroup_size == 32 && capabilities.groups_start_in_order
+    capabilities.subgroup_size == 32
+        && capabilities.groups_start_in_order
+        && capabilities.dialect != Dialect::Host
 }

@@ -5,6 +5,7 @@ mod control_flow;
 mod failures;
 mod groups;
 mod helpers;
+mod loading;
 mod methods;
 mod operators;
 mod parameters;

@@ -1,11 +1,11 @@
 //! The kernels as CUDA gets them, with shuffles, on an interpreter that also catches stray accesses.
 
-use wakeline::comm::InProcess;
+use wakeline::comm::{Communicator, InProcess};
 use wakeline_spmv::{
-    DistributedMatrix, Distribution, Ilu, IluOptions, Jacobi, Method, Multigrid, Options, Preconditioner,
-    Solver, SparseMatrix,
+    AutoOptions, AutoSolver, DistributedMatrix, Distribution, Ilu, IluOptions, Jacobi, Method, Multigrid,
+    Options, Preconditioner, PreconditionerKind, Solver, SparseMatrix,
 };
-use wakeline_tests::{Random, on_every_lowering};
+use wakeline_tests::{Compiled, Random, interpreted_into, on_every_lowering, within_deadline};
 
 use crate::construction::check_product;
 use crate::products::{KINDS, random_matrix};
@@ -112,4 +112,26 @@ fn every_lowering_sets_multigrid_up() {
 #[test]
 fn every_lowering_substitutes_with_incomplete_factors() {
     check_preconditioner(async |a| Ilu::cholesky(a, IluOptions::default()).await);
+}
+
+#[test]
+fn a_solve_with_multigrid_finds_its_kernels_preloaded() {
+    let compiled = Compiled::default();
+    let job = async |comm: Communicator| {
+        let queue = comm.device().queue()?;
+        let mut a = DistributedMatrix::<f64>::load(&comm, &"stencil7:7".parse()?, Distribution::Even).await?;
+        let options = AutoOptions::default().preconditioner(PreconditionerKind::Multigrid);
+        options.preload(comm.device()).await;
+        let preloaded = compiled.names().len();
+
+        let b = queue.upload_new(Random::new(1).values(a.local_rows()))?;
+        let mut solver = AutoSolver::new(&mut a, options).await?;
+        solver.solve(&queue, &mut a, &b, &mut queue.alloc(b.len())?).await?.check()?;
+
+        Ok::<_, wakeline::Error>(compiled.names().split_off(preloaded))
+    };
+
+    let late = within_deadline(|| InProcess::new().run(vec![interpreted_into(1, &compiled)?], job));
+
+    assert_eq!(late.unwrap()[0], [""; 0]);
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use wakeline::Result;
 use wakeline::comm::Communicator;
-use wakeline_spmv::{Assembly, DistributedMatrix, DistributedVector, Jacobi, Partition, Preconditioner};
+use wakeline_spmv::{
+    Assembly, DistributedMatrix, DistributedVector, Jacobi, Partition, Preconditioner, VectorAssembly,
+};
 use wakeline_tests::{Random, on_every_backend, on_ranks, refusal};
 
 use crate::products::{KINDS, random_matrix};
@@ -164,6 +166,10 @@ fn new_values_reach_the_diagonal_and_bad_positions_are_named() {
             "on rank 1, the position (1, 0) is not in the matrix's pattern"
         );
         assert_eq!(
+            refusal(Assembly::new(&matrix, &[(1, comm.rank() as u64)]).await),
+            "on rank 0, the position (1, 0) is not in the matrix's pattern"
+        );
+        assert_eq!(
             refusal(assembly.apply(&queue, values.slice(1..)?, &mut matrix)),
             "1 values were given for 2 positions"
         );
@@ -174,4 +180,51 @@ fn new_values_reach_the_diagonal_and_bad_positions_are_named() {
         Ok(())
     };
     on_every_backend(|backend| on_ranks(backend, 2, job).map(drop));
+}
+
+#[test]
+fn a_vector_is_summed_from_the_terms_of_all_ranks() {
+    const LEN: usize = 300;
+    let rows_named_by = |rank: usize| {
+        let mut random = Random::new(rank as u64);
+        // Rank 1 names none, and nobody names the last ten.
+        Vec::from_iter((0..[500, 0, 130][rank]).map(|_| random.below(LEN - 10) as u64))
+    };
+    let value = |rank: usize, at: usize, round: usize| (1000 * rank + 7 * at + round) as f64;
+    let job = async |comm: Communicator| {
+        let queue = comm.device().queue()?;
+        let partition = random_partition(LEN, comm.size(), &mut Random::new(5));
+        let rows = rows_named_by(comm.rank());
+        let mut assembly = VectorAssembly::new(&comm, &partition, &rows).await?;
+        let mut vector = queue.upload_new(vec![f64::NAN; partition.local_len(comm.rank())])?;
+        for round in 0..2 {
+            let values = Vec::from_iter((0..rows.len()).map(|at| value(comm.rank(), at, round)));
+
+            assembly.apply(&queue, &queue.upload_new(values)?, &mut vector)?;
+
+            let mut whole = vec![0.0; LEN];
+            for rank in 0..comm.size() {
+                for (at, row) in rows_named_by(rank).into_iter().enumerate() {
+                    whole[row as usize] += value(rank, at, round);
+                }
+            }
+            assert_eq!(
+                *queue.download(&vector)?.await?,
+                crate::part_of::<f64>(&whole, &partition, comm.rank())
+            );
+        }
+
+        let outside = [LEN as u64 * u64::from(comm.rank() == 0)];
+        assert_eq!(
+            refusal(VectorAssembly::<f64>::new(&comm, &partition, &outside).await),
+            "on rank 0, row 300 is outside a vector of 300"
+        );
+        let too_long = refusal(assembly.apply(&queue, &queue.alloc(rows.len())?, &mut queue.alloc(LEN + 1)?));
+        assert!(too_long.starts_with("the vector has 301 elements, but this rank owns"), "{too_long}");
+        Ok(())
+    };
+    on_every_backend(|backend| {
+        on_ranks(backend, 1, job)?;
+        on_ranks(backend, 3, job).map(drop)
+    });
 }

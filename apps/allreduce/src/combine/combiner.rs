@@ -14,7 +14,7 @@ use crate::number::NumberType;
 /// # Safety
 ///
 /// `count` is not zero, and `terms` is that many times as long as `result`.
-#[kernel]
+#[kernel(no_host)]
 unsafe fn combine_terms<Term: Number, Total: Number, Out: Number>(
     item: Item,
     #[each] result: &mut Out,

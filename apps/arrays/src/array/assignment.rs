@@ -1,5 +1,6 @@
 //! Changes to some or all elements of an array.
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use wakeline_core::{Error, Result, ensure};
 
@@ -109,30 +110,33 @@ impl Array {
     }
 
     /// Drops the indices and the value before it writes, so that their hold on the array does not make it copy itself.
-    async fn change(&mut self, indices: Vec<Index>, mut value: Expr, update: Update) -> Result<()> {
-        let selection = Selection::new(self.shape(), &indices)?;
-        let listed = selection.listed(&*Expr::from(&*self).0?)?;
-        if let Some(listed) = listed {
-            let values = self.converted(value, &listed.shape).0?;
-            let positions = listed.positions.eval_agreed().await?;
-            if listed.shape.contains(&0) {
-                return Ok(());
+    fn change(&mut self, indices: Vec<Index>, mut value: Expr, update: Update) -> BoxFuture<'_, Result<()>> {
+        async move {
+            let selection = Selection::new(self.shape(), &indices)?;
+            let listed = selection.listed(&*Expr::from(&*self).0?)?;
+            if let Some(listed) = listed {
+                let values = self.converted(value, &listed.shape).0?;
+                let positions = listed.positions.eval_agreed().await?;
+                if listed.shape.contains(&0) {
+                    return Ok(());
+                }
+                let evaluated = Expr::from(&values).eval_agreed().await?;
+                drop((indices, selection, listed, values));
+                Box::pin(scatter(self, positions, evaluated, update)).await?;
+                return self.unshare().await;
             }
-            let evaluated = Expr::from(&values).eval_agreed().await?;
-            drop((indices, selection, listed, values));
-            Box::pin(scatter(self, positions, evaluated, update)).await?;
-            return self.unshare().await;
+            if update == Update::Add {
+                value = self.slice(&indices) + self.converted(value, &selection.shape());
+            }
+            let (selected, aligned) = selection.align(&self.converted(value, &selection.shape()).0?)?;
+            let root = aligned.0?;
+            let assignment = Assignment::plan(self, &selected, &root).await?;
+            drop((indices, selection, root));
+            self.devices().finish_check().await?;
+            assignment.write(self).await?;
+            self.unshare().await
         }
-        if update == Update::Add {
-            value = self.slice(&indices) + self.converted(value, &selection.shape());
-        }
-        let (selected, aligned) = selection.align(&self.converted(value, &selection.shape()).0?)?;
-        let root = aligned.0?;
-        let assignment = Assignment::plan(self, &selected, &root).await?;
-        drop((indices, selection, root));
-        self.devices().finish_check().await?;
-        assignment.write(self).await?;
-        self.unshare().await
+        .boxed()
     }
 
     /// `value` in its type, and broadcast to a shape.

@@ -4,6 +4,8 @@ use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use rayon::prelude::*;
 use wakeline_core::{Error, Result, ensure};
 use wakeline_formats::check_shareable;
@@ -116,15 +118,18 @@ impl Array {
         Self::filled(devices, &[values.len()], dtype, None, &fill).await
     }
 
-    async fn filled(
-        devices: &Devices,
-        shape: &[usize],
+    fn filled<'f>(
+        devices: &'f Devices,
+        shape: &'f [usize],
         dtype: DType,
-        file: Option<&Arc<ArrayFile>>,
-        fill: Filler<'_>,
-    ) -> Result<Self> {
-        count_of(shape)?;
-        Self::filled_as(devices, shape, dtype, devices.layout(shape), file, fill).await
+        file: Option<&'f Arc<ArrayFile>>,
+        fill: Filler<'f>,
+    ) -> BoxFuture<'f, Result<Self>> {
+        async move {
+            count_of(shape)?;
+            Self::filled_as(devices, shape, dtype, devices.layout(shape), file, fill).await
+        }
+        .boxed()
     }
 
     async fn filled_as(

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use wakeline_core::{Error, Result, ensure};
 use wakeline_formats::ArrayWriter;
 use wakeline_formats::host_memory::with_room;
@@ -91,38 +93,47 @@ impl Array {
     }
 
     /// Hands all the bytes to `take` in order, on every rank or only on the first. Copies may differ in rounding, so only one is read.
-    async fn read(&self, is_for_all: bool, take: &mut (dyn FnMut(&[u8]) + Send)) -> Result<()> {
-        let devices = self.devices();
-        let size = self.dtype().size();
-        let givers = if self.0.layout == Layout::Copied { 1 } else { devices.shards() };
-        let most = devices.piece_bytes();
-        let Some(comm) = devices.comm() else {
-            for (giver, (shard, part)) in devices.own().iter().zip(&self.0.parts).enumerate().take(givers) {
-                let tiles: Vec<_> = Tile::run(0..self.elements(giver).len() * size)
-                    .pieces(most)
-                    .map(|tile| (part, tile))
-                    .collect();
-                let mut reader = Reader::new(shard, 2, &tiles)?;
-                for (_, tile) in tiles {
-                    let download = shard.queue.download(reader.next(part, tile).await?.view()?)?;
-                    shard.downloaded.add(tile.bytes());
-                    take(&download.await?);
+    fn read<'f>(
+        &'f self,
+        is_for_all: bool,
+        take: &'f mut (dyn FnMut(&[u8]) + Send),
+    ) -> BoxFuture<'f, Result<()>> {
+        async move {
+            let devices = self.devices();
+            let size = self.dtype().size();
+            let givers = if self.0.layout == Layout::Copied { 1 } else { devices.shards() };
+            let most = devices.piece_bytes();
+            let Some(comm) = devices.comm() else {
+                for (giver, (shard, part)) in devices.own().iter().zip(&self.0.parts).enumerate().take(givers)
+                {
+                    let tiles: Vec<_> = Tile::run(0..self.elements(giver).len() * size)
+                        .pieces(most)
+                        .map(|tile| (part, tile))
+                        .collect();
+                    let mut reader = Reader::new(shard, 2, &tiles)?;
+                    for (_, tile) in tiles {
+                        let download = shard.queue.download(reader.next(part, tile).await?.view()?)?;
+                        shard.downloaded.add(tile.bytes());
+                        take(&download.await?);
+                    }
                 }
+                return Ok(());
+            };
+            let shard = &devices.own()[0];
+            for window in runs(self.len(), most / size) {
+                let wants = |taker| if is_for_all || taker == 0 { window.clone() } else { 0..0 };
+                let route = |giver, taker| {
+                    overlap(self.elements(giver), wants(taker), size).filter(|_| giver < givers)
+                };
+                let all = Tile::run(0..wants(comm.rank()).len() * size);
+                let part = devices
+                    .exchange_into(&self.0.parts, vec![Writer::on_device(shard, all.len).await?], &route)
+                    .await?;
+                shard.downloaded.add(all.len);
+                take(&shard.queue.download(part[0].view(all)?)?.await?);
             }
-            return Ok(());
-        };
-        let shard = &devices.own()[0];
-        for window in runs(self.len(), most / size) {
-            let wants = |taker| if is_for_all || taker == 0 { window.clone() } else { 0..0 };
-            let route =
-                |giver, taker| overlap(self.elements(giver), wants(taker), size).filter(|_| giver < givers);
-            let all = Tile::run(0..wants(comm.rank()).len() * size);
-            let part = devices
-                .exchange_into(&self.0.parts, vec![Writer::on_device(shard, all.len).await?], &route)
-                .await?;
-            shard.downloaded.add(all.len);
-            take(&shard.queue.download(part[0].view(all)?)?.await?);
+            Ok(())
         }
-        Ok(())
+        .boxed()
     }
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use wakeline_core::{Device, Dialect, Error, LoadedKernel, Queue, Result};
 
@@ -93,14 +94,15 @@ impl Shard {
     /// The shard's kernel of type `K`. Only the first call awaits `load`.
     pub(crate) async fn kernel<K: Any + Clone + Send>(
         &self,
-        load: impl Future<Output = Result<K>>,
+        load: impl Future<Output = Result<K>> + Send,
     ) -> Result<K> {
         if let Some(kernel) =
             self.fixed.lock().get(&TypeId::of::<K>()).and_then(|kernel| kernel.downcast_ref())
         {
             return Ok(K::clone(kernel));
         }
-        let kernel = load.await?;
+        // Boxed, the load is not inlined into each caller and optimized again there.
+        let kernel = load.boxed().await?;
         self.fixed.lock().insert(TypeId::of::<K>(), Box::new(kernel.clone()));
         Ok(kernel)
     }
@@ -108,9 +110,9 @@ impl Shard {
     /// The same for an algorithm, whose runs need it to themselves. It holds a little memory, so under a budget it is not kept.
     pub(crate) async fn algorithm<A: Any + Send>(
         &self,
-        load: impl Future<Output = Result<A>>,
+        load: impl Future<Output = Result<A>> + Send,
     ) -> Result<Arc<Mutex<A>>> {
-        let load = async { Ok(Arc::new(Mutex::new(load.await?))) };
+        let load = load.boxed().map_ok(|algorithm| Arc::new(Mutex::new(algorithm)));
         if self.budget.working_bytes().is_some() { load.await } else { self.kernel(load).await }
     }
 

@@ -12,6 +12,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use evaluation::Done;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 pub(crate) use node::{ExprStep, Node, NodeKind};
 use num_complex::Complex;
 pub(crate) use scalar::{Bits, Scalar, for_real_type};
@@ -73,6 +75,7 @@ impl Expr {
             devices.finish_check().await?;
             result?.apart_from_recordings().await
         }
+        .boxed()
     }
 
     /// Has the ranks compare a call on it, and gives its devices. `describe` adds the other arguments.
@@ -98,9 +101,12 @@ impl Expr {
     }
 
     /// The same, with the rows divided in this way.
-    pub(crate) async fn eval_as(&self, layout: Layout) -> Result<Array> {
-        let root = self.0.clone()?;
-        crate::fused::map(&root, &Done::under(&root).await?, Some(layout)).await
+    pub(crate) fn eval_as(&self, layout: Layout) -> BoxFuture<'_, Result<Array>> {
+        async move {
+            let root = self.0.clone()?;
+            crate::fused::map(&root, &Done::under(&root).await?, Some(layout)).await
+        }
+        .boxed()
     }
 
     pub(crate) fn of(root: Result<Arc<Node>>) -> Self {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use smallvec::smallvec;
 use wakeline_core::lang::f16;
 use wakeline_core::{Result, ensure};
@@ -18,18 +19,27 @@ pub(crate) fn with<const N: usize>(
     operands: [Expr; N],
     make: impl FnOnce([Arc<Node>; N]) -> Result<Expr>,
 ) -> Expr {
-    let root = match operands.iter().find(|operand| operand.0.is_err()) {
-        Some(failed) => failed.0.clone(),
-        None => make(operands.each_ref().map(|operand| operand.0.clone().expect("none has failed")))
-            .and_then(|made| made.0),
-    };
-    Expr::of(root).made_on(operands.iter().find_map(Expr::devices))
+    let mut make = Some(make);
+    with_slice(&operands, &mut |nodes| make.take().expect("it is called once")(array_of(nodes)))
 }
 
 /// [`with`] for any number of operands.
 pub(crate) fn with_all(operands: Vec<Expr>, make: impl FnOnce(Vec<Arc<Node>>) -> Result<Expr>) -> Expr {
-    let nodes: Result<Vec<_>> = operands.iter().map(|operand| operand.0.clone()).collect();
+    let mut make = Some(make);
+    with_slice(&operands, &mut |nodes| make.take().expect("it is called once")(nodes.into_vec()))
+}
+
+type Nodes = SmallVec<[Arc<Node>; 3]>;
+
+/// It is not generic, since each of a hundred functions would get a copy.
+fn with_slice(operands: &[Expr], make: &mut dyn FnMut(Nodes) -> Result<Expr>) -> Expr {
+    let nodes: Result<Nodes> = operands.iter().map(|operand| operand.0.clone()).collect();
     Expr::of(nodes.and_then(make).and_then(|made| made.0)).made_on(operands.iter().find_map(Expr::devices))
+}
+
+fn array_of<const N: usize>(nodes: Nodes) -> [Arc<Node>; N] {
+    let mut nodes = nodes.into_iter();
+    std::array::from_fn(|_| nodes.next().expect("each operand has one"))
 }
 
 pub(crate) fn broadcast(left: &[usize], right: &[usize]) -> Result<Shape> {

@@ -10,6 +10,7 @@ mod value;
 
 use std::collections::{HashMap, HashSet};
 
+use futures::FutureExt;
 use parser::Parser;
 use tokens::Token;
 use value::invalid;
@@ -105,7 +106,11 @@ impl Formula {
     /// assert_eq!(formula.run(&devices, &mut HashMap::new()).await?.to_vec::<i64>().await?, [1, 3, 5]);
     /// # Ok(()) }) }
     /// ```
-    pub async fn run(&self, devices: &Devices, arrays: &mut HashMap<String, Array>) -> Result<Array> {
-        scope::run(&self.text, devices, arrays).await
+    pub fn run<'f>(
+        &'f self,
+        devices: &'f Devices,
+        arrays: &'f mut HashMap<String, Array>,
+    ) -> impl Future<Output = Result<Array>> + Send {
+        async move { scope::run(&self.text, devices, arrays).await }.boxed()
     }
 }

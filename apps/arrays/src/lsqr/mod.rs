@@ -11,6 +11,7 @@ mod vectors;
 
 use std::sync::OnceLock;
 
+use futures::FutureExt;
 use iteration::{NOISE, Run, Scale, Settings, Solver};
 pub use map::LinearMap;
 use map::Types;
@@ -119,19 +120,26 @@ impl Lsqr {
     ///
     /// Unless the map is one of expressions, `b` may have up to 256 right-hand sides as its columns, and x then has as many. Each is
     /// solved as it would be alone, but a product reads the matrix once for all.
-    pub async fn solve(&self, map: &mut LinearMap<'_>, b: &Array) -> Result<Solution> {
-        // A shared borrow of the map would keep this future from being `Send`.
-        let borrowed = &mut *map;
-        let describe = move |arguments: &mut Arguments| {
-            arguments.add(Aspect::Options, (self.damp.to_bits(), self.rtol.to_bits(), self.max_iter));
-            arguments.add_array(b);
-            borrowed.describe(arguments);
-        };
-        b.devices().check_call("Lsqr::solve", describe).await?;
-        let solution = Box::pin(self.solve_agreed(map, b)).await;
-        // A map of expressions leaves the check of its last one pending.
-        b.devices().finish_check().await?;
-        solution
+    pub fn solve<'f>(
+        &'f self,
+        map: &'f mut LinearMap<'_>,
+        b: &'f Array,
+    ) -> impl Future<Output = Result<Solution>> + Send {
+        async move {
+            // A shared borrow of the map would keep this future from being `Send`.
+            let borrowed = &mut *map;
+            let describe = move |arguments: &mut Arguments| {
+                arguments.add(Aspect::Options, (self.damp.to_bits(), self.rtol.to_bits(), self.max_iter));
+                arguments.add_array(b);
+                borrowed.describe(arguments);
+            };
+            b.devices().check_call("Lsqr::solve", describe).await?;
+            let solution = Box::pin(self.solve_agreed(map, b)).await;
+            // A map of expressions leaves the check of its last one pending.
+            b.devices().finish_check().await?;
+            solution
+        }
+        .boxed()
     }
 
     async fn solve_agreed(&self, map: &mut LinearMap<'_>, b: &Array) -> Result<Solution> {

@@ -73,7 +73,7 @@ unsafe fn run_at<T: Entry, const WIDTH: usize>(
 /// # Safety
 ///
 /// Each buffer has the span of its matrix.
-#[kernel]
+#[kernel(no_host)]
 pub(super) unsafe fn gemm<T: Entry, const ROWS: usize, const WIDTH: usize, const A_RUNS: usize>(
     group: Group<LANES>,
     a: &[T],

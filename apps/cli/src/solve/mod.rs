@@ -94,6 +94,7 @@ async fn on_rank<T: Scalar, M: SparseMatrix<T>>(
     }
     let queue = comm.device().queue()?.named("solver");
     let bar = progress(comm.rank() == 0, STEPS as u64).with_message("loading");
+    let preload = options.for_solver::<T>().preload(comm.device());
     let mut a = options.matrix.load::<T, M>(comm).await?;
     let rows = a.partitions().0.clone();
     let ([mut b, mut x], count) = inputs.vectors(comm, &queue, &mut a).await?;
@@ -104,6 +105,7 @@ async fn on_rank<T: Scalar, M: SparseMatrix<T>>(
             null_space::Projection::of_b(comm, &queue, space, ViewMut::from(&mut b).cast()?, count).await?,
         );
     }
+    preload.await;
     queue.event()?.await?;
     comm.barrier()?.await?;
 

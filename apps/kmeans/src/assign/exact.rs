@@ -111,7 +111,7 @@ fn positions(lane: Lane, first: u32, count: u32) -> [u32; OWN] {
 /// # Safety
 ///
 /// The points and the centroids have this shape, `results` has rows × k elements, and there is a group for each tile of rows.
-#[kernel]
+#[kernel(no_host)]
 pub(super) unsafe fn distances<T: Stored>(
     group: Group<LANES>,
     #[constant] span: usize,
@@ -219,7 +219,7 @@ unsafe fn find_winners<T: Stored>(
 /// # Safety
 ///
 /// The points and the centroids have this shape, there is a label for each row, and `span` is at most `OWN`.
-#[kernel]
+#[kernel(no_host)]
 pub(super) unsafe fn nearest<T: Stored>(
     group: Group<LANES>,
     #[constant] span: usize,
@@ -258,7 +258,7 @@ pub(crate) struct NearestCentroid {
 /// # Safety
 ///
 /// `centroids` are both the rows and the centroids of this shape, which is not for the cosine. There is a result for each.
-#[kernel]
+#[kernel(no_host)]
 pub(super) unsafe fn nearest_earlier<R: Stored<Real = R> + Float>(
     group: Group<LANES>,
     shape: Shape,
@@ -296,7 +296,7 @@ fn slices_for(shape: Shape, count: u32, groups: u32) -> u32 {
 /// # Safety
 ///
 /// The points and the centroids have this shape. The listed rows are among them, none twice, and `winners` has eight for each row.
-#[kernel]
+#[kernel(no_host)]
 pub(super) unsafe fn nearest_listed<T: Stored>(
     group: Group<LANES>,
     shape: Shape,
@@ -338,7 +338,7 @@ pub(super) unsafe fn nearest_listed<T: Stored>(
 }
 
 /// Labels each listed row with the best of its slices. `nearest_listed` ran in this many `groups`.
-#[kernel]
+#[kernel(no_host)]
 pub(super) fn choose(
     item: Item,
     shape: Shape,

@@ -10,8 +10,9 @@ use crowded::SecondSearch;
 pub(crate) use exact::NearestCentroid;
 use exact::{OWN, TILE_ROWS, span_for};
 use tensor::Tensor;
-use wakeline_core::{Buffer, Completion, Device, Kernel, Output, Queue, Result, View, ViewMut};
+use wakeline_core::{Buffer, Completion, Device, Kernel, Output, Preload, Queue, Result, View, ViewMut};
 
+use crate::Assignment;
 use crate::block::Block;
 use crate::dataset::Dataset;
 use crate::kernel::Form;
@@ -28,6 +29,27 @@ pub(crate) fn kernels<T: Stored>() -> [Result<Kernel>; 7] {
         measure::<T>::definition(16),
         find_factors::<T>::definition(16),
     ]
+}
+
+/// Adds what an [`Assigner`] for `k` centroids loads.
+pub(crate) fn preload(preload: Preload, form: Form, assignment: Assignment, k: usize) -> Preload {
+    with_stored!(form.dtype, |T| {
+        let preload = preload.with(async |device| measure::<T>::load(device, team_for(device)).await);
+        if assignment.uses_tensor_cores() {
+            preload
+                .with_kernels(move || Ok(tensor::usual_kernels(&form, assignment).into()))
+                .with(exact::nearest_listed::<T>::load)
+                .with(exact::choose::load)
+        } else {
+            preload.with_kernels(move || {
+                Ok(vec![tune_nearest::<T>(exact::nearest::<T>::definition(span_for(k))?)])
+            })
+        }
+    })
+}
+
+fn tune_nearest<T: Stored>(kernel: Kernel) -> Kernel {
+    kernel.host(host::nearest::<T::Real>)
 }
 
 /// Some centroids on the device, in the type to compute in.
@@ -52,9 +74,8 @@ type AllDistances =
 async fn load_nearest<T: Stored>(dataset: &Dataset<'_>, k: usize) -> Result<Box<Nearest>> {
     let device = dataset.rows.ranks.device();
     let centre = dataset.centre.clone();
-    let tune = |kernel: Kernel| kernel.host(host::nearest::<T::Real>);
     // SAFETY: the function is safe Rust, and takes the kernel's parameters.
-    let kernel = unsafe { exact::nearest::<T>::load_tuned(device, span_for(k), tune) }.await?;
+    let kernel = unsafe { exact::nearest::<T>::load_tuned(device, span_for(k), tune_nearest::<T>) }.await?;
     Ok(Box::new(move |queue, block, centroids, labels, tally| {
         let (shape, values, factors) = block.points::<T>(centroids.k)?;
         let all = centroids.values.cast::<T::Real>()?;

@@ -46,15 +46,19 @@ fn candidates_kernel(form: &Form, assignment: Assignment) -> Kernel {
         .define("TAKES_TURNS", u8::from(takes_turns))
 }
 
-pub(crate) fn kernels(form: &Form, assignment: Assignment) -> [Kernel; 6] {
+/// Those that every fit on tensor cores loads.
+pub(super) fn usual_kernels(form: &Form, assignment: Assignment) -> [Kernel; 5] {
     [
+        candidates_kernel(form, assignment),
         sketch_kernel(form, false),
         sketch_kernel(&form.of_centroids(), true),
-        candidates_kernel(form, assignment),
         settling_kernel(form, "settle", false),
-        settling_kernel(form, "settle", true),
         settling_kernel(form, "tally", false),
     ]
+}
+
+pub(crate) fn kernels(form: &Form, assignment: Assignment) -> impl Iterator<Item = Kernel> {
+    usual_kernels(form, assignment).into_iter().chain([settling_kernel(form, "settle", true)])
 }
 
 /// Takes the number of groups, the list, its count and the winners.

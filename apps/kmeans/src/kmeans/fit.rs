@@ -2,19 +2,23 @@
 
 use std::time::Instant;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use wakeline_algorithms::Random;
-use wakeline_core::Result;
+use wakeline_core::{Preload, Result};
 
 use super::{Fit, Init, Iteration, KMeans};
+use crate::dataset::Dataset;
 use crate::frame::Rows;
 use crate::labels::LabelFile;
 use crate::layout::Tier;
 use crate::lloyd::{LabelOutputs, LabelSink, Lloyd, LloydStep, Outcome, Rules, Totals};
 use crate::outputs::CentroidFile;
 use crate::ranks::Ranks;
+use crate::real::with_stored;
 use crate::search::NearestOutputs;
 use crate::seeding::Seeding;
-use crate::{Model, On, Points};
+use crate::{Model, On, Points, assign, inspect, lloyd, seeding};
 
 /// What seeding hands to the iterations.
 struct Starts<'a> {
@@ -31,40 +35,66 @@ impl KMeans<'_> {
     /// Bad options and bad rows fail it on all ranks. An error from a source, a callback or a device is one rank's, and leaves the
     /// others waiting until that rank ends, so return it from the rank.
     pub async fn fit<'b>(&mut self, on: impl Into<On<'b>>, points: &Points) -> Result<Fit> {
-        let ranks = Ranks::join(on.into()).await?;
-        let all = Rows::new(&ranks, points, self.metric).await?;
-        self.check(all).await?;
-        let mut file = match &self.labels_path {
-            Some(path) => Some(LabelFile::create(all, path).await?),
-            None => None,
-        };
-        let centroids_path = self.centroids_path.as_deref().filter(|_| ranks.rank == 0);
-        let mut centroid_file = centroids_path.map(|path| CentroidFile::new(path, self.start_path()));
+        self.fit_on(on.into(), points).await
+    }
 
-        let has_sink = file.is_some() || self.on_labels.is_some();
-        let mut on_labels = self.on_labels.take();
-        let mut buffer = self.labels_buffer.take();
-        let mut sink = |first, labels: &[u32]| {
-            file.as_mut().map_or(Ok(()), |file| file.append(labels))?;
-            on_labels.as_mut().map_or(Ok(()), |sink| sink.get_mut()(first, labels))
-        };
-        let outputs = LabelOutputs {
-            sink: has_sink.then_some(&mut sink as &mut LabelSink<'_>),
-            buffer: buffer.as_mut().map(Into::into),
-        };
-        let outcome = self.train_and_label(all, &mut centroid_file, outputs).await;
-        self.on_labels = on_labels;
-        self.labels_buffer = buffer;
-        let fit = outcome?;
+    fn fit_on<'f>(&'f mut self, on: On<'f>, points: &'f Points) -> BoxFuture<'f, Result<Fit>> {
+        async move {
+            let ranks = Ranks::join(on).await?;
+            let all = Rows::new(&ranks, points, self.metric).await?;
+            self.check(all).await?;
+            let mut file = match &self.labels_path {
+                Some(path) => Some(LabelFile::create(all, path).await?),
+                None => None,
+            };
+            let centroids_path = self.centroids_path.as_deref().filter(|_| ranks.rank == 0);
+            let mut centroid_file = centroids_path.map(|path| CentroidFile::new(path, self.start_path()));
 
-        // The labels are the likelier to fail, and then neither file is replaced.
-        if let Some(file) = file {
-            file.finish(all).await?;
+            let has_sink = file.is_some() || self.on_labels.is_some();
+            let mut on_labels = self.on_labels.take();
+            let mut buffer = self.labels_buffer.take();
+            let mut sink = |first, labels: &[u32]| {
+                file.as_mut().map_or(Ok(()), |file| file.append(labels))?;
+                on_labels.as_mut().map_or(Ok(()), |sink| sink.get_mut()(first, labels))
+            };
+            let outputs = LabelOutputs {
+                sink: has_sink.then_some(&mut sink as &mut LabelSink<'_>),
+                buffer: buffer.as_mut().map(Into::into),
+            };
+            self.preload(all).await;
+            let outcome = self.train_and_label(all, &mut centroid_file, outputs).await;
+            self.on_labels = on_labels;
+            self.labels_buffer = buffer;
+            let fit = outcome?;
+
+            // The labels are the likelier to fail, and then neither file is replaced.
+            if let Some(file) = file {
+                file.finish(all).await?;
+            }
+            if self.centroids_path.is_some() {
+                ranks.agree(centroid_file.map_or(Ok(()), |file| file.finish(&fit.model))).await?;
+            }
+            Ok(fit)
         }
-        if self.centroids_path.is_some() {
-            ranks.agree(centroid_file.map_or(Ok(()), |file| file.finish(&fit.model))).await?;
+        .boxed()
+    }
+
+    /// Loads nearly all the kernels of a fit side by side.
+    fn preload(&self, rows: Rows<'_>) -> Preload {
+        let mut preload = rows.ranks.device().preload();
+        // Training on a sample can fit where all the rows would not, and any other fit reports this error itself.
+        if let Ok(layout) = Dataset::own_layout(rows, self.k, &self.resources) {
+            preload = assign::preload(preload, rows.form, layout.assignment, self.k);
         }
-        Ok(fit)
+        with_stored!(rows.form.dtype, |T| {
+            preload =
+                lloyd::preload::<T>(preload).with_kernels(|| inspect::kernels::<T>().into_iter().collect());
+            if matches!(self.chosen_init(), Init::PlusPlus) {
+                seeding::preload::<T>(preload, rows.form)
+            } else {
+                preload
+            }
+        })
     }
 
     async fn train_and_label(

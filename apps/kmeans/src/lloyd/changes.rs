@@ -5,7 +5,7 @@
 
 use wakeline_algorithms::{Counted, Scan, Search, Sort, SortOrder, Sum};
 use wakeline_core::lang::*;
-use wakeline_core::{Buffer, Queue, Result, View};
+use wakeline_core::{Buffer, Preload, Queue, Result, View};
 
 pub(super) const REMOVES: u32 = 1 << 31;
 
@@ -28,6 +28,15 @@ pub(super) fn list_entries(
         *cluster = if kind == 0 { *label } else { previous[item.index()] };
         *entry = item.index() as u32 | if kind == 0 { 0 } else { REMOVES };
     }
+}
+
+pub(super) fn preload(preload: Preload) -> Preload {
+    preload
+        .with(async |device| Sort::<u32, u32>::load_pairs(device, SortOrder::Ascending).await)
+        .with(Scan::<u32, Sum>::load)
+        .with(Search::<u32>::load)
+        .with(count_entries::load)
+        .with(list_entries::load)
 }
 
 pub(super) struct Changes {

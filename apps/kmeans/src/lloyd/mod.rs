@@ -19,7 +19,7 @@ use means::{Means, Summary};
 use screen::Screen;
 use sums::Adder;
 pub(crate) use totals::{LabelOutputs, LabelSink, Outcome, Totals};
-use wakeline_core::{Buffer, Kernel, Result};
+use wakeline_core::{Buffer, Kernel, Preload, Result};
 
 use crate::assign::Assigner;
 use crate::dataset::{Dataset, Pass};
@@ -42,6 +42,13 @@ pub(crate) fn kernels<T: Stored>() -> impl Iterator<Item = Result<Kernel>> {
         .into_iter()
         .flatten()
         .chain([balance::kernel::<T::Real>()])
+}
+
+/// Adds what sums the clusters and moves their centroids.
+pub(crate) fn preload<T: Stored>(preload: Preload) -> Preload {
+    changes::preload(preload)
+        .with_kernels(|| sums::kernels::<T>().into_iter().collect())
+        .with_kernels(|| means::kernels::<T::Real>().into_iter().collect())
 }
 
 #[derive(Clone, Copy)]
@@ -104,17 +111,11 @@ impl<'a> Lloyd<'a> {
         let form = dataset.rows.form;
         let layout = &dataset.layout;
         let sums = || device.alloc(k * (form.dims + 2));
-        let (assigner, adder, means) = futures::future::try_join3(
-            Assigner::new(&dataset, k),
-            Adder::new(&dataset, k),
-            Means::new(&dataset, k),
-        )
-        .await?;
         Ok(Self {
             k,
-            assigner,
-            adder,
-            means,
+            assigner: Assigner::new(&dataset, k).await?,
+            adder: Adder::new(&dataset, k).await?,
+            means: Means::new(&dataset, k).await?,
             screen: if layout.sketched > 0 {
                 Some(Screen::new(device, &form, layout.batch_rows).await?)
             } else {

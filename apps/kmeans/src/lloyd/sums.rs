@@ -112,7 +112,7 @@ impl Run {
 ///
 /// The points, the centre and the sums have this shape. The first `count` entries are of those rows and clusters, and there is a
 /// carry for each span of them.
-#[kernel]
+#[kernel(no_host)]
 unsafe fn add_entries<T: Stored>(
     item: Item,
     shape: Shape,
@@ -174,7 +174,7 @@ unsafe fn add_entries<T: Stored>(
 }
 
 /// Adds a cluster's carries to one of its numbers, in order.
-#[kernel]
+#[kernel(no_host)]
 fn add_carries(item: Item, width: usize, starts: &[u32], carries: &[f64], #[each] sum: &mut f64) {
     let cluster = item.index() / width;
     let column = item.index() % width;

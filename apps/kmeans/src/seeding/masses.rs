@@ -144,21 +144,13 @@ impl<'a> Masses<'a> {
         } else {
             Store { all: device.alloc_pinned(rows)?.into(), staged: Some(device.alloc(layout.batch_rows)?) }
         };
-        let (assigner, lower, (add_gains, join_gains), draw, sum) = futures::future::try_join5(
-            Assigner::new(dataset, max_centroids),
-            lower_masses::load(device),
-            futures::future::try_join(add_gains::load(device), join_gains::load(device)),
-            draw_rows::load(device),
-            Reduce::load(device),
-        )
-        .await?;
         Ok(Self {
-            assigner,
-            lower,
-            add_gains,
-            join_gains,
-            draw,
-            sum,
+            assigner: Assigner::new(dataset, max_centroids).await?,
+            lower: lower_masses::load(device).await?,
+            add_gains: add_gains::load(device).await?,
+            join_gains: join_gains::load(device).await?,
+            draw: draw_rows::load(device).await?,
+            sum: Reduce::load(device).await?,
             store,
             distances: device.alloc(layout.batch_rows)?,
             total: 0.0,

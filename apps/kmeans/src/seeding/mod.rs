@@ -11,16 +11,27 @@ use std::collections::BTreeSet;
 
 use plus_plus::plus_plus;
 use reservoir::Reservoir;
-use wakeline_algorithms::Random;
-use wakeline_core::{Kernel, Result};
+use wakeline_algorithms::{Random, Reduce, Sum};
+use wakeline_core::{Kernel, Preload, Result};
 
+use crate::assign::NearestEarlier;
 use crate::dataset::Dataset;
 use crate::frame::Rows;
+use crate::kernel::Form;
 use crate::lloyd::Lloyd;
-use crate::{Init, Resources};
+use crate::real::Stored;
+use crate::{Init, Resources, copier};
 
 pub(crate) fn kernels() -> [Result<Kernel>; 4] {
     masses::kernels()
+}
+
+/// Adds what k-means++ loads beside the kernels of an iteration.
+pub(crate) fn preload<T: Stored>(preload: Preload, form: Form) -> Preload {
+    preload
+        .with(async move |device| NearestEarlier::new(device, form).await)
+        .with(Reduce::<f64, Sum>::load)
+        .with_kernels(|| kernels().into_iter().chain([copier::kernel::<T>()]).collect())
 }
 
 /// The options that say where centroids start.

@@ -54,13 +54,11 @@ pub(crate) async fn plus_plus(
     streams: &[Random],
 ) -> Result<(Vec<Vec<f64>>, f64)> {
     let max_candidates = (1..k).map(|chosen| Round::after(chosen, k).limit()).max().unwrap_or(1);
-    let (masses, copier, nearest_earlier) = futures::future::try_join3(
-        Masses::new(dataset, max_candidates),
-        Copier::new(dataset),
-        NearestEarlier::new(dataset.rows.ranks.device(), dataset.rows.form),
-    )
-    .await?;
-    let mut seeder = Seeder { masses, copier, nearest_earlier };
+    let mut seeder = Seeder {
+        masses: Masses::new(dataset, max_candidates).await?,
+        copier: Copier::new(dataset).await?,
+        nearest_earlier: NearestEarlier::new(dataset.rows.ranks.device(), dataset.rows.form).await?,
+    };
     let mut starts = Vec::new();
     let mut costs = Vec::new();
     for &stream in streams {

@@ -9,6 +9,7 @@ mod source;
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use wakeline_algorithms::mix;
 use wakeline_core::Result;
 use wakeline_core::comm::Communicator;
@@ -52,17 +53,24 @@ pub(crate) struct Store {
 impl Graph {
     /// Takes this rank's nodes and edges of each type. The devices number the nodes, send each edge to the owner of its target, and
     /// sort the edges. It is a collective. All ranks give the same types, and if one has bad input, all fail.
-    pub async fn new(comm: &Communicator, nodes: Vec<Nodes>, edges: Vec<Edges>) -> Result<Self> {
-        let counts =
-            nodes.iter().map(|nodes| if let Nodes::Count(count) = nodes { *count } else { u64::MAX });
-        let shape = counts
-            .chain(edges.iter().flat_map(Edges::shape))
-            .fold(nodes.len() as u64, |hash, word| mix(hash ^ word));
-        comm.check_same("node counts, types, or kinds of data on their edges", shape).await?;
-        let check = |(edge_type, own): (usize, &Edges)| own.check(edge_type, nodes.len(), comm.device());
-        comm.agree_on_arguments(edges.iter().enumerate().try_for_each(check)).await?;
-        let (nodes, edges) = build::build(comm, nodes, edges).await?;
-        Ok(Self(Arc::new(Store { comm: comm.clone(), nodes, edges })))
+    pub fn new(
+        comm: &Communicator,
+        nodes: Vec<Nodes>,
+        edges: Vec<Edges>,
+    ) -> impl Future<Output = Result<Self>> + Send {
+        async move {
+            let counts =
+                nodes.iter().map(|nodes| if let Nodes::Count(count) = nodes { *count } else { u64::MAX });
+            let shape = counts
+                .chain(edges.iter().flat_map(Edges::shape))
+                .fold(nodes.len() as u64, |hash, word| mix(hash ^ word));
+            comm.check_same("node counts, types, or kinds of data on their edges", shape).await?;
+            let check = |(edge_type, own): (usize, &Edges)| own.check(edge_type, nodes.len(), comm.device());
+            comm.agree_on_arguments(edges.iter().enumerate().try_for_each(check)).await?;
+            let (nodes, edges) = build::build(comm, nodes, edges).await?;
+            Ok(Self(Arc::new(Store { comm: comm.clone(), nodes, edges })))
+        }
+        .boxed()
     }
 
     /// The number of nodes of each type, over all ranks.

@@ -12,6 +12,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use futures::FutureExt;
 use futures::future::{Either, Ready, ready};
 use wakeline_core::comm::{Communicator, ReduceOp};
 use wakeline_core::{Element, Error, Request, Result, ensure};
@@ -62,22 +63,25 @@ pub struct Loader {
 
 impl Loader {
     /// It is a collective on the communicator that the graph was made with, and if one rank has bad seeds or other options, all fail.
-    pub async fn new(graph: &Graph, seeds: Seeds, options: Options) -> Result<Self> {
-        // A group is a chain of short kernels, and without priority each would wait for one of the consumer's long ones.
-        let worker =
-            Worker::new(&graph.0.comm, graph.0.comm.device().side_queue()?.named("sampling")).await?;
-        let seeds = SeedTable::new(&worker.comm, &graph.0, seeds, &options).await?;
-        let own = options.group_bytes.unwrap_or_else(|| usual_group_bytes(graph.0.comm.device()));
-        let group_bytes = worker.comm.allreduce_values(ReduceOp::Min, &[own]).await?[0];
-        sampler::compile(&worker, &options).await?;
-        let can_grow = can_grow(graph.0.comm.device(), &options);
-        let plan = Arc::new(Plan { graph: graph.clone(), seeds, options, group_bytes, can_grow });
-        Ok(Self {
-            plan,
-            features: Vec::new(),
-            comm: worker.comm.clone(),
-            worker: Either::Left(ready(Ok(worker))),
-        })
+    pub fn new(graph: &Graph, seeds: Seeds, options: Options) -> impl Future<Output = Result<Self>> + Send {
+        async move {
+            // A group is a chain of short kernels, and without priority each would wait for one of the consumer's long ones.
+            let worker =
+                Worker::new(&graph.0.comm, graph.0.comm.device().side_queue()?.named("sampling")).await?;
+            let seeds = SeedTable::new(&worker.comm, &graph.0, seeds, &options).await?;
+            let own = options.group_bytes.unwrap_or_else(|| usual_group_bytes(graph.0.comm.device()));
+            let group_bytes = worker.comm.allreduce_values(ReduceOp::Min, &[own]).await?[0];
+            sampler::compile(&worker, &options).await?;
+            let can_grow = can_grow(graph.0.comm.device(), &options);
+            let plan = Arc::new(Plan { graph: graph.clone(), seeds, options, group_bytes, can_grow });
+            Ok(Self {
+                plan,
+                features: Vec::new(),
+                comm: worker.comm.clone(),
+                worker: Either::Left(ready(Ok(worker))),
+            })
+        }
+        .boxed()
     }
 
     /// Has later epochs gather a row for each sampled node of one type. All ranks must add the same features in the same order.

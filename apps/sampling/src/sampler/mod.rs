@@ -17,12 +17,13 @@ mod types;
 mod weights;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, try_join, try_join_all, try_join3, try_join5};
-use wakeline_core::{Error, Kernel, Recording, Result};
+use futures::future::{BoxFuture, try_join, try_join_all};
+use wakeline_core::comm::Communicator;
+use wakeline_core::{Error, Kernel, Preload, Recording, Result};
 
 use crate::Options;
 use crate::graph::Store;
-use crate::steps::{Room, Worker, add_bounds, total_on_host};
+use crate::steps::{self, Room, Worker, add_bounds, total_on_host};
 pub(crate) use has_edge::are_edges;
 use hops::Sampled;
 pub(crate) use output::Group;
@@ -45,18 +46,28 @@ pub(crate) fn kernels() -> [Result<Kernel>; 9] {
     ]
 }
 
+/// Starts to load the kernels that every sampler on these ranks takes.
+pub(crate) fn preload(comm: &Communicator) -> Preload {
+    steps::preload::<Node>(comm.device().preload(), comm.size())
+        .with(frontier::make_queries::load)
+        .with(draw::count_edges::load)
+        .with(draw::draw_edges::load)
+        .with(draw::find_askers::load)
+        .with(output::write_edges::load)
+        .with(output::write_nodes::load)
+}
+
 /// Loads the kernels that groups take, so that neither an epoch nor a recording waits for them.
 pub(crate) async fn compile(w: &Worker, options: &Options) -> Result<()> {
-    let usual = try_join5(
-        w.cached(frontier::make_queries::load(w.device())),
-        w.cached(draw::count_edges::load(w.device())),
-        w.cached(draw::draw_edges::load(w.device())),
-        w.cached(output::write_edges::load(w.device())),
-        w.cached(output::write_nodes::load(w.device())),
-    );
-    let small =
-        try_join(w.cached(draw::find_askers::load(w.device())), w.cached(add_bounds::load(w.device())));
-    try_join3(usual, small, w.numbering::<Node>()).await?;
+    let device = w.device();
+    w.cached(frontier::make_queries::load(device)).await?;
+    w.cached(draw::count_edges::load(device)).await?;
+    w.cached(draw::draw_edges::load(device)).await?;
+    w.cached(draw::find_askers::load(device)).await?;
+    w.cached(output::write_edges::load(device)).await?;
+    w.cached(output::write_nodes::load(device)).await?;
+    w.cached(add_bounds::load(device)).await?;
+    w.numbering::<Node>().await?;
     if options.is_weighted {
         w.cached(weights::choose_by_weight::load(w.device())).await?;
     }

@@ -8,10 +8,11 @@ mod segments;
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use wakeline_algorithms::{Gather, Scan};
 use wakeline_core::comm::Communicator;
-use wakeline_core::{Buffer, Device, Element, Kernel, Queue, Result, View, ensure};
+use wakeline_core::{Buffer, Device, Element, Kernel, Preload, Queue, Result, View, ensure};
 
 pub(crate) use numbering::Key;
 use segments::SumUpTo;
@@ -33,6 +34,18 @@ pub(crate) fn kernels<K: Key>() -> [Result<Kernel>; 7] {
         route::join_bins::definition(),
         add_bounds::definition(),
     ]
+}
+
+/// Adds what a [`Worker`] loads, and the steps of a sampler on this many ranks.
+pub(crate) fn preload<K: Key>(preload: Preload, ranks: usize) -> Preload {
+    let preload = preload
+        .with(Scan::<u32, SumUpTo>::load)
+        .with(Gather::<u32>::load)
+        .with(numbering::presume_new::load)
+        .with(numbering::insert_keys::<K>::load)
+        .with(numbering::number_keys::<K>::load)
+        .with(add_bounds::load);
+    if ranks == 1 { preload } else { preload.with(route::fill_bins::load).with(route::join_bins::load) }
 }
 
 /// One pipeline's communicator, queue and kernels.
@@ -75,12 +88,12 @@ impl Worker {
     /// The kernel of this type. Only the first call runs `load`, so a job compiles just the kernels that it uses.
     pub(crate) async fn cached<K: Any + Clone + Send>(
         &self,
-        load: impl Future<Output = Result<K>>,
+        load: impl Future<Output = Result<K>> + Send,
     ) -> Result<K> {
         if let Some(kernel) = self.kernels.lock().get(&TypeId::of::<K>()).and_then(|any| any.downcast_ref()) {
             return Ok(K::clone(kernel));
         }
-        let kernel = load.await?;
+        let kernel = load.boxed().await?;
         self.kernels.lock().insert(TypeId::of::<K>(), Box::new(kernel.clone()));
         Ok(kernel)
     }

@@ -3,10 +3,11 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use wakeline_core::{Queue, Result};
+use wakeline_core::{Error, Queue, Result};
 
 use super::plan::Candidate;
 use super::{AutoOptions, PreconditionerKind};
+use crate::preload::add_solver;
 use crate::solver::Columns;
 use crate::{
     BlockJacobi, Chebyshev, DistributedMatrix, Ilu, Jacobi, Level, Lu, Method, Multigrid, Preconditioner,
@@ -59,8 +60,9 @@ pub(super) type Callback<'a> = dyn FnMut(&Attempt, u64, f64) -> ControlFlow<()> 
 
 pub(super) struct Prepared<T: Scalar> {
     pub(super) solver: Solver<T>,
-    preconditioner: Option<Box<dyn Preconditioner<T>>>,
-    levels: Vec<Level>,
+    /// At most one of these is there. Multigrid is apart, since it has levels and can take new values.
+    multigrid: Option<Multigrid<T>>,
+    other: Option<Box<dyn Preconditioner<T>>>,
 }
 
 impl<T: Scalar> Prepared<T> {
@@ -84,8 +86,9 @@ impl<T: Scalar> Prepared<T> {
             options.restart = options.restart.max(THOROUGH_RESTART);
             ilu.drop_tolerance /= THOROUGH_DIVISOR;
         }
-        let mut levels = Vec::new();
-        let preconditioner: Option<Box<dyn Preconditioner<T>>> = match candidate.preconditioner {
+        let preload = add_solver::<T>(comm.device().preload(), candidate.method);
+        let mut multigrid = None;
+        let other: Option<Box<dyn Preconditioner<T>>> = match candidate.preconditioner {
             PreconditionerKind::None => None,
             // The diagonal of a Hermitian matrix is real, and so is that of its real form's blocks.
             PreconditionerKind::Jacobi if parts == 1 || candidate.method.needs_symmetry() => {
@@ -98,9 +101,8 @@ impl<T: Scalar> Prepared<T> {
                 Some(Box::new(Chebyshev::new(&comm, a, jacobi, degree).await?))
             }
             PreconditionerKind::Multigrid => {
-                let multigrid = Multigrid::for_real_form(a, parts, given.multigrid).await?;
-                levels = multigrid.levels().into();
-                Some(Box::new(multigrid))
+                multigrid = Some(Multigrid::for_real_form(a, parts, given.multigrid).await?);
+                None
             }
             PreconditionerKind::Ilu if candidate.method.needs_symmetry() => {
                 Some(Box::new(Ilu::cholesky(a, ilu).await?))
@@ -108,7 +110,18 @@ impl<T: Scalar> Prepared<T> {
             PreconditionerKind::Ilu => Some(Box::new(Ilu::new(a, ilu).await?)),
             PreconditionerKind::Lu => Some(Box::new(Lu::new(a).await?)),
         };
-        Ok(Self { solver: Solver::new(&comm, options).await?, preconditioner, levels })
+        preload.await;
+        Ok(Self { solver: Solver::new(&comm, options).await?, multigrid, other })
+    }
+
+    /// Gives the preconditioner the matrix's new values, and says whether it could take them. It is a collective.
+    pub(super) async fn update(&mut self, a: &mut DistributedMatrix<T>) -> Result<bool> {
+        let Some(multigrid) = &mut self.multigrid else { return Ok(false) };
+        match multigrid.update(a).await {
+            // All ranks get this kind of error alike. It says that multigrid does not suit the new values.
+            Err(Error::InvalidArgument(_)) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 
     /// Solves, and notes in `attempt` how that went.
@@ -121,11 +134,14 @@ impl<T: Scalar> Prepared<T> {
         callback: Option<&mut Callback<'_>>,
     ) -> Result<Vec<Report>> {
         let start = Instant::now();
-        attempt.levels.clone_from(&self.levels);
+        attempt.levels = self.multigrid.as_ref().map_or(Vec::new(), |multigrid| multigrid.levels().into());
         let under_way = &*attempt;
         let mut pass_on =
             callback.map(|callback| move |iteration, residual| callback(under_way, iteration, residual));
-        let m = self.preconditioner.as_deref_mut().map(|m| m as _);
+        let m = match &mut self.multigrid {
+            Some(multigrid) => Some(multigrid as &mut dyn Preconditioner<T>),
+            None => self.other.as_deref_mut().map(|m| m as _),
+        };
         let reports = self
             .solver
             .run_columns(queue, (a, m), vectors, pass_on.as_mut().map(|pass_on| pass_on as _))

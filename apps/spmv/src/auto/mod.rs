@@ -9,13 +9,13 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::time::Instant;
 
-use futures::future::join;
-use wakeline_core::{Error, Kernel, Queue, Result, View, ViewMut};
+use wakeline_core::{Error, Queue, Result, View, ViewMut};
 
 use crate::columns::{check_columns, check_len};
 use crate::complex::explain_real_form;
 use crate::device_csr::SetUp;
-use crate::operator::check_square_partitions;
+use crate::operator::{check_square, check_square_partitions};
+use crate::preconditioner::SINGULAR;
 use crate::solver::Columns;
 use crate::{DistributedMatrix, Field, Method, Partition, Report, Scalar, SparseMatrix, Stop, ensure};
 pub use attempt::Attempt;
@@ -28,8 +28,8 @@ pub(crate) use properties::{definitions as kernels, is_symmetric};
 /// Solves Ax = b for any square matrix, real or [complex](crate::ComplexMatrix), with the method and the preconditioner that suit it.
 ///
 /// It looks at the matrix's symmetry, diagonal and size, and tries the fastest choice that may work. If that cannot be set up or
-/// stalls, it goes on from the best x with the next. A choice that has worked serves the later solves, so make a new solver when the
-/// matrix's values have changed much.
+/// stalls, it goes on from the best x with the next. A choice that has worked serves the later solves, so call [`update`](Self::update) when the
+/// matrix has new values.
 ///
 /// ```
 /// use wakeline_core::comm::Communicator;
@@ -87,9 +87,9 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
         }
         options.multigrid.check(&SetUp::new(a.comm())?, rows, parts).await?;
         let is_named = options.method.is_some() && options.preconditioner.is_some();
-        let device = a.comm().device().clone();
-        let look = async { if is_named { Ok(None) } else { Properties::of(a).await.map(Some) } };
-        let properties = join(device.preload(&kernel_lists::<T>()), look).await.1?;
+        let preload = options.preload(a.comm().device());
+        let properties = if is_named { None } else { Some(Properties::of(a).await?) };
+        preload.await;
         Ok(Self {
             options,
             parts,
@@ -99,6 +99,35 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
             attempts: Vec::new(),
             callback: None,
         })
+    }
+
+    /// Takes the matrix's new values, as after an [`Assembly`](crate::Assembly). It is a collective.
+    ///
+    /// It looks at the matrix again. Multigrid that has worked and still suits it gets an [update](crate::Multigrid::update), and
+    /// any other choice is made anew by the next solve. Without this call, solves are still right, but their preconditioner is stale.
+    pub async fn update<M: SparseMatrix<T>>(&mut self, a: &mut M) -> Result<()> {
+        self.check_parts::<M>()?;
+        let a = a.real_form();
+        check_square(a, "a solver")?;
+        let proven = self.proven.take();
+        if self.properties.is_some() {
+            self.properties = Some(Properties::of(a).await?);
+        }
+        if let Some((index, mut prepared)) = proven
+            && self.plan(1).contains(&self.candidates[index])
+            && prepared.update(a).await?
+        {
+            self.proven = Some((index, prepared));
+        }
+        Ok(())
+    }
+
+    fn check_parts<M: SparseMatrix<T>>(&self) -> Result<()> {
+        ensure!(
+            M::Value::PARTS == self.parts,
+            "one of this matrix and the solver's own is complex, and the other real"
+        );
+        Ok(())
     }
 
     /// Has later solves call `callback`, as [`Solver::solve_with`](crate::Solver::solve_with) does. It gets the attempt that is under
@@ -133,10 +162,7 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
         let b = b.into();
         let x = x.into();
         let parts = self.parts;
-        ensure!(
-            M::Value::PARTS == parts,
-            "one of this matrix and the solver's own is complex, and the other real"
-        );
+        self.check_parts::<M>()?;
         let a = a.real_form();
         let owned = (a.local_rows() / parts, "rows");
         let checked = check_len("b", b.len(), owned, columns).and(check_len("x", x.len(), owned, columns));
@@ -235,7 +261,15 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
             }
             break;
         }
-        outcome.expect("there is a candidate")
+        let mut reports = outcome.expect("there is a candidate")?;
+        if self.attempts.iter().any(|attempt| attempt.failure.as_deref() == Some(SINGULAR)) {
+            let has_no_cause =
+                |stop| matches!(stop, Stop::Stalled | Stop::Stagnated | Stop::Breakdown | Stop::Diverged);
+            for report in reports.iter_mut().filter(|report| has_no_cause(report.stop)) {
+                report.stop = Stop::Singular;
+            }
+        }
+        Ok(reports)
     }
 }
 
@@ -243,15 +277,4 @@ impl<T: Scalar> fmt::Debug for AutoSolver<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("AutoSolver").field("attempts", &self.attempts).finish_non_exhaustive()
     }
-}
-
-/// The kernels that look at a matrix, and those that any solve needs.
-fn kernel_lists<T: Scalar>() -> [fn() -> Result<Vec<Kernel>>; 5] {
-    [
-        kernels::<T>,
-        crate::reducer::kernels,
-        crate::vector::space::kernels::<T>,
-        crate::preconditioner::jacobi_kernels::<T>,
-        crate::solver::common_kernels::<T>,
-    ]
 }

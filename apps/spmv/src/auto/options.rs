@@ -2,8 +2,11 @@
 
 use std::fmt;
 
-use wakeline_core::Result;
+use wakeline_core::{Device, Preload, Result};
 
+use super::properties;
+use crate::preconditioner::jacobi_kernels;
+use crate::preload::{add_preconditioner, add_solver};
 use crate::{IluOptions, Method, MultigridOptions, Options, Scalar};
 
 /// One of the crate's preconditioners. It displays as the command's name for it.
@@ -63,11 +66,26 @@ impl<T: Scalar> Default for AutoOptions<'_, T> {
 }
 
 impl<'a, T: Scalar> AutoOptions<'a, T> {
-    /// Gives the tolerances and the other options of each solve, whose method does not count. The limit on iterations is for all
-    /// attempts together.
+    /// Starts to compile what a solve with these options will most likely need. A program that calls it before it builds its matrix has a
+    /// quicker first run on a GPU. [`AutoSolver::new`](super::AutoSolver::new) calls it too.
+    pub fn preload(&self, device: &Device) -> Preload {
+        let mut preload = add_solver::<T>(device.preload(), self.method.unwrap_or(Method::Cg));
+        if self.method.is_none() || self.preconditioner.is_none() {
+            preload = preload.with_kernels(properties::definitions::<T>).with_kernels(jacobi_kernels::<T>);
+        }
+        match self.preconditioner {
+            Some(kind) => add_preconditioner::<T>(preload, kind),
+            None => preload,
+        }
+    }
+
+    /// Gives the tolerances and the other options of each solve. The limit on iterations is for all attempts together.
+    ///
+    /// [`Options::default`] leaves the method to be chosen, and [`Options::new`] names it, as [`method`](Self::method) does.
     #[must_use]
     pub fn solver(self, solver: Options) -> Self {
-        Self { solver, ..self }
+        let method = if solver.is_method_named { Some(solver.method) } else { self.method };
+        Self { solver, method, ..self }
     }
 
     /// Leaves only the preconditioner to choose.

@@ -14,7 +14,7 @@ use wakeline_core::{Buffer, Completion, Device, Kernel, Output, Queue, Result, V
 use super::balanced_kernel::{add_carries, balanced};
 use super::balanced_layout::{FEW_CARRIES, describe_tiles, fill_tile_columns, pack_tiles, unpack_tiles};
 use super::output::{Form, Operands};
-use super::{LANES, Origin, Spans, balanced_host};
+use super::{LANES, Origin, Spans, balanced_host, kernel_lists};
 use crate::Scalar;
 use crate::device_csr::{Csr, SetUp};
 
@@ -70,6 +70,7 @@ impl<T: Scalar> Balanced<T> {
     pub(super) async fn new(set_up: &SetUp, rows: &Spans<'_>) -> Result<Self> {
         let queue = &set_up.queue;
         let device = set_up.device();
+        let preload = device.preload().with_kernels(kernel_lists::for_tiles::<T>);
         let mut lens = queue.alloc(rows.len())?;
         set_up.write_lens(rows.views(), (1, u32::MAX), (&mut lens).into()).await?;
         let (starts, places) = set_up.offsets_of(&lens).await?;
@@ -97,6 +98,7 @@ impl<T: Scalar> Balanced<T> {
         )?;
 
         let counts = queue.download(&counts)?.await?;
+        preload.await;
         let long_crossings = counts[0] as usize;
         let used = if counts[1] == 0 { 0..0 } else { room - long_crossings..room + tiles };
         Ok(Self {

@@ -19,7 +19,7 @@ use crate::scalar::add_compensated;
 ///
 /// The arrays are one block, whose tiles the groups cover exactly, and each tile has a carry for each of the vectors' `stride` columns. The
 /// vectors are as [`Block::apply`](super::Block::apply) requires.
-#[kernel]
+#[kernel(no_host)]
 pub(super) unsafe fn balanced<T: Scalar>(
     group: Group<GROUP>,
     first_rows: &[u32],

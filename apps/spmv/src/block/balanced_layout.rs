@@ -64,7 +64,7 @@ impl Cursor {
 ///
 /// `crossings` has `room` for those with many carries, which fill it from its end, and then a slot for each tile. `counts` gets the
 /// number with many carries, and whether there are any at all.
-#[kernel]
+#[kernel(cold)]
 pub(super) fn describe_tiles(
     item: Item,
     room: usize,
@@ -89,7 +89,7 @@ pub(super) fn describe_tiles(
     }
 }
 
-#[kernel]
+#[kernel(cold)]
 pub(super) fn fill_tile_columns(
     item: Item,
     first_column: u32,
@@ -110,7 +110,7 @@ pub(super) fn fill_tile_columns(
     }
 }
 
-#[kernel]
+#[kernel(cold)]
 pub(super) fn pack_tiles<T: Scalar>(
     item: Item,
     first_rows: &[u32],

@@ -4,6 +4,7 @@ mod balanced;
 mod balanced_host;
 mod balanced_kernel;
 mod balanced_layout;
+pub(crate) mod kernel_lists;
 mod output;
 mod panels;
 mod plain;
@@ -16,7 +17,7 @@ mod spans;
 mod survey;
 
 use wakeline_core::lang::{Group, kernel};
-use wakeline_core::{Buffer, Completion, Device, Element, Kernel, Output, Queue, Result, View, ViewMut};
+use wakeline_core::{Buffer, Completion, Device, Element, Output, Queue, Result, View, ViewMut};
 use wakeline_formats::host_memory::filled;
 
 use crate::Scalar;
@@ -229,66 +230,6 @@ fn scale<T: Scalar>(group: Group<SCALE_GROUP>, beta: T, #[chunk(SCALE_STEPS * SC
             }
         }
     });
-}
-
-const ONE: Form = Form { has_columns: false, is_targeted: false };
-
-/// Those that matrices of most shapes need on a GPU.
-pub(crate) fn usual_kernels<T: Scalar>() -> Result<Vec<Kernel>> {
-    Ok(vec![
-        sliced_values::unpack_slices::<T>::definition()?,
-        sliced_definition::<T>(ONE, false, true)?,
-        balanced_layout::pack_tiles::<T>::definition()?,
-        balanced::tune::<T>(balanced_kernel::balanced::<T>::definition(ONE)?),
-        balanced_kernel::add_carries::<T>::definition()?,
-    ])
-}
-
-fn sliced_definition<T: Scalar>(
-    form: Form,
-    has_only_diagonals: bool,
-    has_short_places: bool,
-) -> Result<Kernel> {
-    let assumed = sliced_kernel::Assumptions { has_only_diagonals, has_short_places };
-    Ok(sliced::tune::<T>(sliced_kernel::sliced::<T>::definition(form, assumed)?, form, assumed, u32::MAX))
-}
-
-pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
-    let several = Form { has_columns: true, is_targeted: false };
-    let targeted = Form { is_targeted: true, ..several };
-    let others = vec![
-        balanced_layout::unpack_tiles::<T>::definition()?,
-        balanced::tune::<T>(balanced_kernel::balanced::<T>::definition(targeted)?),
-        sliced_values::pack_slices::<T>::definition()?,
-        sliced_definition::<T>(ONE, true, true)?,
-        sliced_definition::<T>(several, true, true)?,
-        sliced_definition::<T>(several, false, true)?,
-        sliced_definition::<T>(targeted, false, false)?,
-        scale::<T>::definition()?,
-    ];
-    Ok([usual_kernels::<T>()?, plain::kernels::<T>(targeted)?, others].concat())
-}
-
-/// Those of the [`usual_kernels`] that take only indices.
-pub(crate) fn usual_index_kernels() -> Result<Vec<Kernel>> {
-    Ok(vec![
-        balanced_layout::describe_tiles::definition()?,
-        sliced_layout::fill_slices::definition()?,
-        sliced_layout::measure_slices::definition()?,
-        survey::survey_slices::definition()?,
-    ])
-}
-
-/// The kernels that take only indices.
-pub(crate) fn index_kernels() -> Result<Vec<Kernel>> {
-    let others = vec![
-        balanced_layout::fill_tile_columns::definition()?,
-        plain::fill_row_columns::definition()?,
-        plain::order_by_length::definition()?,
-        spans::list_kept_rows::definition()?,
-        spans::narrow_spans::definition()?,
-    ];
-    Ok([usual_index_kernels()?, others].concat())
 }
 
 /// Runs a test on rows with these columns, on the reference backend.

@@ -11,7 +11,7 @@ use crate::Scalar;
 use crate::device_csr::{Csr, SetUp};
 use crate::scalar::Precision;
 
-const MIN_GROUP: u32 = 128;
+pub(super) const MIN_GROUP: u32 = 128;
 /// On an H200, four items unpack a row of 7 entries fastest, and eight one of 27.
 const SHORT_ROW: usize = 12;
 

@@ -64,7 +64,7 @@ pub(super) fn team_bits(columns: usize) -> u32 {
 ///
 /// The arrays are one layout, as `assumed` and with a row for each team, and `wide_offsets` is `offsets` again. The vectors are as
 /// [`Block::apply`](super::Block::apply) requires.
-#[kernel]
+#[kernel(no_host)]
 pub(super) unsafe fn sliced<T: Scalar>(
     item: Item,
     slices: &[Slice],

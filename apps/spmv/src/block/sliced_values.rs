@@ -17,7 +17,7 @@ fn next_place(slice: Slice, head: Head, lane: u32, start: &mut u32) -> usize {
 }
 
 /// Stores the values of the row whose entries begin at `first`.
-#[kernel]
+#[kernel(cold)]
 pub(super) fn pack_slices<T: Scalar>(
     item: Item,
     #[each] first: &u32,
@@ -42,7 +42,7 @@ pub(super) fn pack_slices<T: Scalar>(
 /// Writes a row's columns and values back, from its entry among the `firsts` on.
 ///
 /// A team of items has the row, and they take its entries in turn. So neighbouring items write neighbouring entries.
-#[kernel]
+#[kernel(cold)]
 pub(super) fn unpack_slices<T: Scalar>(
     item: Item,
     team_bits: u32,

@@ -103,7 +103,7 @@ impl<T: Scalar> ComplexMatrix<T> {
         let offsets = offsets.into();
         let indices = indices.into();
         let values = values.into();
-        let set_up = begin::<T>(comm, &rows, &columns).await?;
+        let (set_up, preload) = begin::<T>(comm, &rows, &columns).await?;
         let queue = &set_up.queue;
         let own_rows = rows.local_len(comm.rank());
         let offsets = checked_offsets(&set_up, offsets, own_rows, [indices.len(), values.len()]).await?;
@@ -128,6 +128,7 @@ impl<T: Scalar> ComplexMatrix<T> {
         let own =
             Csr::from_global(&set_up, partitions, real_offsets, (&real_indices).into(), real_values).await?;
         drop(real_indices);
+        preload.await;
         let real = DistributedMatrix::from_device_csr(&set_up, own).await?;
         let nnz = real.nnz() / 4;
         Ok(Self::new(real, rows, columns, nnz))

@@ -10,8 +10,9 @@ mod product_hashed;
 mod set_up;
 mod tidy;
 
+use wakeline_algorithms::{Iota, RunLengths, SaturatingSum, Scan, Search, Sort, SortOrder};
 use wakeline_core::lang::{Integer, Item, kernel};
-use wakeline_core::{Buffer, Kernel, Result, View};
+use wakeline_core::{Buffer, Kernel, Preload, Result, View};
 
 use crate::block::read_back;
 use crate::{CsrRows, IndexMap, Partition, Scalar};
@@ -127,16 +128,42 @@ fn take_diagonal<T: Scalar>(
     *diagonal = if at < columns.len() && columns[at] == row { values[at] } else { T::ZERO };
 }
 
-/// The kernels that take values.
-/// Those that products and transposes need on a GPU, whatever the rows and the ranks.
-pub(crate) fn usual_kernels() -> Result<Vec<Kernel>> {
-    Ok(vec![
-        entries::number_rows::definition()?,
-        product_hashed::count_in_tables::definition()?,
-        product_hashed::fill_from_tables::<f64>::definition()?,
-    ])
+/// Adds what the set-up of any matrix loads before its blocks are laid out.
+pub(crate) fn preload_rows<T: Scalar>(preload: Preload) -> Preload {
+    preload
+        .with(Scan::<u32, SaturatingSum>::load)
+        .with(tidy::inspect_rows::<T>::load)
+        .with(take_diagonal::<T>::load)
 }
 
+/// Adds what numbers the columns of other ranks, and sorts the rows that have some.
+pub(crate) fn preload_ghosts<T: Scalar>(preload: Preload) -> Preload {
+    preload
+        .with(async |device| Sort::<u64>::load(device, SortOrder::Ascending).await)
+        .with(RunLengths::<u64>::load)
+        .with(numbering::number_ghosts::<u64>::load)
+        .with(tidy::sort_rows::<T>::load)
+        .with(set_up::clamp_lens::load)
+}
+
+/// Adds what products and transposes of matrices load, whatever the rows and the ranks.
+pub(crate) fn preload_products(preload: Preload) -> Preload {
+    preload
+        .with(async |device| Sort::<u32, u32>::load_pairs(device, SortOrder::Ascending).await)
+        .with(Search::<u32>::load)
+        .with(Iota::<u32>::load)
+        .with_kernels(|| {
+            Ok(vec![
+                entries::number_rows::definition()?,
+                numbering::list_globals::definition()?,
+                product_hashed::count_in_tables::definition()?,
+                product_hashed::fill_from_tables::<f64>::definition()?,
+                set_up::clamp_lens::definition()?,
+            ])
+        })
+}
+
+/// The kernels that take values.
 pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
     let single = vec![
         take_diagonal::<T>::definition()?,

@@ -160,7 +160,7 @@ fn buckets_of(sorted: &[u64]) -> (u32, Vec<u32>) {
 }
 
 /// Numbers the owned indices. It counts the others, and lists as many of them as there is room for.
-#[kernel]
+#[kernel(cold)]
 pub(super) fn number_owned<I: Integer>(
     _: Item,
     starts: &[u64],
@@ -183,7 +183,7 @@ pub(super) fn number_owned<I: Integer>(
     }
 }
 
-#[kernel]
+#[kernel(cold)]
 pub(super) fn number_ghosts<I: Integer>(
     _: Item,
     shift: u32,

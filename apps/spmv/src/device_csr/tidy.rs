@@ -113,7 +113,7 @@ fn inspect_row<T: Scalar>(columns: &[u32], values: &[T], first: usize, step: usi
 
 /// A lane takes each short row, and the whole group each long one.
 #[kernel]
-fn inspect_rows<T: Scalar>(
+pub(super) fn inspect_rows<T: Scalar>(
     group: Group<GROUP>,
     offsets: &[u32],
     columns: &[u32],
@@ -189,8 +189,8 @@ fn reverse<T: Scalar>(columns: &mut [u32], values: &mut [T]) {
 }
 
 /// A stable insertion sort, which only reads a row that is in order. It counts the row's distinct columns.
-#[kernel]
-fn sort_rows<T: Scalar>(
+#[kernel(cold)]
+pub(super) fn sort_rows<T: Scalar>(
     _: Item,
     offsets: &[u32],
     #[rows(offsets)] columns: &mut [u32],

@@ -46,14 +46,8 @@ macro_rules! kernels {
         }
 
         impl<T: Scalar> Kernels<T> {
-            /// Each kernel as a list of its own.
-            const LISTS: &[fn() -> Result<Vec<wakeline_core::Kernel>>] = &[
-                $(|| Ok(vec![$crate::fused::Sweep::<T, bodies::$sweep, _, _, _>::named_definition(stringify!($sweep))?]),)*
-                $($(|| Ok(vec![$crate::fused::Step::<bodies::$step, _>::definition()?.named(stringify!($step))]),)*)?
-            ];
-
             pub(super) async fn load(device: &wakeline_core::Device) -> Result<Self> {
-                device.preload(Self::LISTS).await;
+                device.preload().with_kernels(Self::definitions).await;
                 Ok(Self {
                     $($sweep: $crate::fused::Sweep::load_named(device, stringify!($sweep)).await?,)*
                     $($($step: $crate::fused::Step::load_named(device, stringify!($step)).await?,)*)?
@@ -61,7 +55,10 @@ macro_rules! kernels {
             }
 
             pub(super) fn definitions() -> Result<Vec<wakeline_core::Kernel>> {
-                Ok(Self::LISTS.iter().map(|list| list()).collect::<Result<Vec<_>>>()?.concat())
+                Ok(vec![
+                    $($crate::fused::Sweep::<T, bodies::$sweep, _, _, _>::named_definition(stringify!($sweep))?,)*
+                    $($($crate::fused::Step::<bodies::$step, _>::definition()?.named(stringify!($step)),)*)?
+                ])
             }
         }
     };

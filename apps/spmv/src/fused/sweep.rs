@@ -35,7 +35,7 @@ pub(crate) type Sweep<T, B, const I: usize, const O: usize, const S: usize> = sw
 /// # Safety
 ///
 /// Each output has `len` elements, and so has each input that is not empty.
-#[kernel]
+#[kernel(no_host)]
 #[rustfmt::skip]
 pub(crate) unsafe fn sweep<T: Scalar, B: SweepBody<T, I, O, S>, const I: usize, const O: usize, const S: usize>(
     group: Group<GROUP>, state: &State, given: [T; 2], len: usize, partials: &[Relaxed<f64>],

@@ -13,9 +13,11 @@ use wakeline_core::{Kernel, Queue, Result, View, ViewMut};
 use crate::{Operator, Partition, Scalar, ensure};
 pub use block_jacobi::BlockJacobi;
 pub use chebyshev::Chebyshev;
+pub(crate) use factored::SINGULAR;
 pub use factored::{Ilu, IluOptions, Lu};
 pub use jacobi::Jacobi;
 pub(crate) use jacobi::{Signs, invert_with_signs};
+pub(crate) use multigrid::preload as preload_multigrid;
 pub use multigrid::{Level, Multigrid, MultigridOptions, rigid_body_modes};
 
 /// A linear map M that is near the inverse of an operator. CG and MINRES need it symmetric and definite, and only flexible GMRES lets

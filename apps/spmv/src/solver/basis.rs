@@ -111,7 +111,7 @@ impl<T: Scalar> Basis<T> {
 /// # Safety
 ///
 /// While the state is running, `basis` has more than its `terms` vectors of the length of `w`.
-#[kernel]
+#[kernel(no_host)]
 unsafe fn project<T: Scalar>(
     group: Group<GROUP>,
     state: &State,
@@ -154,7 +154,7 @@ unsafe fn project<T: Scalar>(
 }
 
 /// One [`Expansion`].
-#[kernel]
+#[kernel(no_host)]
 fn expand<T: Scalar>(
     group: Group<GROUP>,
     state: &State,

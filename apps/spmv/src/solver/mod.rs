@@ -25,11 +25,12 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use wakeline_core::comm::{Communicator, JointRecorder};
-use wakeline_core::{Device, DeviceKind, Error, Kernel, Queue, Result, View, ViewMut};
+use wakeline_core::{Device, DeviceKind, Error, Kernel, Preload, Queue, Result, View, ViewMut};
 
 use crate::columns::check_len;
 use crate::fused::{SUMS, Sweeper};
 use crate::operator::check_square;
+use crate::preload::add_solver;
 use crate::reducer::Reducer;
 use crate::vector::space::Space;
 use crate::{Operator, Preconditioner, Scalar, ensure};
@@ -43,10 +44,28 @@ use watch::{Callback, Watch};
 /// Up to this many partial results of each sum, an allreduce of them all takes no longer than one of their totals.
 const MAX_SHARED_PARTIALS: u64 = 128;
 
-/// Solves Ax = b, any number of times. See the [crate](crate) for an example.
+/// Solves Ax = b, any number of times.
 ///
 /// An iteration is recorded once and replayed, and its scalars never leave the device. The host keeps a few iterations ahead, and
 /// those past the one that converged change nothing. Dot products are summed in `f64` and in a fixed order, so a solve repeats exactly.
+///
+/// ```
+/// use wakeline_spmv::{DistributedMatrix, Distribution, Method, Options, Solver};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// # let queue = comm.device().queue()?;
+/// let mut a = DistributedMatrix::<f64>::load(&comm, &"stencil7:4".parse()?, Distribution::Even).await?;
+/// let b = queue.upload_new(vec![1.0; a.local_rows()])?;
+/// let mut x = comm.device().alloc(a.local_columns())?; // the guess is zero
+/// let mut solver = Solver::new(&comm, Options::new(Method::Cg).rtol(1e-10)).await?;
+///
+/// let report = solver.solve(&queue, &mut a, None, &b, &mut x).await?;
+///
+/// report.check()?;
+/// assert!(report.relative_residual <= 1e-10);
+/// # Ok(()) }) }
+/// ```
 pub struct Solver<T: Scalar> {
     pub(crate) options: Options,
     reducer: Arc<Reducer>,
@@ -79,6 +98,7 @@ impl<T: Scalar> Solver<T> {
         let device = comm.device();
         comm.check_same("options for the solver", options.words::<T>()).await?;
         options.check()?;
+        add_solver::<T>(device.preload(), options.method).await;
         let mut reducer = Reducer::new(comm).await?;
         let own = [device.info().kind == DeviceKind::Cpu, device.info().capabilities.graphs, options.replays];
         let all = comm.allgather_value(own.map(u8::from)).await?;
@@ -196,6 +216,7 @@ impl<T: Scalar> Solver<T> {
         let call = Call {
             groups: Sweeper::<T>::groups_for(device, longest) as u64,
             partition: rows.fingerprint(),
+            revision: a.revision(),
             is_general: is_general.into(),
             can_replay: m.as_ref().is_none_or(|m| m.can_be_replayed()).into(),
             has_callback: callback.is_some().into(),
@@ -298,6 +319,7 @@ struct Call {
     /// The groups of a sweep over the most rows that any rank has. The ranks agree on `u64::MAX` if their devices differ in that.
     groups: u64,
     partition: u64,
+    revision: u64,
     /// Whether there is a preconditioner that is not a diagonal.
     is_general: u64,
     can_replay: u64,
@@ -306,7 +328,7 @@ struct Call {
     row_size_ratio: f64,
 }
 
-/// Fails on all ranks if any has bad arguments, or if their partitions or kinds of preconditioner differ. The result says whether
+/// Fails on all ranks if any has bad arguments, or if their partitions, revisions or kinds of preconditioner differ. The result says whether
 /// any rank has a callback, and has the largest ratio.
 async fn agree(comm: &Communicator, own: Result<()>, mut call: Call) -> Result<Call> {
     if comm.size() == 1 {
@@ -320,6 +342,12 @@ async fn agree(comm: &Communicator, own: Result<()>, mut call: Call) -> Result<C
         if (theirs.partition, theirs.is_general) != (all[0].partition, all[0].is_general) {
             return Err(Error::Mismatch(format!(
                 "ranks 0 and {rank} gave the solver different partitions, or different kinds of preconditioner"
+            )));
+        }
+        if theirs.revision != all[0].revision {
+            return Err(Error::Mismatch(format!(
+                "rank 0 has replaced the matrix's values {} times, and rank {rank} {} times: every rank must apply each assembly",
+                all[0].revision, theirs.revision
             )));
         }
         call.groups = if theirs.groups == call.groups { call.groups } else { u64::MAX };
@@ -336,14 +364,21 @@ impl<T: Scalar> fmt::Debug for Solver<T> {
     }
 }
 
-/// Those that every method needs.
-pub(crate) fn common_kernels<T: Scalar>() -> Result<Vec<Kernel>> {
-    engine::Kernels::<T>::definitions()
+/// Adds the sweeps and steps of a method.
+pub(crate) fn preload<T: Scalar>(preload: Preload, method: Method) -> Preload {
+    let preload = preload.with_kernels(engine::Kernels::<T>::definitions);
+    match method {
+        Method::Cg => preload.with_kernels(cg::Kernels::<T>::definitions),
+        Method::PipelinedCg => preload.with_kernels(pipelined_cg::Kernels::<T>::definitions),
+        Method::BiCgStab => preload.with_kernels(bicgstab::Kernels::<T>::definitions),
+        Method::Gmres | Method::FlexibleGmres => preload.with_kernels(gmres::CycleKernels::<T>::definitions),
+        Method::Minres => preload.with_kernels(minres::Kernels::<T>::definitions),
+    }
 }
 
 pub(crate) fn kernels<T: Scalar>() -> Result<Vec<Kernel>> {
     let lists = [
-        common_kernels::<T>()?,
+        engine::Kernels::<T>::definitions()?,
         cg::Kernels::<T>::definitions()?,
         pipelined_cg::Kernels::<T>::definitions()?,
         bicgstab::Kernels::<T>::definitions()?,

@@ -50,9 +50,11 @@ impl fmt::Display for Method {
 }
 
 /// The options of a [`Solver`](super::Solver). All ranks must give the same.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Options {
     pub(crate) method: Method,
+    /// Whether the user has named the method, or left it to the default.
+    pub(crate) is_method_named: bool,
     /// `None` for the default of the values' type.
     pub(super) rtol: Option<f64>,
     pub(super) atol: f64,
@@ -69,6 +71,7 @@ impl Options {
     pub fn new(method: Method) -> Self {
         Self {
             method,
+            is_method_named: true,
             rtol: None,
             atol: 0.0,
             max_iter: 100_000,
@@ -182,6 +185,7 @@ impl Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self::new(Method::default())
+        let named = Self::new(Method::default());
+        Self { is_method_named: false, ..named }
     }
 }

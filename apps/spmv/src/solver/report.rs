@@ -32,6 +32,8 @@ pub enum Stop {
     NotSymmetric,
     /// An [`AutoSolver`](crate::AutoSolver) has found the progress too slow to go on.
     Stalled,
+    /// An [`AutoSolver`](crate::AutoSolver) has found the matrix singular by factoring it, and no method has converged.
+    Singular,
 }
 
 impl fmt::Display for Stop {
@@ -49,6 +51,7 @@ impl fmt::Display for Stop {
             Self::NotFinite => "a NaN or an infinity arose, from overflow, the operator or the preconditioner",
             Self::NotSymmetric => "the matrix is not symmetric, and CG and MINRES need one that is: try BiCGStab or GMRES",
             Self::Stalled => "it stalled",
+            Self::Singular => "the matrix is singular, and no x was found that gives b: boundary conditions may be missing, or b may have a part along the null space",
         })
     }
 }

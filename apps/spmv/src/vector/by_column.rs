@@ -57,7 +57,7 @@ fn factor<T: Scalar>(value: f64, above: &[f64], below: &[f64], column: usize) ->
 ///
 /// A group takes `STEPS` strides, each a whole number of rows, so a lane stays in one column and the loads coalesce. Each column
 /// gets `SUMS` partial results from each group.
-#[kernel]
+#[kernel(no_host)]
 pub(crate) fn by_column<T: Scalar>(
     group: Group<GROUP>,
     columns: u32,

@@ -15,6 +15,9 @@ mod together;
 use std::fmt;
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
 use super::{Communicator, Meeting};
 use crate::backend::Access;
 use crate::host::Disposed;
@@ -73,23 +76,27 @@ impl JointRecorder {
         Self::set_up(comm, true).await
     }
 
-    async fn set_up(comm: &Communicator, accepts_time_slices: bool) -> Result<Self> {
-        let planner = match Layout::find(comm, accepts_time_slices).await {
-            Ok((layout, topology)) => {
-                if comm.rank() == 0 || matches!(layout, Layout::Apart(_)) {
-                    kernels::preload(comm.device(), matches!(layout, Layout::Apart(_))).await?;
+    fn set_up(comm: &Communicator, accepts_time_slices: bool) -> BoxFuture<'_, Result<Self>> {
+        async move {
+            let planner = match Layout::find(comm, accepts_time_slices).await {
+                Ok((layout, topology)) => {
+                    if comm.rank() == 0 || matches!(layout, Layout::Apart(_)) {
+                        kernels::preload(comm.device(), matches!(layout, Layout::Apart(_))).await?;
+                    }
+                    let plans = Arc::new(Plans::default());
+                    let team = if let Layout::Together(team) = &layout { Some(team.clone()) } else { None };
+                    let queue = comm.device().queue()?.named("joint recordings");
+                    let meeting =
+                        Meeting::new(comm, &topology, queue, 0, Launcher { plans: plans.clone(), team })
+                            .await?;
+                    Ok(Arc::new(Planner { layout, plans, meeting }))
                 }
-                let plans = Arc::new(Plans::default());
-                let team = if let Layout::Together(team) = &layout { Some(team.clone()) } else { None };
-                let queue = comm.device().queue()?.named("joint recordings");
-                let meeting =
-                    Meeting::new(comm, &topology, queue, 0, Launcher { plans: plans.clone(), team }).await?;
-                Ok(Arc::new(Planner { layout, plans, meeting }))
-            }
-            Err(why @ Error::Unsupported(_)) => Err(why),
-            Err(error) => return Err(error),
-        };
-        Ok(Self { comm: comm.clone(), planner })
+                Err(why @ Error::Unsupported(_)) => Err(why),
+                Err(error) => return Err(error),
+            };
+            Ok(Self { comm: comm.clone(), planner })
+        }
+        .boxed()
     }
 
     /// Fails, with the reason, if these ranks cannot plan any recording.

@@ -1,5 +1,6 @@
 //! Work that the host does, in a queue's order.
 
+use std::slice;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,13 +13,15 @@ use crate::host::{Placement, ThreadKind};
 use crate::order::{Failure, Held, Mark, Node, Runtime, Scope};
 use crate::{Arg, Error, HostArgs, Request, Result};
 
+type Task = Box<dyn FnOnce(&mut HostArgs<'_>) -> Result<()> + Send>;
+
 impl Queue {
     /// Runs `task` on a thread of a pool, after this queue's earlier work and before its later work. It may block, to
     /// read a file for instance, but must not wait for work that follows it.
     ///
     /// It takes its [host buffers](crate::Device::alloc_host) from `args` as a [`HostFn`](crate::HostFn) does, and is
     /// ordered by them like a kernel. If it fails or panics, it poisons those that it could write. Its error keeps its kind, and names the task if it is only a text or
-    /// an [`Error::Other`].
+    /// an [`Error::Other`]. The task reads a buffer's bytes as the type that it asks for, so name that type.
     ///
     /// A [job](crate::comm) waits for it even if nobody awaits it, and fails with its name if it failed unseen.
     ///
@@ -39,6 +42,14 @@ impl Queue {
         args: [Arg<'_>; N],
         task: impl FnOnce(&mut HostArgs<'_>) -> Result<T> + Send + 'static,
     ) -> Result<Request<T>> {
+        let slot = Arc::new(Mutex::new(None));
+        let own_slot = slot.clone();
+        let task = move |args: &mut HostArgs<'_>| task(args).map(|value| *own_slot.lock() = Some(value));
+        Ok(Request::with_slot(self.submit_host_task(name, &args, Box::new(task))?, slot))
+    }
+
+    /// It is not generic, so that it is compiled once.
+    fn submit_host_task(&self, name: &str, args: &[Arg<'_>], task: Task) -> Result<Arc<Node>> {
         let runtime = self.runtime().clone();
         let name = name.to_owned();
         let uses: Vec<_> = args.iter().filter_map(Arg::usage).collect();
@@ -48,12 +59,13 @@ impl Queue {
             "a host task cannot use a buffer on the device"
         );
         runtime.check_unobserved("a host task")?;
-        let args = args.map(|arg| match arg.usage() {
+        let raw = |arg: &Arg<'_>| match arg.usage() {
             Some((span, access)) => {
                 RawArg::Buffer { memory: MemoryHandle(span.address()), offset: 0, bytes: span.bytes, access }
             }
             None => arg.to_raw(),
-        });
+        };
+        let args: Vec<_> = args.iter().map(raw).collect();
 
         let scope = Scope::current();
         if let Some(scope) = &scope {
@@ -62,8 +74,6 @@ impl Queue {
         let earlier = [self.lane.point(&[], Mark::AtOnce)?];
         let label = format!("the host task `{name}`");
         let Held { node, after, .. } = runtime.submit_to_host(&uses, &earlier, &|| label.clone())?;
-        let slot = Arc::new(Mutex::new(None));
-        let request = Request::with_slot(node.clone(), slot.clone());
 
         let mut answerable = Scope::note_task(&runtime, &node, &name);
         if self.lane.is_speculative() {
@@ -87,10 +97,7 @@ impl Queue {
                 }
                 let named = |reason| Error::HostTask { task: name.clone(), reason };
                 let (error, if_unseen) = match outcome {
-                    Ok(Ok(value)) => {
-                        *slot.lock() = Some(value);
-                        return Ok(());
-                    }
+                    Ok(Ok(())) => return Ok(()),
                     Ok(Err(error)) => (error.clone().returned_by(&name), named(error.to_string())),
                     Err(panic) => (named(panic.clone()), named(panic)),
                 };
@@ -98,8 +105,8 @@ impl Queue {
             });
         });
         // This fails only after a fault, which the request reports.
-        let _ = self.lane.point(&[node], Mark::OnDemand);
-        Ok(request)
+        let _ = self.lane.point(slice::from_ref(&node), Mark::OnDemand);
+        Ok(node)
     }
 }
 

@@ -28,7 +28,7 @@ impl<const AXES: usize> Unit for Item<AXES> {
 
     #[inline(always)]
     fn for_each(shape: [usize; 3], range: Range<usize>, visit: impl Fn(usize, Self)) {
-        let shape: [usize; AXES] = std::array::from_fn(|axis| shape[axis]);
+        let shape: [usize; AXES] = *shape.first_chunk().expect("there are at most 3 axes");
         if AXES == 1 {
             for index in range {
                 visit(index, Self { index, position: [index; AXES], shape });
@@ -105,21 +105,25 @@ pub struct Arguments<'a, 'b> {
     bytes: usize,
 }
 
+// Those that take an argument run once for a launch, and inlined they would add to every kernel's build time.
 impl<'a, 'b> Arguments<'a, 'b> {
     pub fn new(args: &'b mut HostArgs<'a>) -> Self {
         Self { args, bytes: 0 }
     }
 
+    #[inline(never)]
     pub fn value<T: Value>(&mut self) -> T {
         Reader::new(if size_of::<T>() == 0 { &[] } else { self.args.value_bytes() }).take()
     }
 
+    #[inline(never)]
     pub fn read<T: Cell>(&mut self, has_len: bool) -> &'a [T] {
         let buffer = T::take(self.args);
         self.note(size_of_val(buffer), has_len);
         buffer
     }
 
+    #[inline(never)]
     pub fn write<T: Value + Element>(&mut self, has_len: bool) -> &'a mut [T] {
         let buffer = self.args.write();
         self.note(size_of_val(buffer), has_len);
@@ -133,13 +137,18 @@ impl<'a, 'b> Arguments<'a, 'b> {
         }
     }
 
+    /// Takes a shape of this many axes, and gives it with its number of items.
+    fn shape(&mut self, axes: usize) -> ([usize; 3], usize) {
+        let shape = std::array::from_fn(|axis| if axis < axes { self.value() } else { 1 });
+        let count = shape.iter().try_fold(1usize, |count, &along| count.checked_mul(along));
+        (shape, count.expect("the launch has checked the shape"))
+    }
+
     /// Takes the shape, and runs `body` for each item or group.
     #[inline(always)]
     pub fn run<U: Unit, D: Divided>(mut self, divided: D, body: impl Fn(U, D::Part) + Copy + Sync) {
-        let shape = std::array::from_fn(|axis| if axis < U::AXES { self.value() } else { 1 });
-        let count = shape.iter().try_fold(1usize, |count, &along| count.checked_mul(along));
-        let count =
-            count.filter(|&count| divided.has_parts(count)).expect("the launch has checked the lengths");
+        let (shape, count) = self.shape(U::AXES);
+        assert!(divided.has_parts(count), "the launch has checked the lengths");
         parallel::for_ranges(count, self.bytes, &|range| {
             // Copies that nothing else can reach let the compiler keep them in registers.
             let own_divided = divided;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use smallvec::SmallVec;
 use wakeline_ir::Type;
 use wakeline_ir::rust::{Entry, MAX_USUAL_LEN};
@@ -60,7 +61,8 @@ pub fn define<U: Unit>(
     name: &'static str,
     describe: fn() -> Function,
     declared: &[Declared],
-    host: HostFn,
+    host: Option<HostFn>,
+    is_cold: bool,
 ) -> Result<Kernel> {
     let mut inputs = Vec::new();
     for &Declared { name, ty, ref role, sharing, is_mutable, is_streamed } in declared {
@@ -71,6 +73,7 @@ pub fn define<U: Unit>(
         RustKernel {
             name,
             entry: Entry { describe, inputs, axes: U::AXES, lanes },
+            is_cold,
             is_usual: false,
             max_group_size: lanes.unwrap_or(ITEMS_PER_GROUP),
             resident_groups: None,
@@ -147,7 +150,12 @@ fn word(value: usize) -> RawArg {
 }
 
 impl Loaded {
-    pub async fn new(device: &Device, definition: &Kernel) -> Result<Self> {
+    /// It is boxed so that it is compiled once, here, and not again for each kernel.
+    pub fn new(device: &Device, definition: Result<Kernel>) -> BoxFuture<'_, Result<Self>> {
+        Box::pin(async move { Self::load(device, &definition?).await })
+    }
+
+    async fn load(device: &Device, definition: &Kernel) -> Result<Self> {
         let Some(rust) = definition.rust().cloned() else {
             return Err(Error::InvalidArgument("`load_tuned` needs the definition that it passed".into()));
         };

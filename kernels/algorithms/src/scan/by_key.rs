@@ -106,7 +106,8 @@ fn combine_runs<'a, K: Arithmetic, V: Value + Element, O: Operator<V>>(
 ) -> Result<Completion> {
     let len = keys.view.len();
     check_countable("a search for runs", len)?;
-    ensure!(values.is_none_or(|values| values.len() == len), "{len} keys need as many values");
+    let given = values.map_or(len, |values| values.len());
+    ensure!(given == len, "{len} keys need as many values, not {given}");
     for room in run_values.iter().map(ViewMut::len).chain([run_keys.len()]) {
         ensure!(room >= len, "{len} keys may be as many runs, and an output has room for {room}");
     }

@@ -62,7 +62,7 @@ unsafe fn get<P: Value>(exchange: &[Relaxed<u32>], words: usize, at: usize) -> P
 /// The buffers suit the job for `room` elements, and there is a group for each tile of those. `words` is the size of a partial
 /// result. `states` is as [`look_back`] needs if the tiles look back, and `prefixes` has an element for each tile if they write
 /// their totals.
-#[kernel]
+#[kernel(no_host)]
 pub(super) unsafe fn scan_tiles<J: Job>(
     group: Group<LANES>,
     #[constant] pass: u32,

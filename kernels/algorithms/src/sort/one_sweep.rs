@@ -33,7 +33,7 @@ pub(super) const COUNTING_ROWS: usize = 16;
 /// # Safety
 ///
 /// `states` has a row of `DIGITS` for each pass that keys of `key_bits` need.
-#[kernel]
+#[kernel(no_host)]
 pub(super) unsafe fn count_all_digits<K: Number>(
     group: Group<COUNTING_LANES>,
     #[constant] is_descending: bool,
@@ -166,7 +166,7 @@ unsafe fn look_back(states: &[Atomic<u32>], column: usize, tile: usize) -> u32 {
 /// Subgroups have 32 lanes, groups start in order, and there is one for each tile. A tile's keys fit in the exchange, and so do its
 /// values. All four buffers that are used have the same length, at most `MAX_LEN`. `states` has this digit's counts from `totals`
 /// on, and from `columns` on a zeroed row for each tile.
-#[kernel]
+#[kernel(no_host)]
 pub(super) unsafe fn sweep<K: Number, V: Value + Element>(
     group: Group<LANES>,
     #[constant] is_descending: bool,

@@ -1,5 +1,6 @@
 //! Plans and submits the passes of a sort.
 
+use futures::future::try_join;
 use wakeline_core::lang::*;
 use wakeline_core::{Completion, Device, Element, Error, Kernel, Queue, Result, View, ViewMut, ensure};
 
@@ -17,7 +18,7 @@ use crate::scratch::{Nothing, Scratch, Target, can_look_back, is_cpu};
 const COUNTING_GROUPS_PER_UNIT: usize = 8;
 
 /// The direction of a sort. Either way, equal keys keep their order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SortOrder {
     /// The least key first. The two zeros of a float are equal, and NaNs come last.
     Ascending,
@@ -127,12 +128,12 @@ impl<K: Number, V: Value + Element> Sort<K, V> {
         }
         let method = if can_look_back(device) {
             let rows = if has_values { (MAX_ROWS / words).min(16) } else { MAX_ROWS / words };
-            let count = count_all_digits::load(device, is_descending).await?;
+            let count = count_all_digits::load(device, is_descending);
             // Left to itself, the compiler gives floats and pairs so many registers that one group fits, at half the speed.
             let two_groups = |kernel: Kernel| kernel.resident_groups(2);
             // SAFETY: the tuning replaces no code.
-            let sweep =
-                unsafe { sweep::load_tuned(device, is_descending, has_values, rows, two_groups) }.await?;
+            let sweep = unsafe { sweep::load_tuned(device, is_descending, has_values, rows, two_groups) };
+            let (sweep, count) = try_join(sweep, count).await?;
             Method::OneSweep(OneSweep { count, sweep, tile_len: rows * LANES, states: Scratch::default() })
         } else {
             let mut sample_sort = None;
@@ -162,7 +163,8 @@ impl<K: Number, V: Value + Element> Sort<K, V> {
         let len = keys.view.len();
         let limit = keys.limit(&self.no_input)?;
         ensure!(len <= one_sweep::MAX_LEN, "a sort takes at most {} keys, not {len}", one_sweep::MAX_LEN);
-        ensure!(values.as_ref().is_none_or(|values| values.len() == len), "{len} keys need as many values");
+        let given = values.as_ref().map_or(len, |values| values.len());
+        ensure!(given == len, "{len} keys need as many values, not {given}");
         let values = values.map_or_else(|| self.no_values.output(), |values| Ok(Target::partly(values)))?;
         let spare_values = Target::wholly(self.values.sized(device, values.view.len())?);
         let mut from = Side { keys: Target::partly(keys.view), values };

@@ -111,7 +111,7 @@ impl<K: Number> SegmentedSort<K> {
         let keys = keys.into();
         let values = values.into();
         let len = keys.len();
-        ensure!(values.len() == len, "{len} keys need as many values");
+        ensure!(values.len() == len, "{len} keys need as many values, not {}", values.len());
         self.keys(queue, keys, offsets)?;
         let mut copy = ViewMut::from(self.values.sized(queue.device(), len * size_of::<V>())?).cast::<V>()?;
         queue.copy(&values, &mut copy)?;

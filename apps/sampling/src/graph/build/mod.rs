@@ -26,6 +26,7 @@ use wakeline_core::{Kernel, Result};
 
 use super::column::Field;
 use super::{Adjacency, Edges, NodeIds, Nodes};
+use crate::sampler;
 use layout::Layout;
 use numbering::Numbering;
 use pieces::Pieces;
@@ -58,6 +59,7 @@ pub(super) async fn build(
 ) -> Result<(Vec<NodeIds>, Vec<Adjacency>)> {
     // Reading starts here, and goes on while the kernels load.
     let mut inputs = comm.agree(Pieces::start(comm.device(), edges)).await?;
+    let preload = sampler::preload(comm);
     let tools = &mut Toolkit::load(comm).await?;
     let found = survey::survey(tools, &nodes, &mut inputs).await?;
     let mut numberings = Vec::new();
@@ -68,6 +70,7 @@ pub(super) async fn build(
     for (pieces, greatest_id) in inputs.into_iter().zip(found.greatest_edge_ids) {
         adjacencies.push(adjacency(tools, pieces, &numberings, greatest_id).await?);
     }
+    preload.await;
     Ok((numberings.into_iter().map(|numbering| numbering.nodes).collect(), adjacencies))
 }
 

@@ -1,6 +1,5 @@
 //! The algorithms and kernels that the steps of a build share, and how much they take on at a time.
 
-use futures::future::{try_join3, try_join5};
 use wakeline_algorithms::{EvenBins, Histogram, Iota, Max, Reduce, Search};
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Device, DeviceKind, Element, Queue, Result, Space, View};
@@ -58,37 +57,34 @@ impl Toolkit {
     pub(super) async fn load(comm: &Communicator) -> Result<Self> {
         let device = comm.device();
         let piece_len = piece_len_of(device);
-        let algorithms = try_join5(
-            Sorter::load(device, piece_len),
-            Histogram::load(device),
-            Reduce::load(device),
-            Search::load(device),
-            Iota::load(device),
-        );
-        let for_records =
-            try_join3(narrow_ids::load(device), make_records::load(device), make_keys::load(device));
-        let for_rows =
-            try_join3(find_disorder::load(device), write_rows::load(device), place_rows::load(device));
-        let worker = Worker::new(comm, device.queue()?.named("graph")).await?;
-        let (algorithms, for_records, for_rows) =
-            Box::pin(try_join3(algorithms, for_records, for_rows)).await?;
-        let (sorter, histogram, max, search, iota) = algorithms;
-        let (narrow_ids, make_records, make_keys) = for_records;
-        let (find_disorder, write_rows, place_rows) = for_rows;
+        device
+            .preload()
+            .with(async move |device| Sorter::load(device, piece_len).await)
+            .with(Histogram::<u32, EvenBins<u32>>::load)
+            .with(Reduce::<u64, Max>::load)
+            .with(Search::<u64>::load)
+            .with(Iota::<u64>::load)
+            .with(narrow_ids::load)
+            .with(make_records::load)
+            .with(make_keys::load)
+            .with(find_disorder::load)
+            .with(write_rows::load)
+            .with(place_rows::load)
+            .await;
         Ok(Self {
-            worker,
+            worker: Worker::new(comm, device.queue()?.named("graph")).await?,
             piece_len,
-            sorter,
-            histogram,
-            max,
-            search,
-            iota,
-            narrow_ids,
-            make_records,
-            make_keys,
-            find_disorder,
-            write_rows,
-            place_rows,
+            sorter: Sorter::load(device, piece_len).await?,
+            histogram: Histogram::load(device).await?,
+            max: Reduce::load(device).await?,
+            search: Search::load(device).await?,
+            iota: Iota::load(device).await?,
+            narrow_ids: narrow_ids::load(device).await?,
+            make_records: make_records::load(device).await?,
+            make_keys: make_keys::load(device).await?,
+            find_disorder: find_disorder::load(device).await?,
+            write_rows: write_rows::load(device).await?,
+            place_rows: place_rows::load(device).await?,
         })
     }
 

@@ -30,6 +30,8 @@ const LEAST_FILL: f64 = 11.0;
 /// A matrix is singular to working precision if, once scaled, its inverse magnifies a vector by this much over the rounding.
 const MAX_GROWTH: f64 = 0.25;
 
+pub(crate) const SINGULAR: &str = "the matrix is singular to working precision";
+
 /// The inverse of a matrix that is small enough, by Cholesky's method if that suits it, and else by LU with partial pivoting.
 ///
 /// The first rank factors and substitutes on its host, in `f64`. As the preconditioner of GMRES, it gives the answer in an iteration or two,
@@ -117,7 +119,7 @@ fn factor(a: &mut HostMatrix, epsilon: f64) -> Result<(Factors, Scales)> {
         let factors = by_columns(&scaled).sp_cholesky(Side::Lower).ok();
         made = factors.map(|factors| (Factors::Cholesky(factors.into()), (scales.clone(), scales)));
     }
-    let singular = || Error::InvalidArgument("the matrix is singular to working precision".into());
+    let singular = || Error::InvalidArgument(SINGULAR.into());
     let (factors, scales) = match made {
         Some(made) => made,
         None => {

@@ -8,5 +8,6 @@ mod threshold;
 mod triangle;
 
 pub use direct::Lu;
+pub(crate) use direct::SINGULAR;
 pub use incomplete::{Ilu, IluOptions};
 pub(super) use triangle::kernels;

@@ -131,7 +131,7 @@ fn spread_priorities(
 }
 
 /// Decides a row that has a root within two couplings, or the highest priority there.
-#[kernel]
+#[kernel(cold)]
 fn decide_roots(
     _: Item,
     offsets: &[u32],
@@ -173,7 +173,7 @@ fn number_roots(
 }
 
 /// Gives a row that has no aggregate the one that it is most strongly coupled to.
-#[kernel]
+#[kernel(cold)]
 fn join_aggregates(
     item: Item,
     offsets: &[u32],

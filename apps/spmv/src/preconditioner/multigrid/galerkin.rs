@@ -112,7 +112,7 @@ fn list_sizes(
 ///
 /// An aggregate that is all of a part with no boundary has a diagonal of zero, but for rounding. It gets one of the size of its
 /// terms. A column of P that is all zero gets 1.
-#[kernel]
+#[kernel(cold)]
 fn restrict_sizes(
     item: Item,
     negligible: f64,

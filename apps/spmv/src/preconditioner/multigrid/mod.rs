@@ -14,10 +14,10 @@ mod tentative;
 
 use std::sync::{Arc, Weak};
 
-use futures::future::join;
-use wakeline_core::{Kernel, Queue, Result, View, ViewMut};
+use wakeline_core::{Kernel, Preload, Queue, Result, View, ViewMut};
 
-use crate::device_csr::SetUp;
+use crate::block::kernel_lists;
+use crate::device_csr::{SetUp, preload_products};
 use crate::operator::check_square;
 use crate::reducer::check_fp64;
 use crate::{DistributedMatrix, Operator, Partition, Preconditioner, Scalar, ensure};
@@ -28,6 +28,26 @@ pub use options::{MultigridOptions, rigid_body_modes};
 ///
 /// It suits elliptic problems, such as diffusion and elasticity. Aggregates cross ranks, so the iterations hardly depend on their
 /// number. Small levels move to fewer ranks.
+///
+/// ```
+/// use wakeline_spmv::{Method, Multigrid, Options, Solver};
+///
+/// # fn main() -> wakeline_core::Result<()> { pollster::block_on(async {
+/// # let comm = wakeline_core::comm::Communicator::single(wakeline_reference::open()?)?;
+/// # let queue = comm.device().queue()?;
+/// # let source = "stencil7:4".parse()?;
+/// # let mut a = wakeline_spmv::DistributedMatrix::<f64>::load(&comm, &source, Default::default()).await?;
+/// # let b = queue.upload_new(vec![1.0; a.local_rows()])?;
+/// # let mut x = comm.device().alloc(a.local_columns())?;
+/// let mut multigrid = Multigrid::new(&mut a).await?;
+/// let mut solver = Solver::new(&comm, Options::new(Method::Cg)).await?;
+///
+/// let report = solver.solve(&queue, &mut a, Some(&mut multigrid), &b, &mut x).await?;
+///
+/// assert!(report.converged);
+/// assert_eq!(multigrid.levels()[0].rows, a.row_partition().len());
+/// # Ok(()) }) }
+/// ```
 #[derive(Debug)]
 pub struct Multigrid<T: Scalar> {
     transfers: Vec<Transfer<T>>,
@@ -74,9 +94,12 @@ impl<T: Scalar> Multigrid<T> {
         let rows = a.row_partition().clone();
         let space = options.into_space(&set_up, &rows, parts).await?;
         let mut transfers = Vec::new();
-        let build = hierarchy::build(&set_up, a, Some(space), &mut transfers);
-        let lists = if rows.len() > hierarchy::DENSE_ROWS { &kernel_lists::<T>()[..] } else { &[] };
-        let cycle = join(set_up.device().preload(lists), build).await.1?;
+        let mut loading = set_up.device().preload();
+        if rows.len() > hierarchy::DENSE_ROWS {
+            loading = preload::<T>(loading);
+        }
+        let cycle = hierarchy::build(&set_up, a, Some(space), &mut transfers).await?;
+        loading.await;
         Ok(Self { levels: levels_of(a, &cycle), transfers, cycle, rows, matrix: Arc::downgrade(&a.identity) })
     }
 
@@ -147,22 +170,18 @@ impl<T: Scalar> Preconditioner<T> for Multigrid<T> {
     }
 }
 
-/// Nearly all the kernels that a set-up loads on a GPU.
-fn kernel_lists<T: Scalar>() -> [fn() -> Result<Vec<Kernel>>; 12] {
-    [
-        scaling::kernels,
-        super::spectrum::definitions::<T>,
-        strength::kernels,
-        aggregation::kernels,
-        tentative::kernels,
-        prolongation::kernels,
-        galerkin::kernels,
-        super::chebyshev::Kernels::<T>::definitions,
-        crate::device_csr::usual_kernels,
-        crate::block::usual_kernels::<T>,
-        crate::block::usual_index_kernels,
-        crate::solver::common_kernels::<T>,
-    ]
+/// Adds nearly all the kernels that a set-up loads on a GPU.
+pub(crate) fn preload<T: Scalar>(preload: Preload) -> Preload {
+    scaling::preload(preload_products(preload))
+        .with_kernels(super::spectrum::definitions::<T>)
+        .with_kernels(strength::kernels)
+        .with_kernels(aggregation::kernels)
+        .with_kernels(tentative::kernels)
+        .with_kernels(prolongation::kernels)
+        .with_kernels(galerkin::kernels)
+        .with_kernels(super::chebyshev::Kernels::<T>::definitions)
+        .with_kernels(kernel_lists::for_coarsening::<T>)
+        .with_kernels(kernel_lists::for_tiles::<T>)
 }
 
 pub(super) fn kernels() -> Result<Vec<Kernel>> {

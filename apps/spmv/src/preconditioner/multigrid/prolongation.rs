@@ -110,7 +110,7 @@ impl JacobiStep<'_> {
     }
 }
 
-#[kernel]
+#[kernel(cold)]
 fn fill_jacobi_step(
     item: Item,
     damping: f64,

@@ -6,7 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 use wakeline_algorithms::{Operator, Reduce, lower_bound};
 use wakeline_core::lang::{Item, Value, helper, kernel};
-use wakeline_core::{Buffer, Kernel, Result};
+use wakeline_core::{Buffer, Kernel, Preload, Result};
 
 use crate::device_csr::{Csr, Halo, SetUp};
 
@@ -147,7 +147,7 @@ fn relative_difference(left: f64, right: f64) -> f64 {
 }
 
 /// Sums how far the pairs of mirrored entries in every `step`th row differ, under each weighting.
-#[kernel]
+#[kernel(cold)]
 fn compare_weightings(
     item: Item,
     step: usize,
@@ -187,7 +187,7 @@ fn weigh_rows(item: Item, inverts: bool, vector: &[f64], #[each] weight: &mut f6
 
 /// The maxima are the radii of Gershgorin's discs, without the scales and with them. The sums are what D⁻¹A leaves of a constant
 /// and of the scales, relative to those, and the sizes of the negative couplings.
-#[kernel]
+#[kernel(cold)]
 fn examine_rows(
     item: Item,
     offsets: &[u32],
@@ -213,6 +213,10 @@ fn examine_rows(
         maxima: [sizes[0] * factors[0], sizes[1] * factors[1]],
         sums: [(sums[0].abs() * factors[0]).min(1.0), (sums[1].abs() * factors[1]).min(1.0), negative],
     };
+}
+
+pub(super) fn preload(preload: Preload) -> Preload {
+    preload.with(Reduce::<Tally, Merge>::load).with_kernels(kernels)
 }
 
 pub(super) fn kernels() -> Result<Vec<Kernel>> {

@@ -38,7 +38,7 @@ pub(super) fn coupling(weight: f64, value: f64, row_scale: f64, column_scale: f6
     -(weight * value) * (row_scale * column_scale)
 }
 
-#[kernel]
+#[kernel(cold)]
 fn find_thresholds(
     item: Item,
     share: f64,
@@ -57,7 +57,7 @@ fn find_thresholds(
     *threshold = if strongest < NEGLIGIBLE { 0.0 } else { share * strongest };
 }
 
-#[kernel]
+#[kernel(cold)]
 fn mark_strong(
     item: Item,
     offsets: &[u32],

@@ -108,7 +108,7 @@ fn count_tentative(_: Item, count: u32, #[each] aggregate: &u64, #[each] len: &m
     *len = if *aggregate == NONE { 0 } else { count };
 }
 
-#[kernel]
+#[kernel(cold)]
 fn fill_tentative(
     _: Item,
     count: usize,
@@ -132,7 +132,7 @@ fn undo_scales(_: Item, #[each] scale: &mut f64) {
 
 /// Writes the Cholesky factor U of an aggregate's Gram matrix to `upper`, which is zero, and replaces that matrix by U⁻¹. A vector
 /// that depends on the earlier ones, as a rotation of a single node does, gets a row of zeros in U and a column of zeros in U⁻¹.
-#[kernel]
+#[kernel(cold)]
 fn factor_gram(
     _: Item,
     side: usize,
