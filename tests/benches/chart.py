@@ -10,7 +10,7 @@ from pathlib import Path
 
 README = Path(__file__).resolve().parents[2] / "README.md"
 # In pixels: where 1× is, what a doubling adds, and the height of a row.
-ORIGIN, DOUBLING, ROW = 450, 60, 26
+ORIGIN, DOUBLING, ROW = 560, 60, 26
 COLOURS = {"H100": "#2f7d32", "CPU": "#1f5fa8"}
 
 
@@ -37,11 +37,11 @@ def main() -> None:
         ' font-family="sans-serif" font-size="13">'
     )
     print('<rect width="100%" height="100%" fill="white"/>')
-    for tick in (1, 2, 4, 8, 16, 32, 64):
+    for tick in (0.25, 0.5, 1, 2, 4, 8):
         print(f'<path d="M{position(tick):.0f} 8V{end}" stroke="#ccc"/>')
         print(text(position(tick), end + 17, "middle", f"{tick}×"))
     for at, (name, colour) in enumerate(COLOURS.items()):
-        x = ORIGIN - 190 + 70 * at
+        x = ORIGIN - 330 + 70 * at
         print(f'<rect x="{x}" y="{end + 7}" width="11" height="11" fill="{colour}"/>')
         print(text(x + 15, end + 17, "start", name))
     for row, line in enumerate(lines):
@@ -55,7 +55,7 @@ def main() -> None:
             )
         label = f"{work.split(',')[0]}, against {peer}"
         print(text(position(min(1, *ratios)) - 8, y + 27, "end", label))
-        print(text(position(max(ratios)) + 6, y + 27, "start", speed_up))
+        print(text(position(max(1, *ratios)) + 6, y + 27, "start", speed_up))
     print("</svg>")
 
 
