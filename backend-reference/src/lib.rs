@@ -28,7 +28,7 @@ pub fn device_info() -> DeviceInfo {
     let mut capabilities = Capabilities::new(Dialect::Host);
     capabilities.compute_units = cores as u32;
     capabilities.divisible_memory = true;
-    capabilities.memory_bytes = memory::physical_bytes();
+    capabilities.memory_bytes = wakeline_host_memory::max_bytes().unwrap_or_else(memory::physical_bytes);
     let name = format!("{} CPU, {cores} core{}", std::env::consts::ARCH, if cores == 1 { "" } else { "s" });
     DeviceInfo::new(NAME, 0, name, DeviceKind::Cpu, capabilities)
 }

@@ -6,6 +6,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use wakeline_host_memory::Shortage;
+
 use crate::backend::Space;
 
 /// The result of anything in Wakeline that can fail.
@@ -44,7 +46,7 @@ pub enum Error {
     Unsupported(String),
 
     /// An allocation failed or would exceed the budget, even after the pool gave back all that it had cached.
-    #[error("out of {space} memory: {requested} bytes requested with {in_use} in use{}", limits(*.budget, *.max_buffer_bytes))]
+    #[error("out of {space} memory: {requested} bytes requested with {in_use} in use{}", limits(*.budget, *.max_buffer_bytes, *.host_available))]
     #[non_exhaustive]
     OutOfMemory {
         /// The kind of memory.
@@ -57,7 +59,13 @@ pub enum Error {
         budget: Option<u64>,
         /// The size of the device's [largest buffer](crate::Capabilities::max_buffer_bytes), if the request was above it.
         max_buffer_bytes: Option<u64>,
+        /// The bytes that the host had left, if the memory was to come from there and they were too few.
+        host_available: Option<u64>,
     },
+
+    /// The host lacks the memory for an array that is not a device's, such as a matrix that is being read or built.
+    #[error(transparent)]
+    OutOfHostMemory(#[from] Shortage),
 
     /// A kernel's source did not compile.
     #[error("kernel `{kernel}` did not compile: {log}")]
@@ -210,7 +218,10 @@ impl From<TryReserveError> for Error {
     }
 }
 
-fn limits(budget: Option<u64>, max_buffer_bytes: Option<u64>) -> String {
+fn limits(budget: Option<u64>, max_buffer_bytes: Option<u64>, host_available: Option<u64>) -> String {
+    if let Some(bytes) = host_available {
+        return format!(", but only {bytes} are available on the host");
+    }
     match (budget, max_buffer_bytes) {
         (_, Some(bytes)) => format!(
             ", but the driver allows no buffer above {bytes}: use more ranks, or a memory budget below that"
@@ -247,7 +258,14 @@ impl Error {
 
     /// Makes [`OutOfMemory`](Self::OutOfMemory) with no budget.
     pub fn out_of_memory(space: Space, requested: u64, in_use: u64) -> Self {
-        Self::OutOfMemory { space, requested, in_use, budget: None, max_buffer_bytes: None }
+        Self::OutOfMemory {
+            space,
+            requested,
+            in_use,
+            budget: None,
+            max_buffer_bytes: None,
+            host_available: None,
+        }
     }
 
     /// Makes [`InvalidArgument`](Self::InvalidArgument). It is out of line, so that a check with [`ensure!`] costs a branch.

@@ -51,5 +51,6 @@ pub use kernel::{Arg, Kernel, LoadedKernel, Variant};
 pub use order::Counters;
 pub use record::{Frozen, Recording};
 pub use trace::{Trace, TraceSpan, Tracing};
+pub use wakeline_host_memory::Shortage;
 pub use wakeline_ir as ir;
 pub use wakeline_macros::kernel;

@@ -16,6 +16,14 @@ pub(crate) fn on_interrupt(step: impl FnOnce() + Send + 'static) {
     defer().push(Box::new(step));
 }
 
+/// Runs the steps. While the guard lives, nothing that is [deferred](defer) begins.
+#[cfg(unix)]
+pub(crate) fn clean_up() -> MutexGuard<'static, Vec<Cleanup>> {
+    let mut steps = defer();
+    steps.drain(..).for_each(|step| step());
+    steps
+}
+
 /// Starts the thread that runs the steps. If that fails, signals end the process at once.
 ///
 /// It must come before any driver loads. LLVM, inside PoCL, installs a handler that puts back the one before it and raises the
@@ -36,8 +44,7 @@ pub(crate) fn listen() {
     let Ok(mut signals) = signal_hook::iterator::Signals::new(wanted) else { return };
     std::thread::spawn(move || {
         if let Some(signal) = signals.forever().next() {
-            let mut steps = defer();
-            steps.drain(..).for_each(|step| step());
+            let _until_the_end = clean_up();
             let _ = signal_hook::low_level::emulate_default_handler(signal);
         }
     });

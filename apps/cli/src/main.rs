@@ -5,6 +5,8 @@ mod arguments;
 mod devices;
 mod doctor;
 mod eval;
+#[cfg(unix)]
+mod exhaustion;
 mod files;
 mod interrupt;
 mod job;
@@ -28,6 +30,8 @@ use wakeline::Result;
 fn main() -> ExitCode {
     #[cfg(unix)]
     interrupt::listen();
+    #[cfg(unix)]
+    exhaustion::watch();
     let arguments = Arguments::parse();
     let mut job = match Job::start(&arguments.ranks, arguments.timeout()) {
         Ok(job) => job,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::entry::MatrixEntry;
-use crate::error::{Error, OUT_OF_MEMORY, Result};
+use crate::error::{Error, Result};
 use crate::scalar::Scalar;
 use crate::source::Source;
 use crate::{ComplexEntry, Entry, MatrixMarket, RowFile, ToInputFile, host_memory, npy, table};
@@ -90,8 +90,7 @@ pub fn read_complex_dense(file: impl ToInputFile) -> Result<Dense<[f64; 2]>> {
 }
 
 fn to_complex(path: &Path, real: Dense) -> Result<Dense<[f64; 2]>> {
-    let mut values =
-        host_memory::with_room(real.values.len()).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
+    let mut values = host_memory::with_room(real.values.len()).map_err(|cause| Error::new(path, cause))?;
     values.extend(real.values.into_iter().map(f64::parts));
     Ok(Dense { shape: real.shape, values })
 }
@@ -105,7 +104,8 @@ pub(crate) fn widen(file: &RowFile) -> Result<Dense> {
         let rows = (file.rows() - first_row).min(batch as u64) as usize;
         bytes.resize(rows * row_bytes, 0);
         file.read(first_row, &mut bytes)?;
-        values.try_reserve(rows * file.dims()).map_err(|_| Error::new(file.path(), OUT_OF_MEMORY))?;
+        host_memory::reserve(&mut values, rows * file.dims())
+            .map_err(|cause| Error::new(file.path(), cause))?;
         file.dtype().widen(&bytes, &mut values);
     }
     values.shrink_to_fit();
@@ -135,5 +135,7 @@ pub(crate) fn fill<E: MatrixEntry>(path: &Path, matrix: MatrixMarket) -> Result<
 }
 
 pub(crate) fn zeros<V: Scalar>(path: &Path, count: usize) -> Result<Vec<V>> {
-    bytemuck::allocation::try_zeroed_vec(count).map_err(|()| Error::new(path, OUT_OF_MEMORY))
+    let mut values = host_memory::with_room(count).map_err(|cause| Error::new(path, cause))?;
+    values.resize(count, V::zeroed());
+    Ok(values)
 }

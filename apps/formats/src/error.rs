@@ -77,8 +77,6 @@ impl std::error::Error for Error {}
 /// A value, or a cause to which the caller adds the file and the line.
 pub(crate) type Parsed<T> = std::result::Result<T, String>;
 
-pub(crate) const OUT_OF_MEMORY: &str = "there is not enough memory to hold the file's data";
-
 /// Quotes a piece of a file for a message, shortened, with invisible characters spelled out.
 pub(crate) fn quote(text: &[u8]) -> String {
     const SHOWN: usize = 40;

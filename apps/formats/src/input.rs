@@ -8,7 +8,8 @@ use std::sync::Arc;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result};
+use crate::error::{Error, Parsed, Result};
+use crate::share::reserve;
 
 pub(crate) const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
@@ -154,7 +155,7 @@ impl Input {
     ///
     /// On an error, `buffer` keeps what came before it.
     pub(crate) fn append(&mut self, buffer: &mut Vec<u8>, count: usize) -> Parsed<usize> {
-        buffer.try_reserve(count).map_err(|_| OUT_OF_MEMORY)?;
+        reserve(buffer, count)?;
         self.reader.by_ref().take(count as u64).read_to_end(buffer).map_err(|error| describe(&error))
     }
 }

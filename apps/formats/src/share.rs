@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result};
+use crate::error::{Error, Parsed, Result};
 use crate::host_memory;
 use crate::input::Input;
 use crate::lines::{Lines, line_boundary};
@@ -119,11 +119,7 @@ impl Share {
 
 /// Makes room in a result that may grow large.
 pub(crate) fn reserve<T>(result: &mut Vec<T>, more: usize) -> Parsed<()> {
-    if result.capacity() - result.len() < more {
-        result.try_reserve(more).map_err(|_| OUT_OF_MEMORY)?;
-        host_memory::advise_huge_pages(result);
-    }
-    Ok(())
+    host_memory::reserve(result, more).map_err(|shortage| shortage.to_string())
 }
 
 /// Extends a result that may grow large.

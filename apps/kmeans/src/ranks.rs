@@ -3,6 +3,7 @@
 use wakeline_allreduce::{Collectives, ReduceOp};
 use wakeline_core::comm::{Communicator, Topology};
 use wakeline_core::{Buffer, Device, DeviceKind, Element, Error, Queue, Result, Space, ViewMut};
+use wakeline_formats::host_memory::filled;
 
 use crate::DType;
 use crate::real::with_real;
@@ -118,7 +119,7 @@ impl Ranks {
     /// Every rank's values, in order of rank.
     pub(crate) async fn concatenate(&self, own: &[f64]) -> Result<Vec<f64>> {
         let (start, len) = self.place(own.len() as u64).await?;
-        let mut all = vec![0.0; len as usize];
+        let mut all = filled(0.0, len as usize)?;
         all[start as usize..][..own.len()].copy_from_slice(own);
         self.sum(&mut all).await.map(|()| all)
     }

@@ -8,7 +8,7 @@ pub(crate) fn raise(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
         Error::InvalidArgument(_) | Error::Data(_) | Error::Mismatch(_) => PyValueError::new_err(message),
-        Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
+        Error::OutOfMemory { .. } | Error::OutOfHostMemory(_) => PyMemoryError::new_err(message),
         Error::Timeout { .. } => PyTimeoutError::new_err(message),
         _ => PyRuntimeError::new_err(message),
     }

@@ -204,8 +204,7 @@ impl Tensor {
 
     /// A copy of the bytes of an array on the host.
     pub(crate) fn to_bytes<T: Element>(&self) -> Result<Vec<T>> {
-        let mut values = Vec::new();
-        values.try_reserve_exact(self.bytes() / size_of::<T>())?;
+        let mut values = wakeline_formats::host_memory::with_room(self.bytes() / size_of::<T>())?;
         values.resize(self.bytes() / size_of::<T>(), T::zeroed());
         self.read_bytes(0, bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 use wakeline_core::{Error, Result};
-use wakeline_formats::host_memory::{collected, filled, parts};
+use wakeline_formats::host_memory::{Shortage, collected, filled, parts, reserve};
 
 use crate::device_csr::SetUp;
 use crate::scalar::{add_compensated, is_in_range, out_of_range};
@@ -32,14 +32,16 @@ impl<T: Copy + Default + Send + Sync> CsrRows<T> {
             let mut entries = (Vec::new(), Vec::new());
             for (end, number) in ends.iter_mut().zip(index * run..) {
                 fill(number, &mut row);
+                reserve(&mut entries.0, row.len())?;
+                reserve(&mut entries.1, row.len())?;
                 entries.0.extend(row.iter().map(|entry| entry.0));
                 entries.1.extend(row.drain(..).map(|entry| entry.1));
                 *end = entries.0.len();
             }
-            entries
+            Ok(entries)
         };
         let runs: Vec<(Vec<u64>, Vec<T>)> =
-            offsets[1..].par_chunks_mut(run).enumerate().map(of_run).collect();
+            offsets[1..].par_chunks_mut(run).enumerate().map(of_run).collect::<Result<_, Shortage>>()?;
 
         let lens = runs.iter().map(|run| run.0.len());
         let starts: Vec<_> =

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use wakeline_algorithms::mix;
 use wakeline_core::{Error, Result};
-use wakeline_formats::host_memory::{filled, with_room};
+use wakeline_formats::host_memory::{check, filled, with_room};
 
 use crate::{CsrRows, Partition, Scalar};
 
@@ -44,8 +44,7 @@ impl Generator {
             Self::Stencil27(_) => 27,
             Self::PowerLaw { .. } => 16,
         };
-        with_room::<(u64, f64)>(rows * typical_len)?;
-        Ok(())
+        Ok(check(rows.saturating_mul(typical_len * size_of::<(u64, f64)>()))?)
     }
 
     /// The rows that `rank` owns.
@@ -59,7 +58,8 @@ impl Generator {
         );
         self.check_fits(partition.local_len(rank))?;
         let rows = partition.map_local(rank, |row| row)?;
-        let mut offsets = vec![0];
+        let mut offsets = with_room(rows.len() + 1)?;
+        offsets.push(0);
         offsets.par_extend(rows.par_iter().map(|&row| self.row_len(row) as usize));
         (1..offsets.len()).for_each(|row| offsets[row] += offsets[row - 1]);
 

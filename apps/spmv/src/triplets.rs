@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Error, Result};
 use wakeline_formats::Entry;
-use wakeline_formats::host_memory::{collected, filled, parts};
+use wakeline_formats::host_memory::{collected, filled, parts, reserve};
 
 use crate::owners::{check_partition, send_to_owners};
 use crate::{CsrRows, DistributedMatrix, Partition, Scalar};
@@ -76,10 +76,11 @@ impl<T: Scalar> DistributedMatrix<T> {
         columns: Partition,
         triplets: impl IntoIterator<Item = (u64, u64, T)>,
     ) -> Result<Self> {
-        let entries: Vec<_> = triplets
-            .into_iter()
-            .map(|(row, column, value)| Entry { row, column, value: value.into() })
-            .collect();
+        let mut entries = Vec::new();
+        for (row, column, value) in triplets {
+            reserve(&mut entries, 1)?;
+            entries.push(Entry { row, column, value: value.into() });
+        }
         check_partition(comm, &rows).await?;
         check_positions(
             comm,

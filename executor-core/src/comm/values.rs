@@ -150,6 +150,7 @@ impl Communicator {
 async fn contents<T: Element>(request: Request, buffer: Buffer<T>) -> Result<Vec<T>> {
     request.await?;
     let start = ptr::with_exposed_provenance(buffer.storage.span().address());
+    wakeline_host_memory::check(buffer.len() * size_of::<T>())?;
     // SAFETY: it is aligned host memory of this length, whose only writer has filled it and ended.
     Ok(unsafe { slice::from_raw_parts(start, buffer.len()) }.to_vec())
 }

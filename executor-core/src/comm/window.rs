@@ -91,6 +91,7 @@ impl Window {
                 requested: shared_bytes as u64,
                 in_use: 0,
                 budget: None,
+                host_available: Some(room),
             });
         }
         let memory = if is_host {

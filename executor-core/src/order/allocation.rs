@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::pool::{Block, MAX_OFFERS, Offer, coarsest_step, size_class};
+use super::pool::{Block, MAX_OFFERS, Offer, Refusal, coarsest_step, size_class};
 use super::{Node, Runtime, Stage};
-use crate::backend::{Dialect, Memory, Place, Space};
+use crate::backend::{Memory, Place, Space};
 use crate::host::dispose;
 use crate::{Error, Result};
 
@@ -50,25 +50,32 @@ impl Allocation {
         let largest = if space == Space::Device { runtime.capabilities.max_buffer_bytes } else { u64::MAX };
         let requested = bytes as u64;
         let max_buffer_bytes = (requested > largest).then_some(largest);
-        let exhausted =
-            || Error::OutOfMemory { space, requested, in_use: in_use.get(), budget, max_buffer_bytes };
+        let exhausted = |Refusal { host_available }| Error::OutOfMemory {
+            space,
+            requested,
+            in_use: in_use.get(),
+            budget,
+            max_buffer_bytes,
+            host_available,
+        };
         if requested > largest {
-            return Err(exhausted());
+            return Err(exhausted(Refusal::default()));
         }
-        let capacity = size_class(bytes, coarsest_step(budget)).ok_or_else(exhausted)?;
+        let capacity =
+            size_class(bytes, coarsest_step(budget)).ok_or_else(|| exhausted(Refusal::default()))?;
         let capacity = largest.min(capacity as u64) as usize;
 
         let mut memory = runtime.take_block(space, capacity, must_be_whole)?;
-        if memory.is_none() {
+        if memory.is_err() {
             let draining = runtime.pool.draining.lock().clone();
             draining.iter().filter_map(Weak::upgrade).for_each(|node| node.settle());
             memory = runtime.take_block(space, capacity, must_be_whole)?;
         }
-        if memory.is_none() {
+        if memory.is_err() {
             runtime.pool.release(&*runtime.executor, space);
             memory = runtime.take_block(space, capacity, must_be_whole)?;
         }
-        let Block { memory, capacity, initialized, is_carved } = memory.ok_or_else(exhausted)?;
+        let Block { memory, capacity, initialized, is_carved } = memory.map_err(exhausted)?;
         in_use.add(capacity);
         let mut cache = runtime.pool.cache(space).lock();
         cache.peak_in_use = cache.peak_in_use.max(in_use.get());
@@ -100,8 +107,7 @@ impl Allocation {
         bytes: usize,
     ) -> Result<(Arc<Self>, Vec<Arc<Node>>)> {
         runtime.check()?;
-        // The simulator fills new memory itself.
-        let must_initialize = runtime.capabilities.dialect == Dialect::Host && !runtime.takes_turns;
+        let must_initialize = runtime.has_plain_host_memory();
         let max_capacity = size_class(bytes, coarsest_step(runtime.budget(Space::Device))).unwrap_or(bytes);
         let fits = |allocation: &mut Arc<Self>| {
             let Origin::Pool { capacity, .. } = allocation.origin else { return false };

@@ -105,7 +105,7 @@ impl Runtime {
         let info = executor.info();
         exit::install(info.backend);
         let key = QCellOwner::new();
-        Arc::new(Self {
+        let runtime = Arc::new(Self {
             capabilities: info.capabilities.clone(),
             takes_turns: host.takes_turns(),
             host,
@@ -127,7 +127,12 @@ impl Runtime {
             lanes: Lanes::default(),
             fault: OnceLock::new(),
             faulted: Node::external(WorkKind::Other),
-        })
+        });
+        // Other backends cannot free on just any thread: a driver may wait for the device, and the simulator for its turn.
+        if runtime.has_plain_host_memory() {
+            wakeline_host_memory::register_cache(Arc::<Self>::downgrade(&runtime));
+        }
+        runtime
     }
 
     pub(crate) fn spawn(&self, placement: Placement, task: impl Future<Output = ()> + Send + 'static) {

@@ -4,16 +4,19 @@
 //! can have it sooner, since its own work comes later there.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::MaybeUninit;
 use std::sync::{Arc, Weak};
+use std::{ptr, slice};
 
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
+use wakeline_host_memory::{Grant, Shortage};
 
 use super::arena::Arena;
 use super::counters::Count;
 use super::exported::{Exported, Whole};
 use super::{Allocation, Mappings, Node, Runtime};
-use crate::backend::{Executor, Memory, Space};
+use crate::backend::{Dialect, Executor, Memory, Space};
 use crate::{DeviceKind, Result};
 
 const SMALLEST: usize = 256;
@@ -62,6 +65,19 @@ pub(super) struct Block {
     pub(super) initialized: usize,
     /// It is a part of one of the arena's chunks.
     pub(super) is_carved: bool,
+}
+
+/// There is no block to be had.
+#[derive(Default)]
+pub(super) struct Refusal {
+    /// What the host has left, if it was the host that refused, and not the budget or the backend.
+    pub(super) host_available: Option<u64>,
+}
+
+impl From<Shortage> for Refusal {
+    fn from(shortage: Shortage) -> Self {
+        Self { host_available: shortage.available }
+    }
 }
 
 #[derive(Default)]
@@ -138,7 +154,20 @@ impl Pool {
     }
 }
 
+impl wakeline_host_memory::Cache for Runtime {
+    fn release(&self) {
+        if self.check().is_ok() {
+            self.trim();
+        }
+    }
+}
+
 impl Runtime {
+    /// Whether all its memory is the host's, with addresses as handles. The simulator's is too, but it fills that itself.
+    pub(super) fn has_plain_host_memory(&self) -> bool {
+        self.capabilities.dialect == Dialect::Host && !self.takes_turns
+    }
+
     /// Gives the cached memory back to the backend.
     pub(crate) fn trim(&self) {
         self.pool.release_all(&*self.executor);
@@ -166,7 +195,7 @@ impl Runtime {
         space: Space,
         capacity: usize,
         must_be_whole: bool,
-    ) -> Result<Option<Block>> {
+    ) -> Result<Result<Block, Refusal>> {
         let pool = &self.pool;
         let executor = &*self.executor;
         let size = capacity as u64;
@@ -182,7 +211,7 @@ impl Runtime {
         };
         if let Some(block) = fitting.find_map(|(_, blocks)| take(blocks)) {
             cache.cached -= block.capacity as u64;
-            return Ok(Some(block));
+            return Ok(Ok(block));
         }
         let fits = |cache: &Cache| {
             cache.taken.checked_add(size).is_some_and(|all| all <= cache.budget.unwrap_or(u64::MAX))
@@ -191,19 +220,46 @@ impl Runtime {
             MutexGuard::unlocked(&mut cache, || pool.empty_cache(executor, space));
         }
         if !fits(&cache) {
-            return Ok(None);
+            return Ok(Err(Refusal::default()));
         }
         cache.taken += size;
         // A budget limits what is taken from the backend, and so leaves no room for chunks.
         let may_carve = self.capabilities.divisible_memory && cache.budget.is_none() && !must_be_whole;
         drop(cache);
-        let carved = may_carve.then(|| self.carve(space, capacity)).flatten();
-        let memory = carved.map_or_else(|| executor.allocate(space, capacity), |memory| Ok(Some(memory)));
-        match memory {
-            Ok(Some(_)) => self.counts_of(space).0.add(1),
+        let block = self.new_block(space, capacity, may_carve);
+        match block {
+            Ok(Ok(_)) => self.counts_of(space).0.add(1),
             _ => pool.cache(space).lock().taken -= size,
         }
-        Ok(memory?.map(|memory| Block { memory, capacity, initialized: 0, is_carved: carved.is_some() }))
+        block
+    }
+
+    /// A block from the arena or the backend. If its memory is the host's, the host must grant it too.
+    fn new_block(&self, space: Space, capacity: usize, may_carve: bool) -> Result<Result<Block, Refusal>> {
+        let is_on_host = space == Space::Pinned || self.executor.info().kind == DeviceKind::Cpu;
+        let grant = match is_on_host.then(|| Grant::new(capacity)).transpose() {
+            Ok(grant) => grant,
+            Err(shortage) => return Ok(Err(shortage.into())),
+        };
+        let carved = may_carve.then(|| self.carve(space, capacity)).flatten();
+        let memory = if carved.is_some() { carved } else { self.executor.allocate(space, capacity)? };
+        let Some(memory) = memory else { return Ok(Err(Refusal::default())) };
+
+        if let Some(grant) = grant.filter(|_| self.has_plain_host_memory()) {
+            let address = if space == Space::Device { memory.handle.0 } else { memory.address };
+            let start = ptr::with_exposed_provenance_mut::<MaybeUninit<u8>>(address);
+            // SAFETY: such a backend's memory is the host's, and the block has this capacity and is ours alone.
+            if let Err(shortage) = grant.touch(unsafe { slice::from_raw_parts_mut(start, capacity) }) {
+                if carved.is_some() {
+                    self.pool.cache(space).lock().arena.give_back(memory.address, capacity);
+                } else {
+                    // SAFETY: it has just been allocated in this way, and nobody else knows of it.
+                    unsafe { self.executor.free(space, memory, capacity) };
+                }
+                return Ok(Err(shortage.into()));
+            }
+        }
+        Ok(Ok(Block { memory, capacity, initialized: 0, is_carved: carved.is_some() }))
     }
 
     /// Memory from the arena, if that has room or can get a chunk.

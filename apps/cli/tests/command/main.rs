@@ -5,6 +5,8 @@ mod arrays;
 mod complex_and_columns;
 mod doctor;
 mod faults;
+#[cfg(target_os = "linux")]
+mod host_memory;
 mod kmeans;
 #[cfg(target_os = "linux")]
 mod linux;

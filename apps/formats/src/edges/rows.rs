@@ -7,7 +7,8 @@ use std::path::Path;
 
 use super::columns::{Columns, denies_link};
 use super::{Edge, check_weight};
-use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result, quote};
+use crate::error::{Error, Parsed, Result, quote};
+use crate::host_memory::reserve;
 use crate::id::{MAX_ID, parse_id};
 use crate::lines::{skip_spaces, take_line};
 use crate::number::{parse_literal, quick_count};
@@ -74,7 +75,7 @@ impl Rows {
                 edge.transpose().map_err(|cause| Error::at_line(path, line, cause))?
             };
             if let Some(edge) = edge {
-                edges.try_reserve(1).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
+                reserve(edges, 1).map_err(|cause| Error::new(path, cause))?;
                 edges.push(Edge { id, ..edge });
                 id += 1;
             }

@@ -7,7 +7,8 @@ use std::path::Path;
 
 use super::header::{Field, Header, Layout, Symmetry, is_data, words};
 use crate::entry::MatrixEntry;
-use crate::error::{Error, OUT_OF_MEMORY, Parsed, Result, quote};
+use crate::error::{Error, Parsed, Result, quote};
+use crate::host_memory::reserve;
 use crate::lines::{skip_spaces, take_line};
 use crate::number::{parse_count, parse_real, quick_count, require_finite};
 use crate::position::Position;
@@ -64,7 +65,7 @@ pub(super) fn parse<E: MatrixEntry, T>(
 
         if items.capacity() - items.len() < 2 {
             // A first guess of 16 bytes a line spares most tasks any regrowth.
-            items.try_reserve(2 + text.len() / 16).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
+            reserve(items, 2 + text.len() / 16).map_err(|cause| Error::new(path, cause))?;
         }
         let mut push = |entry, is_image| {
             if let Some(item) = convert(entry, Origin { number, line, is_image }).map_err(fail)? {

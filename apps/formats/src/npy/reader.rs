@@ -4,7 +4,8 @@ use super::elements::Elements;
 use super::header::Header;
 use crate::dense::{Dense, zeros};
 use crate::encoding::Encoding;
-use crate::error::{Error, OUT_OF_MEMORY, Result};
+use crate::error::{Error, Result};
+use crate::host_memory::reserve;
 use crate::input::Input;
 use crate::scalar::Scalar;
 
@@ -15,7 +16,7 @@ pub(crate) fn read<V: Scalar>(input: Input) -> Result<Dense<V>> {
     let encoding = elements.header.encoding;
     let mut values = Vec::new();
     elements.read(0..elements.count, |bytes| {
-        values.try_reserve(bytes.len() / encoding.size).map_err(|_| Error::new(path, OUT_OF_MEMORY))?;
+        reserve(&mut values, bytes.len() / encoding.size).map_err(|cause| Error::new(path, cause))?;
         V::decode(&encoding, bytes, &mut values);
         Ok(())
     })?;

@@ -4,9 +4,10 @@ use super::cells::{Separator, has_bare_comma};
 use super::layout::{COLUMNS_HINT, Layout};
 use super::totals::{self, Totals};
 use super::{DecimalMark, Purpose, SEMICOLON_HINT, is_name};
-use crate::error::{OUT_OF_MEMORY, Parsed, quote};
+use crate::error::{Parsed, quote};
 use crate::id::parse_id;
 use crate::number::require_finite;
+use crate::share::reserve;
 
 pub(super) struct Rows {
     pub(super) separator: Separator,
@@ -113,7 +114,7 @@ impl Rows {
                     "ids must be in one row or one column, but there are several of each: {COLUMNS_HINT}"
                 ));
             }
-            self.ids.try_reserve(1).map_err(|_| OUT_OF_MEMORY)?;
+            reserve(&mut self.ids, 1)?;
             self.ids.push(parse_id(cell, "id")?);
         }
         let value = self.mark.parse(cell, self.separator, number).map_err(|cause| match self.count {
@@ -128,7 +129,7 @@ impl Rows {
         }
         self.has_bare_integer |=
             self.count > 0 && !self.has_bare_integer && cell.iter().all(|byte| b"-0123456789".contains(byte));
-        self.values.try_reserve(1).map_err(|_| OUT_OF_MEMORY)?;
+        reserve(&mut self.values, 1)?;
         self.values.push(value);
         Ok(())
     }

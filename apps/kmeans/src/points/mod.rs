@@ -14,6 +14,7 @@ pub use memory::Number;
 use on_device::OnDevice;
 use wakeline_core::host::map_parallel;
 use wakeline_core::{Buffer, Completion, Device, Error, Pinned, Queue, Result, View, ViewMut, ensure};
+use wakeline_formats::host_memory::filled;
 use wakeline_formats::{DType, RowFile, ToInputFile};
 
 use crate::kernel::VALUE_TYPES;
@@ -306,7 +307,7 @@ impl Points {
     pub(crate) async fn fetch(&self, ranks: &Ranks, rows: &[u64]) -> Result<Vec<u8>> {
         /// Reading fewer is not worth another thread.
         const ROWS_A_THREAD: usize = 256;
-        let mut bytes = vec![0; rows.len() * self.row_bytes()];
+        let mut bytes = filled(0, rows.len() * self.row_bytes())?;
         if self.on_device.is_some() {
             // A piece and its list take little of the budget.
             let piece = ((ranks.usual_budget / 8).min(8 << 20) as usize / (self.row_bytes() + 8)).max(1);

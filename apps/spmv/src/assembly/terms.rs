@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use wakeline_core::comm::Communicator;
 use wakeline_core::lang::{Item, kernel};
 use wakeline_core::{Buffer, Completion, Output, Queue, Result, View, ViewMut};
-use wakeline_formats::host_memory::filled;
+use wakeline_formats::host_memory::{collected, filled, with_room};
 
 use crate::owners::send_to_owners;
 use crate::scalar::add_compensated;
@@ -42,15 +42,18 @@ impl<T: Scalar> Terms<T> {
         let givers = Partition::from_bounds(&comm.offsets(positions.len()).await?)?;
         let numbered =
             givers.indices(comm.rank()).zip(positions).map(|(number, &(row, column))| [number, row, column]);
-        let mut arrived = send_to_owners(comm, numbered.collect(), rows, |item| item[1]).await?;
+        let mut given = with_room(positions.len())?;
+        given.extend(numbered);
+        let mut arrived = send_to_owners(comm, given, rows, |item| item[1]).await?;
         arrived.par_sort_unstable();
-        let numbers: Vec<_> = arrived.iter().map(|item| item[0]).collect();
+        let numbers = collected(arrived.par_iter().map(|item| item[0]))?;
         let map = comm.agree_on_arguments(IndexMap::new(givers, comm.rank(), &numbers)).await?;
         let term = |([number, row, column], source): ([u64; 3], u32)| {
             let giver = map.partition().locate(number).expect("a rank has numbered it").0;
             Term { row, column, giver, source }
         };
-        let own = arrived.into_iter().zip(map.renumber(&numbers)?).map(term).collect();
+        let mut own = with_room(arrived.len())?;
+        own.extend(arrived.into_iter().zip(map.renumber(&numbers)?).map(term));
         let terms = Self {
             len: positions.len(),
             gatherer: RowGatherer::new(comm, &map, 1, 1).await?,

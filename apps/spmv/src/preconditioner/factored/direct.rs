@@ -9,6 +9,7 @@ use faer::sparse::linalg::solvers::{Llt, Lu as PivotedLu};
 use faer::{Mat, MatMut, Side};
 use wakeline_algorithms::Random;
 use wakeline_core::{Buffer, Error, Queue, Result, View, ViewMut, args};
+use wakeline_formats::host_memory;
 
 use super::host_matrix::{HostMatrix, Scales};
 use super::subdomain::{Passage, Subdomain};
@@ -112,6 +113,7 @@ fn factor(a: &mut HostMatrix, epsilon: f64) -> Result<(Factors, Scales)> {
     let mut made = None;
     if (0..a.len()).all(|row| a.entry(row, row) > 0.0 && is_mirrored(row)) {
         check_fits(CHOLESKY_BYTES * entries, "about")?;
+        host_memory::check((CHOLESKY_BYTES * entries) as usize)?;
         let scales: Vec<_> = (0..a.len()).map(|row| a.entry(row, row).sqrt().recip()).collect();
         let mut scaled = a.transposed();
         scaled.scale(&scales, &scales);
@@ -124,6 +126,7 @@ fn factor(a: &mut HostMatrix, epsilon: f64) -> Result<(Factors, Scales)> {
         Some(made) => made,
         None => {
             check_fits(LU_BYTES * entries, "about")?;
+            host_memory::check((LU_BYTES * entries) as usize)?;
             let scales = a.equilibrate();
             match by_columns(&a.transposed()).sp_lu() {
                 Ok(factors) => (Factors::Lu(factors.into()), scales),

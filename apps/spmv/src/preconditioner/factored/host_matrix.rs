@@ -4,6 +4,7 @@ use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::sparse::SymbolicSparseColMatRef;
 use faer::sparse::linalg::amd;
 use wakeline_core::{Error, Result};
+use wakeline_formats::host_memory::{Shortage, check};
 
 /// Rows that are made one after another.
 pub(super) struct HostMatrix {
@@ -109,8 +110,10 @@ impl HostMatrix {
     pub(super) fn ordering(&self) -> Result<Ordering> {
         let mut rows = vec![0; self.len()];
         let mut places = vec![0; self.len()];
-        let mut scratch = MemBuffer::try_new(amd::order_scratch::<usize>(self.len(), self.columns.len()))
-            .map_err(|_| Error::Data("the host lacks the memory to order the matrix".into()))?;
+        let needs = amd::order_scratch::<usize>(self.len(), self.columns.len());
+        check(needs.size_bytes())?;
+        let mut scratch =
+            MemBuffer::try_new(needs).map_err(|_| Shortage::of_allocator(needs.size_bytes()))?;
         let pattern = self.pattern_of_transpose();
         let counts =
             amd::order(&mut rows, &mut places, pattern, Default::default(), MemStack::new(&mut scratch))

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use wakeline_core::comm::Communicator;
 use wakeline_core::{Buffer, Queue, Result, View, ViewMut};
+use wakeline_formats::host_memory::check;
 
 use super::host_matrix::HostMatrix;
 use crate::columns::Scratch;
@@ -42,6 +43,8 @@ impl Subdomain {
         }
 
         let places = Places::of(&globals);
+        let entries: usize = layers.iter().map(|(rows, _)| rows.columns.len()).sum();
+        check(entries * size_of::<(usize, f64)>())?;
         let mut matrix = HostMatrix::empty();
         let mut taken = vec![0; layers.len()];
         let mut bad = None;

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use wakeline_core::lang::{Group, Item, Relaxed, kernel};
 use wakeline_core::{Buffer, Dialect, Kernel, Queue, Result};
+use wakeline_formats::host_memory::with_room;
 
 use super::host_matrix::HostMatrix;
 use crate::Scalar;
@@ -64,8 +65,8 @@ impl<T: Scalar> Triangle<T> {
             }
         };
         let mut offsets = vec![0];
-        let mut columns = Vec::with_capacity(matrix.columns.len());
-        let mut values = Vec::with_capacity(matrix.columns.len());
+        let mut columns = with_room(matrix.columns.len())?;
+        let mut values = with_room(matrix.columns.len())?;
         for &row in &order {
             columns.extend(matrix.row(row).map(|(column, _)| column as u32));
             values.extend(matrix.row(row).map(|(_, value)| T::from_f64(value)));
