@@ -284,6 +284,24 @@ mod tests {
     }
 
     #[test]
+    fn a_damaged_name_is_refused_or_selects_a_device() {
+        let pieces = ["", ":", ",", "-", "+", " ", "0", "é", "\0", "18446744073709551616"];
+        for name in ["auto", "cuda:1,0", "opencl", "reference:0", "sim:7"] {
+            let ranges = (0..=name.len()).flat_map(|start| (start..=name.len()).map(move |end| start..end));
+            for (range, piece) in ranges.flat_map(|range| pieces.map(|piece| (range.clone(), piece))) {
+                let mut damaged = name.to_owned();
+                damaged.replace_range(range, piece);
+
+                match select(&damaged, &["h100", "t4"], &["radeon"]) {
+                    Ok(selection) => assert!(!selection.devices().is_empty(), "{damaged:?}"),
+                    Err(Error::InvalidArgument(_) | Error::Unavailable { .. }) => {}
+                    Err(other) => panic!("{damaged:?}: {other}"),
+                }
+            }
+        }
+    }
+
+    #[test]
     #[cfg(not(feature = "opencl"))]
     fn a_backend_that_is_left_out_names_its_feature() {
         let message = open("opencl").unwrap_err().to_string();

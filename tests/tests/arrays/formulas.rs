@@ -149,6 +149,60 @@ fn no_soup_of_tokens_panics() {
 }
 
 #[test]
+fn no_mutation_of_a_program_makes_the_parser_panic() {
+    let programs: Vec<_> = include_str!("../../data/numpy/programs.txt").lines().collect();
+    let pieces = [
+        "",
+        "(",
+        ")",
+        "[",
+        "]",
+        ",",
+        ":",
+        ";",
+        "=",
+        ".",
+        "...",
+        "'",
+        "\"",
+        "\\",
+        "#",
+        "\n",
+        "\r",
+        "\0",
+        "é",
+        "−",
+        "_",
+        "e",
+        "j",
+        "0x",
+        "1e999",
+        "-",
+        "**",
+        "np.",
+        "99999999999999999999999999999999999999999",
+    ];
+    let mut parsed = 0;
+    for seed in seeds(5000) {
+        let mut random = Random::new(seed);
+        let mut text: Vec<char> = programs[random.below(programs.len())].chars().collect();
+        for _ in 0..1 + random.below(3) {
+            let start = random.below(text.len() + 1);
+            let end = text.len().min(start + random.below(3));
+            // A long run finds what recurses without a bound.
+            let times = if random.below(100) == 0 { 2000 } else { 1 };
+            text.splice(start..end, pieces[random.below(pieces.len())].repeat(times).chars());
+        }
+        let text = String::from_iter(text);
+
+        let outcome = std::panic::catch_unwind(|| Formula::parse(&text, &["c", "i", "m", "v"]).is_ok());
+
+        parsed += usize::from(outcome.unwrap_or_else(|_| panic!("seed {seed}: {text:?}")));
+    }
+    assert!(parsed > 50, "{parsed}");
+}
+
+#[test]
 fn lines_end_assignments_but_not_expressions() {
     let text = "b = (a\n + 1)\nb[0] = a[1] *\n 10\r\nadd.at(b, [1, 1], 2)\n\n-b\n + 100";
     on_the_cpu(&[ONE], async |devices| {

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use wakeline_formats::{ComplexEntry, Result, SparseFile, is_complex, is_sparse};
 
+use crate::mutations::{damage, edits};
 use crate::npy_reader::npy;
 use crate::{assert_refused, file, gzip, seeded};
 
@@ -268,6 +269,30 @@ proptest! {
 
         if let Ok(entries) = read_together(file(bytes), parts) {
             prop_assert_eq!(nonzero(entries), expected(name));
+        }
+    }
+
+    /// The archive's checksums are right here, so the damage reaches the reader of each array's header.
+    #[test]
+    fn a_damaged_array_in_a_sound_archive_gives_no_entry_outside_the_matrix(
+        format in select(&["csr", "coo", "bsr", "dia"][..]),
+        array in any::<Index>(),
+        edits in edits(1..3),
+        parts in 1..4usize,
+    ) {
+        let mut arrays = small(format);
+        let content = &mut array.get_mut(&mut arrays).1;
+        // Byte 8 holds the length of the header, which starts at byte 10.
+        let end = 10 + usize::from(content[8]);
+        let mut header = content[10..end].to_vec();
+        damage(&mut header, edits);
+        content[8] = header.len() as u8;
+        content.splice(10..end, header);
+        let archive = file(zip(&arrays));
+
+        for entry in read_together(&archive, parts).into_iter().flatten() {
+            let matrix = SparseFile::open(&archive).unwrap();
+            prop_assert!(entry.row < matrix.rows() && entry.column < matrix.columns());
         }
     }
 

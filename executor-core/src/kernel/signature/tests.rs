@@ -161,7 +161,8 @@ fn no_mutation_of_a_source_panics_or_hangs() {
                           \n#if |\n#else\n|\n#endif\n|\n#define |\n#define k(|<<99|/0|9223372036854775807"
             .split('|')
             .collect();
-    for seed in 0..4000 {
+    let effort = std::env::var("WAKELINE_EFFORT").map_or(1, |times| times.parse().unwrap());
+    for seed in 0..4000 * effort {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut text: Vec<char> = PORTABLE[random.usize(..PORTABLE.len())].0.chars().collect();
         for _ in 0..random.usize(1..6) {
@@ -175,8 +176,9 @@ fn no_mutation_of_a_source_panics_or_hangs() {
             text.splice(start..end, replacement);
         }
         let text = String::from_iter(text);
+        let dialect = DIALECTS[random.usize(..DIALECTS.len())];
 
-        let outcome = std::panic::catch_unwind(|| read(Dialect::Host, &text));
+        let outcome = std::panic::catch_unwind(|| read(dialect, &text));
 
         assert!(outcome.is_ok(), "seed {seed}: {text:?}");
     }
