@@ -91,6 +91,7 @@ CPU = [
     Benchmark("arrays_cpu", "Arrays beside NumPy", "arrays_peers reference", "numpy"),
     Benchmark("arrays_eval", "`eval` beside a NumPy script", "arrays_eval.py", "numpy"),
     Benchmark("formats_scipy", "Reading beside SciPy", "formats_scipy.py", "scipy"),
+    Benchmark("scaling", "Ten times the size", "scaling.py", "numpy"),
 ]
 GROUPS = {"card": CARD, "cpu": CPU} | {one.name: [one] for one in CARD + CPU}
 
