@@ -14,11 +14,29 @@ const GROUP_SIZE: u32 = 256;
 /// `auto` takes a GPU that has groups of 256 and has or emulates `f64`, through the first of CUDA, wgpu and OpenCL that finds one. With no such GPU it
 /// takes the reference backend, and never a software adapter. [`Device::info`] says what it chose, and a [`Selection`] also says why it passed over the
 /// backends before that. A backend or a device that is named is never replaced by another.
+///
+/// ```
+/// # fn main() -> wakeline::Result<()> {
+/// let device = wakeline::open("reference")?;
+/// assert_eq!(device.info().backend, "reference");
+/// assert!(wakeline::open("no-such-backend").is_err());
+/// # Ok(()) }
+/// ```
 pub fn open(name: &str) -> Result<Device> {
     Selection::new(name)?.open(0)
 }
 
 /// The devices that a name stands for, to spread ranks over.
+///
+/// ```
+/// # fn main() -> wakeline::Result<()> {
+/// let selection = wakeline::Selection::new("reference")?;
+/// let devices = (0..2).map(|rank| selection.open(rank)).collect::<Result<Vec<_>, _>>()?;
+///
+/// assert_eq!(selection.backend(), "reference");
+/// assert_ne!(devices[0], devices[1]); // each rank has pools of its own
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Selection {
     backend: Backend,
@@ -46,7 +64,7 @@ impl Selection {
         let Some(backend) = known.iter().find(|backend| backend.name() == bare) else {
             let names: Vec<_> = known.iter().map(Backend::name).collect();
             return Err(Error::InvalidArgument(format!(
-                "`{name}` is not a backend: choose auto, {}",
+                "`{name}` is not a backend: choose auto, {}. The CPU is `reference`",
                 names.join(", ")
             )));
         };
@@ -272,11 +290,11 @@ mod tests {
         let refusal = |name| Selection::new(name).unwrap_err().to_string();
         assert_eq!(
             refusal("metal"),
-            "`metal` is not a backend: choose auto, cuda, wgpu, opencl, reference, sim"
+            "`metal` is not a backend: choose auto, cuda, wgpu, opencl, reference, sim. The CPU is `reference`"
         );
         assert_eq!(
             refusal("auto:0"),
-            "`auto:0` is not a backend: choose auto, cuda, wgpu, opencl, reference, sim"
+            "`auto:0` is not a backend: choose auto, cuda, wgpu, opencl, reference, sim. The CPU is `reference`"
         );
         assert_eq!(refusal("sim:-1"), "`sim:-1` needs a whole number as its seed");
         assert_eq!(refusal("reference:x"), "`x` is not the index of a device");

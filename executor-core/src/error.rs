@@ -1,7 +1,6 @@
 //! The one error type.
 
 use std::any::Any;
-use std::collections::TryReserveError;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,8 +15,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why something failed.
 ///
 /// Work that depends on failed work fails with a clone of the same error, so what reaches the caller is
-/// always the first cause.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// always the first cause. `Debug` shows the message, as `Display` does, since that is what `main` and `unwrap` print.
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A call was refused, and nothing was submitted.
@@ -109,7 +108,7 @@ pub enum Error {
     GateDropped,
 
     /// A peer did not take its part in time.
-    #[error("rank {rank} timed out after {after:?} waiting for rank {peer}")]
+    #[error("rank {rank} timed out after {after:?} waiting for rank {peer}{}", in_operation(.operation.as_deref()))]
     #[non_exhaustive]
     Timeout {
         /// The rank that waited.
@@ -118,6 +117,8 @@ pub enum Error {
         peer: usize,
         /// How long it waited.
         after: Duration,
+        /// The send or receive that it waited in, if it was one, with the tag or the collective.
+        operation: Option<String>,
     },
 
     /// A message could not be delivered.
@@ -212,10 +213,21 @@ fn in_host_task(message: impl fmt::Display, task: &str) -> String {
     format!("{message} (in the host task `{task}`)")
 }
 
-impl From<TryReserveError> for Error {
-    fn from(cause: TryReserveError) -> Self {
-        Self::System(format!("out of host memory: {cause}"))
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
+}
+
+/// The result is an [`Error::Other`], from which the cause can be had again.
+impl From<std::io::Error> for Error {
+    fn from(cause: std::io::Error) -> Self {
+        Self::other(cause)
+    }
+}
+
+fn in_operation(operation: Option<&str>) -> String {
+    operation.map_or_else(String::new, |operation| format!(", in the {operation}"))
 }
 
 fn limits(budget: Option<u64>, max_buffer_bytes: Option<u64>, host_available: Option<u64>) -> String {
@@ -270,6 +282,7 @@ impl Error {
 
     /// Makes [`InvalidArgument`](Self::InvalidArgument). It is out of line, so that a check with [`ensure!`] costs a branch.
     #[cold]
+    #[doc(hidden)]
     pub fn invalid_argument(message: fmt::Arguments<'_>) -> Self {
         Self::InvalidArgument(message.to_string())
     }

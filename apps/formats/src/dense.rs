@@ -49,6 +49,18 @@ impl<V> Dense<V> {
 /// A coordinate Matrix Market file is filled with zeros, and its duplicates are summed. Text has a row on
 /// each line, and may have a header.
 ///
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("points.csv");
+/// std::fs::write(&path, "x,y\n0.5,2\n1.5,4\n")?;
+///
+/// let points = wakeline_formats::read_dense(&path)?;
+///
+/// assert_eq!(points.shape(), [2, 2]);
+/// assert_eq!(points.values(), [0.5, 2.0, 1.5, 4.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
 /// # Errors
 /// If the file cannot be read, is invalid or ambiguous, holds anything but real numbers, or does not fit in
 /// memory. A coordinate file of more than 2²⁷ cells is refused unless it has an entry for every 16.

@@ -105,6 +105,14 @@ pub(super) fn describe(direction: Direction, tag: Tag, peers: impl Iterator<Item
     format!("{what} rank{} {} ({purpose})", if peers.len() == 1 { "" } else { "s" }, peers.join(", "))
 }
 
+/// Adds the collective to a message's failure, since the program itself has sent no such message.
+fn name_collective(mut error: Error, tag: Tag) -> Error {
+    if let (Error::Message { reason, .. }, Some(collective)) = (&mut error, tag.collective) {
+        *reason += &format!(" (in `{collective}`, which all ranks must call alike)");
+    }
+    error
+}
+
 impl Channel {
     /// Submits a post. The node is done when the transport has finished with all its messages.
     pub(super) fn post(self: &Arc<Self>, post: Post<'_>) -> Result<Arc<Node>> {
@@ -240,9 +248,8 @@ impl Channel {
         std::future::poll_fn(|cx| {
             let mut index = 0;
             while let Some(Posted { peer, bytes, transfer }) = posted.get_mut(index) {
-                let Poll::Ready(message) =
-                    catch_panic(|| transfer.poll_unpin(cx)).map_err(transport_panic)??
-                else {
+                let state = catch_panic(|| transfer.poll_unpin(cx)).map_err(transport_panic)?;
+                let Poll::Ready(message) = state.map_err(|error| name_collective(error, tag))? else {
                     index += 1;
                     continue;
                 };
@@ -259,7 +266,12 @@ impl Channel {
             post.rename(|| {
                 format!("the unmatched {}", describe(direction, tag, posted.iter().map(|posted| posted.peer)))
             });
-            let late = || Error::Timeout { rank: self.transport.rank(), peer, after: self.timeout };
+            let late = || Error::Timeout {
+                rank: self.transport.rank(),
+                peer,
+                after: self.timeout,
+                operation: Some(describe(direction, tag, [peer].into_iter())),
+            };
             deadline.as_mut().poll(cx).map(|()| Err(late()))
         })
         .await

@@ -30,11 +30,11 @@ impl WireResult {
         let mut result = Self::zeroed();
         let (kind, rank, text) = match outcome {
             Ok(()) => return result,
-            Err(&Error::Timeout { rank, peer, after }) => {
+            Err(&Error::Timeout { rank, peer, after, ref operation }) => {
                 result.peer = peer as u32;
                 result.seconds = after.as_secs();
                 result.nanoseconds = after.subsec_nanos();
-                (TIMEOUT, rank, String::new())
+                (TIMEOUT, rank, operation.clone().unwrap_or_default())
             }
             Err(Error::Mismatch(text)) => (MISMATCH, rank, text.clone()),
             Err(Error::Unsupported(text)) => (UNSUPPORTED, rank, text.clone()),
@@ -54,6 +54,7 @@ impl WireResult {
                 rank,
                 peer: self.peer as usize,
                 after: Duration::new(self.seconds, self.nanoseconds),
+                operation: Some(text()).filter(|text| !text.is_empty()),
             },
             MISMATCH => Error::Mismatch(text()),
             UNSUPPORTED => Error::Unsupported(text()),
@@ -70,7 +71,8 @@ mod tests {
     fn errors_about_the_job_travel_whole_and_others_name_their_rank() {
         let passed_on = |error: &Error| WireResult::of(Err(error), 7).outcome().unwrap_err();
         for error in [
-            Error::Timeout { rank: 1, peer: 2, after: Duration::MAX },
+            Error::Timeout { rank: 1, peer: 2, after: Duration::MAX, operation: None },
+            Error::Timeout { rank: 1, peer: 2, after: Duration::ZERO, operation: Some("send".into()) },
             Error::Mismatch("é".into()),
             Error::RankFailed { rank: 3, reason: "no disk".into() },
         ] {

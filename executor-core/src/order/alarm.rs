@@ -48,7 +48,7 @@ impl Alarm {
             word => {
                 let rank = (word << 1 >> 33) as usize;
                 let peer = word as u32 as usize;
-                Err(Error::Timeout { rank, peer, after: self.timeout })
+                Err(Error::Timeout { rank, peer, after: self.timeout, operation: None })
             }
         }
     }

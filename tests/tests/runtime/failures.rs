@@ -17,10 +17,7 @@ fn bad_calls_are_refused_with_their_cause() {
         assert_eq!(refusal(x.slice(3..5)), "3..5 is not a range of 4 elements");
         assert_eq!(refusal(queue.copy(&other.alloc(4)?, &mut x)), "a buffer belongs to another device");
         let foreign = refusal(foreign_step.apply(&queue, &device.alloc(4)?, &mut x, 0));
-        assert!(
-            foreign.starts_with("kernel `mix_in") && foreign.ends_with("` was loaded on another device"),
-            "{foreign}"
-        );
+        assert_eq!(foreign, "kernel `mix_in` was loaded on another device");
         assert_eq!(refusal(x.split(&[1, 2])), "parts of [1, 2] elements do not make up a buffer of 4");
         queue.event()?.wait()
     });

@@ -66,7 +66,8 @@ fn a_timeout_names_the_peer() {
         0 => comm.receive(1, 0, &mut comm.device().alloc::<u8>(1)?)?.await,
         _ => std::future::pending().await,
     };
-    let message = "rank 0 failed: rank 0 timed out after 50ms waiting for rank 1";
+    let message =
+        "rank 0 failed: rank 0 timed out after 50ms waiting for rank 1, in the receive from rank 1 (tag 0)";
     under_mpirun(2, Duration::from_millis(50), body, |job| job.is_aborted(message));
 }
 

@@ -93,7 +93,8 @@ fn lengths_that_disagree_are_an_error_with_both() {
             .run(2, async |comm| comm.broadcast(0, &mut comm.device().alloc::<u32>(3 + comm.rank())?)?.await);
         assert_eq!(
             refusal(outcome),
-            "the message from rank 0 to rank 1 failed: 12 bytes were sent where 16 were expected"
+            "the message from rank 0 to rank 1 failed: 12 bytes were sent where 16 were expected \
+             (in `broadcast`, which all ranks must call alike)"
         );
         Ok(())
     });

@@ -193,7 +193,7 @@ fn a_vector_is_summed_from_the_terms_of_all_ranks() {
     let value = |rank: usize, at: usize, round: usize| (1000 * rank + 7 * at + round) as f64;
     let job = async |comm: Communicator| {
         let queue = comm.device().queue()?;
-        let partition = random_partition(LEN, comm.size(), &mut Random::new(5));
+        let partition = random_partition(LEN, comm.size(), &mut Random::new(5))?;
         let rows = rows_named_by(comm.rank());
         let mut assembly = VectorAssembly::new(&comm, &partition, &rows).await?;
         let mut vector = queue.upload_new(vec![f64::NAN; partition.local_len(comm.rank())])?;

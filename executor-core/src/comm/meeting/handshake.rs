@@ -121,7 +121,9 @@ impl Handshake<'_> {
                 // SAFETY: it holds a report, and the transport is done with it.
                 message.map(|message| unsafe { ptr::read(message.as_ptr().cast()) })
             }
-            Either::Right(_) => Err(Error::Timeout { rank: self.channel.transport.rank(), peer, after }),
+            Either::Right(_) => {
+                Err(Error::Timeout { rank: self.channel.transport.rank(), peer, after, operation: None })
+            }
         }
     }
 }

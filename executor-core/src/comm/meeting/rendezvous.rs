@@ -155,7 +155,12 @@ impl Rendezvous {
             missing.map(&waiting);
             if deadline.as_mut().poll(cx).is_ready() && self.status(turn).is_pending() {
                 let rank = self.ranks[self.position];
-                self.fail(&Error::Timeout { rank, peer: missing.unwrap_or(rank), after: self.timeout });
+                self.fail(&Error::Timeout {
+                    rank,
+                    peer: missing.unwrap_or(rank),
+                    after: self.timeout,
+                    operation: None,
+                });
             }
             changed.poll_unpin(cx)
         })

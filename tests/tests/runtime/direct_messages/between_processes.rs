@@ -198,6 +198,7 @@ fn a_receive_that_times_out_names_its_peer_and_its_buffer_is_never_written_again
         assert_eq!(rewritten.is_ok(), !has_link(&comm));
         Err::<(), Error>(error)
     };
-    let message = "rank 0 failed: rank 0 timed out after 50ms waiting for rank 1";
+    let message =
+        "rank 0 failed: rank 0 timed out after 50ms waiting for rank 1, in the receive from rank 1 (tag 0)";
     under_mpirun(2, Duration::from_millis(50), body, |job: Finished| job.is_aborted(message));
 }

@@ -98,7 +98,7 @@ impl Watchdog {
         let peers =
             self.peers.iter().find(|(number, _)| *number == signal).map_or(&[][..], |(_, peers)| peers);
         self.word.runtime.set_fault(match peers {
-            &[peer] => Error::Timeout { rank, peer, after },
+            &[peer] => Error::Timeout { rank, peer, after, operation: None },
             _ => Error::System(format!(
                 "rank {rank} timed out after {after:?} waiting for one of the ranks {peers:?}"
             )),
