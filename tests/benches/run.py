@@ -40,6 +40,7 @@ class Benchmark:
 
 CARD = [
     Benchmark("overhead", "The runtime's overhead", "overhead"),
+    Benchmark("first_run", "The first run", "first_run.py", "numpy"),
     Benchmark("kernels_card", "Kernels beside CUDA C", "kernels_peers cuda"),
     Benchmark("algorithms_card", "Algorithms beside CUB", "algorithms_peers cuda"),
     Benchmark("spmv_cusparse", "SpMV beside cuSPARSE", "spmv_cusparse"),

@@ -15,6 +15,7 @@ mod reading;
 mod sample;
 mod solve;
 mod spmv;
+mod stored;
 #[cfg(all(target_os = "linux", feature = "mpi"))]
 mod two_hosts;
 
