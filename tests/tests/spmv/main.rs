@@ -8,6 +8,7 @@ mod matrices;
 mod overlap;
 mod products;
 mod samples;
+mod scattered;
 mod single_precision;
 mod solvers;
 mod vectors;

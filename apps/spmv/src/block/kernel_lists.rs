@@ -7,7 +7,7 @@ use super::sliced::MIN_GROUP;
 use super::sliced_kernel::Assumptions;
 use super::{
     balanced, balanced_kernel, balanced_layout, plain, scale, sliced, sliced_kernel, sliced_layout,
-    sliced_values, spans, survey,
+    sliced_values, sorted_kernel, sorted_layout, spans, survey,
 };
 use crate::Scalar;
 
@@ -33,6 +33,17 @@ pub(crate) fn for_tiles<T: Scalar>() -> Result<Vec<Kernel>> {
         balanced_layout::pack_tiles::<T>::definition()?,
         balanced_product::<T>(ONE_COLUMN)?,
         balanced_kernel::add_carries::<T>::definition()?,
+    ])
+}
+
+/// Those that sort a block's strips by column, and multiply by them.
+pub(crate) fn for_strips<T: Scalar>() -> Result<Vec<Kernel>> {
+    Ok(vec![
+        sorted_layout::count_in_buckets::definition()?,
+        sorted_layout::describe_strips::definition()?,
+        sorted_layout::fill_batches::definition()?,
+        sorted_layout::pack_batches::<T>::definition()?,
+        sorted_kernel::column_sorted::<T>::definition(ONE_COLUMN)?,
     ])
 }
 
@@ -69,7 +80,8 @@ pub(crate) fn all<T: Scalar>() -> Result<Vec<Kernel>> {
         plain::order_by_length::definition()?,
     ];
     let lists = [for_slices::<T>()?, for_tiles::<T>()?, for_ghosts::<T>()?, for_coarsening::<T>()?];
-    Ok([lists.concat(), plain::kernels::<T>(targeted)?, others].concat())
+    let strips = if size_of::<T>() == size_of::<f32>() { for_strips::<T>()? } else { Vec::new() };
+    Ok([lists.concat(), strips, plain::kernels::<T>(targeted)?, others].concat())
 }
 
 fn sliced_product<T: Scalar>(form: Form, assumed: Assumptions, max_items: u32) -> Result<Kernel> {

@@ -13,6 +13,10 @@ mod sliced_host;
 mod sliced_kernel;
 mod sliced_layout;
 mod sliced_values;
+mod sorted;
+mod sorted_kernel;
+mod sorted_layout;
+mod sorted_plan;
 mod spans;
 mod survey;
 
@@ -26,6 +30,7 @@ use balanced::Balanced;
 use output::{Form, Operands};
 use plain::Plain;
 use sliced::Sliced;
+use sorted::ColumnSorted;
 pub(crate) use spans::Spans;
 
 /// Rows go in lockstep in groups of this many, as the threads of a warp do.
@@ -44,6 +49,8 @@ pub enum Format {
     Balanced,
     /// On the host, for rows that are neither pieces of diagonals nor very long: plain compressed rows.
     Plain,
+    /// On a GPU, for short rows in `f32` with scattered columns: strips of thousands of rows, each stored in order of column.
+    ColumnSorted,
     /// Some entries in each of two, as when a few rows are far longer than the rest.
     Mixed,
 }
@@ -52,6 +59,7 @@ pub enum Format {
 #[derive(Debug)]
 pub(crate) struct Block<T: Scalar> {
     panels: Vec<Panel<T>>,
+    sorted: Option<ColumnSorted<T>>,
     /// If the block must write every row and its first panel does not.
     scale: Option<scale<T>>,
 }
@@ -106,10 +114,13 @@ impl<T: Scalar> Block<T> {
         let device = set_up.device();
         let has_all_rows = rows.targets.is_none();
         let cache_bytes = device.info().capabilities.cache_bytes;
+        let division = panels::divide(set_up, rows, cache_bytes, size_of::<T>(), set_up.is_on_host()).await?;
+        let mut sorted = None;
+        if let Some(scattered) = division.scattered {
+            sorted.insert(ColumnSorted::new(set_up, scattered).await?).pack(&set_up.queue, row_values)?;
+        }
         let mut panels = Vec::new();
-        for (rows, format) in
-            panels::divide(set_up, rows, cache_bytes, size_of::<T>(), set_up.is_on_host()).await?
-        {
+        for (rows, format) in division.panels {
             let storage = match format {
                 Format::Sliced => Storage::Sliced(Sliced::new(set_up, &rows).await?),
                 Format::Plain => Storage::Plain(Plain::new(set_up, &rows).await?),
@@ -119,7 +130,6 @@ impl<T: Scalar> Block<T> {
             let origin = Origin { firsts: rows.firsts, first_column: rows.first_column };
             let mut panel = Panel { storage, targets, origin };
             panel.pack(&set_up.queue, row_values)?;
-            panel.prepare(device, 1).await?;
             panels.push(panel);
         }
         let scale = if has_all_rows && !panels[0].targets.is_empty() {
@@ -127,12 +137,20 @@ impl<T: Scalar> Block<T> {
         } else {
             None
         };
-        Ok(Self { panels, scale })
+        let mut block = Self { panels, sorted, scale };
+        block.prepare(device, 1).await?;
+        Ok(block)
+    }
+
+    /// How many of the first panels the column-sorted copy stands in for, in a product with this many columns.
+    fn replaced_panels(&self, columns: usize) -> usize {
+        self.sorted.as_ref().filter(|_| columns == 1).map_or(0, |sorted| sorted.panels)
     }
 
     /// Makes it ready for products with this many columns.
     pub(crate) async fn prepare(&mut self, device: &Device, columns: usize) -> Result<()> {
-        for panel in &mut self.panels {
+        let replaced = self.replaced_panels(columns);
+        for panel in &mut self.panels[replaced..] {
             panel.prepare(device, columns).await?;
         }
         Ok(())
@@ -144,13 +162,17 @@ impl<T: Scalar> Block<T> {
             Storage::Balanced(_) => Format::Balanced,
             Storage::Plain(_) => Format::Plain,
         };
-        let first = of(&self.panels[0]);
-        if self.panels.iter().all(|panel| of(panel) == first) { first } else { Format::Mixed }
+        let first = if self.sorted.is_some() { Format::ColumnSorted } else { of(&self.panels[0]) };
+        if self.panels[self.replaced_panels(1)..].iter().all(|panel| of(panel) == first) {
+            first
+        } else {
+            Format::Mixed
+        }
     }
 
     /// Submits the replacement of its values by its share of those of the matrix's compressed rows.
     pub(crate) fn set_values(&mut self, queue: &Queue, row_values: View<'_, T>) -> Result<Completion> {
-        let mut last = None;
+        let mut last = self.sorted.as_mut().map(|sorted| sorted.pack(queue, row_values)).transpose()?;
         for panel in &mut self.panels {
             // Overwriting them all ends any poison that earlier values have left.
             match &mut panel.storage {
@@ -194,7 +216,13 @@ impl<T: Scalar> Block<T> {
             beta = T::ONE;
         }
         let mut last = None;
-        for Panel { storage, targets, .. } in &mut self.panels {
+        let replaced = self.replaced_panels(columns);
+        if let Some(sorted) = self.sorted.as_ref().filter(|_| replaced > 0) {
+            // SAFETY: the caller makes the same promise, and the copy has the block's rows and some of its columns.
+            last = Some(unsafe { sorted.apply(queue, (alpha, x), (beta, (&mut y).into())) }?);
+            beta = T::ONE;
+        }
+        for Panel { storage, targets, .. } in &mut self.panels[replaced..] {
             let operands = Operands { alpha, x, beta, y: (&mut y).into(), columns, targets };
             // SAFETY: the caller makes the same promise, and a panel has some of the block's rows and columns.
             last = Some(unsafe {

@@ -3,6 +3,7 @@
 use wakeline_core::Result;
 
 use super::sliced_layout::MAX_WIDTH;
+use super::sorted_plan::Plan;
 use super::spans::Selection;
 use super::survey::{SHORT_ROW, Survey};
 use super::{Format, LANES, Spans};
@@ -21,14 +22,27 @@ struct Part<'a> {
     survey: Survey,
 }
 
+/// How a block is to be stored.
+pub(super) struct Division<'a> {
+    /// There is at least one. Only the first can have all the rows.
+    pub(super) panels: Vec<(Spans<'a>, Format)>,
+    pub(super) scattered: Option<Scattered<'a>>,
+}
+
+/// Short rows that get a [column-sorted](super::sorted) copy.
+pub(super) struct Scattered<'a> {
+    pub(super) rows: Spans<'a>,
+    pub(super) plan: Plan,
+    /// How many of the first panels have the same entries.
+    pub(super) panels: usize,
+}
+
 struct Divider<'a> {
     set_up: &'a SetUp,
     /// The elements of `x` that stay in the cache, or 0 if that is not known.
     cached_columns: u32,
 }
 
-/// There is at least one panel. Only the first can have all the rows.
-///
 /// An H100 reports a cache of 50 MB, in two halves that each keep their own copy of a line. There, gathering from 32 MB took
 /// 0.82 ms, from two panels of 16 MB 0.64 ms, and from more panels hardly less. So two fifths of the cache count.
 pub(super) async fn divide<'a>(
@@ -37,10 +51,18 @@ pub(super) async fn divide<'a>(
     cache_bytes: u64,
     value_bytes: usize,
     is_on_host: bool,
-) -> Result<Vec<(Spans<'a>, Format)>> {
+) -> Result<Division<'a>> {
     let divider = Divider { set_up, cached_columns: (cache_bytes * 2 / 5 / value_bytes as u64) as u32 };
     let mut panels = Vec::new();
-    for part in divider.set_long_rows_apart(divider.survey(rows).await?).await? {
+    let mut scattered = None;
+    let whole = divider.survey(rows).await?;
+    let mut plan = Plan::of(set_up.device(), whole.survey, whole.rows.len(), value_bytes);
+    let has_two_parts = whole.survey.long_rows > 0 && (plan.is_some() || long_rows_prevent_slices(&whole));
+    for part in if has_two_parts { divider.set_long_rows_apart(whole.rows).await? } else { vec![whole] } {
+        let to_copy = match plan.take() {
+            Some(plan) => Some((part.rows.select(set_up, Selection::ALL).await?, plan)),
+            None => None,
+        };
         for mut part in divider.cut_columns(part).await? {
             let has_entries = part.survey.entries > 0;
             if has_entries && 2 * part.survey.empty_rows as usize > part.rows.len() {
@@ -51,8 +73,9 @@ pub(super) async fn divide<'a>(
                 panels.push((part.rows, format));
             }
         }
+        scattered = scattered.or(to_copy.map(|(rows, plan)| Scattered { rows, plan, panels: panels.len() }));
     }
-    Ok(panels)
+    Ok(Division { panels, scattered })
 }
 
 fn choose_format(survey: Survey, rows: usize, is_on_host: bool) -> Format {
@@ -76,21 +99,20 @@ fn suits_slices(survey: Survey) -> bool {
         && survey.longest_row <= (survey.widths / RESIDENT_SLICES).clamp(SHORT_ROW, MAX_WIDTH)
 }
 
+/// Whether only a few long rows keep the others from being sliced.
+fn long_rows_prevent_slices(Part { rows, survey }: &Part<'_>) -> bool {
+    LANES * survey.long_rows as usize <= rows.len()
+        && !suits_slices(*survey)
+        && keeps_lanes_busy(survey.entries_in_short_rows, survey.empty_rows, survey.short_widths)
+}
+
 impl Divider<'_> {
     async fn survey<'a>(&self, rows: Spans<'a>) -> Result<Part<'a>> {
         Ok(Part { survey: Survey::of(self.set_up, &rows, self.cached_columns).await?, rows })
     }
 
-    /// Two parts if only a few long rows keep the others from being sliced.
-    async fn set_long_rows_apart<'a>(&self, part: Part<'a>) -> Result<Vec<Part<'a>>> {
-        let Part { rows, survey } = &part;
-        if survey.long_rows == 0
-            || LANES * survey.long_rows as usize > rows.len()
-            || suits_slices(*survey)
-            || !keeps_lanes_busy(survey.entries_in_short_rows, survey.empty_rows, survey.short_widths)
-        {
-            return Ok(vec![part]);
-        }
+    /// The short rows, and then the long ones.
+    async fn set_long_rows_apart<'a>(&self, rows: Spans<'a>) -> Result<Vec<Part<'a>>> {
         let short = rows.select(self.set_up, Selection { max_len: SHORT_ROW, ..Selection::ALL }).await?;
         let long = rows.select(self.set_up, Selection { min_len: SHORT_ROW + 1, ..Selection::ALL }).await?;
         let long = long.without_empty_rows(self.set_up).await?;
@@ -130,7 +152,7 @@ mod tests {
     ) -> Vec<(Format, u32, Option<Vec<u32>>)> {
         on_the_host(rows, async |set_up, rows| {
             let mut found = Vec::new();
-            for (rows, format) in divide(set_up, rows, cache_bytes, 8, false).await? {
+            for (rows, format) in divide(set_up, rows, cache_bytes, 8, false).await?.panels {
                 let targets = match &rows.targets {
                     Some(targets) => Some(read_back(&set_up.queue, targets).await?),
                     None => None,

@@ -9,6 +9,8 @@ use crate::device_csr::SetUp;
 
 /// One thread walks each row of a slice. Beyond this length, a slice must be a small share of the work.
 pub(super) const SHORT_ROW: u32 = 128;
+/// Columns further apart than this are unlikely to meet in the first cache.
+const FAR: u32 = 4096;
 /// Enough groups to fill a large GPU, and few enough for the host to combine their results.
 const MAX_GROUPS: usize = 4096;
 
@@ -19,6 +21,8 @@ pub(super) struct Survey {
     pub(super) entries_in_short_rows: u32,
     /// The entries in rows whose columns reach further than the cache holds.
     pub(super) scattered_entries: u32,
+    /// The entries in short rows whose columns, a quarter and three quarters along, are both far from those of the row before.
+    pub(super) unrelated_entries: u32,
     pub(super) empty_rows: u32,
     pub(super) long_rows: u32,
     /// The rows that are as long as the one before, and begin and end one column further right.
@@ -34,6 +38,7 @@ const NOTHING: Survey = Survey {
     entries: 0,
     entries_in_short_rows: 0,
     scattered_entries: 0,
+    unrelated_entries: 0,
     empty_rows: 0,
     long_rows: 0,
     shifted_rows: 0,
@@ -62,6 +67,7 @@ fn merged(left: Survey, right: Survey) -> Survey {
         entries: left.entries + right.entries,
         entries_in_short_rows: left.entries_in_short_rows + right.entries_in_short_rows,
         scattered_entries: left.scattered_entries + right.scattered_entries,
+        unrelated_entries: left.unrelated_entries + right.unrelated_entries,
         empty_rows: left.empty_rows + right.empty_rows,
         long_rows: left.long_rows + right.long_rows,
         shifted_rows: left.shifted_rows + right.shifted_rows,
@@ -70,6 +76,12 @@ fn merged(left: Survey, right: Survey) -> Survey {
         longest_row: left.longest_row.max(right.longest_row),
         last_column: left.last_column.max(right.last_column),
     }
+}
+
+/// The column that is this many quarters along a row, which has entries.
+#[helper]
+fn quartile(quarters: u32, row: usize, firsts: &[u32], ends: &[u32], columns: &[u32]) -> u32 {
+    columns[(firsts[row] + (ends[row] - firsts[row]) / 4 * quarters) as usize]
 }
 
 /// Each group takes a run of slices.
@@ -103,6 +115,25 @@ pub(super) fn survey_slices(
                 own.last_column = last - first_column;
                 own.scattered_entries =
                     if last - columns[firsts[row] as usize] > cached_columns { len } else { 0 };
+                if row > 0
+                    && ends[row - 1] > firsts[row - 1]
+                    && quartile(1, row, firsts, ends, columns).abs_diff(quartile(
+                        1,
+                        row - 1,
+                        firsts,
+                        ends,
+                        columns,
+                    )) > FAR
+                    && quartile(3, row, firsts, ends, columns).abs_diff(quartile(
+                        3,
+                        row - 1,
+                        firsts,
+                        ends,
+                        columns,
+                    )) > FAR
+                {
+                    own.unrelated_entries = short_len;
+                }
                 if row > 0 && ends[row - 1] - firsts[row - 1] == len {
                     let begins_shifted =
                         columns[firsts[row] as usize] == columns[firsts[row - 1] as usize] + 1;
