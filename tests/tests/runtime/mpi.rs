@@ -79,14 +79,16 @@ async fn broadcast_of(comm: Communicator, lens: [usize; 2]) -> Result<()> {
 
 #[test]
 fn a_message_that_is_too_short_is_an_error() {
-    let error = "the message from rank 0 to rank 1 failed: 3 bytes were sent where 4 were expected";
+    let error = "the message from rank 0 to rank 1 failed: 3 bytes were sent where 4 were expected \
+        (in `broadcast`, which all ranks must call alike)";
     let check = |job: Finished| job.ends_in_order(&[&format!("rank 1 failed: {error}"), error]);
     under_mpirun(2, PATIENT, async |comm| broadcast_of(comm, [3, 4]).await, check);
 }
 
 #[test]
 fn a_message_that_is_too_long_is_an_error_and_overruns_nothing() {
-    let error = "the message from rank 0 to rank 1 failed: 50000000 bytes were sent where 8192 were expected";
+    let error = "the message from rank 0 to rank 1 failed: 50000000 bytes were sent where 8192 were expected \
+        (in `broadcast`, which all ranks must call alike)";
     let check = |job: Finished| job.ends_in_order(&[&format!("rank 1 failed: {error}"), error]);
     under_mpirun(2, PATIENT, async |comm| broadcast_of(comm, [50_000_000, 8192]).await, check);
 }

@@ -182,7 +182,8 @@ fn a_long_message_of_the_wrong_length_is_the_receivers_error() {
         let outcome = comm.duplicate().await?.broadcast(0, &mut x)?.await;
         comm.barrier()?.await.and(outcome)
     };
-    let error = "the message from rank 0 to rank 1 failed: 40000 bytes were sent where 40004 were expected";
+    let error = "the message from rank 0 to rank 1 failed: 40000 bytes were sent where 40004 were expected \
+        (in `broadcast`, which all ranks must call alike)";
     under_mpirun(2, PATIENT, body, |job| job.ends_in_order(&[&format!("rank 1 failed: {error}"), error]));
 }
 
