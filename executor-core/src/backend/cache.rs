@@ -9,7 +9,8 @@ use std::{env, fs, thread};
 use sha2::{Digest, Sha256};
 
 use super::compile_slots::SLOTS;
-use crate::Result;
+use crate::host::is_exiting;
+use crate::{Error, Result};
 
 /// Returns the binary stored under `key`, or else calls `compile` and stores its result. It blocks.
 ///
@@ -22,7 +23,7 @@ use crate::Result;
 pub fn compile_cached(key: &[&str], compile: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
     let compile = || {
         let _slot = SLOTS.take(key.iter().map(|part| part.len()).sum());
-        compile()
+        if is_exiting() { Err(Error::System("the process is exiting".into())) } else { compile() }
     };
     match folder() {
         Some(folder) => cached_in(&folder, key, compile),
@@ -102,7 +103,6 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
-    use crate::Error;
 
     #[test]
     fn many_writers_compile_once() {

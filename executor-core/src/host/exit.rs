@@ -4,11 +4,14 @@
 //! reverse order, so ours, installed after a driver is loaded, runs before that driver's.
 
 use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread;
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
 static RUNNING: RwLock<()> = RwLock::new(());
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 /// How long an exit waits for a call in progress, which may be a long host kernel.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -16,7 +19,20 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// Delays the process's exit, for a few seconds at most, while the guard lives. Once the exit has begun, it never returns. A thread that
 /// the program does not wait for holds it while it calls a driver.
 pub fn delay_exit() -> impl Sized {
-    RUNNING.read()
+    let running = RUNNING.read();
+    // The exit may have run out of patience, and gone on without the lock.
+    if is_exiting() {
+        drop(running);
+        loop {
+            thread::park();
+        }
+    }
+    running
+}
+
+/// Whether the exit has begun. A thread that delays it should then start nothing slow.
+pub(crate) fn is_exiting() -> bool {
+    IS_EXITING.load(SeqCst)
 }
 
 /// Installs the handler, once for each backend.
@@ -25,6 +41,7 @@ pub(crate) fn install(backend: &'static str) {
 
     extern "C" fn stop_threads() {
         static ONCE: Once = Once::new();
+        IS_EXITING.store(true, SeqCst);
         ONCE.call_once(|| std::mem::forget(RUNNING.try_write_for(PATIENCE)));
     }
 

@@ -28,13 +28,14 @@ use std::sync::{Arc, Weak};
 
 pub(crate) use disposal::{Disposed, dispose};
 pub use exit::delay_exit;
+pub(crate) use exit::is_exiting;
 pub use parallel::map_parallel;
 pub use polled::{Polled, StatusQuery};
 pub use pool::in_pool;
 pub use ranks::run_rank_threads;
 pub(crate) use system::SystemHost;
 pub(crate) use timer::Timer;
-pub(crate) use unblock::start_blocking;
+pub(crate) use unblock::start_polling;
 pub use unblock::unblock;
 
 use crate::Result;
