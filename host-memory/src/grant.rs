@@ -29,6 +29,10 @@ fn admit(step: u64, wanted: u64) -> Result<(), Shortage> {
         return Ok(());
     }
     let Some(mut headroom) = limits::tightest() else { return Ok(()) };
+    // A small request may be part of the work that reports a shortage, or of a collective that other ranks wait in.
+    if wanted < STEP_BYTES as u64 && wanted > headroom.available() && !headroom.is_exhausted() {
+        return Ok(());
+    }
     if wanted > headroom.available() && wanted <= headroom.limit {
         caches::release_all();
         headroom = limits::tightest().unwrap_or(headroom);

@@ -13,9 +13,14 @@ pub(crate) struct Headroom {
 }
 
 impl Headroom {
-    /// What is never granted. It is for code, stacks, small allocations, and what other threads are touching just now.
+    /// What no large request gets. It is for code, stacks, small allocations, and what other threads are touching just now.
     pub(crate) fn reserve(self) -> u64 {
         (self.limit / RESERVE_SHARE).min(MAX_RESERVE)
+    }
+
+    /// Whether half of the reserve has gone.
+    pub(crate) fn is_exhausted(&self) -> bool {
+        self.free < self.reserve() / 2
     }
 
     pub(crate) fn available(self) -> u64 {

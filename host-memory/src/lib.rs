@@ -13,7 +13,7 @@
 //! # Ok::<(), wakeline_host_memory::Shortage>(())
 //! ```
 //!
-//! Other systems are not asked, and there nothing is refused.
+//! Other systems are not asked, and there nothing is refused. Nor is anything with `WAKELINE_CHECK_HOST_MEMORY=0`.
 
 mod caches;
 mod grant;

@@ -6,7 +6,11 @@ use std::sync::LazyLock;
 
 use crate::headroom::Headroom;
 
-static LIMITS: LazyLock<Limits> = LazyLock::new(|| Limits::find(Path::new("/"), max_resident_bytes()));
+/// `None` if the user has switched the checks off.
+static LIMITS: LazyLock<Option<Limits>> = LazyLock::new(|| {
+    let is_off = std::env::var_os("WAKELINE_CHECK_HOST_MEMORY").is_some_and(|value| value == "0");
+    (!is_off).then(|| Limits::find(Path::new("/"), max_resident_bytes()))
+});
 
 /// The names that one version of cgroups uses.
 struct CgroupVersion {
@@ -15,8 +19,8 @@ struct CgroupVersion {
     mount: &'static str,
     limit: &'static str,
     usage: &'static str,
-    /// The keys of `memory.stat` that add up to the page cache. The system drops both kinds before it kills.
-    page_cache: [&'static str; 2],
+    /// The keys of `memory.stat` for what the system drops before it kills: the page cache, and its own caches where it tells.
+    reclaimable: &'static [&'static str],
 }
 
 const CGROUP_VERSIONS: [CgroupVersion; 2] = [
@@ -25,30 +29,30 @@ const CGROUP_VERSIONS: [CgroupVersion; 2] = [
         mount: "sys/fs/cgroup/memory",
         limit: "memory.limit_in_bytes",
         usage: "memory.usage_in_bytes",
-        page_cache: ["total_active_file", "total_inactive_file"],
+        reclaimable: &["total_active_file", "total_inactive_file"],
     },
     CgroupVersion {
         controller: "",
         mount: "sys/fs/cgroup",
         limit: "memory.max",
         usage: "memory.current",
-        page_cache: ["active_file", "inactive_file"],
+        reclaimable: &["active_file", "inactive_file", "slab_reclaimable"],
     },
 ];
 
 /// The most memory that the process could ever have: the least of its limits. `None` on a system that does not tell.
 pub fn max_bytes() -> Option<u64> {
-    LIMITS.headrooms().map(|headroom| headroom.limit).min()
+    LIMITS.as_ref()?.headrooms().map(|headroom| headroom.limit).min()
 }
 
 /// The limit that leaves the least to grant.
 pub(crate) fn tightest() -> Option<Headroom> {
-    LIMITS.tightest()
+    LIMITS.as_ref()?.tightest()
 }
 
 /// The process's memory, other than what files back.
 pub(crate) fn resident_bytes() -> Option<u64> {
-    LIMITS.resident_bytes()
+    LIMITS.as_ref()?.resident_bytes()
 }
 
 struct Limits {
@@ -107,8 +111,9 @@ impl Limits {
 fn cgroup_headroom(folder: &Path, version: &CgroupVersion) -> Option<Headroom> {
     let limit = number_in(&folder.join(version.limit))?;
     let usage = number_in(&folder.join(version.usage))?;
-    let [active, inactive] = values_in(&folder.join("memory.stat"), version.page_cache)?;
-    Some(Headroom { limit, free: limit.saturating_sub(usage.saturating_sub(active + inactive)) })
+    let stat = fs::read_to_string(folder.join("memory.stat")).ok()?;
+    let reclaimable = version.reclaimable.iter().filter_map(|key| value_after(key, &stat)).sum();
+    Some(Headroom { limit, free: limit.saturating_sub(usage.saturating_sub(reclaimable)) })
 }
 
 fn number_in(file: &Path) -> Option<u64> {
@@ -120,10 +125,13 @@ fn values_in<const N: usize>(file: &Path, keys: [&str; N]) -> Option<[u64; N]> {
     let text = fs::read_to_string(file).ok()?;
     let mut values = [0; N];
     for (value, key) in values.iter_mut().zip(keys) {
-        let mut words = text.split_ascii_whitespace().skip_while(|&word| word != key);
-        *value = words.nth(1)?.parse().ok()?;
+        *value = value_after(key, &text)?;
     }
     Some(values)
+}
+
+fn value_after(key: &str, text: &str) -> Option<u64> {
+    text.split_ascii_whitespace().skip_while(|&word| word != key).nth(1)?.parse().ok()
 }
 
 /// What `ulimit -m` has set. Linux itself does not enforce it.
@@ -178,7 +186,10 @@ mod tests {
             ("sys/fs/cgroup/job/step/memory.stat", "inactive_file 0\nactive_file 0\n"),
             ("sys/fs/cgroup/job/memory.max", "9000\n"),
             ("sys/fs/cgroup/job/memory.current", "8900\n"),
-            ("sys/fs/cgroup/job/memory.stat", "anon 5900\ninactive_file 1000\nactive_file 2000\n"),
+            (
+                "sys/fs/cgroup/job/memory.stat",
+                "anon 5900\ninactive_file 1000\nactive_file 1500\nslab_reclaimable 500\n",
+            ),
         ];
 
         assert_eq!(tightest_of(&files, None), Some(Headroom { limit: 9000, free: 3100 }));

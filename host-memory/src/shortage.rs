@@ -4,6 +4,7 @@ use std::fmt;
 
 /// The host lacks the memory for something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Shortage {
     /// The bytes that were asked for.
     pub wanted: u64,

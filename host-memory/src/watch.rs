@@ -16,15 +16,14 @@ const MAX_PAUSE: Duration = Duration::from_millis(100);
 ///
 /// It returns `None` at once on a system that does not tell.
 pub fn wait_until_exhausted() -> Option<(u64, u64)> {
-    let is_exhausted = |headroom: &Headroom| headroom.free < headroom.reserve() / 2;
     let mut held_before = limits::resident_bytes()?;
     loop {
         let headroom = limits::tightest()?;
         let held = limits::resident_bytes()?;
         // A process that is small, or does not grow, is not the cause.
-        if is_exhausted(&headroom) && held > held_before.max(headroom.reserve() / 2) {
+        if headroom.is_exhausted() && held > held_before.max(headroom.reserve() / 2) {
             caches::release_all();
-            if let Some(headroom) = limits::tightest().filter(is_exhausted) {
+            if let Some(headroom) = limits::tightest().filter(Headroom::is_exhausted) {
                 return Some((limits::resident_bytes()?, headroom.free));
             }
         }

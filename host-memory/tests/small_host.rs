@@ -28,7 +28,7 @@ fn allocate(grant: Grant) -> Result<Vec<u8>, Shortage> {
 }
 
 fn assert_short<T: std::fmt::Debug>(outcome: Result<T, Shortage>) {
-    let Shortage { wanted, available } = outcome.unwrap_err();
+    let Shortage { wanted, available, .. } = outcome.unwrap_err();
     assert_eq!(wanted, BLOCK_BYTES as u64);
     assert!(available.is_some_and(|bytes| bytes <= HOST_BYTES - wanted), "{available:?}");
 }

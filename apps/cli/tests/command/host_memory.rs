@@ -62,3 +62,20 @@ fn allreduce_compares_its_arrays_with_the_limit_before_it_starts() {
 
     assert!(message(&run, 1).contains(&format!("do not fit in {HOST_BYTES} bytes")), "{run:?}");
 }
+
+#[test]
+fn the_checks_can_be_switched_off() {
+    let script =
+        "ulimit -m 1000; WAKELINE_CHECK_HOST_MEMORY=0 exec \"$0\" spmv stencil7:40 --backend reference";
+
+    let run = run_to_end(Command::new("sh").args(["-c", script, WAKELINE]));
+
+    assert_eq!(run.status, Some(0), "{run:?}");
+}
+
+#[test]
+fn a_direct_solve_that_does_not_fit_names_its_factors() {
+    let run = on_a_small_host(Path::new("."), "solve stencil7:36 --precond lu --ranks 2");
+
+    assert!(message(&run, 1).contains("too large for a direct solve"), "{run:?}");
+}

@@ -73,7 +73,8 @@ enum Factors {
 impl<T: Scalar> Lu<T> {
     /// Factors the matrix's present values, on the thread that polls it. It is a collective.
     ///
-    /// It fails on all ranks if the matrix is singular to the precision of `T`, or, before any factoring, if the factors would take more than 4 GiB.
+    /// It fails on all ranks if the matrix is singular to the precision of `T`, or, before any factoring, if the factors would take more than 4 GiB
+    /// or than the host has left.
     pub async fn new(a: &DistributedMatrix<T>) -> Result<Self> {
         check_square(a, "a preconditioner")?;
         let comm = a.comm();
@@ -106,14 +107,21 @@ fn check_fits(bytes: f64, accuracy: &str) -> Result<()> {
     Ok(())
 }
 
+/// A host that lacks the memory refuses in the same way, so that an [`AutoSolver`](crate::AutoSolver) goes on to its next choice.
+fn check_fits_here(bytes: f64) -> Result<()> {
+    check_fits(bytes, "about")?;
+    host_memory::check(bytes as usize).map_err(|shortage| {
+        Error::InvalidArgument(format!("the matrix is too large for a direct solve: {shortage}"))
+    })
+}
+
 /// The factors of the scaled matrix, and its scales. The matrix's entries were rounded to `epsilon`.
 fn factor(a: &mut HostMatrix, epsilon: f64) -> Result<(Factors, Scales)> {
     let entries = a.ordering()?.factor_entries;
     let is_mirrored = |row| a.row(row).all(|(column, value)| value == a.entry(column, row));
     let mut made = None;
     if (0..a.len()).all(|row| a.entry(row, row) > 0.0 && is_mirrored(row)) {
-        check_fits(CHOLESKY_BYTES * entries, "about")?;
-        host_memory::check((CHOLESKY_BYTES * entries) as usize)?;
+        check_fits_here(CHOLESKY_BYTES * entries)?;
         let scales: Vec<_> = (0..a.len()).map(|row| a.entry(row, row).sqrt().recip()).collect();
         let mut scaled = a.transposed();
         scaled.scale(&scales, &scales);
@@ -125,8 +133,7 @@ fn factor(a: &mut HostMatrix, epsilon: f64) -> Result<(Factors, Scales)> {
     let (factors, scales) = match made {
         Some(made) => made,
         None => {
-            check_fits(LU_BYTES * entries, "about")?;
-            host_memory::check((LU_BYTES * entries) as usize)?;
+            check_fits_here(LU_BYTES * entries)?;
             let scales = a.equilibrate();
             match by_columns(&a.transposed()).sp_lu() {
                 Ok(factors) => (Factors::Lu(factors.into()), scales),

@@ -44,7 +44,7 @@ impl Subdomain {
 
         let places = Places::of(&globals);
         let entries: usize = layers.iter().map(|(rows, _)| rows.columns.len()).sum();
-        check(entries * size_of::<(usize, f64)>())?;
+        set_up.comm.agree(check(entries * size_of::<(usize, f64)>()).map_err(Into::into)).await?;
         let mut matrix = HostMatrix::empty();
         let mut taken = vec![0; layers.len()];
         let mut bad = None;
