@@ -10,13 +10,13 @@ use crate::{Triplets, part_of};
 /// A little more than the fewest that are sorted.
 const COLUMNS: usize = (1 << 19) + 5077;
 
-/// A matrix just large enough for the device. Row `row` has `len(row)` entries, which are near each other if its number ends in 3.
-fn scattered(device: &Device, len: impl Fn(usize) -> usize) -> Triplets {
-    let rows = 2100 * device.info().capabilities.compute_units as usize;
+/// A matrix just large enough for the device. Row `row` has up to `len(row)` entries, which are near each other if `is_narrow(row)`.
+fn scattered(device: &Device, len: impl Fn(usize) -> usize, is_narrow: impl Fn(usize) -> bool) -> Triplets {
+    let rows = (4200 * device.info().capabilities.compute_units as usize).max(12_000);
     let mut random = Random::new(6);
     let mut entries = Vec::new();
     for row in 0..rows {
-        let reach = if row % 10 == 3 { 2 * len(row).max(1) } else { COLUMNS };
+        let reach = if is_narrow(row) { 20 * len(row).max(1) } else { COLUMNS };
         let first = random.below(COLUMNS - reach + 1);
         let mut own = Vec::from_iter((0..len(row)).map(|_| first + random.below(reach)));
         own.sort_unstable();
@@ -61,7 +61,7 @@ fn sorts(device: &Device) -> bool {
 #[test]
 fn each_row_is_summed_in_order_of_column() {
     on_every_lowering(async |device| {
-        let a = scattered(&device, |row| if row % 100 == 3 { 128 } else { row % 23 });
+        let a = scattered(&device, |row| if row == 3 { 128 } else { row % 12 }, |row| row % 12 == 3);
         let x = single(&mut Random::new(1), COLUMNS);
         let job = async |comm: Communicator| -> Result<()> {
             let queue = comm.device().queue()?;
@@ -83,7 +83,7 @@ fn each_row_is_summed_in_order_of_column() {
 #[test]
 fn so_is_each_row_of_a_block_of_ghosts() {
     on_every_backend(|backend| {
-        let a = scattered(&backend.open(0)?, |row| if row % 100 == 0 { 0 } else { 5 + row % 23 });
+        let a = scattered(&backend.open(0)?, |row| if row % 100 == 0 { 0 } else { 3 + row % 12 }, |_| false);
         let x = single(&mut Random::new(1), COLUMNS);
         let rows = Partition::from_bounds(&[0, a.shape.0 as u64, a.shape.0 as u64])?;
         let columns = Partition::from_bounds(&[0, 0, COLUMNS as u64])?;
@@ -106,7 +106,8 @@ fn so_is_each_row_of_a_block_of_ghosts() {
 #[test]
 fn long_rows_new_values_and_several_columns_go_with_it() {
     on_every_lowering(async |device| {
-        let mut a = scattered(&device, |row| if row % 500 == 7 { 129 + row % 1000 } else { row % 23 });
+        let mut a =
+            scattered(&device, |row| if row % 900 == 7 { 140 + row % 1000 } else { row % 12 }, |_| false);
         let first = a.clone();
         let mut random = Random::new(2);
         a.entries.iter_mut().for_each(|entry| entry.2 = single(&mut random, 1)[0]);
@@ -145,26 +146,37 @@ fn long_rows_new_values_and_several_columns_go_with_it() {
     });
 }
 
-#[test]
-fn a_block_with_few_rows_that_have_entries_or_a_budget_is_right_too() {
-    let device = interpreted(1).unwrap();
-    let mut a = scattered(&device, |row| if row % 3 == 0 { 40 } else { 0 });
-    // Neighbouring rows have entries, and the empty ones come last.
-    a.entries.iter_mut().for_each(|entry| entry.0 /= 3);
+/// The format that a device chooses, once its product has been checked.
+fn format_on(device: &Device, a: &Triplets) -> Format {
     let x = single(&mut Random::new(1), COLUMNS);
     let job = async |comm: Communicator| -> Result<Format> {
         let queue = comm.device().queue()?;
-        let mut matrix = distribute(&comm, &a).await?;
+        let mut matrix = distribute(&comm, a).await?;
         let mut y = queue.upload_new(vec![f32::NAN; a.shape.0])?;
         matrix.apply(&queue, &queue.upload_new(part_of(&x, matrix.column_partition(), 0))?, &mut y)?;
         assert_near(queue.download(&y)?.await?.iter().copied(), a.times(&x).into_iter());
         Ok(matrix.format())
     };
+    within_deadline(|| InProcess::new().run(vec![device.clone()], job)).unwrap()[0]
+}
 
-    let formats = [None, Some(1 << 30)].map(|budget| {
-        device.set_budget(Space::Device, budget);
-        within_deadline(|| InProcess::new().run(vec![device.clone()], job)).unwrap()[0]
-    });
+#[test]
+fn mostly_empty_rows_are_sorted_too_but_not_under_a_budget() -> Result<()> {
+    let device = interpreted(1)?;
+    let a = scattered(&device, |row| if row < 5000 { 6 } else { 0 }, |_| false);
+    assert_eq!(format_on(&device, &a), Format::ColumnSorted);
 
-    assert_eq!(formats, [Format::ColumnSorted, Format::Sliced]);
+    device.set_budget(Space::Device, Some(1 << 30));
+
+    assert_eq!(format_on(&device, &a), Format::Sliced);
+    Ok(())
+}
+
+#[test]
+fn rows_whose_own_columns_are_close_together_are_not_sorted() -> Result<()> {
+    let device = interpreted(1)?;
+    let a = scattered(&device, |row| if row < 700 { 40 } else { 0 }, |_| true);
+
+    assert_eq!(format_on(&device, &a), Format::Sliced);
+    Ok(())
 }

@@ -115,10 +115,6 @@ impl<T: Scalar> Block<T> {
         let has_all_rows = rows.targets.is_none();
         let cache_bytes = device.info().capabilities.cache_bytes;
         let division = panels::divide(set_up, rows, cache_bytes, size_of::<T>(), set_up.is_on_host()).await?;
-        let mut sorted = None;
-        if let Some(scattered) = division.scattered {
-            sorted.insert(ColumnSorted::new(set_up, scattered).await?).pack(&set_up.queue, row_values)?;
-        }
         let mut panels = Vec::new();
         for (rows, format) in division.panels {
             let storage = match format {
@@ -137,6 +133,13 @@ impl<T: Scalar> Block<T> {
         } else {
             None
         };
+        let mut sorted = match division.scattered {
+            Some(scattered) => ColumnSorted::new(set_up, scattered).await?,
+            None => None,
+        };
+        if let Some(sorted) = &mut sorted {
+            sorted.pack(&set_up.queue, row_values)?;
+        }
         let mut block = Self { panels, sorted, scale };
         block.prepare(device, 1).await?;
         Ok(block)

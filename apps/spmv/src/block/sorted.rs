@@ -7,15 +7,19 @@
 
 use bytemuck::{Pod, Zeroable};
 use wakeline_core::lang::Value;
-use wakeline_core::{Buffer, Completion, Output, Queue, Result, View, ViewMut};
+use wakeline_core::{Buffer, Completion, Error, Output, Queue, Result, View, ViewMut};
 
-use super::kernel_lists;
 use super::output::{Form, Operands};
 use super::panels::Scattered;
 use super::sorted_kernel::{BATCH, column_sorted};
 use super::sorted_layout::{Buckets, count_in_buckets, describe_strips, fill_batches, pack_batches};
+use super::{kernel_lists, read_back};
 use crate::Scalar;
 use crate::device_csr::SetUp;
+
+/// Random columns take about 5 rounds a batch. A row whose own columns are close together takes one for each entry, and beyond this
+/// many, by a count of instructions, the barriers cost what the sorting saves.
+const MAX_MEAN_ROUNDS: usize = 16;
 
 /// Where a strip begins. It ends where the next one begins.
 #[derive(Clone, Copy, Debug, Pod, Zeroable, Value)]
@@ -49,8 +53,18 @@ pub(super) struct ColumnSorted<T: Scalar> {
 }
 
 impl<T: Scalar> ColumnSorted<T> {
-    /// Its values are zero.
-    pub(super) async fn new(set_up: &SetUp, scattered: Scattered<'_>) -> Result<Self> {
+    /// Its values are zero. It is only for speed, so there is none if the device has no room, or if it would be slower.
+    pub(super) async fn new(set_up: &SetUp, scattered: Scattered<'_>) -> Result<Option<Self>> {
+        let sorted = match Self::lay_out(set_up, scattered).await {
+            Err(Error::OutOfMemory { .. }) => return Ok(None),
+            laid_out => laid_out?,
+        };
+        let rounds = read_back(&set_up.queue, &sorted.rounds).await?;
+        let all_rounds: usize = rounds.iter().map(|&rounds| rounds as usize).sum();
+        Ok((all_rounds <= MAX_MEAN_ROUNDS * rounds.len()).then_some(sorted))
+    }
+
+    async fn lay_out(set_up: &SetUp, scattered: Scattered<'_>) -> Result<Self> {
         let Scattered { rows, plan, panels } = scattered;
         let queue = &set_up.queue;
         let device = set_up.device();

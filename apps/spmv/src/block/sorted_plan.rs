@@ -18,10 +18,12 @@ const MIN_ENTRIES_A_LINE: f64 = 0.6;
 const MIN_STRIP_ROWS: usize = 1024;
 /// A column, a label and a value.
 const ENTRY_BYTES: u64 = 12;
-/// The copy takes at most one part in this many of the device's memory, but may always take the least of [`COPY_BYTES`].
+/// The copy takes at most one part in this many of the device's memory.
 const MEMORY_SHARE: u64 = 32;
-/// Up to the greater, the weights of all rows add up within 32 bits.
-const COPY_BYTES: (u64, u64) = (64 << 20, 4 << 30);
+/// It may take this much even if that size is not known.
+const ALWAYS_BYTES: u64 = 64 << 20;
+/// Up to this, the weights of all rows add up within 32 bits.
+const MAX_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Copy)]
 pub(super) struct Plan {
@@ -43,7 +45,7 @@ impl Plan {
         let entries = survey.entries_in_short_rows;
         let has_room = device.budget(Space::Device).is_none()
             && ENTRY_BYTES * u64::from(entries)
-                <= (limits.memory_bytes / MEMORY_SHARE).clamp(COPY_BYTES.0, COPY_BYTES.1);
+                <= (limits.memory_bytes / MEMORY_SHARE).clamp(ALWAYS_BYTES, MAX_BYTES);
         let columns = survey.last_column + 1;
         let is_scattered = columns >= MIN_COLUMNS && survey.unrelated_entries > entries / 4 * 3;
         if !(value_bytes == size_of::<f32>() && suits_device && has_room && is_scattered) {

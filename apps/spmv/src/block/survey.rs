@@ -78,10 +78,12 @@ fn merged(left: Survey, right: Survey) -> Survey {
     }
 }
 
-/// The column that is this many quarters along a row, which has entries.
+/// Whether a row is far from the one before, this many quarters along both. They have entries.
 #[helper]
-fn quartile(quarters: u32, row: usize, firsts: &[u32], ends: &[u32], columns: &[u32]) -> u32 {
-    columns[(firsts[row] + (ends[row] - firsts[row]) / 4 * quarters) as usize]
+fn is_far(quarters: u32, row: usize, firsts: &[u32], ends: &[u32], columns: &[u32]) -> bool {
+    let own = firsts[row] + (ends[row] - firsts[row]) / 4 * quarters;
+    let before = firsts[row - 1] + (ends[row - 1] - firsts[row - 1]) / 4 * quarters;
+    columns[own as usize].abs_diff(columns[before as usize]) > FAR
 }
 
 /// Each group takes a run of slices.
@@ -117,20 +119,8 @@ pub(super) fn survey_slices(
                     if last - columns[firsts[row] as usize] > cached_columns { len } else { 0 };
                 if row > 0
                     && ends[row - 1] > firsts[row - 1]
-                    && quartile(1, row, firsts, ends, columns).abs_diff(quartile(
-                        1,
-                        row - 1,
-                        firsts,
-                        ends,
-                        columns,
-                    )) > FAR
-                    && quartile(3, row, firsts, ends, columns).abs_diff(quartile(
-                        3,
-                        row - 1,
-                        firsts,
-                        ends,
-                        columns,
-                    )) > FAR
+                    && is_far(1, row, firsts, ends, columns)
+                    && is_far(3, row, firsts, ends, columns)
                 {
                     own.unrelated_entries = short_len;
                 }
