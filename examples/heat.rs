@@ -5,12 +5,12 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 
+use wakeline::Selection;
 use wakeline::comm::{Communicator, InProcess};
 use wakeline::comm::{JointRecorder, JointRecording};
 use wakeline::lang::*;
 use wakeline::sim::explore;
 use wakeline::{Buffer, Device, Queue, Result, View};
-use wakeline::{Error, Selection};
 
 const CELLS: usize = 12;
 const STEPS: usize = 100;
@@ -238,7 +238,7 @@ async fn traced(part: &mut Part, file: &File) -> Result<()> {
     let own_trace = tracing.finish().await?;
 
     if let Some(trace) = own_trace.gather(&part.comm).await? {
-        trace.write_json(file).map_err(Error::data)?;
+        trace.write_json(file)?;
         let own_spans = trace.spans().iter().filter(|span| span.rank == 0);
         let names: BTreeSet<_> = own_spans.map(|span| &span.name).collect();
         println!("rank 0 did {names:?}");
@@ -254,7 +254,7 @@ fn main() -> Result<()> {
     println!("{RANKS} ranks: {:.0?}", on_ranks(&backend, step_by_step)?);
     simulate()?;
     on_ranks(&backend, replayed)?;
-    let file = File::create("heat.json").map_err(Error::data)?;
+    let file = File::create("heat.json")?;
     on_ranks(&backend, async |part| traced(part, &file).await)?;
     Ok(())
 }

@@ -107,8 +107,12 @@ pub(super) fn describe(direction: Direction, tag: Tag, peers: impl Iterator<Item
 
 /// Adds the collective to a message's failure, since the program itself has sent no such message.
 fn name_collective(mut error: Error, tag: Tag) -> Error {
-    if let (Error::Message { reason, .. }, Some(collective)) = (&mut error, tag.collective) {
-        *reason += &format!(" (in `{collective}`, which all ranks must call alike)");
+    const ADVICE: &str = "which all ranks must call alike)";
+    // A transport that has failed gives the same error to later transfers.
+    if let (Error::Message { reason, .. }, Some(collective)) = (&mut error, tag.collective)
+        && !reason.ends_with(ADVICE)
+    {
+        *reason += &format!(" (in `{collective}`, {ADVICE}");
     }
     error
 }

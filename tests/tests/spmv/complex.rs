@@ -1,12 +1,12 @@
 //! Complex matrices, against serial complex arithmetic.
 
-use wakeline::Result;
 use wakeline::comm::Communicator;
 use wakeline::lang::Complex;
+use wakeline::{Result, Selection};
 use wakeline_spmv::{
-    AutoOptions, AutoSolver, ComplexMatrix, CsrRows, Partition, PreconditionerKind, SparseMatrix,
+    AutoOptions, AutoSolver, ComplexMatrix, CsrRows, Partition, PreconditionerKind, SparseMatrix, Stop,
 };
-use wakeline_tests::{Random, refusal};
+use wakeline_tests::{Random, on_ranks, refusal};
 
 use crate::random_partition;
 use crate::solvers::{everywhere, grid, on_the_cpu, whole};
@@ -180,4 +180,22 @@ fn errors_count_complex_rows_and_elements() {
         );
         Ok(())
     });
+}
+
+#[test]
+fn a_system_with_no_solution_is_called_singular() {
+    on_ranks(&Selection::new("reference").unwrap(), 1, async |comm| {
+        let queue = comm.device().queue()?;
+        let rows = Partition::even(2, 1)?;
+        let entries = [(0, 0), (0, 1), (1, 0), (1, 1)].map(|(row, column)| (row, column, Z::new(1.0, 2.0)));
+        let mut a = ComplexMatrix::from_triplets(&comm, rows.clone(), rows, entries).await?;
+        let b = queue.upload_new(vec![Z::new(1.0, 0.0), Z::new(0.0, 3.0)])?;
+        let mut solver = AutoSolver::new(&mut a, AutoOptions::default()).await?;
+
+        let report = solver.solve(&queue, &mut a, &b, &mut queue.alloc(2)?).await?;
+
+        assert_eq!(report.stop, Stop::Singular, "{:?}", solver.attempts());
+        Ok(())
+    })
+    .unwrap();
 }

@@ -113,10 +113,12 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
         if self.properties.is_some() {
             self.properties = Some(Properties::of(a).await?);
         }
-        if let Some((index, mut prepared)) = proven
-            && self.plan(1).contains(&self.candidates[index])
+        let plan = self.plan(1);
+        if let Some((old_index, mut prepared)) = proven
+            && let Some(index) = plan.iter().position(|candidate| *candidate == self.candidates[old_index])
             && prepared.update(a).await?
         {
+            self.candidates = plan;
             self.proven = Some((index, prepared));
         }
         Ok(())
@@ -212,6 +214,7 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
         }
         let mut outcome: Option<Result<Vec<Report>>> = None;
         let mut is_indefinite = false;
+        let mut is_singular = false;
         let explain = if self.parts == 2 { explain_real_form } else { std::convert::identity };
         let first = self.proven.as_ref().map_or(0, |(index, _)| *index);
         for index in first..self.candidates.len() {
@@ -223,10 +226,11 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
             let start = Instant::now();
             let prepared = match self.proven.take() {
                 Some((_, prepared)) => Ok(prepared),
-                None => Prepared::new(a, self.parts, &self.options, candidate).await.map_err(explain),
+                None => Prepared::new(a, self.parts, &self.options, candidate).await,
             };
+            is_singular |= matches!(&prepared, Err(Error::InvalidArgument(cause)) if cause == SINGULAR);
             attempt.set_up_time = start.elapsed();
-            let mut prepared = match prepared {
+            let mut prepared = match prepared.map_err(explain) {
                 Ok(prepared) => prepared,
                 // All ranks get this kind of error alike. It says that the preconditioner does not suit the matrix.
                 Err(Error::InvalidArgument(cause)) => {
@@ -262,7 +266,7 @@ impl<'a, T: Scalar> AutoSolver<'a, T> {
             break;
         }
         let mut reports = outcome.expect("there is a candidate")?;
-        if self.attempts.iter().any(|attempt| attempt.failure.as_deref() == Some(SINGULAR)) {
+        if is_singular {
             let has_no_cause =
                 |stop| matches!(stop, Stop::Stalled | Stop::Stagnated | Stop::Breakdown | Stop::Diverged);
             for report in reports.iter_mut().filter(|report| has_no_cause(report.stop)) {
