@@ -77,7 +77,7 @@ impl Producer {
                 nodes.wide = ids.gather(w, (&nodes.indices).into()).await?;
             }
         }
-        let end = w.queue().event()?;
+        let end = w.end()?;
         Ok(async move {
             end.await?;
             self.deal(group, drafts).await
