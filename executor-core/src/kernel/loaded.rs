@@ -56,6 +56,9 @@ impl LoadedKernel {
             || signatures.get(&name, kernel.portable_text(), variant_text, &runtime.capabilities);
         let is_typed = kernel.rust().is_some();
         let signature = if is_typed { None } else { read_signature() };
+        // Errors give the name that the user wrote, and not that of the entry point in the generated source.
+        let written_name = source.program.as_ref().map_or(name, |program| program.name.to_string());
+        let written_name = kernel.rust().map_or(written_name, |rust| rust.name.into());
         let known = runtime.kernels.lock().get(&source).copied();
         let handle = match known {
             Some(handle) => handle,
@@ -67,8 +70,7 @@ impl LoadedKernel {
         Ok(Self {
             runtime: runtime.clone(),
             handle,
-            // Errors give the name that the user wrote, and not that of the entry point in the generated source.
-            name: kernel.rust().map_or(name, |rust| rust.name.into()),
+            name: written_name,
             variant,
             signature,
             is_typed,
