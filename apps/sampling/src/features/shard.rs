@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use wakeline_core::comm::Communicator;
 use wakeline_core::prefetch::StagingRing;
-use wakeline_core::{Buffer, Element, Queue, Result, View, ViewMut, ensure};
+use wakeline_core::{Buffer, Element, Result, View, ViewMut, ensure};
 
 use crate::steps::{Bounds, Room, Segmented, Worker};
 
@@ -84,9 +84,8 @@ impl<T: Element> Shard<T> {
         let mut distinct = Segmented::empty(w, 1)?;
         let all = Bounds::upload(w, vec![0, rows.len()])?;
         let (numbers, _) = w.number(&mut distinct, (rows, &all), Room::Exact).await?;
-        let link = if w.is_alone() { w.link()? } else { w.queue() };
         let (fetched, places) = if w.is_alone() {
-            self.read(w, link, distinct.view()?).await?
+            self.read(w, distinct.view()?).await?
         } else {
             let route = w.route(distinct.view()?, &self.bounds).await?;
             let asked = w.comm.all_to_all_counts(&route.counts).await?;
@@ -94,22 +93,16 @@ impl<T: Element> Shard<T> {
             let packed = if self.on_host.is_empty() {
                 w.rows(&wanted, &*self.on_device, self.width)?
             } else {
-                let (own, places) = self.read(w, link, (&wanted).into()).await?;
+                let (own, places) = self.read(w, (&wanted).into()).await?;
                 w.rows(&places, &own, self.width)?
             };
             (w.exchange(&packed, self.width, &asked, &route.counts)?, route.places)
         };
-        let order = w.rows(&numbers, &places, 1)?;
-        w.rows_on(link, (&order).into(), (&fetched).into(), self.width)
+        w.rows(&w.rows(&numbers, &places, 1)?, &fetched, self.width)
     }
 
-    /// Brings some of this rank's rows together on the device, and says where each is among them. Those of the host travel on `link`.
-    async fn read(
-        &self,
-        w: &Worker,
-        link: &Queue,
-        locals: View<'_, u32>,
-    ) -> Result<(Buffer<T>, Buffer<u32>)> {
+    /// Brings some of this rank's rows together on the device, and says where each is among them.
+    async fn read(&self, w: &Worker, locals: View<'_, u32>) -> Result<(Buffer<T>, Buffer<u32>)> {
         let width = self.width;
         let resident = self.on_device.len() / self.width;
         let queue = w.queue();
@@ -125,7 +118,7 @@ impl<T: Element> Shard<T> {
         let row_bytes = width * size_of::<T>();
         let to = ViewMut::from(&mut out).slice(near * width..(near + far.len()) * width)?.into_bytes();
         self.staging.lock().upload(
-            link,
+            queue,
             Some(View::from(&self.on_host).into_bytes()),
             to,
             move |start, all, out| {

@@ -77,7 +77,7 @@ impl Producer {
                 nodes.wide = ids.gather(w, (&nodes.indices).into()).await?;
             }
         }
-        let end = w.end()?;
+        let end = w.queue().event()?;
         Ok(async move {
             end.await?;
             self.deal(group, drafts).await

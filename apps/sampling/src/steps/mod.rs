@@ -7,10 +7,8 @@ mod segments;
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::sync::OnceLock;
 
 use futures::FutureExt;
-use futures::future::try_join_all;
 use parking_lot::Mutex;
 use wakeline_algorithms::{Gather, Scan};
 use wakeline_core::comm::Communicator;
@@ -55,8 +53,6 @@ pub(crate) fn preload<K: Key>(preload: Preload, ranks: usize) -> Preload {
 pub(crate) struct Worker {
     pub(crate) comm: Communicator,
     queue: Queue,
-    /// See [`link`](Self::link).
-    link: OnceLock<Queue>,
     /// It gives zeros for a row that does not exist.
     pub(crate) gather: Gather<u32>,
     scan: Mutex<Scan<u32, SumUpTo>>,
@@ -71,7 +67,6 @@ impl Worker {
         Ok(Self {
             comm,
             queue,
-            link: OnceLock::new(),
             gather: Gather::load(device).await?.or_zeros(),
             scan: Mutex::new(Scan::load(device).await?),
             kernels: Mutex::default(),
@@ -80,22 +75,6 @@ impl Worker {
 
     pub(crate) fn queue(&self) -> &Queue {
         &self.queue
-    }
-
-    /// A second queue, for rows that come from the host. The first can meanwhile sample the next group.
-    pub(crate) fn link(&self) -> Result<&Queue> {
-        if let Some(link) = self.link.get() {
-            return Ok(link);
-        }
-        let link = self.device().side_queue()?.named("pinned rows");
-        Ok(self.link.get_or_init(|| link))
-    }
-
-    /// Resolves when all that has been submitted to its queues has ended.
-    pub(crate) fn end(&self) -> Result<impl Future<Output = Result<()>> + use<>> {
-        let queues = [&self.queue].into_iter().chain(self.link.get());
-        let events: Result<Vec<_>> = queues.map(Queue::event).collect();
-        Ok(try_join_all(events?).map(|ended| ended.map(drop)))
     }
 
     pub(crate) fn device(&self) -> &Device {
@@ -147,20 +126,10 @@ impl Worker {
         x: impl Into<View<'a, T>>,
         width: usize,
     ) -> Result<Buffer<T>> {
-        self.rows_on(self.queue(), rows.into(), x.into(), width)
-    }
-
-    /// The same on a queue of the caller's choice.
-    pub(crate) fn rows_on<T: Element>(
-        &self,
-        queue: &Queue,
-        rows: View<'_, u32>,
-        x: View<'_, T>,
-        width: usize,
-    ) -> Result<Buffer<T>> {
+        let rows = rows.into();
         // SAFETY: the next line writes all of it.
         let mut out = unsafe { self.output(rows.len().saturating_mul(width)) }?;
-        self.gather.rows(queue, x, width, rows, &mut out).map(|_| out)
+        self.gather.rows(self.queue(), x.into(), width, rows, &mut out).map(|_| out)
     }
 
     /// Sends `sent[r]` rows to each rank `r` in turn, and returns the `received[r]` that come from each. It is a collective.
