@@ -9,7 +9,6 @@ use std::{env, fs, thread};
 use sha2::{Digest, Sha256};
 
 use super::compile_slots::SLOTS;
-use crate::host::is_exiting;
 use crate::{Error, Result};
 
 /// Returns the binary stored under `key`, or else calls `compile` and stores its result. It blocks.
@@ -22,8 +21,9 @@ use crate::{Error, Result};
 /// A process runs one `compile` for each of its cores at a time, so `compile` must not call this function itself.
 pub fn compile_cached(key: &[&str], compile: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
     let compile = || {
-        let _slot = SLOTS.take(key.iter().map(|part| part.len()).sum());
-        if is_exiting() { Err(Error::System("the process is exiting".into())) } else { compile() }
+        let slot = SLOTS.take(key.iter().map(|part| part.len()).sum());
+        let _slot = slot.ok_or_else(|| Error::System("the process is exiting".into()))?;
+        compile()
     };
     match folder() {
         Some(folder) => cached_in(&folder, key, compile),

@@ -13,6 +13,11 @@ use parking_lot::{Condvar, Mutex};
 pub(super) static SLOTS: LazyLock<Slots> =
     LazyLock::new(|| Slots::new(thread::available_parallelism().map_or(1, usize::from)));
 
+/// Lets no more compilers start, so that those which wait do not hold up the process's exit.
+pub(crate) fn stop_compiling() {
+    SLOTS.close();
+}
+
 pub(super) struct Slots {
     state: Mutex<State>,
     changed: Condvar,
@@ -22,6 +27,7 @@ struct State {
     free: usize,
     /// The lengths of the sources that wait.
     waiting: BinaryHeap<usize>,
+    is_closed: bool,
 }
 
 /// It is given back when it is dropped.
@@ -29,20 +35,31 @@ pub(super) struct Slot<'a>(&'a Slots);
 
 impl Slots {
     fn new(count: usize) -> Self {
-        Self { state: Mutex::new(State { free: count, waiting: BinaryHeap::new() }), changed: Condvar::new() }
+        Self {
+            state: Mutex::new(State { free: count, waiting: BinaryHeap::new(), is_closed: false }),
+            changed: Condvar::new(),
+        }
     }
 
-    /// Blocks until a slot is free and no longer source waits.
-    pub(super) fn take(&self, source_len: usize) -> Slot<'_> {
+    fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.changed.notify_all();
+    }
+
+    /// Blocks until a slot is free and no longer source waits. `None` once they have been closed.
+    pub(super) fn take(&self, source_len: usize) -> Option<Slot<'_>> {
         let mut state = self.state.lock();
         state.waiting.push(source_len);
-        self.changed
-            .wait_while(&mut state, |state| state.free == 0 || state.waiting.peek() != Some(&source_len));
+        let is_its_turn = |state: &State| state.free > 0 && state.waiting.peek() == Some(&source_len);
+        self.changed.wait_while(&mut state, |state| !state.is_closed && !is_its_turn(state));
+        if state.is_closed {
+            return None;
+        }
         state.waiting.pop();
         state.free -= 1;
         // Another slot may be free for the next in line.
         self.changed.notify_all();
-        Slot(self)
+        Some(Slot(self))
     }
 }
 
@@ -59,6 +76,18 @@ mod tests {
     use std::time::{Duration, Instant};
 
     use super::*;
+
+    #[test]
+    fn closing_sends_away_a_source_that_waits() {
+        let slots = Arc::new(Slots::new(0));
+        let (sender, outcome) = mpsc::channel();
+        let shared = slots.clone();
+        thread::spawn(move || sender.send(shared.take(1).is_some()));
+
+        slots.close();
+
+        assert_eq!(outcome.recv_timeout(Duration::from_secs(60)), Ok(false));
+    }
 
     #[test]
     fn the_longest_source_that_waits_goes_next() {

@@ -19,6 +19,7 @@ mod transfer;
 
 pub use async_trait::async_trait;
 pub use cache::compile_cached;
+pub(crate) use compile_slots::stop_compiling;
 pub use element::Element;
 pub(crate) use element::bytes_of;
 pub use executor::{Executor, Graph, NativeCall, Stamp};

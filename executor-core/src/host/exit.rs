@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
+use crate::backend::stop_compiling;
+
 static RUNNING: RwLock<()> = RwLock::new(());
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
@@ -21,18 +23,13 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub fn delay_exit() -> impl Sized {
     let running = RUNNING.read();
     // The exit may have run out of patience, and gone on without the lock.
-    if is_exiting() {
+    if IS_EXITING.load(SeqCst) {
         drop(running);
         loop {
             thread::park();
         }
     }
     running
-}
-
-/// Whether the exit has begun. A thread that delays it should then start nothing slow.
-pub(crate) fn is_exiting() -> bool {
-    IS_EXITING.load(SeqCst)
 }
 
 /// Installs the handler, once for each backend.
@@ -42,6 +39,7 @@ pub(crate) fn install(backend: &'static str) {
     extern "C" fn stop_threads() {
         static ONCE: Once = Once::new();
         IS_EXITING.store(true, SeqCst);
+        stop_compiling();
         ONCE.call_once(|| std::mem::forget(RUNNING.try_write_for(PATIENCE)));
     }
 

@@ -28,7 +28,6 @@ use std::sync::{Arc, Weak};
 
 pub(crate) use disposal::{Disposed, dispose};
 pub use exit::delay_exit;
-pub(crate) use exit::is_exiting;
 pub use parallel::map_parallel;
 pub use polled::{Polled, StatusQuery};
 pub use pool::in_pool;
