@@ -296,7 +296,8 @@ fn slices_for(shape: Shape, count: u32, groups: u32) -> u32 {
 /// # Safety
 ///
 /// The points and the centroids have this shape. The listed rows are among them, none twice, and `winners` has eight for each row.
-#[kernel(no_host)]
+#[cfg_attr(not(test), kernel(no_host))]
+#[cfg_attr(test, kernel)]
 pub(super) unsafe fn nearest_listed<T: Stored>(
     group: Group<LANES>,
     shape: Shape,
@@ -338,7 +339,8 @@ pub(super) unsafe fn nearest_listed<T: Stored>(
 }
 
 /// Labels each listed row with the best of its slices. `nearest_listed` ran in this many `groups`.
-#[kernel(no_host)]
+#[cfg_attr(not(test), kernel(no_host))]
+#[cfg_attr(test, kernel)]
 pub(super) fn choose(
     item: Item,
     shape: Shape,
