@@ -7,6 +7,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::process::Command;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use wakeline::comm::{Communicator, InProcess};
@@ -121,8 +122,12 @@ pub fn mpirun(processes: usize) -> Option<Command> {
         "--allow-run-as-root --oversubscribe --bind-to none --timeout 280 \
          --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo --mca odls_base_sigkill_timeout 0"
     };
+    // Open MPI's launchers race to make and to remove the folder that they would share.
+    static LAUNCHES: AtomicU32 = AtomicU32::new(0);
+    let folder = format!("wakeline-mpi-{}-{}", std::process::id(), LAUNCHES.fetch_add(1, Ordering::Relaxed));
     let mut command = Command::new("mpirun");
     command
+        .env("OMPI_MCA_orte_top_session_dir", env::temp_dir().join(folder))
         .env("MPIEXEC_TIMEOUT", "280")
         .args(options.split_whitespace())
         .args(["-n", &processes.to_string()]);
